@@ -1,0 +1,51 @@
+"""What can go wrong, as data and as exceptions."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from difflib import get_close_matches
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One thing that is wrong or worth knowing: where, what was seen and required, and what to do."""
+
+    check: str
+    message: str
+    remedy: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.message}\n  Next: {self.remedy}" if self.remedy else self.message
+
+
+class InputError(ValueError):
+    """The input breaks one or more rules. `findings` lists them all."""
+
+    def __init__(self, *findings: Finding) -> None:
+        super().__init__(*findings)
+        self.findings = findings
+
+    def __str__(self) -> str:
+        return "\n".join(map(str, self.findings))
+
+
+class ConfigError(InputError):
+    """The config or the call is wrong, whatever the data holds."""
+
+    def __init__(self, *problems: str | Finding) -> None:
+        super().__init__(*(Finding("config", problem) if isinstance(problem, str) else problem for problem in problems))
+
+
+class ServiceError(RuntimeError):
+    """An outside service or the machine failed. The fault may pass, so the step is worth another try."""
+
+
+def require(condition: object, problem: str) -> None:
+    if not condition:
+        raise ConfigError(problem)
+
+
+def nearest(word: str, known: Iterable[str]) -> str:
+    """A sentence that suggests the closest of the known words, or nothing."""
+    by_case = {name.casefold(): name for name in known}
+    close = get_close_matches(word.casefold(), by_case, n=1)
+    return f" Did you mean {by_case[close[0]]!r}?" if close else ""
