@@ -1,0 +1,41 @@
+"""How reading fails."""
+
+from importlib import import_module
+from types import ModuleType
+
+from ope.errors import ConfigError, Finding
+
+
+class Unreadable(Exception):
+    """A part cannot be read with certainty. The problem continues a sentence that starts with the part's name."""
+
+    def __init__(self, problem: str, remedy: str) -> None:
+        super().__init__(problem)
+        self.remedy = remedy
+
+    def finding(self, name: str) -> Finding:
+        return Finding("unreadable", f"{name} {self}", self.remedy)
+
+
+def cut_off(line: int) -> Unreadable:
+    return Unreadable(
+        f"looks cut off: it stops in the middle of a row, on line {line:,}.",
+        "Wait for its writer to finish, or restore it. If it is whole, end it with a line break.",
+    )
+
+
+def changed() -> Unreadable:
+    return Unreadable("changed or vanished while it was being read.", "Run again once its writer has finished.")
+
+
+def first_line(error: BaseException) -> str:
+    return (str(error).strip() or type(error).__name__).splitlines()[0][:300].rstrip(".")
+
+
+def optional(module: str, extra: str) -> ModuleType:
+    try:
+        return import_module(module)
+    except ImportError:
+        raise ConfigError(
+            Finding("config", f"This source needs {module}, which is not installed.", f"pip install 'opegate[{extra}]'")
+        ) from None

@@ -1,0 +1,71 @@
+"""Parquet files."""
+
+from collections.abc import Iterator, Sequence
+from itertools import islice
+
+import numpy as np
+import polars as pl
+
+from ope import columns as c
+from ope.tasks.sources.files import open_bytes
+from ope.tasks.sources.parts import Part
+from ope.tasks.sources.request import BATCH_ROWS, Request, numbered
+
+_MOST_AT_ONCE = 4 * BATCH_ROWS
+
+
+def _scan(names: list[str], include_file_paths: str | None = None) -> pl.LazyFrame:
+    return pl.scan_parquet(names, glob=False, hive_partitioning=False, include_file_paths=include_file_paths)
+
+
+def header(request: Request, index: int) -> list[str]:
+    part = request.parts[index]
+    if part.remote:
+        from pyarrow.parquet import read_schema
+
+        with open_bytes(part) as file:
+            return list(read_schema(file).names)
+    return _scan([part.name]).collect_schema().names()
+
+
+def _frames(part: Part, request: Request) -> Iterator[pl.DataFrame]:
+    if part.remote:
+        from pyarrow.parquet import ParquetFile
+
+        # Through the client that listed it, so that one set of credentials serves both.
+        with open_bytes(part) as file:
+            parquet = ParquetFile(file)
+            names = parquet.schema_arrow.names
+            for group in range(parquet.num_row_groups):
+                for rows in parquet.iter_batches(BATCH_ROWS, [group], list(request.pick(names)) or names[:1]):
+                    yield pl.DataFrame(rows)
+    else:
+        scan = _scan([part.name])
+        names = scan.collect_schema().names()
+        picked = pl.nth([names.index(name) for name in request.pick(names)] or [0])
+        yield from scan.select(picked).collect_batches(chunk_size=BATCH_ROWS)
+
+
+def stream(request: Request, index: int) -> Iterator[pl.DataFrame]:
+    before = 0
+    for rows in _frames(request.parts[index], request):
+        yield request.batch(numbered(rows, index, before))
+        before += rows.height
+
+
+def together(request: Request, indexes: Sequence[int]) -> pl.DataFrame | None:
+    """Small files in one scan, which raises if their columns differ. None if they hold too many rows for that."""
+    if request.parts[indexes[0]].remote:  # these come one to a group
+        frames = list(islice(stream(request, indexes[0]), 2))
+        return frames[0] if len(frames) == 1 else None
+    index_of = {request.parts[index].name: index for index in indexes}
+    names = header(request, indexes[0])
+    picked = pl.nth([names.index(name) for name in request.pick(names)] or [0])
+    rows = _scan(list(index_of), c.PART).select(picked, c.PART).head(_MOST_AT_ONCE).collect()
+    if rows.height == _MOST_AT_ONCE:
+        return None
+    lengths, paths = rows.drop_in_place(c.PART).rle().struct.unnest()
+    counts = lengths.to_numpy().astype(np.int64)
+    part = np.repeat(np.array([index_of[path] for path in paths], np.uint32), counts)
+    row = np.arange(1, rows.height + 1) - np.repeat(counts.cumsum() - counts, counts)
+    return request.batch(rows.hstack([pl.Series(c.PART, part), pl.Series(c.ROW, row)]))

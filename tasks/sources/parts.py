@@ -1,0 +1,160 @@
+"""Parts, the units of incremental reading, and how a source lists them. Kept free of heavy imports."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from datetime import date
+from functools import lru_cache
+from glob import glob, has_magic
+from pathlib import Path
+from typing import Any, Literal
+from urllib.parse import unquote
+
+from ope.errors import Finding, InputError
+from ope.settings.source import Source
+
+_NOT_LOGS_FOLDER = re.compile(r"\.[^.].*|_temporary|_tmp.*|_spark_metadata|__pycache__|__MACOSX")
+_NOT_LOGS_FILE = re.compile(
+    r"""(\.|~\$).* | .*(~|_\$folder\$) | _(success|started|committed|metadata|common_metadata)([._].*)? | _[^.\d]*
+    | _?(manifest|metadata|schema)(\.json)? | (readme|license)(\..*)? | thumbs\.db | desktop\.ini
+    | .*\.(tmp|temp|crc|part|partial|inprogress|crdownload|_copying_|lock|swp|done|md5|sha\d+)
+    | .*\.(md|rst|toml|ya?ml|py|ipynb|sh|sql|html|pdf|png|svg)""",
+    re.IGNORECASE | re.VERBOSE,
+)
+
+Partition = tuple[tuple[str, str | None], ...]
+
+
+@dataclass(frozen=True)
+class Part:
+    """A file, one day of a database table, or a frame."""
+
+    name: str  # for messages and state keys; a file's path
+    version: str  # changes whenever the content may have
+    day: date | None = None
+    modified: float | None = None  # epoch seconds
+    size: int = 0  # bytes; 0 where there is no file
+    partition: Partition = ()  # the columns that `key=value` folders give it
+    origin: Literal["file", "delta", "sql", "frame"] = "file"
+    frame: Any = field(default=None, compare=False, repr=False)
+
+    @property
+    def remote(self) -> bool:
+        return "://" in self.name
+
+
+def frame_part(frame: Any) -> Part:
+    """A Polars frame, eager or lazy, or a pandas frame."""
+    if not any(kind.__module__.partition(".")[0] in ("polars", "pandas") for kind in type(frame).__mro__) or not (
+        hasattr(type(frame), "columns")
+    ):
+        seen = type(frame).__name__
+        raise InputError(Finding("source", f"The logs are a {seen}.", "Pass a path, or a Polars or pandas frame."))
+    return Part("the frame", "", origin="frame", frame=frame)
+
+
+def list_parts(source: Source, timezone: str = "UTC", since: date | None = None) -> list[Part]:
+    """Every part, sorted. `since` only spares a database the scan of earlier days; files are all listed."""
+    if source.table:
+        from ope.tasks.sources.sql import list_days
+
+        return list_days(source, timezone, since)
+    if "://" in source.path:
+        from ope.tasks.sources.remote import list_objects
+
+        files = list_objects(source.path) if source.format != "delta" else []
+    else:
+        files = list(_list_files(source.path))
+    log = f"{source.path.rstrip('/')}/_delta_log/" if "://" in source.path else f"{Path(source.path, '_delta_log')}/"
+    if source.format == "delta" or any(part.name.startswith(log) for part in files):
+        from ope.tasks.sources.delta import list_data_files
+
+        files = list_data_files(source.path)
+    elif inside := next((part.name for part in files if "/_delta_log/" in part.name), None):
+        raise _inside_delta(inside.partition("/_delta_log/")[0])
+    if not files:
+        raise InputError(Finding("source", f"No log files were found at {source.path!r}.", "Check the path."))
+    return sorted(files, key=lambda part: part.name)
+
+
+def file_version(status: os.stat_result) -> str:
+    # The change time gives away a rewrite that kept the size and restored the modification time.
+    return f"{status.st_size}-{status.st_mtime_ns}-{status.st_ctime_ns}"
+
+
+def file_part(name: str, version: str, modified: float | None, size: int) -> Part:
+    partition = _partition(name.rpartition("/")[0])
+    return Part(name, version, day_of(partition, name), modified, size, partition)
+
+
+def day_of(partition: Partition, name: str) -> date | None:
+    value = next((value for key, value in reversed(partition) if key.casefold() == "date"), None)
+    try:
+        return date.fromisoformat(value) if value else None
+    except ValueError:
+        raise InputError(
+            Finding("source", f"{name} is filed under date={value}, which is no date.", "Use date=YYYY-MM-DD.")
+        ) from None
+
+
+def may_be_logs(path_below_root: str) -> bool:
+    """False only for names that are known to be something else: the rest is read, or reported as unreadable."""
+    *folders, name = path_below_root.split("/")
+    return not _NOT_LOGS_FILE.fullmatch(name) and not any(map(_NOT_LOGS_FOLDER.fullmatch, folders))
+
+
+def fixed_folder(pattern: str) -> str:
+    """The folders of a glob before its first wildcard, with the final slash."""
+    return pattern[: re.split(r"[*?\[]", pattern)[0].rfind("/") + 1]
+
+
+@lru_cache(maxsize=256)
+def _partition(folder: str) -> Partition:
+    pairs = (name.split("=", 1) for name in folder.split("/") if "=" in name[1:])
+    return tuple({key: None if v == "__HIVE_DEFAULT_PARTITION__" else unquote(v) for key, v in pairs}.items())
+
+
+def _inside_delta(table: str) -> InputError:
+    message = f"{table} is a Delta table, whose files include rows that were deleted."
+    return InputError(Finding("source", message, "Set path to the table's own folder."))
+
+
+def _list_files(path: str) -> Iterator[Part]:
+    if not path:
+        return
+    path = Path(path).as_posix()
+    try:
+        if Path(path).is_file():
+            names: Iterable[str] = [path]
+        else:
+            is_glob = has_magic(path) and not Path(path).exists()
+            root = fixed_folder(path) if is_glob else "" if path == "." else f"{path}/"
+            for folder in [Path(root).absolute()] * is_glob + list(Path(root).absolute().parents):
+                if (folder / "_delta_log").is_dir():
+                    raise _inside_delta(str(folder))
+            tops = glob(path, recursive=True) if is_glob else [path] if Path(path).exists() else []  # noqa: PTH207
+            names = sorted({name for top in tops for name in _walk(top) if may_be_logs(name.removeprefix(root))})
+        seen = set()
+        for name in names:
+            status = os.stat(name)  # noqa: PTH116 (a Path costs more than the call)
+            # A link such as "latest" must not count its target's rows twice.
+            if not status.st_ino or (status.st_dev, status.st_ino) not in seen:
+                seen.add((status.st_dev, status.st_ino))
+                yield file_part(name, file_version(status), status.st_mtime, status.st_size)
+    except OSError as error:
+        message = f"{error.filename} cannot be listed: {error.strerror}."
+        raise InputError(Finding("source", message, "Check its permissions, and that no link is broken.")) from None
+
+
+def _walk(top: str) -> Iterator[str]:
+    try:
+        entries = list(os.scandir(top))
+    except NotADirectoryError:
+        yield top
+        return
+    for entry in entries:
+        if not entry.is_dir():
+            yield entry.path.removeprefix("./")
+        elif not _NOT_LOGS_FOLDER.fullmatch(entry.name):
+            yield from _walk(entry.path)

@@ -1,0 +1,71 @@
+"""Real servers for tests, on loopback, each in a temporary folder that goes with it."""
+
+import os
+import secrets
+import shutil
+import signal
+import socket
+import subprocess
+import time
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+
+def free_ports(count):
+    with ExitStack() as stack:
+        sockets = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
+        return [each.getsockname()[1] for each in sockets]
+
+
+def _program(name, *folders):
+    found = shutil.which(name, path=os.pathsep.join([*map(str, folders), os.environ["PATH"]]))
+    assert found, f"{name} is not installed; .ci/run shows how to install it"
+    return found
+
+
+@contextmanager
+def _running(command, folder, ready, stop, **options):
+    log = Path(folder, "server.log")
+    with log.open("w") as output:
+        server = subprocess.Popen(command, stdout=output, stderr=output, cwd=folder, **options)
+    try:
+        deadline = time.monotonic() + 120
+        while not ready():
+            assert server.poll() is None and time.monotonic() < deadline, log.read_text()[-3000:]
+            time.sleep(0.2)
+        yield
+    finally:
+        server.send_signal(stop)
+        server.wait()
+
+
+@contextmanager
+def postgres(*databases):
+    """Yields the SQLAlchemy URL of the database "postgres". Others named here are created beside it."""
+    import psycopg
+
+    programs = Path(_program("initdb", *sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True))).parent
+    user = {"user": "nobody"} if os.geteuid() == 0 else {}  # PostgreSQL refuses to run as root
+    (port,), password = free_ports(1), secrets.token_hex(12)
+    address = f"ope:{password}@127.0.0.1:{port}/postgres"
+
+    def ready():
+        try:
+            with psycopg.connect(f"postgresql://{address}", autocommit=True) as connection:
+                for database in databases:
+                    connection.execute(f'CREATE DATABASE "{database}"')
+        except psycopg.OperationalError:
+            return False
+        return True
+
+    with TemporaryDirectory(prefix="ope-postgres-") as folder:
+        Path(folder, "password").write_text(password)
+        if user:
+            shutil.chown(folder, **user)
+        initdb = [programs / "initdb", "-D", "data", "-U", "ope", "-A", "scram-sha-256", "--pwfile=password"]
+        initdb += ["-E", "UTF8", "--no-locale", "--no-sync"]
+        subprocess.run(initdb, cwd=folder, check=True, stdout=subprocess.DEVNULL, **user)
+        command = [programs / "postgres", "-D", "data", "-h", "127.0.0.1", "-p", str(port), "-k", "", "-F"]
+        with _running(command, folder, ready, signal.SIGINT, **user):
+            yield f"postgresql+psycopg://{address}"
