@@ -6,6 +6,7 @@ from numpy.typing import NDArray
 
 GROUPS = 1024
 _LONGEST_ID = 256  # bytes; ids that differ only after these share a group, which is harmless
+_BITS_REVERSED = np.array([int(f"{group:010b}"[::-1], 2) for group in range(GROUPS)], np.intp)
 
 Hashes = NDArray[np.uint64]
 
@@ -28,14 +29,15 @@ def _as_integers(ids: pl.Series) -> Hashes:
     whole = text.cast(pl.Int64, strict=False)
     if not whole.has_nulls():
         return _as_integers(whole)
-    words = -(-min(text.str.len_bytes().to_numpy().max(initial=1), _LONGEST_ID) // 8)
+    words = 1 + min(int(text.str.len_bytes().to_numpy().max(initial=0)), _LONGEST_ID) // 8
     padded = (text + "\0" * 8 * words).cast(pl.Binary).bin.head(8 * words)
-    matrix: Hashes = padded.bin.reinterpret(dtype=pl.Array(pl.UInt64, int(words))).to_numpy()
+    matrix: Hashes = padded.bin.reinterpret(dtype=pl.Array(pl.UInt64, words)).to_numpy()
     digest = (matrix ^ (matrix >> np.uint64(29))) @ (_mix(np.arange(words, dtype=np.uint64)) | np.uint64(1))
     return np.where(whole.is_null().to_numpy(), _mix(digest), _as_integers(whole))
 
 
 def group_of(ids: pl.Series) -> NDArray[np.intp]:
-    """Each id's group, below `GROUPS`. Consecutive integers fill the groups evenly; other ids scatter at random."""
+    """Each id's group, below `GROUPS`. Ids scatter at random, but consecutive integers fill the groups evenly, and
+    still do when neighbouring groups are merged."""
     numbers = _as_integers(ids)
-    return ((numbers + _mix(numbers // np.uint64(GROUPS))) & np.uint64(GROUPS - 1)).astype(np.intp)
+    return _BITS_REVERSED.take(((numbers + _mix(numbers >> np.uint64(10))) & np.uint64(GROUPS - 1)).view(np.intp))

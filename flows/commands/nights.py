@@ -1,0 +1,5 @@
+"""Running nights, and asking for their verdicts."""
+
+import typer
+
+commands = typer.Typer()

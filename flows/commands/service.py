@@ -1,0 +1,5 @@
+"""The schedule and the demonstration."""
+
+import typer
+
+commands = typer.Typer()

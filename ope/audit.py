@@ -1,0 +1,83 @@
+"""The audit of propensities by action: mean(1[action = A] / propensity) cannot exceed 1 if they are right."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import polars as pl
+from scipy.special import stdtrit
+
+from ope import columns as c
+from ope.batch import Batch
+from ope.hashing import GROUPS
+from ope.mean import Floats
+
+MAX_CELLS = 100_000  # past this the rarest actions are forgotten, which only lowers their sums
+USER_GROUPS = 64  # with users declared, an action's sums are kept for each of so many groups of them
+_SUMS = ("rows", "total", "squares")
+
+
+@dataclass(frozen=True)
+class Excess:
+    """The action whose propensities look most wrong."""
+
+    action: str
+    mean: float
+    lower: float  # a bound on that mean which holds for all actions at once
+
+
+@dataclass(frozen=True)
+class Audit:
+    cells: pl.DataFrame  # action, group, and the number, sum and sum of squares of 1 / propensity
+    mass: Floats  # [group]: the rows in each
+    complete: bool = True  # whether every logged action is still there
+
+    @classmethod
+    def of(cls, batch: Batch, propensity: Floats) -> Self:
+        inverses = (1 if batch.mass is None else batch.mass) / propensity
+        frame = pl.DataFrame({"action": batch.frame[c.ACTION], "inverse": inverses})
+        inverse = pl.col("inverse")
+        sums = {"rows": pl.len().cast(pl.Int64), "total": inverse.sum(), "squares": (inverse * inverse).sum()}
+        if batch.user_group is None:
+            cells = frame.group_by("action").agg(**sums).with_columns(group=pl.lit(0, pl.Int64))
+            mass = np.array([len(batch) if batch.mass is None else batch.mass.sum()], np.float64)
+        else:
+            group = batch.user_group // (GROUPS // USER_GROUPS)
+            cells = frame.with_columns(group=group).group_by("action", "group").agg(**sums)
+            mass = np.bincount(group, batch.mass, USER_GROUPS).astype(np.float64)
+        return cls._trimmed(cells.select(pl.col("action").cast(pl.String), "group", *_SUMS), mass, complete=True)
+
+    @classmethod
+    def _trimmed(cls, cells: pl.DataFrame, mass: Floats, complete: bool) -> Self:
+        if cells.height <= MAX_CELLS:
+            return cls(cells, mass, complete)
+        return cls(cells.top_k(MAX_CELLS, by=["rows", "total"]), mass, complete=False)
+
+    def __add__(self, other: Self) -> Self:
+        cells = pl.concat([self.cells, other.cells]).group_by("action", "group").sum()
+        return self._trimmed(cells, self.mass + other.mass, self.complete and other.complete)
+
+    @property
+    def actions(self) -> pl.Series:
+        return self.cells["action"].unique()
+
+    def worst(self, alpha: float) -> Excess | None:
+        rows, grouped = self.mass.sum(), len(self.mass) > 1
+        pieces = np.count_nonzero(self.mass) if grouped else rows
+        if pieces < 2:
+            return None
+        total, mean = pl.col("total"), pl.col("mean")
+        share = self.mass[self.cells["group"].to_numpy()] if grouped else 1.0
+        sums = (
+            self.cells.with_columns(share=share)
+            .group_by("action")
+            .agg(
+                mean=total.sum() / rows,
+                squares=(total**2 if grouped else pl.col("squares")).sum(),
+                cross=(total * pl.col("share")).sum(),
+            )
+        )
+        spread = pl.col("squares") - 2 * mean * pl.col("cross") + mean**2 * (self.mass @ self.mass if grouped else rows)
+        stderr = (spread.clip(0) * pieces / (pieces - 1)).sqrt() / rows
+        lower = mean + stdtrit(pieces - 1, alpha / sums.height) * stderr
+        return Excess(*sums.select("action", mean, lower=lower).top_k(1, by=["lower", "action"]).row(0))

@@ -1,0 +1,87 @@
+"""A frame in canonical columns, with the arrays that all candidates share."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+
+from ope import columns as c
+from ope import layout
+from ope.errors import Finding, InputError
+from ope.hashing import group_of
+from ope.mean import Floats, Ints
+from ope.pairs import pair_groups
+from ope.rows import Cells
+
+MAX_SEGMENTS = 250  # values of one column
+MISSING = "(missing)"
+
+
+@dataclass(frozen=True)
+class Batch:
+    frame: pl.DataFrame
+    part_offsets: Ints
+    _arrays: dict[str, Floats] = field(default_factory=dict)
+    _cells: dict[str, tuple[tuple[str, ...], Cells]] = field(default_factory=dict)
+
+    def __getitem__(self, alias: str) -> Floats:
+        if alias not in self._arrays:
+            self._arrays[alias] = self.frame.get_column(alias).to_numpy()
+        return self._arrays[alias]
+
+    def __contains__(self, alias: str) -> bool:
+        return alias in self._names
+
+    def __len__(self) -> int:
+        return self.frame.height
+
+    @cached_property
+    def _names(self) -> frozenset[str]:
+        return frozenset(self.frame.columns)
+
+    def without(self, rows: pl.Expr) -> "Batch":
+        """The batch less these rows, and less all of any episode or slate that has one."""
+        rows = rows.fill_null(False)
+        kept = self.frame.filter(~(rows.any().over(layout.NUMBER) if layout.NUMBER in self else rows))
+        return Batch(kept, self.part_offsets)
+
+    @cached_property
+    def mass(self) -> Floats | None:
+        return 1 / (1 - self[c.DROP_PROBABILITY]) if c.DROP_PROBABILITY in self else None
+
+    @cached_property
+    def user_group(self) -> Ints | None:
+        return group_of(self.frame[c.USER]) if c.USER in self else None
+
+    @cached_property
+    def pair_group(self) -> Ints:
+        return pair_groups(self.frame, self.part_offsets)
+
+    @cached_property
+    def starts(self) -> Ints:
+        """The first row of each episode or slate."""
+        return np.flatnonzero(self.frame[layout.FIRST].to_numpy())
+
+    @cached_property
+    def blocks(self) -> list[layout.Block]:
+        ids = self.frame[c.USER if c.USER in self else c.SEQUENCE].gather(self.starts)
+        return list(layout.blocks(self.starts, len(self), group_of(ids)))
+
+    def cells(self, alias: str, column: str) -> tuple[tuple[str, ...], Cells]:
+        """The values of a column as sorted labels, and the rows that have each."""
+        if alias not in self._cells:
+            values = self.frame[alias]
+            distinct = values.unique()
+            check_segments(column, len(distinct))
+            text = distinct.cast(pl.String).fill_null(MISSING).to_list()
+            labels = tuple(sorted(set(text)))
+            index = values.replace_strict(distinct, [labels.index(label) for label in text], return_dtype=pl.UInt8)
+            self._cells[alias] = labels, Cells(index.to_numpy(), len(labels))
+        return self._cells[alias]
+
+
+def check_segments(column: str, values: int) -> None:
+    if values > MAX_SEGMENTS:
+        message = f"Column {column!r} has at least {values:,} values; the limit for a segment column is {MAX_SEGMENTS}."
+        raise InputError(Finding("segments", message, "Group its rare values together, or remove it from segments."))

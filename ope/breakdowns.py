@@ -1,0 +1,98 @@
+"""A candidate by segment, by day and by step. These explain a verdict, and never decide one."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from datetime import date
+
+import numpy as np
+
+from ope.batch import check_segments
+from ope.evidence import Evidence
+from ope.interval import ALPHA, MISSED_ROWS, margin
+from ope.mean import Mean
+from ope.measure import Measure
+from ope.profile import EVALUATED
+from ope.result import DayFigures, Segment, WeightBin
+from ope.tails import OCTAVES
+from ope.tally import Labelled, Tally
+from ope.terms import Terms, whole_if_close
+
+
+def _lift(terms: Terms) -> Mean:
+    """Weighted reward over weight, less the logged value: snips, or for sequences its form pooled over steps."""
+    per_step = terms.weighted_reward.value / terms.weight.value
+    error = (terms.weighted_reward - per_step * terms.weight) * (terms.length / terms.weight.value)
+    return error + per_step * terms.length - terms.logged
+
+
+def segments(by_column: Mapping[str, Labelled], measure: Measure) -> list[Segment]:
+    """A segment is harmed when its lift is on the wrong side of 0 at a level shared among all the segments."""
+    tail = ALPHA / 2 / max(sum(len(cells.labels) for cells in by_column.values()), 1)
+    rewards, found = measure.reward_range, []
+    for column, cells in by_column.items():
+        check_segments(column, len(cells.labels))
+        terms = replace(measure.uncapped, tally=cells.tally, steps=None)
+        lift, logged = _lift(terms), terms.logged.value
+        value = logged + lift.value
+        # A segment has few rows, and the usual error is 0 when none of the heavy ones was rewarded.
+        ends = np.array([[rewards.low], [rewards.high]]) * terms.length
+        missed = MISSED_ROWS * np.abs(ends - value) / terms.ess
+        below, above = margin(lift.stderr, np.minimum(terms.independent, terms.ess), tail, missed)
+        lower, upper = lift.value - below, lift.value + above
+        harmed = upper < 0 if measure.reward.sign == 1 else lower > 0
+        found += [
+            Segment(
+                column=column,
+                segment=label,
+                rows=round(terms.count[cell]),
+                ess=terms.ess[cell],
+                mean_weight=terms.final_weight.value[cell],
+                logged_value=logged[cell],
+                value=value[cell],
+                lift=lift.value[cell],
+                lift_lower=lower[cell],
+                lift_upper=upper[cell],
+                harmed=bool(harmed[cell]),
+            )
+            for cell, label in enumerate(cells.labels)
+            if terms.count[cell]
+        ]
+    return found
+
+
+def by_day(days: Mapping[date, Evidence], measure: Measure) -> list[DayFigures]:
+    if not days:
+        return []
+    summaries = [evidence.rewards[measure.reward_name] for evidence in days.values()]
+    tallies = [summary.tally[[-1]] for summary in summaries]
+    terms = Terms(Tally.stack(tallies), measure.reward_range, measure.uncapped.length)
+    lift = _lift(terms)
+    return [
+        DayFigures(
+            date=day,
+            rows=evidence.profile.counts[EVALUATED],
+            ess=terms.ess[index],
+            mean_weight=terms.final_weight.value[index],
+            lift=lift.value[index],
+            lift_stderr=lift.stderr[index],
+        )
+        for index, (day, evidence) in enumerate(days.items())
+    ]
+
+
+def ess_by_step(measure: Measure) -> list[float]:
+    steps = measure.summary.steps
+    if not steps:
+        return []
+    log_total = np.log(np.abs(steps.weighted.term("weight")[-1, :, 0])) + steps.weighted.scale("weight")[-1]
+    return [float(ess) for ess in whole_if_close(np.nan_to_num(np.exp(2 * log_total - steps.log_squares)))]
+
+
+def weight_histogram(measure: Measure) -> list[WeightBin]:
+    counts = measure.summary.tails.histogram
+    return [WeightBin(low=2.0 ** (index - OCTAVES), units=int(units)) for index, units in enumerate(counts) if units]
+
+
+def largest_shares(measure: Measure) -> dict[str, float]:
+    held = measure.shares.cumsum()
+    return {str(n): float(held[n - 1]) for n in (1, 3, 10, 30, 100, 300, 1000) if n <= len(held) and held[n - 1] >= 0}

@@ -1,0 +1,148 @@
+"""The verdict on a candidate whose data is valid, with its reasons."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from math import ceil, inf
+
+from ope.errors import Finding
+from ope.measure import Measure
+from ope.result import Verdict
+from ope.support import mean_weight_range
+
+_HOPELESS = 1000.0  # times the present logs
+
+
+@dataclass(frozen=True)
+class Obstacle:
+    """One thing that stands in the way of a launch."""
+
+    check: str
+    message: str
+    growth: float = inf  # how many times these logs would remove it
+    remedy: str = ""  # what to do if more logs cannot
+
+
+@dataclass(frozen=True)
+class Decision:
+    verdict: Verdict
+    reasons: list[Finding]
+    more_days: int | None = None
+
+
+def decide(measures: Sequence[Measure], days: int, others: Sequence[Obstacle] = ()) -> Decision:
+    """`measures` starts with the deciding reward. `days` is how many the logs cover, or 0 if they have no time."""
+    deciding = measures[0]
+    judged = [deciding, *(measure for measure in measures[1:] if measure.reward.margin is not None)]
+    if worse := [finding for measure in judged for finding in _worse(measure)]:
+        return Decision("reject", worse)
+    obstacles = [*_sample_size(deciding), *(found for measure in judged for found in _unproven(measure)), *others]
+    if not obstacles:
+        return Decision("launch", [Finding(_check(measure), _proven(measure)) for measure in judged])
+    growth = max(obstacle.growth for obstacle in obstacles)
+    unsupported = _unsupported(deciding)
+    reasons = [Finding(found.check, found.message, _advice(found, days, unsupported)) for found in obstacles]
+    return Decision("hold", reasons, _more_days(growth, days) if growth < _HOPELESS and days else None)
+
+
+def _check(measure: Measure) -> str:
+    return "lift" if measure.reward_name == measure.study.deciding else "guardrail"
+
+
+def _room(measure: Measure, side: int, growth: float = 1) -> float:
+    """How far the pessimistic (side 1) or optimistic (side -1) bound lies on the good side of the margin."""
+    sign = measure.reward.sign
+    return sign * measure.lift.bound(side * sign, growth) + (measure.reward.margin or 0)
+
+
+def _bound(measure: Measure, side: int) -> str:
+    side *= measure.reward.sign
+    return f"at {'least' if side == 1 else 'most'} {measure.lift.bound(side):+.3g}"
+
+
+def _threshold(measure: Measure) -> str:
+    reward = measure.reward
+    return f"{'above' if reward.sign == 1 else 'below'} {-reward.sign * (reward.margin or 0) + 0:g}"
+
+
+def _proven(measure: Measure) -> str:
+    return f"The lift in {measure.reward_name} is {_bound(measure, 1)}, safely {_threshold(measure)}."
+
+
+def _worse(measure: Measure) -> Iterator[Finding]:
+    if _room(measure, -1) < 0:
+        message = (
+            f"The lift in {measure.reward_name} is {_bound(measure, -1)}; the gate needs it {_threshold(measure)}."
+        )
+        yield Finding(_check(measure), message, "Keep the production policy.")
+
+
+def _sample_size(measure: Measure) -> Iterator[Obstacle]:
+    gate, unit = measure.study.gate, measure.study.logs.unit
+    ess, units = float(measure.uncapped.ess[0]), float(measure.uncapped.count[0])
+    seen = f"Effective sample size is {_size(ess)} of {units:,.0f} {unit}s"
+    explore = "Log more exploration of the actions that this candidate prefers."
+    if ess == 0:
+        message = f"Every weight is 0: no logged {unit} could come from this candidate, so snips does not exist."
+        yield Obstacle("min_ess", message, inf, explore)
+    elif ess < gate.min_ess:
+        yield Obstacle("min_ess", f"{seen}; the gate needs {gate.min_ess:,g}.", gate.min_ess / ess, explore)
+    if ess < gate.min_ess_fraction * units:
+        message = f"{seen}, or {ess / units:.2%}; the gate needs {gate.min_ess_fraction:.2%}."
+        yield Obstacle("min_ess_fraction", message, inf, explore)
+    if (rewards := measure.summary.tails.reward_ess) < gate.min_reward_ess:
+        message = f"The estimate rests on about {_size(rewards)} rewards; the gate needs {gate.min_reward_ess:,g}."
+        yield Obstacle("min_reward_ess", message, gate.min_reward_ess / max(rewards, 1), explore)
+
+
+def _size(size: float) -> str:
+    return f"{int(size):,}" if size >= 10 else f"{int(size * 10) / 10:g}"
+
+
+def _unproven(measure: Measure) -> Iterator[Obstacle]:
+    name, reward = measure.reward_name, measure.reward
+    if reward.range is None and (reward.sign == -1 or measure.seen.low < 0):
+        message = f"{name} {'is a cost' if reward.sign == -1 else 'can be negative'}, and its worst value is not known."
+        yield Obstacle("reward_range", message, inf, f"Declare range = [lowest, highest] for {name}.")
+    if not _room(measure, 1) > 0:
+        message = (
+            f"The lift in {name} lies between {measure.lift.bound(1):+.3g} and {measure.lift.bound(-1):+.3g}; "
+            f"the gate needs it safely {_threshold(measure)}."
+        )
+        remedy = "The candidate looks no different from production; to accept a tie, give the reward a margin."
+        yield Obstacle(_check(measure), message, _growth_to_settle(measure), remedy)
+
+
+def _growth_to_settle(measure: Measure) -> float:
+    """How many times these logs would give a launch or a reject, if the estimates stayed where they are."""
+
+    def settled(growth: float) -> bool:
+        return _room(measure, 1, growth) > 0 or _room(measure, -1, growth) < 0
+
+    low, high = 1.0, _HOPELESS
+    if not settled(high):
+        return inf
+    for _ in range(6):
+        middle = (low * high) ** 0.5
+        low, high = (low, middle) if settled(middle) else (middle, high)
+    return high
+
+
+def _unsupported(measure: Measure) -> bool:
+    return mean_weight_range(measure.uncapped)[1] < 0.999
+
+
+def _more_days(growth: float, days: int) -> int:
+    return max(ceil(days * (growth - 1)), 1)
+
+
+def _advice(obstacle: Obstacle, days: int, unsupported: bool) -> str:
+    if obstacle.growth >= _HOPELESS:
+        if unsupported and obstacle.check in ("lift", "guardrail"):
+            return "More days cannot help, because support is missing. Log the actions that this candidate prefers."
+        return f"More days cannot help. {obstacle.remedy}"
+    if not days:
+        return f"About {obstacle.growth:,.1f} times as many logs (and days, at this traffic) should settle it."
+    more = _more_days(obstacle.growth, days)
+    return (
+        f"About {more:,} more day{'s' * (more > 1)} at this traffic, in a window of {days + more:,}, should settle it."
+    )

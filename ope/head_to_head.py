@@ -1,0 +1,46 @@
+"""Paired differences between candidates. Two intervals can overlap while one candidate clearly beats the other."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ope.estimators import wpdis
+from ope.interval import MISSED_ROWS, margin, tight
+from ope.mean import Floats, Mean
+from ope.measure import Measure
+
+
+@dataclass(frozen=True)
+class Contender:
+    """A candidate's self-normalised value, with influences in groups that every candidate shares."""
+
+    estimate: Mean
+    units: Floats
+    missed: float
+    slack: tuple[float, float]  # how much further than sampling error its own interval reaches, below and above
+
+    @classmethod
+    def of(cls, measure: Measure, pairs: Floats | None) -> "Contender":
+        terms = measure.uncapped
+        estimate, units = wpdis(terms), terms.independent_by_step
+        if pairs is not None:
+            weight, weighted_reward = pairs
+            units = np.minimum(units, len(weight))
+            estimate = Mean(estimate.value, (weighted_reward - estimate.value * weight)[None] / weight.sum())
+        elif measure.summary.steps and not terms.steps:
+            steps = measure.summary.steps.weighted[[-1]].ratio("weighted_reward", "weight", units)
+            estimate = Mean(estimate.value, steps.influence[0])
+        lower, upper = tight(terms, measure.largest_share)
+        slack = max(lower - measure.headline.lower, 0), max(measure.headline.upper - upper, 0)
+        spread = (measure.reward_range.high - measure.reward_range.low) * terms.length
+        return cls(estimate, units, MISSED_ROWS * measure.largest_share * spread, slack)
+
+
+def difference(first: Contender, second: Contender, tail: float) -> tuple[float, float, float]:
+    """The first's value less the second's, and bounds that each err with probability `tail`."""
+    if first.estimate.influence.shape != second.estimate.influence.shape:  # horizons differ, and so do the groups
+        return np.nan, np.nan, np.nan
+    gap = first.estimate - second.estimate
+    half = margin(gap.stderr, np.minimum(first.units, second.units), tail, max(first.missed, second.missed))[0]
+    value = gap.value[0]
+    return value, value - half - first.slack[0] - second.slack[1], value + half + first.slack[1] + second.slack[0]

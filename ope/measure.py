@@ -1,0 +1,86 @@
+"""One candidate on one reward: its summary, read at the caps that each question needs."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from ope.additive import Span
+from ope.interval import Headline, headline
+from ope.lift import Lift
+from ope.result import Outcome
+from ope.settings.rewards import Reward
+from ope.settings.study import Study
+from ope.settings.sweep import LADDER
+from ope.summary import Summary
+from ope.terms import UNCAPPED, Terms
+
+
+@dataclass(frozen=True)
+class Measure:
+    study: Study
+    reward_name: str
+    summary: Summary
+    seen: Span  # the smallest and largest reward in the logs
+    rows: int
+    tail: float  # the gate's one-sided level
+
+    @property
+    def reward(self) -> Reward:
+        return self.study.rewards[self.reward_name]
+
+    @cached_property
+    def reward_range(self) -> Span:
+        low = min(0.0, self.seen.low)
+        low, high = self.reward.range or (low, self.seen.high if self.seen.high > low else low + 1)
+        padded = self.rows < self.summary.horizon * self.summary.tally.term("count")[-1, 0]
+        return Span(low, high) + Span(0, 0) if padded else Span(low, high)  # an ended episode earns 0
+
+    def at(self, *caps: float) -> Terms:
+        return Terms.at(caps, self.summary, self.study.sweep, self.reward_range, self.study.logs.discount)
+
+    @cached_property
+    def uncapped(self) -> Terms:
+        return self.at(UNCAPPED)
+
+    @cached_property
+    def ladder(self) -> Terms:
+        return self.at(*LADDER, UNCAPPED)
+
+    @cached_property
+    def shares(self) -> np.ndarray:
+        """The share of all weight that each of the largest weights holds."""
+        tally = self.uncapped.tally
+        log_total = np.log(tally.term("final_weight")[0, 0]) + tally.scale("final_weight")[0]
+        return np.asarray(np.exp(self.summary.tails.log_largest - log_total))
+
+    @property
+    def largest_share(self) -> float:
+        return float(self.shares[0]) if len(self.shares) else float("nan")
+
+    @cached_property
+    def headline(self) -> Headline:
+        return headline(self.ladder, self.uncapped, self.largest_share)
+
+    @cached_property
+    def lift(self) -> Lift:
+        floor = self.study.logs.exploration_floor
+        heaviest = float(np.float64(floor) ** -self.summary.horizon) if floor else None
+        return Lift(self.ladder, self.uncapped, self.tail, heaviest)
+
+    @cached_property
+    def outcome(self) -> Outcome:
+        found, logged = self.headline, float(self.uncapped.logged.value[0])
+        lift = found.value - logged
+        return Outcome(
+            logged_value=logged,
+            value=found.value,
+            lower=found.lower,
+            upper=found.upper,
+            bound_lower=found.bound_lower,
+            bound_upper=found.bound_upper,
+            lift=0.0 if abs(lift) <= 1e-14 * abs(logged) else lift,
+            lift_lower=self.lift.bound(1),
+            lift_upper=self.lift.bound(-1),
+            reward_ess=self.summary.tails.reward_ess,
+        )

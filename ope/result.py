@@ -1,0 +1,168 @@
+"""The result of an evaluation. Figures that do not exist, such as 0 / 0, are None: never NaN or infinite."""
+
+import datetime
+from dataclasses import dataclass, field, fields, is_dataclass
+from math import isfinite
+from typing import Any, Literal
+
+from ope.checks import Check
+from ope.errors import Finding
+
+Verdict = Literal["launch", "hold", "reject", "invalid"]
+
+
+def finite(number: float | None) -> float | None:
+    return float(number) if number is not None and isfinite(number) else None
+
+
+def plain(value: Any) -> Any:
+    """Dictionaries, lists and scalars that `json` can write."""
+    if isinstance(value, float):
+        return finite(value)
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    if isinstance(value, dict):
+        return {key: plain(item) for key, item in value.items()}
+    if is_dataclass(value):
+        return {f.name: plain(getattr(value, f.name)) for f in fields(value)}
+    return value.isoformat() if isinstance(value, datetime.date) else value
+
+
+@dataclass(frozen=True, kw_only=True)
+class Figures:
+    """A base for records whose floats are cleaned as they are made."""
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if isinstance(value, float):
+                object.__setattr__(self, name, finite(value))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Estimate(Figures):
+    estimator: str
+    cap: float | None
+    value: float | None
+    stderr: float | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cap(Figures):
+    cap: float | None
+    quantile: float | None = None  # if the cap was asked for as one
+    rows_clipped: float | None  # as a share of all rows
+    weight_lost: float | None  # as a share of all weight
+    ess: float | None  # of the clipped weights; for display only
+
+
+@dataclass(frozen=True, kw_only=True)
+class Segment(Figures):
+    column: str
+    segment: str
+    rows: int  # or episodes or slates
+    ess: float | None
+    mean_weight: float | None
+    logged_value: float | None
+    value: float | None
+    lift: float | None
+    lift_lower: float | None
+    lift_upper: float | None
+    harmed: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class DayFigures(Figures):
+    date: datetime.date
+    rows: int
+    ess: float | None
+    mean_weight: float | None
+    lift: float | None
+    lift_stderr: float | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Outcome(Figures):
+    """A candidate on one reward."""
+
+    logged_value: float | None = None  # on the rows that this candidate was evaluated on
+    value: float | None = None
+    lower: float | None = None
+    upper: float | None = None
+    bound_lower: float | None = None
+    bound_upper: float | None = None
+    lift: float | None = None
+    lift_lower: float | None = None
+    lift_upper: float | None = None
+    reward_ess: float | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class WeightBin:
+    low: float  # the bin runs to twice this; the first and last bins are open-ended
+    units: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class CandidateResult(Outcome):
+    """The verdict, and the outcome on the deciding reward. An invalid candidate may have no figures."""
+
+    verdict: Verdict
+    reasons: list[Finding]
+    warnings: list[Finding] = field(default_factory=list)
+    more_days: int | None = None  # for a hold that more logs can settle
+    counts: dict[str, int] = field(default_factory=dict)
+    ess: float | None = None
+    ess_fraction: float | None = None
+    mean_weight: float | None = None
+    max_weight: float | None = None
+    max_weight_share: float | None = None
+    negligible_share: float | None = None
+    pareto_k: float | None = None
+    estimates: list[Estimate] = field(default_factory=list)
+    sweep: list[Cap] = field(default_factory=list)
+    rewards: dict[str, Outcome] = field(default_factory=dict)  # the later ones
+    segments: list[Segment] = field(default_factory=list)
+    days: list[DayFigures] = field(default_factory=list)
+    ess_by_step: list[float] = field(default_factory=list)
+    weight_histogram: list[WeightBin] = field(default_factory=list)
+    largest_shares: dict[str, float] = field(default_factory=dict)  # of all weight, held by the largest 1, 3, 10, ...
+
+    def estimate(self, estimator: str, cap: float | None = None) -> Estimate:
+        return {(found.estimator, found.cap): found for found in self.estimates}[estimator, cap]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Comparison(Figures):
+    """The paired difference of two candidates' values, with a 95% interval."""
+
+    candidate: str
+    versus: str
+    difference: float | None
+    lower: float | None
+    upper: float | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Result(Figures):
+    name: str
+    date: datetime.date | None = None
+    days_read: list[datetime.date] = field(default_factory=list)
+    unit: str  # what values are per: "row", "episode" or "slate"
+    reward: str
+    goal: str
+    rows: int
+    logged_value: float | None
+    candidates: dict[str, CandidateResult]
+    baseline: str | None = None
+    comparisons: list[Comparison] = field(default_factory=list)
+    counts: dict[str, int] = field(default_factory=dict)  # "read" is the sum of the others
+    notes: dict[str, int] = field(default_factory=dict)  # counts of things other than rows
+    checks: list[Check] = field(default_factory=list)
+
+    def to_dict(self) -> dict[str, Any]:
+        document: dict[str, Any] = plain(self)
+        return document
+
+    @property
+    def invalid(self) -> bool:
+        return any(candidate.verdict == "invalid" for candidate in self.candidates.values())

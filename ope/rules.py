@@ -1,0 +1,148 @@
+"""Row rules, each declared once: a name, an expression that is true on broken rows, and a remedy."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from math import log
+
+import polars as pl
+
+from ope import columns as c
+from ope import layout
+from ope.settings.logs import Logs, Scale
+from ope.settings.study import Study
+
+LARGEST_NUMBER = 1e50  # for rewards and weights, so that sums of their squares stay finite
+_SLACK = 1e-6  # for probabilities that were summed in single precision
+_LOG_HINT = (
+    'If it holds logarithms, as negative values suggest, declare scale = "log"; if densities, scale = "density".'
+)
+
+
+@dataclass(frozen=True)
+class Rule:
+    check: str
+    alias: str
+    column: str  # as the user knows it
+    broken: pl.Expr
+    requirement: str
+    remedy: str
+    tolerable: bool = True  # whether `max_bad_fraction` may set its rows aside
+
+    @property
+    def name(self) -> str:
+        return f"{self.check}({self.column})"
+
+
+def _present(alias: str, column: str, remedy: str = "Fill it in at the source, or remove those rows.") -> Rule:
+    return Rule("not_null", alias, column, pl.col(alias).is_null(), "must not be empty", remedy)
+
+
+def _number(alias: str, column: str) -> Iterator[Rule]:
+    yield _present(alias, column)
+    broken = ~pl.col(alias).is_between(-LARGEST_NUMBER, LARGEST_NUMBER)
+    yield Rule("finite", alias, column, broken, "must be a finite number", "Correct those values at the source.")
+
+
+def _outside(alias: str, low: float, high: float) -> pl.Expr:
+    return ~pl.col(alias).is_between(low, high) & pl.col(alias).is_finite()
+
+
+def _propensity(logs: Logs) -> Iterator[Rule]:
+    column, floor = str(logs.propensity), logs.exploration_floor
+    yield from _number(c.PROPENSITY, column)
+    low, high, requirement = {
+        "probability": (1 / LARGEST_NUMBER, 1 + _SLACK, "must lie in (0, 1]"),
+        "density": (1 / LARGEST_NUMBER, LARGEST_NUMBER, "must be above 0"),
+        "log": (-LARGEST_NUMBER, _SLACK, "must be at most 0, as the log of a probability"),
+        "log_density": (-LARGEST_NUMBER, LARGEST_NUMBER, "must be the log of a density"),
+    }[logs.scale]
+    remedy = f"Log the probability with which production chose the action; it cannot be 0. {_LOG_HINT}"
+    yield Rule("propensity_range", c.PROPENSITY, column, _outside(c.PROPENSITY, low, high), requirement, remedy)
+    if floor is not None:
+        least = floor * (1 - 1e-3)  # logs are often rounded
+        below = pl.col(c.PROPENSITY) < (log(least) if logs.scale.startswith("log") else least)
+        remedy = "Declare the floor that the logger really keeps, or remove exploration_floor."
+        requirement = f"must be at least the declared exploration floor, {floor:g}"
+        yield Rule("exploration_floor", c.PROPENSITY, column, below, requirement, remedy, tolerable=False)
+
+
+def _sequence(logs: Logs) -> Iterator[Rule]:
+    unit, column, noun = logs.unit, str(logs.place), "step" if logs.episode else "position"
+    place, first = pl.col(c.PLACE), pl.col(layout.FIRST)
+    gap = place - place.shift()
+    yield _present(c.SEQUENCE, str(logs.sequence))
+    yield from _number(c.PLACE, column)
+    for check, broken, requirement, remedy in (
+        ("duplicate_step", ~first & (gap == 0), f"must not repeat within one {unit}", "Remove the duplicate rows."),
+        (
+            "missing_step",
+            pl.when(first).then((place != 0) & (place != 1)).otherwise((gap != 1) & (gap != 0)),
+            f"must count up by one from 0 or 1, but a {noun} is missing before these",
+            f"Restore the missing rows, or remove those {unit}s whole.",
+        ),
+        (
+            "horizon",
+            place > layout.MAX_HORIZON,
+            f"must be at most {layout.MAX_HORIZON:,}",
+            f"Cut {unit}s shorter: importance sampling says nothing at this length.",
+        ),
+    ):
+        yield Rule(check, c.PLACE, column, broken, requirement, remedy)
+    too_long = first & ((pl.col(layout.LAST_DAY) - pl.col(c.DAY)).dt.total_days() > logs.episode_days)
+    requirement = f"must end within {logs.episode_days} day(s) of its start"
+    yield Rule("episode_days", layout.LAST_DAY, str(logs.sequence), too_long, requirement, "Raise logs.episode_days.")
+
+
+def log_rules(study: Study) -> list[Rule]:
+    """The rules that concern every candidate."""
+    logs = study.logs
+    rules = list(_propensity(logs))
+    for name, reward in study.rewards.items():
+        alias, column = c.reward(name), reward.column or name
+        rules += _number(alias, column)
+        if reward.range:
+            requirement = f"must lie in the declared range [{reward.range[0]:g}, {reward.range[1]:g}]"
+            remedy = "Correct those rewards, or widen the range."
+            rules.append(Rule("reward_range", alias, column, _outside(alias, *reward.range), requirement, remedy))
+        if reward.q_logged:
+            rules += _number(c.q_logged(name), reward.q_logged)
+    rules += [_present(alias, name) for alias, name in ((c.ACTION, logs.action), (c.USER, logs.user)) if name]
+    if logs.time:
+        broken, remedy = pl.col(c.TIME).is_null(), "Correct those times, or declare how they are spelled."
+        rules.append(Rule("time", c.TIME, logs.time, broken, "must be a date or a time", remedy))
+    column, alias = logs.drop_probability or "pdrop", c.DROP_PROBABILITY  # a reader may supply it unasked
+    broken = ~pl.col(alias).is_between(0, 1, "left").fill_null(False)
+    remedy = "A row that was kept cannot have been certain to be dropped: correct the column."
+    rules.append(Rule("drop_probability", alias, column, broken, "must lie in [0, 1)", remedy))
+    return rules + (list(_sequence(logs)) if logs.sequence else [])
+
+
+def candidate_rules(study: Study, name: str) -> list[Rule]:
+    """The rules whose breach spoils only this candidate."""
+    candidate, alias, scale = study.candidates[name], c.target(name), study.target_scale(name)
+    column = candidate.target or f"probability under {name}"
+    requirement, high = _TARGETS[scale]
+    low = float("-inf") if scale.startswith("log") else 0
+    broken = ~pl.col(alias).is_between(low, high)
+    remedy = f"Give the candidate's probability of the logged action. {_LOG_HINT}"
+    rules = [_present(alias, column), Rule("target_range", alias, column, broken, requirement, remedy)]
+    if candidate.table:
+        remedy = 'Add the missing rows to the table, or declare uncovered = "zero" if the candidate never does this.'
+        rules[0] = Rule("table_covers", alias, column, rules[0].broken, "must be given by the table", remedy)
+    if not study.logs.sequence and (scale, study.logs.scale) != ("probability", "probability"):
+        target, propensity = (
+            pl.col(of) if on.startswith("log") else pl.col(of).log()
+            for of, on in ((alias, scale), (c.PROPENSITY, study.logs.scale))
+        )
+        broken = (target - propensity).fill_nan(0) > log(LARGEST_NUMBER)
+        remedy = "Check that the column and the propensity are on the declared scales."
+        rules.append(Rule("weight", alias, column, broken, f"must give a weight under {LARGEST_NUMBER:g}", remedy))
+    return rules + (list(_number(c.v_target(name), candidate.v_target)) if candidate.v_target else [])
+
+
+_TARGETS: dict[Scale, tuple[str, float]] = {
+    "probability": ("must lie in [0, 1]", 1 + _SLACK),
+    "density": ("must be a finite number, 0 or more", LARGEST_NUMBER),
+    "log": ("must be at most 0, as the log of a probability", _SLACK),
+    "log_density": ("must be the log of a density", LARGEST_NUMBER),
+}

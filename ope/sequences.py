@@ -1,0 +1,149 @@
+"""Tallies of episodes and slates: exact ones of each unit's totals, and per-step ones for the normalisers."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from ope.hashing import GROUPS
+from ope.mean import Floats, Ints
+from ope.tally import NO_WEIGHT, Tally
+from ope.units import Sequences
+
+_STEP_CELLS = 1 << 17  # caps x steps x groups that a per-step tally aims to stay under
+_FEWEST_GROUPS = 16
+
+
+@dataclass(frozen=True)
+class Scaled:
+    """Weights as `weight * exp(log_scale)`, with one scale per step."""
+
+    weight: Floats  # [step, unit]
+    log_scale: Floats  # [step]
+
+
+@dataclass(frozen=True)
+class Steps:
+    """Sums per step. A unit's influence on a per-step ratio is known only at the end, so these are always grouped."""
+
+    weighted: Tally  # [reportable cap, step]
+    plain: Tally  # [1, 1]: the count and the model, in the same groups
+    log_squares: Floats  # [step]: of the uncapped weights
+
+    def __add__(self, other: Self) -> "Steps":
+        short, long = sorted((self, other), key=lambda steps: len(steps.log_squares))
+        groups = long.plain.values.shape[-1] - 1
+        last = np.minimum(np.arange(len(long.log_squares)), len(short.log_squares) - 1)
+        weighted = _fold(short.weighted, groups)
+        weighted = replace(weighted, values=weighted.values[:, last], log_scale=weighted.log_scale[:, last])
+        weighted.values[:, len(short.log_squares) :, 1:] = 0  # ended sequences keep their weight and earn nothing
+        plain = long.plain + _fold(short.plain, groups)
+        return Steps(long.weighted + weighted, plain, np.logaddexp(long.log_squares, short.log_squares[last]))
+
+
+def _fold(tally: Tally, groups: int) -> Tally:
+    total, pieces = tally.values[..., :1], tally.values[..., 1:]
+    folded = pieces.reshape(*pieces.shape[:-1], groups, -1).sum(axis=-1)
+    return replace(tally, values=np.concatenate([total, folded], axis=-1))
+
+
+def scaled(units: Sequences, ceiling: float = np.inf) -> Scaled:
+    """Each step's weights relative to its largest, or to exp(ceiling) if that is smaller."""
+    log_scale = units.log_weight.max(axis=1).clip(NO_WEIGHT, ceiling)
+    weight = np.exp(np.minimum(units.log_weight - log_scale[:, None], 700))
+    return Scaled(weight if units.sign is None else weight * units.sign, log_scale)
+
+
+def _capped(units: Sequences, uncapped: Scaled, caps: Floats) -> Iterator[tuple[Scaled, int]]:
+    """The weights at each cap and then uncapped, with the number of real rows clipped."""
+    base = scaled(units, ceiling=0) if len(caps) else uncapped
+    for cap in caps:
+        limit = np.exp(np.minimum(np.log(cap) - base.log_scale, 700))[:, None]
+        clipped = np.count_nonzero((base.weight > limit * (1 + 1e-12)) & units.real)
+        yield Scaled(np.minimum(base.weight, limit), base.log_scale), int(clipped)
+    yield uncapped, 0
+
+
+def _per_step(units: Sequences, weights: Scaled) -> dict[str, Floats]:
+    weight = weights.weight if units.mass is None else weights.weight * units.mass
+    terms = {"weight": weight, "weighted_reward": weight * units.reward}
+    return terms if units.residual is None else terms | {"weighted_residual": weight * units.residual}
+
+
+def _plain(units: Sequences) -> dict[str, Floats]:
+    count = np.ones(len(units.group))
+    mass = count if units.mass is None else units.mass
+    terms = {"count": count, "mass": mass, "return": mass * units.reward.sum(axis=0)}
+    return terms if units.model is None else terms | {"model": mass * units.model}
+
+
+def _totals(
+    units: Sequences, plain: dict[str, Floats], per_step: dict[str, Floats], log_scale: Floats
+) -> tuple[list[str], Floats, Floats]:
+    """Each unit's terms: their names, `terms[term, unit]` and their log scales."""
+    running, last = log_scale.max(), log_scale[-1]
+    relative = np.exp(log_scale - running)
+    final = per_step["weight"][-1]
+    # Measured from the last weight, the sum of a unit's weights does not depend on how far it is padded.
+    excess = (relative * units.discounts) @ per_step["weight"] - relative[-1] * units.discounts.sum() * final
+    terms = {name: (term, 0.0) for name, term in plain.items()}
+    terms |= {name: (relative @ term, running) for name, term in per_step.items() if name != "weight"}
+    terms["excess_weight"] = excess, running
+    terms["final_weight"] = final, last
+    terms["final_return"] = final * plain["return"] / plain["mass"], last
+    if units.user_group is not None:
+        terms["weight_squared"] = final**2, 2 * last
+    return list(terms), np.array([term for term, _ in terms.values()]), np.array([s for _, s in terms.values()])
+
+
+def by_cell(units: Sequences, members: list[Ints]) -> Tally:
+    """The uncapped tally of each cell."""
+    weights, group = scaled(units), units.user_group
+    names, terms, log_scale = _totals(units, _plain(units), _per_step(units, weights), weights.log_scale)
+    return Tally.stack(
+        [Tally.of_units(names, terms[:, cell], log_scale, None if group is None else group[cell]) for cell in members]
+    )
+
+
+def by_cap(
+    units: Sequences, uncapped: Scaled, caps: tuple[float, ...], reportable: tuple[float, ...]
+) -> tuple[Tally, Floats, Steps]:
+    """A tally at each cap and then uncapped, the number of rows clipped at each, and the per-step sums."""
+    active = np.array(caps)[np.log(caps) < uncapped.log_scale.max()]  # later caps clip nothing
+    in_groups = _Grouper(units, len(reportable) + 1)
+    plain, tallies, clipped, steps = _plain(units), [], [], []
+    for cap, (weights, rows) in zip([*active, np.inf], _capped(units, uncapped, active), strict=True):
+        per_step = _per_step(units, weights)
+        tallies.append(Tally.of_units(*_totals(units, plain, per_step, weights.log_scale), units.user_group))
+        clipped.append(rows)
+        if cap in reportable or cap == np.inf:
+            steps.append(in_groups(per_step, weights.log_scale))
+    every, shown = np.minimum(np.arange(len(caps) + 1), len(active)), np.arange(len(reportable) + 1)
+    log_squares = np.log(np.vecdot(per_step["weight"], per_step["weight"])) + 2 * uncapped.log_scale
+    return (
+        Tally.stack(tallies)[every],
+        np.array(clipped, np.float64)[every],
+        Steps(
+            Tally.stack(steps)[np.minimum(shown, len(steps) - 1)],
+            in_groups({name: term[None] for name, term in plain.items()}, np.zeros(1)),
+            log_squares,
+        ),
+    )
+
+
+class _Grouper:
+    """Sums `[step, unit]` terms within groups. Long horizons get fewer groups, which bounds the summary's size."""
+
+    def __init__(self, units: Sequences, caps: int) -> None:
+        room = max(_STEP_CELLS // (caps * len(units.discounts)), _FEWEST_GROUPS)
+        self.groups = min(1 << (room.bit_length() - 1), GROUPS)
+        self.present, self.starts = np.unique(units.group // (GROUPS // self.groups), return_index=True)
+
+    def __call__(self, terms: dict[str, Floats], log_scale: Floats) -> Tally:
+        values = np.zeros((1, len(log_scale), len(terms), 1 + self.groups))
+        for index, term in enumerate(terms.values()):
+            sums = np.add.reduceat(term, self.starts, axis=1)
+            values[0, :, index, 0] = sums.sum(axis=1)
+            values[0, :, index, 1 + self.present] = sums.T
+        return Tally(tuple(terms), values, np.tile(log_scale[:, None], (1, 1, len(terms))), grouped=True)

@@ -1,0 +1,31 @@
+"""Every estimator at every cap."""
+
+import numpy as np
+
+from ope.estimators import suite
+from ope.measure import Measure
+from ope.result import Cap, Estimate, finite
+from ope.settings.sweep import QUANTILE_GRID
+from ope.terms import UNCAPPED
+
+
+def sweep(measure: Measure) -> tuple[list[Estimate], list[Cap]]:
+    settings = measure.study.sweep
+    clipped = dict(zip((*settings.tallied, UNCAPPED), measure.summary.clipped / measure.rows, strict=True))
+    asked: dict[float, float | None] = dict.fromkeys(map(float, settings.caps))
+    for quantile in settings.quantiles:
+        # The smallest cap of the grid that leaves at least this share of the rows alone.
+        asked[next((cap for cap in QUANTILE_GRID if 1 - clipped[cap] >= quantile - 1e-12), UNCAPPED)] = quantile
+    caps = sorted({*asked, UNCAPPED})
+    terms = measure.at(*caps)
+    estimates = []
+    for name, estimator in suite(measure.study.logs.unit, terms).items():
+        mean = estimator(terms)
+        figures = zip(caps, mean.value.tolist(), mean.stderr.tolist(), strict=True)
+        estimates += [Estimate(estimator=name, cap=finite(cap), value=v, stderr=error) for cap, v, error in figures]
+    weight = terms.weight.value
+    lost = np.where(weight == weight[-1], 0, 1 - weight / weight[-1])
+    return estimates, [
+        Cap(cap=finite(cap), quantile=asked.get(cap), rows_clipped=clipped[cap], weight_lost=share, ess=ess)
+        for cap, share, ess in zip(caps, lost, terms.ess, strict=True)
+    ]

@@ -1,0 +1,72 @@
+"""The shape of the uncapped weights: one per row, episode or slate."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from ope.mean import Floats
+
+LARGEST = 1000  # how many of the largest weights are kept
+NEGLIGIBLE = 0.01
+OCTAVES = 20  # the histogram runs from 2^-20 to 2^20; its end bins take everything beyond
+
+
+@dataclass(frozen=True)
+class Tails:
+    log_largest: Floats  # in falling order
+    histogram: Floats  # bin i holds weights in [2^(i - OCTAVES), 2^(i - OCTAVES + 1))
+    negligible: int
+    log_reward_sum: float  # log sum |w r|
+    log_reward_squares: float  # log sum (w r)^2
+
+    @classmethod
+    def of(cls, weight: Floats, reward: Floats, log_scale: float = 0) -> Self:
+        true = weight * np.exp(min(log_scale, 700)) if log_scale else weight
+        exponents = np.bincount(np.abs(true).view(np.int64) >> 52, minlength=2048)
+        histogram = np.add.reduceat(exponents, np.r_[0, 1024 - OCTAVES : 1024 + OCTAVES])
+        largest = np.partition(weight, -LARGEST)[-LARGEST:] if len(weight) > LARGEST else weight
+        product = np.abs(weight * reward)
+        return cls(
+            log_largest=np.log(np.sort(largest[largest > 0])[::-1]) + log_scale,
+            histogram=histogram.astype(np.float64),
+            negligible=int(np.count_nonzero((true < NEGLIGIBLE) & (true > -NEGLIGIBLE))),
+            log_reward_sum=float(np.log(product.sum()) + log_scale),
+            log_reward_squares=float(np.log(product @ product) + 2 * log_scale),
+        )
+
+    def __add__(self, other: Self) -> "Tails":
+        return Tails(
+            np.sort(np.concatenate([self.log_largest, other.log_largest]))[: -LARGEST - 1 : -1],
+            self.histogram + other.histogram,
+            self.negligible + other.negligible,
+            float(np.logaddexp(self.log_reward_sum, other.log_reward_sum)),
+            float(np.logaddexp(self.log_reward_squares, other.log_reward_squares)),
+        )
+
+    @property
+    def log_max_weight(self) -> float:
+        return float(self.log_largest.max(initial=-np.inf))
+
+    @property
+    def reward_ess(self) -> float:
+        """(sum |w r|)^2 / sum (w r)^2: about how many rewards the estimate rests on."""
+        return float(np.nan_to_num(np.exp(2 * self.log_reward_sum - self.log_reward_squares)))
+
+    @property
+    def pareto_k(self) -> float | None:
+        """The shape of a generalised Pareto fit to the largest weights, by the method of Zhang and Stephens (2009).
+
+        Absent when the tail is short or has many ties, as it has with tabular policies.
+        """
+        units = self.histogram.sum()
+        size = int(min(units / 5, 3 * np.sqrt(units), len(self.log_largest) - 1))
+        tail = np.exp(self.log_largest[: size + 1] - self.log_max_weight)[::-1]
+        if size < 20 or np.count_nonzero(np.diff(tail) > 1e-9 * tail[1:]) < 0.9 * size:
+            return None
+        excess, points = tail[1:] - tail[0], 30 + int(np.sqrt(size))
+        grid = 1 / excess[-1] + (1 - np.sqrt(points / (np.arange(points) + 0.5))) / (3 * excess[(size + 2) // 4 - 1])
+        shapes = np.log1p(-grid[:, None] * excess).mean(axis=1)
+        log_likelihood = size * (np.log(-grid / shapes) - shapes - 1)
+        best = np.average(grid, weights=np.exp(log_likelihood - log_likelihood.max()))
+        return float(np.log1p(-best * excess).mean())

@@ -1,0 +1,89 @@
+"""From a batch to weighted units. This is the only place where the kind of log matters."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from ope import columns as c
+from ope.batch import Batch
+from ope.layout import Block
+from ope.mean import Floats
+from ope.settings.study import Study
+from ope.units import Rows, Sequences
+
+Signed = tuple[Floats, Floats | None]  # the log of a weight's magnitude, and its sign if it can be negative
+
+
+def cascade(log_ratio: Floats, block: Block) -> Signed:
+    """The product of the ratios so far: episodes, and rankings that are read from the top."""
+    return block.padded(log_ratio).cumsum(axis=0), None
+
+
+def whole(log_ratio: Floats, block: Block) -> Signed:
+    """The product of all the slate's ratios, at every position."""
+    return np.broadcast_to(block.padded(log_ratio).sum(axis=0), block.rows.shape), None
+
+
+def independent(log_ratio: Floats, block: Block) -> Signed:
+    """Each position's own ratio (Li et al., 2018)."""
+    return log_ratio.take(block.rows), None
+
+
+def pseudo_inverse(log_ratio: Floats, block: Block) -> Signed:
+    """1 + sum(ratio - 1), at every position (Swaminathan et al., 2017)."""
+    weight = np.broadcast_to(1 + np.expm1(block.padded(log_ratio)).sum(axis=0), block.rows.shape)
+    return np.log(np.abs(weight)), np.sign(weight)
+
+
+WEIGHTINGS: dict[str, Callable[[Floats, Block], Signed]] = {
+    weighting.__name__: weighting for weighting in (cascade, whole, independent, pseudo_inverse)
+}
+
+
+def log_ratio(batch: Batch, study: Study, candidate: str) -> Floats:
+    target, propensity = batch[c.target(candidate)], batch[c.PROPENSITY]
+    log_target = target if study.target_scale(candidate).startswith("log") else np.log(target)
+    return log_target - (propensity if study.logs.scale.startswith("log") else np.log(propensity))
+
+
+def ratio(batch: Batch, study: Study, candidate: str) -> Floats:
+    if study.logs.scale.startswith("log") or study.target_scale(candidate).startswith("log"):
+        return np.exp(log_ratio(batch, study, candidate))
+    return batch[c.target(candidate)] / batch[c.PROPENSITY]
+
+
+def weigh(batch: Batch, study: Study, candidate: str, reward: str) -> Iterator[Rows | Sequences]:
+    """The batch's units for one candidate and reward."""
+    earned, residual, model = batch[c.reward(reward)], None, None
+    if c.q_logged(reward) in batch and c.v_target(candidate) in batch:
+        residual, model = earned - batch[c.q_logged(reward)], batch[c.v_target(candidate)]
+    if not study.logs.sequence:
+        weight = ratio(batch, study, candidate)
+        yield Rows(
+            weight=weight, reward=earned, residual=residual, model=model, mass=batch.mass, user_group=batch.user_group
+        )
+        return
+    weighting = "cascade" if study.logs.episode else study.logs.weighting
+    log_ratios = log_ratio(batch, study, candidate)
+    for block in batch.blocks:
+        first, discounts = block.rows[0], study.logs.discount ** np.arange(len(block.rows))
+        log_weight, sign = WEIGHTINGS[weighting](log_ratios, block)
+        corrections = values = None
+        if residual is not None and model is not None:
+            corrections, by_step = (block.padded(x) * discounts[:, None] for x in (residual, model))
+            values = by_step[0] if weighting == "cascade" else by_step.sum(axis=0)
+            if weighting == "cascade":
+                corrections[:-1] += by_step[1:]  # the next step's value is reached with this step's weight
+        yield Sequences(
+            log_weight=log_weight,
+            sign=sign,
+            reward=block.padded(earned) * discounts[:, None],
+            residual=corrections,
+            model=values,
+            mass=None if batch.mass is None else batch.mass[first],
+            first_row=first,
+            real=block.real,
+            discounts=discounts,
+            group=block.group,
+            user_group=block.group if c.USER in batch else None,
+        )

@@ -1,0 +1,96 @@
+"""Reading `ope.toml`, and checking settings wherever they come from."""
+
+import tomllib
+from collections.abc import Iterator, Mapping
+from dataclasses import fields, is_dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar, get_args, get_type_hints
+
+from pydantic import TypeAdapter, ValidationError
+from pydantic_core import ErrorDetails
+
+from ope.errors import ConfigError, nearest
+from ope.settings.config import Config
+
+T = TypeVar("T")
+
+# Keys that hold a path, wherever they stand. Paths are relative to the config file.
+_PATH_KEYS = frozenset({"path", "table", "state", "suite"})
+
+
+def load_config(path: str | Path = "ope.toml") -> Config:
+    return parse(Config, read_config(path), str(path))
+
+
+def read_config(path: str | Path) -> dict[str, Any]:
+    """The file's keys, unchecked, with absolute paths."""
+    try:
+        document = tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise ConfigError(f"Cannot read {path}: {error.strerror}. `ope init LOGS` proposes a config.") from None
+    except UnicodeDecodeError:
+        raise ConfigError(f"{path} is not UTF-8 text, as TOML requires; save it as UTF-8.") from None
+    except tomllib.TOMLDecodeError as error:
+        raise ConfigError(f"{path} is not valid TOML: {error}.") from None
+    folder = Path(path).absolute().parent
+    return _anchored({"state": Config.state} | document, folder) | {"folder": str(folder)}
+
+
+def _anchored(table: dict[str, Any], folder: Path) -> dict[str, Any]:
+    def anchor(key: str, value: Any) -> Any:
+        if isinstance(value, dict):
+            return _anchored(value, folder)
+        is_path = key in _PATH_KEYS and isinstance(value, str) and "://" not in value and table.get("format") != "sql"
+        return str(folder / Path(value).expanduser()) if is_path else value
+
+    return {key: anchor(key, value) for key, value in table.items()}
+
+
+def parse(section: type[T], document: Mapping[str, Any], where: str) -> T:
+    """Every problem is reported at once."""
+    try:
+        parsed: T = _adapter(section).validate_python(document)  # type: ignore[arg-type]
+    except ValidationError as error:
+        problems = dict(reversed([_problem(section, detail) for detail in error.errors()]))
+        raise ConfigError(*(f"{where}: {problem}" for problem in reversed(problems.values()))) from None
+    return parsed
+
+
+@cache
+def _adapter(section: type) -> TypeAdapter[Any]:
+    return TypeAdapter(section)
+
+
+def _problem(section: type, detail: ErrorDetails) -> tuple[str, str]:
+    """The key concerned, and a sentence about it. Values are not shown, since one could be a secret."""
+    keys, known = _locate(section, detail["loc"])
+    key = ".".join(keys)
+    if detail["type"] == "unexpected_keyword_argument":
+        return key, f"unknown key {key}.{nearest(keys[-1], known) or ' The keys here are ' + ', '.join(known) + '.'}"
+    if isinstance(cause := detail.get("ctx", {}).get("error"), ConfigError):
+        return key, f"{key}: {cause}" if key else str(cause)
+    if detail["type"] == "missing":
+        return key, f"{key} is incomplete or missing."
+    expected = "should be a table" if detail["type"] in ("dataclass_type", "dict_type") else detail["msg"]
+    return key, f"{key} {expected.removeprefix('Input ').replace('valid tuple', 'list')}."
+
+
+def _locate(kind: Any, location: tuple[int | str, ...]) -> tuple[list[str], list[str]]:
+    """The keys along an error's location, without pydantic's names for types, and the keys of the last table."""
+    keys: list[str] = []
+    known: list[str] = []
+    for step in map(str, location):
+        if section := next(_sections(kind), None):
+            known, kind = [field.name for field in fields(section)], get_type_hints(section).get(step)
+        elif getattr(kind, "__origin__", None) is dict:
+            kind = get_args(kind)[1]
+        else:
+            break
+        keys.append(step)
+    return keys, known
+
+
+def _sections(kind: Any) -> Iterator[type]:
+    options = () if getattr(kind, "__origin__", None) is dict else (kind, *get_args(kind))
+    return (option for option in options if isinstance(option, type) and is_dataclass(option))

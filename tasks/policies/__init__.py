@@ -1,0 +1,1 @@
+"""Candidates as users have them. Each becomes a column: its probability of the logged action."""

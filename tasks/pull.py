@@ -1,0 +1,150 @@
+"""From parts to batches that each hold one day, with whole episodes and joined rewards."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import date, datetime, timedelta
+from zoneinfo import ZoneInfo
+
+import polars as pl
+
+from ope import columns as c
+from ope import layout
+from ope.columns import Column, Kind
+from ope.ledger import Ledger
+from ope.settings.study import Study
+from ope.tasks.regroup import regroup, stack
+from ope.tasks.sources import Part, read
+
+_FULL_BATCH = 150_000
+_MOST_WAITING = 1_000_000  # rows, over all days
+
+DayBatch = tuple[date | None, pl.DataFrame]
+
+
+@dataclass(frozen=True)
+class Job:
+    """What to read. With episodes or reward events, the parts must cover the days within `reach` too."""
+
+    parts: Sequence[Part]
+    days: Collection[date] | None = None  # all of them if None
+    event_parts: Mapping[str, Sequence[Part]] = field(default_factory=dict)  # by reward
+    now: datetime | None = None  # decides which reward windows have closed
+
+
+def reach(study: Study) -> int:
+    """How many days to either side a day's summary depends on. At 0, the summaries of its parts simply add."""
+    windows = [reward.events.window for reward in study.rewards.values() if reward.events]
+    events = -(-max(windows, default=timedelta()) // timedelta(days=1))
+    return events + (study.logs.episode_days if study.logs.sequence else 0)
+
+
+def log_columns(study: Study) -> dict[str, Column]:
+    """The columns that every candidate needs."""
+    logs = study.logs
+    named = {
+        c.PROPENSITY: (logs.propensity if isinstance(logs.propensity, str) else None, Kind.NUMBER),
+        c.DROP_PROBABILITY: (logs.drop_probability, Kind.NUMBER),
+        c.TIME: (logs.time, Kind.TIME),
+        c.ACTION: (logs.action, Kind.KEY),
+        c.USER: (logs.user, Kind.KEY),
+        c.SEQUENCE: (logs.sequence, Kind.KEY),
+        c.PLACE: (logs.place, Kind.NUMBER),
+    }
+    named |= {c.key(column): (column, Kind.KEY) for column in logs.segments}
+    for name, reward in study.rewards.items():
+        named[c.reward(name)] = None if reward.events else reward.column or name, Kind.NUMBER
+        named[c.q_logged(name)] = reward.q_logged, Kind.NUMBER
+    return {alias: Column(name, kind) for alias, (name, kind) in named.items() if name}
+
+
+def pull(study: Study, job: Job, columns: Mapping[str, Column], ledger: Ledger) -> Iterator[DayBatch]:
+    zone = study.window.timezone
+    batches = _dated(read(study.logs, job.parts, columns, ledger, timezone=zone), job.parts, zone, ledger)
+    if job.days is not None:
+        near = {day + timedelta(n) for day in job.days for n in range(-reach(study), reach(study) + 1)}
+        batches = _within(batches, near)
+    if not isinstance(study.logs.propensity, str):
+        batches = (batch.with_columns(pl.lit(float(study.logs.propensity)).alias(c.PROPENSITY)) for batch in batches)
+    if study.logs.sequence:
+        batches = _arranged(batches)
+    if job.days is not None and reach(study):
+        batches = _within(batches, job.days)
+    return _by_day(batches, merge=not study.logs.sequence)
+
+
+def _dated(batches: Iterable[pl.DataFrame], parts: Sequence[Part], zone: str, ledger: Ledger) -> Iterator[pl.DataFrame]:
+    """Add each row's day, from its time or else its folder, and note which days each part holds."""
+    folders = pl.Series([part.day for part in parts], dtype=pl.Date)
+    in_folders = folders.null_count() < len(parts)
+    for batch in batches:
+        if c.TIME in batch.columns:
+            batch = batch.with_columns(_local_days(batch[c.TIME], zone).alias(c.DAY))
+            if batch[c.DAY].has_nulls():  # a row whose time is broken is reported with its neighbours
+                batch = batch.with_columns(pl.col(c.DAY).forward_fill().backward_fill().over(c.PART))
+        elif in_folders:
+            batch = batch.with_columns(folders.gather(batch[c.PART]).alias(c.DAY))
+        runs = pl.struct(c.PART, c.DAY if c.DAY in batch.columns else pl.lit(None, pl.Date).alias(c.DAY))
+        changes = (pl.col(c.PART).diff() != 0) | (
+            pl.col(c.DAY).diff() != timedelta() if c.DAY in batch.columns else False
+        )
+        for index, day in batch.select(runs.filter(changes.fill_null(True)).unique().struct.unnest()).iter_rows():
+            ledger.part_days[parts[index].name].add(day)
+        yield batch
+
+
+def _local_days(times: pl.Series, zone: str) -> pl.Expr:
+    ends = {
+        moment.astimezone(ZoneInfo(zone)).date()
+        for moment in (times.min(), times.max())
+        if isinstance(moment, datetime)
+    }
+    if len(ends) == 1 and not times.has_nulls():
+        return pl.lit(ends.pop())
+    return pl.col(c.TIME).dt.convert_time_zone(zone).dt.date()
+
+
+def _within(batches: Iterable[pl.DataFrame], days: Collection[date]) -> Iterator[pl.DataFrame]:
+    wanted = pl.col(c.DAY).is_in(list(days)) | pl.col(c.DAY).is_null()
+    return (batch.filter(wanted) if c.DAY in batch.columns else batch for batch in batches)
+
+
+def _arranged(batches: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+    lacking: list[pl.DataFrame] = []  # the first is enough to name the missing column
+
+    def complete() -> Iterator[pl.DataFrame]:
+        for batch in batches:
+            if {c.SEQUENCE, c.PLACE} <= {*batch.columns}:
+                yield batch
+            elif not lacking:
+                lacking.append(batch)
+
+    for frame in regroup(complete(), [c.SEQUENCE]):
+        yield from layout.split(layout.arrange(frame), 2 * _FULL_BATCH)
+    yield from lacking
+
+
+def _by_day(batches: Iterable[pl.DataFrame], merge: bool) -> Iterator[DayBatch]:
+    """Split batches by day. Scraps of a day wait for more, since each batch has a fixed cost."""
+    waiting: defaultdict[tuple[date | None, tuple[str, ...]], list[pl.DataFrame]] = defaultdict(list)
+    for batch in batches:
+        for day, rows in _split_days(batch):
+            waiting[day, tuple(rows.columns)].append(rows)
+        sizes = {key: sum(rows.height for rows in frames) for key, frames in waiting.items()}
+        excess = sum(sizes.values()) - _MOST_WAITING
+        for key in sorted(sizes, key=sizes.__getitem__, reverse=True):
+            if not merge or sizes[key] >= _FULL_BATCH or excess > 0:
+                excess -= sizes[key]
+                yield key[0], stack(waiting.pop(key))
+    yield from ((day, stack(frames)) for (day, _), frames in waiting.items())
+
+
+def _split_days(batch: pl.DataFrame) -> list[DayBatch]:
+    if batch.is_empty():
+        return []
+    if c.DAY not in batch.columns:
+        return [(None, batch)]
+    days = batch[c.DAY]
+    if not days.has_nulls() and days.min() == days.max():
+        return [(days[0], batch)]
+    return [(day, rows) for (day,), rows in batch.partition_by(c.DAY, as_dict=True).items()]
