@@ -96,14 +96,16 @@ class _Window:
         for name in study.candidates:
             profile = self.evidence(name).profile
             yield from row_checks(profile, candidate_rules(study, name), study.logs.max_bad_fraction, name)
-            if measures := self.measures(name):
+            if (measures := self.measures(name)) and (study.logs.max_bad_fraction or not profile.breaches):
                 yield from weight_checks(name, measures[0].uncapped, study.gate)
 
     def compare(self, first: str, second: str, tail: float) -> Comparison:
         """On the days that both were evaluated on."""
         shared = frozenset(self.by_day(first)) & frozenset(self.by_day(second))
-        gap = difference(*(self._contender(n, shared) for n in (first, second)), tail) if shared else (None,) * 3
-        return Comparison(candidate=first, versus=second, difference=gap[0], lower=gap[1], upper=gap[2])
+        gap = lower = upper = np.nan
+        if shared:
+            gap, lower, upper = difference(self._contender(first, shared), self._contender(second, shared), tail)
+        return Comparison(candidate=first, versus=second, difference=gap, lower=lower, upper=upper)
 
     def _contender(self, name: str, days: frozenset[date | None]) -> Contender:
         if (name, days) not in self._contenders:

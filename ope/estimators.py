@@ -36,7 +36,7 @@ def beta_ips(terms: Terms) -> Mean:
     best = weight.covariance(terms.weighted_reward) / weight.covariance(weight)
     varies = weight.stderr > 1e-10 * terms.length
     beta = np.where(varies, best, terms.logged.value / terms.length).clip(rewards.low, rewards.high)
-    return terms.weighted_reward - beta * (weight - terms.length)
+    return terms.weighted_reward - (weight - terms.length) * beta
 
 
 def dm(terms: Terms) -> Mean:

@@ -48,6 +48,7 @@ class Logged(Additive):
     times: Span | None = None  # in seconds since the epoch
     openings: dict[str, int] = field(default_factory=dict)  # sequences by the number of their first step
     audit: Audit | None = None
+    fits: dict[str, Floats] = field(default_factory=dict)  # sums that measure fitted models
 
 
 @dataclass(frozen=True)

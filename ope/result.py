@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from ope.checks import Check
 from ope.errors import Finding
+from ope.notebook import Displayable
 
 Verdict = Literal["launch", "hold", "reject", "invalid"]
 
@@ -142,8 +143,8 @@ class Comparison(Figures):
     upper: float | None
 
 
-@dataclass(frozen=True, kw_only=True)
-class Result(Figures):
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Result(Displayable, Figures):
     name: str
     date: datetime.date | None = None
     days_read: list[datetime.date] = field(default_factory=list)
@@ -157,6 +158,7 @@ class Result(Figures):
     comparisons: list[Comparison] = field(default_factory=list)
     counts: dict[str, int] = field(default_factory=dict)  # "read" is the sum of the others
     notes: dict[str, int] = field(default_factory=dict)  # counts of things other than rows
+    models: dict[str, dict[str, Any]] = field(default_factory=dict)  # out-of-fold quality of what was fitted
     checks: list[Check] = field(default_factory=list)
 
     def to_dict(self) -> dict[str, Any]:

@@ -80,7 +80,7 @@ class Tally:
 
 def _compress(pieces: Floats) -> Floats:
     """As many pieces as terms, with the same second moments."""
-    return np.asarray(np.linalg.qr(pieces.mT, mode="r").mT, np.float64)
+    return np.asarray(np.linalg.qr(pieces.mT, mode="r"), np.float64).mT
 
 
 def square_root(gram: Floats) -> Floats:

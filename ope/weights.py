@@ -66,7 +66,7 @@ def weigh(batch: Batch, study: Study, candidate: str, reward: str) -> Iterator[R
     weighting = "cascade" if study.logs.episode else study.logs.weighting
     log_ratios = log_ratio(batch, study, candidate)
     for block in batch.blocks:
-        first, discounts = block.rows[0], study.logs.discount ** np.arange(len(block.rows))
+        first, discounts = block.rows[0], study.logs.discount ** np.arange(len(block.rows), dtype=np.float64)
         log_weight, sign = WEIGHTINGS[weighting](log_ratios, block)
         corrections = values = None
         if residual is not None and model is not None:

@@ -9,7 +9,7 @@ from zoneinfo import ZoneInfo
 import polars as pl
 
 from ope import columns as c
-from ope import layout
+from ope import families, layout
 from ope.columns import Column, Kind
 from ope.ledger import Ledger
 from ope.settings.study import Study
@@ -55,7 +55,7 @@ def log_columns(study: Study) -> dict[str, Column]:
     for name, reward in study.rewards.items():
         named[c.reward(name)] = None if reward.events else reward.column or name, Kind.NUMBER
         named[c.q_logged(name)] = reward.q_logged, Kind.NUMBER
-    return {alias: Column(name, kind) for alias, (name, kind) in named.items() if name}
+    return {alias: Column(name, kind) for alias, (name, kind) in named.items() if name} | families.columns(study)
 
 
 def pull(study: Study, job: Job, columns: Mapping[str, Column], ledger: Ledger) -> Iterator[DayBatch]:

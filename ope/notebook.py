@@ -1,0 +1,5 @@
+"""How a result shows itself in a notebook."""
+
+
+class Displayable:
+    pass
