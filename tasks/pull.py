@@ -33,10 +33,15 @@ class Job:
 
 
 def reach(study: Study) -> int:
-    """How many days to either side a day's summary depends on. At 0, the summaries of its parts simply add."""
+    """How many days to either side a day's summary depends on."""
     windows = [reward.events.window for reward in study.rewards.values() if reward.events]
     events = -(-max(windows, default=timedelta()) // timedelta(days=1))
     return events + (study.logs.episode_days if study.logs.sequence else 0)
+
+
+def parts_add_up(study: Study) -> bool:
+    """Whether a day's summary is the sum of those of its parts. If not, a day is summarised from all its parts."""
+    return not reach(study) and not study.models.declared
 
 
 def log_columns(study: Study) -> dict[str, Column]:
@@ -58,9 +63,13 @@ def log_columns(study: Study) -> dict[str, Column]:
     return {alias: Column(name, kind) for alias, (name, kind) in named.items() if name} | families.columns(study)
 
 
-def pull(study: Study, job: Job, columns: Mapping[str, Column], ledger: Ledger) -> Iterator[DayBatch]:
+def pull(
+    study: Study, job: Job, columns: Mapping[str, Column], ledger: Ledger, everything: bool = False
+) -> Iterator[DayBatch]:
+    """`everything` adds all the source's columns, under their own names."""
     zone = study.window.timezone
-    batches = _dated(read(study.logs, job.parts, columns, ledger, timezone=zone), job.parts, zone, ledger)
+    batches = read(study.logs, job.parts, columns, ledger, timezone=zone, everything=everything)
+    batches = _dated(batches, job.parts, zone, ledger)
     if job.days is not None:
         near = {day + timedelta(n) for day in job.days for n in range(-reach(study), reach(study) + 1)}
         batches = _within(batches, near)

@@ -1,5 +1,6 @@
 """Everything that defines an evaluation."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
@@ -7,11 +8,17 @@ from ope.errors import ConfigError, nearest, require
 from ope.settings.candidates import Candidate
 from ope.settings.gate import Gate
 from ope.settings.logs import Logs, Scale
+from ope.settings.models import Models
 from ope.settings.rewards import Reward
 from ope.settings.section import Section
 from ope.settings.sweep import Sweep
 
 MAX_CANDIDATES = 200
+
+
+def plain_name(column: str) -> str:
+    """Columns are matched whatever their case and spacing."""
+    return " ".join(column.split()).casefold()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,6 +41,7 @@ class Study(Section):
     logs: Logs = field(default_factory=Logs)
     rewards: dict[str, Reward] = field(default_factory=lambda: {"reward": Reward()})
     candidates: dict[str, Candidate] = field(default_factory=lambda: {"target": Candidate(target="target")})
+    models: Models = field(default_factory=Models)
     window: Window = field(default_factory=Window)
     sweep: Sweep = field(default_factory=Sweep)
     gate: Gate = field(default_factory=Gate)
@@ -53,6 +61,38 @@ class Study(Section):
                 not candidate.v_target or self.rewards[self.deciding].q_logged,
                 f"candidates.{name}: v_target needs q_logged, the reward model's prediction for the logged action.",
             )
+            require(
+                self.logs.action or (candidate.form == "probability" and not isinstance(candidate.uniform, tuple)),
+                f"candidates.{name} is compared with the logged action; name that column as logs.action.",
+            )
+            self._refuse(candidate.features, self.reward_columns, f"candidates.{name}", "a policy cannot know it")
+        self._check_models()
+
+    def _check_models(self) -> None:
+        logs, targets = self.logs, [candidate.target for candidate in self.candidates.values()]
+        later = [*self.reward_columns, logs.action, logs.propensity, *targets]
+        for name, model in self.models.declared.items():
+            self._refuse(model.features, later, f"models.{name}", "features must be known before the action is chosen")
+        if self.models.reward:
+            require(not logs.slate, "models.reward is for bandits and episodes; for rankings give q_logged.")
+            require(not self.rewards[self.deciding].q_logged, "give models.reward or q_logged, not both.")
+        if self.models.propensity:
+            require(logs.action, "models.propensity predicts the logged action; name that column as logs.action.")
+            require(
+                (logs.propensity, logs.scale, logs.exploration_floor) == (Logs.propensity, Logs.scale, None),
+                "models.propensity is for logs without propensities; remove it, or else logs.propensity, scale and "
+                "exploration_floor.",
+            )
+
+    @staticmethod
+    def _refuse(features: Iterable[str], columns: Iterable[object], where: str, why: str) -> None:
+        barred = {plain_name(column) for column in columns if isinstance(column, str)}
+        for feature in features:
+            require(plain_name(feature) not in barred, f"{where}: {feature!r} cannot be a feature; {why}.")
+
+    @property
+    def reward_columns(self) -> list[str]:
+        return [reward.column or name for name, reward in self.rewards.items()]
 
     @property
     def deciding(self) -> str:
