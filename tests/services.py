@@ -1,5 +1,6 @@
 """Real servers for tests, on loopback, each in a temporary folder that goes with it."""
 
+import json
 import os
 import secrets
 import shutil
@@ -69,3 +70,44 @@ def postgres(*databases):
         command = [programs / "postgres", "-D", "data", "-h", "127.0.0.1", "-p", str(port), "-k", "", "-F"]
         with _running(command, folder, ready, signal.SIGINT, **user):
             yield f"postgresql+psycopg://{address}"
+
+
+@contextmanager
+def s3(bucket="logs"):
+    """SeaweedFS with one empty bucket. Yields the environment variables that lead a client to it, and nowhere else."""
+    import s3fs
+
+    key, secret = "tests", secrets.token_hex(12)
+    names = [f"-{service}.port{kind}" for service in ("master", "volume", "filer", "s3") for kind in ("", ".grpc")]
+    ports = dict(zip(names, free_ports(len(names)), strict=True))
+    endpoint = f"http://127.0.0.1:{ports['-s3.port']}"
+    client = s3fs.S3FileSystem(
+        key=key, secret=secret, endpoint_url=endpoint, client_kwargs={"region_name": "us-east-1"}
+    )
+
+    def ready():
+        try:
+            socket.create_connection(("127.0.0.1", ports["-s3.port"])).close()
+            client.makedirs(bucket, exist_ok=True)
+            client.pipe(f"{bucket}/ready", b"ready")
+            client.rm(f"{bucket}/ready")
+        except OSError:
+            return False
+        return True
+
+    with TemporaryDirectory(prefix="ope-s3-") as folder:
+        identity = {"name": key, "credentials": [{"accessKey": key, "secretKey": secret}], "actions": ["Admin"]}
+        Path(folder, "s3.json").write_text(json.dumps({"identities": [identity]}))
+        command = [_program("weed"), "server", "-dir=.", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-s3"]
+        command += ["-s3.config=s3.json", "-s3.ip.bind=127.0.0.1", "-s3.port.iceberg=0", "-master.telemetry=false"]
+        command += [f"-s3.localSocket={folder}/s3.sock", f"-filer.localSocket={folder}/filer.sock"]
+        command += ["-master.volumeSizeLimitMB=64", "-volume.max=32", *(f"{k}={port}" for k, port in ports.items())]
+        with _running(command, folder, ready, signal.SIGKILL):
+            yield {
+                "AWS_ACCESS_KEY_ID": key,
+                "AWS_SECRET_ACCESS_KEY": secret,
+                "AWS_ENDPOINT_URL": endpoint,
+                "AWS_REGION": "us-east-1",
+                "AWS_ALLOW_HTTP": "true",
+                "AWS_EC2_METADATA_DISABLED": "true",
+            }

@@ -47,10 +47,10 @@ def _frames(part: Part, request: Request) -> Iterator[pl.DataFrame]:
 
 
 def stream(request: Request, index: int) -> Iterator[pl.DataFrame]:
-    before = 0
-    for rows in _frames(request.parts[index], request):
-        yield request.batch(numbered(rows, index, before))
-        before += rows.height
+    part, before = request.parts[index], 0
+    for rows in _frames(part, request):
+        rows, before = numbered(rows, index, before), before + rows.height
+        yield request.batch(rows.filter(~pl.col(c.ROW).is_in(part.deleted)) if part.deleted else rows)
 
 
 def together(request: Request, indexes: Sequence[int]) -> pl.DataFrame | None:

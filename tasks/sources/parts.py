@@ -37,6 +37,7 @@ class Part:
     size: int = 0  # bytes; 0 where there is no file
     partition: Partition = ()  # the columns that `key=value` folders give it
     origin: Literal["file", "delta", "sql", "frame"] = "file"
+    deleted: tuple[int, ...] = field(default=(), repr=False)  # the rows that a Delta table has struck from this file
     frame: Any = field(default=None, compare=False, repr=False)
 
     @property
@@ -72,7 +73,7 @@ def list_parts(source: Source, timezone: str = "UTC", since: date | None = None)
 
         files = list_data_files(source.path)
     elif inside := next((part.name for part in files if "/_delta_log/" in part.name), None):
-        raise _inside_delta(inside.partition("/_delta_log/")[0])
+        raise inside_delta(inside.partition("/_delta_log/")[0])
     if not files:
         raise InputError(Finding("source", f"No log files were found at {source.path!r}.", "Check the path."))
     return sorted(files, key=lambda part: part.name)
@@ -115,7 +116,7 @@ def _partition(folder: str) -> Partition:
     return tuple({key: None if v == "__HIVE_DEFAULT_PARTITION__" else unquote(v) for key, v in pairs}.items())
 
 
-def _inside_delta(table: str) -> InputError:
+def inside_delta(table: str) -> InputError:
     message = f"{table} is a Delta table, whose files include rows that were deleted."
     return InputError(Finding("source", message, "Set path to the table's own folder."))
 
@@ -130,11 +131,12 @@ def _list_files(path: str) -> Iterator[Part]:
         else:
             is_glob = has_magic(path) and not Path(path).exists()
             root = fixed_folder(path) if is_glob else "" if path == "." else f"{path}/"
-            for folder in [Path(root).absolute()] * is_glob + list(Path(root).absolute().parents):
-                if (folder / "_delta_log").is_dir():
-                    raise _inside_delta(str(folder))
             tops = glob(path, recursive=True) if is_glob else [path] if Path(path).exists() else []  # noqa: PTH207
             names = sorted({name for top in tops for name in _walk(top) if may_be_logs(name.removeprefix(root))})
+            folders = map(Path, {name.rpartition("/")[0] for name in names})
+            for folder in {above for folder in folders for above in (folder / "file").absolute().parents}:
+                if folder != Path(path).absolute() and (folder / "_delta_log").is_dir():
+                    raise inside_delta(str(folder))
         seen = set()
         for name in names:
             status = os.stat(name)  # noqa: PTH116 (a Path costs more than the call)

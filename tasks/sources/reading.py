@@ -82,7 +82,7 @@ def _as_unreadable() -> Iterator[None]:
 
 def _read(request: Request, ledger: Ledger) -> Iterator[pl.DataFrame]:
     def is_small(index: int) -> bool:
-        return 0 < request.parts[index].size < _SMALL_BYTES
+        return 0 < request.parts[index].size < _SMALL_BYTES and not request.parts[index].deleted
 
     def at_once(group: list[int]) -> tuple[list[int], list[pl.DataFrame] | None]:
         return group, _at_once(request, group)

@@ -1,13 +1,14 @@
 """S3-compatible storage. Credentials and the endpoint come from the usual AWS settings."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from glob import has_magic
+from pathlib import PurePosixPath
 from typing import Any, BinaryIO
 
 from ope.errors import ConfigError, ServiceError, require
 from ope.tasks.sources.faults import changed, first_line, optional
-from ope.tasks.sources.parts import Part, file_part, fixed_folder, may_be_logs
+from ope.tasks.sources.parts import Part, file_part, fixed_folder, inside_delta, may_be_logs
 
 _BLOCK_BYTES = 8 << 20
 
@@ -48,6 +49,10 @@ def list_objects(url: str) -> list[Part]:
                 found |= filesystem.find(folder, detail=True)
         except FileNotFoundError:
             return []
+        for above in PurePosixPath(root, "file" * has_magic(path)).parents[:-1]:
+            with suppress(PermissionError, FileNotFoundError):  # a key may be limited to its own prefix
+                if path not in found and filesystem.ls(f"{above}/_delta_log"):
+                    raise inside_delta(f"s3://{above}")
     return [
         file_part(f"s3://{name}", entry["ETag"].strip('"'), entry["LastModified"].timestamp(), entry["size"])
         for name, entry in found.items()

@@ -1,0 +1,72 @@
+import json
+import struct
+import sys
+from base64 import b85encode
+from datetime import date
+
+import polars as pl
+import pytest
+from deltalake import DeltaTable, write_deltalake
+
+from ope.errors import ConfigError, InputError
+from ope.settings.source import Source
+from ope.tasks.sources import list_parts
+from tests.tasks.sources.reading import KEY, NUMBER, rows
+
+LOG = pl.DataFrame(
+    {"date": [date(2024, 1, 1)] * 3 + [date(2024, 1, 2)], "shop": ["a b/%"] * 3 + [None], "r": [1.0, 2, 3, 4]}
+)
+
+
+def write(path, **options):
+    write_deltalake(path, LOG.to_arrow(), partition_by=["date", "shop"], **options)
+
+
+def rewrite_without_the_second_row(path):
+    DeltaTable(path).delete("r = 2")
+
+
+def strike_the_second_row(path):
+    """Commits a deletion vector, which deltalake reads but does not write: a Roaring bitmap of {1}, in Z85."""
+    bitmap = struct.pack("<IQIIIHHIH", 1681511377, 1, 0, 12346, 1, 0, 0, 16, 1)
+    z85 = bytes.maketrans(
+        b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz!#$%&()*+-;<=>?@^_`{|}~",
+        b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ.-:+=^!/*?&<>()[]{}@%$#",
+    )
+    text = b85encode(bitmap, pad=True).translate(z85).decode()
+    vector = {"storageType": "i", "pathOrInlineDv": text, "sizeInBytes": len(bitmap), "cardinality": 1}
+    actions = map(json.loads, (path / f"_delta_log/{0:020}.json").read_text().splitlines())
+    (add,) = (action["add"] for action in actions if "2024-01-01" in action.get("add", {}).get("path", ""))
+    commit = [{"remove": {"path": add["path"], "dataChange": True}}, {"add": add | {"deletionVector": vector}}]
+    (path / f"_delta_log/{1:020}.json").write_text("\n".join(map(json.dumps, commit)))
+
+
+@pytest.mark.parametrize("delete", [rewrite_without_the_second_row, strike_the_second_row])
+def test_only_current_rows_are_read_and_only_their_day_changes(tmp_path, delete):
+    write(tmp_path, configuration={"delta.enableDeletionVectors": "true"})
+    before = list_parts(Source(path=str(tmp_path)))
+    delete(tmp_path)
+    after = list_parts(Source(path=str(tmp_path)))
+    assert [part.day for part in after] == [date(2024, 1, 1), date(2024, 1, 2)]
+    assert after[0].version != before[0].version
+    assert after[1] == before[1]
+    assert rows(tmp_path, r=NUMBER, shop=KEY).select("r", "shop").rows() == [(1, "a b/%"), (3, "a b/%"), (4, None)]
+
+
+def test_files_inside_a_table_are_not_read_as_plain_parquet(tmp_path):
+    write(tmp_path / "table")
+    for path in (tmp_path, tmp_path / "table/date=2024-01-01", tmp_path / "table/**/*.parquet", tmp_path / "*/*/*/*"):
+        with pytest.raises(InputError, match="is a Delta table"):
+            list_parts(Source(path=str(path)))
+
+
+def test_renamed_columns_are_refused(tmp_path):
+    write(tmp_path, configuration={"delta.columnMapping.mode": "name"})
+    with pytest.raises(InputError, match="column mapping"):
+        list_parts(Source(path=str(tmp_path)))
+
+
+def test_a_missing_extra_is_named(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "deltalake", None)
+    with pytest.raises(ConfigError, match=r"opegate\[delta\]"):
+        list_parts(Source(path=str(tmp_path), format="delta"))
