@@ -1,0 +1,129 @@
+"""A connection to the study's experiment that gives up within seconds, and never shows a password."""
+
+from __future__ import annotations
+
+import logging
+import os
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING
+from urllib.parse import unquote
+
+from ope.errors import ConfigError, ServiceError
+from ope.settings.config import Config
+from ope.tasks.tracking import location
+from ope.tasks.tracking.tags import FORMAT
+
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
+    from mlflow.entities import Experiment, Run
+
+PATIENCE = 8  # seconds; left alone, MLflow retries for minutes
+_SETTINGS = {
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",
+    "MLFLOW_HTTP_REQUEST_TIMEOUT": str(PATIENCE),
+    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
+    "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
+    "PGCONNECT_TIMEOUT": str(PATIENCE),
+}
+
+
+@dataclass(frozen=True)
+class Connection:
+    client: MlflowClient
+    experiment: Experiment
+
+    def runs(self, tags: Mapping[str, str], *, deleted_too: bool = False) -> list[Run]:
+        """Every run with these tags. The values go into a query, so they are never users' text."""
+        from mlflow.entities import ViewType
+
+        query = " and ".join(f"tags.`{key}` = '{value}'" for key, value in tags.items())
+        view, ids = ViewType.ALL if deleted_too else ViewType.ACTIVE_ONLY, [self.experiment.experiment_id]
+        page = self.client.search_runs(ids, query, view)
+        found = list(page)
+        while page.token:
+            page = self.client.search_runs(ids, query, view, page_token=page.token)
+            found += page
+        return found
+
+    def start(self, name: str, tags: Mapping[str, str]) -> str:
+        run = self.client.create_run(self.experiment.experiment_id, tags={**tags, **FORMAT}, run_name=name[:200])
+        return str(run.info.run_id)
+
+    def tag(self, run: Run, tags: Mapping[str, str]) -> None:
+        """Sets those that differ, all in one transaction."""
+        from mlflow.entities import RunTag
+
+        if changes := [RunTag(key, value) for key, value in tags.items() if run.data.tags.get(key) != value]:
+            self.client.log_batch(run.info.run_id, tags=changes, synchronous=True)
+
+
+@contextmanager
+def connect(config: Config) -> Iterator[Connection]:
+    """Creates the experiment on first use. Whatever fails in MLflow meanwhile is raised as a `ServiceError`."""
+    uri = location.tracking_uri(config)
+    if not (location.is_server(uri) or location.is_database(uri) or uri.startswith("databricks")):
+        raise ConfigError(
+            f"The MLflow address {location.without_secrets(uri)!r} is no server or database. "
+            "Give [mlflow] uri or MLFLOW_TRACKING_URI as http://HOST:PORT or sqlite:///FILE."
+        )
+    import mlflow
+    from sqlalchemy.exc import SQLAlchemyError
+
+    with ExitStack() as stack:
+        for name in _SETTINGS.keys() - os.environ.keys():  # a user's own setting wins
+            os.environ[name] = _SETTINGS[name]
+            stack.callback(os.environ.pop, name, None)
+        stack.callback(logging.getLogger("mlflow").setLevel, logging.getLogger("mlflow").level)
+        logging.getLogger("mlflow").setLevel(logging.ERROR)
+        try:
+            if location.is_database(uri):
+                _reach_database(uri)
+            client = mlflow.MlflowClient(uri)
+            yield Connection(client, _experiment(client, config, uri))
+        except (mlflow.MlflowException, SQLAlchemyError, OSError) as error:
+            raise ServiceError(f"MLflow at {location.without_secrets(uri)} failed: {_cause(error, uri)}") from None
+
+
+def _reach_database(uri: str) -> None:
+    import mlflow
+    import sqlalchemy
+
+    file = location.sqlite_file(uri)
+    if file and not file.exists():
+        # Built aside and linked into place: a kill halfway through MLflow's migrations would ruin it for good.
+        file.parent.mkdir(parents=True, exist_ok=True)
+        with TemporaryDirectory(dir=file.parent, prefix="mlflow-new-") as folder, suppress(FileExistsError):
+            mlflow.MlflowClient(location.sqlite_uri(Path(folder, "new.db"))).search_experiments(max_results=1)
+            file.hardlink_to(Path(folder, "new.db"))
+    sqlalchemy.inspect(sqlalchemy.create_engine(uri, poolclass=sqlalchemy.NullPool)).has_table("runs")
+
+
+def _experiment(client: MlflowClient, config: Config, uri: str) -> Experiment:
+    from mlflow import MlflowException
+
+    if not (experiment := client.get_experiment_by_name(config.name)):
+        artifacts = Path(config.state, "artifacts").absolute().as_uri() if location.is_database(uri) else None
+        try:
+            client.create_experiment(config.name, artifacts, {"mlflow.experimentKind": "custom_model_development"})
+        except MlflowException as error:
+            if error.error_code != "RESOURCE_ALREADY_EXISTS":
+                raise
+        experiment = client.get_experiment_by_name(config.name)
+    if not experiment or experiment.lifecycle_stage != "active":
+        raise ServiceError(f"The MLflow experiment {config.name!r} is deleted. Restore it, or change name.")
+    return experiment
+
+
+def _cause(error: BaseException, uri: str) -> str:
+    """The innermost error says it best: "Connection refused", not three layers of retries."""
+    while (inner := error.__cause__ or error.__context__) and str(inner):
+        error = inner
+    text = str(error)
+    for secret in re.findall(r"(?<=://)[^:/]*:(.+)@", uri) + re.findall(r"[?&]\w+=([^&]{6,})", uri):
+        text = text.replace(secret, "***").replace(unquote(secret), "***")
+    return text.strip().partition("\n")[0][:300]

@@ -1,0 +1,129 @@
+"""What a night's runs hold: one for each candidate, and a reference row for the logging policy."""
+
+import hashlib
+import html
+import json
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from math import isfinite
+from typing import Any
+
+from ope.tasks.night import STANDING_TAG, Night
+from ope.wording import printable
+
+Document = Mapping[str, Any]
+Point = tuple[str, float, int]  # a metric's name, value and step
+
+REFERENCE = "reference"
+HEADLINE = ("lift", "lift_lower", "lift_upper", "value", "lower", "upper", "ess", "mean_weight", "max_weight")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Contents:
+    subject: str  # stands for the name in queries
+    name: str
+    tags: dict[str, str]
+    metrics: list[Point]
+    parameters: dict[str, str]
+    result: Document
+    public: dict[str, str] = field(default_factory=dict)  # tags that readers search by; set once the run is whole
+
+
+def subject_of(candidate: str) -> str:
+    return hashlib.sha256(candidate.encode()).hexdigest()[:16]
+
+
+def contents(night: Night) -> list[Contents]:
+    return [_reference(night), *(_candidate(night, name) for name in night.result["candidates"])]
+
+
+def swept_caps(result: Document) -> list[float | None]:
+    """MLflow's steps are whole numbers, so a step is a place in this list. All candidates share it."""
+    caps = {each["cap"] for found in result["candidates"].values() for each in found["estimates"]}
+    return [*sorted(caps - {None}), None]
+
+
+def caps_legend(result: Document) -> str:
+    return ", ".join(f"{step}: {'none' if cap is None else f'{cap:g}'}" for step, cap in enumerate(swept_caps(result)))
+
+
+def _candidate(night: Night, name: str) -> Contents:
+    result, found = night.result, night.result["candidates"][name]
+    findings = found["reasons"] + found["warnings"]
+    lines = [f"**{found['verdict'].upper()}** {_text(name)}, on the window ending {night.date}."]
+    lines += [_text(each["message"] + (f" Next: {each['remedy']}" if each["remedy"] else "")) for each in findings]
+    own = {"candidate_version": night.candidate_versions.get(name, ""), "cap_at_step": caps_legend(result)}
+    pairs = [pair for pair in result["comparisons"] if name in (pair["candidate"], pair["versus"])]
+    checks = [check for check in result["checks"] if check["candidate"] in (None, name)]
+    return Contents(
+        subject=subject_of(name),
+        name=printable(name),
+        tags={
+            "reason": printable(" ".join(each["message"] for each in found["reasons"]))[:1000],
+            "data_fingerprint": night.data_fingerprint,
+            "mlflow.note.content": "\n\n".join(lines)[:5000],
+        },
+        metrics=[(key, x, step) for key, x, step in _metrics(result, found) if x is not None and isfinite(x)],
+        parameters=_parameters(night, own),
+        result={**result, "candidates": {name: found}, "comparisons": pairs, "checks": checks},
+        public={
+            "candidate": name,
+            "date": str(night.date),
+            "verdict": found["verdict"],
+            STANDING_TAG: night.standing(name),
+        },
+    )
+
+
+def _reference(night: Night) -> Contents:
+    value = night.result["logged_value"]
+    figures = {"value": value, "lift": 0.0, "lift_lower": 0.0, "mean_weight": 1.0}
+    if night.result["unit"] == "row":
+        figures["ess"] = night.result["rows"]
+    reason = f"The logging policy, on {night.result['rows']:,} rows. Lifts are measured against it."
+    return Contents(
+        subject=REFERENCE,
+        name="production (logged)",
+        tags={"reason": reason, "mlflow.note.content": reason},
+        metrics=[] if value is None else [(key, float(x), 0) for key, x in figures.items()],
+        parameters=_parameters(night, {}),
+        result=night.result,
+    )
+
+
+def _metrics(result: Document, found: Document) -> Iterator[tuple[str, float | None, int]]:
+    steps = {cap: step for step, cap in enumerate(swept_caps(result))}
+    yield from ((key, found[key], 0) for key in (*HEADLINE, "logged_value"))
+    for reward, outcome in found["rewards"].items():
+        yield from ((f"rewards/{_key(reward)}/{key}", outcome[key], 0) for key in HEADLINE[:4])
+    for each in found["estimates"]:
+        yield f"sweep/{_key(each['estimator'])}", each["value"], steps[each["cap"]]
+    for each in found["sweep"]:
+        if each["cap"] in steps:
+            yield "clipping/weight_lost", each["weight_lost"], steps[each["cap"]]
+
+
+def _parameters(night: Night, own: Mapping[str, str]) -> dict[str, str]:
+    common = {"config_version": night.config_version, "data_fingerprint": night.data_fingerprint}
+    return {_key(key): printable(value)[:6000] for key, value in {**night.parameters, **common, **own}.items()}
+
+
+def artifacts(night: Night, run: Contents, report_html: str) -> dict[str, str]:
+    return {
+        "report.html": report_html,
+        "result.json": json.dumps(run.result, allow_nan=False),
+        "expectations.json": json.dumps(night.expectations),
+    }
+
+
+def _key(name: str) -> str:
+    """One key that MLflow dislikes makes it refuse a whole batch. A digest keeps altered names apart."""
+    if re.fullmatch(r"\w[\w\-. ]{0,199}", name):
+        return name
+    return re.sub(r"[^\w\-]", "_", name)[:180] + "-" + subject_of(name)[:6]
+
+
+def _text(text: str) -> str:
+    """Descriptions are Markdown, in which users' text must not become a link or an image."""
+    return re.sub(r"([\\`*_\[\]])", r"\\\1", html.escape(printable(text), quote=False))
