@@ -34,6 +34,9 @@ USER = "@user"
 SEQUENCE = "@sequence"  # the episode or slate
 PLACE = "@place"  # the step or position
 LOGGER = "@logger"
+MIXTURE = "@mixture"  # the action's probability under all the loggers together
+EMBEDDING = "@embedding"  # the action's category; propensities and targets are then those of the category
+STATE = "@state"
 
 
 def reward(name: str) -> str:

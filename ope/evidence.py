@@ -124,7 +124,9 @@ class Summariser:
         if logs.sequence:
             from_one = int(batch[c.PLACE][batch.starts].sum())
             logged = replace(logged, openings={"0": len(batch.starts) - from_one, "1": from_one})
-        if logs.action and "density" not in logs.scale:
+        if logs.embedding:  # the propensities are the categories', so those are what can be audited
+            batch = Batch(batch.frame.with_columns(pl.col(c.EMBEDDING).alias(c.ACTION)), self.offsets)
+        if (logs.action or logs.embedding) and "density" not in logs.scale:
             logged = replace(logged, audit=Audit.of(batch, propensity))
         return logged
 

@@ -8,6 +8,7 @@ import polars as pl
 
 from ope import columns as c
 from ope import layout
+from ope.families import kernels
 from ope.settings.logs import Logs, Scale
 from ope.settings.study import Study
 
@@ -47,9 +48,8 @@ def _outside(alias: str, low: float, high: float) -> pl.Expr:
     return ~pl.col(alias).is_between(low, high) & pl.col(alias).is_finite()
 
 
-def _propensity(logs: Logs) -> Iterator[Rule]:
-    column, floor = str(logs.propensity), logs.exploration_floor
-    yield from _number(c.PROPENSITY, column)
+def _probability(logs: Logs, alias: str, column: str) -> Iterator[Rule]:
+    yield from _number(alias, column)
     low, high, requirement = {
         "probability": (1 / LARGEST_NUMBER, 1 + _SLACK, "must lie in (0, 1]"),
         "density": (1 / LARGEST_NUMBER, LARGEST_NUMBER, "must be above 0"),
@@ -57,7 +57,14 @@ def _propensity(logs: Logs) -> Iterator[Rule]:
         "log_density": (-LARGEST_NUMBER, LARGEST_NUMBER, "must be the log of a density"),
     }[logs.scale]
     remedy = f"Log the probability with which production chose the action; it cannot be 0. {_LOG_HINT}"
-    yield Rule("propensity_range", c.PROPENSITY, column, _outside(c.PROPENSITY, low, high), requirement, remedy)
+    yield Rule("propensity_range", alias, column, _outside(alias, low, high), requirement, remedy)
+
+
+def _propensity(logs: Logs) -> Iterator[Rule]:
+    column, floor = str(logs.propensity), logs.exploration_floor
+    yield from _probability(logs, c.PROPENSITY, column)
+    if logs.mixture_propensity:
+        yield from _probability(logs, c.MIXTURE, logs.mixture_propensity)
     if floor is not None:
         least = floor * (1 - 1e-3)  # logs are often rounded
         below = pl.col(c.PROPENSITY) < (log(least) if logs.scale.startswith("log") else least)
@@ -106,7 +113,10 @@ def log_rules(study: Study) -> list[Rule]:
             rules.append(Rule("reward_range", alias, column, _outside(alias, *reward.range), requirement, remedy))
         if reward.q_logged:
             rules += _number(c.q_logged(name), reward.q_logged)
-    rules += [_present(alias, name) for alias, name in ((c.ACTION, logs.action), (c.USER, logs.user)) if name]
+    keys = {c.USER: logs.user, c.EMBEDDING: logs.embedding, c.LOGGER: logs.logger, c.STATE: logs.markov_state}
+    if logs.action:
+        rules += _number(c.ACTION, logs.action) if logs.kernel else [_present(c.ACTION, logs.action)]
+    rules += [_present(alias, name) for alias, name in keys.items() if name]
     if logs.time:
         broken, remedy = pl.col(c.TIME).is_null(), "Correct those times, or declare how they are spelled."
         rules.append(Rule("time", c.TIME, logs.time, broken, "must be a date or a time", remedy))
@@ -121,6 +131,9 @@ def candidate_rules(study: Study, name: str) -> list[Rule]:
     """The rules whose breach spoils only this candidate."""
     candidate, alias, scale = study.candidates[name], c.target(name), study.target_scale(name)
     column = candidate.target or f"probability under {name}"
+    model = list(_number(c.v_target(name), candidate.v_target)) if candidate.v_target else []
+    if kernels.smoothed(study, name):
+        return [*_number(alias, column), *_weight(study, alias, column, pl.lit(-log(study.logs.bandwidth or 1))), *model]
     requirement, high = _TARGETS[scale]
     low = float("-inf") if scale.startswith("log") else 0
     broken = ~pl.col(alias).is_between(low, high)
@@ -129,15 +142,22 @@ def candidate_rules(study: Study, name: str) -> list[Rule]:
     if candidate.table:
         remedy = 'Add the missing rows to the table, or declare uncovered = "zero" if the candidate never does this.'
         rules[0] = Rule("table_covers", alias, column, rules[0].broken, "must be given by the table", remedy)
-    if not study.logs.sequence and (scale, study.logs.scale) != ("probability", "probability"):
-        target, propensity = (
-            pl.col(of) if on.startswith("log") else pl.col(of).log()
-            for of, on in ((alias, scale), (c.PROPENSITY, study.logs.scale))
-        )
-        broken = (target - propensity).fill_nan(0) > log(LARGEST_NUMBER)
-        remedy = "Check that the column and the propensity are on the declared scales."
-        rules.append(Rule("weight", alias, column, broken, f"must give a weight under {LARGEST_NUMBER:g}", remedy))
-    return rules + (list(_number(c.v_target(name), candidate.v_target)) if candidate.v_target else [])
+    if (scale, study.logs.scale) != ("probability", "probability"):
+        rules += _weight(study, alias, column, _logarithm(alias, scale))
+    return rules + model
+
+
+def _logarithm(alias: str, scale: Scale) -> pl.Expr:
+    return pl.col(alias) if scale.startswith("log") else pl.col(alias).log()
+
+
+def _weight(study: Study, alias: str, column: str, log_target: pl.Expr) -> Iterator[Rule]:
+    logs = study.logs
+    if logs.sequence and logs.weighting in ("whole", "cascade"):  # products are taken in log space
+        return
+    broken = (log_target - _logarithm(c.PROPENSITY, logs.scale)).fill_nan(0) > log(LARGEST_NUMBER)
+    remedy = "Check that the column and the propensity are on the declared scales."
+    yield Rule("weight", alias, column, broken, f"must give a weight under {LARGEST_NUMBER:g}", remedy)
 
 
 _TARGETS: dict[Scale, tuple[str, float]] = {

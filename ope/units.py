@@ -33,6 +33,7 @@ class Sequences(Units):
 
     log_weight: Floats  # of the weight's magnitude
     sign: Floats | None = None  # for weights that can be negative
+    independent: bool = False  # each step's weight stands alone, so the last is not the whole unit's
     first_row: Ints  # [unit]: where it starts in its batch
     real: NDArray[np.bool_]  # False past a sequence's end
     discounts: Floats  # [step]

@@ -6,6 +6,8 @@ import numpy as np
 
 from ope import columns as c
 from ope.batch import Batch
+from ope.errors import require
+from ope.families import kernels
 from ope.layout import Block
 from ope.mean import Floats
 from ope.settings.study import Study
@@ -42,21 +44,37 @@ WEIGHTINGS: dict[str, Callable[[Floats, Block], Signed]] = {
 
 def log_ratio(batch: Batch, study: Study, candidate: str) -> Floats:
     target, propensity = batch[c.target(candidate)], batch[c.PROPENSITY]
-    log_target = target if study.target_scale(candidate).startswith("log") else np.log(target)
+    if kernels.smoothed(study, candidate):
+        log_target = kernels.log_density(study, target, batch[c.ACTION])
+    else:
+        log_target = target if study.target_scale(candidate).startswith("log") else np.log(target)
     return log_target - (propensity if study.logs.scale.startswith("log") else np.log(propensity))
 
 
 def ratio(batch: Batch, study: Study, candidate: str) -> Floats:
-    if study.logs.scale.startswith("log") or study.target_scale(candidate).startswith("log"):
+    if study.logs.kernel or study.logs.scale.startswith("log") or study.target_scale(candidate).startswith("log"):
         return np.exp(log_ratio(batch, study, candidate))
     return batch[c.target(candidate)] / batch[c.PROPENSITY]
+
+
+def _predicted(batch: Batch, study: Study, candidate: str, reward: str) -> Floats | None:
+    """The model's side of the residual, if there is a model. A kernel compares rewards with the candidate's own."""
+    if c.v_target(candidate) not in batch or reward != study.deciding:
+        return None
+    require(
+        not study.logs.slate or study.logs.weighting != "whole",
+        'A reward model cannot be used with weighting = "whole". Use "cascade", which reads the same probabilities, '
+        "or remove q_logged and v_target.",
+    )
+    alias = c.v_target(candidate) if kernels.smoothed(study, candidate) else c.q_logged(reward)
+    return batch[alias] if alias in batch else None  # noqa: SIM401 (a batch is no dictionary)
 
 
 def weigh(batch: Batch, study: Study, candidate: str, reward: str) -> Iterator[Rows | Sequences]:
     """The batch's units for one candidate and reward."""
     earned, residual, model = batch[c.reward(reward)], None, None
-    if c.q_logged(reward) in batch and c.v_target(candidate) in batch:
-        residual, model = earned - batch[c.q_logged(reward)], batch[c.v_target(candidate)]
+    if (predicted := _predicted(batch, study, candidate, reward)) is not None:
+        residual, model = earned - predicted, batch[c.v_target(candidate)]
     if not study.logs.sequence:
         weight = ratio(batch, study, candidate)
         yield Rows(
@@ -77,6 +95,7 @@ def weigh(batch: Batch, study: Study, candidate: str, reward: str) -> Iterator[R
         yield Sequences(
             log_weight=log_weight,
             sign=sign,
+            independent=weighting == "independent",
             reward=block.padded(earned) * discounts[:, None],
             residual=corrections,
             model=values,
