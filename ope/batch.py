@@ -55,7 +55,7 @@ class Batch:
         return group_of(self.frame[c.USER]) if c.USER in self else None
 
     @cached_property
-    def pair_group(self) -> Ints:
+    def pair_group(self) -> Ints | int:
         return pair_groups(self.frame, self.part_offsets)
 
     @cached_property

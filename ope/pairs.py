@@ -23,11 +23,21 @@ def part_offsets(parts: Sequence[str]) -> Ints:
     return np.array([crc32(PurePath(part).name.encode(errors="replace")) for part in parts], np.intp)
 
 
-def pair_groups(frame: pl.DataFrame, offsets: Ints) -> Ints:
-    return np.asarray((frame[c.ROW].to_numpy() + offsets.take(frame[c.PART].to_numpy())) % PAIR_GROUPS, np.intp)
+def pair_groups(frame: pl.DataFrame, offsets: Ints) -> Ints | int:
+    """Each row's group, or only the first row's if the rest follow it without a gap."""
+    part, row = frame[c.PART], frame[c.ROW]
+    if part[0] == part[-1] and row[-1] - row[0] == len(row) - 1 and row.is_sorted():
+        return int(row[0] + offsets[part[0]]) % PAIR_GROUPS
+    return np.asarray((row.to_numpy() + offsets.take(part.to_numpy())) % PAIR_GROUPS, np.intp)
 
 
-def pair_sums(rows: Rows, groups: Ints) -> Floats:
+def pair_sums(rows: Rows, groups: Ints | int) -> Floats:
     """The sums of w and w r in each group."""
     weight = rows.weight if rows.mass is None else rows.weight * rows.mass
-    return np.array([np.bincount(groups, term, PAIR_GROUPS) for term in (weight, weight * rows.reward)], np.float64)
+    sums, rest = np.zeros((2, PAIR_GROUPS)), slice(0, None)
+    if isinstance(groups, int):
+        rest = slice(len(weight) - len(weight) % PAIR_GROUPS, None)
+        weights, rewards = (column[: rest.start].reshape(-1, PAIR_GROUPS) for column in (weight, rows.reward))
+        sums = np.roll([weights.sum(axis=0), np.einsum("ij,ij->j", weights, rewards)], groups, axis=1)
+        groups = (groups + np.arange(len(weight) - rest.start)) % PAIR_GROUPS
+    return sums + [np.bincount(groups, term, PAIR_GROUPS) for term in (weight[rest], weight[rest] * rows.reward[rest])]

@@ -1,6 +1,7 @@
 """Tallies of single decisions. A cap sweep costs one pass: rows are tallied by weight bucket, and clipping is a
 linear map of a bucket's terms."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
@@ -12,9 +13,11 @@ from ope.mean import Floats, Ints
 from ope.tally import Tally, square_root
 from ope.units import Rows
 
-BLOCK = 32_768  # rows whose terms are built at once: large enough to hide Python, small enough for the cache
+BLOCK = 16_384  # rows whose terms are built at once: enough to hide Python, few enough for the cache
 _PLAIN = {"weight": "mass", "weighted_reward": "return", "weighted_residual": "residual"}  # without the weight
 _SHIFTED = {"return": "mass", "model": "mass", "weighted_reward": "weight"}  # what a shift of rewards adds to each
+
+Selection = slice | Ints
 
 
 @dataclass(frozen=True)
@@ -26,50 +29,41 @@ class Cells:
 
     @cached_property
     def members(self) -> list[Ints]:
-        # Most rows are in the first cell when cells are weight buckets, and those need no sorting.
-        rest = np.flatnonzero(self.index != 0)
-        cells = self.index.take(rest)
-        order = np.argsort(cells, kind="stable")
-        starts = cells.take(order).searchsorted(np.arange(2, self.count, dtype=cells.dtype))
-        return [np.flatnonzero(self.index == 0), *np.split(rest.take(order), starts)][: self.count]
+        order = np.argsort(self.index, kind="stable")
+        return np.split(order, self.index.take(order).searchsorted(np.arange(1, self.count, dtype=self.index.dtype)))
 
 
 def by_cell(rows: Rows, cells: Cells) -> Tally:
     """The uncapped tally of each cell."""
     terms = _Terms(rows)
-    return terms.finish(terms.moments(cells))
+    return terms.finish(terms.group_sums(cells) if terms.grouped else np.array([*map(terms.gram, cells.members)]))
 
 
 def by_cap(rows: Rows, caps: tuple[float, ...]) -> tuple[Tally, Floats]:
     """A tally at each cap and then uncapped, and the number of rows clipped at each."""
-    edges = np.array(caps)
-    active = int(edges.searchsorted(rows.weight.max()))  # later caps clip nothing
     terms = _Terms(rows)
-    buckets = terms.moments(Cells(_bucket(rows.weight, caps), active + 1))
+    buckets = terms.by_bucket(caps)
     below, above = buckets.cumsum(axis=0), np.zeros_like(buckets)
     above[:-1] = buckets[:0:-1].cumsum(axis=0)[::-1]
     clipped = above[:, 0].sum(axis=-1) if terms.grouped else above[:, 0, 0]
-    every = np.minimum(np.arange(len(caps) + 1), active)
-    return terms.finish(below + terms.clip(above, np.append(edges[:active], 0)))[every], clipped[every]
+    tally = terms.finish(below + terms.clip(above, np.array([*caps[: len(buckets) - 1], 0])))
+    every = np.minimum(np.arange(len(caps) + 1), len(buckets) - 1)  # caps above the largest weight clip nothing
+    return tally[every], clipped[every]
 
 
-def _bucket(weight: Floats, caps: tuple[float, ...]) -> NDArray[np.uint8]:
+def _buckets(weight: Floats, caps: tuple[float, ...]) -> Cells:
     """How many caps each weight exceeds: a table look-up on its leading bits, which is far faster than a search."""
     table, edges, crowding = _bucket_table(caps)
-    bucket = np.empty(len(weight), table.dtype)
-    for start in range(0, len(weight), BLOCK):
-        block, found = weight[start : start + BLOCK], bucket[start : start + BLOCK]
-        table.take(block.view(np.int64) >> 48, out=found, mode="clip")
-        for _ in range(crowding):
-            found += block > edges.take(found)
-    return bucket
+    bucket = table.take(weight.view(np.int64) >> 48, mode="clip")
+    for _ in range(crowding):
+        bucket += weight > edges.take(bucket)
+    return Cells(bucket, int(bucket.max(initial=0)) + 1)
 
 
 @lru_cache(maxsize=16)
 def _bucket_table(caps: tuple[float, ...]) -> tuple[NDArray[np.uint8], Floats, int]:
-    leading = np.array(caps).view(np.int64) >> 48
-    within = np.bincount(leading, minlength=1 << 15)
-    table = (within.cumsum() - within).astype(np.min_scalar_type(len(caps)))
+    within = np.bincount(np.array(caps, np.float64).view(np.int64) >> 48, minlength=1 << 15)
+    table = (within.cumsum() - within).astype(np.min_scalar_type(len(caps) + 1))
     return table, np.array([*caps, np.inf]), int(within.max())
 
 
@@ -80,7 +74,8 @@ class _Terms:
         self.rows = rows
         self.grouped = rows.user_group is not None
         # Second moments of rewards far from zero would lose digits.
-        self.shift = float(np.clip(0, rows.reward.min(), rows.reward.max()))
+        least = rows.reward.min()
+        self.shift = float(least if least >= 0 else min(rows.reward.max(), 0))
         self.names = ["count", "return", "weight", "weighted_reward"]
         if rows.model is not None:
             self.names += ["model", "residual", "weighted_residual"]
@@ -89,42 +84,64 @@ class _Terms:
         if self.grouped:
             self.names += ["weight_squared"] + ["mass_squared"] * (rows.mass is not None)
         self.at = {"mass": 0, "mass_squared": 0} | {name: index for index, name in enumerate(self.names)}
-
-    def _build(self, index: Ints, buffer: Floats) -> Floats:
-        rows = self.rows
-        terms = buffer[:, : len(index)]
-        term = dict(zip(self.names, terms, strict=True))
         given = {"return": rows.reward, "weight": rows.weight, "model": rows.model, "residual": rows.residual}
-        for name, column in (given | {"mass": rows.mass}).items():
-            if column is not None:
-                column.take(index, out=term[name], mode="wrap")
-                if self.shift and name in _SHIFTED:
-                    term[name] -= self.shift
-        for weighted in ("weighted_reward", "weighted_residual"):
-            if weighted in term:
-                np.multiply(term["weight"], term[_PLAIN[weighted]], out=term[weighted])
-        if rows.mass is not None:
-            terms[1 : self.at["mass"]] *= term["mass"]
-        for name in ("weight", "mass"):
-            if f"{name}_squared" in term:
-                np.square(term[name], out=term[f"{name}_squared"])
-        return terms
+        self.given = {name: column for name, column in (given | {"mass": rows.mass}).items() if column is not None}
+        self.buffer = np.empty((len(self.names), min(BLOCK, len(rows.weight))))
+        self.buffer[0] = self.buffer[self.at["mass"]] = 1
 
-    def moments(self, cells: Cells) -> Floats:
-        size, group = len(self.names), self.rows.user_group
-        moments = np.zeros((cells.count, size, GROUPS if self.grouped else size))
-        buffer = np.empty((size, min(BLOCK, len(cells.index))))
-        buffer[[0, self.at["mass"]]] = 1
-        for cell, members in zip(moments, cells.members, strict=True):
-            for start in range(0, len(members), BLOCK):
-                index = members[start : start + BLOCK]
-                terms = self._build(index, buffer)
-                if group is None:
-                    cell += terms @ terms.T
+    def _blocks(self, members: Ints | None, cap: float = np.inf) -> Iterator[tuple[Selection, Floats]]:
+        """`terms[term, row]` of some rows, or of all, a block at a time."""
+        at, size = self.at, len(self.rows.weight if members is None else members)
+        for start in range(0, size, BLOCK):
+            terms = self.buffer[:, : min(BLOCK, size - start)]
+            block = slice(start, start + BLOCK) if members is None else members[start : start + BLOCK]
+            for name, column in self.given.items():
+                if not isinstance(block, slice):
+                    column.take(block, out=terms[at[name]], mode="wrap")
+                elif name == "weight":
+                    column[block].clip(-np.inf, cap, out=terms[at[name]])
                 else:
-                    groups = group.take(index)
-                    cell += [np.bincount(groups, term, GROUPS) for term in terms]
-        return moments
+                    terms[at[name]] = column[block]
+                if self.shift and name in _SHIFTED:
+                    terms[at[name]] -= self.shift
+            for weighted in ("weighted_reward", "weighted_residual"):
+                if weighted in at:
+                    np.multiply(terms[at["weight"]], terms[at[_PLAIN[weighted]]], out=terms[at[weighted]])
+            if "mass" in self.given:
+                terms[1 : at["mass"]] *= terms[at["mass"]]
+            for name in ("weight", "mass") if self.grouped else ():
+                if name in self.given:
+                    np.square(terms[at[name]], out=terms[at[f"{name}_squared"]])
+            yield block, terms
+
+    def gram(self, members: Ints | None, cap: float = np.inf) -> Floats:
+        gram = np.zeros((len(self.names), len(self.names)))
+        for _, terms in self._blocks(members, cap):
+            gram += np.dot(terms, terms.T)
+        return gram
+
+    def group_sums(self, cells: Cells) -> Floats:
+        assert self.rows.user_group is not None
+        sums = np.zeros((len(self.names), cells.count * GROUPS))
+        for block, terms in self._blocks(None):
+            place = cells.index[block].astype(np.intp) * GROUPS + self.rows.user_group[block]
+            for total, term in zip(sums, terms, strict=True):
+                np.add.at(total, place, term)
+        return sums.reshape(-1, cells.count, GROUPS).swapaxes(0, 1)
+
+    def by_bucket(self, caps: tuple[float, ...]) -> Floats:
+        """The moments of the rows between each two neighbouring caps, up to the last bucket that has any."""
+        weight = self.rows.weight
+        if self.grouped:
+            return self.group_sums(_buckets(weight, caps))
+        # Most rows lie under the first cap. Rather than pick them out, take all rows clipped to it, less the others.
+        first = caps[0] if caps else np.inf
+        heavy = np.flatnonzero(weight > first)
+        grams = np.array([self.gram(heavy.take(bucket)) for bucket in _buckets(weight.take(heavy), caps).members])
+        grams[0] = self.gram(None, first)
+        if len(heavy):
+            grams[0] -= self.clip(grams[1:].sum(axis=0, keepdims=True), np.array([first]))[0]
+        return grams
 
     def clip(self, moments: Floats, caps: Floats) -> Floats:
         """The moments of rows whose weights all exceed the cell's cap, once clipped to it."""

@@ -10,6 +10,8 @@ from ope.mean import Floats
 LARGEST = 1000  # how many of the largest weights are kept
 NEGLIGIBLE = 0.01
 OCTAVES = 20  # the histogram runs from 2^-20 to 2^20; its end bins take everything beyond
+_BIN_STARTS = np.r_[0, 1024 - OCTAVES : 1024 + OCTAVES]  # as the exponent bits of a float
+_BLOCK = 32_768  # temporaries of this length stay in the cache
 
 
 @dataclass(frozen=True)
@@ -22,17 +24,26 @@ class Tails:
 
     @classmethod
     def of(cls, weight: Floats, reward: Floats, log_scale: float = 0) -> Self:
-        true = weight * np.exp(min(log_scale, 700)) if log_scale else weight
-        exponents = np.bincount(np.abs(true).view(np.int64) >> 52, minlength=2048)
-        histogram = np.add.reduceat(exponents, np.r_[0, 1024 - OCTAVES : 1024 + OCTAVES])
-        largest = np.partition(weight, -LARGEST)[-LARGEST:] if len(weight) > LARGEST else weight
-        product = np.abs(weight * reward)
+        exponents, reward_sum, reward_squares, negligible = np.zeros(4096), 0.0, 0.0, 0
+        for start in range(0, len(weight), _BLOCK):
+            block = weight[start : start + _BLOCK]
+            size = np.abs(block * np.exp(min(log_scale, 700)) if log_scale else block)
+            negligible += int(np.count_nonzero(size < NEGLIGIBLE))
+            exponents += np.bincount(size.view(np.int64) >> 52, minlength=4096)
+            product = np.abs(np.multiply(block, reward[start : start + _BLOCK], out=size), out=size)
+            reward_sum, reward_squares = reward_sum + product.sum(), reward_squares + np.dot(product, product)
+        largest = weight
+        if len(weight) > LARGEST:
+            # Only weights in the top octaves can be among the largest, and those are few.
+            octave = 4095 - exponents[::-1].cumsum().searchsorted(LARGEST)
+            few = weight[weight >= 2.0 ** (octave - 1023)] if not log_scale and octave > 0 else weight
+            largest = np.partition(few if len(few) >= LARGEST else weight, -LARGEST)[-LARGEST:]
         return cls(
             log_largest=np.log(np.sort(largest[largest > 0])[::-1]) + log_scale,
-            histogram=histogram.astype(np.float64),
-            negligible=int(np.count_nonzero((true < NEGLIGIBLE) & (true > -NEGLIGIBLE))),
-            log_reward_sum=float(np.log(product.sum()) + log_scale),
-            log_reward_squares=float(np.log(product @ product) + 2 * log_scale),
+            histogram=np.add.reduceat(exponents, _BIN_STARTS),
+            negligible=negligible,
+            log_reward_sum=float(np.log(reward_sum) + log_scale),
+            log_reward_squares=float(np.log(reward_squares) + 2 * log_scale),
         )
 
     def __add__(self, other: Self) -> "Tails":

@@ -85,7 +85,7 @@ def _compress(pieces: Floats) -> Floats:
 
 def square_root(gram: Floats) -> Floats:
     """Pieces whose second moments are the given Gram matrices. Directions that hold only rounding error are dropped."""
-    norm = np.sqrt(np.diagonal(gram, axis1=-2, axis2=-1))[..., None]
+    norm = np.sqrt(np.diagonal(gram, axis1=-2, axis2=-1).clip(0))[..., None]
     unit = np.where(norm > 0, norm, 1)
     sizes, directions = np.linalg.eigh(gram / unit / unit.mT)
     return np.asarray(norm * directions * np.sqrt(np.where(sizes > 1e-14, sizes, 0))[..., None, :])

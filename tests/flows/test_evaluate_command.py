@@ -1,0 +1,46 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+OPE = Path(sys.executable).with_name("ope")
+BANDIT = Path(__file__).parents[1] / "reference" / "bandit.csv"
+
+
+def ope(*arguments, cwd=None):
+    done = subprocess.run([OPE, *map(str, arguments)], capture_output=True, text=True, cwd=cwd)
+    assert "Traceback" not in done.stderr
+    return done
+
+
+def test_flags_mirror_the_keywords():
+    flags = "--candidate new=target --q-logged q_logged --v-target new=v_target --caps 2,5 --set min_ess=500 --json"
+    done = ope("evaluate", BANDIT, *flags.split())
+    found = json.loads(done.stdout, parse_constant=pytest.fail)["candidates"]["new"]
+    assert (done.returncode, found["verdict"], found["reasons"][0]["check"]) == (0, "hold", "min_ess")
+    assert [each["cap"] for each in found["estimates"] if each["estimator"] == "dr"] == [2, 5, None]
+
+
+def test_the_default_config_is_used_and_users_text_stays_text(tmp_path):
+    (tmp_path / "ope.toml").write_text(f"logs.path = '{BANDIT}'\ncandidates.\"[red]\\u001b[2J\".target = 'target'")
+    done = ope("evaluate", cwd=tmp_path)
+    assert r"LAUNCH [red]\x1b[2J" in done.stdout
+    assert [path.name for path in tmp_path.iterdir()] == ["ope.toml"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "code"), [([BANDIT, "--propensity", "action"], 5), ([BANDIT, "--min-ess", "-1"], 2), ([], 2)]
+)
+def test_failures_have_their_exit_code_and_one_json_document(tmp_path, arguments, code):
+    done = ope("evaluate", *arguments, "--json", cwd=tmp_path)
+    assert done.returncode == code
+    assert json.loads(done.stdout)
+
+
+def test_one_look_imports_no_service():
+    script = f"import ope, sys; ope.evaluate({str(BANDIT)!r}); print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert "polars" in modules
+    assert not {"prefect", "great_expectations", "mlflow", "pandas", "matplotlib", "sklearn"} & {*modules}
