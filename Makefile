@@ -11,10 +11,11 @@ RUN = $(UV) run --frozen --all-extras
 .NOTPARALLEL:
 
 help:
-	@awk -F ':.*## ' 'NF == 2 { printf "make %-12s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z]/ && NF == 2 { printf "make %-12s %s\n", $$1, $$2 }' Makefile
 
 demo: $(NEEDS_UV) ## Run several nights on simulated logs, and show the verdicts beside the truth
 	$(UV) run --frozen --no-dev ope demo
+	@echo "First put ope on your PATH:  . .venv/bin/activate"
 
 test: $(NEEDS_UV) ## The quick tests
 	$(RUN) pytest -m "not slow"
