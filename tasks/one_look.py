@@ -36,9 +36,11 @@ def study_from(config: str | os.PathLike[str] | None, keywords: Mapping[str, Any
         column = given.pop("reward")
         require(isinstance(column, str), "reward names one column; give several as rewards={name: {...}}.")
         document["rewards"] = {column: document.get("rewards", {}).get(column, {})} | given.pop("rewards", {})
-    if isinstance(given.get("segments"), str):
-        given["segments"] = [given["segments"]]
+    given |= {key: [given[key]] for key in ("segments", "features") if isinstance(given.get(key), str)}
     document |= {key: given.pop(key) for key in _TOP_KEYS & given.keys()}
+    if "features" in given:
+        models = document.get("models", {})
+        document["models"] = models | {"reward": models.get("reward", {}) | {"features": given.pop("features")}}
     rewards = document["rewards"] = dict(document.get("rewards", {"reward": {}}))
     candidates = document["candidates"] = _candidates(document.get("candidates", "target"))
     for keyword, value in given.items():
@@ -54,7 +56,7 @@ def study_from(config: str | os.PathLike[str] | None, keywords: Mapping[str, Any
         elif table := _TABLE_OF.get(keyword):
             document[table] = document.get(table, {}) | {keyword: value}
         else:
-            known = [*_TABLE_OF, *_REWARD_KEYS, *_CANDIDATE_KEYS, *_TOP_KEYS, "reward"]
+            known = [*_TABLE_OF, *_REWARD_KEYS, *_CANDIDATE_KEYS, *_TOP_KEYS, "reward", "features"]
             raise ConfigError(f"Unknown setting {keyword!r}.{nearest(keyword, known)}")
     return parse(Config, document, os.fspath(config) if config else "settings")
 
@@ -64,11 +66,14 @@ def _listed(value: Any) -> Any:
 
 
 def _candidates(given: Any) -> Any:
-    """A column, a list of columns, or names with a column or a table of settings each."""
+    """A column, a list of columns, or names with a column, a function or a table of settings each."""
     if isinstance(given, str | list | tuple):
         given = {column: column for column in ([given] if isinstance(given, str) else given)}
-    require(isinstance(given, Mapping), "candidates must map each name to a column or a table of settings.")
-    return {name: {"target": each} if isinstance(each, str) else each for name, each in given.items()}
+    require(isinstance(given, Mapping), "candidates must map each name to a column, a function or a table of settings.")
+    return {
+        name: {"target": each} if isinstance(each, str) else {"function": each} if callable(each) else each
+        for name, each in given.items()
+    }
 
 
 def window(study: Study, last: date) -> list[date]:

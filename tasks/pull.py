@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import date, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 from zoneinfo import ZoneInfo
 
 import polars as pl
@@ -13,6 +13,8 @@ from ope import families, layout
 from ope.columns import Column, Kind
 from ope.ledger import Ledger
 from ope.settings.study import Study
+from ope.tasks import events
+from ope.tasks.policies.policy import raw
 from ope.tasks.regroup import regroup, stack
 from ope.tasks.sources import Part, read
 
@@ -35,8 +37,8 @@ class Job:
 def reach(study: Study) -> int:
     """How many days to either side a day's summary depends on."""
     windows = [reward.events.window for reward in study.rewards.values() if reward.events]
-    events = -(-max(windows, default=timedelta()) // timedelta(days=1))
-    return events + (study.logs.episode_days if study.logs.sequence else 0)
+    waiting = -(-max(windows, default=timedelta()) // timedelta(days=1))
+    return waiting + (study.logs.episode_days if study.logs.sequence else 0)
 
 
 def parts_add_up(study: Study) -> bool:
@@ -47,8 +49,9 @@ def parts_add_up(study: Study) -> bool:
 def log_columns(study: Study) -> dict[str, Column]:
     """The columns that every candidate needs."""
     logs = study.logs
+    is_logged = isinstance(logs.propensity, str) and not study.models.propensity
     named = {
-        c.PROPENSITY: (logs.propensity if isinstance(logs.propensity, str) else None, Kind.NUMBER),
+        c.PROPENSITY: (logs.propensity if is_logged else None, Kind.NUMBER),
         c.DROP_PROBABILITY: (logs.drop_probability, Kind.NUMBER),
         c.TIME: (logs.time, Kind.TIME),
         c.ACTION: (logs.action, Kind.KEY),
@@ -60,7 +63,12 @@ def log_columns(study: Study) -> dict[str, Column]:
     for name, reward in study.rewards.items():
         named[c.reward(name)] = None if reward.events else reward.column or name, Kind.NUMBER
         named[c.q_logged(name)] = reward.q_logged, Kind.NUMBER
-    return {alias: Column(name, kind) for alias, (name, kind) in named.items() if name} | families.columns(study)
+    columns = {alias: Column(name, kind) for alias, (name, kind) in named.items() if name and isinstance(name, str)}
+    for reward in study.rewards.values():
+        columns |= events.needs(reward.events) if reward.events else {}
+    for feature in (feature for model in study.models.declared.values() for feature in model.features):
+        columns |= raw(feature)
+    return columns | families.columns(study)
 
 
 def pull(
@@ -73,6 +81,10 @@ def pull(
     if job.days is not None:
         near = {day + timedelta(n) for day in job.days for n in range(-reach(study), reach(study) + 1)}
         batches = _within(batches, near)
+    for name, reward in study.rewards.items():
+        if reward.events:
+            parts, now = job.event_parts.get(name, ()), job.now or datetime.now(UTC)
+            batches = events.join_events(batches, name, reward, parts, ledger, timezone=zone, now=now)
     if not isinstance(study.logs.propensity, str):
         batches = (batch.with_columns(pl.lit(float(study.logs.propensity)).alias(c.PROPENSITY)) for batch in batches)
     if study.logs.sequence:

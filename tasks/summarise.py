@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from datetime import date
-from itertools import chain, islice
+from functools import partial
+from itertools import chain, islice, starmap
 from typing import TypeVar
 
 import polars as pl
@@ -15,16 +16,19 @@ from ope import columns as c
 from ope.additive import add
 from ope.batch import Batch
 from ope.columns import Column, Kind
-from ope.errors import ConfigError, Finding, InputError, nearest
+from ope.errors import Finding, nearest
 from ope.evidence import Day, Logged, Summariser
 from ope.ledger import Ledger
+from ope.pairs import part_offsets
 from ope.profile import EXAMPLES, Breach, Example, Profile
 from ope.settings.study import Study
-from ope.tasks.policies.load import Policy, load_policy
+from ope.tasks.models.scored import Scored
+from ope.tasks.policies.lineup import Lineup
 from ope.tasks.pull import DayBatch, Job, log_columns, pull
 from ope.tasks.sources import Part, column_names
 
 T = TypeVar("T")
+_Work = tuple[date | None, Callable[[], Scored]]
 _MOST_THREADS = 8  # more only wait for Python's lock, each with a batch in memory
 
 
@@ -42,35 +46,45 @@ def summarise(
     study: Study, job: Job, candidates: Sequence[str] | None = None, progress: Callable[[int], object] = int
 ) -> Reading:
     """Summarise the job's rows for some of the candidates, or all. `progress` hears the size of each batch."""
-    ledger, broken = Ledger(), dict[str, tuple[Finding, ...]]()
-    policies: dict[str, Policy] = {}
-    for name in study.candidates if candidates is None else candidates:
-        try:
-            policies[name] = load_policy(study, name)
-        except ConfigError:
-            raise
-        except InputError as error:
-            broken[name] = error.findings
+    ledger, lineup = Ledger(), Lineup(study, study.candidates if candidates is None else candidates)
+    policies, names = lineup.policies, [part.name for part in job.parts]
     needs: dict[str | None, dict[str, Column]] = {None: log_columns(study)}
     needs |= {name: policy.needs | _model_column(study, name) for name, policy in policies.items()}
     columns = {alias: column for scope in needs.values() for alias, column in scope.items()}
-    names = [part.name for part in job.parts]
-    summariser = Summariser(study, list(policies), names, _Lacking(study, job.parts, needs))
+    lacking = _Lacking(study, job.parts, needs)
+    together = Summariser(study, [] if study.models.reward else list(policies), names, lacking)
+    # A fitted model's columns differ between candidates, so each is then summarised from a frame of its own.
+    alone = {name: Summariser(study, [name], names, lacking) for name in policies if study.models.reward}
 
-    def work(batch: DayBatch) -> tuple[dict[date | None, Day], int]:
-        day, frame = batch
-        for policy in policies.values():
-            if policy.needs.keys() <= {*frame.columns}:
-                frame = policy.apply(frame)
-        return {day: summariser(frame)}, frame.height
+    def work(item: _Work) -> tuple[dict[date | None, Day], int]:
+        day, scored = item[0], item[1]()
+        found = together(scored.frame) + Day(Logged(fits=scored.fits))
+        for name, summariser in alone.items():
+            fitted = zip((c.q_logged(study.deciding), c.v_target(name)), scored.values.get(name, ()), strict=False)
+            found += Day(candidates=summariser(scored.frame.with_columns(starmap(pl.Series, fitted))).candidates)
+        return {day: found}, scored.frame.height
 
+    batches = pull(study, job, columns, ledger, everything=any(policy.everything for policy in policies.values()))
     days: dict[date | None, Day] = {}
-    for found, rows in _in_threads(work, pull(study, job, columns, ledger)):
+    in_turn = any(policy.takes_turns for policy in policies.values())
+    for found, rows in (map if in_turn else _in_threads)(work, _to_score(study, lineup, batches, names)):
         days = add(days, found)
         progress(rows)
     wanted = {day: notes for day, notes in ledger.counts.items() if job.days is None or day in job.days}
     days = add(days, {day: Day(Logged(notes=dict(notes))) for day, notes in wanted.items()})
-    return Reading(days, dict(ledger.part_days), ledger.unreadable, broken)
+    for day, whole in days.items():
+        days[day] = Day(
+            whole.logged, {name: own for name, own in whole.candidates.items() if name not in lineup.broken}
+        )
+    return Reading(days, dict(ledger.part_days), ledger.unreadable, lineup.broken)
+
+
+def _to_score(study: Study, lineup: Lineup, batches: Iterable[DayBatch], parts: Sequence[str]) -> Iterator[_Work]:
+    if study.models.declared:
+        from ope.tasks.models.fitting import with_models  # scikit-learn is slow to import
+
+        return with_models(study, lineup, batches, part_offsets(parts))
+    return ((day, partial(lambda rows: Scored(lineup.with_targets(rows)), frame)) for day, frame in batches)
 
 
 def _model_column(study: Study, name: str) -> dict[str, Column]:
@@ -78,7 +92,7 @@ def _model_column(study: Study, name: str) -> dict[str, Column]:
     return {c.v_target(name): Column(column, Kind.NUMBER)} if column else {}
 
 
-def _in_threads(work: Callable[[DayBatch], T], batches: Iterable[DayBatch]) -> Iterator[T]:
+def _in_threads(work: Callable[[_Work], T], batches: Iterable[_Work]) -> Iterator[T]:
     """`map`, in order, with few batches in memory at once."""
     rest = iter(batches)
     first = deque(islice(rest, 2))

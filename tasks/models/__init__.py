@@ -1,0 +1,1 @@
+"""Models fitted to the logs: of rewards, of values in episodes, and of propensities."""

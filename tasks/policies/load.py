@@ -1,49 +1,70 @@
-from collections.abc import Callable
-from dataclasses import dataclass, field
+"""From a candidate's settings to its policy."""
+
+from collections.abc import Sequence
 
 import polars as pl
 
 from ope import columns as c
 from ope.columns import Column, Kind
-from ope.errors import Finding, InputError
-from ope.ledger import Ledger
-from ope.settings.source import Source
+from ope.settings.candidates import Candidate
 from ope.settings.study import Study
-from ope.tasks.sources import list_parts, read
-
-
-@dataclass(frozen=True)
-class Policy:
-    needs: dict[str, Column] = field(default_factory=dict)
-    apply: Callable[[pl.DataFrame], pl.DataFrame] = lambda frame: frame  # adds `columns.target(name)`
-    unsupported: Callable[[pl.Series], float] = lambda logged_actions: 0  # its mass on all other actions
+from ope.tasks.policies.choosing import action_column, of_choice, of_scores, spelled, uniformly
+from ope.tasks.policies.modules import import_function
+from ope.tasks.policies.policy import Policy, raw, raw_alias
+from ope.tasks.policies.registry import load_model
+from ope.tasks.policies.running import code_policy, failed
+from ope.tasks.policies.table import table_policy
 
 
 def load_policy(study: Study, name: str) -> Policy:
-    candidate, alias = study.candidates[name], c.target(name)
+    """Raises `InputError` if the candidate is broken."""
+    candidate = study.candidates[name]
     if candidate.target:
-        return Policy({alias: Column(candidate.target, Kind.NUMBER)})
-    if isinstance(actions := candidate.uniform, str):
+        alias = c.target(name)
+        return Policy({alias: Column(candidate.target, Kind.NUMBER)}, lambda frame, _: [frame[alias]])
+    if candidate.table:
+        return table_policy(candidate, study.logs.action)
+    return _from_code(study, candidate) if candidate.is_code else _from_logs(candidate)
+
+
+def _from_code(study: Study, candidate: Candidate) -> Policy:
+    function, features = candidate.function, list(candidate.features)
+    what = candidate.model or (function if isinstance(function, str) else "The function")
+    try:
+        if function is None:
+            function, signature = load_model(study, what, candidate.form in ("scores", "probabilities"))
+            features = features or signature
+        elif isinstance(function, str):
+            function = import_function(function, study.folder)
+    except (Exception, SystemExit) as error:
+        raise failed(f"Loading {what}", error, "Check its name, and that what it needs is installed.") from None
+    return code_policy(study, candidate, function, features, what)
+
+
+def _from_logs(candidate: Candidate) -> Policy:
+    needs = action_column(candidate.actions)
+    if (actions := candidate.uniform) is not None:
+        habits = _evenly(spelled(actions), 1) if isinstance(actions, tuple) else None
+        return Policy(action_column(actions), lambda frame, others: uniformly(actions, frame, others), habits=habits)
+    if candidate.always is not None:
+        always = pl.Series(spelled([candidate.always]))
         return Policy(
-            {alias: Column(actions, Kind.NUMBER)}, lambda frame: frame.with_columns((1 / pl.col(alias)).alias(alias))
+            needs,
+            lambda frame, others: of_choice(candidate, always.new_from_index(0, frame.height), frame, others),
+            habits=_evenly(always.to_list(), 1 - candidate.epsilon),
         )
-    if actions:
-        return Policy(
-            apply=lambda frame: frame.with_columns(pl.lit(1 / actions).alias(alias)),
-            unsupported=lambda logged: max(1 - len(logged) / actions, 0),
-        )
-    keys = {c.key(column): Column(column, Kind.KEY) for column in candidate.on}
-    source, ledger = Source(path=str(candidate.table)), Ledger()
-    table = pl.concat(
-        read(source, list_parts(source), keys | {alias: Column(candidate.probability, Kind.NUMBER)}, ledger)
-    )
-    if alias not in table.columns:
-        raise InputError(Finding("table", f"{candidate.table} has no column {candidate.probability!r}."))
-    table = table.select(pl.col(*keys).cast(pl.String), alias)
-    text = [pl.col(key).cast(pl.String) for key in keys]
+    if choice := candidate.choice:
+        needs |= {c.key(choice): Column(choice, Kind.KEY)}
+        return Policy(needs, lambda frame, others: of_choice(candidate, frame[c.key(choice)], frame, others))
+    if isinstance(scores := candidate.scores, dict):
+        columns = {f"@score:{column}": Column(column, Kind.NUMBER) for column in scores.values()}
+        named = [pl.col(f"@score:{column}").alias(str(action)) for action, column in scores.items()]
+        return Policy(columns, lambda frame, others: of_scores(candidate, frame.select(named), frame, others))
+    lists = str(scores)
     return Policy(
-        keys,
-        lambda frame: frame.with_columns(
-            frame.select(text).join(table, on=list(keys), how="left", maintain_order="left")[alias]
-        ),
+        needs | raw(lists), lambda frame, others: of_scores(candidate, frame[raw_alias(lists)], frame, others)
     )
+
+
+def _evenly(actions: Sequence[str], mass: float) -> pl.DataFrame:
+    return pl.DataFrame({"action": actions, "share": mass / len(actions)})

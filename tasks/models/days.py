@@ -1,0 +1,67 @@
+"""A day's rows, kept on disk so that they can be read twice: for a training sample, and to be scored."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from datetime import date
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import polars as pl
+
+from ope import columns as c
+from ope import layout
+from ope.hashing import GROUPS, group_of
+from ope.mean import Ints
+from ope.tasks.regroup import stack
+
+_UNIT = "@unit"
+_SCORED_AT_ONCE = 50_000  # rows, each with a number for every action that a model knows
+
+
+@dataclass
+class WholeDay:
+    files: list[Path] = field(default_factory=list)
+    rows: int = 0
+
+    def _frames(self) -> Iterator[pl.DataFrame]:
+        return (pl.read_ipc(path.read_bytes()) for path in self.files)
+
+    def batches(self) -> Iterator[pl.DataFrame]:
+        for frame in self._frames():
+            whole = layout.FIRST in frame.columns
+            yield from layout.split(frame, _SCORED_AT_ONCE) if whole else frame.iter_slices(_SCORED_AT_ONCE)
+
+    def sample(self, rows: int, needed: set[str]) -> pl.DataFrame | None:
+        """About so many rows, in whole episodes. Neither they nor their order depend on how the day was batched."""
+        groups, kept = max(GROUPS * rows // self.rows, 1), []
+        for frame in self._frames():
+            if needed <= {*frame.columns}:
+                kept.append(frame.filter(group_of(frame[_UNIT]) < groups))
+        if not kept:
+            return None
+        sample = stack(kept)
+        order = (c.PLACE,) if c.SEQUENCE in needed else ()
+        return sample.sort(_UNIT, *order, c.PART, c.ROW)
+
+
+def whole_days(
+    batches: Iterable[tuple[date | None, pl.DataFrame]], part_offsets: Ints
+) -> Iterator[tuple[date | None, WholeDay]]:
+    days: defaultdict[date | None, WholeDay] = defaultdict(WholeDay)
+    with TemporaryDirectory(prefix="ope-") as folder:
+        for index, (day, frame) in enumerate(batches):
+            place = frame[c.ROW] + pl.Series(part_offsets).gather(frame[c.PART])
+            unit = frame[c.SEQUENCE].cast(pl.String) if c.SEQUENCE in frame.columns else place
+            days[day].files.append(Path(folder, f"{index}.arrow"))
+            days[day].rows += frame.height
+            frame.with_columns(unit.alias(_UNIT)).write_ipc(days[day].files[-1])
+        yield from days.items()
+
+
+def fold_of(frame: pl.DataFrame, folds: int) -> Ints:
+    """By user; without one, by episode, or else by the row's place in its file."""
+    if c.USER not in frame.columns:
+        return group_of(frame[_UNIT]) % folds
+    user = pl.col(c.USER).first().over(layout.NUMBER) if layout.NUMBER in frame.columns else pl.col(c.USER)
+    return group_of(frame.select(user).to_series()) % folds

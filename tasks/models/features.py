@@ -1,0 +1,123 @@
+"""Feature columns of any type as small whole numbers, which is all that trees and one-hot designs need."""
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, Self
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+from scipy import sparse
+from threadpoolctl import ThreadpoolController
+
+from ope import columns as c
+from ope.errors import Finding, InputError
+from ope.mean import Floats, Ints
+from ope.rules import LARGEST_NUMBER
+from ope.tasks.policies.policy import raw_alias
+
+Codes = NDArray[np.uint8]  # [row, feature]; 0 is a missing value or a rare category
+
+_LEVELS = 250
+_ONE_HOT_COLUMNS = 256
+
+
+def commonest(column: pl.Series, most: int) -> list[str]:
+    counts = column.cast(pl.String).drop_nulls().alias("value").value_counts()
+    return counts.sort("count", "value", descending=[True, False])["value"].head(most).to_list()
+
+
+def index_in(column: pl.Series, known: Sequence[str]) -> Ints:
+    """Each value's place among the known ones; one past the last for any other."""
+    places = column.cast(pl.String).cast(pl.Enum(known), strict=False).to_physical()
+    return places.cast(pl.Int64).fill_null(len(known)).to_numpy()
+
+
+def mass_of(frame: pl.DataFrame) -> Floats:
+    """How many rows each stands for after down-sampling; 0 for those that are not evaluated."""
+    mass = pl.repeat(1.0, pl.len())
+    if c.DROP_PROBABILITY in frame.columns:
+        drop = pl.col(c.DROP_PROBABILITY)
+        mass = pl.when(drop.is_between(0, 1, "left")).then(1 / (1 - drop))
+    if c.LEFT_OUT in frame.columns:
+        mass = pl.when(pl.col(c.LEFT_OUT).is_null()).then(mass)
+    return frame.select(mass.fill_null(0)).to_series().to_numpy()
+
+
+def rewards_of(frame: pl.DataFrame, name: str) -> tuple[Floats, Floats]:
+    """The rewards and `mass_of`, both 0 where the reward is broken: validation reports those rows."""
+    reward = frame[c.reward(name)].to_numpy()
+    sound = np.abs(reward) <= LARGEST_NUMBER
+    return np.where(sound, reward, 0), mass_of(frame) * sound
+
+
+@cache
+def _pools() -> Any:
+    import sklearn.ensemble  # noqa: F401 (a pool is found only once its library is loaded)
+
+    return ThreadpoolController().select(user_api="openmp")
+
+
+def one_thread() -> AbstractContextManager[object]:
+    """Batches already fill the cores, and sums then come out the same on every machine."""
+    return _pools().limit(limits=1)  # type: ignore[no-any-return]
+
+
+def _numbers(column: pl.Series) -> Floats:
+    return (
+        (column.dt.epoch() if column.dtype in (pl.Date, pl.Datetime) else column)
+        .cast(pl.Float64, strict=False)
+        .to_numpy()
+    )
+
+
+@dataclass(frozen=True)
+class Encoder:
+    levels: dict[str, Floats | list[str]]  # by column: a number's bin edges, or the commonest categories
+
+    @classmethod
+    def of(cls, sample: pl.DataFrame, features: Sequence[str]) -> Self:
+        levels: dict[str, Floats | list[str]] = {}
+        for name in features:
+            column = sample[raw_alias(name)]
+            if column.dtype.is_nested() or column.dtype in (pl.Binary, pl.Object):
+                message = f"Feature {name!r} holds {column.dtype.base_type()} values, where single ones are required."
+                raise InputError(Finding("features", message, "Give each item a column of its own."))
+            if column.dtype in (pl.String, pl.Categorical, pl.Enum):
+                levels[name] = commonest(column, _LEVELS)
+            else:
+                numbers = _numbers(column)
+                numbers = np.sort(numbers[np.isfinite(numbers)])
+                few = np.unique(numbers)
+                evenly = np.linspace(0, len(numbers), _LEVELS, endpoint=False).astype(np.intp)
+                levels[name] = few if len(few) <= _LEVELS else np.unique(numbers[evenly])
+        return cls(levels)
+
+    @property
+    def categorical(self) -> list[bool]:
+        return [isinstance(levels, list) for levels in self.levels.values()]
+
+    def __call__(self, frame: pl.DataFrame) -> Codes:
+        codes = np.empty((frame.height, len(self.levels)), np.uint8)
+        for index, (name, levels) in enumerate(self.levels.items()):
+            column = frame[raw_alias(name)]
+            if isinstance(levels, list):
+                codes[:, index] = (index_in(column, levels) + 1) % (len(levels) + 1)
+            else:
+                numbers = _numbers(column)
+                codes[:, index] = np.where(np.isnan(numbers), 0, levels.searchsorted(numbers, "right").clip(1))
+        return codes
+
+    def one_hot(self, codes: Codes) -> Any:
+        """A sparse design: a constant, and a few coarse bins of each feature."""
+        bins = int(np.clip(_ONE_HOT_COLUMNS // max(len(self.levels), 1) - 1, 2, 16))
+        columns = np.zeros((len(codes), 1 + len(self.levels)), np.int32)
+        for index, levels in enumerate(self.levels.values()):
+            code = np.arange(256)
+            coarse = code * (code <= bins) if isinstance(levels, list) else -(-code * bins // max(len(levels), 1))
+            columns[:, 1 + index] = 1 + index * (bins + 1) + coarse.clip(max=bins)[codes[:, index]]
+        starts = np.arange(len(codes) + 1, dtype=np.int32) * columns.shape[1]
+        shape = len(codes), 1 + len(self.levels) * (bins + 1)
+        return sparse.csr_matrix((np.ones(columns.size), columns.ravel(), starts), shape)

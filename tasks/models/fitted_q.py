@@ -1,0 +1,162 @@
+"""Fitted Q evaluation (Le, Voloshin and Yue, 2019), backwards from the last step.
+
+Random trees cut the states into cells once (Ernst, Geurts and Wehenkel, 2005). Each step's regression is then a mean
+for each cell and action, so a candidate costs one pass and the values cannot diverge. Rows are weighted by their own
+step's ratio alone: that evaluates a candidate of which only one probability is known, with all actions taken as one.
+"""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import polars as pl
+from sklearn.ensemble import ExtraTreesRegressor
+
+from ope import columns as c
+from ope import layout
+from ope.batch import Batch
+from ope.mean import Floats, Ints
+from ope.rules import LARGEST_NUMBER
+from ope.settings.models import Model
+from ope.settings.study import Study
+from ope.tasks.models.days import fold_of
+from ope.tasks.models.features import Codes, Encoder, commonest, index_in, rewards_of
+from ope.tasks.models.scored import Scored, shares_over
+from ope.tasks.policies.lineup import Lineup
+from ope.weights import ratio
+
+SAMPLE = 500_000
+MOST_ACTIONS = 15  # the rest are taken as one
+_TREES, _TREE_ROWS = 8, 20_000
+_EPISODES_PER_CELL = 20
+_MOST_VALUES = 1_000_000  # in one table
+_FAINT = 1e-6  # the weight of a wider mean, which counts only where a cell has no rows of its own
+
+
+@dataclass(frozen=True)
+class _Steps:
+    """Whole episodes in order, as one candidate sees them."""
+
+    step: Ints
+    goes_on: Floats  # 1 where the next row is the same episode's
+    reward: Floats
+    weight: Floats
+    action: Ints
+    shares: Floats  # [row, action]
+
+    def __getitem__(self, rows: Any) -> "_Steps":
+        return _Steps(*(column[rows] for column in vars(self).values()))
+
+    def targets(self, value: Floats, discount: float, rows: Ints) -> Floats:
+        return self.reward[rows] + discount * self.goes_on[rows] * value.take(rows + 1, mode="wrap")
+
+
+@dataclass(frozen=True)
+class _Cells:
+    forest: Any
+    numbers: Ints  # [tree, node]: each leaf's number among those of all the trees
+    count: int
+
+    @classmethod
+    def of(cls, codes: Codes, step: Ints, reward: Floats, actions: int) -> Self:
+        """States share a cell if they earn alike, now and later, and lead to similar states."""
+        starts = np.flatnonzero(step == 0)
+        if not codes.size or len(starts) < 2:
+            return cls(None, np.zeros((1, 1), np.intp), 1)
+        ends, earned = np.append(starts[1:], len(step)), np.append(0, reward.cumsum())
+        to_go = np.repeat(earned[ends], ends - starts) - earned[:-1]
+        to_go -= (np.bincount(step, to_go) / np.bincount(step))[step]
+        rows = np.random.default_rng(0).permutation(len(step))[:_TREE_ROWS]
+        following = codes.take(rows + 1, axis=0, mode="wrap")
+        outcomes = np.c_[reward[rows], to_go[rows], step.take(rows + 1, mode="wrap") == 0, following]
+        outcomes /= np.where(spread := outcomes.std(axis=0), spread, 1)
+        outcomes[:, 3:] /= np.sqrt(codes.shape[1])
+        room = _MOST_VALUES // (_TREES * (step.max() + 1) * actions)
+        leaves = max(min(max(len(starts) // _EPISODES_PER_CELL, 8), 256, room), 2)
+        forest = ExtraTreesRegressor(_TREES, max_leaf_nodes=int(leaves), random_state=0).fit(codes[rows], outcomes)
+        is_leaf = np.zeros((_TREES, 2 * leaves), bool)
+        for flags, tree in zip(is_leaf, forest, strict=True):
+            flags[: tree.tree_.node_count] = tree.tree_.children_left < 0
+        return cls(forest, is_leaf.cumsum().reshape(is_leaf.shape) - 1, int(is_leaf.sum()))
+
+    def __call__(self, codes: Codes) -> Ints:
+        """[row, tree]"""
+        if self.forest is None:
+            return np.zeros((len(codes), 1), np.intp)
+        return self.numbers[np.arange(_TREES), self.forest.apply(codes)]
+
+
+def _backwards(steps: _Steps, cells: Ints, count: int, discount: float) -> Floats:
+    """Q as [step, cell, action], with zeros for a step past the last."""
+    by_step = np.split(steps.step.argsort(kind="stable"), np.bincount(steps.step).cumsum()[:-1]) if len(cells) else []
+    actions, value = steps.shares.shape[1], np.zeros(len(cells))
+    table = np.zeros((len(by_step) + 1, count, actions))
+    for step, rows in reversed(list(enumerate(by_step))):
+        weight, target = steps.weight[rows] + _FAINT, steps.targets(value, discount, rows)
+        at = (cells[rows] * actions + steps.action[rows, None]).ravel()
+        mass, total = (
+            np.bincount(at, term.repeat(cells.shape[1]), count * actions).reshape(count, actions)
+            for term in (weight, weight * target)
+        )
+        of_cell = (total.sum(axis=1) + _FAINT * total.sum() / mass.sum()) / (mass.sum(axis=1) + _FAINT)
+        table[step] = (total + _FAINT * of_cell[:, None]) / (mass + _FAINT)
+        value[rows] = (table[step, cells[rows]].mean(axis=1) * steps.shares[rows]).sum(axis=1)
+    return table
+
+
+class FittedQ:
+    def __init__(self, study: Study, settings: Model, sample: pl.DataFrame, lineup: Lineup) -> None:
+        self.study, self.lineup, self.encoder = study, lineup, Encoder.of(sample, settings.features)
+        self.actions = commonest(sample[c.ACTION], MOST_ACTIONS) if study.logs.action else []
+        self.distinct = sample[c.ACTION].n_unique() if study.logs.action else 0
+        sample = sample.with_columns(
+            (pl.col(c.SEQUENCE) != pl.col(c.SEQUENCE).shift()).fill_null(True).alias(layout.FIRST)
+        )
+        sample = sample.with_columns(pl.col(layout.FIRST).cum_sum().alias(layout.NUMBER))
+        (reward, mass), step = rewards_of(sample, study.deciding), _step_of(sample)
+        episode, fold = sample[layout.NUMBER].to_numpy(), fold_of(sample, settings.folds)
+        sound = np.bincount(episode, (mass == 0) | (step > layout.MAX_HORIZON))[episode] == 0
+        training, codes = [sound & (fold != held_out) for held_out in range(settings.folds)], self.encoder(sample)
+        self.cells = [_Cells.of(codes[rows], step[rows], reward[rows], len(self.actions) + 1) for rows in training]
+        found = [cells(codes[rows]).astype(np.int16) for cells, rows in zip(self.cells, training, strict=True)]
+        self.tables: dict[str, list[Floats]] = {}
+        for name in lineup.policies:
+            if steps := self._steps(sample, name)[1]:
+                self.tables[name] = [
+                    _backwards(steps[rows], at.astype(np.intp), cells.count, study.logs.discount)
+                    for rows, at, cells in zip(training, found, self.cells, strict=True)
+                ]
+
+    def _steps(self, frame: pl.DataFrame, name: str) -> tuple[pl.DataFrame, _Steps | None]:
+        frame, shares = shares_over(self.lineup, name, frame, self.actions, self.distinct)
+        if c.target(name) not in frame.columns:
+            return frame, None
+        (reward, mass), step = rewards_of(frame, self.study.deciding), _step_of(frame)
+        weight = ratio(Batch(frame, np.zeros(0, np.intp)), self.study, name)
+        weight = np.where((weight >= 0) & (weight <= LARGEST_NUMBER), weight, 0) * mass
+        action = np.zeros(frame.height, np.intp) if shares is None else index_in(frame[c.ACTION], self.actions)
+        shares = np.ones((frame.height, 1)) if shares is None else shares
+        return frame, _Steps(step, np.roll(step, -1).clip(max=1).astype(np.float64), reward, weight, action, shares)
+
+    def score(self, frame: pl.DataFrame) -> Scored:
+        fold, codes, rows = fold_of(frame, len(self.cells)), self.encoder(frame), np.arange(frame.height)
+        cells = {index: self.cells[index](codes[fold == index]) for index in np.unique(fold)}
+        values, fits = {}, {}
+        for name in self.lineup.policies:
+            frame, steps = self._steps(frame, name)
+            if steps is None or name not in self.tables or name in self.lineup.broken:
+                continue
+            predicted = np.empty(steps.shares.shape)
+            for index, at in cells.items():
+                table = self.tables[name][index]
+                predicted[fold == index] = table[steps.step[fold == index, None].clip(max=len(table) - 1), at].mean(1)
+            values[name] = predicted[rows, steps.action], (predicted * steps.shares).sum(axis=1)
+            error = steps.targets(values[name][1], self.study.logs.discount, rows) - values[name][0]
+            fits[f"fitted_q/{name}"] = np.array([steps.weight.sum(), steps.weight @ error, steps.weight @ error**2])
+        return Scored(frame, values, fits)
+
+
+def _step_of(frame: pl.DataFrame) -> Ints:
+    """Counted from 0 in each episode."""
+    rows = np.arange(frame.height)
+    return rows - np.maximum.accumulate(rows * frame[layout.FIRST].to_numpy())  # type: ignore[no-any-return]

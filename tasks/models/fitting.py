@@ -1,0 +1,55 @@
+"""Each day gets models of its own, so that a night's work never depends on another's."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from datetime import date
+from functools import partial
+
+import numpy as np
+import polars as pl
+
+from ope import layout
+from ope.mean import Ints
+from ope.settings.study import Study
+from ope.tasks.models import fitted_q, propensity, reward
+from ope.tasks.models.days import WholeDay, whole_days
+from ope.tasks.models.scored import Scored
+from ope.tasks.policies.lineup import Lineup
+from ope.tasks.pull import DayBatch, log_columns
+
+
+def with_models(
+    study: Study, lineup: Lineup, batches: Iterable[DayBatch], part_offsets: Ints
+) -> Iterator[tuple[date | None, Callable[[], Scored]]]:
+    """The same rows, a day after another. Scoring is left for the caller's threads."""
+    for day, rows in whole_days(batches, part_offsets):
+        models = _DayModels(study, lineup, rows)
+        yield from ((day, partial(models.score, frame)) for frame in rows.batches())
+
+
+class _DayModels:
+    @np.errstate(all="ignore")
+    def __init__(self, study: Study, lineup: Lineup, day: WholeDay) -> None:
+        self.lineup, self.needed = lineup, {*log_columns(study), *[layout.FIRST] * bool(study.logs.sequence)}
+        self.propensity: propensity.PropensityModel | None = None
+        self.reward: reward.RewardModel | fitted_q.FittedQ | None = None
+        if (guess := study.models.propensity) and (
+            sample := self._sample(day, guess.sample or propensity.SAMPLE)
+        ) is not None:
+            self.propensity = propensity.PropensityModel(guess, sample)
+        size = fitted_q.SAMPLE if study.logs.episode else reward.SAMPLE
+        if (model := study.models.reward) and (sample := self._sample(day, model.sample or size)) is not None:
+            if study.logs.episode:
+                sample = self.propensity.score(sample).frame if self.propensity else sample
+            self.reward = (fitted_q.FittedQ if study.logs.episode else reward.RewardModel)(study, model, sample, lineup)
+
+    def _sample(self, day: WholeDay, rows: int) -> pl.DataFrame | None:
+        return day.sample(rows, self.needed)
+
+    @np.errstate(all="ignore")
+    def score(self, frame: pl.DataFrame) -> Scored:
+        if not self.needed <= {*frame.columns}:  # validation names the missing column
+            return Scored(frame)
+        first = self.propensity.score(frame) if self.propensity else Scored(frame)
+        second = self.reward.score(first.frame) if self.reward else Scored(self.lineup.with_targets(first.frame))
+        return replace(second, fits=first.fits | second.fits)

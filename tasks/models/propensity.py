@@ -1,0 +1,100 @@
+"""Propensities for logs that have none: boosted trees that predict the logged action."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import polars as pl
+from sklearn.ensemble import HistGradientBoostingClassifier
+
+from ope import columns as c
+from ope.errors import Finding, InputError
+from ope.mean import Floats, Ints
+from ope.settings.models import Model
+from ope.tasks.models.days import fold_of
+from ope.tasks.models.features import Codes, Encoder, commonest, index_in, mass_of, one_thread
+from ope.tasks.models.quality import CALIBRATION_EDGES
+from ope.tasks.models.scored import Scored
+
+SAMPLE = 100_000
+MOST_ACTIONS = 100
+_FEWEST_ROWS = 100
+
+
+@dataclass(frozen=True)
+class _Fit:
+    totals: Floats  # [action], and a last for actions that the sample lacks
+    trees: Any
+
+    @classmethod
+    def of(cls, encoder: Encoder, codes: Codes, action: Ints, actions: int, mass: Floats) -> Self:
+        totals = np.bincount(action, mass, actions + 1)
+        learn = np.arange(len(action)) % 7 > 0
+        check = ~learn & np.isin(action, action[learn])
+        if len(action) < _FEWEST_ROWS or not encoder.levels or not np.ptp(action[learn]) or not check.any():
+            return cls(totals, None)
+        trees = HistGradientBoostingClassifier(
+            learning_rate=0.2,
+            max_iter=60,
+            max_leaf_nodes=8,
+            l2_regularization=10,
+            categorical_features=encoder.categorical,
+            early_stopping=True,
+            n_iter_no_change=2,
+            tol=1e-4,
+            random_state=0,
+        )
+        held = {"X_val": codes[check], "y_val": action[check], "sample_weight_val": mass[check]}
+        return cls(totals, trees.fit(codes[learn], action[learn], mass[learn], **held))
+
+    def _smoothed(self, counts: Floats) -> Floats:
+        """As if every action had been seen once more, so that no propensity is 0."""
+        return (counts + 1) / (self.totals.sum() + len(self.totals))  # type: ignore[no-any-return]
+
+    @property
+    def rates(self) -> Floats:
+        return self._smoothed(self.totals)
+
+    def predict(self, codes: Codes) -> Floats:
+        """[row, action]"""
+        counts = np.tile(self.totals, (len(codes), 1))
+        if self.trees:
+            counts[:, self.trees.classes_] = self.trees.predict_proba(codes) * self.totals[self.trees.classes_].sum()
+        return self._smoothed(counts)
+
+
+class PropensityModel:
+    def __init__(self, settings: Model, sample: pl.DataFrame) -> None:
+        self.encoder, self.actions = (
+            Encoder.of(sample, settings.features),
+            commonest(sample[c.ACTION], MOST_ACTIONS + 1),
+        )
+        if len(self.actions) > MOST_ACTIONS:
+            message = f"The logs hold more than {MOST_ACTIONS} actions, too many to estimate propensities for."
+            raise InputError(Finding("propensity_model", message, "Log the propensities, or group the actions."))
+        codes, action = self.encoder(sample), index_in(sample[c.ACTION], self.actions)
+        mass, fold = mass_of(sample), fold_of(sample, settings.folds)
+        with one_thread():
+            self.fits = [
+                _Fit.of(self.encoder, codes[rows], action[rows], len(self.actions), mass[rows])
+                for rows in ((fold != held_out) & (mass > 0) for held_out in range(settings.folds))
+            ]
+
+    def score(self, frame: pl.DataFrame) -> Scored:
+        fold, codes, mass = fold_of(frame, len(self.fits)), self.encoder(frame), mass_of(frame)
+        action, predicted = index_in(frame[c.ACTION], self.actions), np.empty((frame.height, len(self.actions) + 1))
+        with one_thread():
+            for index in np.unique(fold):
+                predicted[fold == index] = self.fits[index].predict(codes[fold == index])
+        logged = predicted[np.arange(frame.height), action]
+        rate = np.array([fit.rates for fit in self.fits])[fold, action]
+        edges, masses = np.array(CALIBRATION_EDGES[1:-1]), mass.repeat(predicted.shape[1])
+        bins, size = edges.searchsorted(predicted.ravel()), len(edges) + 1
+        calibration = [
+            np.bincount(bins, masses, size),
+            np.bincount(bins, masses * predicted.ravel(), size),
+            np.bincount(edges.searchsorted(logged), mass, size),
+        ]
+        losses = np.array([mass.sum(), -mass @ np.log(logged), -mass @ np.log(rate)])
+        fits = {"propensity": losses, "calibration": np.array(calibration)}
+        return Scored(frame.with_columns(pl.Series(c.PROPENSITY, logged)), fits=fits)

@@ -1,0 +1,78 @@
+"""How well the models predicted rows that they had not seen, from sums that add up over days."""
+
+from collections.abc import Iterator, Mapping
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from ope.checks import Check
+from ope.mean import Floats
+from ope.result import finite
+from ope.settings.study import Study
+
+CALIBRATION_EDGES = (0, 0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1)
+
+
+@np.errstate(all="ignore")
+def figures(study: Study, fits: Mapping[str, Floats]) -> dict[str, dict[str, Any]]:
+    found: dict[str, dict[str, Any]] = {}
+    if "reward" in fits:
+        rows, error, spread = fits["reward"]
+        found["reward"] = {"rows": round(rows), "rmse": finite(np.sqrt(error / rows)), "r2": finite(1 - error / spread)}
+    for key in (key for name in study.candidates if (key := f"fitted_q/{name}") in fits):
+        weight, error, squares = fits[key]
+        found[key] = {"td_mean": finite(error / weight), "td_rmse": finite(np.sqrt(squares / weight))}
+    if "propensity" in fits:
+        (rows, loss, blind), (pairs, expected, taken) = fits["propensity"], fits["calibration"]
+        bins = zip(pairwise(CALIBRATION_EDGES), pairs.tolist(), expected.tolist(), taken.tolist(), strict=True)
+        found["propensity"] = {
+            "rows": round(rows),
+            "log_loss": finite(loss / rows),
+            "log_loss_without_features": finite(blind / rows),
+            "calibration_error": finite(np.abs(expected - taken).sum() / 2 / rows),
+            "calibration": [
+                {"low": low, "high": high, "pairs": round(n), "predicted": predicted / n, "observed": observed / n}
+                for (low, high), n, predicted, observed in bins
+                if n
+            ],
+        }
+    return found
+
+
+def model_checks(study: Study, models: Mapping[str, Mapping[str, Any]]) -> Iterator[Check]:
+    if (r2 := models.get("reward", {}).get("r2")) is not None:
+        yield Check(
+            check="reward_model",
+            kind="support",
+            severity="warning",
+            observed=r2,
+            low=0,
+            high=None,
+            message=f"The reward model predicts worse than a constant (out-of-fold R² is {r2:.3f}): ignore dm.",
+            remedy="Give it features that bear on the reward, or remove it. The verdict does not rest on it.",
+        )
+    if not (settings := study.models.propensity):
+        return
+    label = "The propensities are estimated, not logged: every figure is wrong if the logger looked at anything but "
+    label += f"{', '.join(settings.features) or 'chance'}."
+    yield Check(check="estimated_propensities", kind="support", severity="warning", observed=1, message=label)
+    if not settings.may_launch:
+        yield Check(
+            check="estimated_propensities",
+            kind="support",
+            severity="hold",
+            observed=1,
+            message="The propensities are estimated, which is not enough for a launch or a reject.",
+            remedy="Log them. If the features are all that the logger saw, declare models.propensity.may_launch.",
+        )
+    if (error := models.get("propensity", {}).get("calibration_error")) is not None:
+        yield Check(
+            check="propensity_calibration",
+            kind="support",
+            severity="hold",
+            observed=error,
+            high=study.gate.propensity_tolerance,
+            message=f"The estimated propensities are badly calibrated: {error:.1%} of their probability is misplaced.",
+            remedy="Use fewer features, or days with more rows.",
+        )
