@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from ope.errors import Finding
-from ope.evidence import Logged
+from ope.logged import Logged
 from ope.profile import EVALUATED, READ, SET_ASIDE, Breach, Profile
 from ope.rules import Rule
 from ope.settings.study import Study

@@ -9,10 +9,11 @@ import numpy as np
 import polars as pl
 
 from ope import columns as c
-from ope.additive import Additive, Span, add
-from ope.audit import Audit
+from ope.additive import Additive, add
 from ope.batch import Batch
 from ope.errors import ConfigError
+from ope.families.extras import Extras, gather
+from ope.logged import Logged, observe
 from ope.mean import Floats
 from ope.pairs import pair_sums, part_offsets
 from ope.profile import EVALUATED, READ, Profile, leave_out, screen
@@ -23,32 +24,7 @@ from ope.tally import Labelled
 from ope.units import Rows
 from ope.weights import weigh
 
-PROPENSITY_BINS = 24  # bin i holds propensities in (2^-(i+1), 2^-i]; the end bins take everything beyond
-
-
-@dataclass(frozen=True)
-class Observed(Additive):
-    """One reward under the logging policy."""
-
-    units: float  # weighted for down-sampling
-    total: float  # of the discounted returns
-    squares: float
-    span: Span  # of single rows
-
-
-@dataclass(frozen=True)
-class Logged(Additive):
-    """The part that does not depend on any candidate."""
-
-    profile: Profile = field(default_factory=Profile)
-    notes: dict[str, int] = field(default_factory=dict)  # counts of things other than rows, such as late events
-    rewards: dict[str, Observed] = field(default_factory=dict)
-    propensities: Floats | None = None  # a histogram
-    certain: int = 0  # rows with propensity 1
-    times: Span | None = None  # in seconds since the epoch
-    openings: dict[str, int] = field(default_factory=dict)  # sequences by the number of their first step
-    audit: Audit | None = None
-    fits: dict[str, Floats] = field(default_factory=dict)  # sums that measure fitted models
+__all__ = ["Day", "Days", "Evidence", "Lacking", "Logged", "Summariser"]
 
 
 @dataclass(frozen=True)
@@ -59,6 +35,7 @@ class Evidence(Additive):
     rewards: dict[str, Summary] = field(default_factory=dict)
     segments: dict[str, Labelled] = field(default_factory=dict)  # by column
     pairs: Floats | None = None  # see `ope.pairs`
+    extras: Extras = field(default_factory=Extras)
 
 
 @dataclass(frozen=True)
@@ -89,7 +66,8 @@ class Summariser:
             return Day(logged)
         with np.errstate(all="ignore"):
             return Day(
-                logged + self._logged(batch), {name: self._evidence(batch, name) for name in self.candidate_rules}
+                logged + observe(batch, self.study),
+                {name: self._evidence(batch, name) for name in self.candidate_rules},
             )
 
     def _admit(
@@ -110,44 +88,15 @@ class Summariser:
             )
         return batch, profile + Profile({EVALUATED: len(batch)})
 
-    def _logged(self, batch: Batch) -> Logged:
-        logs, logarithms = self.study.logs, self.study.logs.scale.startswith("log")
-        propensity = np.exp(batch[c.PROPENSITY]) if logarithms else batch[c.PROPENSITY]
-        exponents = np.bincount((propensity.view(np.int64) - 1).clip(0) >> 52, minlength=2048)
-        logged = Logged(
-            rewards={name: self._observed(batch, name) for name in self.study.rewards},
-            propensities=np.add.reduceat(exponents, np.r_[0, 1024 - PROPENSITY_BINS : 1023])[::-1].astype(np.float64),
-        )
-        if c.TIME in batch:
-            seconds = batch.frame[c.TIME].to_physical().to_numpy()
-            logged = replace(logged, times=Span(float(seconds.min() / 1e6), float(seconds.max() / 1e6)))
-        if logs.sequence:
-            from_one = int(batch[c.PLACE][batch.starts].sum())
-            logged = replace(logged, openings={"0": len(batch.starts) - from_one, "1": from_one})
-        if logs.embedding:  # the propensities are the categories', so those are what can be audited
-            batch = Batch(batch.frame.with_columns(pl.col(c.EMBEDDING).alias(c.ACTION)), self.offsets)
-        if (logs.action or logs.embedding) and "density" not in logs.scale:
-            logged = replace(logged, audit=Audit.of(batch, propensity))
-        return logged
-
-    def _observed(self, batch: Batch, name: str) -> Observed:
-        rewards = returns = batch[c.reward(name)]
-        mass = batch.mass
-        if self.study.logs.sequence:
-            place = batch[c.PLACE]
-            steps = place - np.repeat(place[batch.starts], np.diff(batch.starts, append=len(batch)))
-            discounted = rewards if self.study.logs.discount == 1 else rewards * self.study.logs.discount**steps
-            returns, mass = np.add.reduceat(discounted, batch.starts), None if mass is None else mass[batch.starts]
-        weighted, units = (returns, len(returns)) if mass is None else (returns * mass, mass.sum())
-        span = Span(float(rewards.min()), float(rewards.max()))
-        return Observed(float(units), float(weighted.sum()), float(weighted @ returns), span)
-
     def _evidence(self, batch: Batch, name: str) -> Evidence:
         study = self.study
         batch, profile = self._admit(batch, name, self.candidate_rules[name], self._trained_on(batch, name))
         evidence = Evidence(profile)
         for reward in study.rewards if len(batch) else ():
-            for units in weigh(batch, study, name, reward):
+            blocks = list(weigh(batch, study, name, reward))
+            if reward == study.deciding:
+                evidence = replace(evidence, extras=gather(batch, study, name, blocks))
+            for units in blocks:
                 part = Evidence(rewards={reward: summarise(units, study.sweep.tallied, study.sweep.reportable)})
                 if reward == study.deciding:
                     plain = replace(units, model=None, residual=None)

@@ -45,6 +45,51 @@ class Estimate(Figures):
     cap: float | None
     value: float | None
     stderr: float | None
+    chosen_by: list[str] = field(default_factory=list)  # the rules of `sweep.choose` that pick this cap
+
+
+@dataclass(frozen=True, kw_only=True)
+class Variant(Figures):
+    """An estimate under weights other than the gate's. It is reported, and never decides."""
+
+    estimator: str
+    parameter: float | None = None  # the lambda or bandwidth
+    value: float | None
+    stderr: float | None
+    ess: float | None = None
+    mean_weight: float | None
+    chosen_by: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Logger(Figures):
+    """The candidate on one logging policy's rows."""
+
+    logger: str
+    rows: int  # or episodes or slates
+    ess: float | None
+    mean_weight: float | None
+    logged_value: float | None
+    value: float | None  # ips; for episodes, pdis
+    stderr: float | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Risk(Figures):
+    level: float  # the share of returns, from the worst end
+    quantile: float | None
+    cvar: float | None  # the mean of that share
+    cvar_stderr: float | None  # absent when rows of one user depend on each other
+    tail_ess: float | None  # about how many returns these figures rest on
+    logged_quantile: float | None
+    logged_cvar: float | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Return(Figures):
+    value: float
+    share: float | None  # of the candidate's returns that are at most this
+    logged_share: float
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -118,6 +163,7 @@ class CandidateResult(Outcome):
     max_weight: float | None = None
     max_weight_share: float | None = None
     negligible_share: float | None = None
+    negative_share: float | None = None  # of slates, whose pseudo-inverse weight is below 0
     pareto_k: float | None = None
     estimates: list[Estimate] = field(default_factory=list)
     sweep: list[Cap] = field(default_factory=list)
@@ -127,9 +173,16 @@ class CandidateResult(Outcome):
     ess_by_step: list[float] = field(default_factory=list)
     weight_histogram: list[WeightBin] = field(default_factory=list)
     largest_shares: dict[str, float] = field(default_factory=dict)  # of all weight, held by the largest 1, 3, 10, ...
+    variants: list[Variant] = field(default_factory=list)
+    loggers: list[Logger] = field(default_factory=list)
+    risk: list[Risk] = field(default_factory=list)
+    distribution: list[Return] = field(default_factory=list)
 
     def estimate(self, estimator: str, cap: float | None = None) -> Estimate:
         return {(found.estimator, found.cap): found for found in self.estimates}[estimator, cap]
+
+    def variant(self, estimator: str, parameter: float | None = None) -> Variant:
+        return {(found.estimator, found.parameter): found for found in self.variants}[estimator, finite(parameter)]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -133,7 +133,11 @@ def candidate_rules(study: Study, name: str) -> list[Rule]:
     column = candidate.target or f"probability under {name}"
     model = list(_number(c.v_target(name), candidate.v_target)) if candidate.v_target else []
     if kernels.smoothed(study, name):
-        return [*_number(alias, column), *_weight(study, alias, column, pl.lit(-log(study.logs.bandwidth or 1))), *model]
+        return [
+            *_number(alias, column),
+            *_weight(study, alias, column, pl.lit(-log(study.logs.bandwidth or 1))),
+            *model,
+        ]
     requirement, high = _TARGETS[scale]
     low = float("-inf") if scale.startswith("log") else 0
     broken = ~pl.col(alias).is_between(low, high)

@@ -6,6 +6,7 @@ import numpy as np
 
 from ope import rows, sequences
 from ope.additive import Additive
+from ope.families.positions import Positions
 from ope.mean import Floats
 from ope.rows import Cells
 from ope.sequences import Steps
@@ -20,6 +21,8 @@ class Summary(Additive):
     clipped: Floats  # rows, in the same cells
     tails: Tails
     steps: Steps | None = None
+    positions: Positions | None = None  # at the reportable caps, if positions are weighted independently
+    negative: int = 0  # units whose weight is below 0
 
     @property
     def horizon(self) -> int:
@@ -34,8 +37,14 @@ def summarise(units: Rows | Sequences, caps: tuple[float, ...] = (), reportable:
         return Summary(*rows.by_cap(units, caps), Tails.of(units.weight, reward))
     weights = sequences.scaled(units)
     tally, clipped, steps = sequences.by_cap(units, weights, caps, reportable)
-    tails = Tails.of(weights.weight[-1], units.reward.sum(axis=0) * mass, weights.log_scale[-1])
-    return Summary(tally, clipped, tails, steps)
+    if units.independent:  # a slate counts with its heaviest position
+        each = np.exp(units.log_weight)
+        heaviest = each.max(axis=0)
+        tails = Tails.of(heaviest, (each * units.reward).sum(axis=0) * mass / np.where(heaviest > 0, heaviest, 1))
+        return Summary(tally, clipped, tails, steps, Positions.of(units, reportable))
+    final = weights.weight[-1]
+    tails = Tails.of(np.abs(final), units.reward.sum(axis=0) * mass, weights.log_scale[-1])
+    return Summary(tally, clipped, tails, steps, negative=int(np.count_nonzero(final < 0)))
 
 
 def by_cell(units: Rows | Sequences, cells: Cells) -> Tally:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from ope.estimators import suite
+from ope.families.choice import chosen
 from ope.measure import Measure
 from ope.result import Cap, Estimate, finite
 from ope.settings.sweep import QUANTILE_GRID
@@ -21,8 +22,13 @@ def sweep(measure: Measure) -> tuple[list[Estimate], list[Cap]]:
     estimates = []
     for name, estimator in suite(measure.study.logs.unit, terms).items():
         mean = estimator(terms)
-        figures = zip(caps, mean.value.tolist(), mean.stderr.tolist(), strict=True)
-        estimates += [Estimate(estimator=name, cap=finite(cap), value=v, stderr=error) for cap, v, error in figures]
+        values, errors = mean.value, mean.stderr
+        rules = settings.choose if name != "dm" else ()
+        marks = chosen(rules, values[::-1], errors[::-1], estimator, measure)[::-1]  # a tie goes to the larger cap
+        estimates += [
+            Estimate(estimator=name, cap=finite(cap), value=value, stderr=error, chosen_by=mark)
+            for cap, value, error, mark in zip(caps, values.tolist(), errors.tolist(), marks, strict=True)
+        ]
     weight = terms.weight.value
     lost = np.where(weight == weight[-1], 0, 1 - weight / weight[-1])
     return estimates, [

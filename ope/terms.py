@@ -25,17 +25,25 @@ class Terms:
     reward_range: Span  # of one row
     length: float = 1  # the discounted number of steps in a unit
     steps: Steps | None = None  # present when every cell has per-step sums
+    by_position: bool = False  # each position has a weight of its own, so the last says nothing of the rest
+    least_ess: Floats | None = None  # [cell]: then, that of the position where it is least; present with `steps`
 
     @classmethod
     def at(cls, caps: Sequence[float], summary: Summary, sweep: Sweep, reward_range: Span, discount: float) -> Self:
         """The terms of a summary at some of the caps of the sweep that it was made with."""
         steps, reportable = summary.steps, (*sweep.reportable, UNCAPPED)
+        positions, least_ess = summary.positions, None
         if steps and summary.horizon > 1 and set(caps) <= set(reportable):
-            steps = replace(steps, weighted=steps.weighted[[reportable.index(cap) for cap in caps]])
+            shown = [reportable.index(cap) for cap in caps]
+            steps, least_ess = (
+                replace(steps, weighted=steps.weighted[shown]),
+                positions.ess[shown] if positions else None,
+            )
         else:
             steps = None
         cells = [-1 if cap == UNCAPPED else sweep.tallied.index(cap) for cap in caps]
-        return cls(summary.tally[cells], reward_range, geometric_sum(discount, summary.horizon), steps)
+        length = geometric_sum(discount, summary.horizon)
+        return cls(summary.tally[cells], reward_range, length, steps, positions is not None, least_ess)
 
     @property
     def has_model(self) -> bool:
@@ -65,13 +73,14 @@ class Terms:
 
     @cached_property
     def final_weight(self) -> Mean:
-        return self.ratio("final_weight")
+        """The mean weight of a whole unit, or over positions that each have their own."""
+        return self.weight * (1 / self.length) if self.by_position else self.ratio("final_weight")
 
     @cached_property
     def weight(self) -> Mean:
         if "excess_weight" in self.tally.names:
-            return self.ratio("excess_weight") + self.length * self.final_weight
-        return self.final_weight
+            return self.ratio("excess_weight") + self.length * self.ratio("final_weight")
+        return self.ratio("final_weight")
 
     @cached_property
     def weighted_reward(self) -> Mean:
@@ -91,10 +100,12 @@ class Terms:
 
     @cached_property
     def ess(self) -> Floats:
-        """(sum w)^2 / sum w^2, of the last step's weights."""
+        """(sum w)^2 / sum w^2, of the last step's weights; 0 if negative weights cancel the rest."""
+        if self.steps and self.least_ess is not None:
+            return whole_if_close(self.least_ess)
         weight = self.tally.term("final_weight")
         squares = self.tally.term("weight_squared")[:, 0] if self.tally.grouped else (weight[:, 1:] ** 2).sum(axis=1)
-        return whole_if_close(np.where(squares > 0, weight[:, 0] ** 2 / squares, 0))
+        return whole_if_close(np.where((squares > 0) & (weight[:, 0] > 0), weight[:, 0] ** 2 / squares, 0))
 
 
 def whole_if_close(size: Floats) -> Floats:

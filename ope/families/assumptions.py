@@ -1,0 +1,85 @@
+"""Weights that rest on an assumption may launch or reject only when the config declares it."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import TypeVar
+
+from ope.errors import Finding
+from ope.families import kernels
+from ope.gate import Decision
+from ope.measure import Measure
+from ope.result import Comparison, Outcome
+from ope.settings.logs import Assumption
+from ope.settings.study import Study
+
+Bounded = TypeVar("Bounded", Outcome, Comparison)
+
+MEANINGS: dict[Assumption, str] = {
+    "top_down": "a position's reward does not depend on the items below it",
+    "independent_positions": "a position's reward depends only on its own item, and the probabilities are marginal",
+    "additive_rewards": "a slate's reward is a sum of one effect for each position's item",
+    "independent_draws": "the logger fills each position independently of the others",
+    "no_direct_effect": "actions of one category earn the same",
+    "mixed_baseline": "the policy to beat is the mixture of all the loggers, not the best or the latest",
+}
+_OF_WEIGHTING: dict[str, tuple[Assumption, ...]] = {
+    "cascade": ("top_down",),
+    "independent": ("independent_positions",),
+    "pseudo_inverse": ("additive_rewards", "independent_draws"),
+}
+
+
+def _undeclared(measure: Measure, name: str, loggers: int) -> Iterator[Finding]:
+    logs = measure.study.logs
+    needed = [*_OF_WEIGHTING.get(logs.weighting, ())] if measure.summary.horizon > 1 else []
+    needed += ["no_direct_effect"] if logs.embedding else []
+    needed += ["mixed_baseline"] if loggers > 1 else []
+    for assumption in needed:
+        if assumption not in logs.assume:
+            message = f"A verdict would assume that {MEANINGS[assumption]}, and the config does not declare it."
+            yield Finding("assumption", message, f'If that is true, add "{assumption}" to the list logs.assume.')
+    if kernels.smoothed(measure.study, name) and logs.max_slope is None:
+        message = "The figures are for the candidate with the kernel's noise added; without it, its value may differ."
+        remedy = "Declare logs.max_slope, the most that the mean reward changes per unit of action."
+        if logs.episode:
+            remedy = 'To decide, give the density of a candidate that adds such noise, with scale = "density".'
+        yield Finding("assumption", message, remedy)
+
+
+def _within_bias(verdict: str, measures: Sequence[Measure], bias: float) -> Iterator[Finding]:
+    """A launch needs every judged reward to clear the smoothing bias, and a reject needs one to."""
+    judged = [measures[0], *(measure for measure in measures[1:] if measure.reward.margin is not None)]
+    side = 1 if verdict == "launch" else -1
+    unclear = []
+    for measure in judged:
+        reward, outcome = measure.reward, measure.outcome
+        bound = outcome.lift_lower if side * reward.sign == 1 else outcome.lift_upper
+        if bound is None or not side * (reward.sign * bound + (reward.margin or 0)) > bias:
+            unclear.append(measure.reward_name)
+    for name in unclear if side == 1 or len(unclear) == len(judged) else ():
+        message = f"Smoothing may move {name} by up to {bias:.3g}, which could account for its lift."
+        yield Finding("smoothing_bias", message, "Use a smaller bandwidth.")
+
+
+def qualified(decision: Decision, measures: Sequence[Measure], name: str, loggers: int) -> Decision:
+    """The gate's decision, or a hold if it leans on more than was declared."""
+    doubts, bias = list(_undeclared(measures[0], name, loggers)), kernels.smoothing_bias(measures[0].study, name)
+    if bias and decision.verdict != "hold":
+        doubts += _within_bias(decision.verdict, measures, bias)
+    if doubts:
+        return Decision("hold", doubts + (decision.reasons if decision.verdict == "hold" else []))
+    if bias:
+        note = Finding("smoothing_bias", f"That is before the smoothing bias, which is at most {bias:.3g}.")
+        return replace(decision, reasons=[*decision.reasons, note], more_days=None)
+    return decision
+
+
+def widened(figures: Bounded, study: Study, *names: str) -> Bounded:
+    """The figures, with their bounds moved out by the smoothing bias of these candidates."""
+    bias = sum(kernels.smoothing_bias(study, name) for name in names)
+    moved = {
+        key: bound + (bias if key.endswith("upper") else -bias)
+        for key, bound in vars(figures).items()
+        if bias and key.endswith(("lower", "upper")) and bound is not None
+    }
+    return replace(figures, **moved)

@@ -1,0 +1,33 @@
+"""Checks on rankings whose positions are weighted independently. A mean over positions would hide one bad one."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from scipy.special import stdtrit
+
+from ope.checks import Check
+from ope.mean import Mean
+from ope.measure import Measure
+from ope.support import AUDIT_ALPHA
+
+
+def position_checks(candidate: str, measure: Measure) -> Iterator[Check]:
+    terms = measure.uncapped
+    if not (terms.by_position and terms.steps):
+        return
+    weighted, mass = terms.steps.weighted, terms.steps.plain.term("mass")[0]
+    weight = weighted.term("weight")[0] * np.exp(weighted.scale("weight")[0])[:, None] / mass[0, 0]
+    mean = Mean(weight[:, 0], weight[:, 1:] - weight[:, :1] * mass[:, 1:] / mass[0, 0])
+    reach = -stdtrit(terms.independent_by_step - 1, AUDIT_ALPHA / len(weight)) * mean.stderr
+    lows = np.nan_to_num(mean.value - reach)
+    worst = int(lows.argmax())
+    yield Check(
+        check="position_weight",
+        candidate=candidate,
+        kind="audit",
+        observed=float(lows[worst]),
+        high=1 + measure.study.gate.propensity_tolerance,
+        message=f"Mean weight in place {worst + 1} of the slate is {mean.value[worst]:.3g} (at least "
+        f"{lows[worst]:.3g}); right probabilities give at most 1.",
+        remedy="Give both policies' marginal probabilities of the item at that position.",
+    )

@@ -1,0 +1,82 @@
+"""A window's summaries, read as each candidate's measures, checks and comparisons."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from datetime import date
+
+import numpy as np
+
+from ope.additive import total
+from ope.checks import Check, log_checks, row_checks
+from ope.evidence import Day, Days, Evidence
+from ope.families.assumptions import widened
+from ope.families.rankings import position_checks
+from ope.head_to_head import Contender, difference
+from ope.lift import tail_per_look
+from ope.measure import Measure
+from ope.profile import EVALUATED
+from ope.result import Comparison
+from ope.rules import candidate_rules, log_rules
+from ope.settings.study import Study
+from ope.support import audit_checks, weight_checks
+
+
+@dataclass(frozen=True)
+class Window:
+    study: Study
+    days: Days
+    whole: Day
+    _measures: dict[str, list[Measure]] = field(default_factory=dict)
+    _contenders: dict[tuple[str, frozenset[date | None]], Contender] = field(default_factory=dict)
+
+    def evidence(self, name: str) -> Evidence:
+        return self.whole.candidates.get(name, Evidence())
+
+    def by_day(self, name: str) -> dict[date | None, Evidence]:
+        found = {when: day.candidates.get(name, Evidence()) for when, day in self.days.items()}
+        return {when: evidence for when, evidence in found.items() if evidence.rewards}
+
+    def measures(self, name: str) -> list[Measure]:
+        """The candidate on each reward; empty if it has no rows."""
+        if name not in self._measures:
+            self._measures[name] = self._measure(self.evidence(name), len(self.by_day(name)))
+        return self._measures[name]
+
+    def _measure(self, evidence: Evidence, days: int) -> list[Measure]:
+        gate, rows = self.study.gate, evidence.profile.counts.get(EVALUATED, 0)
+        tail = tail_per_look(gate.alpha / len(self.study.candidates), gate.looks or 1, max(days, 1))
+        return [
+            Measure(self.study, reward, evidence.rewards[reward], self.whole.logged.rewards[reward].span, rows, tail)
+            for reward in self.study.rewards
+            if evidence.rewards
+        ]
+
+    def checks(self) -> Iterator[Check]:
+        study, logged = self.study, self.whole.logged
+        yield from row_checks(logged.profile, log_rules(study), study.logs.max_bad_fraction, None)
+        yield from log_checks(study, logged)
+        yield from audit_checks(logged.audit, study.gate)
+        for name in study.candidates:
+            profile = self.evidence(name).profile
+            yield from row_checks(profile, candidate_rules(study, name), study.logs.max_bad_fraction, name)
+            if (measures := self.measures(name)) and (study.logs.max_bad_fraction or not profile.breaches):
+                yield from weight_checks(name, measures[0].uncapped, study.gate)
+                yield from position_checks(name, measures[0])
+
+    def compare(self, first: str, second: str, tail: float) -> Comparison:
+        """On the days that both were evaluated on."""
+        shared = frozenset(self.by_day(first)) & frozenset(self.by_day(second))
+        gap = lower = upper = np.nan
+        if shared:
+            gap, lower, upper = difference(self._contender(first, shared), self._contender(second, shared), tail)
+        found = Comparison(candidate=first, versus=second, difference=gap, lower=lower, upper=upper)
+        return widened(found, self.study, first, second)
+
+    def _contender(self, name: str, days: frozenset[date | None]) -> Contender:
+        if (name, days) not in self._contenders:
+            evidence, measure = self.evidence(name), self.measures(name)[0]
+            if len(days) < len(own := self.by_day(name)):
+                evidence = total(own[day] for day in own if day in days) or evidence
+                measure = self._measure(evidence, len(days))[0]
+            self._contenders[name, days] = Contender.of(measure, evidence.pairs)
+        return self._contenders[name, days]
