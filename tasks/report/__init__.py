@@ -1,10 +1,40 @@
-"""One self-contained HTML page for a result."""
+"""A result as one self-contained HTML page. Matplotlib is imported only when a chart is drawn."""
 
-import html
-import json
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+
+from ope.observed import judgement
+from ope.tasks.report import reading
+from ope.tasks.report.reading import Document
+from ope.wording import figure, interval, printable
 
 
-def render(result: Mapping[str, Any], *, launches: Sequence[Mapping[str, Any]] = ()) -> str:
-    return f"<!doctype html><meta charset=utf-8><pre>{html.escape(json.dumps(result, indent=1))}</pre>"
+def render(result: Document, *, launches: Sequence[Document] = ()) -> str:
+    """`result` is `Result.to_dict()`. `launches` are past predictions with their A/B results."""
+    from ope.tasks.report.charts import charts
+
+    page = _templates().get_template("report.html.jinja")
+    return page.render(result=result, launches=launches, charts=charts(result, launches))
+
+
+def table(result: Document) -> str:
+    """The verdicts alone, as a fragment for a notebook."""
+    return _templates().get_template("notebook.html.jinja").render(result=result)
+
+
+@cache
+def _templates() -> Environment:
+    templates = Environment(
+        loader=FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        undefined=StrictUndefined,
+        finalize=lambda value: printable(value) if type(value) is str else value,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.filters |= {"figure": figure, "count": "{:,}".format, "share": reading.share, "words": reading.words}
+    templates.globals |= {"interval": interval, "reading": reading, "judgement": judgement}
+    return templates

@@ -5,6 +5,7 @@ import json
 from typing import Any
 
 from ope.errors import ConfigError, nearest
+from ope.observed import Lift
 from ope.settings.config import Config
 from ope.tasks.tracking.connection import Connection, connect
 from ope.tasks.tracking.contents import subject_of
@@ -21,9 +22,7 @@ def launches(config: Config) -> list[dict[str, Any]]:
     return sorted(records, key=lambda record: (record["date"], record["candidate"]))
 
 
-def observe(
-    config: Config, candidate: str, date: datetime.date, observed: dict[str, float | None], note: str = ""
-) -> dict[str, Any]:
+def observe(config: Config, candidate: str, date: datetime.date, observed: Lift, note: str = "") -> dict[str, Any]:
     """The prediction is copied, so no later run can alter it. A second call corrects the observation alone."""
     tags = {KIND: "launch", SUBJECT: subject_of(candidate), DATE: str(date)}
     with connect(config) as mlflow:

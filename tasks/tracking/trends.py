@@ -12,7 +12,13 @@ from ope.tasks.tracking.tags import DATE, KIND, SUBJECT
 if TYPE_CHECKING:
     from mlflow.entities import Run
 
-TRENDED = ("lift", "lift_lower", "ess", "mean_weight")
+TRENDED = {
+    "lift": "Lift",
+    "ess": "Effective sample size",
+    "lift_lower": "Lift, lower bound",
+    "lift_upper": "Lift, upper bound",
+    "mean_weight": "Mean weight",
+}
 
 
 class Trends:
