@@ -29,13 +29,13 @@ def environment(name):
     return python
 
 
-def inputs(name, rows, spread, shape=lambda log: log):
+def inputs(name, rows, spread, steps=1):
     """The same simulated world as a log for us, and as rows-by-actions arrays for the peers."""
 
     def write(folder):
         folder.mkdir()
         world = logs.world(rows, seed=7, spread=spread)
-        log = shape(logs.as_log(world))
+        log = logs.in_episodes(logs.as_log(world), steps)
         log.write_parquet(folder / "log.parquet", row_group_size=125_000)
         tables = {key: np.ascontiguousarray(world[key].swapaxes(-1, -2)) for key in ("logger", "q", "policies")}
         columns = {key: log[key].to_numpy() for key in ("action", "reward", "propensity")}
@@ -57,8 +57,9 @@ def compare(work, python, peer, folder, keywords, target, repeats=1):
 
 def run():
     heading("Beside other tools", "Work", "Values that agree", "Theirs", "Ours", "Times faster", "Target")
-    bandit = inputs("peer-bandit", 1_000_000, spread=1)
-    episodes = inputs("peer-episodes", 500_000, spread=0.1, shape=lambda log: logs.in_episodes(log, 50))
+    # In a process of their own, since a peer's peak memory would start from ours.
+    bandit = timed(inputs, "peer-bandit", 1_000_000, spread=1, repeats=1).value
+    episodes = timed(inputs, "peer-episodes", 500_000, spread=0.1, steps=50, repeats=1).value
     compare("obp's point estimates, 1M rows", environment("peers"), "obp", bandit, logs.SUITE, 50)
     one_prediction = logs.SUITE | {"v_target": "q_logged"}
     compare("skdr-eval, 1M rows", environment("skdr"), "skdr", bandit, one_prediction, 8, repeats=3)
