@@ -22,7 +22,7 @@ def conclude(study: Study, reading: Reading, checks: Sequence[Check] = (), judge
     faults += [failure(finding, name) for name, findings in reading.broken.items() for finding in findings]
     audit = total(day.logged.audit for day in reading.days.values())
     actions = audit.actions if audit else pl.Series(dtype=pl.String)
-    if audit and audit.complete:
+    if audit and audit.complete and not study.logs.embedding:  # with one, it lists categories
         faults += (
             c for name in study.candidates if name not in reading.broken for c in _unlogged(study, name, actions)
         )

@@ -14,6 +14,7 @@ from ope.columns import Column, Kind
 from ope.ledger import Ledger
 from ope.settings.study import Study
 from ope.tasks import events
+from ope.tasks.policies.marginal import context_columns, with_marginals
 from ope.tasks.policies.policy import raw
 from ope.tasks.regroup import regroup, stack
 from ope.tasks.sources import Part, read
@@ -49,7 +50,7 @@ def parts_add_up(study: Study) -> bool:
 def log_columns(study: Study) -> dict[str, Column]:
     """The columns that every candidate needs."""
     logs = study.logs
-    is_logged = isinstance(logs.propensity, str) and not study.models.propensity
+    is_logged = isinstance(logs.propensity, str) and not (study.models.propensity or study.marginals)
     named = {
         c.PROPENSITY: (logs.propensity if is_logged else None, Kind.NUMBER),
         c.DROP_PROBABILITY: (logs.drop_probability, Kind.NUMBER),
@@ -68,7 +69,12 @@ def log_columns(study: Study) -> dict[str, Column]:
         columns |= events.needs(reward.events) if reward.events else {}
     for feature in (feature for model in study.models.declared.values() for feature in model.features):
         columns |= raw(feature)
-    return columns | families.columns(study)
+    columns |= families.columns(study)
+    if study.marginals:
+        columns |= context_columns(study.marginals.logger, logs)
+        if not study.marginals.probability:
+            del columns[c.EMBEDDING]  # it follows from the action
+    return columns
 
 
 def pull(
@@ -85,7 +91,9 @@ def pull(
         if reward.events:
             parts, now = job.event_parts.get(name, ()), job.now or datetime.now(UTC)
             batches = events.join_events(batches, name, reward, parts, ledger, timezone=zone, now=now)
-    if not isinstance(study.logs.propensity, str):
+    if study.marginals:
+        batches = with_marginals(study, study.marginals, batches)
+    elif not isinstance(study.logs.propensity, str):
         batches = (batch.with_columns(pl.lit(float(study.logs.propensity)).alias(c.PROPENSITY)) for batch in batches)
     if study.logs.sequence:
         batches = _arranged(batches)

@@ -8,6 +8,7 @@ from ope.errors import ConfigError, nearest, require
 from ope.settings.candidates import Candidate
 from ope.settings.gate import Gate
 from ope.settings.logs import Logs, Scale
+from ope.settings.marginals import Marginals
 from ope.settings.models import Models
 from ope.settings.rewards import Reward
 from ope.settings.section import Section
@@ -42,6 +43,7 @@ class Study(Section):
     rewards: dict[str, Reward] = field(default_factory=lambda: {"reward": Reward()})
     candidates: dict[str, Candidate] = field(default_factory=lambda: {"target": Candidate(target="target")})
     models: Models = field(default_factory=Models)
+    marginals: Marginals | None = None
     window: Window = field(default_factory=Window)
     sweep: Sweep = field(default_factory=Sweep)
     gate: Gate = field(default_factory=Gate)
@@ -67,6 +69,18 @@ class Study(Section):
             )
             self._refuse(candidate.features, self.reward_columns, f"candidates.{name}", "a policy cannot know it")
         self._check_models()
+        if self.marginals:
+            self._check_marginals(self.marginals.logger)
+
+    def _check_marginals(self, logger: Candidate) -> None:
+        logs = self.logs
+        require(logs.action and logs.embedding, "marginals needs logs.action and logs.embedding; name both.")
+        require(logs.scale == "probability", "marginals works out the propensities; remove logs.scale.")
+        given = {f"candidates.{name}": each for name, each in self.candidates.items() if not each.target}
+        for where, policy in ({"marginals.logger": logger} | given).items():
+            by_action = plain_name(str(logs.action)) in map(plain_name, policy.on) and not policy.partial
+            simple = isinstance(policy.uniform, int | tuple) or (policy.always is not None and not policy.epsilon)
+            require(by_action or simple, f"{where}: marginals needs a whole table keyed by action, uniform or always.")
 
     def _check_models(self) -> None:
         logs, targets = self.logs, [candidate.target for candidate in self.candidates.values()]
@@ -77,6 +91,7 @@ class Study(Section):
             require(not logs.slate, "models.reward is for bandits and episodes; for rankings give q_logged.")
             require(not self.rewards[self.deciding].q_logged, "give models.reward or q_logged, not both.")
         if self.models.propensity:
+            require(not logs.embedding and not logs.logger, "models.propensity is for one logger's plain actions.")
             require(logs.action, "models.propensity predicts the logged action; name that column as logs.action.")
             require(
                 (logs.propensity, logs.scale, logs.exploration_floor) == (Logs.propensity, Logs.scale, None),

@@ -38,11 +38,13 @@ class WholeDay:
         for frame in self._frames():
             if needed <= {*frame.columns}:
                 kept.append(frame.filter(group_of(frame[_UNIT]) < groups))
-        if not kept:
+        if not sum(map(len, kept)):
             return None
         sample = stack(kept)
-        order = (c.PLACE,) if c.SEQUENCE in needed else ()
-        return sample.sort(_UNIT, *order, c.PART, c.ROW)
+        if layout.FIRST not in needed:
+            return sample.sort(_UNIT, c.PART, c.ROW)
+        first = (pl.col(_UNIT) != pl.col(_UNIT).shift()).fill_null(True)
+        return sample.sort(_UNIT, c.PLACE).with_columns(first.alias(layout.FIRST), first.cum_sum().alias(layout.NUMBER))
 
 
 def whole_days(

@@ -83,7 +83,8 @@ class _Cells:
         """[row, tree]"""
         if self.forest is None:
             return np.zeros((len(codes), 1), np.intp)
-        return self.numbers[np.arange(_TREES), self.forest.apply(codes)]
+        leaves: Ints = self.forest.apply(codes)
+        return self.numbers[np.arange(_TREES), leaves]
 
 
 def _backwards(steps: _Steps, cells: Ints, count: int, discount: float) -> Floats:
@@ -107,12 +108,9 @@ def _backwards(steps: _Steps, cells: Ints, count: int, discount: float) -> Float
 class FittedQ:
     def __init__(self, study: Study, settings: Model, sample: pl.DataFrame, lineup: Lineup) -> None:
         self.study, self.lineup, self.encoder = study, lineup, Encoder.of(sample, settings.features)
-        self.actions = commonest(sample[c.ACTION], MOST_ACTIONS) if study.logs.action else []
-        self.distinct = sample[c.ACTION].n_unique() if study.logs.action else 0
-        sample = sample.with_columns(
-            (pl.col(c.SEQUENCE) != pl.col(c.SEQUENCE).shift()).fill_null(True).alias(layout.FIRST)
-        )
-        sample = sample.with_columns(pl.col(layout.FIRST).cum_sum().alias(layout.NUMBER))
+        named = study.logs.action and not study.logs.kernel
+        self.actions = commonest(sample[c.ACTION], MOST_ACTIONS) if named else []
+        self.distinct = sample[c.ACTION].n_unique() if named else 0
         (reward, mass), step = rewards_of(sample, study.deciding), _step_of(sample)
         episode, fold = sample[layout.NUMBER].to_numpy(), fold_of(sample, settings.folds)
         sound = np.bincount(episode, (mass == 0) | (step > layout.MAX_HORIZON))[episode] == 0
@@ -159,4 +157,4 @@ class FittedQ:
 def _step_of(frame: pl.DataFrame) -> Ints:
     """Counted from 0 in each episode."""
     rows = np.arange(frame.height)
-    return rows - np.maximum.accumulate(rows * frame[layout.FIRST].to_numpy())  # type: ignore[no-any-return]
+    return rows - np.maximum.accumulate(rows * frame[layout.FIRST].to_numpy())

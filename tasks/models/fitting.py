@@ -33,18 +33,17 @@ class _DayModels:
         self.lineup, self.needed = lineup, {*log_columns(study), *[layout.FIRST] * bool(study.logs.sequence)}
         self.propensity: propensity.PropensityModel | None = None
         self.reward: reward.RewardModel | fitted_q.FittedQ | None = None
-        if (guess := study.models.propensity) and (
-            sample := self._sample(day, guess.sample or propensity.SAMPLE)
-        ) is not None:
-            self.propensity = propensity.PropensityModel(guess, sample)
-        size = fitted_q.SAMPLE if study.logs.episode else reward.SAMPLE
-        if (model := study.models.reward) and (sample := self._sample(day, model.sample or size)) is not None:
-            if study.logs.episode:
+        if guess := study.models.propensity:
+            sample = day.sample(guess.sample or propensity.SAMPLE, self.needed)
+            self.propensity = None if sample is None else propensity.PropensityModel(guess, sample)
+        if model := study.models.reward:
+            episodes = bool(study.logs.episode)
+            sample = day.sample(model.sample or (fitted_q.SAMPLE if episodes else reward.SAMPLE), self.needed)
+            if sample is not None and episodes:
                 sample = self.propensity.score(sample).frame if self.propensity else sample
-            self.reward = (fitted_q.FittedQ if study.logs.episode else reward.RewardModel)(study, model, sample, lineup)
-
-    def _sample(self, day: WholeDay, rows: int) -> pl.DataFrame | None:
-        return day.sample(rows, self.needed)
+                self.reward = fitted_q.FittedQ(study, model, sample, lineup)
+            elif sample is not None:
+                self.reward = reward.RewardModel(study, model, sample, lineup)
 
     @np.errstate(all="ignore")
     def score(self, frame: pl.DataFrame) -> Scored:

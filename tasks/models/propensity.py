@@ -28,7 +28,7 @@ class _Fit:
 
     @classmethod
     def of(cls, encoder: Encoder, codes: Codes, action: Ints, actions: int, mass: Floats) -> Self:
-        totals = np.bincount(action, mass, actions + 1)
+        totals = np.bincount(action, mass, actions + 1).astype(np.float64)
         learn = np.arange(len(action)) % 7 > 0
         check = ~learn & np.isin(action, action[learn])
         if len(action) < _FEWEST_ROWS or not encoder.levels or not np.ptp(action[learn]) or not check.any():

@@ -71,8 +71,9 @@ class _Fit:
 class RewardModel:
     def __init__(self, study: Study, settings: Model, sample: pl.DataFrame, lineup: Lineup) -> None:
         self.study, self.lineup, self.encoder = study, lineup, Encoder.of(sample, settings.features)
-        self.actions: Sequence[str] = commonest(sample[c.ACTION], PRICED_ACTIONS) if study.logs.action else []
-        self.distinct = sample[c.ACTION].n_unique() if study.logs.action else 0
+        named = study.logs.action and not study.logs.kernel
+        self.actions: Sequence[str] = commonest(sample[c.ACTION], PRICED_ACTIONS) if named else []
+        self.distinct = sample[c.ACTION].n_unique() if named else 0
         (reward, mass), fold = rewards_of(sample, study.deciding), fold_of(sample, settings.folds)
         codes, action = self.encoder(sample), self._logged(sample)
         with one_thread():

@@ -25,7 +25,12 @@ class Scored:
 def knows_every_action(study: Study, name: str, logged_actions: int) -> bool:
     """Whether the candidate surely gives the probability of actions that were not taken, as `dm` needs."""
     candidate, action = study.candidates[name], study.logs.action
-    if not action or candidate.target or (candidate.is_code and candidate.form == "probability"):
+    if (
+        not action
+        or study.logs.embedding
+        or candidate.target
+        or (candidate.is_code and candidate.form == "probability")
+    ):
         return False
     if candidate.table and not candidate.choice:
         return not candidate.partial and plain_name(action) in map(plain_name, candidate.on)

@@ -9,6 +9,7 @@ from ope.columns import Column, Kind
 from ope.settings.candidates import Candidate
 from ope.settings.study import Study
 from ope.tasks.policies.choosing import action_column, of_choice, of_scores, spelled, uniformly
+from ope.tasks.policies.marginal import marginal_policy
 from ope.tasks.policies.modules import import_function
 from ope.tasks.policies.policy import Policy, raw, raw_alias
 from ope.tasks.policies.registry import load_model
@@ -22,6 +23,8 @@ def load_policy(study: Study, name: str) -> Policy:
     if candidate.target:
         alias = c.target(name)
         return Policy({alias: Column(candidate.target, Kind.NUMBER)}, lambda frame, _: [frame[alias]])
+    if study.marginals:
+        return marginal_policy(study, study.marginals, candidate)
     if candidate.table:
         return table_policy(candidate, study.logs.action)
     return _from_code(study, candidate) if candidate.is_code else _from_logs(candidate)

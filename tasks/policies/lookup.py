@@ -1,7 +1,7 @@
 """A number for each key, for tables of any size."""
 
-from collections.abc import Iterable
-from itertools import pairwise
+from collections.abc import Iterable, Iterator
+from itertools import chain, pairwise
 from pathlib import Path
 from shutil import rmtree
 from tempfile import mkdtemp
@@ -12,8 +12,10 @@ import polars as pl
 
 from ope.hashing import Hashes
 from ope.tasks.policies.policy import like
+from ope.tasks.regroup import stack
 
 VALUE = "@value"
+ROWS_IN_MEMORY = 200_000  # past this, hashing the table anew for each batch's join costs more than the index
 _SHARDS = 64
 _RECORD = np.dtype([("key", np.uint64), ("value", np.float64)])
 
@@ -65,6 +67,21 @@ class OnDisk:
                 at = stored.searchsorted(digests[rows]).clip(max=len(stored) - 1)
                 found[order[rows]] = np.where(stored[at] == digests[rows], values[at].view(np.float64), np.nan)
         return pl.Series(found, nan_to_null=True)
+
+
+def head_of(frames: Iterator[pl.DataFrame]) -> tuple[pl.DataFrame, bool]:
+    """Take the first rows, and say whether they are the whole of a small table."""
+    head = [next(frames)]
+    while sum(map(len, head)) <= ROWS_IN_MEMORY:
+        if (frame := next(frames, None)) is None:
+            return stack(head), True
+        head.append(frame)
+    return stack(head), False
+
+
+def lookup_of(frames: Iterator[pl.DataFrame], keys: list[str]) -> InMemory | OnDisk:
+    head, whole = head_of(frames)
+    return InMemory(head) if whole else OnDisk(chain([head], frames), keys)
 
 
 def _digests(keys: pl.DataFrame) -> Hashes:

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 
 from ope.settings.config import Config
 from ope.settings.study import Study
-from ope.tasks.tracking.location import sqlite_file, tracking_uri
 
 if TYPE_CHECKING:
     import polars as pl
@@ -18,6 +17,8 @@ _MOVING = re.compile(r"models:/(?P<name>[^/]+)(@(?P<alias>[^/@]+)|/(?P<stage>[A-
 
 
 def _location(study: Study) -> str:
+    from ope.tasks.tracking.location import tracking_uri  # only models pay for this import
+
     return tracking_uri(study if isinstance(study, Config) else Config(**vars(study)))
 
 
@@ -30,6 +31,8 @@ def pinned(study: Study, uri: str) -> str:
     """The URI with its alias, or "latest", replaced by the version that it names now."""
     if not (moving := _MOVING.fullmatch(uri)):
         return uri
+    from ope.tasks.tracking.location import sqlite_file
+
     name, alias, stage, location = moving["name"], moving["alias"], moving["stage"], _location(study)
     if (file := sqlite_file(location)) and alias not in (None, "latest"):
         with closing(sqlite3.connect(f"{file.absolute().as_uri()}?mode=ro", uri=True)) as database:

@@ -14,44 +14,68 @@ from ope.settings.candidates import Candidate
 from ope.settings.source import Source
 from ope.settings.study import plain_name
 from ope.tasks.policies.choosing import action_column, exploring
-from ope.tasks.policies.lookup import VALUE, InMemory, OnDisk
+from ope.tasks.policies.lookup import VALUE, head_of, lookup_of
 from ope.tasks.policies.policy import Policy
 from ope.tasks.policies.table_rules import TableRules, as_code, describe
 from ope.tasks.regroup import regroup, stack
 from ope.tasks.sources import Part, column_names, list_parts, read
 
-ROWS_IN_MEMORY = 200_000  # past this, hashing the table anew for each batch's join costs more than the index
-
 
 def table_policy(candidate: Candidate, action: str | None) -> Policy:
     """Tables are kept between calls for as long as their files do not change."""
+    return _load(candidate, action, table_parts(str(candidate.table)))
+
+
+def table_parts(path: str) -> tuple[Part, ...]:
     try:
-        parts = tuple(list_parts(Source(path=str(candidate.table))))
+        return tuple(list_parts(Source(path=path)))
     except InputError as error:
         findings = (Finding("table", f.message.replace("log files", "table files"), f.remedy) for f in error.findings)
         raise InputError(*findings) from None
-    return _load(candidate, action, parts)
+
+
+def table_rows(path: str, columns: dict[str, Column], parts: Sequence[Part]) -> Iterator[pl.DataFrame]:
+    """At least one frame, each with all the columns."""
+    source, ledger, rows = Source(path=path), Ledger(), 0
+    for batch in read(source, parts, columns, ledger):
+        if absent := [column.name for alias, column in columns.items() if alias not in batch.columns]:
+            part = parts[batch[c.PART][0]]
+            header = column_names(source, part)
+            message = f"{part.name} has no column {absent[0]!r}. It has {', '.join(header[:20])}."
+            raise InputError(Finding("table", message + nearest(absent[0], header), "Name its columns in the config."))
+        rows += batch.height
+        yield batch.select(*columns)
+    if ledger.unreadable:
+        raise InputError(*ledger.unreadable.values())
+    if not rows:
+        raise InputError(Finding("table", f"{path} has no rows.", "Check the path, or write it again."))
+
+
+def checked_rows(
+    candidate: Candidate, action: str | None, parts: Sequence[Part]
+) -> tuple[TableRules, Iterator[pl.DataFrame]]:
+    """Frames of whole contexts. All of the table's faults are raised after the last."""
+    columns = {c.key(column): Column(column, Kind.KEY) for column in candidate.on}
+    keys, value = list(columns), candidate.choice or str(candidate.scores or candidate.probability)
+    columns[VALUE] = Column(value, Kind.KEY if candidate.choice else Kind.NUMBER)
+    rest = table_rows(str(candidate.table), columns, parts)
+    head, whole = head_of(rest)
+    declared = next((c.key(key) for key in candidate.on if action and plain_name(key) == plain_name(action)), None)
+    rules = TableRules(candidate, keys, declared if action else TableRules.find_action(candidate, keys, head, whole))
+
+    def admitted() -> Iterator[pl.DataFrame]:
+        frames = chain([head], rest)
+        yield from map(rules.admit, regroup(frames, rules.context) if rules.context and not whole else [stack(frames)])
+        rules.raise_for_faults()
+
+    return rules, admitted()
 
 
 @lru_cache(maxsize=16)
 def _load(candidate: Candidate, action: str | None, parts: tuple[Part, ...]) -> Policy:
+    rules, frames = checked_rows(candidate, action, parts)
+    keys, lookup = rules.keys, lookup_of(frames, rules.keys)
     needs = {c.key(column): Column(column, Kind.KEY) for column in candidate.on}
-    keys, batches = list(needs), _rows(candidate, needs, parts)
-    head: list[pl.DataFrame] = []
-    while sum(map(len, head)) <= ROWS_IN_MEMORY and (batch := next(batches, None)) is not None:
-        head.append(batch)
-    if not head:
-        raise InputError(Finding("table", f"{candidate.table} has no rows.", "Check the path, or write it again."))
-    first = stack(head)
-    declared = next((c.key(key) for key in candidate.on if action and plain_name(key) == plain_name(action)), None)
-    small = first.height <= ROWS_IN_MEMORY
-    rules = TableRules(candidate, keys, declared if action else TableRules.find_action(candidate, keys, first, small))
-    lookup: InMemory | OnDisk
-    if small:
-        lookup = InMemory(rules.admit(first))
-    else:
-        lookup = OnDisk(map(rules.admit, regroup(chain([first], batches), rules.context or keys)), keys)
-    rules.raise_for_faults()
 
     def chances(frame: pl.DataFrame, others: Sequence[str]) -> list[pl.Series]:
         asked = frame.select(keys)
@@ -71,18 +95,3 @@ def _load(candidate: Candidate, action: str | None, parts: tuple[Part, ...]) -> 
         explain=lambda frame: frame.select(describe(keys)).to_series(),
         habits=rules.habits,
     )
-
-
-def _rows(candidate: Candidate, keys: dict[str, Column], parts: Sequence[Part]) -> Iterator[pl.DataFrame]:
-    value = candidate.choice or str(candidate.scores or candidate.probability)
-    columns = keys | {VALUE: Column(value, Kind.KEY if candidate.choice else Kind.NUMBER)}
-    source, ledger = Source(path=str(candidate.table)), Ledger()
-    for batch in read(source, parts, columns, ledger):
-        if absent := [column.name for alias, column in columns.items() if alias not in batch.columns]:
-            part = parts[batch[c.PART][0]]
-            header = column_names(source, part)
-            message = f"{part.name} has no column {absent[0]!r}. It has {', '.join(header[:20])}."
-            raise InputError(Finding("table", message + nearest(absent[0], header), "Name its columns in the config."))
-        yield batch.select(*columns)
-    if ledger.unreadable:
-        raise InputError(*ledger.unreadable.values())

@@ -27,7 +27,10 @@ _FAULTS = {
 
 def describe(keys: list[str]) -> pl.Expr:
     """A row's keys as text, such as `item=3, position=2`."""
-    pairs = [key.removeprefix(c.key("")) + "=" + pl.col(key).cast(pl.String).fill_null("empty") for key in keys]
+    pairs = [
+        key.removeprefix(c.key("")).removeprefix("@") + "=" + pl.col(key).cast(pl.String).fill_null("empty")
+        for key in keys
+    ]
     return pl.concat_str(pairs, separator=", ") if pairs else pl.lit("the whole table")
 
 
@@ -66,9 +69,9 @@ class TableRules:
     @staticmethod
     def find_action(candidate: Candidate, keys: list[str], table: pl.DataFrame, whole: bool) -> str | None:
         """For logs that do not name their action: the key over which the probabilities come nearest to summing to 1."""
-        if candidate.partial or (len(keys) == 1 and (not whole or table[VALUE].sum() >= 2)):
+        if candidate.partial or (len(keys) == 1 and table[VALUE].sum() >= 2):
             return None  # a row for each decision
-        if not whole:
+        if not whole and len(keys) > 1:
             message = f"{candidate.table} is too large to find out which of its keys is the action."
             raise InputError(Finding("table", message, "Name the action's column as logs.action."))
         return min(keys, key=lambda key: _misfits(table, [other for other in keys if other != key], False).height)

@@ -7,6 +7,7 @@ from hashlib import file_digest, sha256
 from pathlib import Path
 
 from ope.errors import InputError
+from ope.settings.candidates import Candidate
 from ope.settings.source import Source
 from ope.settings.study import Study
 from ope.tasks.policies.modules import source_files
@@ -18,7 +19,14 @@ _UNKNOWN = "unreadable"  # matches no verdict that was reached with the candidat
 
 def candidate_version(study: Study, name: str) -> str:
     """Changes whenever the candidate's settings or content do, and is the same on every machine."""
-    candidate = study.candidates[name]
+    settings = _settings(study, study.candidates[name])
+    if study.marginals:
+        settings.append(("marginals", _table(study.marginals.table), _settings(study, study.marginals.logger)))
+    return sha256(repr(settings).encode()).hexdigest()[:16]
+
+
+def _settings(study: Study, candidate: Candidate) -> list[object]:
+    """Those that are not at their defaults, with contents in place of paths."""
     settings = {f.name: value for f in fields(candidate) if (value := getattr(candidate, f.name)) != f.default}
     if candidate.table:
         settings["table"] = _table(candidate.table)
@@ -30,7 +38,7 @@ def candidate_version(study: Study, name: str) -> str:
         settings["model"] = _model(study, candidate.model)
     if candidate.files:
         settings["files"] = _contents(Path(study.folder, file) for file in candidate.files)
-    return sha256(repr(sorted(settings.items())).encode()).hexdigest()[:16]
+    return [*sorted(settings.items())]
 
 
 def _table(path: str) -> list[object]:
