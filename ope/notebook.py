@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 from ope.errors import require
 from ope.wording import figure, interval, printable
@@ -12,8 +12,7 @@ from ope.wording import figure, interval, printable
 if TYPE_CHECKING:
     import polars as pl
 
-Table = Literal["candidates", "estimates", "sweep", "segments", "days", "comparisons"]
-_PER_CANDIDATE = ("estimates", "sweep", "segments", "days")
+_TABLES = ("candidates", "comparisons", "estimates", "sweep", "segments", "days", "variants", "loggers", "risk")
 
 
 class Chart(str):
@@ -51,12 +50,11 @@ class Displayable:
 
         return table(self.to_dict())
 
-    def to_frame(self, table: Table = "candidates") -> pl.DataFrame:
-        """A row for each candidate, or for each of its estimates, caps, segments or days, or for each pair."""
+    def to_frame(self, table: str = "candidates") -> pl.DataFrame:
+        """A row for each candidate, for each pair, or for each entry of the candidates' list named `table`."""
         import polars as pl
 
-        known = ("candidates", *_PER_CANDIDATE, "comparisons")
-        require(table in known, f"There is no table {table!r}; choose from {', '.join(known)}.")
+        require(table in _TABLES, f"There is no table {table!r}; choose from {', '.join(_TABLES)}.")
         result = self.to_dict()
         named = result["candidates"].items()
         if table == "candidates":

@@ -13,12 +13,10 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 
-from ope.wording import figure, printable
+from ope.tasks.report.palette import INK
+from ope.wording import printable
 
 WIDTH = 11.0  # inches
-INK, GREY = "#1f2933", "#7b8794"
-PALETTE = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#6a51a3", "#8c6d31")
-VERDICT_COLOURS = {"launch": "#1a7f37", "hold": "#b26a00", "reject": "#c62828", "invalid": "#7b1fa2"}
 
 _LOCK = threading.Lock()  # Matplotlib's settings are global
 _STYLE = {
@@ -92,7 +90,7 @@ def name_places(axes: Axes, names: Sequence[str], most: int) -> None:
 
 def tick(value: float, _: object = None) -> str:
     """Enough digits to keep close ticks apart."""
-    return f"{value:,.8g}".replace("e+0", "e") if abs(value) > 1e-15 else figure(0)
+    return f"{value:,.8g}".replace("e+0", "e") if value else "0"
 
 
 def label(name: str, longest: int = 28) -> str:

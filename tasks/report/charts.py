@@ -5,11 +5,13 @@ from math import log2
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.collections import PolyCollection
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from ope.tasks.report import forest
-from ope.tasks.report.canvas import GREY, PALETTE, drawable, label, log_scale, name_places, panels, styled, svg
+from ope.tasks.report.canvas import drawable, label, log_scale, name_places, panels, styled, svg
+from ope.tasks.report.palette import ESTIMATOR_COLOURS, GREY, PALETTE
 from ope.tasks.report.reading import Document, estimates, featured, share
 from ope.wording import figure
 
@@ -21,14 +23,15 @@ def charts(result: Document, launches: Sequence[Document] = ()) -> dict[str, str
     with styled():
         pages = {"lifts": forest.lifts(result), "reality": forest.reality(result, launches)}
         if shown := featured(result):
-            pages |= {chart.__name__: chart(shown, result["unit"]) for chart in (sweep, clipping, weights, steps, days)}
+            for chart in (sweep, clipping, weights, steps, days, outcomes):
+                pages[chart.__name__] = chart(shown, result["unit"])
         return {name: svg(page) for name, page in pages.items() if page}
 
 
 def sweep(shown: dict[str, Document], unit: str) -> Figure:
     names = ["pdis", "wpdis"] if any("wpdis" in estimates(found)[1] for found in shown.values()) else ["ips", "snips"]
     has_model = any("dr" in estimates(found)[1] for found in shown.values())
-    colours = dict(zip(names + ["dr"] * has_model, PALETTE, strict=False))
+    colours = dict(zip(names + ["dr"] * has_model, ESTIMATOR_COLOURS, strict=False))
     page, made = panels([label(name, 24) for name in shown], "Cap", [*colours.items(), ("production", GREY)])
     for axes, found in zip(made, shown.values(), strict=True):
         caps, by_estimator = estimates(found)
@@ -38,6 +41,8 @@ def sweep(shown: dict[str, Document], unit: str) -> Figure:
             band = value - 1.96 * error, value + 1.96 * error
             axes.fill_between(range(len(caps)), *band, color=colours[estimator], alpha=0.15, linewidth=0)
             axes.plot(value, "o-", color=colours[estimator])
+            if chosen := [place for place, point in enumerate(points) if point.get("chosen_by")]:
+                axes.plot(chosen, value[chosen], "o", color=colours[estimator], markersize=10, fillstyle="none")
         axes.plot([-1, len(caps)], drawable([found["logged_value"]] * 2), "--", color=GREY, linewidth=1)
         name_places(axes, _cap_names(caps), 5)
     return page
@@ -62,10 +67,13 @@ def weights(shown: dict[str, Document], unit: str) -> Figure:
     # The smallest weights count for nothing, and share a bin.
     first = max(min((power for counts in bins for power in counts), default=0), -7)
     powers = range(first, max([first, *(power for counts in bins for power in counts)]) + 1)
-    for counts, colour in zip(bins, PALETTE, strict=False):
+    width = 0.9 / len(bins)
+    for index, counts in enumerate(bins):
         heights = [sum(n for power, n in counts.items() if max(power, first) == each) for each in powers]
-        edges = np.arange(first, powers.stop + 1)
-        spread.stairs(np.maximum(heights, 0.1), edges, baseline=0.1, color=colour, linewidth=1.5)
+        bars = [(power + 0.05 + index * width, height) for power, height in zip(powers, heights, strict=True) if height]
+        corners = [[(x, 0.1), (x, height), (x + width, height), (x + width, 0.1)] for x, height in bars]
+        spread.add_collection(PolyCollection(corners, color=PALETTE[index], linewidth=0))  # `bar` is ten times slower
+    spread.set_xlim(first, powers.stop)
     log_scale(spread, max(sum(counts.values()) for counts in bins))
     spread.xaxis.set_major_locator(MaxNLocator(7, integer=True))
     spread.xaxis.set_major_formatter(lambda x, _: "0" if x <= -7 else f"1/{2**-x:.0f}" if x < 0 else figure(2**x))
@@ -99,6 +107,18 @@ def days(shown: dict[str, Document], unit: str) -> Figure | None:
         name_places(axes, [date[5:] for date in place], 5)
         if key != "ess":
             axes.axhline(key == "mean_weight", color=GREY, linewidth=1, linestyle="--")
+    return page
+
+
+def outcomes(shown: dict[str, Document], unit: str) -> Figure | None:
+    curves = [found["distribution"] for found in shown.values()]
+    if not any(curves):
+        return None
+    page, (axes,) = panels([f"Share of {unit}s at or below"], "Reward", [*_key(shown), ("production", GREY)])
+    lines = [(curve, "share", colour) for curve, colour in zip(curves, PALETTE, strict=False)]
+    for curve, key, colour in [*lines, (next(filter(None, curves)), "logged_share", GREY)]:
+        axes.step(*(drawable(point[each] for point in curve) for each in ("value", key)), where="post", color=colour)
+    _lines(axes, [], shares=True)
     return page
 
 

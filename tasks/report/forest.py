@@ -8,7 +8,8 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from ope.tasks.report.canvas import GREY, INK, PALETTE, VERDICT_COLOURS, WIDTH, drawable, label, tick
+from ope.tasks.report.canvas import WIDTH, drawable, label, tick
+from ope.tasks.report.palette import GREY, INK, PALETTE, VERDICT_COLOURS
 from ope.tasks.report.reading import Document, ranked, sign
 
 LAUNCHES_DRAWN = 20
@@ -60,7 +61,7 @@ def _forest(names: Sequence[str], result: Document, pitch: float) -> tuple[Figur
     axes.set_xlabel(f"Change in {label(result['reward'])} per {result['unit']}; further {better} is better")
     axes.spines["left"].set_visible(False)
     axes.xaxis.set_major_locator(MaxNLocator(8))
-    axes.xaxis.set_major_formatter(lambda x, _: "+" * int(x > 1e-15) + tick(x))
+    axes.xaxis.set_major_formatter(lambda x, _: "+" * int(x > 0) + tick(x))
     axes.grid(axis="x")
     axes.axvline(0, color=GREY, linewidth=1, linestyle="--")
     axes.text(0, 1.02, "production", transform=axes.get_xaxis_transform(), color=GREY, ha="center", va="bottom")

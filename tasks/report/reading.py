@@ -62,6 +62,10 @@ def estimates(found: Document) -> tuple[list[float | None], dict[str, dict[float
     return [*sorted({each["cap"] for each in found["estimates"]} - {None}), None], by_estimator
 
 
+def tuned(result: Document) -> bool:
+    return any(each["chosen_by"] for found in featured(result).values() for each in found["estimates"])
+
+
 def relative(found: Document) -> str:
     """The lift as a share of production's value, where that means something."""
     lift, base = found["lift"], found["logged_value"]

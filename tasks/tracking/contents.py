@@ -7,15 +7,17 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from math import isfinite
-from typing import Any
 
 from ope.tasks.night import STANDING_TAG, Night
+from ope.tasks.report.palette import GREY, PALETTE
+from ope.tasks.report.reading import Document, estimates
+from ope.tasks.tracking.tags import COLOUR
 from ope.wording import printable
 
-Document = Mapping[str, Any]
 Point = tuple[str, float, int]  # a metric's name, value and step
 
 REFERENCE = "reference"
+CAP = "clipping/cap"
 HEADLINE = ("lift", "lift_lower", "lift_upper", "value", "lower", "upper", "ess", "mean_weight", "max_weight")
 
 
@@ -38,22 +40,12 @@ def contents(night: Night) -> list[Contents]:
     return [_reference(night), *(_candidate(night, name) for name in night.result["candidates"])]
 
 
-def swept_caps(result: Document) -> list[float | None]:
-    """MLflow's steps are whole numbers, so a step is a place in this list. All candidates share it."""
-    caps = {each["cap"] for found in result["candidates"].values() for each in found["estimates"]}
-    return [*sorted(caps - {None}), None]
-
-
-def caps_legend(result: Document) -> str:
-    return ", ".join(f"{step}: {'none' if cap is None else f'{cap:g}'}" for step, cap in enumerate(swept_caps(result)))
-
-
 def _candidate(night: Night, name: str) -> Contents:
     result, found = night.result, night.result["candidates"][name]
     findings = found["reasons"] + found["warnings"]
     lines = [f"**{found['verdict'].upper()}** {_text(name)}, on the window ending {night.date}."]
     lines += [_text(each["message"] + (f" Next: {each['remedy']}" if each["remedy"] else "")) for each in findings]
-    own = {"candidate_version": night.candidate_versions.get(name, ""), "cap_at_step": caps_legend(result)}
+    own = {"candidate_version": night.candidate_versions.get(name, "")}
     pairs = [pair for pair in result["comparisons"] if name in (pair["candidate"], pair["versus"])]
     checks = [check for check in result["checks"] if check["candidate"] in (None, name)]
     return Contents(
@@ -62,9 +54,10 @@ def _candidate(night: Night, name: str) -> Contents:
         tags={
             "reason": printable(" ".join(each["message"] for each in found["reasons"]))[:1000],
             "data_fingerprint": night.data_fingerprint,
+            COLOUR: PALETTE[list(result["candidates"]).index(name) % len(PALETTE)],
             "mlflow.note.content": "\n\n".join(lines)[:5000],
         },
-        metrics=[(key, x, step) for key, x, step in _metrics(result, found) if x is not None and isfinite(x)],
+        metrics=[(key, x, step) for key, x, step in _metrics(found) if x is not None and isfinite(x)],
         parameters=_parameters(night, own),
         result={**result, "candidates": {name: found}, "comparisons": pairs, "checks": checks},
         public={
@@ -85,15 +78,20 @@ def _reference(night: Night) -> Contents:
     return Contents(
         subject=REFERENCE,
         name="production (logged)",
-        tags={"reason": reason, "mlflow.note.content": reason},
+        tags={"reason": reason, "mlflow.note.content": reason, COLOUR: GREY},
         metrics=[] if value is None else [(key, float(x), 0) for key, x in figures.items()],
         parameters=_parameters(night, {}),
         result=night.result,
     )
 
 
-def _metrics(result: Document, found: Document) -> Iterator[tuple[str, float | None, int]]:
-    steps = {cap: step for step, cap in enumerate(swept_caps(result))}
+def _metrics(found: Document) -> Iterator[tuple[str, float | None, int]]:
+    """MLflow's steps are whole numbers, so they count the caps, and `CAP` says which is which. The last is none."""
+    caps, _ = estimates(found)
+    steps = {cap: step for step, cap in enumerate(caps)}
+    if found["estimates"]:
+        clips_nothing = max(filter(None, [found["max_weight"], *caps]), default=1)
+        yield from ((CAP, cap or clips_nothing, step) for cap, step in steps.items())
     yield from ((key, found[key], 0) for key in (*HEADLINE, "logged_value"))
     for reward, outcome in found["rewards"].items():
         yield from ((f"rewards/{_key(reward)}/{key}", outcome[key], 0) for key in HEADLINE[:4])

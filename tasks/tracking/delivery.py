@@ -37,10 +37,10 @@ def deliver(config: Config, night: Night, report_html: str) -> None:
         for run in runs:
             if all(other.data.tags[SUBJECT] != run.subject for other in earlier):
                 _write(mlflow, run, day | {ORDER: order, SUBJECT: run.subject}, artifacts(night, run, report_html))
-        newest = _newest(mlflow)
-        for shown in mlflow.runs({SHOWN: "true"}):
-            if _order(shown) < newest:
-                mlflow.tag(shown, _latest(shown, False))
+        shown = mlflow.runs({SHOWN: "true"})
+        newest = max(order, _newest(mlflow), *map(_order, shown))
+        for older in (run for run in shown if _order(run) < newest):
+            mlflow.tag(older, _latest(older, False))
         rivals, trend_runs = mlflow.runs(day, deleted_too=True), trends.Trends(mlflow)
         for run in runs:
             own = [rival for rival in rivals if rival.data.tags[SUBJECT] == run.subject]

@@ -1,8 +1,9 @@
-"""The private tags by which our runs are found. Readers use `candidate`, `date`, `verdict` and `latest`."""
+"""The private tags on our runs. Readers use `candidate`, `date`, `verdict` and `latest`."""
 
 KIND = "ope.kind"  # "night", "trend" or "launch"
 SUBJECT = "ope.subject"  # a digest of the candidate's name
 DATE = "ope.date"
 ORDER = "ope.order"  # sorts by date, then by the time at which the attempt finished
 SHOWN = "ope.shown"  # `latest`, but on the reference row too
+COLOUR = "mlflow.runColor"
 FORMAT = {"ope.format": "1"}

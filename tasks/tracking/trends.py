@@ -7,18 +7,12 @@ from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING
 
 from ope.tasks.tracking.connection import Connection
-from ope.tasks.tracking.tags import DATE, KIND, SUBJECT
+from ope.tasks.tracking.tags import COLOUR, DATE, KIND, SUBJECT
 
 if TYPE_CHECKING:
     from mlflow.entities import Run
 
-TRENDED = {
-    "lift": "Lift",
-    "ess": "Effective sample size",
-    "lift_lower": "Lift, lower bound",
-    "lift_upper": "Lift, upper bound",
-    "mean_weight": "Mean weight",
-}
+TRENDED = ("lift", "ess", "lift_lower", "lift_upper", "mean_weight")
 
 
 class Trends:
@@ -36,7 +30,8 @@ class Trends:
             self._log(self.runs[subject].info.run_id, [night])
             return
         self._drop(subject)
-        run_id = self.mlflow.start(f"{night.info.run_name} by night", {KIND: "trend", SUBJECT: subject})
+        tags = {KIND: "trend", SUBJECT: subject, COLOUR: night.data.tags[COLOUR]}
+        run_id = self.mlflow.start(f"{night.info.run_name} by night", tags)
         nights = self.mlflow.runs({KIND: "night", SUBJECT: subject})
         self._log(run_id, [run for run in nights if "candidate" in run.data.tags])
         self.mlflow.client.set_terminated(run_id)

@@ -1,12 +1,13 @@
 """Saved views, and links that open on them. Left alone, MLflow opens on a table with no metrics."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable
 from typing import Any
 
 from ope.settings.config import Config
+from ope.tasks.report.reading import Document
 from ope.tasks.tracking.connection import Connection, connect
-from ope.tasks.tracking.contents import Document, caps_legend
+from ope.tasks.tracking.contents import CAP
 from ope.tasks.tracking.location import ui_address
 from ope.tasks.tracking.tags import KIND, SHOWN
 from ope.tasks.tracking.trends import TRENDED
@@ -34,34 +35,27 @@ def save_views(mlflow: Connection, result: Document) -> None:
 
 
 def _states(result: Document) -> dict[str, Document]:
-    bound = "lift_upper" if result["goal"] == "minimize" else "lift_lower"
-    widths = {"tags.`verdict`": 90, **{f"metrics.`{key}`": 125 for key in ("lift", bound, "value", "ess")}}
-    widths |= {"metrics.`mean_weight`": 125, "tags.`date`": 110, "tags.`reason`": 620}
-    latest = {
-        "searchFilter": f"tags.`{SHOWN}` = 'true'",
-        "orderByKey": f"metrics.`{bound}`",
-        "orderByAsc": result["goal"] == "minimize",
-        "runsHiddenMode": "SHOW_ALL",
-    }
-    estimators = dict.fromkeys(
-        each["estimator"] for found in result["candidates"].values() for each in found["estimates"]
-    )
-    curves = {f"sweep/{name}": f"Value by {name}" for name in estimators} | {"clipping/weight_lost": "Weight lost"}
-    nightly = {f"nightly/{key}": title for key, title in TRENDED.items()}
+    lower_is_better = result["goal"] == "minimize"
+    bound = "lift_upper" if lower_is_better else "lift_lower"
+    widths = {"tags.`verdict`": 80, "metrics.`ess`": 90, "metrics.`lift`": 95, f"metrics.`{bound}`": 120}
+    widths |= {"metrics.`value`": 90, "metrics.`mean_weight`": 120, "tags.`date`": 105, "tags.`reason`": 900}
+    ranked = {"orderByAsc": lower_is_better, "runsHiddenMode": "SHOW_ALL"}
+    latest = ranked | {"searchFilter": f"tags.`{SHOWN}` = 'true'", "orderByKey": f"metrics.`{bound}`"}
+    trends = ranked | {"searchFilter": f"tags.`{KIND}` = 'trend'", "orderByKey": f"metrics.`nightly/{bound}`"}
+    curves = [f"sweep/{each['estimator']}" for found in result["candidates"].values() for each in found["estimates"]]
+    by_cap = {"xAxisKey": "metric", "selectedXAxisMetricKey": CAP, "xAxisScaleType": "log"}
     return {
         "candidates": latest | {"selectedColumns": [*widths], "columnOrder": [*widths], "columnWidths": widths},
-        "sweep": latest | _charts(f"Cap at each step: {caps_legend(result)}"[:200], curves, "step"),
-        "trends": latest
-        | {"searchFilter": f"tags.`{KIND}` = 'trend'", "orderByKey": f"metrics.`nightly/{bound}`"}
-        | _charts("Night by night", nightly, "time"),
+        "sweep": latest | _charts("Value against the cap", [*curves, "clipping/weight_lost"], by_cap),
+        "trends": trends | _charts("Night by night", [f"nightly/{key}" for key in TRENDED], {"xAxisKey": "time"}),
     }
 
 
-def _charts(heading: str, titles: Mapping[str, str], across: str) -> dict[str, Any]:
+def _charts(heading: str, metrics: Iterable[str], x_axis: dict[str, str]) -> dict[str, Any]:
     """One section of line charts. MLflow adds its own for the other metrics, below."""
-    line = {"type": "LINE", "metricSectionId": "ope", "xAxisKey": across, "displayPoints": True, "lineSmoothness": 0}
+    line = {"type": "LINE", "metricSectionId": "ope", "displayPoints": True, "lineSmoothness": 0, **x_axis}
     return {
         "compareRunSections": [{"uuid": "ope", "name": heading, "display": True, "isReordered": True, "columns": 2}],
-        "compareRunCharts": [line | {"uuid": key, "metricKey": key, "displayName": titles[key]} for key in titles],
+        "compareRunCharts": [line | {"uuid": key, "metricKey": key} for key in dict.fromkeys(metrics)],
         "isAccordionReordered": True,
     }
