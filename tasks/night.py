@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 STANDING_TAG = "ope.standing"
+STANDING_FORMAT = 1
+_MOST_TAG_CHARACTERS = 5000  # what every MLflow database can hold
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,7 +22,26 @@ class Night:
     parameters: dict[str, str] = field(default_factory=dict)  # flat settings, free of secrets
     expectations: list[dict[str, Any]] = field(default_factory=list)  # Great Expectations' results, as JSON
     backfill: bool = False
+    config_version_in_place: str = ""  # with paths in full; see `versions.config_versions`
+    newest_logs: datetime.date | None = None  # the window's last day with rows, if the logs have days
 
     def standing(self, candidate: str) -> str:
-        """What `ope gate` on another machine needs to know, as the value of the run's `STANDING_TAG`."""
-        return json.dumps({"verdict": self.result["candidates"][candidate]["verdict"]})
+        """What `ope gate` needs to know, here or on another machine, as the value of the run's `STANDING_TAG`."""
+        found = self.result["candidates"][candidate]
+        bound = filter(None, (candidate, self.result.get("baseline")))
+        standing = {
+            "format": STANDING_FORMAT,
+            "attempt": self.attempt,
+            "date": str(self.date),
+            "finished": self.finished.astimezone(datetime.UTC).isoformat(),
+            "newest_logs": self.newest_logs and str(self.newest_logs),
+            "config_versions": [self.config_version, self.config_version_in_place],
+            "candidate_versions": {name: self.candidate_versions.get(name) for name in bound},
+            "data_fingerprint": self.data_fingerprint,
+            "verdict": found["verdict"],
+            "figures": {key: found.get(key) for key in ("value", "lift", "lift_lower", "lift_upper", "ess")},
+            "reasons": list(found.get("reasons", ())),
+        }
+        while len(text := json.dumps(standing)) > _MOST_TAG_CHARACTERS and standing["reasons"]:
+            standing["reasons"].pop()
+        return text

@@ -1,0 +1,107 @@
+"""Each day of the window against the days before it. Only a change that chance cannot explain is reported."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from datetime import date
+from math import inf, sqrt
+from statistics import median, stdev
+from typing import Literal
+
+import numpy as np
+
+from ope.additive import total
+from ope.checks import Check
+from ope.evidence import Logged
+from ope.profile import READ
+from ope.settings.config import Config
+
+SIGMAS = 5  # days, rewards and nights add up to many looks
+_EARLIER_DAYS = 14
+_FEWEST_EARLIER_DAYS = 2
+_FEWEST_REWARDS = 20  # non-zero ones, in effect; with fewer a mean is far from normal
+
+Days = Mapping[date, Logged]
+Change = tuple[float, str]  # its size, less what chance could explain, and a description
+
+
+def drift_checks(config: Config, days: Days, last: date) -> Iterator[Check]:
+    watch, pasts = config.watch, _pasts(days)
+    volumes = {day: _volume(days, day, past) for day, past in pasts.items()}
+
+    def worst(
+        name: str, changes: Mapping[date, Change], high: float, remedy: str, severity: Literal["hold", "warning"]
+    ) -> Iterator[Check]:
+        if changes:
+            ranked = sorted(changes, key=lambda day: (changes[day][0], day), reverse=True)
+            shown = sorted([day for day in ranked if changes[day][0] > high][:3] or ranked[:1])
+            message = " ".join(f"{day} {changes[day][1]}." for day in shown)
+            size = changes[ranked[0]][0]
+            yield Check(
+                check=name, kind="watch", severity=severity, observed=size, high=high, message=message, remedy=remedy
+            )
+
+    def each(measure: Callable[[Logged, Sequence[Logged]], Change | None]) -> dict[date, Change]:
+        found = {day: measure(days[day], [days[before] for before in past]) for day, past in pasts.items()}
+        return {day: change for day, change in found.items() if change}
+
+    lacking = {day: (1 - most, text) for day, (_, most, text) in volumes.items()}
+    remedy = "Run again once the day's logs have all arrived. If it was that quiet, lower watch.min_volume."
+    if last in lacking:
+        yield from worst("incomplete_day", {last: lacking.pop(last)}, 1 - watch.min_volume, remedy, "hold")
+    yield from worst("low_volume", lacking, 1 - watch.min_volume, remedy, "warning")
+    excess = {day: (least, text) for day, (least, _, text) in volumes.items()}
+    remedy = "Check that no file was delivered twice: repeated rows overstate the evidence."
+    yield from worst("high_volume", excess, watch.max_volume, remedy, "warning")
+
+    for reward in config.rewards:
+        changes = each(lambda day, past, reward=reward: _reward_change(day, past, reward))  # type: ignore[misc]
+        dead = {day: changes.pop(day) for day in list(changes) if not days[day].rewards[reward].squares}
+        remedy = "Check that the day's rewards have arrived. If they have, raise watch.max_reward_change."
+        yield from worst("no_rewards", dead, watch.max_reward_change, remedy, "hold")
+        yield from worst("reward_rate", changes, watch.max_reward_change, remedy, "warning")
+    remedy = "If the logging policy changed, lifts are against a mix of old and new; consider a shorter window."
+    yield from worst("propensity_shift", each(_propensity_shift), watch.max_propensity_shift, remedy, "warning")
+
+
+def rows(logged: Logged) -> int:
+    return logged.profile.counts.get(READ, 0)
+
+
+def _pasts(days: Days) -> dict[date, list[date]]:
+    order = sorted(day for day in days if rows(days[day]))
+    return {day: order[max(at - _EARLIER_DAYS, 0) : at] for at, day in enumerate(order) if at >= _FEWEST_EARLIER_DAYS}
+
+
+def _volume(days: Days, day: date, past: Sequence[date]) -> tuple[float, float, str]:
+    """The least and the most that the day's rate can be, as shares of the usual one. Weekends may have their own."""
+    seen, typical = rows(days[day]), median(rows(days[before]) for before in past)
+    weekly = [rows(days[other]) for other in days if other != day and other.weekday() == day.weekday()]
+    usuals = [typical, *filter(None, weekly and [median(weekly)])]
+    least, most = (max(sqrt(seen) + sign * SIGMAS / 2, 0) ** 2 for sign in (-1, 1))  # a count's root has error 1/2
+    return least / max(usuals), most / min(usuals), f"has {seen:,} rows, where earlier days have about {typical:,.0f}"
+
+
+def _reward_change(day: Logged, past: Sequence[Logged], reward: str) -> Change | None:
+    own, others = day.rewards.get(reward), [each.rewards[reward] for each in past if reward in each.rewards]
+    if not own or len(others) < _FEWEST_EARLIER_DAYS or not (before := total(others)):
+        return None
+    both = own + before
+    if both.total**2 <= _FEWEST_REWARDS * both.squares:
+        return None
+    mean, usual = own.total / own.units, before.total / before.units
+    variance = max(max(each.squares / each.units - (each.total / each.units) ** 2, 0) for each in (own, before))
+    # Rows of one user make a day noisier than its rows suggest, which the spread between days shows.
+    spread = stdev(each.total / each.units for each in others)
+    noise = max(sqrt(variance * (1 / own.units + 1 / before.units)) * SIGMAS, spread * 3)
+    size = 0 if abs(mean - usual) <= noise else min(abs(mean / usual - 1) if usual else inf, 1e6)
+    return size, f"has a mean {reward} of {mean:.4g}, where earlier days have {usual:.4g}"
+
+
+def _propensity_shift(day: Logged, past: Sequence[Logged]) -> Change | None:
+    own, before = day.propensities, total(each.propensities for each in past)
+    if own is None or before is None:
+        return None
+    distance = float(np.abs(own / own.sum() - before / before.sum()).sum() / 2)
+    pooled, scale = (own + before) / (own + before).sum(), sqrt(1 / own.sum() + 1 / before.sum())
+    # By chance the distance averages at most the first term, and McDiarmid's inequality bounds the rest.
+    chance = scale * (float(np.sqrt(pooled * (1 - pooled)).sum()) + SIGMAS) / 2
+    return max(distance - chance, 0), f"has propensities that differ from earlier days' on {distance:.0%} of its rows"

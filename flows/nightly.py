@@ -1,0 +1,94 @@
+"""The nightly evaluation: pull, summarise, validate and decide, record, deliver."""
+
+import datetime
+from pathlib import Path
+from typing import Any
+
+from prefect import flow
+
+from ope.errors import Finding, InputError, ServiceError
+from ope.flows import steps
+from ope.settings.config import Config
+from ope.tasks import alerts, outbox, tracking
+from ope.tasks.clock import day_to_run, end_of, last_complete_day
+from ope.tasks.config import load_config
+from ope.tasks.state.journal import Journal
+
+__all__ = ["InvalidData", "Undelivered", "last_complete_day", "missed_days", "nightly"]
+
+MOST_MISSED_DAYS = 31
+
+
+class InvalidData(InputError):
+    """The night was recorded, and a verdict is `invalid`."""
+
+    result: dict[str, Any]
+
+
+class Undelivered(ServiceError):
+    """The night was recorded in the state folder, but MLflow does not have it yet."""
+
+    result: dict[str, Any]
+
+
+@flow(name="ope-nightly", persist_result=False)
+def nightly(
+    config: str | Path = "ope.toml", date: datetime.date | None = None, backfill: bool = False
+) -> dict[str, Any]:
+    """Evaluate the window that ends on `date`, by default the last complete day, and return the result.
+
+    A backfill sends no alerts. `InvalidData` and `Undelivered` fail the run, and carry the result.
+    """
+    settings = load_config(config).nightly
+    day, journal = day_to_run(settings, date, datetime.datetime.now(datetime.UTC)), Journal(settings)
+    try:
+        with journal.locked():
+            outbox.begin(settings, day)
+            previous, newest = journal.latest_verdicts(), max([day, *journal.finished()])
+            window = steps.summarise(steps.pull(settings, day))
+            night = steps.decide(window, backfill)
+            steps.record(window, lambda: night)
+            outage = _deliver(settings)
+    except Exception as error:
+        if not backfill:
+            alerts.announce_failure(settings, day, str(error) or type(error).__name__)
+        raise
+    if not backfill and day == newest:
+        alerts.announce(
+            settings, night, previous, None if outage else next(iter(tracking.links(settings).values()), None)
+        )
+        alerts.heartbeat(settings)
+    return _outcome(night.result, outage)
+
+
+def _deliver(config: Config) -> str | None:
+    try:
+        steps.deliver(config)
+    except ServiceError as error:
+        return f"{error}\nThe verdict is kept in the state folder, and the next run will deliver it."
+    return None
+
+
+def _outcome(result: dict[str, Any], outage: str | None) -> dict[str, Any]:
+    invalid = [found for found in result["candidates"].values() if found["verdict"] == "invalid"]
+    findings = dict.fromkeys(Finding(**reason) for found in invalid for reason in found["reasons"])
+    if not (invalid or outage):
+        return result
+    error = InvalidData(*findings) if invalid else Undelivered(outage)
+    error.result = result
+    if invalid and outage:
+        error.add_note(outage)
+    raise error
+
+
+def missed_days(config: Config, until: datetime.date) -> list[datetime.date]:
+    """The days after the last one that was finished, up to `until`, oldest first. With no history, just `until`."""
+    journal, last = Journal(config), until - datetime.timedelta(1)
+    unfinished = journal.unfinished()
+    for day in reversed(journal.finished()):
+        finished = journal.finished_at(day)
+        last = day - datetime.timedelta(1)
+        if finished and finished >= end_of(config, day) and day not in unfinished:
+            last = day
+            break
+    return [until - datetime.timedelta(back) for back in reversed(range(min((until - last).days, MOST_MISSED_DAYS)))]

@@ -1,0 +1,87 @@
+"""The nightly flow's tasks, as Prefect shows them."""
+
+from collections.abc import Callable
+from datetime import UTC, date, datetime
+from typing import Any
+
+from prefect import get_run_logger, task
+from prefect.artifacts import create_table_artifact
+from prefect.cache_policies import NO_CACHE
+
+from ope.errors import ServiceError
+from ope.settings.config import Config
+from ope.tasks import decide as deciding
+from ope.tasks import outbox
+from ope.tasks.incremental import Window, here
+from ope.tasks.night import Night
+from ope.tasks.state.bound_files import bound_files
+from ope.tasks.state.journal import Journal
+from ope.wording import figure, interval, printable
+
+
+def _may_pass(_task: Any, _run: Any, state: Any) -> bool:
+    return isinstance(state.result(raise_on_failure=False), ServiceError)
+
+
+# The state folder is the cache. Prefect's own would hash and store every input and result.
+step = task(cache_policy=NO_CACHE, persist_result=False)
+patient_step = task(
+    cache_policy=NO_CACHE, persist_result=False, retries=2, retry_delay_seconds=[1, 5], retry_condition_fn=_may_pass
+)
+
+
+@patient_step
+def pull(config: Config, day: date) -> Window:
+    window = Window(config, day, datetime.now(UTC))
+    window.pull()
+    for listing in window.listings.values():
+        get_run_logger().info("%d files or parts, %d of them new or changed.", len(listing.parts), len(listing.unknown))
+    return window
+
+
+@patient_step
+def summarise(window: Window) -> Window:
+    if window.config.dask:
+        from ope.flows.cluster import on_dask
+
+        with on_dask(window.config) as spread:
+            window.summarise(spread)
+    else:
+        window.summarise(here)
+    get_run_logger().info("Read %d of the window's %d days.", len(window.days_read), len(window.reading.days))
+    return window
+
+
+@step
+def decide(window: Window, backfill: bool) -> Night:
+    night = deciding.decide(window, backfill)
+    for name, found in night.result["candidates"].items():
+        reasons = " ".join(reason["message"] for reason in found["reasons"])
+        get_run_logger().info("%s", printable(f"{found['verdict'].upper()} {name}: {reasons}"))
+    return night
+
+
+@step
+def record(window: Window, night: Callable[[], Night]) -> None:
+    """The night comes in a closure, or Prefect would search each of its figures for futures."""
+    journal = Journal(window.config)
+    journal.finish(night(), bound_files(window))
+    window.keep_only_recent(journal.finished()[-1])
+    table = [
+        {
+            "candidate": name,
+            "verdict": found["verdict"],
+            "value": figure(found["value"]),
+            "lift": figure(found["lift"], "+"),
+            "lift bounds": interval(found["lift_lower"], found["lift_upper"], "+"),
+            "ESS": figure(found["ess"]),
+            "reason": " ".join(reason["message"] for reason in found["reasons"]),
+        }
+        for name, found in night().result["candidates"].items()
+    ]
+    create_table_artifact(table, key="verdicts", description=f"The verdicts for the window ending {window.last}")
+
+
+@step
+def deliver(config: Config) -> None:
+    outbox.deliver_all(config)

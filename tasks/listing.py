@@ -1,0 +1,95 @@
+"""The parts that may hold a window's rows, and the days that each is known to hold."""
+
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from datetime import date, timedelta
+
+from ope import columns as c
+from ope.columns import Column, Kind
+from ope.errors import Finding
+from ope.ledger import Ledger
+from ope.settings.source import Source
+from ope.tasks.pull import _dated
+from ope.tasks.sources import Part, list_parts, read
+
+Days = frozenset[date | None]
+Index = dict[str, tuple[str, Days]]  # by the part's name: its version, and its days
+
+
+@dataclass
+class Listing:
+    """Of one source. Its span is the window, widened by the days that the window's days depend on."""
+
+    source: Source
+    timezone: str
+    first: date
+    last: date
+    parts: list[Part]
+    folders: list[date]  # the days of all `date=` folders, in order
+    index: Index = field(default_factory=dict)
+    unreadable: dict[str, Finding] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, source: Source, timezone: str, first: date, last: date, known: Index) -> "Listing":
+        every = list_parts(source, timezone, since=first - timedelta(1))
+        listing = cls(source, timezone, first, last, [], sorted({part.day for part in every if part.day}))
+        for part in every:
+            if not part.day or listing.filed_inside(part) or listing._may_spill(part):
+                listing.parts.append(part)
+                if (entry := known.get(part.name)) and entry[0] == part.version:
+                    listing.index[part.name] = entry
+        return listing
+
+    def filed_inside(self, part: Part) -> bool:
+        return not part.day or self.first <= part.day <= self.last
+
+    def _may_spill(self, part: Part) -> bool:
+        """A row's time outranks its folder, which may be in another time zone or be the day that the row arrived."""
+        return bool(self.source.time and part.origin != "sql" and part.day and part.day >= self.first - timedelta(1))
+
+    @property
+    def unknown(self) -> list[Part]:
+        return [part for part in self.parts if part.name not in self.index and part.name not in self.unreadable]
+
+    def learn(self, parts: Iterable[Part], days: dict[str, set[date | None]], unreadable: dict[str, Finding]) -> None:
+        for part in parts:
+            if part.name in unreadable:
+                self.unreadable[part.name] = unreadable[part.name]
+            else:
+                self.index[part.name] = part.version, frozenset(days.get(part.name, ()))
+
+    def scan(self) -> None:
+        """Learn the days of the unknown parts, from their time column alone."""
+        parts, ledger = self.unknown, Ledger()
+        if self.source.time and parts:
+            times = {c.TIME: Column(self.source.time, Kind.TIME)}
+            for _ in _dated(
+                read(self.source, parts, times, ledger, timezone=self.timezone), parts, self.timezone, ledger
+            ):
+                pass
+        else:
+            ledger.part_days.update({part.name: {part.day} for part in parts})
+        self.learn(parts, ledger.part_days, ledger.unreadable)
+
+    def held(self) -> Iterator[tuple[Part, Days]]:
+        return ((part, self.index[part.name][1]) for part in self.parts if part.name in self.index)
+
+    def holding(self, days: Collection[date | None]) -> list[Part]:
+        return [part for part, held in self.held() if not held.isdisjoint(days)]
+
+    @property
+    def days(self) -> Sequence[date]:
+        return sorted({day for _, held in self.held() for day in held if day})
+
+    def faults(self) -> dict[str, Finding]:
+        """The unreadable parts that may hold rows of the span. Today's half-written file is not one of them.
+
+        A part filed outside the span counts if other parts' rows lie as far from their folders.
+        """
+        offsets = {day - part.day for part, held in self.held() for day in held if day and part.day}
+        return {
+            part.name: self.unreadable[part.name]
+            for part in self.parts
+            if part.name in self.unreadable
+            and (self.filed_inside(part) or any(self.first <= part.day + n <= self.last for n in offsets if part.day))
+        }

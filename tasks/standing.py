@@ -1,0 +1,84 @@
+"""Whether a recorded verdict still stands. In any doubt it does not, and an older one never takes its place."""
+
+from collections.abc import Mapping, Sequence
+from datetime import date, datetime
+from typing import Any
+
+from ope.errors import Finding, nearest, require
+from ope.settings.config import Config
+from ope.tasks.clock import today
+from ope.tasks.night import STANDING_FORMAT
+from ope.tasks.policies.version import candidate_version
+from ope.tasks.state.bound_files import changed_file
+from ope.tasks.state.journal import Journal
+from ope.tasks.state.versions import config_versions
+
+Standing = Mapping[str, Any]
+
+
+def ask(config: Config, candidate: str, day: date | None, now: datetime) -> dict[str, Any]:
+    """The verdict for that day, or the current one. It is None if there is none, and the reasons say why."""
+    known = config.candidates
+    require(candidate in known, f"The config has no candidate {candidate!r}.{nearest(candidate, known)}")
+    journal = Journal(config)
+    unfinished, finished = journal.unfinished(), [each for each in journal.finished() if day in (None, each)]
+    if finished:
+        entry = journal.entry(finished[-1])
+        standings, files = (entry.standings, entry.files) if entry else ({}, {})
+    elif any(day in (None, each) for each in unfinished):
+        standings, files = {}, {}
+    else:
+        from ope.tasks import noticeboard
+
+        (standings, unfinished), files = noticeboard.read(config, day), {}
+    standing = standings.get(candidate)
+    doubt = (
+        _unfinished(standing, unfinished, day)
+        or _unbound(config.nightly, candidate, standing, day)
+        or (standing and not day and _too_old(config, standing, today(config, now)))
+        or (standing and config.watch.bind_files and _data_changed(config, standing, files))
+    )
+    if doubt or not standing:
+        when = standing["date"] if standing else day and str(day)
+        return {"candidate": candidate, "date": when, "verdict": None, "reasons": [vars(doubt)]}
+    shown = {key: standing[key] for key in ("date", "verdict", "reasons", "finished", "data_fingerprint")}
+    return {"candidate": candidate, **shown, **standing["figures"]}
+
+
+def _run(day: object) -> str:
+    return f"Run `ope run --date {day}`." if day else "Run `ope run`."
+
+
+def _unfinished(standing: Standing | None, unfinished: Sequence[date], day: date | None) -> Finding | None:
+    since = standing["date"] if standing else ""
+    if found := [each for each in unfinished if (each == day if day else str(each) >= since)]:
+        message = f"The last attempt at {found[-1]} is still running, or did not finish."
+        return Finding("unfinished", message, f"Wait for it, or else run `ope run --date {found[-1]}`.")
+    return None
+
+
+def _unbound(config: Config, candidate: str, standing: Standing | None, day: date | None) -> Finding | None:
+    if not standing or standing.get("format") != STANDING_FORMAT:
+        return Finding("never_run", f"No verdict is recorded{f' for {day}' if day else ''}.", _run(day))
+    if not {*config_versions(config)} & {*standing["config_versions"]}:
+        return Finding("config_changed", f"The config has changed since the verdict of {standing['date']}.", _run(day))
+    for name in filter(None, (candidate, config.gate.baseline)):
+        if candidate_version(config, name) != standing["candidate_versions"].get(name):
+            message = f"{name} has changed since the verdict of {standing['date']}, or its files are not here."
+            return Finding("candidate_changed", message, _run(day))
+    return None
+
+
+def _too_old(config: Config, standing: Standing, today: date) -> Finding | None:
+    limit, when = config.gate.max_age_days, standing["date"]
+    for subject, day in (("The latest verdict is for", when), ("Its newest logs are from", standing["newest_logs"])):
+        if day and (age := (today - date.fromisoformat(day)).days) > limit:
+            message = f"{subject} {day}, {age:,} days ago; gate.max_age_days allows {limit}."
+            return Finding("too_old", message, f"Run `ope run` on current logs, or ask about that day: --date {when}.")
+    return None
+
+
+def _data_changed(config: Config, standing: Standing, files: Mapping[str, Any]) -> Finding | None:
+    if change := changed_file(config, files):
+        return Finding("data_changed", f"{change} since the verdict of {standing['date']}.", _run(standing["date"]))
+    return None
