@@ -1,0 +1,84 @@
+"""The real nightly flow on simulated logs, where the truth is known."""
+
+from datetime import UTC, date, datetime, timedelta
+from pathlib import Path
+from typing import Any
+
+from ope.errors import ServiceError, require
+from ope.flows.attended import attend
+from ope.tasks.config import load_config
+from ope.tasks.demo_logs import Simulation, simulate
+
+NIGHTS, WINDOW = 3, 7
+MARKER = ".ope-demo"  # a copy of the config as it was written, by which the demo knows its own folder
+CONFIG = f"""\
+# Written by `ope demo`. The logs are simulated, so each candidate's true value is known.
+name = "ope-demo"
+
+[logs]
+path = "logs"
+propensity = "propensity"     # production's probability of the story that it showed
+action = "story"
+segments = ["device"]
+
+[rewards.click]
+range = [0, 1]
+
+[candidates.personalised]     # mostly shows each device its best story
+target = "p_personalised"
+
+[candidates.sponsored]        # mostly shows the story that readers like least
+target = "p_sponsored"
+
+[candidates.long-shot]        # always shows the rare story that did best in these very logs
+target = "p_long-shot"
+
+[window]
+days = {WINDOW}
+
+[gate]
+min_ess = 1000
+"""
+
+
+def demo(folder: Path, seed: int = 0) -> dict[str, Any]:
+    """The last night's result, with the true values and every night's verdicts added."""
+    path = _claim(folder)
+    simulation = simulate(WINDOW + NIGHTS - 1, WINDOW, seed)
+    days = _write_logs(simulation, folder / "logs")
+    outcome = attend(path, load_config(path), days[-NIGHTS:], backfill=False)
+    if outcome.outage:
+        raise ServiceError(outcome.outage)
+    nights = outcome.results
+    result = nights[-1] | {"config": str(path), "true_logged_value": simulation.true_logged_value}
+    result["nights"] = [
+        {"date": night["date"], "verdicts": {name: found["verdict"] for name, found in night["candidates"].items()}}
+        for night in nights
+    ]
+    for name, found in result["candidates"].items():
+        found["true_value"] = simulation.true_values[name]
+    return result
+
+
+def _claim(folder: Path) -> Path:
+    config, marker = folder / "ope.toml", folder / MARKER
+    elsewhere = "Name another folder: ope demo DIR."
+    if not marker.is_file():
+        unused = not folder.exists() or (folder.is_dir() and not any(folder.iterdir()))
+        require(unused, f"{folder} exists, and the demo did not make it. {elsewhere}")
+    elif config.exists():
+        unedited = config.read_bytes() == marker.read_bytes()
+        require(unedited, f"{config} has been edited, and the demo would overwrite it. {elsewhere}")
+    folder.mkdir(parents=True, exist_ok=True)
+    for file in (marker, config):
+        file.write_text(CONFIG, encoding="utf-8")
+    return config
+
+
+def _write_logs(simulation: Simulation, logs: Path) -> list[date]:
+    """A folder for each day, ending yesterday."""
+    today = datetime.now(UTC).date()
+    days = [today - timedelta(ago) for ago in range(len(simulation.days), 0, -1)]
+    for day, rows in zip(days, simulation.days, strict=True):
+        rows.write_parquet(logs / f"date={day}" / "simulated.parquet", mkdir=True)
+    return days
