@@ -1,6 +1,7 @@
 """The audit of propensities by action: mean(1[action = A] / propensity) cannot exceed 1 if they are right."""
 
 from dataclasses import dataclass
+from math import log
 from typing import Self
 
 import numpy as np
@@ -11,6 +12,7 @@ from ope import columns as c
 from ope.batch import Batch
 from ope.hashing import GROUPS
 from ope.mean import Floats
+from ope.users import effective_users
 
 MAX_CELLS = 100_000  # past this the rarest actions are forgotten, which only lowers their sums
 USER_GROUPS = 64  # with users declared, an action's sums are kept for each of so many groups of them
@@ -79,5 +81,8 @@ class Audit:
         )
         spread = pl.col("squares") - 2 * mean * pl.col("cross") + mean**2 * (self.mass @ self.mass if grouped else rows)
         stderr = (spread.clip(0) * pieces / (pieces - 1)).sqrt() / rows
-        lower = mean + stdtrit(pieces - 1, alpha / sums.height) * stderr
+        # The error reads 0 if a few units all took one action, so allow for some that did not.
+        even, units = (rows**2 / (self.mass @ self.mass), effective_users(self.mass)) if grouped else (rows, rows)
+        tail = alpha / sums.height
+        lower = mean * (1 + log(tail) / float(units)) + max(stdtrit(even - 1, tail), -1e100) * stderr
         return Excess(*sums.select("action", mean, lower=lower).top_k(1, by=["lower", "action"]).row(0))

@@ -5,17 +5,20 @@ from dataclasses import replace
 from datetime import date
 
 import numpy as np
+from scipy.special import ndtri
 
 from ope.batch import check_segments
 from ope.evidence import Evidence
-from ope.interval import ALPHA, MISSED_ROWS, margin
-from ope.mean import Mean
+from ope.interval import ALPHA, margin, shortfall
+from ope.mean import Floats, Mean
 from ope.measure import Measure
 from ope.profile import EVALUATED
 from ope.result import DayFigures, Segment, WeightBin
+from ope.support import SUSPICION
 from ope.tails import OCTAVES
 from ope.tally import Labelled, Tally
 from ope.terms import Terms, whole_if_close
+from ope.users import users_of
 
 
 def _lift(terms: Terms) -> Mean:
@@ -23,6 +26,13 @@ def _lift(terms: Terms) -> Mean:
     per_step = terms.weighted_reward.value / terms.weight.value
     error = (terms.weighted_reward - per_step * terms.weight) * (terms.length / terms.weight.value)
     return error + per_step * terms.length - terms.logged
+
+
+def _unseen(terms: Terms, measure: Measure) -> Floats:
+    """The most weight that each cell may lack, where it or the whole window shows that some is missing."""
+    weight, limit = terms.final_weight, -ndtri(SUSPICION)
+    shown = np.maximum(shortfall(terms), shortfall(measure.uncapped)) > limit
+    return np.where(shown, np.clip(1 - weight.value + limit * weight.stderr, 0, 1), 0)
 
 
 def segments(by_column: Mapping[str, Labelled], measure: Measure) -> list[Segment]:
@@ -36,8 +46,9 @@ def segments(by_column: Mapping[str, Labelled], measure: Measure) -> list[Segmen
         value = logged + lift.value
         # A segment has few rows, and the usual error is 0 when none of the heavy ones was rewarded.
         ends = np.array([[rewards.low], [rewards.high]]) * terms.length
-        missed = MISSED_ROWS * np.abs(ends - value) / terms.ess
-        below, above = margin(lift.stderr, np.minimum(terms.independent, terms.ess), tail, missed)
+        room, units = np.abs(ends - value), np.minimum(terms.independent, terms.ess)
+        reach = margin(lift.stderr, units, tail, room / np.minimum(users_of(terms), terms.ess))
+        below, above = reach + room * _unseen(terms, measure)
         lower, upper = lift.value - below, lift.value + above
         harmed = upper < 0 if measure.reward.sign == 1 else lower > 0
         found += [

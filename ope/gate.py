@@ -2,24 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from math import ceil, inf
+from math import inf
 
+from ope.advice import Obstacle, advise, lift_obstacle, more_days, room
 from ope.errors import Finding
 from ope.measure import Measure
 from ope.result import Verdict
-from ope.support import mean_weight_range
 
-_HOPELESS = 1000.0  # times the present logs
-
-
-@dataclass(frozen=True)
-class Obstacle:
-    """One thing that stands in the way of a launch."""
-
-    check: str
-    message: str
-    growth: float = inf  # how many times these logs would remove it
-    remedy: str = ""  # what to do if more logs cannot
+__all__ = ["Decision", "Obstacle", "decide"]
 
 
 @dataclass(frozen=True)
@@ -38,20 +28,13 @@ def decide(measures: Sequence[Measure], days: int, others: Sequence[Obstacle] = 
     obstacles = [*_sample_size(deciding), *(found for measure in judged for found in _unproven(measure)), *others]
     if not obstacles:
         return Decision("launch", [Finding(_check(measure), _proven(measure)) for measure in judged])
-    growth = max(obstacle.growth for obstacle in obstacles)
-    unsupported = _unsupported(deciding)
-    reasons = [Finding(found.check, found.message, _advice(found, days, unsupported)) for found in obstacles]
-    return Decision("hold", reasons, _more_days(growth, days) if growth < _HOPELESS and days else None)
+    advice = advise(obstacles, days)
+    reasons = [Finding(found.check, found.message, text) for found, text in zip(obstacles, advice, strict=True)]
+    return Decision("hold", reasons, more_days(obstacles, days))
 
 
 def _check(measure: Measure) -> str:
     return "lift" if measure.reward_name == measure.study.deciding else "guardrail"
-
-
-def _room(measure: Measure, side: int, growth: float = 1) -> float:
-    """How far the pessimistic (side 1) or optimistic (side -1) bound lies on the good side of the margin."""
-    sign = measure.reward.sign
-    return sign * measure.lift.bound(side * sign, growth) + (measure.reward.margin or 0)
 
 
 def _bound(measure: Measure, side: int) -> str:
@@ -69,7 +52,7 @@ def _proven(measure: Measure) -> str:
 
 
 def _worse(measure: Measure) -> Iterator[Finding]:
-    if _room(measure, -1) < 0:
+    if room(measure, -1) < 0:
         message = (
             f"The lift in {measure.reward_name} is {_bound(measure, -1)}; the gate needs it {_threshold(measure)}."
         )
@@ -103,46 +86,11 @@ def _unproven(measure: Measure) -> Iterator[Obstacle]:
     if reward.range is None and (reward.sign == -1 or measure.seen.low < 0):
         message = f"{name} {'is a cost' if reward.sign == -1 else 'can be negative'}, and its worst value is not known."
         yield Obstacle("reward_range", message, inf, f"Declare range = [lowest, highest] for {name}.")
-    if not _room(measure, 1) > 0:
+    if not room(measure, 1) > 0:
         message = (
             f"The lift in {name} lies between {measure.lift.bound(1):+.3g} and {measure.lift.bound(-1):+.3g}; "
             f"the gate needs it safely {_threshold(measure)}."
         )
-        remedy = "The candidate looks no different from production; to accept a tie, give the reward a margin."
-        yield Obstacle(_check(measure), message, _growth_to_settle(measure), remedy)
-
-
-def _growth_to_settle(measure: Measure) -> float:
-    """How many times these logs would give a launch or a reject, if the estimates stayed where they are."""
-
-    def settled(growth: float) -> bool:
-        return _room(measure, 1, growth) > 0 or _room(measure, -1, growth) < 0
-
-    low, high = 1.0, _HOPELESS
-    if not settled(high):
-        return inf
-    for _ in range(6):
-        middle = (low * high) ** 0.5
-        low, high = (low, middle) if settled(middle) else (middle, high)
-    return high
-
-
-def _unsupported(measure: Measure) -> bool:
-    return mean_weight_range(measure.uncapped)[1] < 0.999
-
-
-def _more_days(growth: float, days: int) -> int:
-    return max(ceil(days * (growth - 1)), 1)
-
-
-def _advice(obstacle: Obstacle, days: int, unsupported: bool) -> str:
-    if obstacle.growth >= _HOPELESS:
-        if unsupported and obstacle.check in ("lift", "guardrail"):
-            return "More days cannot help, because support is missing. Log the actions that this candidate prefers."
-        return f"More days cannot help. {obstacle.remedy}"
-    if not days:
-        return f"About {obstacle.growth:,.1f} times as many logs (and days, at this traffic) should settle it."
-    more = _more_days(obstacle.growth, days)
-    return (
-        f"About {more:,} more day{'s' * (more > 1)} at this traffic, in a window of {days + more:,}, should settle it."
-    )
+        if measure.lift.misstated:
+            message += f" That allows for propensities that look {measure.lift.misstated:.1%} off."
+        yield lift_obstacle(measure, _check(measure), message)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ope.estimators import wpdis
-from ope.interval import MISSED_ROWS, margin, tight
+from ope.interval import margin, tight
 from ope.mean import Floats, Mean
 from ope.measure import Measure
 
@@ -16,7 +16,7 @@ class Contender:
 
     estimate: Mean
     units: Floats
-    missed: float
+    worst: float  # how far one unit can move the estimate
     slack: tuple[float, float]  # how much further than sampling error its own interval reaches, below and above
 
     @classmethod
@@ -33,7 +33,7 @@ class Contender:
         lower, upper = tight(terms, measure.largest_share)
         slack = max(lower - measure.headline.lower, 0), max(measure.headline.upper - upper, 0)
         spread = (measure.reward_range.high - measure.reward_range.low) * terms.length
-        return cls(estimate, units, MISSED_ROWS * measure.largest_share * spread, slack)
+        return cls(estimate, units, max(measure.largest_share, 1 / measure.users) * spread, slack)
 
 
 def difference(first: Contender, second: Contender, tail: float) -> tuple[float, float, float]:
@@ -41,6 +41,6 @@ def difference(first: Contender, second: Contender, tail: float) -> tuple[float,
     if first.estimate.influence.shape != second.estimate.influence.shape:  # horizons differ, and so do the groups
         return np.nan, np.nan, np.nan
     gap = first.estimate - second.estimate
-    half = margin(gap.stderr, np.minimum(first.units, second.units), tail, max(first.missed, second.missed))[0]
+    half = margin(gap.stderr, np.minimum(first.units, second.units), tail, max(first.worst, second.worst))[0]
     value = gap.value[0]
     return value, value - half - first.slack[0] - second.slack[1], value + half + first.slack[1] + second.slack[0]

@@ -1,6 +1,7 @@
 """The headline value and its intervals. docs/verdicts.md gives the reasons for each rule."""
 
 from dataclasses import dataclass
+from math import log
 
 import numpy as np
 from scipy.special import stdtrit
@@ -9,9 +10,12 @@ from ope.estimators import beta_ips, wpdis
 from ope.mean import Floats
 from ope.settings.sweep import LADDER
 from ope.terms import Terms
+from ope.users import users_of
 
 ALPHA = 0.05
-MISSED_ROWS = 3.69  # worst-case rows that a sample may hold none of: -log(ALPHA / 2)
+PLAUSIBLE = 4  # weight that went unseen by chance may earn so many times more again, counted from the end of the range
+_SLIGHT, _STRONG = (0.25, 1.25), (1.5, 3.0)  # shortfalls of mean weight, in standard errors, over which doubt grows
+_DOMINANT = (0.025, 0.05)  # the same for the largest weight's share of the total
 
 
 @dataclass(frozen=True)
@@ -21,12 +25,23 @@ class Headline:
     upper: float
     bound_lower: float
     bound_upper: float
-    doubt: float  # 0 if the interval trusts the logs' support, rising to 1 where it is the bounds
 
 
-def margin(stderr: Floats, units: Floats, tail: float, missed: Floats | float) -> Floats:
-    """Sampling error, widened for a few worst-case rows that the sample missed. Infinite when it cannot be known."""
-    found = np.hypot(stdtrit(units - 1, tail) * stderr, missed)
+@dataclass(frozen=True)
+class Leverage:
+    """The share of the estimate that one unit can hold, be it a row, a sequence or a user."""
+
+    typical: float  # with a weight of 1, and of a sequence only the steps that one usually lasts
+    seen: float  # with the largest weight in the logs
+    possible: float  # with the largest that an exploration floor leaves room for; infinite without one
+
+
+def margin(stderr: Floats, units: Floats, tail: float, worst: Floats | float) -> Floats:
+    """Sampling error, widened for worst-case units that would each move the estimate by `worst`.
+
+    A sample holds none of -log(tail) expected units with probability `tail`. Infinite when it cannot be known.
+    """
+    found = np.hypot(stdtrit(units - 1, tail) * stderr, log(tail) * worst)
     return np.where(np.isnan(found), np.inf, found)
 
 
@@ -34,38 +49,49 @@ def largest(values: Floats) -> float:
     return float(np.fmax.reduce(values, initial=-np.inf))
 
 
-def bounds(ladder: Terms) -> tuple[float, float]:
+def shortfall(terms: Terms) -> Floats:
+    """How many standard errors the mean weight lies below 1, which is its expectation under full support."""
+    weight = terms.final_weight
+    return np.asarray(np.nan_to_num((1 - weight.value) / np.maximum(weight.stderr, 1e-9), nan=np.inf))
+
+
+def bounds(ladder: Terms, leverage: Leverage) -> Floats:
     """Limits that need no assumption about support: weight that is clipped or unseen earns the worst reward."""
     low, high = ladder.reward_range.low, ladder.reward_range.high
-    missed = MISSED_ROWS * (high - low) / ladder.count
-    limits = []
+    spread, limits = (high - low) * ladder.length, []
     for anchor, side in ((low, 1), (high, -1)):
         gain = side * (ladder.weighted_reward - anchor * ladder.weight)
-        best = largest(gain.value - margin(gain.stderr, ladder.independent, ALPHA / 2, missed))
-        limits.append(anchor * ladder.length + side * float(np.clip(best, 0, (high - low) * ladder.length)))
-    return min(limits), max(limits)
+        best = largest(gain.value - margin(gain.stderr, ladder.independent, ALPHA / 2, leverage.typical * spread))
+        limits.append(anchor * ladder.length + side * min(max(best, 0), spread))
+    return np.sort(limits)
 
 
-def tight(uncapped: Terms, largest_share: float) -> tuple[float, float]:
+def _ends(terms: Terms) -> Floats:
+    return np.array([terms.reward_range.low, terms.reward_range.high]) * terms.length
+
+
+def tight(uncapped: Terms, largest_share: float) -> Floats:
     """The self-normalised estimate and its delta-method margin, which assume support."""
-    estimate, rewards = wpdis(uncapped), uncapped.reward_range
-    ends = np.array([rewards.low, rewards.high]) * uncapped.length
-    missed = MISSED_ROWS * largest_share * np.abs(ends - estimate.value)
-    below, above = margin(estimate.stderr, uncapped.independent_by_step, ALPHA / 2, missed)
-    return float(max(estimate.value[0] - below, ends[0])), float(min(estimate.value[0] + above, ends[1]))
+    estimate, ends = wpdis(uncapped), _ends(uncapped)
+    worst = np.maximum(largest_share, 1 / users_of(uncapped)) * np.abs(ends - estimate.value)
+    reach = margin(estimate.stderr, uncapped.independent_by_step, ALPHA / 2, worst)
+    return np.clip(estimate.value + reach * [-1, 1], *ends)
 
 
-def doubt(uncapped: Terms, largest_share: float) -> float:
-    """How far the weights speak against support: their mean is below 1, or one of them dominates."""
-    weight = uncapped.final_weight
-    shortfall = (1 - weight.value[0]) / max(weight.stderr[0], 1e-9)
-    return float(not (shortfall <= 1.282 and largest_share <= 0.05))
+def _doubt(uncapped: Terms, leverage: Leverage, gaps: Floats) -> Floats:
+    """How far each limit moves from the tight interval (0) to the bounds (1), which lie `gaps` further out."""
+    room, short = np.abs(_ends(uncapped) - wpdis(uncapped).value), shortfall(uncapped)[0]
+    plausible = np.array([1, np.fmin(PLAUSIBLE * room[0] / room[1], 1)])  # or rare events would widen it vastly
+    slight = np.interp(short, _SLIGHT, (0, 1)) * plausible
+    # Under a floor, all that can be missing is the weight of a few units.
+    slight = np.fmin(slight, -log(ALPHA / 2) * leverage.possible * room / np.abs(gaps))
+    strong = np.interp(short, _STRONG, (0, 1))
+    return np.asarray(np.maximum(slight, max(strong, np.interp(leverage.seen, _DOMINANT, (0, 1)))))
 
 
-def headline(ladder: Terms, uncapped: Terms, largest_share: float) -> Headline:
-    wide, narrow = np.array(bounds(ladder)), np.array(tight(uncapped, largest_share))
-    blend = doubt(uncapped, largest_share) if np.isfinite(narrow).all() else 1.0
-    lower, upper = wide if blend == 1 else narrow + blend * (wide - narrow)
+def headline(ladder: Terms, uncapped: Terms, leverage: Leverage) -> Headline:
+    limits = wide = bounds(ladder, leverage)
+    if np.isfinite(narrow := tight(uncapped, leverage.seen)).all():
+        limits = np.sort(wide + (1 - _doubt(uncapped, leverage, wide - narrow)) * (narrow - wide))
     cap = np.abs(np.log(LADDER) - np.log(ladder.count[0]) / 2).argmin()
-    value = np.clip(beta_ips(ladder).value[cap], lower, upper)
-    return Headline(float(value), float(lower), float(upper), float(wide[0]), float(wide[1]), blend)
+    return Headline(float(np.clip(beta_ips(ladder).value[cap], *limits)), *limits.tolist(), *wide.tolist())

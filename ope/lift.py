@@ -1,18 +1,17 @@
 """Bounds on the paired lift over the logging policy, at an error rate that holds over candidates and nights."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from math import sqrt
 
 import numpy as np
 from scipy.special import ndtr, ndtri, owens_t
 
-from ope.interval import largest, margin
-from ope.mean import Mean
-from ope.support import mean_weight_range
+from ope.interval import PLAUSIBLE, Leverage, largest, margin
+from ope.mean import Floats, Mean
+from ope.support import SUSPICION, mean_weight_range
 from ope.terms import Terms
-
-MISSED_ROWS = 3.0
 
 
 @lru_cache(maxsize=256)
@@ -33,33 +32,75 @@ def tail_per_look(alpha: float, looks: int, window_days: int) -> float:
 
 @dataclass(frozen=True)
 class Lift:
-    """The lift of one candidate on one reward."""
+    """The lift of one candidate on one reward.
+
+    Every bound is on mean((w - 1)(r - anchor)), which prices weight that is clipped, unseen or unsupported at the
+    anchor. Each must hold with production's own mean as the anchor too, which cancels a uniform scale error in the
+    propensities.
+    """
 
     ladder: Terms  # at the ladder's caps, and last uncapped
     uncapped: Terms
     tail: float
-    largest_possible_weight: float | None = None  # known from a declared exploration floor
+    leverage: Leverage
+    sign: int  # 1 if high rewards are good, -1 for costs
+    misstated: float  # the relative error that the propensities have been shown to have
 
-    def bound(self, side: int, growth: float = 1) -> float:
-        """The lower (side 1) or upper (side -1) bound; with `growth`, as it would be on so many times these logs.
+    @cached_property
+    def usual(self) -> float:
+        """Production's mean reward per step."""
+        return float(self.uncapped.logged.value[0]) / self.uncapped.length
 
-        The first anchor prices clipped, unseen and unsupported weight at the worst reward. The second cancels a
-        uniform scale error in the propensities.
+    @cached_property
+    def estimate(self) -> float:
+        return float(paired(self.uncapped, self.usual).value[0])
+
+    @cached_property
+    def allowance(self) -> float:
+        """The bias that `misstated` can cause: that, times the most that rewards can stray from their mean."""
+        low, high = self.uncapped.reward_range.low, self.uncapped.reward_range.high
+        return self.misstated * 2 * (self.usual - low) * (high - self.usual) / (high - low) * self.uncapped.length
+
+    def bound(self, side: int, growth: float = 1, recovers: bool = False) -> float:
+        """The lower (side 1) or upper (side -1) bound.
+
+        With `growth`, as it would be on so many times these logs, on which the mean weight `recovers` to 1 or does not.
         """
-        terms, rewards = self.ladder, self.ladder.reward_range
-        worst, usual = rewards.low if side == 1 else rewards.high, float(terms.logged.value[0]) / terms.length
-        missed = MISSED_ROWS * (rewards.high - rewards.low) / terms.count[0]
-        anchored = [self._least(side * paired(terms, anchor), missed, growth) for anchor in (worst, usual)]
-        best = largest(np.minimum(*anchored))
-        if self.largest_possible_weight and mean_weight_range(self.uncapped)[1] >= 1:
-            # With a floor nothing is unsupported, and what the sample missed is a few rows of known weight.
-            unseen = MISSED_ROWS * self.largest_possible_weight * abs(usual - worst) * terms.length / terms.count[0]
-            best = max(best, largest(self._least(side * paired(terms, usual), max(missed, unseen), growth)[-1:]))
-        return side * max(best, side * (worst - usual) * terms.length)
+        gain, stderr, worst, luck = self._tests[side]
+        reach = margin(stderr / sqrt(growth), self.uncapped.independent * growth, self.tail, worst / growth)
+        least = gain - recovers * luck * (1 - 1 / sqrt(growth)) - reach
+        return side * (largest(least.min(axis=0)) - self.allowance)
 
-    def _least(self, gain: Mean, missed: float, growth: float) -> np.ndarray:
-        units = self.ladder.independent * growth
-        return gain.value - margin(gain.stderr / sqrt(growth), units, self.tail, missed / growth)
+    @cached_property
+    def _tests(self) -> dict[int, Floats]:
+        """For each side, `[part, anchor, test]`: a bound holds if any test passes at both its anchors."""
+        return {side: np.concatenate(list(self._pairs(side)), axis=-1) for side in (1, -1)}
+
+    def _pairs(self, side: int) -> Iterator[Floats]:
+        rewards, usual = self.ladder.reward_range, self.usual
+        worst, best = (rewards.low, rewards.high)[::side]
+        excess = self.uncapped.weight.value[0] - self.ladder.length
+
+        def test(lift: Mean, anchor: float, heavy: float = 0) -> Floats:
+            # The worst unit has no weight and the best reward, or else a `heavy` share and the worst reward.
+            moved = max(self.leverage.typical * abs(best - anchor), heavy * abs(anchor - worst)) * self.ladder.length
+            luck = side * (usual - anchor) * excess
+            return np.array(np.broadcast_arrays(side * lift.value, lift.stderr, moved, luck))
+
+        def pair(terms: Terms, anchor: float, heavy: float = 0) -> Floats:
+            return np.stack([test(paired(terms, anchor), anchor, heavy), test(paired(terms, usual), usual)], axis=1)
+
+        yield pair(self.ladder, worst)
+        nothing = test(self.uncapped.logged * -1.0 + worst * self.ladder.length, worst)  # it earns the worst throughout
+        yield np.stack([nothing * [[1], [1], [1], [0]]] * 2, axis=1)
+        if not mean_weight_range(self.uncapped, SUSPICION)[1] >= 1:
+            return
+        if np.isfinite(self.leverage.possible):
+            yield pair(self.uncapped, usual, self.leverage.possible)
+        if side != self.sign:
+            # A false reject costs less than a false launch, and rare clicks could never be rejected otherwise.
+            plausible = np.clip(usual + PLAUSIBLE * (usual - best), rewards.low, rewards.high)
+            yield pair(self.uncapped, float(plausible), max(self.leverage.seen, self.leverage.typical))
 
 
 def paired(terms: Terms, anchor: float) -> Mean:

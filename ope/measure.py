@@ -6,14 +6,16 @@ from functools import cached_property
 import numpy as np
 
 from ope.additive import Span
-from ope.interval import Headline, headline
+from ope.interval import Headline, Leverage, headline
 from ope.lift import Lift
 from ope.result import Outcome
 from ope.settings.rewards import Reward
 from ope.settings.study import Study
 from ope.settings.sweep import LADDER
 from ope.summary import Summary
+from ope.support import FULL_SUPPORT, SUSPICION, mean_weight_range
 from ope.terms import UNCAPPED, Terms
+from ope.users import users_of
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,7 @@ class Measure:
     seen: Span  # the smallest and largest reward in the logs
     rows: int
     tail: float  # the gate's one-sided level
+    misstated: float = 0  # the relative error that the audit by action has shown in the propensities
 
     @property
     def reward(self) -> Reward:
@@ -59,14 +62,37 @@ class Measure:
         return float(self.shares[0]) if len(self.shares) else float("nan")
 
     @cached_property
+    def users(self) -> float:
+        """The effective number of independent units."""
+        return float(users_of(self.uncapped)[0])
+
+    @cached_property
+    def leverage(self) -> Leverage:
+        lasts = min(self.rows / self.uncapped.count[0] / self.uncapped.length, 1)
+        floor, heaviest = self.study.logs.exploration_floor, np.exp(self.summary.tails.log_max_weight)
+        possible = np.inf
+        if floor and self.summary.horizon == 1:
+            possible = max(1 / floor, heaviest)
+        elif floor:  # a sequence leaves the weights that were seen in one step, whose ratio is at most 1 / floor
+            clipping = np.compress(self.summary.clipped[:-1] > 0, self.study.sweep.tallied)
+            possible = max(heaviest, clipping.max(initial=1)) / floor
+        return Leverage(lasts / self.users, self.largest_share, float(possible - 1) / self.users)
+
+    @cached_property
+    def support_missing(self) -> bool:
+        """Whether mean weight is below 1 by more than chance explains, under the floor if one is declared."""
+        unseen = self.leverage.possible if self.study.logs.exploration_floor else 0
+        return mean_weight_range(self.uncapped, heavy=unseen)[1] < FULL_SUPPORT
+
+    @cached_property
     def headline(self) -> Headline:
-        return headline(self.ladder, self.uncapped, self.largest_share)
+        return headline(self.ladder, self.uncapped, self.leverage)
 
     @cached_property
     def lift(self) -> Lift:
-        floor = self.study.logs.exploration_floor
-        heaviest = float(np.float64(floor) ** -self.summary.horizon) if floor else None
-        return Lift(self.ladder, self.uncapped, self.tail, heaviest)
+        excess = self.uncapped.final_weight.value[0] - 1 if mean_weight_range(self.uncapped, SUSPICION)[0] > 1 else 0
+        misstated = max(self.misstated, float(excess))
+        return Lift(self.ladder, self.uncapped, self.tail, self.leverage, self.reward.sign, misstated)
 
     @cached_property
     def outcome(self) -> Outcome:

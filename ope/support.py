@@ -1,6 +1,7 @@
 """Checks that the propensities are right, and that the logs cover what a candidate would do."""
 
 from collections.abc import Iterator
+from math import log
 
 import numpy as np
 from scipy.special import stdtrit
@@ -9,9 +10,15 @@ from ope.audit import Audit
 from ope.checks import Check
 from ope.settings.gate import Gate
 from ope.terms import Terms
+from ope.users import users_of
 
 AUDIT_ALPHA = 1e-4  # for calling right propensities wrong, in each check on each night
-_REMEDY = "Log the probability with which the action was really taken, after any filter, fallback or override."
+SUSPICION = 0.01  # for signs that only make the gate stricter
+FULL_SUPPORT = 0.999  # a mean weight that rounding can explain
+_REMEDY = (
+    "Log the probability with which the action was really taken, unrounded and after any filter, fallback or override. "
+    "If users keep their action from row to row, declare the user column."
+)
 
 
 def audit_checks(audit: Audit | None, gate: Gate) -> Iterator[Check]:
@@ -27,12 +34,21 @@ def audit_checks(audit: Audit | None, gate: Gate) -> Iterator[Check]:
         )
 
 
-def mean_weight_range(uncapped: Terms) -> tuple[float, float]:
-    """Limits that hold the true mean weight all but surely. Right propensities and full support make it 1."""
-    mean = uncapped.final_weight
-    half = np.nan_to_num(-stdtrit(uncapped.independent - 1, AUDIT_ALPHA) * mean.stderr, nan=np.inf, posinf=np.inf)
-    low, high = mean.value[0] - half[0], mean.value[0] + half[0]
-    return (float(low), float(high)) if np.isfinite(high) else (0.0, np.inf)
+def misstatement(audit: Audit | None) -> float:
+    """The relative error that the audit shows in the propensities, even if it is within the tolerance; or else 0."""
+    worst = audit.worst(SUSPICION) if audit else None
+    return worst.mean - 1 if worst and worst.lower > 1 else 0.0
+
+
+def mean_weight_range(uncapped: Terms, tail: float = AUDIT_ALPHA, heavy: float = 0) -> tuple[float, float]:
+    """Limits on the true mean weight that each err with probability `tail`. Right propensities and support make it 1.
+
+    They allow for a few units that the sample missed: with no weight, or with a `heavy` share of it.
+    """
+    mean, stderr = float(uncapped.final_weight.value[0]), uncapped.final_weight.stderr[0]
+    noise, each = -stdtrit(uncapped.independent[0] - 1, tail) * stderr, 1 / users_of(uncapped)[0]
+    low, high = mean - noise + log(tail) * abs(mean) * each, mean + noise - log(tail) * max(each, heavy)
+    return (float(low), float(high)) if np.isfinite(low) else (0.0, np.inf)
 
 
 def weight_checks(candidate: str, uncapped: Terms, gate: Gate) -> Iterator[Check]:
@@ -52,7 +68,7 @@ def weight_checks(candidate: str, uncapped: Terms, gate: Gate) -> Iterator[Check
         kind="support",
         severity="warning",
         observed=min(high, 2),
-        low=0.999,
+        low=FULL_SUPPORT,
         high=None,
         message=f"Mean weight is {mean:.3g}, where full support gives 1: the logs show nothing of about "
         f"{max(1 - mean, 0):.1%} of what this candidate would do.",
