@@ -40,12 +40,10 @@ def pinned(study: Study, uri: str) -> str:
             versions = [version for (version,) in database.execute(query, (name, alias))]
     else:
         client = _mlflow().MlflowClient(location, location)
-        if alias:
-            versions = [client.get_model_version_by_alias(name, alias).version]
+        if alias or stage == "latest":
+            versions = [client.get_model_version_by_alias(name, alias or stage).version]
         else:
-            versions = [
-                found.version for found in client.get_latest_versions(name, None if stage == "latest" else [stage])
-            ]
+            versions = [found.version for found in client.get_latest_versions(name, [stage])]
     if not versions:
         raise LookupError(f"the registry has no model {name!r} with {alias or stage!r}")
     return f"models:/{name}/{max(map(int, versions))}"

@@ -97,8 +97,8 @@ class TableRules:
             self._tally(table.select(action=value, share=1 - candidate.epsilon), table.height)
             return table.with_columns(as_code(table[VALUE]))
         if self.action:
-            first = pl.int_range(pl.len()).min().over(self.context) if self.context else pl.repeat(0, pl.len())
-            row = table.select(first).to_series().to_numpy().astype(np.intp)
+            first = pl.col("index").min().over(self.context) if self.context else pl.col("index") * 0
+            row = table.with_row_index().select(first).to_series().to_numpy().astype(np.intp)
             if candidate.scores:
                 table = table.with_columns(
                     pl.Series(VALUE, shares_of(candidate, table[VALUE].to_numpy(), row), nan_to_null=True)

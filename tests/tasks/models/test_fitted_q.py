@@ -1,0 +1,62 @@
+import numpy as np
+import polars as pl
+import pytest
+
+import ope
+from tests.calibration.fitted_models import chain_errors
+from tests.calibration.scenarios import SCENARIOS
+
+KEYWORDS = {"episode": "episode", "step": "step", "action": "action", "features": ["state"]}
+
+
+@pytest.mark.parametrize("discount", [1, 0.5])
+def test_a_deterministic_world_is_solved_exactly(discount):
+    """The state is the last action. A step earns its state, and 10 for action 1."""
+    action = np.random.default_rng(0).integers(2, size=(400, 3))
+    state, (episode, step) = np.pad(action, ((0, 0), (1, 0)))[:, :3], np.indices(action.shape)
+    columns = {"episode": episode, "step": step + 1, "state": state, "action": action, "reward": state + 10 * action}
+    logs = pl.DataFrame({name: each.ravel() for name, each in columns.items()}).sample(fraction=1, shuffle=True, seed=0)
+    candidates = {"mostly": {"always": 1, "epsilon": 0.4, "actions": 2}, "column": "action"}
+    found = ope.evaluate(logs, propensity=0.5, discount=discount, candidates=candidates, **KEYWORDS).candidates
+    for name, chance in (("mostly", 0.8), ("column", 1)):
+        truth = chance * (10 + 11 * discount + 11 * discount**2)
+        assert [found[name].estimate(each).value for each in ("dm", "dr", "sndr")] == pytest.approx(
+            [truth] * 3, rel=1e-4
+        )
+
+
+def test_episodes_of_any_length():
+    log = SCENARIOS["variable_length"](4000, np.random.default_rng(0))
+    result = ope.evaluate(pl.DataFrame(log.columns), **KEYWORDS)
+    found = result.candidates["target"]
+    assert found.estimate("dr").value == pytest.approx(log.candidate_value, abs=3 * found.estimate("dr").stderr)
+    assert found.estimate("dm").value == pytest.approx(log.candidate_value, rel=0.05)
+    assert abs(result.models["fitted_q/target"]["td_mean"]) < 0.05
+
+
+@pytest.mark.parametrize("episodes", [1, 2, 5])
+@pytest.mark.parametrize("features", [[], ["state"]])
+def test_very_few_episodes(episodes, features):
+    logs = pl.DataFrame(SCENARIOS["variable_length"](episodes, np.random.default_rng(0)).columns)
+    assert np.isfinite(
+        ope.evaluate(logs, **KEYWORDS | {"features": features}).candidates["target"].estimate("dr").value
+    )
+
+
+def test_broken_rows_and_candidates_are_reported_as_without_a_model():
+    logs = pl.DataFrame(SCENARIOS["chain_10"](50, np.random.default_rng(0)).columns)
+    candidates = {"sound": "target", "absent": "nowhere", "raises": lambda batch: 1 / 0}
+    found = ope.evaluate(logs, candidates=candidates, **KEYWORDS).candidates
+    assert [each.verdict for each in found.values()] == ["hold", "invalid", "invalid"]
+    with pytest.raises(ope.InputError, match="a step is missing"):
+        ope.evaluate(logs.filter(pl.int_range(pl.len()) != 3), **KEYWORDS)
+    with pytest.raises(ope.InputError, match="'propensity' is missing"):
+        ope.evaluate(logs.drop("propensity"), **KEYWORDS)
+
+
+@pytest.mark.slow
+def test_at_fifty_steps_it_is_far_nearer_than_pdis():
+    errors = chain_errors("chain_50", 0.6, runs=20, episodes=500).filter(candidate="policy")
+    rmse = dict(errors.select("estimator", "rmse").iter_rows())
+    assert rmse["dm"] < rmse["pdis"] / 4
+    assert max(rmse["dr"], rmse["sndr"]) < rmse["pdis"] / 2

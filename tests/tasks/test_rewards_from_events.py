@@ -1,0 +1,45 @@
+from datetime import UTC, date, datetime, timedelta
+
+import polars as pl
+import pytest
+
+import ope
+
+
+def evaluate(folder, decisions, events, *, on=("request",), aggregate="first", **keywords):
+    events.write_csv(folder / "events.csv")
+    stream = {"path": str(folder / "events.csv"), "time": "at", "on": on, "window": "1h", "aggregate": aggregate}
+    rewards = {"click": {"events": stream | {"max_silence": "2d"}}}
+    return ope.evaluate(
+        decisions, time="at", propensity=0.5, rewards=rewards, candidates={"same": {"uniform": 2}}, **keywords
+    )
+
+
+def test_only_closed_windows_count(tmp_path):
+    now = datetime.now(UTC)
+    ago = lambda *minutes: [now - timedelta(minutes=each) for each in minutes]  # noqa: E731
+    decisions = pl.DataFrame({"request": [1, 2, 3, 4, 5], "at": ago(300, 300, 300, 300, 10)})
+    events = pl.DataFrame({"request": [1, 1, 3, 5], "at": ago(295, 295, 180, 5), "click": 1})
+    result = evaluate(tmp_path, decisions, events)
+    assert (result.rows, result.logged_value, result.counts["pending"]) == (4, 0.25, 1)
+    assert result.notes == {f"{fate} click events": 1 for fate in ("duplicate", "late", "pending")}
+
+
+def at(*minutes):
+    return [datetime(2024, 5, 1, 23, 50, tzinfo=UTC) + timedelta(minutes=each) for each in minutes]
+
+
+@pytest.mark.parametrize(("aggregate", "total"), [("first", 5), ("sum", 7)])
+@pytest.mark.parametrize("keywords", [{}, {"date": date(2024, 5, 1), "days": 1}, {"features": ["slot"]}])
+def test_slots_get_their_own_events_even_after_midnight(tmp_path, aggregate, total, keywords):
+    decisions = pl.DataFrame({"request": "r", "slot": [1, 2], "at": at(0, 0)})
+    events = pl.DataFrame({"request": ["r", "r", "r", "x"], "slot": [1, 1, 2, 1], "at": at(1, 20, 30, 99)})
+    events = events.with_columns(click=pl.Series([1, 2, 4, 8]))
+    result = evaluate(tmp_path, decisions, events, on=["request", "slot"], aggregate=aggregate, **keywords)
+    assert result.logged_value * result.rows == total
+
+
+def test_steps_of_an_episode_are_rewarded_before_it_is_assembled(tmp_path):
+    decisions = pl.DataFrame({"request": [2, 1], "visit": "v", "step": [1, 0], "at": at(20, 0)})
+    events = pl.DataFrame({"request": [1, 2, 9], "at": at(1, 21, 99), "click": [1, 2, 8]})
+    assert evaluate(tmp_path, decisions, events, episode="visit", step="step", discount=0.5).logged_value == 2
