@@ -49,7 +49,8 @@ class Returns:
         if len(changes) >= MAX_BINS:
             dropped = max(dropped, int(np.partition(changes, -MAX_BINS)[-MAX_BINS]).bit_length())
         starts = np.flatnonzero(np.r_[True, changes >> dropped != 0])
-        return cls(keys[starts] >> dropped << dropped, np.add.reduceat(sums[:, order], starts, 1), log_scale, dropped)
+        kept = keys[starts] & np.uint64((1 << 64) - (1 << dropped))
+        return cls(kept, np.add.reduceat(sums[:, order], starts, axis=1), log_scale, dropped)
 
     def __add__(self, other: Self) -> Self:
         log_scale = max(self.log_scale, other.log_scale)

@@ -1,0 +1,39 @@
+"""Weights marginalised over the action's category, given as columns."""
+
+import numpy as np
+import polars as pl
+import pytest
+
+import ope
+from tests.calibration.families_scenarios import categories
+from tests.ope.families_kit import close, only, reference
+
+LOGS, PEER = reference("embeddings")
+MARGINAL = {"embedding": "embedding", "propensity": "propensity_embedding", "candidates": "target_embedding"}
+
+
+def test_values_match_obp():
+    found = only(LOGS, **MARGINAL, action="action")
+    assert found.estimate("ips").value == close(PEER["mips"]["value"])
+    assert found.estimate("snips").value == close(PEER["snmips"]["value"])
+    assert found.verdict != "invalid"
+
+
+def test_a_verdict_needs_the_assumption():
+    log = categories(5000, np.random.default_rng(0), 0.3, direct=0)
+    assert only(log.columns, **log.keywords).verdict == "launch"
+    found = only(log.columns, **log.keywords | {"assume": []})
+    assert found.verdict == "hold"
+    assert "no_direct_effect" in found.reasons[0].remedy
+
+
+def test_the_probabilities_of_actions_in_place_of_categories_fail_the_audit():
+    log = categories(5000, np.random.default_rng(0), 0.3, direct=0)
+    per_action = {column: log.columns[column] / 1000 for column in ("propensity", "target")}
+    found = only(log.columns | per_action, **log.keywords)
+    assert (found.verdict, found.reasons[0].check) == ("invalid", "propensity_audit")
+
+
+def test_an_empty_category_is_named():
+    with pytest.raises(ope.InputError, match="'embedding' must not be empty"):
+        only(LOGS.head(2).with_columns(embedding=pl.Series([1, None])), **MARGINAL)
