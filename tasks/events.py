@@ -38,6 +38,7 @@ def join_events(
 ) -> Iterator[pl.DataFrame]:
     """The decisions with their reward, in another order. Those whose events may still come are left out as pending.
 
+    A window closes once a later event shows that the stream got that far, so the parts must reach beyond it.
     Raises InputError if any events cannot be read, since no reward could then be trusted.
     """
     assert reward.events

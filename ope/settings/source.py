@@ -25,12 +25,12 @@ class Source(Section):
     def __post_init__(self) -> None:
         require(not (self.path and self.table), "path and table are both set; give the one that holds the rows.")
         require(self.table or self.format != "sql", 'format is "sql", so table must name a table or view.')
-        require(not self.table or self.format in (None, "sql"), f"table is for databases, not for {self.format}.")
+        require(not self.table or self.format == "sql", 'table is for databases; set format = "sql" too.')
         # Neither value is repeated in its message, as it may hold a password.
         require(self.url_env.isidentifier(), "url_env must be the name of an environment variable, not the URL itself.")
         require(
             "://" not in self.path or "@" not in self.path.split("://")[1].split("/")[0],
-            "path holds credentials; put them in the environment. For a database, set table and url_env.",
+            "path holds credentials; put them in the environment. A database takes table and url_env.",
         )
         require(
             self.separator is None or (len(self.separator.encode()) == 1 and self.separator not in "\r\n" + self.quote),

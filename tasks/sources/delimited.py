@@ -50,7 +50,10 @@ class Table:
         try:
             rows = self._read(block, list(picked), numeric)
         except pl.exceptions.ComputeError:  # some number is not spelled plainly
-            rows = self._read(block, list(picked), set())
+            try:
+                rows = self._read(block, list(picked), set())
+            except pl.exceptions.ComputeError:
+                raise self._stray_quote(before + 1) from None
         if rows.height != len(lines):
             raise self._stray_quote(before + 1)
         rows = rows.hstack([pl.Series(c.ROW, lines)])
@@ -80,7 +83,8 @@ class Table:
         last_lines = np.arange(len(ends))
         closed = True
         if self.quote and self.quote.encode() in block:
-            outside = ~np.logical_xor.accumulate(data == ord(self.quote))
+            stretches = np.diff(np.flatnonzero(data == ord(self.quote)), prepend=0, append=len(data))
+            outside = np.repeat(np.arange(len(stretches)) & 1 == 0, stretches)
             marks &= outside
             last_lines, closed = np.flatnonzero(outside[ends]), bool(outside[-1])
             ends = ends[last_lines]
@@ -88,7 +92,7 @@ class Table:
         if not closed:
             raise self._stray_quote(lines[-1]) if ended else cut_off(lines[-1])
         starts = np.r_[0, ends[:-1] + 1]
-        fields = 1 + np.diff(np.searchsorted(np.flatnonzero(marks), ends), prepend=0)
+        fields = 1 + np.diff(_count_before(marks, ends), prepend=0)
         filled = ends - starts >= fields
         if ((fields == len(self.names) + 1) & marks[ends - 1])[filled].all():
             fields -= 1  # a separator closes every row but the header
@@ -119,10 +123,16 @@ class Table:
         )
 
 
+def _count_before(marks: NDArray[np.bool_], places: Places) -> Places:
+    """How many marks precede each place, counted 64 at a time."""
+    words = np.append(np.packbits(marks, bitorder="little"), np.zeros(-len(marks) % 64 // 8, np.uint8)).view("<u8")
+    from_place_on = words[places >> 6] >> (places & 63).astype(np.uint64)
+    return np.bitwise_count(words).cumsum(dtype=np.intp)[places >> 6] - np.bitwise_count(from_place_on)  # type: ignore[no-any-return]
+
+
 def _cells(line: str, separator: str, quote: str) -> list[str]:
-    quoting = csv.QUOTE_MINIMAL if quote else csv.QUOTE_NONE
     try:
-        cells = next(csv.reader([line], delimiter=separator, quotechar=quote or None, quoting=quoting), [])
+        cells = next(csv.reader([line], delimiter=separator, quotechar=quote), []) if quote else line.split(separator)
     except csv.Error:  # a cell too long to be a name
         return []
     return [cell.strip().strip(quote) for cell in cells]

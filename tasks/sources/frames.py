@@ -17,7 +17,7 @@ def header(request: Request, index: int) -> list[str]:
 
 def _from_pandas(name: str, column: Any) -> pl.Series:
     try:
-        return pl.from_pandas(column).alias(name)  # type: ignore[no-any-return,union-attr]
+        return pl.Series(column.rename("column")).alias(name)
     except (ValueError, TypeError, OverflowError):  # Arrow refuses a column that mixes numbers and text
         return _from_pandas(name, column.astype("string"))
 
@@ -25,6 +25,7 @@ def _from_pandas(name: str, column: Any) -> pl.Series:
 def stream(request: Request, index: int) -> Iterator[pl.DataFrame]:
     frame, names = request.parts[index].frame, header(request, index)
     places = [names.index(name) for name in request.pick(names)] or [0] * bool(names)
+    slices: Iterator[pl.DataFrame]
     if isinstance(frame, pl.LazyFrame):
         slices = frame.select(pl.nth(places)).collect_batches(chunk_size=BATCH_ROWS)
     elif isinstance(frame, pl.DataFrame):

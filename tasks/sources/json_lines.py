@@ -11,7 +11,7 @@ import polars as pl
 
 from ope import columns as c
 from ope.columns import Kind
-from ope.tasks.sources.faults import Unreadable, cut_off
+from ope.tasks.sources.faults import Unreadable, cut_off, first_line
 from ope.tasks.sources.request import Request, match
 
 Path = tuple[str, ...]
@@ -51,7 +51,7 @@ def read_fields(block: bytes, before: int, fields: Mapping[str, tuple[Path, Any]
     return pl.DataFrame(columns | {c.ROW: before + 1 + lines})
 
 
-def explain(block: bytes, before: int, error: Exception) -> Exception:
+def explain(block: bytes, before: int, error: Exception) -> Unreadable:
     """Polars does not say which line it could not parse."""
     lines = block.split(b"\n")
     for number, line in enumerate(lines, 1):
@@ -65,7 +65,10 @@ def explain(block: bytes, before: int, error: Exception) -> Exception:
                 f"has no valid JSON object on line {before + number:,}: {line[:80].decode(errors='replace')!r}.",
                 "Write one whole object a line, with null in place of NaN and Infinity.",
             )
-    return error
+    return Unreadable(
+        f"has a value of an unexpected type on or after line {before + 1:,}: {first_line(error)}.",
+        "Give each key one type throughout.",
+    )
 
 
 class Lines:
@@ -96,7 +99,7 @@ class JsonLines(Lines):
         if not natural and len(match(fields, request.names)) < len(request.names):
             fields = infer(block, None)
         named = match(fields, request.names).values()
-        picked = {name: kinds for name, kinds in request.pick(list(fields)).items() if name in named or "." not in name}
+        picked = request.pick([name for name, (path, _) in fields.items() if name in named or len(path) == 1])
         fields = {name: fields[name] for name in picked}
         if natural:
             return read_fields(block, before, fields)

@@ -8,6 +8,7 @@ from ope.tasks.sources.cells import as_text, leftovers
 from ope.tasks.sources.faults import Unreadable
 
 _TRUTH = {"true": "1", "false": "0", "yes": "1", "no": "0", "t": "1", "f": "0"}
+_WITH_DECIMALS = r"^[^{0}\pL]*[{0}]\d+([eE][-+]?\d+)?\s*%?\s*$"
 _EITHER_WAY = r"^\s*[-+]?[1-9]\d{0,2}[.,]\d{3}\s*%?\s*$"
 
 
@@ -17,7 +18,7 @@ def decimal_mark(columns: Iterable[pl.Series]) -> str | None:
     if not any(text.str.contains(",", literal=True).any() for text in texts):
         return "."
     clear = [text.filter(~text.str.contains(_EITHER_WAY)) for text in texts]
-    marks = [m for m in ".," if any(t.str.contains(rf"^[^{m}]*[{m}]\d+([eE][-+]?\d+)?\s*%?\s*$").any() for t in clear)]
+    marks = [mark for mark in ".," if any(text.str.contains(_WITH_DECIMALS.format(mark)).any() for text in clear)]
     return marks[0] if len(marks) == 1 else None
 
 

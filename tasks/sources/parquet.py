@@ -61,8 +61,9 @@ def together(request: Request, indexes: Sequence[int]) -> pl.DataFrame | None:
     index_of = {request.parts[index].name: index for index in indexes}
     names = header(request, indexes[0])
     picked = pl.nth([names.index(name) for name in request.pick(names)] or [0])
-    rows = _scan(list(index_of), c.PART).select(picked, c.PART).head(_MOST_AT_ONCE).collect()
-    if rows.height == _MOST_AT_ONCE:
+    scan = _scan(list(index_of), c.PART).select(picked, c.PART)
+    rows = next(iter(scan.collect_batches(chunk_size=_MOST_AT_ONCE)), None)
+    if rows is None or rows.height >= _MOST_AT_ONCE:
         return None
     lengths, paths = rows.drop_in_place(c.PART).rle().struct.unnest()
     counts = lengths.to_numpy().astype(np.int64)

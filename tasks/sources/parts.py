@@ -2,11 +2,11 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import date
 from functools import lru_cache
-from glob import glob, has_magic
+from glob import glob
 from pathlib import Path
 from typing import Any, Literal
 from urllib.parse import unquote
@@ -22,6 +22,8 @@ _NOT_LOGS_FILE = re.compile(
     | .*\.(md|rst|toml|ya?ml|py|ipynb|sh|sql|html|pdf|png|svg)""",
     re.IGNORECASE | re.VERBOSE,
 )
+
+FINISHED = "_SUCCESS"  # beside this marker, an empty file is a partition with no rows and not an unfinished one
 
 Partition = tuple[tuple[str, str | None], ...]
 
@@ -66,7 +68,7 @@ def list_parts(source: Source, timezone: str = "UTC", since: date | None = None)
 
         files = list_objects(source.path) if source.format != "delta" else []
     else:
-        files = list(_list_files(source.path))
+        files = _list_files(source.path)
     log = f"{source.path.rstrip('/')}/_delta_log/" if "://" in source.path else f"{Path(source.path, '_delta_log')}/"
     if source.format == "delta" or any(part.name.startswith(log) for part in files):
         from ope.tasks.sources.delta import list_data_files
@@ -121,32 +123,36 @@ def inside_delta(table: str) -> InputError:
     return InputError(Finding("source", message, "Set path to the table's own folder."))
 
 
-def _list_files(path: str) -> Iterator[Part]:
-    if not path:
-        return
-    path = Path(path).as_posix()
+def _list_files(path: str) -> list[Part]:
+    found: dict[object, Part] = {}
     try:
-        if Path(path).is_file():
-            names: Iterable[str] = [path]
-        else:
-            is_glob = has_magic(path) and not Path(path).exists()
-            root = fixed_folder(path) if is_glob else "" if path == "." else f"{path}/"
-            tops = glob(path, recursive=True) if is_glob else [path] if Path(path).exists() else []  # noqa: PTH207
-            names = sorted({name for top in tops for name in _walk(top) if may_be_logs(name.removeprefix(root))})
-            folders = map(Path, {name.rpartition("/")[0] for name in names})
-            for folder in {above for folder in folders for above in (folder / "file").absolute().parents}:
-                if folder != Path(path).absolute() and (folder / "_delta_log").is_dir():
-                    raise inside_delta(str(folder))
-        seen = set()
-        for name in names:
+        for name in _names(Path(path).as_posix()) if path else ():
             status = os.stat(name)  # noqa: PTH116 (a Path costs more than the call)
+            if not status.st_size and Path(name).with_name(FINISHED).exists():
+                continue
             # A link such as "latest" must not count its target's rows twice.
-            if not status.st_ino or (status.st_dev, status.st_ino) not in seen:
-                seen.add((status.st_dev, status.st_ino))
-                yield file_part(name, file_version(status), status.st_mtime, status.st_size)
+            identity = (status.st_dev, status.st_ino or name)
+            if identity not in found or os.path.realpath(name) == os.path.abspath(name):  # noqa: PTH100
+                found[identity] = file_part(name, file_version(status), status.st_mtime, status.st_size)
     except OSError as error:
         message = f"{error.filename} cannot be listed: {error.strerror}."
         raise InputError(Finding("source", message, "Check its permissions, and that no link is broken.")) from None
+    return list(found.values())
+
+
+def _names(path: str) -> list[str]:
+    if Path(path).is_file():
+        return [path]
+    if Path(path).exists():
+        root, tops = "" if path == "." else f"{path}/", [path]
+    else:
+        root, tops = fixed_folder(path), glob(path, recursive=True)  # noqa: PTH207
+    names = {name for top in tops for name in _walk(top) if may_be_logs(name.removeprefix(root))}
+    folders = {Path(folder, "file").absolute() for folder in {name.rpartition("/")[0] for name in names}}
+    for folder in {above for each in folders for above in each.parents} - {Path(path).absolute()}:
+        if (folder / "_delta_log").is_dir():
+            raise inside_delta(str(folder))
+    return sorted(names)
 
 
 def _walk(top: str) -> Iterator[str]:

@@ -121,7 +121,7 @@ def _at_once(request: Request, group: list[int]) -> list[pl.DataFrame] | None:
         rows = _reader(request.source, request.parts[group[0]]).together(request, group)
         for index in group:
             check_unchanged(request.parts[index])
-        return None if rows is None else list(rows.iter_slices(BATCH_ROWS))
+        return None if rows is None else [rows]
     return None
 
 
@@ -143,9 +143,7 @@ def _one_by_one(request: Request, indexes: list[int], ledger: Ledger) -> Iterato
 def _coalesce(frames: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
     held: list[pl.DataFrame] = []
     rows = 0
-    for frame in frames:
-        if frame.is_empty():
-            continue
+    for frame in (piece for frame in frames for piece in frame.iter_slices(BATCH_ROWS)):
         if held and (rows + frame.height > 1.25 * BATCH_ROWS or frame.schema != held[0].schema):
             yield pl.concat(held, rechunk=True) if len(held) > 1 else held[0]
             held, rows = [], 0

@@ -8,14 +8,14 @@ from typing import Any, BinaryIO
 
 from ope.errors import ConfigError, ServiceError, require
 from ope.tasks.sources.faults import changed, first_line, optional
-from ope.tasks.sources.parts import Part, file_part, fixed_folder, inside_delta, may_be_logs
+from ope.tasks.sources.parts import FINISHED, Part, file_part, fixed_folder, inside_delta, may_be_logs
 
 _BLOCK_BYTES = 8 << 20
 
 
 def _filesystem(url: str) -> Any:
     scheme = url.partition("://")[0]
-    require(scheme == "s3", f"path starts with {scheme}://; give a local path or s3://, or set table for a database.")
+    require(scheme == "s3", f"path starts with {scheme}://; give a local path or s3://, or a database table.")
     return optional("s3fs", "s3").S3FileSystem(use_listings_cache=False)
 
 
@@ -57,6 +57,7 @@ def list_objects(url: str) -> list[Part]:
         file_part(f"s3://{name}", entry["ETag"].strip('"'), entry["LastModified"].timestamp(), entry["size"])
         for name, entry in found.items()
         if entry["type"] == "file" and not name.endswith("/") and (name == path or may_be_logs(name.removeprefix(root)))
+        if entry["size"] or f"{name.rpartition('/')[0]}/{FINISHED}" not in found
     ]
 
 

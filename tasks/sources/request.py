@@ -79,7 +79,7 @@ class Request:
         wanted = {name: Column(name, Kind.RAW) for name in have} if self.everything else {}
         wanted |= {a: Column(spelled[w.name], w.kind) for a, w in self.columns.items() if w.name in spelled}
         numeric = [have[column.name] for column in wanted.values() if column.kind is Kind.NUMBER]
-        mark = self.source.decimal or decimal_mark(numeric)
+        mark = self.source.decimal or decimal_mark(numeric or (have.values() if untyped else ()))
         for alias, column in wanted.items():
             series, unparsed = have[column.name], None
             if column.kind is Kind.NUMBER:

@@ -54,20 +54,22 @@ _LAYOUTS: dict[str, Layout] = {
 }
 
 
-def _format(head: str) -> str:
-    if head.lstrip().startswith("{"):
-        return "dsjson" if '"_label_cost"' in head or '"_label_probability"' in head else "jsonl"
+def _format(head: str, name: str) -> str:
     if re.match(r"\s*\[\s*\{", head):
         raise Unreadable("is one JSON array, which cannot be streamed.", "Write one object a line: jq -c '.[]'")
-    if "|" in head and _VOWPAL_LABEL.search(head):
-        return "vw_cb_adf" if re.search(r"^shared\b|\|.*\n[ \t]*\n.*\||^\|.*\n0:", head, re.M) else "vw_cb"
+    if re.match(r"\s*\{", head) or re.search(r"\.(nd)?jsonl?(\.\w+)?$", name):
+        return "dsjson" if '"_label_' in head and re.search('"_label_(cost|probability)"', head) else "jsonl"
+    if "|" in head and (labels := len(_VOWPAL_LABEL.findall(head))):
+        unlabelled = len(re.findall(r"^[^|\n]*\|", head, re.M)) - labels
+        in_groups = unlabelled >= labels and re.search(r"\n[ \t]*\n", head)
+        return "vw_cb_adf" if in_groups or re.search(r"^shared\b", head, re.M) else "vw_cb"
     return "csv"
 
 
-def _layout(head: str, source: Source) -> Layout:
+def _layout(head: str, part: Part, source: Source) -> Layout:
     if not head.strip():
         raise Unreadable("is empty.", "Wait for its writer to finish, or remove it.")
-    return _LAYOUTS.get(source.format or _format(head)) or find_table(head, source)
+    return _LAYOUTS.get(source.format or _format(head, part.name)) or find_table(head, source)
 
 
 @contextmanager
@@ -92,12 +94,12 @@ def _open(part: Part, source: Source) -> Iterator[TextIOWrapper]:
             ) from None
 
 
-def _blocks(file: TextIOWrapper, source: Source) -> Iterator[tuple[Layout, bytes, int]]:
+def _blocks(file: TextIOWrapper, part: Part, source: Source) -> Iterator[tuple[Layout, bytes, int]]:
     """Each block with its layout and the number of lines before it."""
     text = file.read(min(_HEAD, BLOCK)).removeprefix("\ufeff") + file.readline(LONGEST_RECORD)
-    layout = _layout(text, source)
+    layout = _layout(text, part, source)
     text, before = text[len(layout.preamble) :], layout.preamble.count("\n")
-    while more := file.read(BLOCK):
+    while more := file.read(BLOCK) + file.readline(BLOCK):
         if end := layout.end(text):
             block = text[:end].encode()
             yield layout, block, before
@@ -113,7 +115,7 @@ def _blocks(file: TextIOWrapper, source: Source) -> Iterator[tuple[Layout, bytes
 
 def header(request: Request, index: int) -> list[str]:
     with _open(request.parts[index], request.source) as file:
-        layout, block, _ = next(_blocks(file, request.source))
+        layout, block, _ = next(_blocks(file, request.parts[index], request.source))
         return layout.header(block)
 
 
@@ -129,7 +131,11 @@ def stream(request: Request, index: int) -> Iterator[pl.DataFrame]:
         return _batch(rows.hstack([part]), layout, request)
 
     with _open(request.parts[index], request.source) as file:
-        pieces = (piece for piece in _blocks(file, request.source) if piece[1] and not piece[1].isspace())
+        pieces = (
+            piece
+            for piece in _blocks(file, request.parts[index], request.source)
+            if piece[1] and not piece[1].isspace()
+        )
         yield from in_order(parse, pieces)
 
 
@@ -141,10 +147,12 @@ def together(request: Request, indexes: Sequence[int]) -> pl.DataFrame | None:
             text = file.read(1 << 16)
             text += file.read(room) if len(text) == 1 << 16 else ""
         room -= len(text)
-        layout = layout or _layout(text[:_HEAD], request.source)
-        alike = text.startswith(layout.preamble) if layout.preamble else _layout(text[:_HEAD], request.source) is layout
+        if not (layout and layout.preamble and text.startswith(layout.preamble)):
+            layout, before = _layout(text[:_HEAD], request.parts[index], request.source), layout
+            if before not in (None, layout):
+                return None
         body = text[len(layout.preamble) :]
-        if room <= 0 or not alike or layout.end(body) != len(body):
+        if room <= 0 or layout.end(body) != len(body):
             return None
         bodies.append(body)
     assert layout

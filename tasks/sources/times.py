@@ -1,7 +1,8 @@
 """Times as logs spell them, to UTC."""
 
-from collections.abc import Iterator
-from datetime import timedelta
+import re
+from datetime import datetime, timedelta
+from functools import partial
 
 import polars as pl
 
@@ -12,7 +13,8 @@ from ope.tasks.sources.faults import Unreadable, first_line
 UTC = pl.Datetime("us", "UTC")
 _PER_SECOND = {"epoch_s": 1, "epoch_ms": 10**3, "epoch_us": 10**6, "epoch_ns": 10**9}
 _PLAUSIBLE = (1e8, 5e9)  # epoch seconds, 1973 to 2128: narrow enough to tell the units apart
-_COMMON = ("%Y-%m-%dT%H:%M:%S%.f", "%Y-%m-%d %H:%M:%S%.f")
+_ISO = re.compile(r"\d{4}-\d\d-\d\d(?:([T ])\d\d:\d\d:\d\d(?:\.(\d+))?(Z| UTC|[-+][01]\d(?::?[0-5]\d)?)?)?", re.ASCII)
+_CLOCKS = ("%H:%M:%S%.f", "%H:%M:%S%.f%#z", "%I:%M:%S%.f %p", "%I:%M:%S%.f%p")
 _MONTHS = {m: str(n) for n, m in enumerate("jan feb mar apr may jun jul aug sep oct nov dec".split(), 1)}  # noqa: SIM905
 _DAY_FIRST_OR_NOT = r"^(\d\d?)[/-](\d\d?)[/-](\d{4})"
 _TO_ISO = (
@@ -47,11 +49,7 @@ def as_time(
             raise ConfigError(f"time_format {spelling!r} cannot be used: {first_line(error)}.") from None
     else:
         series = series if series.dtype.is_numeric() else as_text(series)
-        times = pl.Series(dtype=UTC).clear(len(series))
-        for attempt in _attempts(series, spelling, timezone, rows):
-            times = times.fill_null(attempt)
-            if times.null_count() == series.null_count():
-                break
+        times = _read_each_its_way(series, spelling, timezone, rows)
     return times, leftovers(as_text(series), times) if times.null_count() > series.null_count() else None
 
 
@@ -86,23 +84,43 @@ def _from_epoch(numbers: pl.Series, unit: str | None) -> pl.Series:
     return numbers.to_frame().select(pl.coalesce(options).cast(UTC)).to_series()
 
 
-def _attempts(series: pl.Series, unit: str | None, timezone: str, rows: pl.Series) -> Iterator[pl.Series]:
-    """Readings that never disagree, the likeliest first."""
-    if series.dtype.is_numeric():
-        yield _from_epoch(series, unit)
-    text = as_text(series)
-    first = text.drop_nulls().head(1)
-    if len(first.cast(pl.Float64, strict=False).drop_nulls()):
-        yield _from_epoch(text.cast(pl.Int64, strict=False), unit)
-    if not unit:
-        for spelling in (*_COMMON, *(f"{common}%#z" for common in _COMMON), "%Y-%m-%d"):
-            if not _parse(first, spelling, "UTC").has_nulls():
-                yield _parse(text, spelling, timezone)
-    yield _from_epoch(text.cast(pl.Float64, strict=False), unit)
-    if not unit:
-        iso = _to_iso(text, rows)
-        for clock in ("%H:%M:%S%.f", "%H:%M:%S%.f%#z", "%I:%M:%S%.f %p", "%I:%M:%S%.f%p"):
-            yield _parse(iso, f"%Y-%m-%d {clock}", timezone)
+def _read_each_its_way(series: pl.Series, unit: str | None, timezone: str, rows: pl.Series) -> pl.Series:
+    """Tries readings that never disagree, the likeliest first, each on what the earlier ones left."""
+    times = pl.Series(dtype=UTC).clear(len(series))
+    left = series.is_not_null().arg_true()
+
+    def epoch(values: pl.Series) -> pl.Series:
+        whole = values if values.dtype.is_numeric() else values.cast(pl.Int64, strict=False)
+        return _from_epoch(whole.cast(pl.Float64) if whole.dtype.is_decimal() else whole, unit)
+
+    def fractional_epoch(values: pl.Series) -> pl.Series:
+        return _from_epoch(values.cast(pl.Float64, strict=False), unit)
+
+    def any_spelling(values: pl.Series) -> pl.Series:
+        iso = _to_iso(as_text(values), rows.gather(left))
+        return pl.select(pl.coalesce(_parse(iso, f"%Y-%m-%d {clock}", timezone) for clock in _CLOCKS)).to_series()
+
+    alike = [partial(_like_the_first, timezone=timezone)] * 4
+    for reading in [epoch, fractional_epoch] if unit else [*alike, epoch, fractional_epoch, any_spelling]:
+        if not len(left):
+            break
+        found = reading(series if len(left) == len(series) else series.gather(left))
+        if found is not None:
+            times = found if len(left) == len(series) else times.scatter(left, found)
+            left = left.filter(found.is_null())
+    return times
+
+
+def _like_the_first(text: pl.Series, timezone: str) -> pl.Series | None:
+    """ISO times of the first one's shape. Polars reads a format of fixed width seven times faster than any other."""
+    shape = _ISO.fullmatch(str(text[0]))
+    if not shape:
+        return None
+    between, digits, zone = shape.groups("")
+    fraction = f".%{len(digits)}f" if len(digits) in (3, 6, 9) else "%.f" if digits else ""
+    spelling = f"%Y-%m-%d{between}%H:%M:%S{fraction}{zone}" if between else "%Y-%m-%d"
+    offset = datetime.fromisoformat(f"2000-01-01T00:00{zone.replace(' UTC', 'Z')}").utcoffset()
+    return _parse(text, spelling, timezone) if offset is None else _parse(text, spelling, "UTC") - offset
 
 
 def _to_iso(text: pl.Series, rows: pl.Series) -> pl.Series:

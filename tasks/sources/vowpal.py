@@ -84,7 +84,7 @@ class VowpalAdf:
 
     def parse(self, block: bytes, before: int, request: Request) -> pl.DataFrame:
         lines = _lines(block, before).with_columns(
-            event=pl.col("features").is_null().cum_sum(), shared=pl.col("label").str.starts_with("shared")
+            event=pl.col("features").is_null().cum_sum(), shared=pl.col("label").str.contains("^(?i)shared")
         )
         closed = lines["features"][-1] is None
         lines = lines.drop_nulls("features")
@@ -95,12 +95,16 @@ class VowpalAdf:
         _refuse(lines.filter(labelled).filter(follows), "a second label in one event", remedy)
         events = lines.group_by("event", maintain_order=True).agg(
             pl.col(c.ROW).first(),
-            features=pl.when("shared").then("features").first(),
-            actions=(~pl.col("shared")).sum().cast(pl.Int64),
+            features=pl.when(pl.col("shared").first()).then(pl.col("features").first()),
+            actions=pl.len().cast(pl.Int64) - pl.col("shared").first(),
             first_action=pl.col(c.ROW).first() + pl.col("shared").first(),
+            label=pl.col("label").first(),
         )
         labels = lines.filter(labelled).select("event", "cost", "propensity", line=c.ROW)
         events = events.join(labels, on="event", how="left", maintain_order="left")
+        headless = pl.col("features").is_null() & pl.col("features").shift().is_not_null()
+        one_label = pl.col("cost").is_null() != pl.col("cost").shift().is_null()
+        _refuse(events.filter(headless & one_label), "the rest of an event after a blank line", remedy)
         if not closed and events.height > 1:
             fewest = events["actions"][:-1].sort()[0]
             if events["cost"][-1] is None or events["actions"][-1] < fewest:

@@ -12,7 +12,7 @@ from tests.services import free_ports, postgres
 from tests.tasks.sources.reading import KEY, NUMBER, TIME, batches, rows
 
 TABLE = '"Lo;g ""s"'
-SOURCE = Source(table='Lo;g "s', time="at")
+SOURCE = Source(format="sql", table='Lo;g "s', time="at")
 
 
 @pytest.fixture(scope="module")
@@ -64,13 +64,13 @@ def test_a_change_reopens_just_its_day(execute, change):
 def test_rows_with_no_time_are_not_lost(execute):
     execute(f"INSERT INTO {TABLE} VALUES (NULL, 0.5, true)")
     assert rows(SOURCE, at=TIME)["at"].is_null().to_list() == [False] * 4 + [True]
-    assert rows(Source(table=SOURCE.table), click=NUMBER).height == 5
+    assert rows(Source(format="sql", table=SOURCE.table), click=NUMBER).height == 5
 
 
 @pytest.mark.slow
 def test_a_large_day_streams(execute):
     execute("CREATE VIEW many AS SELECT date '2024-01-01' AS at, n FROM generate_series(1, 320000) n")
-    found = batches(Source(table="public.many", time="at"), n=NUMBER)
+    found = batches(Source(format="sql", table="public.many", time="at"), n=NUMBER)
     assert len(found) > 1
     assert sum(batch["n"].sum() for batch in found) == 320_000 * 320_001 / 2
 
@@ -78,7 +78,7 @@ def test_a_large_day_streams(execute):
 @pytest.mark.slow
 def test_a_wrong_table_or_password_is_not_worth_retrying(execute, server, monkeypatch):
     with pytest.raises(InputError, match="no table 'clicks'"):
-        list_parts(Source(table="clicks"))
+        list_parts(Source(format="sql", table="clicks"))
     monkeypatch.setenv("OPE_DATABASE_URL", server.replace("ope:", "ope:hunter2"))
     with pytest.raises(ConfigError, match="authentication failed") as caught:
         list_parts(SOURCE)
@@ -103,7 +103,7 @@ def test_faults_keep_the_password_out(monkeypatch, url, error):
 
 def test_sqlite_is_one_part_whose_version_follows_its_rows(tmp_path, monkeypatch):
     monkeypatch.setenv("OPE_DATABASE_URL", f"sqlite:///{tmp_path}/log.db")
-    source = Source(table="log", time="at")
+    source = Source(format="sql", table="log", time="at")
     with closing(sqlite3.connect(tmp_path / "log.db", isolation_level=None)) as database:
         database.execute("CREATE TABLE log (at DATETIME, r)")
         database.execute("INSERT INTO log VALUES ('2024-01-01T10:00:00Z', 1), ('2024-01-02 10:00', 0.5)")

@@ -1,0 +1,113 @@
+from datetime import date
+from decimal import Decimal
+
+import pandas as pd
+import polars as pl
+import pytest
+
+from ope import columns as c
+from ope.columns import Column
+from ope.ledger import Ledger
+from ope.settings.source import Source
+from ope.tasks.sources import list_parts, read
+from tests.tasks.sources.reading import KEY, NUMBER, RAW, TIME, batches, refusal, rows
+
+WRITERS = {"parquet": pl.DataFrame.write_parquet, "csv": pl.DataFrame.write_csv, "jsonl": pl.DataFrame.write_ndjson}
+
+
+@pytest.fixture(params=WRITERS)
+def save(request, tmp_path):
+    def save(name, **columns):
+        path = tmp_path / f"{name}.{request.param}"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        WRITERS[request.param](pl.DataFrame(columns), path)
+        return path
+
+    save.first_row = 2 if request.param == "csv" else 1
+    return save
+
+
+def test_small_files_share_a_batch_and_keep_their_rows(save, tmp_path):
+    for n in range(5):
+        save(f"date=2024-01-0{n + 1}/shop=00{n}/x", r=[n] * (n + 1), s=0)
+    (batch,) = batches(tmp_path, r=NUMBER, Shop=KEY, date=TIME)
+    expected = [(n, save.first_row + row, n, f"00{n}") for n in range(5) for row in range(n + 1)]
+    assert batch.select(c.PART, c.ROW, "r", "Shop").rows() == expected
+    assert batch["date"][-1].date() == date(2024, 1, 5)
+
+
+@pytest.mark.parametrize(
+    "later",
+    [{"id": [7], "r": [0.5]}, {"r": [0.5], "id": ["7"]}, {"ID": [7.0], "x": ["a"], "R": ["0.5"]}],
+    ids=["retyped", "reordered", "added and renamed"],
+)
+def test_columns_may_change_between_files(save, tmp_path, later):
+    save("a", id=[7], r=[1])
+    save("b", **later)
+    found = rows(tmp_path, id=KEY, r=NUMBER)
+    assert found.select(pl.col("id").cast(pl.String), "r").rows() == [("7", 1), ("7", 0.5)]
+
+
+@pytest.mark.parametrize("names", ["ab", "ba"])
+def test_a_column_that_one_file_lacks_is_absent_from_its_batch(save, tmp_path, names):
+    save(names[0], id=[1], x=[1])
+    save(names[1], id=[2], x=[1], r=[1])
+    found = {str(batch["id"].item()): "r" in batch for batch in batches(tmp_path, id=KEY, r=NUMBER)}
+    assert found == {"1": False, "2": True}
+
+
+def test_rows_are_counted_even_if_no_column_is_there(save):
+    assert rows(save("a", x=[1, 2], y=0), r=NUMBER).shape == (2, 2)
+
+
+def test_a_truncated_file_is_set_aside_and_the_rest_are_read(save, tmp_path):
+    paths = [save(name, r=[n, n], other="abcdefgh", last=1) for n, name in enumerate("abc")]
+    paths[1].write_bytes(paths[1].read_bytes()[:-6])
+    assert rows(tmp_path, ledger=(ledger := Ledger()), r=NUMBER)["r"].to_list() == [0, 0, 2, 2]
+    assert list(ledger.unreadable) == [str(paths[1])]
+
+
+@pytest.mark.parametrize("vanishes", [False, True])
+def test_a_file_that_changes_after_listing_is_set_aside(save, tmp_path, vanishes):
+    save("a", r=[1], s=0)
+    path = save("b", r=[2], s=0)
+    parts = list_parts(source := Source(path=str(tmp_path)))
+    path.unlink() if vanishes else save("b", r=[2, 3], s=0)
+    (batch,) = read(source, parts, {"r": Column("r", NUMBER)}, ledger := Ledger())
+    assert batch["r"].to_list() == [1]
+    assert list(ledger.unreadable) == [str(path)]
+
+
+def test_a_large_file_comes_in_bounded_batches(save):
+    found = batches(save("a", r=range(700_000), s=0), r=NUMBER)
+    assert max(batch.height for batch in found) < 320_000
+    assert all((batch[c.ROW] - save.first_row == batch["r"]).all() for batch in found)
+    assert sum(batch.height for batch in found) == 700_000
+
+
+def test_small_files_that_hold_many_rows_lose_none(tmp_path):
+    for name in "ab":
+        pl.select(r=pl.repeat(1, 600_000)).write_parquet(tmp_path / name)
+    assert rows(tmp_path, r=NUMBER)["r"].sum() == 1_200_000
+
+
+def test_a_spreadsheet_among_the_logs_is_reported(tmp_path):
+    (tmp_path / "log.xlsx").write_bytes(b"PK\3\4")
+    assert "not supported" in refusal(tmp_path, r=NUMBER)
+
+
+@pytest.mark.parametrize("convert", [lambda frame: frame, pl.DataFrame.lazy, pl.DataFrame.to_pandas])
+def test_frames_of_every_kind(convert):
+    frame = pl.DataFrame({"^id$": [7, None], "*": [True, False], "p": [Decimal("0.5")] * 2, "list": [[1], [2]]})
+    found = rows(convert(frame), p=NUMBER, list=RAW, **{"^id$": KEY, "*": NUMBER})
+    assert found.rows() == [(0, 1, 0.5, [1], 7, 1), (0, 2, 0.5, [2], None, 0)]
+
+
+def test_pandas_columns_may_mix_types():
+    assert rows(pd.DataFrame({"id": [7, "a", None], 0: 1}), id=KEY)["id"].to_list() == ["7", "a", None]
+
+
+def test_ids_keep_every_digit_or_are_refused():
+    assert rows(pl.DataFrame({"id": pl.Series([2**64 - 1], dtype=pl.UInt64)}), id=KEY)["id"][0] == str(2**64 - 1)
+    assert "last digits" in refusal(pl.DataFrame({"id": [2.0**60]}), id=KEY)
+    assert "single values" in refusal(pl.DataFrame({"id": [[1]]}), id=KEY)
