@@ -6,7 +6,7 @@
 ``n`` counts rows for bandits and episodes for chains. Every mean reward has the form
 ``base + theta * knob``. With ``lift=None`` theta takes the scenario's default; otherwise it is
 solved so that ``candidate_value == (1 + lift) * logger_value``. The policies never change.
-Values are per row for bandits and per episode (undiscounted) for chains.
+Values are per row for bandits and per episode for chains.
 
 To add a scenario, write a function of ``(n, rng, lift)`` that returns a ``Log``. Columns named ``action``, ``user``,
 ``episode``, ``step``, ``slate``, ``position``, ``q_logged`` and ``v_target`` are declared as such; any other keyword
@@ -69,7 +69,7 @@ def _bernoulli(mean: Floats, rng: Rng) -> Floats:
 
 
 def _gaussian(mean: Floats, rng: Rng) -> Floats:
-    return mean + rng.normal(0, 0.1, mean.size).clip(-0.4, 0.4)
+    return (mean + rng.normal(0, 0.1, mean.size).clip(-0.4, 0.4)).round(12)  # 0.1 - 0.4 is below -0.3
 
 
 def _lognormal_spend(mean: Floats, rng: Rng) -> Floats:
@@ -195,6 +195,7 @@ def chain(
     candidate: float,
     others: int = 1,
     stop: tuple[float, float] = (0.0, 0.0),
+    discount: float = 1.0,
 ) -> Log:
     """Walk on states 0-4 from state 2. Action 0 moves up with probability 0.9; all else moves down.
 
@@ -209,7 +210,7 @@ def chain(
         move = p * (1 - stop[0]) * (0.9 * up + 0.1 * down) + (1 - p) * (1 - stop[1]) * down
         to_go = np.zeros(5)
         for _ in range(horizon):
-            to_go = 0.3 + 0.2 * p + t * states / 4 + move @ to_go
+            to_go = 0.3 + 0.2 * p + t * states / 4 + discount * move @ to_go
         return float(to_go[2])
 
     def values(t: float) -> tuple[float, float]:
@@ -236,7 +237,8 @@ def chain(
         "step": steps,
         "state": visited,
     }
-    return Log(columns, *values(theta), floor=min(logger, (1 - logger) / others))
+    floor = min(logger, (1 - logger) / others)
+    return Log(columns, *values(theta), floor=floor, settings={"discount": discount})
 
 
 _revenue = partial(bandit, base=2.5, knob=TOP3, theta=1.0, bounds=None)

@@ -6,7 +6,18 @@ from functools import partial
 import numpy as np
 
 from tests.calibration.scenarios import (
-    MILD, SCENARIOS, TOP3, UNIFORM, Floats, Log, Rng, Scenario, _bernoulli, _solve, bandit, tiny_epsilon,
+    MILD,
+    SCENARIOS,
+    TOP3,
+    UNIFORM,
+    Floats,
+    Log,
+    Rng,
+    Scenario,
+    _bernoulli,
+    _solve,
+    bandit,
+    tiny_epsilon,
 )  # fmt: skip
 
 
