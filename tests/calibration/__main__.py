@@ -8,16 +8,13 @@ from dataclasses import dataclass, replace
 from functools import partial
 from multiprocessing import get_context
 
-for _variable in ("POLARS_MAX_THREADS", "OPENBLAS_NUM_THREADS"):  # threads only slow work on logs this small
-    os.environ.setdefault(_variable, "1")
+import numpy as np
 
-import numpy as np  # noqa: E402
-
-from tests.calibration import breakdowns, nights  # noqa: E402
-from tests.calibration.further import FURTHER  # noqa: E402
-from tests.calibration.scenarios import MISLOGGED, SCENARIOS, Scenario  # noqa: E402
-from tests.calibration.stresses import FALSE_FLOORS, STRESSES  # noqa: E402
-from tests.calibration.trials import Cell, measure, seeded  # noqa: E402
+from tests.calibration import breakdowns, nights
+from tests.calibration.further import FURTHER
+from tests.calibration.scenarios import MISLOGGED, SCENARIOS, Scenario
+from tests.calibration.stresses import FALSE_FLOORS, STRESSES
+from tests.calibration.trials import Cell, measure, seeded
 
 _TWINS = ("tiny_epsilon_good", "deficient_30_good")  # these test coverage; with a set lift their twins stand for them
 _LIFTS = {"own": (None, 1), "tie": (0.0, 1), "better": (0.05, 4), "worse": (-0.3, 8)}  # and what divides the trials
@@ -119,8 +116,7 @@ class Runner:
         )
 
     def breakdowns(self) -> None:
-        scenarios = SCENARIOS | {name: STRESSES[name] for name in ("near_constant_3", "users_20")}
-        cells = [replace(cell, trials=max(cell.trials // 3, 1)) for cell in self.cells(scenarios, 2)]
+        cells = [replace(cell, trials=max(cell.trials // 3, 1)) for cell in self.cells(breakdowns.CASES, 2)]
         covered = self.map(breakdowns.head_to_head, cells)
         flagged = self.map(breakdowns.harmed, [replace(cell, lift=0.0) for cell in cells])
         _table(
@@ -154,4 +150,5 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
 
 if __name__ == "__main__":
+    os.environ |= {"POLARS_MAX_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}  # each worker has a core to itself
     main()

@@ -1,10 +1,17 @@
 """Head-to-head intervals and harmed segments against the truth."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
+from tests.calibration.scenarios import SCENARIOS, deficient
+from tests.calibration.stresses import STRESSES
 from tests.calibration.trials import Cell, evaluate, seeded
+
+CASES = {name: scenario for name, scenario in SCENARIOS.items() if not name.endswith("_good")}
+CASES |= {name: STRESSES[name] for name in ("near_constant_3", "users_20")}
+CASES["deficient_30_fair"] = partial(deficient, mass=0.3, pays=0.3)  # at a tie, its logged part looks worse
 
 _SEGMENTS = 0.6 ** np.arange(10) / (0.6 ** np.arange(10)).sum()  # from 40% of the units down to 0.4%
 
