@@ -37,6 +37,8 @@ _OVERALL = {
     "False reject": ("tie", "rejects"),
     "False reject with a floor": ("tie", "floor_rejects"),
     "Power of ESS and normal": ("better", "normal_launches"),
+    "False launch of ESS and normal, on plain IPS": ("tie", "plain_launches"),
+    "Power of ESS and normal, on plain IPS": ("better", "plain_launches"),
 }
 
 

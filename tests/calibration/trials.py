@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from ope.result import Result
+from ope.result import CandidateResult, Estimate, Result
 from ope.settings.study import Study
 from ope.tasks.conclude import conclude
 from ope.tasks.one_look import study_from
@@ -45,31 +45,35 @@ def _resamples(blocks: int) -> Floats:
     return seeded(blocks).multinomial(blocks, np.full(blocks, 1 / blocks), RESAMPLES).astype(np.float64)
 
 
-def _usual(log: Log) -> tuple[Floats, Floats]:
-    """The per-decision importance-sampled return and the logged return of each row or episode."""
+def _bootstrap(log: Log) -> Floats:
+    """The percentile interval of the self-normalised estimate, which for episodes is per decision."""
     columns = log.columns
-    weight, reward = columns["target"] / columns["propensity"], columns["reward"]
-    if "episode" not in columns:
-        return weight * reward, reward
-    episode, step = columns["episode"], columns["step"]
-    ratios = np.ones((episode.max() + 1, step.max() + 1))
-    ratios[episode, step] = weight
-    reward = reward * log.settings.get("discount", 1.0) ** step
-    return np.bincount(episode, ratios.cumprod(axis=1)[episode, step] * reward), np.bincount(episode, reward)
+    weight, reward = (columns["target"] / columns["propensity"])[:, None], columns["reward"][:, None]
+    if "episode" in columns:
+        at = columns["episode"], columns["step"]
+        ratios, rewards = np.ones((at[0].max() + 1, at[1].max() + 1)), np.zeros((at[0].max() + 1, at[1].max() + 1))
+        ratios[at], rewards[at] = weight[:, 0], reward[:, 0] * log.settings.get("discount", 1.0) ** at[1]
+        weight, reward = ratios.cumprod(axis=1), rewards
+    starts = np.unique(np.arange(BLOCKS) * len(weight) // BLOCKS)
+    top, bottom = (_resamples(len(starts)) @ np.add.reduceat(term, starts) for term in (weight * reward, weight))
+    return np.quantile((top / np.maximum(bottom, 1e-300)).sum(axis=1), [0.025, 0.975])
 
 
-def _rivals(log: Log, ess: float) -> dict[str, bool]:
-    """Intervals around plain importance sampling, which take rows or episodes as independent; and gates on ESS."""
-    weighted, logged = _usual(log)
-    value, half = weighted.mean(), 1.96 * weighted.std(ddof=1) / np.sqrt(len(weighted))
-    blocks = np.bincount(np.arange(len(weighted)) % BLOCKS, weighted)
-    low, high = np.quantile(_resamples(len(blocks)) @ blocks / len(weighted), [0.025, 0.975])
-    lead = (value - logged.mean()) * (-1 if log.settings.get("goal") == "minimize" else 1)
+def _rivals(log: Log, found: CandidateResult) -> dict[str, float]:
+    """The usual intervals and gates. All but the bootstrap use the product's own estimates and standard errors."""
+    usual, plain = map(found.estimate, ("wpdis", "pdis") if "episode" in log.columns else ("snips", "ips"))
+    sign, (low, high) = -1 if log.settings.get("goal") == "minimize" else 1, _bootstrap(log)
+
+    def launches(estimate: Estimate, errors: float) -> bool:
+        return found.ess >= 100 and sign * (estimate.value - found.logged_value) > errors * estimate.stderr
+
     return {
-        "normal_covers": abs(value - log.candidate_value) <= half,
+        "normal_covers": abs(usual.value - log.candidate_value) <= 1.96 * usual.stderr,
         "bootstrap_covers": low <= log.candidate_value <= high,
-        "ess_launches": ess >= 100 and lead > 0,
-        "normal_launches": ess >= 100 and lead > half * 1.645 / 1.96,
+        "width": (found.upper - found.lower) / (2 * 1.96 * usual.stderr) if usual.stderr else np.inf,
+        "ess_launches": launches(usual, 0),
+        "normal_launches": launches(usual, 1.645),
+        "plain_launches": launches(plain, 1.645),
     }
 
 
@@ -80,12 +84,10 @@ def _trial(log: Log) -> dict[str, float]:
     if log.floor:
         floored = conclude(replace(study, logs=replace(study.logs, exploration_floor=log.floor)), reading)
         floored = floored.candidates["target"]
-    delta = found.estimate("wpdis" if "episode" in log.columns else "snips").stderr
-    return _rivals(log, found.ess) | {
+    return _rivals(log, found) | {
         "covers": found.lower <= log.candidate_value <= found.upper,
         "floor_covers": floored.lower <= log.candidate_value <= floored.upper,
         "bounds_cover": found.bound_lower <= log.candidate_value <= found.bound_upper,
-        "width": (found.upper - found.lower) / (2 * 1.96 * delta) if delta else np.inf,
         "launches": found.verdict == "launch",
         "floor_launches": floored.verdict == "launch",
         "rejects": found.verdict == "reject",

@@ -93,7 +93,7 @@ def test_rare_events_can_be_rejected(goal):
 
 
 def test_a_good_candidate_without_support_is_not_rejected():
-    assert judge(deficient(50_000, np.random.default_rng(0), 0.05, mass=0.3, pays=0.4)).verdict == "hold"
+    assert judge(deficient(50_000, np.random.default_rng(0), 0.05, mass=0.3, pays=0.3)).verdict == "hold"
 
 
 def test_rewards_near_a_million_give_the_same_answers():
