@@ -27,7 +27,7 @@ from ope.flows.nightly import last_complete_day, missed_days, nightly
 from ope.settings.config import Config
 from ope.tasks import alerts
 from ope.tasks.config import load_config, parse
-from ope.tasks.cron import bad_cron, firings_around
+from ope.tasks.cron import bad_cron, firings_around, last_day_due
 from ope.tasks.prefect_server import prefect_api
 from ope.tasks.tracking.location import without_secrets
 from ope.wording import printable
@@ -74,22 +74,20 @@ def due_nights(config: str, contact: dict[str, Any], until: date | None = None) 
 def serve(path: str | Path = "ope.toml") -> None:
     """Returns on SIGTERM or Ctrl-C."""
     config = load_config(path)
-    last_due, _ = firings_around(config, datetime.now(UTC))
     deployment = _deployment(config, Path(path).absolute())
     alerts.check_alerts(config)
     os.environ.update(_RUN_ENVIRONMENT | dict(os.environ))
     # One run at a time. A limit held by the server would stay taken after a SIGKILL, and block later nights.
     with _alone(config), prefect_api(config, ui=True) as url, _reporting_loss_of(url, config):
-        runner = Runner(limit=1, prefetch_seconds=0)
+        runner, now = Runner(limit=1, prefetch_seconds=0), datetime.now(UTC)
         deployment_id = runner.add_deployment(deployment)
-        # Not simply yesterday: before tonight's hour, its logs may still be on their way.
-        if missed_days(config, due := last_complete_day(config, last_due)):
+        if missed_days(config, due := last_day_due(config, now)):
             with get_client(sync_client=True) as client:
                 client.create_flow_run_from_deployment(
                     deployment_id,
                     name="catch-up",
                     parameters={"until": str(due)},
-                    state=Scheduled(scheduled_time=last_due),
+                    state=Scheduled(scheduled_time=now),
                 )
         _greet(config, url)
         with suppress(KeyboardInterrupt):
@@ -97,6 +95,7 @@ def serve(path: str | Path = "ope.toml") -> None:
 
 
 def _deployment(config: Config, path: Path) -> RunnerDeployment:
+    firings_around(config, datetime.now(UTC))  # its errors name the field, and it refuses dates that never come
     try:
         schedule = Cron(config.schedule.cron, timezone=config.window.timezone)
     except ValueError:

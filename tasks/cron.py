@@ -1,12 +1,15 @@
 """The schedule's times, in the window's time zone."""
 
-from datetime import datetime
+from datetime import date, datetime, timedelta
 from zoneinfo import ZoneInfo
 
 from cronsim import CronSim, CronSimError
 
 from ope.errors import ConfigError
 from ope.settings.config import Config
+from ope.tasks.clock import last_complete_day, today
+
+_TOO_SOON = timedelta(seconds=30)  # for Prefect's scheduler to be sure of a deployment that is new to it
 
 
 def firings_around(config: Config, now: datetime) -> tuple[datetime, datetime]:
@@ -18,6 +21,12 @@ def firings_around(config: Config, now: datetime) -> tuple[datetime, datetime]:
         return next(CronSim(cron, local, reverse=True)), next(CronSim(cron, local))
     except (CronSimError, StopIteration) as error:
         raise bad_cron(config, str(error).lower() or "it never comes") from None
+
+
+def last_day_due(config: Config, now: datetime) -> date:
+    """Yesterday, unless today's first run is still to come: until then, its logs may be on their way."""
+    last, upcoming = firings_around(config, now + _TOO_SOON)
+    return last_complete_day(config, now) - timedelta(last.date() < today(config, now) == upcoming.date())
 
 
 def bad_cron(config: Config, why: str) -> ConfigError:

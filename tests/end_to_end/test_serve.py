@@ -13,7 +13,7 @@ from ope.flows.serving import serve
 from ope.settings.config import Config
 from ope.settings.service import Schedule
 from ope.settings.study import Window
-from ope.tasks.cron import firings_around
+from ope.tasks.cron import firings_around, last_day_due
 from tests.projects import OPE, background, eventually, own_environment, run, write_day, write_project
 from tests.receiver import receiver
 
@@ -30,6 +30,15 @@ def test_the_hour_is_local_across_a_clock_change():
     config = Config(window=Window(timezone="America/New_York"), schedule=Schedule(cron="0 3 * * *"))
     around = firings_around(config, datetime(2026, 3, 8, 6, tzinfo=UTC))
     assert around == (datetime(2026, 3, 7, 8, tzinfo=UTC), datetime(2026, 3, 8, 7, tzinfo=UTC))
+
+
+@pytest.mark.parametrize(
+    ("cron", "hour", "day"), [("0 3 * * *", 1, 8), ("0 3 * * *", 4, 9), ("0 * * * *", 1, 9), ("0 3 1 1 *", 1, 9)]
+)
+def test_start_up_leaves_yesterday_to_a_run_that_is_still_to_come(cron, hour, day):
+    config = Config(window=Window(timezone="Asia/Tokyo"), schedule=Schedule(cron=cron))
+    now = datetime(2026, 3, 10, hour, 30, tzinfo=ZoneInfo("Asia/Tokyo")).astimezone(UTC)
+    assert last_day_due(config, now) == date(2026, 3, day)
 
 
 def zone_where_it_is_not_midnight():
@@ -120,7 +129,8 @@ def test_failures_outside_a_night_are_announced(tmp_path):
     more = '[schedule]\ncron = "0 0 29 2 *"\n[alerts]\nurls_env = "ALERTS"\n'
     project, log = write_project(tmp_path / "project", date(2026, 3, 1), more=more), tmp_path / "serve.log"
     with receiver() as inbox:
-        environment = own_environment(PREFECT_RUNNER_POLL_FREQUENCY="1", ALERTS=f"json://{inbox.address}")
+        impatient = {"PREFECT_RUNNER_POLL_FREQUENCY": "1", "PREFECT_CLIENT_MAX_RETRIES": "0"}
+        environment = own_environment(ALERTS=f"json://{inbox.address}", **impatient)
         with background(OPE, "serve", log=log, cwd=project, env=environment) as server:
 
             def child(word):
