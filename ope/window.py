@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import date
+from functools import cached_property
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from ope.additive import total
 from ope.checks import Check, log_checks, row_checks
 from ope.evidence import Day, Days, Evidence
 from ope.families.assumptions import widened
+from ope.families.loggers import logger_checks
 from ope.families.rankings import position_checks
 from ope.head_to_head import Contender, difference
 from ope.lift import tail_per_look
@@ -18,7 +20,7 @@ from ope.profile import EVALUATED
 from ope.result import Comparison
 from ope.rules import candidate_rules, log_rules
 from ope.settings.study import Study
-from ope.support import audit_checks, weight_checks
+from ope.support import audit_checks, misstatement, weight_checks
 
 
 @dataclass(frozen=True)
@@ -42,11 +44,16 @@ class Window:
             self._measures[name] = self._measure(self.evidence(name), len(self.by_day(name)))
         return self._measures[name]
 
+    @cached_property
+    def _misstated(self) -> float:
+        return misstatement(self.whole.logged.audit)
+
     def _measure(self, evidence: Evidence, days: int) -> list[Measure]:
         gate, rows = self.study.gate, evidence.profile.counts.get(EVALUATED, 0)
         tail = tail_per_look(gate.alpha / len(self.study.candidates), gate.looks or 1, max(days, 1))
+        observed = self.whole.logged.rewards
         return [
-            Measure(self.study, reward, evidence.rewards[reward], self.whole.logged.rewards[reward].span, rows, tail)
+            Measure(self.study, reward, evidence.rewards[reward], observed[reward].span, rows, tail, self._misstated)
             for reward in self.study.rewards
             if evidence.rewards
         ]
@@ -62,6 +69,7 @@ class Window:
             if (measures := self.measures(name)) and (study.logs.max_bad_fraction or not profile.breaches):
                 yield from weight_checks(name, measures[0].uncapped, study.gate)
                 yield from position_checks(name, measures[0])
+                yield from logger_checks(name, self.evidence(name).extras.loggers, measures[0])
 
     def compare(self, first: str, second: str, tail: float) -> Comparison:
         """On the days that both were evaluated on."""

@@ -3,7 +3,7 @@
 from ope import columns as c
 from ope.columns import Column, Kind
 from ope.errors import require
-from ope.settings.study import Study
+from ope.settings.study import Study, plain_name
 
 
 def columns(study: Study) -> dict[str, Column]:
@@ -31,6 +31,13 @@ def _check(study: Study) -> None:
         not sweep.risk or logs.weighting in ("whole", "cascade"),
         f'risk needs the weight of the whole slate, which weighting = "{logs.weighting}" does not give.',
     )
+    for name, candidate in study.candidates.items() if logs.embedding and not study.marginals else ():
+        by_action = logs.action and plain_name(logs.action) in map(plain_name, candidate.on)
+        require(
+            candidate.form == "probability" and candidate.uniform is None and not by_action,
+            f"candidates.{name} gives the probabilities of actions, where embedding needs those of categories. Name a "
+            "column that holds them, or add [marginals] to have them worked out.",
+        )
     for name, candidate in study.candidates.items() if logs.kernel else ():
         require(
             candidate.target and candidate.scale in (None, "density", "log_density"),

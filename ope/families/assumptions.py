@@ -33,7 +33,7 @@ def _undeclared(measure: Measure, name: str, loggers: int) -> Iterator[Finding]:
     logs = measure.study.logs
     needed = [*_OF_WEIGHTING.get(logs.weighting, ())] if measure.summary.horizon > 1 else []
     needed += ["no_direct_effect"] if logs.embedding else []
-    needed += ["mixed_baseline"] if loggers > 1 else []
+    needed += ["mixed_baseline"] if loggers > 1 or (logs.mixture_propensity and not logs.logger) else []
     for assumption in needed:
         if assumption not in logs.assume:
             message = f"A verdict would assume that {MEANINGS[assumption]}, and the config does not declare it."

@@ -33,7 +33,7 @@ def gather(batch: Batch, study: Study, name: str, blocks: list[Rows | Sequences]
         labels, cells = batch.cells(c.LOGGER, logs.logger)
         by_logger = total(Labelled(labels, by_cell(units, cells)) for units in blocks)
     return Extras(
-        variants.gather(batch, study, name, blocks[0]),
+        variants.gather(batch, study, name, blocks),
         by_logger,
         Transitions.of(batch, study, name) if logs.markov_state else None,
         total(map(Returns.of, blocks)) if study.sweep.risk else None,

@@ -1,25 +1,54 @@
 """Logs from several policies: each one's own figures, and their variance-weighted mean (Agarwal et al., 2017)."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
+from ope.checks import Check
 from ope.estimators import dr, pdis
 from ope.measure import Measure
 from ope.result import Logger, Variant
+from ope.support import AUDIT_ALPHA, mean_weight_range
 from ope.tally import Labelled
 from ope.terms import Terms
 
 
 def _terms(cells: Labelled, measure: Measure) -> tuple[list[str], Terms]:
     present = np.flatnonzero(cells.tally.term("count")[:, 0])
-    terms = Terms(cells.tally[present], measure.reward_range, measure.uncapped.length)
+    terms = replace(measure.uncapped, tally=cells.tally[present], steps=None)
     return [cells.labels[cell] for cell in present], terms
+
+
+def _balanced(measure: Measure) -> bool:
+    """Whether the propensity is the mixture's, so that one logger's rows estimate nothing on their own."""
+    return measure.study.logs.mixture_propensity == measure.study.logs.propensity
+
+
+def logger_checks(candidate: str, cells: Labelled | None, measure: Measure) -> Iterator[Check]:
+    """The pooled mean weight would hide a small logger whose propensities are wrong."""
+    if not cells or _balanced(measure):
+        return
+    labels, terms = _terms(cells, measure)
+    each = (replace(terms, tally=terms.tally[[cell]]) for cell in range(len(labels)))
+    lows = [mean_weight_range(one, AUDIT_ALPHA / len(labels))[0] for one in each]
+    worst = int(np.argmax(lows))
+    yield Check(
+        check="logger_weight",
+        candidate=candidate,
+        kind="audit",
+        observed=lows[worst],
+        high=1 + measure.study.gate.propensity_tolerance,
+        message=f"Mean weight on the rows of logger {labels[worst]!r} is {terms.final_weight.value[worst]:.3g} "
+        f"(at least {lows[worst]:.3g}); right probabilities give at most 1.",
+        remedy="Give each row its own logger's propensity. If the column is the mixture's, name it as "
+        "mixture_propensity too.",
+    )
 
 
 def figures(cells: Labelled, measure: Measure) -> list[Logger]:
     labels, terms = _terms(cells, measure)
-    estimate = pdis(terms)
+    estimate = pdis(terms) * (np.nan if _balanced(measure) else 1)
     return [
         Logger(
             logger=label,
@@ -36,6 +65,8 @@ def figures(cells: Labelled, measure: Measure) -> list[Logger]:
 
 def variance_weighted(cells: Labelled, measure: Measure) -> Iterator[Variant]:
     """Each logger's estimate, weighted by n / var. It does not exist if one logger's terms never vary."""
+    if _balanced(measure):
+        return
     _, terms = _terms(cells, measure)
     name = "pdis" if measure.study.logs.episode else "ips"
     for label, estimator in ({name: pdis} | ({"dr": dr} if terms.has_model else {})).items():

@@ -1,7 +1,8 @@
 """The same estimators under other weights: tamed ones, other bandwidths, and the loggers' mixture."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import reduce
 
 import numpy as np
 
@@ -79,27 +80,25 @@ def _asked(study: Study, name: str) -> dict[str, list[_Weighting]]:
     }
 
 
-def _reweighed(batch: Batch, study: Study, name: str, units: Rows | Sequences, way: _Weighting) -> Iterator[Summary]:
+def _reweighed(
+    batch: Batch, study: Study, name: str, blocks: list[Rows | Sequences], way: _Weighting
+) -> Iterable[Rows | Sequences]:
     if way.method == "kernel":
-        wider = replace(study, logs=replace(study.logs, bandwidth=way.parameter))
-        yield from map(summarise, weigh(batch, wider, name, study.deciding))
-    elif isinstance(units, Rows):
-        if way.method == "balanced":
-            own, mixed = batch[c.PROPENSITY], batch[c.MIXTURE]
-            weight = units.weight * (np.exp(own - mixed) if study.logs.scale.startswith("log") else own / mixed)
-        else:
-            weight = TAMINGS[way.method](units, way.parameter)
-        yield summarise(replace(units, weight=weight))
+        return weigh(batch, replace(study, logs=replace(study.logs, bandwidth=way.parameter)), name, study.deciding)
+    (rows,) = (units for units in blocks if isinstance(units, Rows))  # the rest are refused for sequences
+    if way.method == "balanced":
+        own, mixed = batch[c.PROPENSITY], batch[c.MIXTURE]
+        change = np.exp(own - mixed) if study.logs.scale.startswith("log") else own / mixed
+        return [replace(rows, weight=rows.weight * change)]
+    return [replace(rows, weight=TAMINGS[way.method](rows, way.parameter))]
 
 
-def gather(batch: Batch, study: Study, name: str, units: Rows | Sequences) -> dict[str, Summary]:
-    """`units` is the batch's first block, which for single decisions is all of it."""
-    found: dict[str, Summary] = {}
-    for ways in _asked(study, name).values():
-        for way in ways:
-            for summary in _reweighed(batch, study, name, units, way):
-                found = add(found, {way.key: summary})
-    return found
+def gather(batch: Batch, study: Study, name: str, blocks: list[Rows | Sequences]) -> dict[str, Summary]:
+    return {
+        way.key: reduce(add, map(summarise, _reweighed(batch, study, name, blocks, way)))
+        for ways in _asked(study, name).values()
+        for way in ways
+    }
 
 
 def report(summaries: dict[str, Summary], measure: Measure, name: str) -> Iterator[Variant]:

@@ -37,3 +37,9 @@ def test_the_probabilities_of_actions_in_place_of_categories_fail_the_audit():
 def test_an_empty_category_is_named():
     with pytest.raises(ope.InputError, match="'embedding' must not be empty"):
         only(LOGS.head(2).with_columns(embedding=pl.Series([1, None])), **MARGINAL)
+
+
+@pytest.mark.parametrize("candidate", [{"uniform": 30}, {"always": 1}])
+def test_a_candidate_over_actions_is_not_weighed_against_categories(candidate):
+    with pytest.raises(ope.InputError, match=r"add \[marginals\]"):
+        only(LOGS, **MARGINAL | {"candidates": {"new": candidate}}, action="action")

@@ -49,6 +49,7 @@ def test_beating_the_mixture_decides_only_if_that_is_declared():
     assert only(log.columns, **log.keywords).verdict == "launch"
     assert "mixed_baseline" in only(log.columns, **undeclared).reasons[0].remedy
     assert only(pl.DataFrame(log.columns).filter(logger=0), **undeclared).verdict == "launch"
+    assert only(log.columns, **undeclared | {"logger": None}).verdict == "hold"
 
 
 def test_any_split_gives_the_same_figures(tmp_path):
@@ -59,3 +60,19 @@ def test_any_split_gives_the_same_figures(tmp_path):
 def test_a_mixture_propensity_of_zero_is_named():
     with pytest.raises(ope.InputError, match=r"'propensity_avg' must lie in \(0, 1\]"):
         only(LOGS.with_columns(propensity_avg=0.0), **LOGGERS)
+
+
+def test_a_small_logger_with_wrong_propensities_is_named():
+    logs = pl.DataFrame(two_loggers(40_000, np.random.default_rng(0)).columns)
+    logs = pl.concat([logs.filter(logger=0), logs.filter(logger=1).head(1000).with_columns(pl.col("propensity") / 1.6)])
+    found = only(logs, logger="logger")
+    assert (found.verdict, [reason.check for reason in found.reasons]) == ("invalid", ["logger_weight"])
+    assert "logger '1'" in found.reasons[0].message
+
+
+def test_balanced_weights_decide_when_the_mixture_is_the_propensity():
+    log = two_loggers(5000, np.random.default_rng(0), 0.2, second=np.eye(10)[0])
+    pooled, balanced = only(log.columns, **log.keywords), only(log.columns, **log.keywords, propensity="mixture")
+    assert (pooled.verdict, balanced.verdict) == ("hold", "launch")
+    assert balanced.estimate("ips").value == close(pooled.variant("balanced_ips").value)
+    assert [each.value for each in balanced.loggers] == [None, None]

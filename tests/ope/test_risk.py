@@ -28,6 +28,8 @@ def test_cvar_and_the_distribution_match_the_reference(discount):
     assert shares == close(cdf["direct"])
     if first := cdf.get("usable_from_index"):  # from there on, SCOPE-RL's own answer is right
         assert shares[first:] == close(cdf["value"][first:])
+        unnormalised = np.minimum(np.multiply(shares, found.mean_weight), 1)
+        assert unnormalised[first:] == close(PEER[f"cdf_tis_g{discount}"]["value"][first:])
 
 
 def test_by_hand():
