@@ -118,7 +118,7 @@ class _Guesses:
         return found
 
     def lines(self) -> Iterator[str]:
-        rows, names = self.unclaimed.height, self.unclaimed.columns
+        rows = self.unclaimed.height
         stem = PurePosixPath(fixed_folder(self.path) if "*" in self.path else self.path).name.partition(".")[0]
         yield f'# Proposed from {rows:,} rows. Check each line marked "guess", then run `ope check`.'
         yield _line(f"name = {_text(stem.strip() or 'opegate')}", "also the MLflow experiment")
@@ -133,7 +133,8 @@ class _Guesses:
         yield from ("", "[window]", _line("days = 14", "how many days each night's verdict rests on"))
         yield _line('timezone = "UTC"', "of those days, and of times that carry no offset")
         yield from ("", "[gate]", _line("min_ess = 100", "no launch on fewer effective decisions than this"))
-        yield from ("", f"# The columns: {', '.join(map(_text, names[:30]))}{', ...' * (len(names) > 30)}")
+        if others := self.unclaimed.columns:
+            yield from ("", f"# Columns not used: {', '.join(map(_text, others[:8]))}{', ...' * (len(others) > 8)}")
 
     def _logs(self, propensity: pl.Series | None, action: pl.Series | None) -> Iterator[str]:
         time = self._claim(_TIME[:1] if self.in_days else (*_TIME, r".*"), self._fits_time)
@@ -188,7 +189,7 @@ class _Guesses:
                 yield _line(f"range = {binary}", "guess: only these two values were seen")
             else:
                 seen = f"# range = [{values.min()!r}, {values.max()!r}]"
-                yield _line(seen, "as seen; give what is possible. Costs and negative rewards need it")
+                yield _line(seen, "as seen; give the possible range, needed for costs and negatives")
 
     def _candidates(self, propensity: pl.Series | None, action: pl.Series | None) -> Iterator[str]:
         logged_as_log = propensity is not None and _is_logarithm(propensity)

@@ -9,7 +9,7 @@ def as_text(series: pl.Series) -> pl.Series:
     """Any column as text without surrounding spaces, null where that leaves nothing."""
     if series.dtype.is_nested() or series.dtype == pl.Object:
         raise Unreadable(
-            f"has {series.dtype.base_type()} values in column {series.name!r}, where single values are required.",
+            f"has {series.dtype.base_type()} values in column {series.name}, where single values are required.",
             "Name a column with one value a row.",
         )
     text = series.bin.encode("hex") if series.dtype == pl.Binary else series.cast(pl.String).str.strip_chars()

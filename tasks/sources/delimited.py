@@ -30,6 +30,11 @@ class Table:
     separator: str
     quote: str
 
+    @property
+    def usual_mark(self) -> str | None:
+        """Where semicolons separate, 1.234 is as likely to mean a thousand and more."""
+        return None if self.separator == ";" else "."
+
     def header(self, block: bytes) -> list[str]:
         return [name for name in self.names if name]
 
@@ -46,7 +51,8 @@ class Table:
         block = block if ended else block + b"\n"
         lines, filled = self._check_records(block, before, ended)
         picked = request.pick(self.header(block))
-        numeric = {name for name, kinds in picked.items() if kinds == {Kind.NUMBER} and request.source.decimal != ","}
+        plain = (request.source.decimal or self.usual_mark) == "."
+        numeric = {name for name, kinds in picked.items() if plain and kinds == {Kind.NUMBER}}
         try:
             rows = self._read(block, list(picked), numeric)
         except pl.exceptions.ComputeError:  # some number is not spelled plainly

@@ -13,7 +13,7 @@ def as_key(series: pl.Series) -> pl.Series:
         series = series.fill_nan(None)
         if (series.abs() > (2**24 if series.dtype == pl.Float32 else 2**53)).any():
             raise Unreadable(
-                f"holds the ids in column {series.name!r} as floats, too long to have kept their last digits.",
+                f"holds the ids in column {series.name} as floats, too long to have kept their last digits.",
                 "Write them as integers or text.",
             )
     if series.dtype.is_numeric():

@@ -12,11 +12,11 @@ _WITH_DECIMALS = r"^[^{0}\pL]*[{0}]\d+([eE][-+]?\d+)?\s*%?\s*$"
 _EITHER_WAY = r"^\s*[-+]?[1-9]\d{0,2}[.,]\d{3}\s*%?\s*$"
 
 
-def decimal_mark(columns: Iterable[pl.Series]) -> str | None:
+def decimal_mark(columns: Iterable[pl.Series], usual: str | None) -> str | None:
     """The mark that these columns use, or None if they show both or cannot tell."""
     texts = [series for series in columns if series.dtype == pl.String]
-    if not any(text.str.contains(",", literal=True).any() for text in texts):
-        return "."
+    if usual and not any(text.str.contains(",", literal=True).any() for text in texts):
+        return usual
     clear = [text.filter(~text.str.contains(_EITHER_WAY)) for text in texts]
     marks = [mark for mark in ".," if any(text.str.contains(_WITH_DECIMALS.format(mark)).any() for text in clear)]
     return marks[0] if len(marks) == 1 else None
@@ -43,7 +43,7 @@ def as_number(series: pl.Series, mark: str | None, rows: pl.Series) -> tuple[pl.
     text = as_text(series)
     if mark is None and len(unsure := text.str.contains(_EITHER_WAY).arg_true()):
         raise Unreadable(
-            f"has {text[unsure[0]]!r} in column {series.name!r}, row {rows[unsure[0]]:,}: "
+            f"has {text[unsure[0]]!r} in column {series.name}, row {rows[unsure[0]]:,}: "
             "the mark could stand for decimals or for thousands.",
             'Set decimal = "," or decimal = ".".',
         )

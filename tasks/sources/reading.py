@@ -143,7 +143,7 @@ def _one_by_one(request: Request, indexes: list[int], ledger: Ledger) -> Iterato
 def _coalesce(frames: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
     held: list[pl.DataFrame] = []
     rows = 0
-    for frame in (piece for frame in frames for piece in frame.iter_slices(BATCH_ROWS)):
+    for frame in (piece for whole in frames for piece in whole.iter_slices(BATCH_ROWS)):
         if held and (rows + frame.height > 1.25 * BATCH_ROWS or frame.schema != held[0].schema):
             yield pl.concat(held, rechunk=True) if len(held) > 1 else held[0]
             held, rows = [], 0

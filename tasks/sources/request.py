@@ -69,17 +69,18 @@ class Request:
                 kinds[spelled[column.name]].add(column.kind)
         return {name: wanted for name, wanted in kinds.items() if wanted}
 
-    def batch(self, rows: pl.DataFrame, *, untyped: bool = False) -> pl.DataFrame:
+    def batch(self, rows: pl.DataFrame, *, untyped: bool = False, usual_mark: str | None = ".") -> pl.DataFrame:
         """The columns asked for, from rows that carry PART and ROW. `untyped` says that text may stand for anything."""
         have = {series.name: series for series in rows}
         batch = {name: have.pop(name) for name in _FROM_READERS if name in have}
         from_folders = self._partition_columns(batch[c.PART], have)
-        have |= from_folders
+        # Quoted for messages, and so that Polars takes no name for a pattern.
+        have = {name: series.alias(repr(name)) for name, series in (have | from_folders).items()}
         spelled = match(have, self.names)
         wanted = {name: Column(name, Kind.RAW) for name in have} if self.everything else {}
         wanted |= {a: Column(spelled[w.name], w.kind) for a, w in self.columns.items() if w.name in spelled}
         numeric = [have[column.name] for column in wanted.values() if column.kind is Kind.NUMBER]
-        mark = self.source.decimal or decimal_mark(numeric or (have.values() if untyped else ()))
+        mark = self.source.decimal or decimal_mark(numeric or (have.values() if untyped else ()), usual_mark)
         for alias, column in wanted.items():
             series, unparsed = have[column.name], None
             if column.kind is Kind.NUMBER:

@@ -12,7 +12,7 @@ import polars as pl
 
 from ope import columns as c
 from ope.settings.source import Source
-from ope.tasks.sources.delimited import find_table
+from ope.tasks.sources.delimited import Table, find_table
 from ope.tasks.sources.dsjson import Dsjson
 from ope.tasks.sources.faults import Unreadable
 from ope.tasks.sources.files import open_bytes
@@ -120,7 +120,9 @@ def header(request: Request, index: int) -> list[str]:
 
 
 def _batch(rows: pl.DataFrame, layout: Layout, request: Request) -> pl.DataFrame:
-    return request.batch(rows, untyped=bool(layout.preamble))
+    if isinstance(layout, Table):
+        return request.batch(rows, untyped=True, usual_mark=layout.usual_mark)
+    return request.batch(rows)
 
 
 def stream(request: Request, index: int) -> Iterator[pl.DataFrame]:

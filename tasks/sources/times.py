@@ -1,6 +1,7 @@
 """Times as logs spell them, to UTC."""
 
 import re
+from collections.abc import Callable
 from datetime import datetime, timedelta
 from functools import partial
 
@@ -100,7 +101,7 @@ def _read_each_its_way(series: pl.Series, unit: str | None, timezone: str, rows:
         iso = _to_iso(as_text(values), rows.gather(left))
         return pl.select(pl.coalesce(_parse(iso, f"%Y-%m-%d {clock}", timezone) for clock in _CLOCKS)).to_series()
 
-    alike = [partial(_like_the_first, timezone=timezone)] * 4
+    alike: list[Callable[[pl.Series], pl.Series | None]] = [partial(_like_the_first, timezone=timezone)] * 4
     for reading in [epoch, fractional_epoch] if unit else [*alike, epoch, fractional_epoch, any_spelling]:
         if not len(left):
             break
@@ -129,7 +130,7 @@ def _to_iso(text: pl.Series, rows: pl.Series) -> pl.Series:
     day_first, month_first = (one > 12).any(), (two > 12).any()
     if day_first == month_first and len(unsure := (one != two).arg_true()):
         raise Unreadable(
-            f"has {text[unsure[0]]!r} in column {text.name!r}, row {rows[unsure[0]]:,}: "
+            f"has {text[unsure[0]]!r} in column {text.name}, row {rows[unsure[0]]:,}: "
             "either the day or the month could come first.",
             'Set time_format, such as "%d/%m/%Y %H:%M" or "%m/%d/%Y".',
         )

@@ -1,7 +1,6 @@
-import bz2
 import csv
-import gzip
 
+import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -54,8 +53,13 @@ def test_every_form_gives_the_clean_rows(save, form):
     assert found.select(list(COLUMNS)).rows() == [("007", "café", 1, 0.25), ("8", "b", 0, 0.125)]
 
 
-@pytest.mark.parametrize(("suffix", "compress"), [("gz", gzip.compress), ("bz2", bz2.compress)])
-def test_compressed_files_are_read_to_their_end_or_refused(save, suffix, compress):
+@pytest.mark.parametrize(("suffix", "codec"), [("gz", "gzip"), ("bz2", "bz2"), ("zst", "zstd"), ("lz4", "lz4")])
+def test_compressed_files_are_read_to_their_end_or_refused(save, suffix, codec):
+    def compress(content):
+        with pa.CompressedOutputStream(sink := pa.BufferOutputStream(), codec) as stream:
+            stream.write(content)
+        return sink.getvalue().to_pybytes()
+
     packed = compress(CLEAN.encode()) + compress(b"9,c,1,0.5\n")
     assert rows(save(packed, f"log.csv.{suffix}"), p=NUMBER)["p"].to_list() == [0.25, 0.125, 0.5]
     assert "cannot be read" in refusal(save(packed[:-4], f"log.csv.{suffix}"), p=NUMBER)
@@ -80,6 +84,7 @@ def test_another_encoding_is_named_and_then_read(save):
         (CLEAN + '9,5" disk,1,0.5\n' * 2, "stray quote"),
         (CLEAN.replace("item", "reward"), "2 columns that could be 'reward'"),
         ("id;reward\n1;1,234\n", "'1,234' in column 'reward', row 2"),
+        ("id;reward\n1;987\n1;1.234\n", "'1.234' in column 'reward', row 3"),
         ("", "is empty"),
     ],
 )

@@ -91,6 +91,13 @@ def test_small_files_that_hold_many_rows_lose_none(tmp_path):
     assert rows(tmp_path, r=NUMBER)["r"].sum() == 1_200_000
 
 
+def test_damage_inside_a_parquet_file_is_reported(tmp_path):
+    pl.select(r=pl.int_range(500_000)).write_parquet(path := tmp_path / "a.parquet")
+    whole = path.read_bytes()
+    path.write_bytes(whole[: len(whole) // 2] + bytes(len(whole) // 4) + whole[len(whole) // 2 + len(whole) // 4 :])
+    assert "cannot be read" in refusal(path, r=NUMBER)
+
+
 def test_a_spreadsheet_among_the_logs_is_reported(tmp_path):
     (tmp_path / "log.xlsx").write_bytes(b"PK\3\4")
     assert "not supported" in refusal(tmp_path, r=NUMBER)
