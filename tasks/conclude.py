@@ -26,7 +26,7 @@ def conclude(study: Study, reading: Reading, checks: Sequence[Check] = (), judge
         faults += (
             c for name in study.candidates if name not in reading.broken for c in _unlogged(study, name, actions)
         )
-    models = figures(study, total(day.logged.fits for day in reading.days.values()) or {})
+    models = figures(total(day.logged.fits for day in reading.days.values()) or {})
     result = assess(study, reading.days, [*faults, *checks, *model_checks(study, models)], judge)
     candidates = {name: _with_fair_dm(study, name, found, len(actions)) for name, found in result.candidates.items()}
     return replace(result, candidates=candidates, models=result.models | models)

@@ -11,7 +11,7 @@ import polars as pl
 
 from ope import columns as c
 from ope import layout
-from ope.hashing import GROUPS, group_of
+from ope.hashing import group_of
 from ope.mean import Ints
 from ope.tasks.regroup import stack
 
@@ -34,11 +34,12 @@ class WholeDay:
 
     def sample(self, rows: int, needed: set[str]) -> pl.DataFrame | None:
         """About so many rows, in whole episodes. Neither they nor their order depend on how the day was batched."""
-        groups, kept = max(GROUPS * rows // self.rows, 1), []
-        for frame in self._frames():
-            if needed <= {*frame.columns}:
-                kept.append(frame.filter(group_of(frame[_UNIT]) < groups))
-        if not sum(map(len, kept)):
+        share = rows / self.rows
+        for chosen in (pl.col(_UNIT).hash() / 2.0**64 <= share, pl.col(_UNIT) == pl.col(_UNIT).first()):
+            kept = [frame.filter(chosen) for frame in self._frames() if needed <= {*frame.columns}]
+            if sum(map(len, kept)):  # a small sample of long episodes can come out empty
+                break
+        else:
             return None
         sample = stack(kept)
         if layout.FIRST not in needed:

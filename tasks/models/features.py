@@ -57,7 +57,7 @@ def rewards_of(frame: pl.DataFrame, name: str) -> tuple[Floats, Floats]:
 def _pools() -> Any:
     import sklearn.ensemble  # noqa: F401 (a pool is found only once its library is loaded)
 
-    return ThreadpoolController().select(user_api="openmp")
+    return ThreadpoolController()
 
 
 def one_thread() -> AbstractContextManager[object]:

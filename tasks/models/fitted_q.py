@@ -5,11 +5,12 @@ for each cell and action, so a candidate costs one pass and the values cannot di
 step's ratio alone: that evaluates a candidate of which only one probability is known, with all actions taken as one.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 from sklearn.ensemble import ExtraTreesRegressor
 
 from ope import columns as c
@@ -21,6 +22,7 @@ from ope.settings.models import Model
 from ope.settings.study import Study
 from ope.tasks.models.days import fold_of
 from ope.tasks.models.features import Codes, Encoder, commonest, index_in, rewards_of
+from ope.tasks.models.quality import reward_errors
 from ope.tasks.models.scored import Scored, shares_over
 from ope.tasks.policies.lineup import Lineup
 from ope.weights import ratio
@@ -38,17 +40,14 @@ class _Steps:
     """Whole episodes in order, as one candidate sees them."""
 
     step: Ints
-    goes_on: Floats  # 1 where the next row is the same episode's
+    goes_on: NDArray[np.bool_]  # whether the next row is the same episode's
     reward: Floats
     weight: Floats
     action: Ints
-    shares: Floats  # [row, action]
+    shares: NDArray[Any]  # [row, action]
 
     def __getitem__(self, rows: Any) -> "_Steps":
         return _Steps(*(column[rows] for column in vars(self).values()))
-
-    def targets(self, value: Floats, discount: float, rows: Ints) -> Floats:
-        return self.reward[rows] + discount * self.goes_on[rows] * value.take(rows + 1, mode="wrap")
 
 
 @dataclass(frozen=True)
@@ -93,7 +92,8 @@ def _backwards(steps: _Steps, cells: Ints, count: int, discount: float) -> Float
     actions, value = steps.shares.shape[1], np.zeros(len(cells))
     table = np.zeros((len(by_step) + 1, count, actions))
     for step, rows in reversed(list(enumerate(by_step))):
-        weight, target = steps.weight[rows] + _FAINT, steps.targets(value, discount, rows)
+        weight = steps.weight[rows] + _FAINT
+        target = steps.reward[rows] + discount * steps.goes_on[rows] * value.take(rows + 1, mode="wrap")
         at = (cells[rows] * actions + steps.action[rows, None]).ravel()
         mass, total = (
             np.bincount(at, term.repeat(cells.shape[1]), count * actions).reshape(count, actions)
@@ -117,41 +117,52 @@ class FittedQ:
         training, codes = [sound & (fold != held_out) for held_out in range(settings.folds)], self.encoder(sample)
         self.cells = [_Cells.of(codes[rows], step[rows], reward[rows], len(self.actions) + 1) for rows in training]
         found = [cells(codes[rows]).astype(np.int16) for cells, rows in zip(self.cells, training, strict=True)]
-        self.tables: dict[str, list[Floats]] = {}
-        for name in lineup.policies:
-            if steps := self._steps(sample, name)[1]:
-                self.tables[name] = [
-                    _backwards(steps[rows], at.astype(np.intp), cells.count, study.logs.discount)
-                    for rows, at, cells in zip(training, found, self.cells, strict=True)
-                ]
 
-    def _steps(self, frame: pl.DataFrame, name: str) -> tuple[pl.DataFrame, _Steps | None]:
-        frame, shares = shares_over(self.lineup, name, frame, self.actions, self.distinct)
-        if c.target(name) not in frame.columns:
-            return frame, None
+        def solve(steps: _Steps, discount: float) -> list[Floats]:
+            folds = zip(training, found, self.cells, strict=True)
+            return [_backwards(steps[rows], at.astype(np.intp), cells.count, discount) for rows, at, cells in folds]
+
+        logged = self._as_logged(sample)
+        self.means = np.array([reward[rows] @ mass[rows] / max(mass[rows].sum(), 1) for rows in training])
+        self.rewards = solve(logged, discount=0)  # for the quality, which must not depend on any candidate
+        seen_by = ((name, self._as_seen_by(name, sample, logged)[1]) for name in lineup.policies)
+        self.tables = {name: solve(steps, study.logs.discount) for name, steps in seen_by if steps}
+
+    def _as_logged(self, frame: pl.DataFrame) -> _Steps:
         (reward, mass), step = rewards_of(frame, self.study.deciding), _step_of(frame)
+        action = index_in(frame[c.ACTION], self.actions) if self.actions else np.zeros(frame.height, np.intp)
+        no_shares = np.zeros((frame.height, len(self.actions) + 1), bool)
+        return _Steps(step, np.roll(step, -1) > 0, reward, mass, action, no_shares)
+
+    def _as_seen_by(self, name: str, frame: pl.DataFrame, logged: _Steps) -> tuple[pl.DataFrame, _Steps | None]:
+        frame, shares = shares_over(self.lineup, name, frame, self.actions, self.distinct)
+        if c.target(name) not in frame.columns or name in self.lineup.broken:
+            return frame, None
         weight = ratio(Batch(frame, np.zeros(0, np.intp)), self.study, name)
-        weight = np.where((weight >= 0) & (weight <= LARGEST_NUMBER), weight, 0) * mass
-        action = np.zeros(frame.height, np.intp) if shares is None else index_in(frame[c.ACTION], self.actions)
-        shares = np.ones((frame.height, 1)) if shares is None else shares
-        return frame, _Steps(step, np.roll(step, -1).clip(max=1).astype(np.float64), reward, weight, action, shares)
+        steps = replace(logged, weight=np.where((weight >= 0) & (weight <= LARGEST_NUMBER), weight, 0) * logged.weight)
+        if shares is None:
+            return frame, replace(steps, action=np.zeros(frame.height, np.intp), shares=np.ones((frame.height, 1)))
+        return frame, replace(steps, shares=shares)
 
     def score(self, frame: pl.DataFrame) -> Scored:
         fold, codes, rows = fold_of(frame, len(self.cells)), self.encoder(frame), np.arange(frame.height)
         cells = {index: self.cells[index](codes[fold == index]) for index in np.unique(fold)}
-        values, fits = {}, {}
-        for name in self.lineup.policies:
-            frame, steps = self._steps(frame, name)
-            if steps is None or name not in self.tables or name in self.lineup.broken:
-                continue
-            predicted = np.empty(steps.shares.shape)
+        logged, values = self._as_logged(frame), {}
+
+        def predict(tables: list[Floats]) -> Floats:
+            predicted = np.empty((frame.height, tables[0].shape[2]))
             for index, at in cells.items():
-                table = self.tables[name][index]
-                predicted[fold == index] = table[steps.step[fold == index, None].clip(max=len(table) - 1), at].mean(1)
-            values[name] = predicted[rows, steps.action], (predicted * steps.shares).sum(axis=1)
-            error = steps.targets(values[name][1], self.study.logs.discount, rows) - values[name][0]
-            fits[f"fitted_q/{name}"] = np.array([steps.weight.sum(), steps.weight @ error, steps.weight @ error**2])
-        return Scored(frame, values, fits)
+                step = logged.step[fold == index, None].clip(max=len(tables[index]) - 1)
+                predicted[fold == index] = tables[index][step, at].mean(axis=1)
+            return predicted
+
+        for name in self.lineup.policies:
+            frame, steps = self._as_seen_by(name, frame, logged)
+            if steps and name in self.tables:
+                predicted = predict(self.tables[name])
+                values[name] = predicted[rows, steps.action], (predicted * steps.shares).sum(axis=1)
+        guess = predict(self.rewards)[rows, logged.action]
+        return Scored(frame, values, reward_errors(logged.reward, logged.weight, guess, self.means[fold]))
 
 
 def _step_of(frame: pl.DataFrame) -> Ints:

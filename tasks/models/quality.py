@@ -14,15 +14,16 @@ from ope.settings.study import Study
 CALIBRATION_EDGES = (0, 0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1)
 
 
+def reward_errors(reward: Floats, mass: Floats, predicted: Floats, constant: Floats) -> dict[str, Floats]:
+    return {"reward": np.array([mass.sum(), mass @ (reward - predicted) ** 2, mass @ (reward - constant) ** 2])}
+
+
 @np.errstate(all="ignore")
-def figures(study: Study, fits: Mapping[str, Floats]) -> dict[str, dict[str, Any]]:
+def figures(fits: Mapping[str, Floats]) -> dict[str, dict[str, Any]]:
     found: dict[str, dict[str, Any]] = {}
     if "reward" in fits:
         rows, error, spread = fits["reward"]
         found["reward"] = {"rows": round(rows), "rmse": finite(np.sqrt(error / rows)), "r2": finite(1 - error / spread)}
-    for key in (key for name in study.candidates if (key := f"fitted_q/{name}") in fits):
-        weight, error, squares = fits[key]
-        found[key] = {"td_mean": finite(error / weight), "td_rmse": finite(np.sqrt(squares / weight))}
     if "propensity" in fits:
         (rows, loss, blind), (pairs, expected, taken) = fits["propensity"], fits["calibration"]
         bins = zip(pairwise(CALIBRATION_EDGES), pairs.tolist(), expected.tolist(), taken.tolist(), strict=True)

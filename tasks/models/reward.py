@@ -19,6 +19,7 @@ from ope.settings.models import Model
 from ope.settings.study import Study
 from ope.tasks.models.days import fold_of
 from ope.tasks.models.features import Codes, Encoder, commonest, index_in, one_thread, rewards_of
+from ope.tasks.models.quality import reward_errors
 from ope.tasks.models.scored import PRICED_ACTIONS, Scored, shares_over
 from ope.tasks.policies.lineup import Lineup
 
@@ -99,5 +100,4 @@ class RewardModel:
             values[name] = (predicted[:, -1],) * 2 if shares is None else (logged, (predicted * shares).sum(axis=1))
         reward, mass = rewards_of(frame, self.study.deciding)
         constant = np.array([fit.mean for fit in self.fits])[fold]
-        errors = np.array([mass.sum(), mass @ (reward - logged) ** 2, mass @ (reward - constant) ** 2])
-        return Scored(frame, values, {"reward": errors})
+        return Scored(frame, values, reward_errors(reward, mass, logged, constant))

@@ -7,10 +7,12 @@ from functools import reduce
 from importlib import import_module, invalidate_caches
 from importlib.machinery import PathFinder
 from pathlib import Path
+from threading import RLock
 from types import ModuleType
 from typing import Any
 
 _imported: set[str] = set()  # users' modules that came in through here, and may have been edited since
+_importing = RLock()
 
 
 def _root(reference: str, folder: str) -> Path:
@@ -55,6 +57,11 @@ def _imports(file: Path, root: Path) -> Iterator[Path]:
 
 def import_function(reference: str, folder: str) -> Callable[..., Any]:
     """Raises whatever the user's module raises."""
+    with _importing:
+        return _import_afresh(reference, folder)
+
+
+def _import_afresh(reference: str, folder: str) -> Callable[..., Any]:
     module, _, name = reference.rpartition(":")
     root, files = str(_root(reference, folder)), {str(file) for file in source_files(reference, folder)}
     while _imported:

@@ -19,6 +19,7 @@ Function = Callable[[pl.DataFrame], Any]
 
 _FIRST_ROWS = 64  # of a function that answers for every action, until it is known how many there are
 _MOST_CELLS = 1_000_000
+# Vowpal Wabbit's logs are read with their label under all of these names.
 _VOWPAL_REWARDS = ("reward", "cost", "reward_first", "reward_sum", "reward_mean", "reward_max")
 _SHAPES = {
     "probability": "one number a row: the probability of the logged action",
@@ -38,8 +39,6 @@ def failed(what: str, error: BaseException, remedy: str) -> InputError:
 
 def code_policy(study: Study, candidate: Candidate, function: Function, features: Sequence[str], what: str) -> Policy:
     hidden = {plain_name(column) for column in study.reward_columns}
-    if study.logs.format in ("vw_cb", "vw_cb_adf", "dsjson"):
-        hidden |= {*_VOWPAL_REWARDS}
     if leaked := [feature for feature in features if plain_name(feature) in hidden]:
         message = f"{what} takes the reward {leaked[0]!r} as an input, which no policy can know."
         raise InputError(Finding("candidate_code", message, "Train it without that column."))
@@ -47,7 +46,9 @@ def code_policy(study: Study, candidate: Candidate, function: Function, features
     step = _FIRST_ROWS if for_all else None
 
     def call(frame: pl.DataFrame, others: Sequence[str]) -> tuple[list[pl.Series], int]:
+        is_vowpal = {"reward", "cost"} <= {*frame.columns} and {"features", "reward_first"} & {*frame.columns}
         own = [name for name in frame.columns if not name.startswith("@") and plain_name(name) not in hidden]
+        own = [name for name in own if not (is_vowpal and name in _VOWPAL_REWARDS)]
         inputs = frame.select([pl.col(raw_alias(name)).alias(name) for name in features] or own)
         try:
             answer = function(inputs)

@@ -12,7 +12,7 @@ from ope.errors import Finding, InputError, nearest
 from ope.ledger import Ledger
 from ope.settings.candidates import Candidate
 from ope.settings.source import Source
-from ope.settings.study import plain_name
+from ope.settings.study import MAX_CANDIDATES, plain_name
 from ope.tasks.policies.choosing import action_column, exploring
 from ope.tasks.policies.lookup import VALUE, head_of, lookup_of
 from ope.tasks.policies.policy import Policy
@@ -23,7 +23,17 @@ from ope.tasks.sources import Part, column_names, list_parts, read
 
 def table_policy(candidate: Candidate, action: str | None) -> Policy:
     """Tables are kept between calls for as long as their files do not change."""
-    return _load(candidate, action, table_parts(str(candidate.table)))
+    parts, kept = table_parts(str(candidate.table)), _kept(candidate, action)
+    if (policy := kept.get(parts)) is None:
+        kept.clear()
+        policy = kept[parts] = _load(candidate, action, parts)
+    return policy
+
+
+@lru_cache(maxsize=MAX_CANDIDATES)
+def _kept(candidate: Candidate, action: str | None) -> dict[tuple[Part, ...], Policy]:
+    """Room for the latest version alone."""
+    return {}
 
 
 def table_parts(path: str) -> tuple[Part, ...]:
@@ -71,7 +81,6 @@ def checked_rows(
     return rules, admitted()
 
 
-@lru_cache(maxsize=16)
 def _load(candidate: Candidate, action: str | None, parts: tuple[Part, ...]) -> Policy:
     rules, frames = checked_rows(candidate, action, parts)
     keys, lookup = rules.keys, lookup_of(frames, rules.keys)

@@ -19,9 +19,16 @@ _UNKNOWN = "unreadable"  # matches no verdict that was reached with the candidat
 
 def candidate_version(study: Study, name: str) -> str:
     """Changes whenever the candidate's settings or content do, and is the same on every machine."""
-    settings = _settings(study, study.candidates[name])
-    if study.marginals:
-        settings.append(("marginals", _table(study.marginals.table), _settings(study, study.marginals.logger)))
+    return _digest_of([_settings(study, study.candidates[name]), marginals_version(study)])
+
+
+def marginals_version(study: Study) -> str | None:
+    """Of the tables that stand in for logged propensities. The logs' own summaries depend on them too."""
+    marginals = study.marginals
+    return _digest_of([_table(marginals.table), _settings(study, marginals.logger)]) if marginals else None
+
+
+def _digest_of(settings: list[object]) -> str:
     return sha256(repr(settings).encode()).hexdigest()[:16]
 
 

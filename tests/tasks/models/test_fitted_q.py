@@ -31,7 +31,7 @@ def test_episodes_of_any_length():
     found = result.candidates["target"]
     assert found.estimate("dr").value == pytest.approx(log.candidate_value, abs=3 * found.estimate("dr").stderr)
     assert found.estimate("dm").value == pytest.approx(log.candidate_value, rel=0.05)
-    assert abs(result.models["fitted_q/target"]["td_mean"]) < 0.05
+    assert 0.02 < result.models["reward"]["r2"] < 0.1  # the rest is the rewards' own noise
 
 
 @pytest.mark.parametrize("episodes", [1, 2, 5])
@@ -60,3 +60,9 @@ def test_at_fifty_steps_it_is_far_nearer_than_pdis():
     rmse = dict(errors.select("estimator", "rmse").iter_rows())
     assert rmse["dm"] < rmse["pdis"] / 4
     assert max(rmse["dr"], rmse["sndr"]) < rmse["pdis"] / 2
+
+
+def test_a_sample_shorter_than_an_episode_still_gives_a_model():
+    logs = pl.DataFrame({"episode": np.arange(9000) // 3000, "step": np.arange(9000) % 3000, "reward": 1, "target": 1})
+    keywords = {"episode": "episode", "step": "step", "propensity": 1, "models": {"reward": {"sample": 100}}}
+    assert ope.evaluate(logs, **keywords).candidates["target"].estimate("dr").value == pytest.approx(3000)

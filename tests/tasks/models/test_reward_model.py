@@ -33,7 +33,7 @@ def test_the_model_narrows_the_error_and_leaves_the_verdict_alone(logs):
     assert result.models["reward"]["r2"] > 0.9 and result.models["reward"]["rows"] == len(logs)
     for name, found in result.candidates.items():
         dr = found.estimate("dr")
-        assert dr.stderr < 0.7 * found.estimate("snips").stderr
+        assert found.estimate("sndr").stderr < 0.7 * found.estimate("snips").stderr
         assert dr.value == pytest.approx(TRUTH, abs=3 * dr.stderr)
         assert found.lift_lower == pytest.approx(plain.candidates[name].lift_lower, rel=1e-12)
 

@@ -129,3 +129,10 @@ def test_a_version_is_the_same_elsewhere_and_imports_nothing_heavy(project, tmp_
     )
     answer = subprocess.run([sys.executable, "-c", script], cwd=copy, capture_output=True, text=True, check=True)
     assert answer.stdout.strip() == version(project)
+
+
+def test_a_vowpal_label_is_hidden_under_all_its_names(tmp_path):
+    (tmp_path / "log.vw").write_text("1:-1:0.5 | a\n2:0:0.5 | b\n")
+    seen = set()
+    assert judge(lambda batch: seen.update(batch.columns) or [0.5, 0.5], tmp_path / "log.vw").mean_weight == 1
+    assert "features" in seen and not seen & {"reward", "cost"}

@@ -92,10 +92,11 @@ def test_tables_of_scores_and_of_choices(judge):
     assert "position=3" in complaint(judge(**choices | {"text": "position,pick\n1,7\n"}))
 
 
-def test_a_table_is_read_once_until_it_changes(judge):
-    before = table._load.cache_info().misses
+def test_a_table_is_read_once_until_it_changes(judge, monkeypatch):
+    reads, read = [], table.read
+    monkeypatch.setattr(table, "read", lambda *arguments: reads.append(arguments) or read(*arguments))
     assert ips(judge(WHOLE)) == pytest.approx(0.8)
-    assert table._load.cache_info().misses == before + 1
+    assert len(reads) == 1
     assert ips(judge(WHOLE.replace("7,1,0.8", "7,1,0.7").replace("8,1,0.2", "8,1,0.3"))) == pytest.approx(0.7)
 
 
