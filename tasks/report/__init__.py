@@ -1,15 +1,18 @@
-"""A result as one self-contained HTML page. Matplotlib is imported only when a chart is drawn."""
+"""A result as one self-contained HTML page. Jinja and Matplotlib are imported only when they are needed."""
 
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from ope.observed import judgement
 from ope.tasks.report import reading
 from ope.tasks.report.reading import Document
 from ope.wording import figure, interval, printable
+
+if TYPE_CHECKING:
+    from jinja2 import Environment
 
 
 def render(result: Document, *, launches: Sequence[Document] = ()) -> str:
@@ -26,7 +29,9 @@ def table(result: Document) -> str:
 
 
 @cache
-def _templates() -> Environment:
+def _templates() -> "Environment":
+    from jinja2 import Environment, FileSystemLoader, StrictUndefined
+
     templates = Environment(
         loader=FileSystemLoader(Path(__file__).parent),
         autoescape=True,

@@ -7,6 +7,7 @@ import polars as pl
 
 import ope
 from ope.tasks.night import Night
+from ope.tasks.tracking.connection import connect
 
 # The probability that each candidate gives to the four actions, whose click rates rise.
 POLICIES = {
@@ -51,3 +52,20 @@ def night(day=1, attempt=0, candidates=("ranker-v7", "popularity"), rows=2000, *
         parameters={"gate.min_ess": "100"},
         expectations=[{"success": True}],
     )
+
+
+def search(config, query="tags.verdict != ''", **options):
+    """As a user would. By default, every run that a reader can find."""
+    with connect(config) as mlflow:
+        return mlflow.client.search_runs([mlflow.experiment.experiment_id], query, **options)
+
+
+def current(config):
+    """The candidate, day, data and `latest` of each run that a reader can find."""
+    tags = [run.data.tags for run in search(config)]
+    return sorted((tag["candidate"], int(tag["date"][-2:]), tag["data_fingerprint"], tag["latest"]) for tag in tags)
+
+
+def history(config, run, metric):
+    with connect(config) as mlflow:
+        return sorted((point.step, point.value) for point in mlflow.client.get_metric_history(run.info.run_id, metric))

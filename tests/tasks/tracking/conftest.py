@@ -1,0 +1,18 @@
+from uuid import uuid4
+
+import pytest
+
+from ope.settings.config import Config
+from ope.settings.tracking import Mlflow
+
+
+@pytest.fixture(scope="session")
+def mlflow_uri(tmp_path_factory):
+    """One database for all, since making one takes seconds."""
+    return f"sqlite:///{tmp_path_factory.mktemp('mlflow')}/mlflow.db"
+
+
+@pytest.fixture
+def config(mlflow_uri, tmp_path):
+    """With an experiment of its own."""
+    return Config(name=f"feed {uuid4()}", state=str(tmp_path), mlflow=Mlflow(uri=mlflow_uri))
