@@ -68,21 +68,17 @@ class Audit:
         pieces = np.count_nonzero(self.mass) if grouped else rows
         if pieces < 2:
             return None
-        total, mean = pl.col("total"), pl.col("mean")
-        share = self.mass[self.cells["group"].to_numpy()] if grouped else 1.0
-        sums = (
-            self.cells.with_columns(share=share)
-            .group_by("action")
-            .agg(
-                mean=total.sum() / rows,
-                squares=(total**2 if grouped else pl.col("squares")).sum(),
-                cross=(total * pl.col("share")).sum(),
-            )
-        )
-        spread = pl.col("squares") - 2 * mean * pl.col("cross") + mean**2 * (self.mass @ self.mass if grouped else rows)
-        stderr = (spread.clip(0) * pieces / (pieces - 1)).sqrt() / rows
+        total, squares, group = (self.cells[name].to_numpy() for name in ("total", "squares", "group"))
+        action = self.cells["action"].rank("dense").to_numpy() - 1 if grouped else np.arange(len(total))
+        mean = np.bincount(action, total) / rows
+        if grouped:
+            sizes, units = self.mass @ self.mass, effective_users(self.mass)
+            spread = np.bincount(action, total * (total - 2 * mean[action] * self.mass[group])) + mean**2 * sizes
+        else:
+            sizes, units, spread = rows, rows, squares - mean**2 * rows
+        stderr, tail = np.sqrt(spread.clip(0) * pieces / (pieces - 1)) / rows, alpha / len(mean)
         # The error reads 0 if a few units all took one action, so allow for some that did not.
-        even, units = (rows**2 / (self.mass @ self.mass), effective_users(self.mass)) if grouped else (rows, rows)
-        tail = alpha / sums.height
-        lower = mean * (1 + log(tail) / float(units)) + max(stdtrit(even - 1, tail), -1e100) * stderr
-        return Excess(*sums.select("action", mean, lower=lower).top_k(1, by=["lower", "action"]).row(0))
+        lower = mean * (1 + log(tail) / units) + max(stdtrit(rows**2 / sizes - 1, tail), -1e100) * stderr
+        top = np.nan_to_num(lower, nan=-np.inf).argmax()
+        name = self.cells["action"].filter(lower[action] == lower[top]).max()  # the same on a tie, in any order
+        return Excess(str(name), float(mean[top]), float(lower[top]))

@@ -1,7 +1,5 @@
 """Wrong propensities are caught, right ones are left alone, and small errors cannot buy a launch."""
 
-from dataclasses import replace
-
 import numpy as np
 import polars as pl
 import pytest
@@ -9,9 +7,6 @@ from scipy.stats import genpareto
 
 import ope
 from ope.audit import MAX_CELLS
-from ope.gate import decide
-from ope.support import misstatement
-from ope.window import Window
 from tests.calibration.scenarios import MISLOGGED, SCENARIOS, Log
 from tests.calibration.stresses import sticky_users
 from tests.calibration.trials import evaluate, read, study_of
@@ -60,14 +55,10 @@ def test_a_tolerated_error_by_action_is_charged_to_the_lift():
     action = np.repeat(np.arange(3), [206_000, 194_000, 200_000])
     columns = {"reward": np.array([1, 0, 0.5])[action], "target": np.array([0.505, 0.495, 0])[action]}
     log = Log(columns | {"action": action, "propensity": np.full(len(action), 1 / 3)}, 0.505, 0.51)
-    study = study_of(log)
-    days = read(study, log.columns).days
-    (measure,) = Window(study, days, days[None]).measures("target")
-    assert not failed(evaluate(log))
-    assert misstatement(days[None].logged.audit) == pytest.approx(0.03)
-    assert decide([replace(measure, misstated=0)], 0).verdict == "launch"
-    (reason,) = decide([replace(measure, misstated=0.03)], 0).reasons
-    assert "3.0% off" in reason.message
+    assert evaluate(log, action=None).candidates["target"].verdict == "launch"  # only the audit can know
+    found = evaluate(log).candidates["target"]
+    assert found.verdict == "hold"
+    assert "3.0% off" in found.reasons[0].message
 
 
 def test_a_tolerated_excess_of_mean_weight_is_charged_to_the_lift():
