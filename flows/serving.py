@@ -67,7 +67,8 @@ def due_nights(config: str, contact: dict[str, Any], until: date | None = None) 
         _tell(contact, str(error))
         raise
     get_run_logger().info("Nights due: %s", ", ".join(map(str, days)))
-    failed = [str(day) for day in days if not nightly(config, day, return_state=True).is_completed()]
+    states = {str(day): nightly.with_options(flow_run_name=str(day))(config, day, return_state=True) for day in days}
+    failed = [day for day, state in states.items() if not state.is_completed()]
     return Failed(message=f"Invalid or failed: {', '.join(failed)}") if failed else Completed()
 
 

@@ -93,9 +93,7 @@ def test_users_text_stays_text(inbox, monkeypatch):
 
 
 def test_failed_deliveries_are_logged_without_their_urls_and_do_not_stop_the_others(inbox, monkeypatch, caplog):
-    alerts.check_alerts(CONFIG)  # loads Apprise's plugins, so that patience can be short
-    monkeypatch.setattr(alerts, "PATIENCE_SECONDS", 2)
-    urls = [f"json://{inbox.address}/{path}/s3cret" for path in ("stall", "refuse", "accept")]
+    urls = [f"json://{inbox.address}/{path}/s3cret" for path in ("refuse", "accept")]
     monkeypatch.setenv("TEST_ALERTS", " ".join([*urls, "nonsense://s3cret"]))
     monkeypatch.setenv("TEST_HEARTBEAT", f"http://{inbox.address}/refuse/s3cret")
     with caplog.at_level(logging.INFO):
@@ -104,11 +102,17 @@ def test_failed_deliveries_are_logged_without_their_urls_and_do_not_stop_the_oth
     assert len(inbox.messages) == 1
     assert [message.split(":")[0].removeprefix("Nothing was delivered to ") for message in caplog.messages] == [
         "URL 1 in TEST_ALERTS",
-        "URL 2 in TEST_ALERTS",
-        "URL 4 in TEST_ALERTS",
+        "URL 3 in TEST_ALERTS",
         "URL 1 in TEST_HEARTBEAT",
     ]
     assert "s3cret" not in caplog.text
+
+
+def test_a_service_that_never_answers_is_abandoned(inbox, monkeypatch, caplog):
+    monkeypatch.setattr(alerts, "PATIENCE_SECONDS", 0.3)
+    monkeypatch.setenv("TEST_ALERTS", f"json://{inbox.address}/stall?rto=600")
+    alerts.announce_failure(CONFIG, DAY, "Failed.")
+    assert caplog.messages == ["Nothing was delivered to URL 1 in TEST_ALERTS: no answer in 0.3 seconds."]
 
 
 def test_an_unset_variable_is_logged(monkeypatch, caplog):
