@@ -69,8 +69,8 @@ def qualified(decision: Decision, measures: Sequence[Measure], name: str, logger
     if doubts:
         return Decision("hold", doubts + (decision.reasons if decision.verdict == "hold" else []))
     if bias:
-        note = Finding("smoothing_bias", f"That is before the smoothing bias, which is at most {bias:.3g}.")
-        return replace(decision, reasons=[*decision.reasons, note], more_days=None)
+        message = f"These reasons leave out the smoothing bias, at most {bias:.3g}; a verdict has to clear that too."
+        return replace(decision, reasons=[*decision.reasons, Finding("smoothing_bias", message)], more_days=None)
     return decision
 
 

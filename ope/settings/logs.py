@@ -80,8 +80,12 @@ class Logs(Source):
         require(slope is None or 0 <= slope < inf, f"max_slope is {slope}; it must be finite, and 0 or more.")
         require(slope is None or self.kernel, "max_slope is for continuous actions; give kernel and bandwidth too.")
         require(slope is None or not self.episode, "max_slope bounds one decision, not an episode; remove it.")
-        for key in ("slate", "embedding", "exploration_floor") if self.kernel else ():
+        for key in ("slate", "embedding") if self.kernel else ():
             require(not getattr(self, key), f"{key} is for discrete actions, and kernel for numbers; remove one.")
+        require(
+            self.exploration_floor is None or "density" not in self.scale,
+            "exploration_floor is for discrete actions: a floor under a density puts no limit on the weights.",
+        )
         require(not (self.mixture_propensity and self.sequence), "mixture_propensity is for single decisions.")
         require(self.episode or not self.markov_state, "markov_state is for episodes; name episode and step too.")
 
