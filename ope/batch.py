@@ -8,6 +8,7 @@ import polars as pl
 
 from ope import columns as c
 from ope import layout
+from ope.additive import Span
 from ope.errors import Finding, InputError
 from ope.hashing import group_of
 from ope.mean import Floats, Ints
@@ -23,6 +24,7 @@ class Batch:
     frame: pl.DataFrame
     part_offsets: Ints
     _arrays: dict[str, Floats] = field(default_factory=dict)
+    _spans: dict[str, Span] = field(default_factory=dict)
     _cells: dict[str, tuple[tuple[str, ...], Cells]] = field(default_factory=dict)
 
     def __getitem__(self, alias: str) -> Floats:
@@ -39,6 +41,19 @@ class Batch:
     @cached_property
     def _names(self) -> frozenset[str]:
         return frozenset(self.frame.columns)
+
+    def span(self, alias: str) -> Span:
+        """Of a column of numbers; NaN if it holds a NaN or a null."""
+        if alias not in self._spans:
+            self._spans[alias] = Span(float(self[alias].min(initial=np.inf)), float(self[alias].max(initial=-np.inf)))
+        return self._spans[alias]
+
+    def within(self, alias: str, safe: Span) -> bool:
+        """Whether the column is full and, if it holds numbers, they all lie in the span."""
+        column = self.frame.get_column(alias)
+        if column.dtype != pl.Float64:
+            return not column.has_nulls() and safe == Span(-np.inf, np.inf)
+        return safe.low <= self.span(alias).low and self.span(alias).high <= safe.high
 
     def without(self, rows: pl.Expr) -> "Batch":
         """The batch less these rows, and less all of any episode or slate that has one."""

@@ -79,13 +79,11 @@ class Summariser:
             batch, left_out = leave_out(batch, reason)
             profile += left_out
         lacking = self.lacking(batch, candidate) if len(batch) else Profile()
-        if any(rule.alias in batch for rule in rules):
-            batch, screened = screen(batch, rules, self.parts)
-            profile += screened
+        batch, screened = screen(batch, rules, self.parts)
+        profile += screened
         if lacking.absent:  # the rows that remain cannot be evaluated
-            return batch.without(pl.col(c.ROW).is_not_null()), profile + lacking + Profile(
-                {"column_absent": len(batch)}
-            )
+            profile += lacking + Profile({"column_absent": len(batch)})
+            return batch.without(pl.col(c.ROW).is_not_null()), profile
         return batch, profile + Profile({EVALUATED: len(batch)})
 
     def _evidence(self, batch: Batch, name: str) -> Evidence:

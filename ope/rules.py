@@ -1,13 +1,14 @@
 """Row rules, each declared once: a name, an expression that is true on broken rows, and a remedy."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from math import log
+from dataclasses import dataclass, replace
+from math import inf, log
 
 import polars as pl
 
 from ope import columns as c
 from ope import layout
+from ope.additive import Span
 from ope.families import kernels
 from ope.settings.logs import Logs, Scale
 from ope.settings.study import Study
@@ -28,6 +29,7 @@ class Rule:
     requirement: str
     remedy: str
     tolerable: bool = True  # whether `max_bad_fraction` may set its rows aside
+    safe: Span | None = None  # values that keep the rule: a full column within it needs no closer look
 
     @property
     def name(self) -> str:
@@ -35,17 +37,22 @@ class Rule:
 
 
 def _present(alias: str, column: str, remedy: str = "Fill it in at the source, or remove those rows.") -> Rule:
-    return Rule("not_null", alias, column, pl.col(alias).is_null(), "must not be empty", remedy)
+    return Rule("not_null", alias, column, pl.col(alias).is_null(), "must not be empty", remedy, safe=Span(-inf, inf))
+
+
+def _range(check: str, alias: str, column: str, safe: Span, requirement: str, remedy: str) -> Rule:
+    return Rule(check, alias, column, ~pl.col(alias).is_between(safe.low, safe.high), requirement, remedy, safe=safe)
+
+
+def _if_finite(rule: Rule) -> Rule:
+    """The rule, less the rows that the rule on finite numbers reports."""
+    return replace(rule, broken=rule.broken & pl.col(rule.alias).is_finite())
 
 
 def _number(alias: str, column: str) -> Iterator[Rule]:
     yield _present(alias, column)
-    broken = ~pl.col(alias).is_between(-LARGEST_NUMBER, LARGEST_NUMBER)
-    yield Rule("finite", alias, column, broken, "must be a finite number", "Correct those values at the source.")
-
-
-def _outside(alias: str, low: float, high: float) -> pl.Expr:
-    return ~pl.col(alias).is_between(low, high) & pl.col(alias).is_finite()
+    finite = Span(-LARGEST_NUMBER, LARGEST_NUMBER)
+    yield _range("finite", alias, column, finite, "must be a finite number", "Correct those values at the source.")
 
 
 def _probability(logs: Logs, alias: str, column: str) -> Iterator[Rule]:
@@ -57,7 +64,7 @@ def _probability(logs: Logs, alias: str, column: str) -> Iterator[Rule]:
         "log_density": (-LARGEST_NUMBER, LARGEST_NUMBER, "must be the log of a density"),
     }[logs.scale]
     remedy = f"Log the probability with which production chose the action; it cannot be 0. {_LOG_HINT}"
-    yield Rule("propensity_range", alias, column, _outside(alias, low, high), requirement, remedy)
+    yield _if_finite(_range("propensity_range", alias, column, Span(low, high), requirement, remedy))
 
 
 def _propensity(logs: Logs) -> Iterator[Rule]:
@@ -110,7 +117,7 @@ def log_rules(study: Study) -> list[Rule]:
         if reward.range:
             requirement = f"must lie in the declared range [{reward.range[0]:g}, {reward.range[1]:g}]"
             remedy = "Correct those rewards, or widen the range."
-            rules.append(Rule("reward_range", alias, column, _outside(alias, *reward.range), requirement, remedy))
+            rules.append(_if_finite(_range("reward_range", alias, column, Span(*reward.range), requirement, remedy)))
         if reward.q_logged:
             rules += _number(c.q_logged(name), reward.q_logged)
     keys = {c.USER: logs.user, c.EMBEDDING: logs.embedding, c.LOGGER: logs.logger, c.STATE: logs.markov_state}
@@ -139,13 +146,12 @@ def candidate_rules(study: Study, name: str) -> list[Rule]:
             *model,
         ]
     requirement, high = _TARGETS[scale]
-    low = float("-inf") if scale.startswith("log") else 0
-    broken = ~pl.col(alias).is_between(low, high)
+    safe = Span(-inf if scale.startswith("log") else 0, high)
     remedy = f"Give the candidate's probability of the logged action. {_LOG_HINT}"
-    rules = [_present(alias, column), Rule("target_range", alias, column, broken, requirement, remedy)]
+    rules = [_present(alias, column), _range("target_range", alias, column, safe, requirement, remedy)]
     if candidate.table:
         remedy = 'Add the missing rows to the table, or declare uncovered = "zero" if the candidate never does this.'
-        rules[0] = Rule("table_covers", alias, column, rules[0].broken, "must be given by the table", remedy)
+        rules[0] = replace(rules[0], check="table_covers", requirement="must be given by the table", remedy=remedy)
     if (scale, study.logs.scale) != ("probability", "probability"):
         rules += _weight(study, alias, column, _logarithm(alias, scale))
     return rules + model
