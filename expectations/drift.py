@@ -10,7 +10,7 @@ import numpy as np
 
 from ope.additive import total
 from ope.checks import Check
-from ope.evidence import Logged
+from ope.logged import Logged
 from ope.profile import READ
 from ope.settings.config import Config
 
@@ -74,8 +74,8 @@ def _pasts(days: Days) -> dict[date, list[date]]:
 def _volume(days: Days, day: date, past: Sequence[date]) -> tuple[float, float, str]:
     """The least and the most that the day's rate can be, as shares of the usual one. Weekends may have their own."""
     seen, typical = rows(days[day]), median(rows(days[before]) for before in past)
-    weekly = [rows(days[other]) for other in days if other != day and other.weekday() == day.weekday()]
-    usuals = [typical, *filter(None, weekly and [median(weekly)])]
+    weekly = [rows(days[other]) for other in days if other != day and (other - day).days % 7 == 0]
+    usuals = [typical, median(weekly)] if any(weekly) else [typical]
     least, most = (max(sqrt(seen) + sign * SIGMAS / 2, 0) ** 2 for sign in (-1, 1))  # a count's root has error 1/2
     return least / max(usuals), most / min(usuals), f"has {seen:,} rows, where earlier days have about {typical:,.0f}"
 

@@ -1,6 +1,5 @@
 """Great Expectations judges the profile: Polars has measured every row, and each measurement is a `Check`."""
 
-import json
 from collections import defaultdict
 from collections.abc import Sequence
 from math import inf, isnan
@@ -8,13 +7,14 @@ from typing import Any
 
 import pandas as pd
 from great_expectations import ExpectationSuite
-from great_expectations.expectations import ExpectColumnValuesToBeBetween
+from great_expectations.expectations.core.expect_column_values_to_be_between import ExpectColumnValuesToBeBetween
+from great_expectations.expectations.metadata_types import FailureSeverity
 
 from ope.checks import Check
 from ope.expectations.context import validate
 from ope.result import plain
 
-_SEVERITIES = {"invalid": "critical", "hold": "warning", "warning": "info"}
+_SEVERITIES = {"invalid": FailureSeverity.CRITICAL, "hold": FailureSeverity.WARNING, "warning": FailureSeverity.INFO}
 
 
 class ProfileJudge:
@@ -38,12 +38,11 @@ class ProfileJudge:
         outcome = validate(profile, lambda: ExpectationSuite("profile", expectations), "COMPLETE")
 
         passed: set[int] = set()
-        for found in outcome.results:
-            if "unexpected_index_list" not in found.result:
-                raise RuntimeError(f"Great Expectations could not judge the profile: {found.exception_info}")
-            assert found.expectation_config
-            passed |= {*columns[found.expectation_config.kwargs["column"]]} - {*found.result["unexpected_index_list"]}
-        self.results.append(plain(json.loads(json.dumps(outcome.to_json_dict(), default=str))))
+        for found in outcome["results"]:
+            if (failed := found["result"].get("unexpected_index_list")) is None:
+                raise RuntimeError(f"Great Expectations could not judge the profile: {found['exception_info']}")
+            passed |= {*columns[found["expectation_config"]["kwargs"]["column"]]} - {*failed}
+        self.results.append(outcome)
         return [index in passed for index in range(len(checks))]
 
 

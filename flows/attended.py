@@ -15,7 +15,7 @@ import typer
 
 from ope.flows.commands.options import Exit
 from ope.settings.config import Config
-from ope.tasks import outbox, terminal, tracking
+from ope.tasks import outbox, terminal
 from ope.tasks.prefect_server import prefect_api
 from ope.wording import printable
 
@@ -53,7 +53,7 @@ def attend(path: Path, config: Config, days: Sequence[date], backfill: bool) -> 
                 result, outcome.outage = error.result, str(error)
             outcome.results.append(result)
         if not outcome.outage:
-            outcome.links = tracking.links(config)
+            outcome.links = outbox.links(config)
     return outcome
 
 

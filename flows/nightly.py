@@ -9,7 +9,7 @@ from prefect import flow
 from ope.errors import Finding, InputError, ServiceError
 from ope.flows import steps
 from ope.settings.config import Config
-from ope.tasks import alerts, outbox, tracking
+from ope.tasks import alerts, outbox
 from ope.tasks.clock import day_to_run, end_of, last_complete_day
 from ope.tasks.config import load_config
 from ope.tasks.state.journal import Journal
@@ -54,9 +54,7 @@ def nightly(
             alerts.announce_failure(settings, day, str(error) or type(error).__name__)
         raise
     if not backfill and day == newest:
-        alerts.announce(
-            settings, night, previous, None if outage else next(iter(tracking.links(settings).values()), None)
-        )
+        alerts.announce(settings, night, previous, outbox.links(settings).get("candidates") if not outage else None)
         alerts.heartbeat(settings)
     return _outcome(night.result, outage)
 

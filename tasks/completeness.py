@@ -6,8 +6,8 @@ from pathlib import Path
 from statistics import median
 
 from ope.checks import Check
-from ope.evidence import Logged
 from ope.expectations.drift import drift_checks, rows
+from ope.logged import Logged
 from ope.tasks.clock import end_of
 from ope.tasks.incremental import Window
 

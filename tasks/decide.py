@@ -1,27 +1,23 @@
 """From a window's summaries to the record of its night."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
-from typing import Any
 from uuid import uuid4
 
-from ope.checks import Check
 from ope.expectations.drift import rows
+from ope.expectations.own_suite import suite_checks
 from ope.expectations.profile import ProfileJudge
 from ope.tasks.completeness import watch_checks
 from ope.tasks.conclude import conclude
 from ope.tasks.incremental import Window
 from ope.tasks.night import Night
+from ope.tasks.own_suite import suite_outcomes
 from ope.tasks.state.versions import config_versions, parameters
 
 
-def decide(
-    window: Window, backfill: bool = False, checks: Sequence[Check] = (), expectations: Sequence[dict[str, Any]] = ()
-) -> Night:
-    """`checks` and `expectations` are those of the user's own suite."""
-    config, judge = window.config, ProfileJudge()
-    result = conclude(config, window.reading, [*watch_checks(window), *checks], judge)
+def decide(window: Window, backfill: bool = False) -> Night:
+    config, judge, outcomes = window.config, ProfileJudge(), suite_outcomes(window)
+    result = conclude(config, window.reading, [*watch_checks(window), *suite_checks(outcomes)], judge)
     with_rows = [day for day, found in window.reading.days.items() if rows(found.logged)]
     read = sorted({day or window.last for day in with_rows if day in window.days_read})
     portable, in_place = config_versions(config)
@@ -36,6 +32,6 @@ def decide(
         data_fingerprint=window.fingerprint([*window.days, None]),
         newest_logs=max(filter(None, with_rows), default=None),
         parameters=parameters(config),
-        expectations=[*judge.results, *expectations],
+        expectations=[*judge.results, *outcomes],
         backfill=backfill,
     )

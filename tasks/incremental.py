@@ -15,7 +15,7 @@ from ope.evidence import Day
 from ope.settings.config import Config
 from ope.tasks.clock import end_of
 from ope.tasks.events import PENDING
-from ope.tasks.listing import Listing
+from ope.tasks.listing import SPARE_DAYS, Listing
 from ope.tasks.one_look import window
 from ope.tasks.policies.version import candidate_version
 from ope.tasks.pull import Job, parts_add_up, reach
@@ -26,7 +26,6 @@ from ope.tasks.state.versions import digest, summary_version
 from ope.tasks.summarise import Reading, summarise
 
 Pass = Callable[[Config, Sequence[Job], Sequence[str]], Iterable[Reading]]
-_SPARE_DAYS = 7  # kept before a window, so that repeating a recent night reads nothing
 
 
 def here(config: Config, jobs: Sequence[Job], candidates: Sequence[str]) -> Iterable[Reading]:
@@ -43,10 +42,10 @@ class Stored:
 class Window:
     """One night's view of the logs: `pull` lists them, and `summarise` fills in `reading`."""
 
-    def __init__(self, config: Config, last: date, now: datetime) -> None:
+    def __init__(self, config: Config, last: date, now: datetime, keep: bool = True) -> None:
         self.config, self.last, self.now, self.days = config, last, now, window(config, last)
         self.versions = {name: candidate_version(config, name) for name in config.candidates}
-        self.shelf = Shelf(study_folder(config) / "days", summary_version(config))
+        self.shelf = Shelf(study_folder(config) / "days" if keep else None, summary_version(config))
         self.listings: dict[str | None, Listing] = {}  # the logs under None, and events under their reward
         self.reading, self.days_read = Reading(), set[date | None]()
 
@@ -83,8 +82,10 @@ class Window:
         return digest([[(part.name, part.version) for part in parts if part.name not in without] for parts in inputs])
 
     def keep_only_recent(self, newest: date) -> None:
-        backs = range(self.config.window.days + _SPARE_DAYS)
-        self.shelf.keep_only(["index", None, *(last - timedelta(n) for last in (self.last, newest) for n in backs)])
+        backs = range(self.config.window.days + SPARE_DAYS)
+        self.shelf.keep_only(
+            ["index", "suite", None, *(last - timedelta(n) for last in (self.last, newest) for n in backs)]
+        )
 
     def _refuse(self, error: InputError) -> None:
         if isinstance(error, ConfigError):

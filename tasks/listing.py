@@ -12,6 +12,8 @@ from ope.settings.source import Source
 from ope.tasks.pull import _dated
 from ope.tasks.sources import Part, list_parts, read
 
+SPARE_DAYS = 7  # remembered before a window, so that repeating a recent night reads nothing
+
 Days = frozenset[date | None]
 Index = dict[str, tuple[str, Days]]  # by the part's name: its version, and its days
 
@@ -36,8 +38,9 @@ class Listing:
         for part in every:
             if not part.day or listing.filed_inside(part) or listing._may_spill(part):
                 listing.parts.append(part)
-                if (entry := known.get(part.name)) and entry[0] == part.version:
-                    listing.index[part.name] = entry
+            recent = not part.day or (first - part.day).days <= SPARE_DAYS
+            if recent and (entry := known.get(part.name)) and entry[0] == part.version:
+                listing.index[part.name] = entry
         return listing
 
     def filed_inside(self, part: Part) -> bool:

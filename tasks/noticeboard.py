@@ -18,7 +18,7 @@ from ope.tasks.night import STANDING_TAG
 from ope.tasks.tracking import location
 
 _UNFINISHED = "ope.unfinished."
-_PATIENCE = 8  # seconds
+_PATIENCE = 5  # seconds
 
 Tags = dict[str, str]
 

@@ -30,3 +30,12 @@ def deliver_all(config: Config) -> None:
         delivered.add(night.date)
     for day in delivered - {*journal.unfinished()}:
         noticeboard.clear_unfinished(config, day)
+
+
+def links(config: Config) -> dict[str, str]:
+    """To MLflow's pages, if it can be reached."""
+    from ope.tasks import tracking
+
+    with suppress(ServiceError):
+        return tracking.links(config)
+    return {}

@@ -17,6 +17,27 @@ _MOST_BACKFILL_DAYS = 3660
 
 
 @commands.command()
+def check(config: ConfigPath = DEFAULT_CONFIG, date: LastDay = None, as_json: AsJson = False) -> None:
+    """Validate the config and all the logs, or one window of them. Nothing is recorded."""
+    import sys
+    from contextlib import redirect_stdout
+
+    from ope.tasks import terminal
+    from ope.tasks.config import load_config
+
+    settings = load_config(config).nightly
+    with redirect_stdout(sys.stderr), terminal.progress("Checking"):
+        from ope.tasks import checkup
+
+        found = checkup.checkup(settings, date and date.date(), datetime.now(UTC))
+    if as_json:
+        terminal.show(found, as_json)
+    else:
+        checkup.show(found)
+    raise typer.Exit(Exit.DONE if found["valid"] else Exit.INVALID)
+
+
+@commands.command()
 def run(config: ConfigPath = DEFAULT_CONFIG, date: LastDay = None, as_json: AsJson = False) -> None:
     """Run the nightly flow, by default for the last complete day."""
     from ope.flows.attended import attend

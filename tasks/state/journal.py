@@ -1,6 +1,7 @@
 """Which nights were begun and finished, and their verdicts. `ope gate` reads this, so nothing heavy is imported."""
 
 import json
+import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -89,6 +90,11 @@ class Journal:
                 night = decode(content) if (content := files.load(path)) else None
             if night:
                 yield night
+            else:
+                print(
+                    f"warning: {path} is damaged, so MLflow will lack that night until it is run again.",
+                    file=sys.stderr,
+                )
             path.unlink()
 
     def _paths(self, kind: str) -> list[Path]:

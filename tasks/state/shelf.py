@@ -13,21 +13,22 @@ from ope.tasks.state import codec, files
 class Shelf:
     """Values by name, each valid only for the same version of the settings."""
 
-    folder: Path
+    folder: Path | None  # if None, nothing is kept
     version: str
 
     def get(self, name: object) -> Any:
-        if content := files.load(self.folder / str(name)):
+        if self.folder and (content := files.load(self.folder / str(name))):
             version, _, content = content.partition(b"\n")
             with suppress(codec.Outdated):
                 return codec.decode(content) if version == self.version.encode() else None
         return None
 
     def put(self, name: object, value: Any) -> None:
-        files.save(self.folder / str(name), f"{self.version}\n".encode() + codec.encode(value))
+        if self.folder:
+            files.save(self.folder / str(name), f"{self.version}\n".encode() + codec.encode(value))
 
     def keep_only(self, names: Collection[object]) -> None:
         kept = set(map(str, names))
-        for path in self.folder.glob("*"):
+        for path in self.folder.glob("*") if self.folder else ():
             if path.name not in kept:
                 path.unlink()

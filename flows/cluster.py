@@ -1,0 +1,70 @@
+"""Summarising on a Dask cluster. Workers are sent paths and settings, and send back summaries."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+from prefect import task
+from prefect.cache_policies import NO_CACHE
+
+from ope.errors import ConfigError, Finding, ServiceError
+from ope.settings.config import Config
+from ope.tasks.incremental import Pass
+from ope.tasks.pull import Job, parts_add_up
+from ope.tasks.servers import LOOPBACK
+from ope.tasks.state.codec import decode, encode
+from ope.tasks.summarise import Reading, summarise
+
+_JOBS_PER_WORKER = 4  # so that a slow or lost worker costs little
+_PATIENCE = 60  # seconds, for the first worker
+
+
+@task(cache_policy=NO_CACHE, persist_result=False)
+def summarise_part(config: Config, job: Job, candidates: Sequence[str]) -> bytes:
+    return encode(summarise(config, job, candidates))
+
+
+@contextmanager
+def on_dask(config: Config) -> Iterator[Pass]:
+    """The cluster is first reached when there is something to read."""
+    try:
+        from distributed import KilledWorker
+        from prefect_dask.task_runners import DaskTaskRunner
+    except ImportError:
+        message = "dask is set, but prefect-dask is not installed."
+        raise ConfigError(Finding("config", message, "pip install 'opegate[dask]'")) from None
+
+    def spread(config: Config, jobs: Sequence[Job], candidates: Sequence[str]) -> Iterator[Reading]:
+        try:
+            runner.client.wait_for_workers(1, timeout=_PATIENCE)
+            if parts_add_up(config):
+                count = _JOBS_PER_WORKER * len(runner.client.nthreads())
+                jobs = [piece for job in jobs for piece in _pieces(job, count)]
+            arguments = [{"config": config, "job": job, "candidates": candidates} for job in jobs]
+            for future in [runner.submit(summarise_part, each) for each in arguments]:
+                yield decode(future.result())
+        except (KilledWorker, OSError) as error:
+            raise ServiceError(f"The Dask cluster failed: {str(error) or type(error).__name__}") from None
+
+    with DaskTaskRunner(**_cluster(config.dask)) as runner:
+        yield spread
+
+
+def _cluster(setting: int | str | None) -> dict[str, Any]:
+    if isinstance(setting, str):
+        return {"address": setting, "client_kwargs": {"timeout": 10}}
+    # A pass runs threads of its own, so each worker takes one job at a time.
+    local = {"n_workers": setting, "threads_per_worker": 1, "host": LOOPBACK, "dashboard_address": f"{LOOPBACK}:0"}
+    return {"cluster_kwargs": local | {"scheduler_kwargs": {"dashboard": False}, "silence_logs": "CRITICAL"}}
+
+
+def _pieces(job: Job, count: int) -> Iterator[Job]:
+    """Runs of neighbouring parts, of about equal size. A part is never split."""
+    share, filled = sum(part.size or 1 for part in job.parts) / count, 0
+    start = 0
+    for end, part in enumerate(job.parts, 1):
+        filled += part.size or 1
+        if filled >= share or end == len(job.parts):
+            yield replace(job, parts=job.parts[start:end])
+            start, filled = end, 0

@@ -1,0 +1,54 @@
+"""Running the user's own suite on each day of the window whose rows it has not yet seen."""
+
+from datetime import date
+from typing import Any
+
+import polars as pl
+
+from ope import columns as c
+from ope.columns import Column, Kind
+from ope.errors import ConfigError, ServiceError
+from ope.expectations.drift import rows
+from ope.expectations.own_suite import OwnSuite
+from ope.ledger import Ledger
+from ope.tasks.incremental import Window
+from ope.tasks.pull import _dated
+from ope.tasks.sources import read
+from ope.tasks.state.versions import digest
+
+MAX_CELLS = 200_000_000  # of one day, which Great Expectations needs in memory
+
+
+def suite_outcomes(window: Window) -> list[dict[str, Any]]:
+    if not window.config.watch.suite:
+        return []
+    suite, outcomes = OwnSuite(window.config.watch.suite), {}
+    stored = window.shelf.get("suite") or {}
+    for day, found in window.reading.days.items():
+        if rows(found.logged) and not window.reading.unreadable:
+            key = digest([suite.expectations, day, window.fingerprint([day])])
+            if key not in stored:
+                stored[key] = suite.run(_rows(window, day, suite.columns), day)
+                window.days_read.add(day)
+            outcomes[key] = stored[key]
+    if outcomes:
+        window.shelf.put("suite", outcomes)
+    return list(outcomes.values())
+
+
+def _rows(window: Window, day: date | None, wanted: set[str] | None) -> pl.DataFrame:
+    logs, zone, ledger = window.config.logs, window.config.window.timezone, Ledger()
+    parts, columns = window.listings[None].holding([day]), {name: Column(name, Kind.RAW) for name in wanted or ()}
+    columns |= {c.TIME: Column(logs.time, Kind.TIME)} if logs.time else {}
+    frames, cells = [], 0
+    for batch in _dated(read(logs, parts, columns, ledger, timezone=zone, everything=not wanted), parts, zone, ledger):
+        if c.DAY in batch.columns:
+            batch = batch.filter(pl.col(c.DAY).eq_missing(day))
+        frames.append(batch.select(pl.exclude("^@.*$")))
+        if (cells := cells + batch.height * frames[-1].width) > MAX_CELLS:
+            raise ConfigError(
+                f"watch.suite would need over {MAX_CELLS:,} values of one day in memory; use fewer columns."
+            )
+    if ledger.unreadable:  # they were read a moment ago
+        raise ServiceError(str(next(iter(ledger.unreadable.values()))))
+    return pl.concat(frames, how="diagonal_relaxed")

@@ -1,0 +1,40 @@
+import numpy as np
+import pytest
+
+from ope.additive import Span
+from ope.checks import within_bounds
+from ope.expectations.drift import drift_checks
+from ope.logged import Logged, Observed
+from ope.profile import READ, Profile
+from ope.settings.config import Config
+from tests.nights import day
+
+
+def logged(rng, rows, rate):
+    rows = int(rng.poisson(rows))
+    clicks, shares = float(rng.binomial(rows, rate)), np.full(24, 1 / 24)
+    return Logged(
+        Profile({READ: rows}),
+        rewards={"reward": Observed(rows, clicks, clicks, Span(0, 1))},
+        propensities=rng.multinomial(rows, shares).astype(float),
+    )
+
+
+@pytest.mark.parametrize(("rows", "rate"), [(15, 0.5), (200, 0.02), (1500, 0.005), (100_000, 0.0001), (10**7, 0.3)])
+def test_chance_alone_raises_nothing(rows, rate):
+    rng, alarms = np.random.default_rng(rows), 0
+    for _ in range(100):
+        checks = list(drift_checks(Config(), {day(n): logged(rng, rows, rate) for n in range(14)}, day(13)))
+        assert len(checks) >= 4
+        alarms += not all(within_bounds(checks))
+    assert alarms <= 1
+
+
+def test_a_real_but_small_change_in_large_logs_raises_nothing():
+    rng = np.random.default_rng(0)
+    days = {day(n): logged(rng, 10**8, 0.1) for n in range(6)}
+    for rate, passes in ((0.11, True), (0.14, False)):
+        assert (
+            all(within_bounds(list(drift_checks(Config(), days | {day(6): logged(rng, 10**8, rate)}, day(6)))))
+            == passes
+        )

@@ -1,0 +1,38 @@
+import json
+
+import polars as pl
+import pytest
+from typer.testing import CliRunner
+
+from ope.flows.cli import app
+from tests.nights import Project, day, decisions
+
+
+def check(project, *arguments):
+    return CliRunner().invoke(app, ["check", "--config", str(project.path), *arguments])
+
+
+def test_it_says_what_the_logs_can_support_and_records_nothing(tmp_path):
+    project = Project(tmp_path).log(*range(6), rows=500)
+    project.append("[candidates.even]\nuniform = 2\n[gate]\nmin_ess = 4900")
+    done = check(project, "--json")
+    found = json.loads(done.stdout)
+    assert (done.exit_code, found["valid"], found["rows"], len(found["days"])) == (0, True, 3000, 6)
+    even = found["candidates"]["even"]
+    assert (even["ess"], even["ess_per_window"], even["days_for_min_ess"]) == pytest.approx((3000, 2000, 10))
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["logs", "ope.toml"]
+
+
+def test_it_names_every_fault_in_all_the_logs_or_in_one_window(tmp_path):
+    project = Project(tmp_path).log(*range(1, 6), rows=100)
+    project.write(f"logs/date={day(0)}/0.parquet", decisions(0, 100).with_columns(propensity=0.0, click=pl.lit(2)))
+    done = check(project)
+    assert done.exit_code == 5
+    assert "INVALID logs: Column 'propensity'" in done.stdout
+    assert "INVALID logs: Column 'click'" in done.stdout
+    assert check(project, "--date", str(day(5))).exit_code == 0
+
+
+def test_absent_logs_are_invalid(tmp_path):
+    done = check(Project(tmp_path))
+    assert (done.exit_code, "No log files were found" in done.stdout) == (5, True)

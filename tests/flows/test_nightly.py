@@ -1,0 +1,96 @@
+"""The flow, in this process, on a real Prefect server and a real MLflow database."""
+
+import json
+from datetime import UTC, datetime, timedelta
+
+import polars as pl
+import pytest
+from prefect import flow, get_client
+from prefect.artifacts import Artifact
+
+from ope.errors import ConfigError
+from ope.flows.nightly import InvalidData, last_complete_day, missed_days, nightly
+from ope.tasks.state.journal import Journal
+from tests.nights import CONFIG, Project, assert_same_figures, current_runs, day, decisions, verdicts
+from tests.receiver import receiver
+
+
+@pytest.fixture
+def project(tmp_path, shared_mlflow):
+    config = CONFIG.replace('"shop"', f'"{tmp_path.name}"')
+    return Project(tmp_path, f'{config}[mlflow]\nuri = "{shared_mlflow}"').log(0, 1, 2, 3)
+
+
+@pytest.fixture(scope="module")
+def shared_mlflow(tmp_path_factory):
+    return f"sqlite:///{tmp_path_factory.mktemp('mlflow')}/mlflow.db"
+
+
+@pytest.mark.slow
+def test_a_night_inside_a_users_flow_is_recorded_everywhere(prefect_server, project, tmp_path):
+    @flow
+    def users_own():
+        return nightly(project.path, day(3))
+
+    result = users_own()
+    assert verdicts(result) == {"good": "launch", "bad": "reject"}
+    assert_same_figures(result, project.scratch(3))
+    assert current_runs(project) == [(str(day(3)), "bad", "reject", "true"), (str(day(3)), "good", "launch", "true")]
+    assert [row["verdict"] for row in json.loads(Artifact.get("verdicts").data)] == ["launch", "reject"]
+    elsewhere = Project(tmp_path / "another" / "checkout", project.path.read_text())
+    assert (project.gate(), elsewhere.gate(), elsewhere.gate("bad", on=99, about=3)) == ("launch", "launch", "reject")
+
+
+@pytest.mark.slow
+def test_alerts_backfills_and_invalid_data(prefect_server, project, monkeypatch):
+    project.append('[alerts]\nurls_env = "SHOP_ALERTS"\nheartbeat_env = "SHOP_HEARTBEAT"')
+    with receiver() as heard:
+        monkeypatch.setenv("SHOP_ALERTS", f"json://{heard.address}/")
+        monkeypatch.setenv("SHOP_HEARTBEAT", f"http://{heard.address}/beat")
+        nightly(project.path, day(2))
+        nightly(project.path, day(3))
+        nightly(project.path, day(1), backfill=True)
+        assert (len(heard.messages), len(heard.fetched)) == (1, 2)
+        assert {run[0] for run in current_runs(project) if run[3] == "true"} == {str(day(3))}
+
+        project.write(f"logs/date={day(4)}/0.parquet", decisions(4).with_columns(good=pl.col("good") * 2))
+        state = nightly(project.path, day(4), return_state=True)
+        assert "INVALID good" in heard.messages[1]["message"]
+    error = state.result(raise_on_failure=False)
+    assert isinstance(error, InvalidData)
+    assert verdicts(error.result) == {"good": "invalid", "bad": "reject"}
+    with get_client(sync_client=True) as client:
+        assert client.read_flow_run(state.state_details.flow_run_id).state.is_failed()
+    assert (project.gate(on=4), current_runs(project)[-1]) == ("invalid", (str(day(4)), "good", "invalid", "true"))
+
+
+@pytest.mark.slow
+def test_a_failed_night_is_announced_and_closes_the_gate_everywhere(prefect_server, project, tmp_path, monkeypatch):
+    nightly(project.path, day(2))
+    original = project.path.read_text()
+    project.append('[watch]\nsuite = "absent.json"\n[alerts]\nurls_env = "SHOP_ALERTS"')
+    with receiver() as heard, pytest.raises(ConfigError):
+        monkeypatch.setenv("SHOP_ALERTS", f"json://{heard.address}/")
+        nightly(project.path, day(3))
+    assert "absent.json" in heard.messages[0]["message"]
+    project.path.write_text(original)
+    elsewhere = Project(tmp_path / "checkout", original)
+    assert (project.gate(), elsewhere.gate()) == ("unfinished", "unfinished")
+    nightly(project.path, day(3))
+    assert (project.gate(), elsewhere.gate()) == ("launch", "launch")
+
+
+def test_missed_days_follow_the_last_finished_one(project):
+    assert missed_days(project.config, day(3)) == [day(3)]
+    project.night(1)
+    assert [missed_days(project.config, day(n)) for n in (0, 1, 3)] == [[], [], [day(2), day(3)]]
+    assert missed_days(project.config, day(1000)) == [day(n) for n in range(970, 1001)]
+    project.night(2)
+    Journal(project.config).begin(day(2))
+    assert missed_days(project.config, day(3)) == [day(2), day(3)]
+
+
+def test_the_last_complete_day_is_in_the_windows_time_zone(project):
+    project.edit("days = 4", 'timezone = "Pacific/Auckland"')
+    midnight = datetime(2024, 3, 5, 11, tzinfo=UTC)
+    assert [last_complete_day(project.config, midnight - timedelta(seconds=n)) for n in (0, 1)] == [day(1), day(0)]

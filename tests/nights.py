@@ -1,0 +1,167 @@
+"""A small project on disk, and nights run on it with or without Prefect."""
+
+import json
+import subprocess
+import sys
+from datetime import UTC, date, datetime, time, timedelta
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pytest
+
+from ope.tasks.config import load_config
+from ope.tasks.decide import decide
+from ope.tasks.incremental import Window
+from ope.tasks.one_look import look
+from ope.tasks.standing import ask
+from ope.tasks.state.bound_files import bound_files
+from ope.tasks.state.journal import Journal
+
+START = date(2024, 3, 4)
+OPE = str(Path(sys.executable).with_name("ope"))
+CONFIG = """
+name = "shop"
+[logs]
+path = "logs"
+time = "ts"
+action = "action"
+[rewards.click]
+range = [0, 1]
+[candidates.good]
+target = "good"
+[candidates.bad]
+target = "bad"
+[window]
+days = 4
+"""
+
+
+def day(number):
+    return START + timedelta(number)
+
+
+def morning_after(number):
+    return datetime.combine(day(number + 1), time(3), UTC)
+
+
+def decisions(number, rows=2000, seed=0, hours=24, rates=(0.2, 0.6)):
+    """Two actions, logged equally. `good` prefers the one that is clicked more, and `bad` the other."""
+    rng = np.random.default_rng([number + 100_000, seed])
+    action = rng.integers(0, 2, rows)
+    start = np.datetime64(day(number), "us")
+    return pl.DataFrame(
+        {
+            "ts": start + np.sort(rng.integers(0, int(hours * 3600e6), rows)).astype("timedelta64[us]"),
+            "id": rng.integers(0, 2**62, rows),
+            "user": rng.integers(0, 500, rows),
+            "action": action,
+            "propensity": 0.5,
+            "click": (rng.random(rows) < np.take(rates, action)).astype(int),
+            "good": np.where(action, 0.9, 0.1),
+            "bad": np.where(action, 0.1, 0.9),
+        }
+    ).with_columns(pl.col("ts").dt.replace_time_zone("UTC"))
+
+
+class Project:
+    def __init__(self, folder, config=CONFIG):
+        self.folder, self.path = Path(folder), Path(folder, "ope.toml")
+        self.folder.mkdir(parents=True, exist_ok=True)
+        self.path.write_text(config)
+
+    @property
+    def config(self):
+        return load_config(self.path).nightly
+
+    def edit(self, old, new):
+        assert old in self.path.read_text()
+        self.path.write_text(self.path.read_text().replace(old, new, 1))
+
+    def append(self, text):
+        self.path.write_text(f"{self.path.read_text()}\n{text}\n")
+
+    def write(self, name, frame):
+        path = self.folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        (frame.write_csv if name.endswith(".csv") else frame.write_parquet)(path)
+        return path
+
+    def log(self, *numbers, **options):
+        for number in numbers:
+            self.write(f"logs/date={day(number)}/0.parquet", decisions(number, **options))
+        return self
+
+    def window(self, number, now=None):
+        window = Window(self.config, day(number), now or morning_after(number))
+        window.pull()
+        window.summarise()
+        return window
+
+    def night(self, number, now=None):
+        """All of a night but Prefect and MLflow."""
+        journal = Journal(self.config)
+        journal.begin(day(number))
+        window = self.window(number, now)
+        night = decide(window)
+        journal.finish(night, bound_files(window))
+        window.keep_only_recent(journal.finished()[-1])
+        return night.result
+
+    def scratch(self, number):
+        return look(self.config, last=day(number)).to_dict()
+
+    def gate(self, candidate="good", on=3, about=None):
+        """The verdict, or else why there is none."""
+        answer = ask(load_config(self.path), candidate, None if about is None else day(about), morning_after(on))
+        return answer["verdict"] or answer["reasons"][0]["check"]
+
+    def start(self, *arguments, **options):
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        return subprocess.Popen([OPE, *map(str, arguments)], cwd=self.folder, text=True, **pipes, **options)
+
+    def command(self, *arguments, **options):
+        """The exit code, the JSON document and standard error."""
+        process = self.start(*arguments, "--json", **options)
+        output, errors = process.communicate(timeout=400)
+        assert "Traceback" not in errors, errors
+        return process.returncode, json.loads(output), errors
+
+
+def failed(result):
+    return {check["check"]: check["severity"] for check in result["checks"] if not check["passed"]}
+
+
+def verdicts(result):
+    return {name: found["verdict"] for name, found in result["candidates"].items()}
+
+
+def figures(result):
+    def leaves(value, path):
+        if isinstance(value, dict | list):
+            for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+                yield from leaves(item, (*path, key))
+        elif isinstance(value, int | float):
+            yield path, value
+
+    worded = ("reasons", "warnings", "more_days")
+    candidates = {name: {k: v for k, v in c.items() if k not in worded} for name, c in result["candidates"].items()}
+    return dict(leaves({key: result[key] for key in ("rows", "counts", "comparisons")} | candidates, ()))
+
+
+def assert_same_figures(result, expected):
+    assert figures(result) == pytest.approx(figures(expected), rel=1e-7, abs=1e-9)
+
+
+def read_days(result):
+    return [(date.fromisoformat(each) - START).days for each in result["days_read"]]
+
+
+def current_runs(project):
+    """The date, candidate, verdict and `latest` of each of the candidates' runs in MLflow."""
+    from ope.tasks.tracking.connection import connect
+
+    with connect(project.config) as mlflow:
+        tags = [run.data.tags for run in mlflow.runs({})]
+    keys = ("date", "candidate", "verdict", "latest")
+    return sorted(tuple(each[key] for key in keys) for each in tags if "date" in each and "candidate" in each)
