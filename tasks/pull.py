@@ -113,13 +113,21 @@ def _dated(batches: Iterable[pl.DataFrame], parts: Sequence[Part], zone: str, le
                 batch = batch.with_columns(pl.col(c.DAY).forward_fill().backward_fill().over(c.PART))
         elif in_folders:
             batch = batch.with_columns(folders.gather(batch[c.PART]).alias(c.DAY))
-        runs = pl.struct(c.PART, c.DAY if c.DAY in batch.columns else pl.lit(None, pl.Date).alias(c.DAY))
-        changes = (pl.col(c.PART).diff() != 0) | (
-            pl.col(c.DAY).diff() != timedelta() if c.DAY in batch.columns else False
-        )
-        for index, day in batch.select(runs.filter(changes.fill_null(True)).unique().struct.unnest()).iter_rows():
+        for index, day in _part_days(batch):
             ledger.part_days[parts[index].name].add(day)
         yield batch
+
+
+def _part_days(batch: pl.DataFrame) -> Iterable[tuple[int, date | None]]:
+    part, days = batch[c.PART], batch.get_column(c.DAY, default=None)
+    if days is None or _one_day(days):
+        indexes = part[:1] if part[0] == part[-1] else part.unique()
+        return [(index, None if days is None else days[0]) for index in indexes]
+    return batch.select(c.PART, c.DAY).unique().iter_rows()
+
+
+def _one_day(days: pl.Series) -> bool:
+    return not days.has_nulls() and days.min() == days.max()
 
 
 def _local_days(times: pl.Series, zone: str) -> pl.Expr:
@@ -174,6 +182,6 @@ def _split_days(batch: pl.DataFrame) -> list[DayBatch]:
     if c.DAY not in batch.columns:
         return [(None, batch)]
     days = batch[c.DAY]
-    if not days.has_nulls() and days.min() == days.max():
+    if _one_day(days):
         return [(days[0], batch)]
     return [(day, rows) for (day,), rows in batch.partition_by(c.DAY, as_dict=True).items()]

@@ -35,6 +35,8 @@ def pinned(study: Study, uri: str) -> str:
 
     name, alias, stage, location = moving["name"], moving["alias"], moving["stage"], _location(study)
     if (file := sqlite_file(location)) and alias not in (None, "latest"):
+        if not file.is_file():
+            raise LookupError(f"there is no registry at {file}; set uri under [mlflow]")
         with closing(sqlite3.connect(f"{file.absolute().as_uri()}?mode=ro", uri=True)) as database:
             query = "select version from registered_model_aliases where name = ? and alias = ?"
             versions = [version for (version,) in database.execute(query, (name, alias))]

@@ -1,7 +1,9 @@
 """Candidates that are run: a user's function, or an MLflow model."""
 
+import sysconfig
 import traceback
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -30,8 +32,8 @@ _SHAPES = {
 
 def failed(what: str, error: BaseException, remedy: str) -> InputError:
     """Users' code raised: say what and where, without a traceback."""
-    frames = traceback.extract_tb(error.__traceback__)
-    own = [frame for frame in frames[1:] if "site-packages" not in frame.filename and "<frozen" not in frame.filename]
+    libraries = ("<frozen", str(Path(__file__).parent), *map(sysconfig.get_path, ("stdlib", "purelib", "platlib")))
+    own = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith(libraries)]
     where = f" ({own[-1].filename}, line {own[-1].lineno})" if own else ""
     message = f"{what} raised {type(error).__name__}: {first_line(error)}{where}."
     return InputError(Finding("candidate_code", message, remedy))
