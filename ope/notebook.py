@@ -58,7 +58,7 @@ class Displayable:
         result = self.to_dict()
         named = result["candidates"].items()
         if table == "candidates":
-            rows = [{"candidate": name, "verdict": found["verdict"], **_flat(found)} for name, found in named]
+            rows = [{"candidate": name, **_flat(found)} for name, found in named]
         elif table == "comparisons":
             rows = result["comparisons"]
         else:
@@ -82,4 +82,5 @@ class Displayable:
 
 def _flat(found: dict[str, Any]) -> dict[str, Any]:
     figures = {key: value for key, value in found.items() if not isinstance(value, list | dict)}
-    return figures | {"reason": " ".join(reason["message"] for reason in found["reasons"])}
+    first = dict.fromkeys(("verdict", "value", "lift", "lift_lower", "lift_upper", "ess", "mean_weight"))
+    return first | figures | {"reason": " ".join(reason["message"] for reason in found["reasons"])}

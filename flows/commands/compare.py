@@ -35,6 +35,8 @@ def ui(
     settings = load_config(config)
     settings = replace(settings, mlflow=replace(settings.mlflow, port=port or settings.mlflow.port))
     pages, server = links(settings), None
+    if "report" not in pages:
+        typer.echo("MLflow holds no night yet, so these pages are empty until `ope run` records one.", err=True)
     with suppress(KeyboardInterrupt), ExitStack() as stack:
         if location.is_database(location.tracking_uri(settings)) and not settings.mlflow.ui_url:
             typer.echo("Starting MLflow. Ctrl-C stops it.", err=True)

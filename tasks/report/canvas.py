@@ -17,6 +17,7 @@ from ope.tasks.report.palette import INK
 from ope.wording import printable
 
 WIDTH = 11.0  # inches
+ROUND = (1, 2, 5, 10)  # the steps between ticks
 
 _LOCK = threading.Lock()  # Matplotlib's settings are global
 _STYLE = {
@@ -55,7 +56,7 @@ def panels(titles: Sequence[str], across: str, key: Sequence[tuple[str, str]]) -
     """Rows of up to four panels that share an x label, under a key of names and colours."""
     rows = ceil(len(titles) / 4)
     columns, head = ceil(len(titles) / rows), 0.1 + 0.22 * ceil(len(key) / 4)
-    height, step = head + 2.6 * rows, WIDTH / max(columns, 2)
+    height, step = head + 2.6 * rows, WIDTH / columns
     page, made = Figure(figsize=(WIDTH, height)), []
     for index, title in enumerate(titles):
         row, column = divmod(index, columns)
@@ -64,7 +65,7 @@ def panels(titles: Sequence[str], across: str, key: Sequence[tuple[str, str]]) -
         axes.set_xlabel(across)
         axes.xaxis.set_label_coords(0.5, -0.14)
         axes.yaxis.set_label_coords(0, 0)
-        axes.yaxis.set_major_locator(MaxNLocator(4))
+        axes.yaxis.set_major_locator(MaxNLocator(5, steps=ROUND))
         axes.yaxis.set_major_formatter(tick)
         axes.grid(axis="y")
         made.append(axes)

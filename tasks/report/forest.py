@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from ope.tasks.report.canvas import WIDTH, drawable, label, tick
+from ope.tasks.report.canvas import ROUND, WIDTH, drawable, label, tick
 from ope.tasks.report.palette import GREY, INK, PALETTE, VERDICT_COLOURS
 from ope.tasks.report.reading import Document, ranked, sign
 
@@ -55,12 +55,12 @@ def _forest(names: Sequence[str], result: Document, pitch: float) -> tuple[Figur
     page = Figure(figsize=(WIDTH, height))
     axes = page.add_axes((left / WIDTH, 0.52 / height, (WIDTH - left - 1) / WIDTH, 1 - 0.8 / height))
     for line, name in enumerate(names):  # far quicker than as many ticks
-        axes.text(-0.01, line, name, transform=axes.get_yaxis_transform(), ha="right", va="center", size=10)
+        axes.text(-0.015, line, name, transform=axes.get_yaxis_transform(), ha="right", va="center", size=10)
     better = "right" if sign(result) == 1 else "left"
     axes.set(yticks=[], ylim=(len(names) - 0.5, -0.5))
     axes.set_xlabel(f"Change in {label(result['reward'])} per {result['unit']}; further {better} is better")
     axes.spines["left"].set_visible(False)
-    axes.xaxis.set_major_locator(MaxNLocator(8))
+    axes.xaxis.set_major_locator(MaxNLocator(9, steps=ROUND))
     axes.xaxis.set_major_formatter(lambda x, _: "+" * int(x > 0) + tick(x))
     axes.grid(axis="x")
     axes.axvline(0, color=GREY, linewidth=1, linestyle="--")

@@ -53,4 +53,5 @@ class Trends:
 
 
 def _figures(night: Run) -> dict[str, float]:
-    return {key: night.data.metrics[key] for key in TRENDED if key in night.data.metrics}
+    """Rounded, since two runs on the same logs can differ in their last digits."""
+    return {key: float(f"{night.data.metrics[key]:.6g}") for key in TRENDED if key in night.data.metrics}

@@ -7,22 +7,26 @@ from typing import Any
 from ope.settings.config import Config
 from ope.tasks.report.reading import Document
 from ope.tasks.tracking.connection import Connection, connect
-from ope.tasks.tracking.contents import CAP
+from ope.tasks.tracking.contents import CAP, REFERENCE
 from ope.tasks.tracking.location import ui_address
-from ope.tasks.tracking.tags import KIND, SHOWN
+from ope.tasks.tracking.tags import KIND, SHOWN, SUBJECT
 from ope.tasks.tracking.trends import TRENDED
 
 _MODES = {"candidates": "TABLE", "sweep": "CHART", "trends": "CHART"}
 
 
 def links(config: Config) -> dict[str, str]:
-    """To the latest `candidates` side by side, their `sweep` curves, and their `trends` across nights."""
+    """To the latest `candidates` side by side, their `sweep` curves, their `trends`, and the `report` if any."""
     with connect(config) as mlflow:
         page = f"{ui_address(config)}/#/experiments/{mlflow.experiment.experiment_id}/runs"
-    return {
+        latest = mlflow.runs({SHOWN: "true", SUBJECT: REFERENCE})
+    views = {
         view: f"{page}?workflowType=machine_learning&viewStateShareKey=ope-{view}&compareRunsMode={mode}"
         for view, mode in _MODES.items()
     }
+    if latest:
+        views["report"] = f"{page}/{latest[0].info.run_id}/artifacts/report.html?workflowType=machine_learning"
+    return views
 
 
 def save_views(mlflow: Connection, result: Document) -> None:
@@ -37,15 +41,17 @@ def save_views(mlflow: Connection, result: Document) -> None:
 def _states(result: Document) -> dict[str, Document]:
     lower_is_better = result["goal"] == "minimize"
     bound = "lift_upper" if lower_is_better else "lift_lower"
-    widths = {"tags.`verdict`": 80, "metrics.`ess`": 90, "metrics.`lift`": 95, f"metrics.`{bound}`": 120}
-    widths |= {"metrics.`value`": 90, "metrics.`mean_weight`": 120, "tags.`date`": 105, "tags.`reason`": 900}
+    widths = {"tags.`verdict`": 80, "metrics.`ess`": 100, "metrics.`lift`": 95, f"metrics.`{bound}`": 115}
+    widths |= {"metrics.`value`": 90, "metrics.`mean_weight`": 110, "tags.`date`": 100, "tags.`reason`": 900}
+    fixed = {"attributes.`Run Name`": 190, "runDateAndNestInfo": 42}  # the time of delivery shrinks to its icon
+    table = {"selectedColumns": [*widths], "columnOrder": [*fixed, *widths], "columnWidths": fixed | widths}
     ranked = {"orderByAsc": lower_is_better, "runsHiddenMode": "SHOW_ALL"}
     latest = ranked | {"searchFilter": f"tags.`{SHOWN}` = 'true'", "orderByKey": f"metrics.`{bound}`"}
     trends = ranked | {"searchFilter": f"tags.`{KIND}` = 'trend'", "orderByKey": f"metrics.`nightly/{bound}`"}
     curves = [f"sweep/{each['estimator']}" for found in result["candidates"].values() for each in found["estimates"]]
     by_cap = {"xAxisKey": "metric", "selectedXAxisMetricKey": CAP, "xAxisScaleType": "log"}
     return {
-        "candidates": latest | {"selectedColumns": [*widths], "columnOrder": [*widths], "columnWidths": widths},
+        "candidates": latest | table,
         "sweep": latest | _charts("Value against the cap", [*curves, "clipping/weight_lost"], by_cap),
         "trends": trends | _charts("Night by night", [f"nightly/{key}" for key in TRENDED], {"xAxisKey": "time"}),
     }

@@ -1,4 +1,5 @@
 import re
+from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
@@ -11,6 +12,7 @@ from ope.tasks.report import reading, render
 from tests.tasks.tracking.nights import POLICIES, logs
 
 pytestmark = pytest.mark.filterwarnings("error")
+REFERENCE = Path(__file__).parents[2] / "reference"
 HOSTILE = '_<img src=x onerror="alert(1)"> $\\bad{$ 模型\x1b'
 
 
@@ -99,3 +101,15 @@ def test_estimated_propensities_are_labelled():
     rows = logs(600).with_columns(action=pl.col("propensity").rank("dense")).drop("propensity")
     html = page(rows, candidates=["ranker-v7"], action="action", models={"propensity": {"features": ["country"]}})
     assert ">estimated propensities</span>" in html and "calibration error" in html
+
+
+@pytest.mark.parametrize(
+    ("file", "keywords"),
+    [
+        ("slates", {"slate": "slate", "position": "position", "weighting": "cascade"}),
+        ("continuous", {"kernel": "gaussian", "bandwidth": 0.5, "candidates": ["target_action"]}),
+        ("multilogger", {"q_logged": "q_logged", "v_target": "v_target", "quantiles": [0.9], "caps": [0.5]}),
+    ],
+)
+def test_other_kinds_of_log(file, keywords):
+    assert "none" in charts(page(REFERENCE / f"{file}.csv", **keywords))["sweep"]

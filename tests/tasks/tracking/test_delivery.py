@@ -24,7 +24,8 @@ def trend(config):
 
 
 def points(*nights):
-    return [(int(f"{each.date:%Y%m%d}"), each.result["candidates"]["ranker-v7"]["ess"]) for each in nights]
+    sizes = {int(f"{each.date:%Y%m%d}"): each.result["candidates"]["ranker-v7"]["ess"] for each in nights}
+    return [(step, pytest.approx(ess, rel=1e-5)) for step, ess in sizes.items()]
 
 
 @pytest.mark.parametrize("order", [(0, 1, 2, 2, 1), (2, 1, 0), (1, 0, 2)])

@@ -17,7 +17,7 @@ from ope.tasks.report import render
 from ope.tasks.report.palette import PALETTE
 from ope.tasks.tracking import deliver
 from tests.services import free_ports
-from tests.tasks.tracking.nights import POLICIES, current, night, search
+from tests.tasks.tracking.nights import POLICIES, current, night
 
 pytestmark = pytest.mark.slow
 expect.set_options(timeout=60_000)
@@ -78,9 +78,7 @@ def test_the_other_links_land_on_a_line_for_each_candidate(page, served, view, a
 
 
 def test_the_report_opens_inside_mlflow(page, served):
-    config, links = served
-    (run,) = search(config, "tags.candidate = 'ranker-v7' and tags.latest = 'true'")
-    page.goto(f"{links['candidates'].partition('?')[0]}/{run.info.run_id}/artifacts/report.html")
+    page.goto(served[1]["report"])
     expect(page.frame_locator("iframe").get_by_text("ranker-v7 is ready to launch")).to_be_visible()
 
 
