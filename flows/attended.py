@@ -16,6 +16,7 @@ import typer
 from ope.flows.commands.options import Exit
 from ope.settings.config import Config
 from ope.tasks import outbox, terminal
+from ope.tasks.judge import judging_aside
 from ope.tasks.prefect_server import prefect_api
 from ope.wording import printable
 
@@ -39,7 +40,12 @@ def attend(path: Path, config: Config, days: Sequence[date], backfill: bool) -> 
     outcome = Outcome()
     if not backfill:
         outbox.begin(config, days[0])  # before anything else can fail
-    with redirect_stdout(sys.stderr), terminal.progress("Evaluating"), prefect_api(config, meanwhile=_load):
+    with (
+        judging_aside(),
+        redirect_stdout(sys.stderr),
+        terminal.progress("Evaluating"),
+        prefect_api(config, meanwhile=_load),
+    ):
         from ope.flows.nightly import InvalidData, Undelivered, nightly
 
         for day in days:

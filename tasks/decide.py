@@ -5,11 +5,11 @@ from datetime import UTC, datetime
 from uuid import uuid4
 
 from ope.expectations.drift import rows
-from ope.expectations.own_suite import suite_checks
-from ope.expectations.profile import ProfileJudge
+from ope.expectations.suite_checks import suite_checks
 from ope.tasks.completeness import watch_checks
 from ope.tasks.conclude import conclude
 from ope.tasks.incremental import Window
+from ope.tasks.judge import ProfileJudge
 from ope.tasks.night import Night
 from ope.tasks.own_suite import suite_outcomes
 from ope.tasks.state.versions import config_versions, parameters

@@ -9,7 +9,6 @@ from ope import columns as c
 from ope.columns import Column, Kind
 from ope.errors import ConfigError, ServiceError
 from ope.expectations.drift import rows
-from ope.expectations.own_suite import OwnSuite
 from ope.ledger import Ledger
 from ope.tasks.incremental import Window
 from ope.tasks.pull import _dated
@@ -22,6 +21,8 @@ MAX_CELLS = 200_000_000  # of one day, which Great Expectations needs in memory
 def suite_outcomes(window: Window) -> list[dict[str, Any]]:
     if not window.config.watch.suite:
         return []
+    from ope.expectations.own_suite import OwnSuite
+
     suite, outcomes = OwnSuite(window.config.watch.suite), {}
     stored = window.shelf.get("suite") or {}
     for day, found in window.reading.days.items():

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ope.checks import Check, within_bounds
-from ope.expectations.profile import ProfileJudge
+from ope.tasks.judge import ProfileJudge
 
 CHECKS = st.builds(
     lambda name, observed, bounds: Check(check=name, observed=observed, low=bounds[0], high=bounds[1], message=""),
