@@ -50,6 +50,10 @@ class Log:
         )
 
 
+class ImpossibleLift(ValueError):
+    pass
+
+
 class Scenario(Protocol):
     def __call__(self, n: int, rng: Rng, lift: float | None = None) -> Log: ...
 
@@ -64,7 +68,7 @@ def _solve(values: Callable[[float], tuple[float, float]], default: float, lift:
 
 def _bernoulli(mean: Floats, rng: Rng) -> Floats:
     if mean.min() < -1e-12 or mean.max() > 1 + 1e-12:
-        raise ValueError("this lift needs a success probability outside [0, 1]")
+        raise ImpossibleLift("this lift needs a success probability outside [0, 1]")
     return (rng.random(mean.size) < mean).astype(np.float64)
 
 

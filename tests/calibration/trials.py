@@ -17,7 +17,7 @@ from ope.tasks.one_look import study_from
 from ope.tasks.pull import Job
 from ope.tasks.sources import frame_part
 from ope.tasks.summarise import Reading, summarise
-from tests.calibration.scenarios import Floats, Log, Rng, Scenario
+from tests.calibration.scenarios import Floats, ImpossibleLift, Log, Rng, Scenario
 
 BLOCKS, RESAMPLES = 1000, 400  # the bootstrap resamples so many blocks of units, so many times
 
@@ -114,8 +114,7 @@ class Cell:
 def measure(cell: Cell) -> dict[str, float]:
     """The rate of each outcome, and the median width. Empty if the scenario cannot have the cell's lift."""
     try:
-        next(cell.logs())
-    except ValueError:
+        trials = pl.DataFrame([{key: float(value) for key, value in _trial(log).items()} for log in cell.logs()])
+    except ImpossibleLift:
         return {}
-    trials = pl.DataFrame([{key: float(value) for key, value in _trial(log).items()} for log in cell.logs()])
     return trials.select(pl.exclude("width").mean(), pl.col("width").median()).row(0, named=True)
