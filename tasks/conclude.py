@@ -11,7 +11,7 @@ from ope.checks import Check, Judge, failure, within_bounds
 from ope.errors import InputError, nearest
 from ope.result import CandidateResult, Result
 from ope.settings.study import Study
-from ope.tasks.models.quality import figures, model_checks
+from ope.tasks.models.quality import dm_warnings, figures, model_checks
 from ope.tasks.models.scored import PRICED_ACTIONS, knows_every_action
 from ope.tasks.policies.load import load_policy
 from ope.tasks.summarise import Reading
@@ -41,7 +41,8 @@ def _with_fair_dm(study: Study, name: str, found: CandidateResult, actions: int)
     priced = study.logs.episode or (0 < actions <= PRICED_ACTIONS and knows_every_action(study, name, actions))
     shown = priced and found.ess and not any(warning.check == "unlogged_actions" for warning in found.warnings)
     estimates = [replace(each, stderr=None) if each.estimator == "dm" else each for each in found.estimates]
-    return replace(found, estimates=[each for each in estimates if shown or each.estimator != "dm"])
+    found = replace(found, estimates=[each for each in estimates if shown or each.estimator != "dm"])
+    return replace(found, warnings=[*found.warnings, *dm_warnings(found)])
 
 
 def _unlogged(study: Study, name: str, logged: pl.Series) -> Iterator[Check]:

@@ -1,9 +1,10 @@
 """Feature columns of any type as small whole numbers, which is all that trees and one-hot designs need."""
 
-from collections.abc import Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
+from threading import Lock
 from typing import Any, Self
 
 import numpy as np
@@ -22,6 +23,7 @@ Codes = NDArray[np.uint8]  # [row, feature]; 0 is a missing value or a rare cate
 
 _LEVELS = 250
 _ONE_HOT_COLUMNS = 256
+_one_at_a_time = Lock()
 
 
 def commonest(column: pl.Series, most: int) -> list[str]:
@@ -60,9 +62,12 @@ def _pools() -> Any:
     return ThreadpoolController()
 
 
-def one_thread() -> AbstractContextManager[object]:
-    """Batches already fill the cores, and sums then come out the same on every machine."""
-    return _pools().limit(limits=1)  # type: ignore[no-any-return]
+@contextmanager
+def alone() -> Iterator[None]:
+    """scikit-learn swaps the process's warning filters as it works, so its calls must not overlap. Each uses one
+    core, so that sums come out the same whatever the number of cores."""
+    with _one_at_a_time, _pools().limit(limits=1):
+        yield
 
 
 def _numbers(column: pl.Series) -> Floats:

@@ -21,7 +21,7 @@ from ope.rules import LARGEST_NUMBER
 from ope.settings.models import Model
 from ope.settings.study import Study
 from ope.tasks.models.days import fold_of
-from ope.tasks.models.features import Codes, Encoder, commonest, index_in, rewards_of
+from ope.tasks.models.features import Codes, Encoder, alone, commonest, index_in, rewards_of
 from ope.tasks.models.quality import reward_errors
 from ope.tasks.models.scored import Scored, shares_over
 from ope.tasks.policies.lineup import Lineup
@@ -72,7 +72,8 @@ class _Cells:
         outcomes[:, 3:] /= np.sqrt(codes.shape[1])
         room = _MOST_VALUES // (_TREES * (step.max() + 1) * actions)
         leaves = max(min(max(len(starts) // _EPISODES_PER_CELL, 8), 256, room), 2)
-        forest = ExtraTreesRegressor(_TREES, max_leaf_nodes=int(leaves), random_state=0).fit(codes[rows], outcomes)
+        with alone():
+            forest = ExtraTreesRegressor(_TREES, max_leaf_nodes=int(leaves), random_state=0).fit(codes[rows], outcomes)
         is_leaf = np.zeros((_TREES, 2 * leaves), bool)
         for flags, tree in zip(is_leaf, forest, strict=True):
             flags[: tree.tree_.node_count] = tree.tree_.children_left < 0
@@ -82,8 +83,10 @@ class _Cells:
         """[row, tree]"""
         if self.forest is None:
             return np.zeros((len(codes), 1), np.intp)
-        leaves: Ints = self.forest.apply(codes)
-        return self.numbers[np.arange(_TREES), leaves]
+        states = codes.astype(np.float32)
+        return np.stack(
+            [at[tree.apply(states, check_input=False)] for at, tree in zip(self.numbers, self.forest, strict=True)], 1
+        )
 
 
 def _backwards(steps: _Steps, cells: Ints, count: int, discount: float) -> Floats:

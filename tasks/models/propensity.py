@@ -12,7 +12,7 @@ from ope.errors import Finding, InputError
 from ope.mean import Floats, Ints
 from ope.settings.models import Model
 from ope.tasks.models.days import fold_of
-from ope.tasks.models.features import Codes, Encoder, commonest, index_in, mass_of, one_thread
+from ope.tasks.models.features import Codes, Encoder, alone, commonest, index_in, mass_of
 from ope.tasks.models.quality import CALIBRATION_EDGES
 from ope.tasks.models.scored import Scored
 
@@ -74,7 +74,7 @@ class PropensityModel:
             raise InputError(Finding("propensity_model", message, "Log the propensities, or group the actions."))
         codes, action = self.encoder(sample), index_in(sample[c.ACTION], self.actions)
         mass, fold = mass_of(sample), fold_of(sample, settings.folds)
-        with one_thread():
+        with alone():
             self.fits = [
                 _Fit.of(self.encoder, codes[rows], action[rows], len(self.actions), mass[rows])
                 for rows in ((fold != held_out) & (mass > 0) for held_out in range(settings.folds))
@@ -83,7 +83,7 @@ class PropensityModel:
     def score(self, frame: pl.DataFrame) -> Scored:
         fold, codes, mass = fold_of(frame, len(self.fits)), self.encoder(frame), mass_of(frame)
         action, predicted = index_in(frame[c.ACTION], self.actions), np.empty((frame.height, len(self.actions) + 1))
-        with one_thread():
+        with alone():
             for index in np.unique(fold):
                 predicted[fold == index] = self.fits[index].predict(codes[fold == index])
         logged = predicted[np.arange(frame.height), action]

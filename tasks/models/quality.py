@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from ope.checks import Check
+from ope.errors import Finding
 from ope.mean import Floats
-from ope.result import finite
+from ope.result import CandidateResult, finite
 from ope.settings.study import Study
 
 CALIBRATION_EDGES = (0, 0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1)
@@ -39,6 +40,19 @@ def figures(fits: Mapping[str, Floats]) -> dict[str, dict[str, Any]]:
             ],
         }
     return found
+
+
+def dm_warnings(found: CandidateResult) -> Iterator[Finding]:
+    """A model can predict rewards well and still miss what the candidate changes. `dr` shows by how much."""
+    uncapped = {each.estimator: each for each in found.estimates if each.cap is None}
+    dm, dr = uncapped.get("dm"), uncapped.get("dr")
+    if not dm or not dr or dm.value is None or dr.value is None or dr.stderr is None:
+        return
+    if abs(dm.value - dr.value) > max(3 * dr.stderr, abs(found.lift or 0) / 2, 1e-4 * abs(dr.value)):
+        message = (
+            f"The model's own estimate, dm, is {dm.value:.4g}, but the logs correct it to {dr.value:.4g}: ignore dm."
+        )
+        yield Finding("reward_model", message, "Give the model the features that the candidate acts on.")
 
 
 def model_checks(study: Study, models: Mapping[str, Mapping[str, Any]]) -> Iterator[Check]:

@@ -18,7 +18,7 @@ from ope.mean import Floats, Ints
 from ope.settings.models import Model
 from ope.settings.study import Study
 from ope.tasks.models.days import fold_of
-from ope.tasks.models.features import Codes, Encoder, commonest, index_in, one_thread, rewards_of
+from ope.tasks.models.features import Codes, Encoder, alone, commonest, index_in, rewards_of
 from ope.tasks.models.quality import reward_errors
 from ope.tasks.models.scored import PRICED_ACTIONS, Scored, shares_over
 from ope.tasks.policies.lineup import Lineup
@@ -65,7 +65,8 @@ class _Fit:
 
     def predict(self, encoder: Encoder, codes: Codes) -> Floats:
         """[row, action]"""
-        context = self.mean + (self.trees.predict(codes)[:, None] if self.trees else 0)
+        with alone():
+            context = self.mean + (self.trees.predict(codes)[:, None] if self.trees else 0)
         return np.clip(context + encoder.one_hot(codes) @ self.advantages, *self.limits)  # type: ignore[no-any-return]
 
 
@@ -77,7 +78,7 @@ class RewardModel:
         self.distinct = sample[c.ACTION].n_unique() if named else 0
         (reward, mass), fold = rewards_of(sample, study.deciding), fold_of(sample, settings.folds)
         codes, action = self.encoder(sample), self._logged(sample)
-        with one_thread():
+        with alone():
             self.fits = [
                 _Fit.of(self.encoder, codes[rows], action[rows], len(self.actions), reward[rows], mass[rows])
                 for rows in ((fold != held_out) & (mass > 0) for held_out in range(settings.folds))
@@ -89,9 +90,8 @@ class RewardModel:
     def score(self, frame: pl.DataFrame) -> Scored:
         fold, codes = fold_of(frame, len(self.fits)), self.encoder(frame)
         predicted = np.empty((frame.height, len(self.actions) + 1))
-        with one_thread():
-            for index in np.unique(fold):
-                predicted[fold == index] = self.fits[index].predict(self.encoder, codes[fold == index])
+        for index in np.unique(fold):
+            predicted[fold == index] = self.fits[index].predict(self.encoder, codes[fold == index])
         logged = predicted[np.arange(frame.height), self._logged(frame)]
         values = {}
         for name in self.lineup.policies:

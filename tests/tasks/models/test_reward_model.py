@@ -134,3 +134,10 @@ def test_bad_input_is_named(logs, features, change, error, message):
 def test_a_useless_model_does_no_harm_to_coverage():
     errors = bandit_errors(["noise"], runs=100, rows=1000).filter(pl.col("estimator").is_in(["dr", "sndr"]))
     assert errors.height == 4 and errors["covered"].min() >= 0.89
+
+
+@pytest.mark.parametrize(("features", "warned"), [(["x", "z"], False), (["z"], True)])
+def test_a_dm_that_the_logs_contradict_is_flagged(logs, features, warned):
+    result = ope.evaluate(logs, **KEYWORDS | {"features": features})
+    assert result.models["reward"]["r2"] > 0
+    assert any("correct it to" in warning.message for warning in result.candidates["policy"].warnings) == warned
