@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import islice
+from os import SEEK_END
 
 import numpy as np
 import polars as pl
@@ -12,6 +13,8 @@ from ope.tasks.sources.parts import Part
 from ope.tasks.sources.request import BATCH_ROWS, Request, numbered
 
 _MOST_AT_ONCE = 4 * BATCH_ROWS
+_CHUNK_BYTES = 50  # less than a footer spends on one column of one row group
+_BUFFER_BYTES = 4 << 20
 
 
 def _scan(names: list[str], include_file_paths: str | None = None) -> pl.LazyFrame:
@@ -29,21 +32,32 @@ def header(request: Request, index: int) -> list[str]:
 
 
 def _frames(part: Part, request: Request) -> Iterator[pl.DataFrame]:
-    if part.remote:
-        from pyarrow.parquet import ParquetFile
+    if part.remote:  # through the client that listed it, so that one set of credentials serves both
+        return _streamed(part, request)
+    scan = _scan([part.name])
+    names, rows = scan.collect_schema().names(), scan.select(pl.len()).collect().item()
+    if rows > _MOST_AT_ONCE and _footer_bytes(part) < _CHUNK_BYTES * len(names) * rows / BATCH_ROWS:
+        return _streamed(part, request)  # its row groups are large, and every slice would read a whole one
+    picked = scan.select(pl.nth([names.index(name) for name in request.pick(names)] or [0]))
+    # Slices, because Polars' own stream reads hundreds of megabytes ahead.
+    return (picked.slice(start, BATCH_ROWS).collect() for start in range(0, rows, BATCH_ROWS))
 
-        # Through the client that listed it, so that one set of credentials serves both.
-        with open_bytes(part) as file:
-            parquet = ParquetFile(file)
-            names = parquet.schema_arrow.names
-            for group in range(parquet.num_row_groups):
-                for rows in parquet.iter_batches(BATCH_ROWS, [group], list(request.pick(names)) or names[:1]):
-                    yield pl.DataFrame(rows)
-    else:
-        scan = _scan([part.name])
-        names = scan.collect_schema().names()
-        picked = pl.nth([names.index(name) for name in request.pick(names)] or [0])
-        yield from scan.select(picked).collect_batches(chunk_size=BATCH_ROWS)
+
+def _footer_bytes(part: Part) -> int:
+    with open_bytes(part) as file:
+        file.seek(-8, SEEK_END)
+        return int.from_bytes(file.read(4), "little")
+
+
+def _streamed(part: Part, request: Request) -> Iterator[pl.DataFrame]:
+    from pyarrow.parquet import ParquetFile
+
+    with open_bytes(part) as file:
+        parquet = ParquetFile(file, buffer_size=_BUFFER_BYTES, pre_buffer=False)
+        names = parquet.schema_arrow.names
+        for group in range(parquet.num_row_groups):
+            for rows in parquet.iter_batches(BATCH_ROWS, [group], list(request.pick(names)) or names[:1]):
+                yield pl.DataFrame(rows)
 
 
 def stream(request: Request, index: int) -> Iterator[pl.DataFrame]:
