@@ -50,14 +50,13 @@ def demo(folder: Path, seed: int = 0) -> dict[str, Any]:
     if outcome.outage:
         raise ServiceError(outcome.outage)
     nights = outcome.results
-    result = nights[-1] | {"config": str(path), "true_logged_value": simulation.true_logged_value}
-    result["nights"] = [
+    for name, found in nights[-1]["candidates"].items():
+        found["true_value"] = simulation.true_values[name]
+    verdicts = [
         {"date": night["date"], "verdicts": {name: found["verdict"] for name, found in night["candidates"].items()}}
         for night in nights
     ]
-    for name, found in result["candidates"].items():
-        found["true_value"] = simulation.true_values[name]
-    return result
+    return nights[-1] | {"config": str(path), "true_logged_value": simulation.true_logged_value, "nights": verdicts}
 
 
 def _claim(folder: Path) -> Path:

@@ -10,16 +10,17 @@ from contextlib import contextmanager, suppress
 from datetime import UTC, date, datetime
 from pathlib import Path
 from typing import Any, cast
+from uuid import UUID
 
 import httpx
 from filelock import FileLock, Timeout
 from prefect import flow, get_client, get_run_logger
-from prefect.client.schemas import FlowRun
+from prefect.client.schemas import FlowRun, State
 from prefect.deployments.runner import RunnerDeployment
 from prefect.exceptions import FailedRun
 from prefect.runner import Runner
 from prefect.schedules import Cron
-from prefect.states import Completed, Failed, Scheduled, State
+from prefect.states import Completed, Failed, Scheduled
 from prefect.types.entrypoint import EntrypointType
 
 from ope.errors import InputError, ServiceError
@@ -81,7 +82,7 @@ def serve(path: str | Path = "ope.toml") -> None:
     # One run at a time. A limit held by the server would stay taken after a SIGKILL, and block later nights.
     with _alone(config), prefect_api(config, ui=True) as url, _reporting_loss_of(url, config):
         runner, now = Runner(limit=1, prefetch_seconds=0), datetime.now(UTC)
-        deployment_id = runner.add_deployment(deployment)
+        deployment_id = cast(UUID, runner.add_deployment(deployment))
         if missed_days(config, due := last_day_due(config, now)):
             with get_client(sync_client=True) as client:
                 client.create_flow_run_from_deployment(

@@ -52,7 +52,9 @@ def simulate(days: int, window: int, seed: int) -> Simulation:
 
 def _favouring(favourites: NDArray[np.intp], share: float) -> Table:
     """Shows each device its favourite story this often, and otherwise does as production does."""
-    return (1 - share) * PRODUCTION + share * (np.arange(PRODUCTION.shape[1]) == favourites[:, None])
+    policy = (1 - share) * PRODUCTION
+    policy[np.arange(len(DEVICES)), favourites] += share
+    return policy
 
 
 def _luckiest(story: NDArray[np.int64], click: NDArray[np.bool_]) -> int:

@@ -111,7 +111,7 @@ def test_it_catches_up_in_order_then_fires_on_local_time_and_stops_cleanly(tmp_p
             assert server.wait(120) == 0
             assert survivors(family) == []
         assert "s3cret" not in log.read_text()
-        assert "InvalidData: Column 'propensity'" in log.read_text()
+        assert "must lie in (0, 1]" in log.read_text()
         assert "ope.flows.nightly.InvalidData" not in log.read_text()  # as a traceback would end
 
         with background(OPE, "serve", log=log, **options) as server:
