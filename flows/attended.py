@@ -2,9 +2,10 @@
 
 import gc
 import os
+import signal
 import sys
 from collections.abc import Sequence
-from contextlib import redirect_stdout
+from contextlib import ExitStack, redirect_stdout
 from dataclasses import dataclass, field
 from datetime import date
 from importlib import import_module
@@ -13,12 +14,15 @@ from typing import Any
 
 import typer
 
+from ope.errors import ServiceError
 from ope.flows.commands.options import Exit
 from ope.settings.config import Config
-from ope.tasks import outbox, terminal
+from ope.tasks import alerts, outbox, terminal
 from ope.tasks.judge import judging_aside
 from ope.tasks.prefect_server import prefect_api
 from ope.wording import printable
+
+_OBJECTS_BETWEEN_COLLECTIONS = 500_000  # imports make millions, and free none
 
 
 @dataclass
@@ -37,36 +41,52 @@ class Outcome:
 def attend(path: Path, config: Config, days: Sequence[date], backfill: bool) -> Outcome:
     # Prefect's pages get its log, tracebacks and all. The terminal gets the result.
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     outcome = Outcome()
-    if not backfill:
-        outbox.begin(config, days[0])  # before anything else can fail
-    with (
-        judging_aside(),
-        redirect_stdout(sys.stderr),
-        terminal.progress("Evaluating"),
-        prefect_api(config, meanwhile=_load),
-    ):
-        from ope.flows.nightly import InvalidData, Undelivered, nightly
-
+    with ExitStack() as stack:
+        stack.enter_context(redirect_stdout(sys.stderr))
+        stack.enter_context(terminal.progress("Evaluating"))
+        try:
+            if not backfill:
+                outbox.begin(config, days[0])  # before anything else can fail
+            stack.enter_context(judging_aside())
+            stack.enter_context(prefect_api(config, meanwhile=_load))
+        except (ServiceError, OSError) as error:  # the flow, which announces its own failures, never began
+            if not backfill:
+                alerts.announce_failure(config, days[0], str(error))
+            raise
         for day in days:
             typer.echo(f"Evaluating the window that ends on {day}.", err=True)
-            try:
-                result, outcome.outage = nightly(path.absolute(), day, backfill), None
-            except InvalidData as error:
-                result, outcome.invalid = error.result, True
-                outcome.outage = next(iter(getattr(error, "__notes__", ())), None)
-            except Undelivered as error:
-                result, outcome.outage = error.result, str(error)
-            outcome.results.append(result)
-        if not outcome.outage:
-            outcome.links = outbox.links(config)
+            _run_night(path, day, backfill, outcome)
+        outcome.links = {} if outcome.outage else outbox.links(config)
+    gc.freeze()  # spares the exit a last collection
     return outcome
 
 
+def _run_night(path: Path, day: date, backfill: bool, outcome: Outcome) -> None:
+    from ope.flows.nightly import InvalidData, Undelivered, nightly
+
+    try:
+        result, outcome.outage = nightly(path.absolute(), day, backfill), None
+    except InvalidData as error:
+        result, outcome.invalid, outcome.outage = error.result, True, error.outage
+    except Undelivered as error:
+        result, outcome.outage = error.result, str(error)
+    except BaseException as error:
+        if _terminated(error):
+            sys.exit(128 + signal.SIGTERM)
+        raise
+    outcome.results.append(result)
+
+
+def _terminated(error: BaseException | None) -> bool:
+    """A SIGTERM that lands between Prefect's own steps comes out as whatever error it causes there."""
+    from prefect.exceptions import TerminationSignal
+
+    return bool(error and (isinstance(error, TerminationSignal) or _terminated(error.__context__)))
+
+
 def _load() -> None:
-    """Imports are most of a night's fixed cost, and collecting garbage meanwhile is a third of theirs."""
-    gc.disable()
-    for module in ("ope.flows.nightly", "mlflow", "ope.tasks.report"):
+    for module in ("ope.flows.nightly", "mlflow", "matplotlib.figure"):
         import_module(module)
     gc.freeze()
-    gc.enable()

@@ -23,6 +23,7 @@ class InvalidData(InputError):
     """The night was recorded, and a verdict is `invalid`."""
 
     result: dict[str, Any]
+    outage: str | None = None  # why MLflow does not have it yet
 
 
 class Undelivered(ServiceError):
@@ -74,8 +75,8 @@ def _outcome(result: dict[str, Any], outage: str | None) -> dict[str, Any]:
         return result
     error = InvalidData(*findings) if invalid else Undelivered(outage)
     error.result = result
-    if invalid and outage:
-        error.add_note(outage)
+    if isinstance(error, InvalidData):
+        error.outage = outage
     raise error
 
 

@@ -54,7 +54,13 @@ def _unfinished(window: Window, days: Mapping[date, Logged]) -> Iterator[Check]:
     config, last = window.config, window.last
     if window.now < end_of(config, last):
         message = f"{last} is not over yet in {config.window.timezone}."
-        yield _hold("incomplete_day", 1, 0, message, f"Use --date {last - timedelta(1)}, the last complete day.")
+        yield _hold(
+            "incomplete_day",
+            1,
+            0,
+            message,
+            f"Run it again once it is. Until then, ask with --date {last - timedelta(1)}.",
+        )
         return
     silences = {
         day: end_of(config, day).timestamp() - logged.times.high

@@ -4,6 +4,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from uuid import uuid4
 
+from ope.checks import Judge
 from ope.expectations.drift import rows
 from ope.expectations.suite_checks import suite_checks
 from ope.tasks.completeness import watch_checks
@@ -15,9 +16,10 @@ from ope.tasks.own_suite import suite_outcomes
 from ope.tasks.state.versions import config_versions, parameters
 
 
-def decide(window: Window, backfill: bool = False) -> Night:
-    config, judge, outcomes = window.config, ProfileJudge(), suite_outcomes(window)
-    result = conclude(config, window.reading, [*watch_checks(window), *suite_checks(outcomes)], judge)
+def decide(window: Window, backfill: bool = False, judge: Judge | None = None) -> Night:
+    """Great Expectations judges, unless another judge is given."""
+    config, gx, outcomes = window.config, ProfileJudge(), suite_outcomes(window)
+    result = conclude(config, window.reading, [*watch_checks(window), *suite_checks(outcomes)], judge or gx)
     with_rows = [day for day, found in window.reading.days.items() if rows(found.logged)]
     read = sorted({day or window.last for day in with_rows if day in window.days_read})
     portable, in_place = config_versions(config)
@@ -32,6 +34,6 @@ def decide(window: Window, backfill: bool = False) -> Night:
         data_fingerprint=window.fingerprint([*window.days, None]),
         newest_logs=max(filter(None, with_rows), default=None),
         parameters=parameters(config),
-        expectations=[*judge.results, *outcomes],
+        expectations=[*gx.results, *outcomes],
         backfill=backfill,
     )

@@ -11,6 +11,7 @@ from filelock import FileLock, Timeout
 from ope.errors import ServiceError
 from ope.settings.config import Config
 from ope.tasks.servers import LOOPBACK, Server, free_port, started
+from ope.tasks.tracking.location import without_secrets
 
 _URL = "PREFECT_API_URL"
 
@@ -33,6 +34,8 @@ def prefect_api(config: Config, *, ui: bool = False, meanwhile: Callable[[], obj
             server.wait_until_healthy(f"{url}/health")
             if ui:
                 (folder / "url").write_text(url)
+        else:
+            _require_answer(url)
         stack.callback(_flush)
         yield url
 
@@ -43,6 +46,17 @@ def _configured_url() -> str | None:
     from prefect.settings import Settings
 
     return Settings().api.url
+
+
+def _require_answer(url: str) -> None:
+    from prefect import get_client
+
+    client = get_client(sync_client=True)  # not entered, which would raise in Prefect's own words
+    if error := client.api_healthcheck():
+        raise ServiceError(
+            f"Prefect at {without_secrets(url)} does not answer ({type(error).__name__}). "
+            f"Start it, or unset {_URL} to use a local server."
+        )
 
 
 def _served_url(folder: Path) -> str | None:

@@ -10,6 +10,7 @@ import numpy as np
 import polars as pl
 import pytest
 
+from ope.checks import within_bounds
 from ope.tasks.config import load_config
 from ope.tasks.decide import decide
 from ope.tasks.incremental import Window
@@ -99,11 +100,11 @@ class Project:
         return window
 
     def night(self, number, now=None):
-        """All of a night but Prefect and MLflow."""
+        """All of a night but Prefect, MLflow and the judging by Great Expectations, which agrees with this judge."""
         journal = Journal(self.config)
         journal.begin(day(number))
         window = self.window(number, now)
-        night = decide(window)
+        night = decide(window, judge=within_bounds)
         journal.finish(night, bound_files(window))
         window.keep_only_recent(journal.finished()[-1])
         return night.result

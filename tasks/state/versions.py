@@ -1,6 +1,7 @@
 """Digests of settings. Each takes every setting but those named here, so that a new one is safe by default."""
 
 import json
+import os
 from collections.abc import Iterator, Mapping
 from dataclasses import fields, is_dataclass
 from fnmatch import fnmatchcase
@@ -12,6 +13,7 @@ from ope.settings.config import Config
 
 Key = tuple[str, ...]
 
+_HOME = os.path.expanduser("~")  # noqa: PTH111 (pathlib raises for a user with no home)
 _OPERATION = ("folder", "state", "dask", "mlflow", "schedule", "alerts", "gate.max_age_days", "watch.bind_files")
 _AFTER_SUMMARISING = (
     *("name", "gate", "watch", "window.days", "logs.max_bad_fraction"),
@@ -57,7 +59,7 @@ def parameters(config: Config) -> dict[str, str]:
 
 def relative(config: Config, value: Any) -> Any:
     """A path as the config may have spelled it. Anything else is unchanged."""
-    for folder, short in ((config.folder, ""), (Path.home(), "~/")):
+    for folder, short in ((config.folder, ""), (_HOME, "~/")):
         if isinstance(value, str) and value.startswith(f"{folder}/"):
             return short + value.removeprefix(f"{folder}/")
     return value

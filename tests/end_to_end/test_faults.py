@@ -135,3 +135,9 @@ def test_mlflow_down_and_then_a_gate_on_another_machine(prefect_server, project,
         assert (elsewhere.command("gate", "good")[0], elsewhere.gate(about=3)) == (6, "launch")
         elsewhere.edit("[gate]", "[gate]\nmin_ess = 5")
         assert elsewhere.gate(about=3) == "config_changed"
+
+
+def test_prefect_down(project):
+    nowhere = own_environment(PREFECT_API_URL=f"http://127.0.0.1:{free_port()}/api")
+    code, _, errors = project.command("run", "--date", day(3), env=nowhere)
+    assert (code, "does not answer" in errors, project.gate()) == (1, True, "unfinished")

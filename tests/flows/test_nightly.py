@@ -37,6 +37,8 @@ def test_a_night_inside_a_users_flow_is_recorded_everywhere(prefect_server, proj
     assert_same_figures(result, project.scratch(3))
     assert current_runs(project) == [(str(day(3)), "bad", "reject", "true"), (str(day(3)), "good", "launch", "true")]
     assert [row["verdict"] for row in json.loads(Artifact.get("verdicts").data)] == ["launch", "reject"]
+    stored = json.loads(next(tmp_path.glob(".ope/artifacts/**/expectations.json")).read_text())
+    assert sum(len(found["meta"]) for found in stored[0]["results"]) == len(result["checks"])
     elsewhere = Project(tmp_path / "another" / "checkout", project.path.read_text())
     assert (project.gate(), elsewhere.gate(), elsewhere.gate("bad", on=99, about=3)) == ("launch", "launch", "reject")
 
