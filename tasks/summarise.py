@@ -1,14 +1,10 @@
 """The one pass over the logs: batches stream through all cores into summaries per day."""
 
-import os
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from datetime import date
 from functools import partial
-from itertools import chain, islice, starmap
-from typing import TypeVar
+from itertools import starmap
 
 import polars as pl
 
@@ -26,10 +22,9 @@ from ope.tasks.models.scored import Scored
 from ope.tasks.policies.lineup import Lineup
 from ope.tasks.pull import DayBatch, Job, log_columns, pull
 from ope.tasks.sources import Part, column_names
+from ope.tasks.threads import on_all_cores
 
-T = TypeVar("T")
 _Work = tuple[date | None, Callable[[], Scored]]
-_MOST_THREADS = 8  # more only wait for Python's lock, each with a batch in memory
 
 
 @dataclass(frozen=True)
@@ -67,7 +62,7 @@ def summarise(
     batches = pull(study, job, columns, ledger, everything=any(policy.everything for policy in policies.values()))
     days: dict[date | None, Day] = {}
     in_turn = any(policy.takes_turns for policy in policies.values())
-    for found, rows in (map if in_turn else _in_threads)(work, _to_score(study, lineup, batches, names)):
+    for found, rows in (map if in_turn else on_all_cores)(work, _to_score(study, lineup, batches, names)):
         days = add(days, found)
         progress(rows)
     wanted = {day: notes for day, notes in ledger.counts.items() if job.days is None or day in job.days}
@@ -90,25 +85,6 @@ def _to_score(study: Study, lineup: Lineup, batches: Iterable[DayBatch], parts: 
 def _model_column(study: Study, name: str) -> dict[str, Column]:
     column = study.candidates[name].v_target
     return {c.v_target(name): Column(column, Kind.NUMBER)} if column else {}
-
-
-def _in_threads(work: Callable[[_Work], T], batches: Iterable[_Work]) -> Iterator[T]:
-    """`map`, in order, with few batches in memory at once."""
-    rest = iter(batches)
-    first = deque(islice(rest, 2))
-    if len(first) < 2:
-        yield from map(work, first)
-        return
-    from threadpoolctl import threadpool_limits
-
-    threads = min(pl.thread_pool_size(), os.cpu_count() or 1, _MOST_THREADS)
-    running: deque[Future[T]] = deque()
-    with threadpool_limits(1, "blas"), ThreadPoolExecutor(threads) as pool:
-        for batch in chain((first.popleft() for _ in range(2)), rest):
-            running.append(pool.submit(work, batch))
-            if len(running) > threads:
-                yield running.popleft().result()
-        yield from (future.result() for future in running)
 
 
 @dataclass(frozen=True)

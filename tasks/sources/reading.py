@@ -17,7 +17,7 @@ from ope.tasks.sources.faults import Unreadable, first_line
 from ope.tasks.sources.files import check_unchanged, open_bytes
 from ope.tasks.sources.parts import Part
 from ope.tasks.sources.request import BATCH_ROWS, Request, match
-from ope.tasks.sources.threads import in_order
+from ope.tasks.threads import in_order
 
 _SMALL_BYTES = 1 << 20
 _GROUP_BYTES = 4 << 20

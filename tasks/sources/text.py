@@ -19,8 +19,8 @@ from ope.tasks.sources.files import open_bytes
 from ope.tasks.sources.json_lines import JsonLines
 from ope.tasks.sources.parts import Part
 from ope.tasks.sources.request import Request
-from ope.tasks.sources.threads import in_order
 from ope.tasks.sources.vowpal import VowpalAdf, VowpalCb
+from ope.tasks.threads import in_order
 
 BLOCK = 4 << 20  # characters
 LONGEST_RECORD = 32 << 20

@@ -18,7 +18,10 @@ class Timing:
     value: Any = None
 
 
-def best_of(repeats, job, *arguments, **keywords):
+def best_of(repeats, job, *arguments, set_up=False, **keywords):
+    """With `set_up`, the job only prepares, and returns what is to be timed."""
+    if set_up:
+        return best_of(repeats, job(*arguments, **keywords))
     seconds = []
     for _ in range(repeats):
         start = time.perf_counter()

@@ -1,0 +1,65 @@
+"""The command line and the flow, as whole processes."""
+
+import os
+import shutil
+import subprocess
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from ope.tasks.prefect_server import throwaway
+from tests.benchmarks import logs
+from tests.benchmarks.measure import best_of, heading, row, seconds, times
+from tests.nights import OPE, Project, day
+
+ROWS_A_DAY = 200_000
+
+
+def ope(project, *arguments, server=None, repeats=1):
+    environment = {key: value for key, value in os.environ.items() if key != "PREFECT_API_URL"}
+    environment |= {"PREFECT_API_URL": server} if server else {}
+
+    def once():
+        done = subprocess.run([OPE, *map(str, arguments)], cwd=project.folder, env=environment, capture_output=True)
+        assert done.returncode == 0, done.stderr.decode()
+
+    return best_of(repeats, once)
+
+
+def next_nights(folder, days, server):
+    """The best of three nights that each have one new day, after a first that read the rest."""
+    project = Project(folder).log(*range(30 - days, 30), rows=ROWS_A_DAY)
+    project.edit("days = 4", f"days = {days}")
+    ope(project, "run", "--date", day(29), server=server)
+    nights = [ope(project.log(n, rows=ROWS_A_DAY), "run", "--date", day(n), server=server) for n in (30, 31, 32)]
+    return min(nights, key=lambda timing: timing.seconds)
+
+
+def suite_config(path):
+    candidates = "".join(f'{n} = {{target = "target_{n}", v_target = "v_target_{n}"}}\n' for n in logs.NAMES)
+    sweep = f"sweep.caps = {logs.SUITE['caps']}"
+    return f"logs.path = '{path}'\nrewards.reward.q_logged = 'q_logged'\n{sweep}\n[candidates]\n{candidates}"
+
+
+def run():
+    heading("Commands", "Work", "Time", "Target")
+    with TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        small = Project(folder / "small").log(0, rows=10_000)
+        row("`ope --help`", seconds(ope(small, "--help", repeats=5)), "0.3 s")
+        row("`ope evaluate`, 10,000 rows", seconds(ope(small, "evaluate", repeats=5)), "1 s")
+        row("The same with `--report`", seconds(ope(small, "evaluate", "--report", "r.html", repeats=3)), "")
+        row("`ope run`, the very first, with no Prefect server", seconds(ope(small, "run", "--date", day(0))), "")
+        row("`ope run`'s fixed cost, with no server", seconds(ope(small, "run", "--date", day(0), repeats=3)), "12 s")
+        row("`ope gate`", seconds(ope(small, "gate", "good", "--date", day(0), repeats=5)), "0.5 s")
+        with throwaway(folder / "prefect.log") as (url, server):
+            server.wait_until_healthy(f"{url}/health")
+            fixed = ope(small, "run", "--date", day(0), server=url, repeats=3)
+            row("`ope run`'s fixed cost, on a running server", seconds(fixed), "6 s")
+            one, thirty = (next_nights(folder / f"window-{days}", days, url) for days in (1, 30))
+            ratio = f"{seconds(thirty)}: {times(thirty, one)} times a one-day window"
+            row(f"`ope run`, one new day of {ROWS_A_DAY:,} rows in a 30-day window", ratio, "1.5 times")
+            large = Project(folder / "large", suite_config(logs.bandit(10_000_000)))
+            row("The suite on 10M rows, `ope evaluate`", seconds(ope(large, "evaluate", repeats=3)), "")
+            ope(large, "run", server=url)
+            shutil.rmtree(large.folder / ".ope" / "studies")
+            row("The suite on 10M rows, `ope run` on a running server", seconds(ope(large, "run", server=url)), "")
