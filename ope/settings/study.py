@@ -60,7 +60,7 @@ class Study(Section):
             require(not reward.events or self.logs.time, f"rewards.{name}.events needs logs.time; name that column.")
         for name, candidate in self.candidates.items():
             require(
-                not candidate.v_target or self.rewards[self.deciding].q_logged,
+                not candidate.v_target or self.rewards[self.deciding].q_logged or self.logs.kernel,
                 f"candidates.{name}: v_target needs q_logged, the reward model's prediction for the logged action.",
             )
             require(
