@@ -52,7 +52,7 @@ def simulate(days: int, window: int, seed: int) -> Simulation:
 
 def _favouring(favourites: NDArray[np.intp], share: float) -> Table:
     """Shows each device its favourite story this often, and otherwise does as production does."""
-    policy = (1 - share) * PRODUCTION
+    policy: Table = (1 - share) * PRODUCTION
     policy[np.arange(len(DEVICES)), favourites] += share
     return policy
 
