@@ -20,6 +20,7 @@ from ope.settings.config import Config
 from ope.tasks import alerts, outbox, terminal
 from ope.tasks.judge import judging_aside
 from ope.tasks.prefect_server import prefect_api
+from ope.tasks.state.journal import Journal
 from ope.wording import printable
 
 _OBJECTS_BETWEEN_COLLECTIONS = 500_000  # imports make millions, and free none
@@ -43,14 +44,20 @@ def attend(path: Path, config: Config, days: Sequence[date], backfill: bool) -> 
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     outcome = Outcome()
+
+    def meanwhile() -> None:
+        if not backfill:
+            outbox.begin(config, days[0])
+        _load()
+
     with ExitStack() as stack:
         stack.enter_context(redirect_stdout(sys.stderr))
         stack.enter_context(terminal.progress("Evaluating"))
         try:
             if not backfill:
-                outbox.begin(config, days[0])  # before anything else can fail
+                Journal(config).begin(days[0])  # before anything else can fail
             stack.enter_context(judging_aside())
-            stack.enter_context(prefect_api(config, meanwhile=_load))
+            stack.enter_context(prefect_api(config, meanwhile=meanwhile))
         except (ServiceError, OSError) as error:  # the flow, which announces its own failures, never began
             if not backfill:
                 alerts.announce_failure(config, days[0], str(error))

@@ -35,20 +35,19 @@ class Listing:
     def of(cls, source: Source, timezone: str, first: date, last: date, known: Index) -> "Listing":
         every = list_parts(source, timezone, since=first - timedelta(1))
         listing = cls(source, timezone, first, last, [], sorted({part.day for part in every if part.day}))
+        # A row's time outranks its folder, which may be in another time zone, begin a week, or be the day of arrival.
+        before = max((day for day in listing.folders if day < first), default=first)
         for part in every:
-            if not part.day or listing.filed_inside(part) or listing._may_spill(part):
+            may_spill = source.time and part.origin != "sql" and (part.day or first) >= before
+            if may_spill or listing.filed_inside(part):
                 listing.parts.append(part)
-            recent = not part.day or (first - part.day).days <= SPARE_DAYS
+            recent = may_spill or not part.day or (first - part.day).days <= SPARE_DAYS
             if recent and (entry := known.get(part.name)) and entry[0] == part.version:
                 listing.index[part.name] = entry
         return listing
 
     def filed_inside(self, part: Part) -> bool:
         return not part.day or self.first <= part.day <= self.last
-
-    def _may_spill(self, part: Part) -> bool:
-        """A row's time outranks its folder, which may be in another time zone or be the day that the row arrived."""
-        return bool(self.source.time and part.origin != "sql" and part.day and part.day >= self.first - timedelta(1))
 
     @property
     def unknown(self) -> list[Part]:

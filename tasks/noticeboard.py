@@ -9,6 +9,7 @@ from base64 import b64encode
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import date
+from pathlib import Path
 from typing import Any, Protocol
 from urllib.parse import unquote, urlencode, urlsplit
 
@@ -31,24 +32,21 @@ class _Experiment(Protocol):
     def delete_tag(self, key: str) -> None: ...
 
 
-def is_shared(config: Config) -> bool:
-    """Whether someone without the state folder could ask this MLflow."""
-    file = location.sqlite_file(location.tracking_uri(config))
-    return not file or not file.is_relative_to(os.path.abspath(config.state))  # noqa: PTH100 (links stay unresolved)
+def is_private(config: Config) -> bool:
+    """Whether MLflow is the database in the state folder, which only runs from that folder write to."""
+    return location.sqlite_file(location.tracking_uri(config)) == Path(config.state, "mlflow.db").absolute()
 
 
 def post_unfinished(config: Config, day: date) -> None:
-    if is_shared(config):
-        with _experiment(config) as experiment:
-            if experiment:
-                experiment.set_tag(f"{_UNFINISHED}{day}")
+    with _experiment(config) as experiment:
+        if experiment and f"{_UNFINISHED}{day}" not in experiment.tags:
+            experiment.set_tag(f"{_UNFINISHED}{day}")
 
 
 def clear_unfinished(config: Config, day: date) -> None:
-    if is_shared(config):
-        with _experiment(config) as experiment:
-            if experiment and f"{_UNFINISHED}{day}" in experiment.tags:
-                experiment.delete_tag(f"{_UNFINISHED}{day}")
+    with _experiment(config) as experiment:
+        if experiment and f"{_UNFINISHED}{day}" in experiment.tags:
+            experiment.delete_tag(f"{_UNFINISHED}{day}")
 
 
 def read(config: Config, day: date | None) -> tuple[dict[str, dict[str, Any]], list[date]]:

@@ -6,6 +6,7 @@ from typing import Any
 
 from ope.errors import Finding, nearest, require
 from ope.settings.config import Config
+from ope.tasks import noticeboard
 from ope.tasks.clock import today
 from ope.tasks.night import STANDING_FORMAT
 from ope.tasks.policies.version import candidate_version
@@ -25,11 +26,9 @@ def ask(config: Config, candidate: str, day: date | None, now: datetime) -> dict
     if finished:
         entry = journal.entry(finished[-1])
         standings, files = (entry.standings, entry.files) if entry else ({}, {})
-    elif any(day in (None, each) for each in unfinished):
+    elif any(day in (None, each) for each in unfinished) or (journal.finished() and noticeboard.is_private(config)):
         standings, files = {}, {}
     else:
-        from ope.tasks import noticeboard
-
         (standings, unfinished), files = noticeboard.read(config, day), {}
     standing = standings.get(candidate)
     doubt = (

@@ -121,6 +121,37 @@ def test_a_half_written_file_counts_when_folders_spill_into_the_window(project):
     assert failed(project.night(3, morning_after(4)))["unreadable"] == "invalid"
 
 
+def test_a_folder_that_begins_before_the_window_may_hold_its_days(tmp_path):
+    project = Project(tmp_path)
+    for monday in (0, 7):
+        project.write(f"logs/date={day(monday)}/0.parquet", pl.concat(decisions(monday + n, 50) for n in range(7)))
+    result = project.night(8)
+    assert (result["rows"], read_days(result)) == (200, [5, 6, 7, 8])
+
+
+def test_a_database_is_read_a_day_at_a_time(tmp_path, monkeypatch):
+    url = f"sqlite:///{tmp_path}/logs.db"
+    monkeypatch.setenv("OPE_DATABASE_URL", url)
+    project, read = Project(tmp_path, CONFIG.replace('path = "logs"', 'table = "logs"')), []
+    for numbers in (range(4), [4], [2]):
+        rows = pl.concat(decisions(number, 200, seed=len(read)) for number in numbers)
+        rows.to_pandas().to_sql("logs", url, if_exists="append", index=False)
+        result = project.night(4)
+        read.append(read_days(result))
+    assert (read, result["rows"]) == ([[1, 2, 3], [4], [2]], 1000)
+    assert_same_figures(result, project.scratch(4))
+
+
+def test_a_day_with_a_fitted_model_is_read_whole(tmp_path, passes):
+    project = Project(tmp_path, f'{CONFIG}[models.reward]\nfeatures = ["user"]').log(2, 3, rows=300)
+    project.edit('target = "good"', "uniform = 2")
+    project.edit('target = "bad"', "always = 1")
+    project.night(3)
+    project.write(f"logs/date={day(3)}/late.parquet", decisions(3, 100, seed=1))
+    assert_same_figures(project.night(3), project.scratch(3))
+    assert passes[-1][0] == [f"date={day(3)}/0.parquet", f"date={day(3)}/late.parquet"]
+
+
 def test_a_truncated_log_is_invalid_until_it_is_whole(project):
     path = project.write(f"logs/date={day(3)}/1.parquet", decisions(3, 500, seed=1))
     whole = path.read_bytes()
