@@ -2,6 +2,9 @@
 
 import pytest
 
+from ope.errors import ServiceError
+from ope.tasks.pull import Job
+from ope.tasks.servers import free_port
 from tests.nights import CONFIG, Project, assert_same_figures, day, decisions
 
 pytestmark = pytest.mark.slow
@@ -49,3 +52,11 @@ def test_episodes_are_spread_by_day_on_a_cluster_at_an_address(prefect_server, t
         result = nightly(project.path, day(3))
     assert result["rows"] == 16_000
     assert_same_figures(result, project.scratch(3))
+
+
+def test_a_cluster_that_is_down_is_a_fault_that_may_pass(prefect_server, tmp_path):
+    from ope.flows.cluster import on_dask
+
+    config = Project(tmp_path, f'dask = "tcp://127.0.0.1:{free_port()}"\n{CONFIG}').config
+    with on_dask(config) as spread, pytest.raises(ServiceError, match="The Dask cluster failed"):
+        list(spread(config, [Job([])], ["good"]))

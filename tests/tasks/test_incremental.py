@@ -22,6 +22,7 @@ from tests.nights import (
     read_days,
     verdicts,
 )
+from tests.services import postgres
 
 EVENTS = CONFIG.replace(
     "[candidates.good]",
@@ -129,13 +130,19 @@ def test_a_folder_that_begins_before_the_window_may_hold_its_days(tmp_path):
     assert (result["rows"], read_days(result)) == (200, [5, 6, 7, 8])
 
 
-def test_a_database_is_read_a_day_at_a_time(tmp_path, monkeypatch):
-    url = f"sqlite:///{tmp_path}/logs.db"
-    monkeypatch.setenv("OPE_DATABASE_URL", url)
-    project, read = Project(tmp_path, CONFIG.replace('path = "logs"', 'table = "logs"')), []
+@pytest.fixture
+def database(monkeypatch):
+    with postgres() as url:
+        monkeypatch.setenv("OPE_DATABASE_URL", url)
+        yield url
+
+
+@pytest.mark.slow
+def test_a_database_is_read_a_day_at_a_time(tmp_path, database):
+    project, read = Project(tmp_path, CONFIG.replace('path = "logs"', 'format = "sql"\ntable = "logs"')), []
     for numbers in (range(4), [4], [2]):
         rows = pl.concat(decisions(number, 200, seed=len(read)) for number in numbers)
-        rows.to_pandas().to_sql("logs", url, if_exists="append", index=False)
+        rows.to_pandas().to_sql("logs", database, if_exists="append", index=False)
         result = project.night(4)
         read.append(read_days(result))
     assert (read, result["rows"]) == ([[1, 2, 3], [4], [2]], 1000)
