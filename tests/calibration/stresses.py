@@ -11,6 +11,7 @@ from tests.calibration.scenarios import (
     TOP3,
     UNIFORM,
     Floats,
+    ImpossibleLift,
     Log,
     Rng,
     Scenario,
@@ -22,6 +23,8 @@ from tests.calibration.scenarios import (
 
 
 def _steady(mean: Floats, rng: Rng) -> Floats:
+    if mean.max() > 0.98:
+        raise ImpossibleLift("this lift needs rewards above 1")
     return mean + rng.uniform(-0.02, 0.02, mean.size)
 
 
