@@ -71,4 +71,4 @@ def _observed(batch: Batch, study: Study, name: str) -> Observed:
         discounted = rewards if study.logs.discount == 1 else rewards * study.logs.discount**steps
         returns, mass = np.add.reduceat(discounted, batch.starts), None if mass is None else mass[batch.starts]
     weighted, units = (returns, len(returns)) if mass is None else (returns * mass, mass.sum())
-    return Observed(float(units), float(weighted.sum()), float(weighted @ returns), batch.span(c.reward(name)))
+    return Observed(float(units), float(weighted.sum()), float(np.dot(weighted, returns)), batch.span(c.reward(name)))

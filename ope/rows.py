@@ -1,7 +1,6 @@
 """Tallies of single decisions. A cap sweep costs one pass: rows are tallied by weight bucket, and clipping is a
 linear map of a bucket's terms."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
@@ -13,11 +12,9 @@ from ope.mean import Floats, Ints
 from ope.tally import Tally, square_root
 from ope.units import Rows
 
-BLOCK = 16_384  # rows whose terms are built at once: enough to hide Python, few enough for the cache
+BLOCK = 32_768  # rows whose terms are built at once: enough to hide Python, few enough for the cache
 _PLAIN = {"weight": "mass", "weighted_reward": "return", "weighted_residual": "residual"}  # without the weight
 _SHIFTED = {"return": "mass", "model": "mass", "weighted_reward": "weight"}  # what a shift of rewards adds to each
-
-Selection = slice | Ints
 
 
 @dataclass(frozen=True)
@@ -36,7 +33,7 @@ class Cells:
 def by_cell(rows: Rows, cells: Cells) -> Tally:
     """The uncapped tally of each cell."""
     terms = _Terms(rows)
-    return terms.finish(terms.group_sums(cells) if terms.grouped else np.array([*map(terms.gram, cells.members)]))
+    return terms.finish(terms.group_sums(cells) if terms.grouped else terms.grams(cells.members))
 
 
 def by_cap(rows: Rows, caps: tuple[float, ...]) -> tuple[Tally, Floats]:
@@ -86,46 +83,46 @@ class _Terms:
         self.at = {"mass": 0, "mass_squared": 0} | {name: index for index, name in enumerate(self.names)}
         given = {"return": rows.reward, "weight": rows.weight, "model": rows.model, "residual": rows.residual}
         self.given = {name: column for name, column in (given | {"mass": rows.mass}).items() if column is not None}
-        self.buffer = np.empty((len(self.names), min(BLOCK, len(rows.weight))))
-        self.buffer[0] = self.buffer[self.at["mass"]] = 1
+        self.buffer = np.empty(len(self.names) * min(BLOCK, len(rows.weight)))
 
-    def _blocks(self, members: Ints | None, cap: float = np.inf) -> Iterator[tuple[Selection, Floats]]:
-        """`terms[term, row]` of some rows, or of all, a block at a time."""
-        at, size = self.at, len(self.rows.weight if members is None else members)
-        for start in range(0, size, BLOCK):
-            terms = self.buffer[:, : min(BLOCK, size - start)]
-            block = slice(start, start + BLOCK) if members is None else members[start : start + BLOCK]
-            for name, column in self.given.items():
-                if not isinstance(block, slice):
-                    column.take(block, out=terms[at[name]], mode="wrap")
-                elif name == "weight":
-                    column[block].clip(-np.inf, cap, out=terms[at[name]])
-                else:
-                    terms[at[name]] = column[block]
-                if self.shift and name in _SHIFTED:
-                    terms[at[name]] -= self.shift
-            for weighted in ("weighted_reward", "weighted_residual"):
-                if weighted in at:
-                    np.multiply(terms[at["weight"]], terms[at[_PLAIN[weighted]]], out=terms[at[weighted]])
-            if "mass" in self.given:
-                terms[1 : at["mass"]] *= terms[at["mass"]]
-            for name in ("weight", "mass") if self.grouped else ():
-                if name in self.given:
-                    np.square(terms[at[name]], out=terms[at[f"{name}_squared"]])
-            yield block, terms
+    def _terms(self, block: slice | Ints) -> Floats:
+        """`terms[term, row]` of at most a block of rows. The next call reuses the array."""
+        at, size = self.at, len(self.rows.weight[block] if isinstance(block, slice) else block)
+        terms = self.buffer[: len(self.names) * size].reshape(-1, size)
+        terms[0] = terms[at["mass"]] = 1
+        for name, column in self.given.items():
+            if isinstance(block, slice):
+                terms[at[name]] = column[block]
+            else:
+                column.take(block, out=terms[at[name]], mode="wrap")
+            if self.shift and name in _SHIFTED:
+                terms[at[name]] -= self.shift
+        for weighted in ("weighted_reward", "weighted_residual"):
+            if weighted in at:
+                np.multiply(terms[at["weight"]], terms[at[_PLAIN[weighted]]], out=terms[at[weighted]])
+        if "mass" in self.given:
+            terms[1 : at["mass"]] *= terms[at["mass"]]
+        for name in ("weight", "mass") if self.grouped else ():
+            if name in self.given:
+                np.square(terms[at[name]], out=terms[at[f"{name}_squared"]])
+        return terms
 
-    def gram(self, members: Ints | None, cap: float = np.inf) -> Floats:
-        gram = np.zeros((len(self.names), len(self.names)))
-        for _, terms in self._blocks(members, cap):
-            gram += np.dot(terms, terms.T)
-        return gram
+    def grams(self, members: list[Ints]) -> Floats:
+        """The Gram matrix of each cell's rows."""
+        grams = np.zeros((len(members), len(self.names), len(self.names)))
+        for gram, cell in zip(grams, members, strict=True):
+            for start in range(0, len(cell), BLOCK):
+                terms = self._terms(cell[start : start + BLOCK])
+                gram += np.dot(terms, terms.T)  # unlike `@`, it lets other threads run
+        return grams
 
     def group_sums(self, cells: Cells) -> Floats:
         assert self.rows.user_group is not None
         sums = np.zeros((len(self.names), cells.count * GROUPS))
-        for block, terms in self._blocks(None):
+        for start in range(0, len(cells.index), BLOCK):
+            block = slice(start, start + BLOCK)
             place = cells.index[block].astype(np.intp) * GROUPS + self.rows.user_group[block]
-            for total, term in zip(sums, terms, strict=True):
+            for total, term in zip(sums, self._terms(block), strict=True):
                 np.add.at(total, place, term)
         return sums.reshape(-1, cells.count, GROUPS).swapaxes(0, 1)
 
@@ -134,14 +131,10 @@ class _Terms:
         weight = self.rows.weight
         if self.grouped:
             return self.group_sums(_buckets(weight, caps))
-        # Most rows lie under the first cap. Rather than pick them out, take all rows clipped to it, less the others.
-        first = caps[0] if caps else np.inf
-        heavy = np.flatnonzero(weight > first)
-        grams = np.array([self.gram(heavy.take(bucket)) for bucket in _buckets(weight.take(heavy), caps).members])
-        grams[0] = self.gram(None, first)
-        if len(heavy):
-            grams[0] -= self.clip(grams[1:].sum(axis=0, keepdims=True), np.array([first]))[0]
-        return grams
+        over = weight > (caps[0] if caps else np.inf)  # most rows are not, and those need no sorting
+        heavy = np.flatnonzero(over)
+        _, *buckets = _buckets(weight.take(heavy), caps).members
+        return self.grams([np.flatnonzero(~over), *(heavy.take(bucket) for bucket in buckets)])
 
     def clip(self, moments: Floats, caps: Floats) -> Floats:
         """The moments of rows whose weights all exceed the cell's cap, once clipped to it."""

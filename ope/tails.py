@@ -24,24 +24,27 @@ class Tails:
 
     @classmethod
     def of(cls, weight: Floats, reward: Floats, log_scale: float = 0) -> Self:
-        exponents, reward_sum, reward_squares, negligible = np.zeros(4096), 0.0, 0.0, 0
+        """`weight` holds magnitudes, in units of exp(log_scale)."""
+        true = weight * np.exp(min(log_scale, 700)) if log_scale else weight
+        exponents, reward_sum, reward_squares = np.zeros(2048, np.intp), 0.0, 0.0
         for start in range(0, len(weight), _BLOCK):
-            block = weight[start : start + _BLOCK]
-            size = np.abs(block * np.exp(min(log_scale, 700)) if log_scale else block)
-            negligible += int(np.count_nonzero(size < NEGLIGIBLE))
-            exponents += np.bincount(size.view(np.int64) >> 52, minlength=4096)
-            product = np.abs(np.multiply(block, reward[start : start + _BLOCK], out=size), out=size)
-            reward_sum, reward_squares = reward_sum + product.sum(), reward_squares + np.dot(product, product)
+            block = slice(start, start + _BLOCK)
+            exponents += np.bincount(true[block].view(np.int64) >> 52 & 2047, minlength=2048)
+            product = weight[block] * reward[block]
+            reward_sum, reward_squares = (
+                reward_sum + np.abs(product, out=product).sum(),
+                reward_squares + np.dot(product, product),
+            )
         largest = weight
         if len(weight) > LARGEST:
             # Only weights in the top octaves can be among the largest, and those are few.
-            octave = 4095 - exponents[::-1].cumsum().searchsorted(LARGEST)
-            few = weight[weight >= 2.0 ** (octave - 1023)] if not log_scale and octave > 0 else weight
-            largest = np.partition(few if len(few) >= LARGEST else weight, -LARGEST)[-LARGEST:]
+            octave = 2047 - exponents[::-1].cumsum().searchsorted(LARGEST)
+            few = weight.compress(true >= 2.0 ** (octave - 1023)) if octave > 0 else weight
+            largest = np.partition(few, -LARGEST)[-LARGEST:]
         return cls(
             log_largest=np.log(np.sort(largest[largest > 0])[::-1]) + log_scale,
-            histogram=np.add.reduceat(exponents, _BIN_STARTS),
-            negligible=negligible,
+            histogram=np.add.reduceat(exponents, _BIN_STARTS).astype(np.float64),
+            negligible=int(np.count_nonzero(true < NEGLIGIBLE)),
             log_reward_sum=float(np.log(reward_sum) + log_scale),
             log_reward_squares=float(np.log(reward_squares) + 2 * log_scale),
         )

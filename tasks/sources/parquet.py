@@ -40,7 +40,7 @@ def _frames(part: Part, request: Request) -> Iterator[pl.DataFrame]:
         return _streamed(part, request)  # its row groups are large, and every slice would read a whole one
     picked = scan.select(pl.nth([names.index(name) for name in request.pick(names)] or [0]))
     # Slices, because Polars' own stream reads hundreds of megabytes ahead.
-    return (picked.slice(start, BATCH_ROWS).collect() for start in range(0, rows, BATCH_ROWS))
+    return (picked.slice(start, BATCH_ROWS).collect().rechunk() for start in range(0, rows, BATCH_ROWS))
 
 
 def _footer_bytes(part: Part) -> int:

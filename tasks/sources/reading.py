@@ -19,6 +19,7 @@ from ope.tasks.sources.parts import Part
 from ope.tasks.sources.request import BATCH_ROWS, Request, match
 from ope.tasks.threads import in_order
 
+_FULL_ROWS = 0.8 * BATCH_ROWS
 _SMALL_BYTES = 1 << 20
 _GROUP_BYTES = 4 << 20
 _GROUP_FILES = 512
@@ -130,10 +131,12 @@ def _one_by_one(request: Request, indexes: list[int], ledger: Ledger) -> Iterato
         part = request.parts[index]
         try:
             with _as_unreadable():
-                held: list[pl.DataFrame] = []  # one batch back, so that a small part yields all of its rows or none
+                held: list[pl.DataFrame] = []  # until the end, so that a small part yields all of its rows or none
                 for batch in _coalesce(_reader(request.source, part).stream(request, index)):
-                    yield from held
-                    held = [batch]
+                    held.append(batch)
+                    if len(held) > 1 or batch.height >= _FULL_ROWS:
+                        yield from held
+                        held = []
                 check_unchanged(part)
             yield from held
         except Unreadable as fault:
@@ -145,9 +148,12 @@ def _coalesce(frames: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
     rows = 0
     for frame in (piece for whole in frames for piece in whole.iter_slices(BATCH_ROWS)):
         if held and (rows + frame.height > 1.25 * BATCH_ROWS or frame.schema != held[0].schema):
-            yield pl.concat(held, rechunk=True) if len(held) > 1 else held[0]
+            yield pl.concat(held, rechunk=True)
             held, rows = [], 0
         held.append(frame)
         rows += frame.height
+        if rows >= _FULL_ROWS:
+            yield pl.concat(held, rechunk=True)
+            held, rows = [], 0
     if held:
-        yield pl.concat(held, rechunk=True) if len(held) > 1 else held[0]
+        yield pl.concat(held, rechunk=True)

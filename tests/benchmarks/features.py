@@ -6,6 +6,7 @@ from datetime import datetime
 
 import numpy as np
 import polars as pl
+from threadpoolctl import threadpool_limits
 
 from tests.benchmarks import logs
 from tests.benchmarks.measure import evaluate, heading, megabytes, row, seconds, timed, times
@@ -166,7 +167,8 @@ def reward_model(rows):
         x, y = log.select("action", *FEATURES).to_numpy(), log["reward"].to_numpy()
         for fold in range(3):
             others = np.flatnonzero(np.arange(min(rows, 100_000)) % 3 != fold)
-            HistGradientBoostingRegressor().fit(x[others], y[others]).predict(x[fold::3])
+            with threadpool_limits(1):  # as ours, and far quicker than OpenMP on a busy machine
+                HistGradientBoostingRegressor().fit(x[others], y[others]).predict(x[fold::3])
 
     return Case(path, {"candidates": {"u": {"uniform": 10}}, "action": "action", "features": FEATURES}, floor=floor)
 
