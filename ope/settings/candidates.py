@@ -1,20 +1,38 @@
 """The policies under evaluation."""
 
+import re
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date, datetime
 from math import inf
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
-from ope.errors import require
+from ope.errors import ConfigError, require
 from ope.settings.logs import Scale
 from ope.settings.section import Section
 
-Action = int | str
+if TYPE_CHECKING:
+    Moment = date | datetime
+else:
+    Moment = Any  # checked as the section is built, since the loader would take 20240509 for seconds since 1970
+
+Action = bool | int | str
 Actions = int | str | tuple[Action, ...]  # how many, a column with each row's count or list, or the list itself
 Form = Literal["probability", "probabilities", "action", "scores"]
 
 _KINDS = ("target", "uniform", "always", "choice", "scores", "table", "function", "model")
+
+
+def _moment(value: object) -> Moment:
+    if isinstance(value, str) and re.match(r"\d{4}-\d\d-\d\d", text := value.strip()):
+        with suppress(ValueError):
+            value = date.fromisoformat(text) if len(text) == len("YYYY-MM-DD") else datetime.fromisoformat(text)
+    if isinstance(value, date) and 1900 <= value.year < 9000:
+        return value
+    digits = re.fullmatch(r"(\d{4})(\d\d)(\d\d)", str(value))
+    day = "-".join(digits.groups()) if digits else "YYYY-MM-DD"
+    raise ConfigError(f"trained_until is {value}; write a day as {day}, or a time as {day}T18:30:00.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,7 +61,7 @@ class Candidate(Section):
     actions: Actions | None = None
 
     v_target: str | None = None
-    trained_until: date | datetime | None = None
+    trained_until: Moment | None = None
 
     def __post_init__(self) -> None:
         kinds = [kind for kind in _KINDS if getattr(self, kind) is not None]
@@ -56,6 +74,8 @@ class Candidate(Section):
             require(value not in ("", (), {}), f"{key} is empty.")
             require(key == "always" or not isinstance(value, int) or value > 0, f"{key} is {value}; give 1 or more.")
             require(not isinstance(value, tuple) or len({*map(str, value)}) == len(value), f"{key} repeats an action.")
+        if self.trained_until is not None:
+            object.__setattr__(self, "trained_until", _moment(self.trained_until))
         self._check_source()
         self._check_form()
 

@@ -17,7 +17,7 @@ from ope.tasks.sources.kinds import as_key
 
 
 def spelled(actions: Sequence[Action]) -> list[str]:
-    return [str(action).strip() for action in actions]
+    return [str(action).lower() if isinstance(action, bool) else str(action).strip() for action in actions]
 
 
 def action_column(actions: Actions | None) -> dict[str, Column]:
@@ -102,6 +102,14 @@ def of_choice(candidate: Candidate, choice: pl.Series, frame: pl.DataFrame, othe
     return exploring(candidate, [choice == logged, *(choice == action for action in others)], frame, others)
 
 
+def of_truth(candidate: Candidate, frame: pl.DataFrame, others: Sequence[str]) -> list[pl.Series]:
+    """For `always = true` or `false`, which files spell in several ways."""
+    spellings = ["true", "1"] if candidate.always else ["false", "0"]
+    taken = frame[c.ACTION].cast(pl.String).str.to_lowercase().is_in(spellings)
+    rest = (pl.repeat(action.lower() in spellings, frame.height, eager=True) for action in others)
+    return exploring(candidate, [taken, *rest], frame, others)
+
+
 @np.errstate(all="ignore")
 def shares_of(candidate: Candidate, scores: Floats, row: Ints) -> Floats:
     """Each action's probability within its row: greedy with ties split, or softmax, and then epsilon.
@@ -162,6 +170,21 @@ def _align(actions: Actions | None, column: pl.Series, frame: pl.DataFrame, abse
     elif isinstance(actions, tuple):
         offer = Offer.fixed(spelled(actions), frame.height)
     else:
+        _require_numbered(frame, lengths)
         offer = Offer(row, pl.Series(np.arange(len(row)) - (lengths.cum_sum() - lengths).to_numpy()[row]))
     numbers = scores.cast(pl.Float64, strict=False).fill_null(np.nan)
     return offer, np.where(scores.is_null().to_numpy(), absent, numbers.to_numpy())
+
+
+def _require_numbered(frame: pl.DataFrame, lengths: pl.Series) -> None:
+    """If the logs number their actions from 1, each score would go to the wrong one."""
+    logged = frame[c.ACTION]
+    number = like(logged, pl.Int64())
+    outside = ((number < 0) | (number >= lengths)).fill_null(True) & logged.is_not_null() & (lengths > 0)
+    if outside.any():
+        first = outside.arg_max() or 0
+        message = (
+            f"Row {frame[c.ROW][first]} logs the action {logged[first]!r}, but its {lengths[first]:,} scores are "
+            f"taken to be for the actions 0 to {lengths[first] - 1:,}."
+        )
+        raise InputError(Finding("scores", message, "Name the actions in the scores' order, as actions = [1, 2, ...]."))

@@ -8,7 +8,7 @@ from ope import columns as c
 from ope.columns import Column, Kind
 from ope.settings.candidates import Candidate
 from ope.settings.study import Study
-from ope.tasks.policies.choosing import action_column, of_choice, of_scores, spelled, uniformly
+from ope.tasks.policies.choosing import action_column, of_choice, of_scores, of_truth, spelled, uniformly
 from ope.tasks.policies.marginal import marginal_policy
 from ope.tasks.policies.modules import import_function
 from ope.tasks.policies.policy import Policy, raw, raw_alias
@@ -49,6 +49,8 @@ def _from_logs(candidate: Candidate) -> Policy:
     if (actions := candidate.uniform) is not None:
         habits = _evenly(spelled(actions), 1) if isinstance(actions, tuple) else None
         return Policy(action_column(actions), lambda frame, others: uniformly(actions, frame, others), habits=habits)
+    if isinstance(candidate.always, bool):
+        return Policy(needs, lambda frame, others: of_truth(candidate, frame, others))
     if candidate.always is not None:
         always = pl.Series(spelled([candidate.always]))
         return Policy(
@@ -61,7 +63,7 @@ def _from_logs(candidate: Candidate) -> Policy:
         return Policy(needs, lambda frame, others: of_choice(candidate, frame[c.key(choice)], frame, others))
     if isinstance(scores := candidate.scores, dict):
         columns = {f"@score:{column}": Column(column, Kind.NUMBER) for column in scores.values()}
-        named = [pl.col(f"@score:{column}").alias(str(action)) for action, column in scores.items()]
+        named = [pl.col(f"@score:{column}").alias(spelled([action])[0]) for action, column in scores.items()]
         return Policy(columns, lambda frame, others: of_scores(candidate, frame.select(named), frame, others))
     lists = str(scores)
     return Policy(

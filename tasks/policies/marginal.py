@@ -102,6 +102,7 @@ def _evenly(candidate: Candidate, known: pl.Series, table: str) -> pl.DataFrame:
     if isinstance(candidate.uniform, int) and candidate.uniform != len(known):
         message = f"uniform is {candidate.uniform:,}, but {table} lists {len(known):,} actions."
         raise InputError(Finding("marginals", message, "List the actions that it is uniform over."))
-    listed = candidate.uniform if isinstance(candidate.uniform, tuple) else [str(candidate.always)]
+    always = () if candidate.always is None else (candidate.always,)
+    listed = candidate.uniform if isinstance(candidate.uniform, tuple) else always
     actions = known if isinstance(candidate.uniform, int) else spelled(listed)
     return pl.DataFrame({c.ACTION: actions, VALUE: 1 / len(actions)})

@@ -51,7 +51,10 @@ def code_policy(study: Study, candidate: Candidate, function: Function, features
         is_vowpal = {"reward", "cost"} <= {*frame.columns} and {"features", "reward_first"} & {*frame.columns}
         own = [name for name in frame.columns if not name.startswith("@") and plain_name(name) not in hidden]
         own = [name for name in own if not (is_vowpal and name in _VOWPAL_REWARDS)]
-        inputs = frame.select([pl.col(raw_alias(name)).alias(name) for name in features] or own)
+        aliases = {name: raw_alias(name) for name in features} or {name: name for name in own}
+        inputs = pl.DataFrame(
+            {name: frame.get_column(alias) for name, alias in aliases.items()}
+        )  # no name is a pattern
         try:
             answer = function(inputs)
             answer = inputs.with_columns(answer.alias("@"))["@"] if isinstance(answer, pl.Expr) else answer
@@ -83,6 +86,12 @@ def code_policy(study: Study, candidate: Candidate, function: Function, features
 
 def _as_polars(answer: Any, rows: int, for_all: bool) -> pl.Series | pl.DataFrame:
     if type(answer).__module__.partition(".")[0] == "pandas":
+        # Labels may be rows that were reordered or keys that were looked up, and nothing tells which.
+        if hasattr(answer, "index") and not np.array_equal(answer.index, np.arange(len(answer))):
+            raise ValueError(
+                "its index is not 0, 1, 2, ..., so its rows may be out of order; end with .sort_index() to restore "
+                "the order, or .reset_index(drop=True) if it is right"
+            )
         answer = {name: answer[name].to_numpy() for name in answer} if answer.ndim == 2 else answer.tolist()
     if isinstance(answer, Mapping):
         answer = pl.DataFrame({str(action): values for action, values in answer.items()}, strict=False)
