@@ -55,6 +55,8 @@ def leave_out(batch: Batch, reason: pl.Expr) -> tuple[Batch, Profile]:
 def screen(batch: Batch, rules: Sequence[Rule], parts: Sequence[str]) -> tuple[Batch, Profile]:
     """Measure every row against the rules, and set aside those that break one."""
     rules = [rule for rule in rules if rule.alias in batch and not (rule.safe and batch.within(rule.alias, rule.safe))]
+    # A batch that lacks a column is reported for that.
+    rules = [rule for rule in rules if all(name in batch for name in rule.broken.meta.root_names())]
     if not rules:
         return batch, Profile()
     broken = batch.frame.select(rule.broken.sum().alias(str(index)) for index, rule in enumerate(rules)).row(0)

@@ -19,6 +19,11 @@ _LOG_HINT = (
     'If it holds logarithms, as negative values suggest, declare scale = "log"; if densities, scale = "density".'
 )
 
+_POSITIONS_HINT = (
+    " Weights are normalised place by place, and a gap would mix different positions in one place. If the same "
+    "positions are never logged, number the rest 1, 2, 3, ..."
+)
+
 
 @dataclass(frozen=True)
 class Rule:
@@ -47,6 +52,12 @@ def _range(check: str, alias: str, column: str, safe: Span, requirement: str, re
 def _if_finite(rule: Rule) -> Rule:
     """The rule, less the rows that the rule on finite numbers reports."""
     return replace(rule, broken=rule.broken & pl.col(rule.alias).is_finite())
+
+
+def _with_rounding(low: float, high: float) -> Span:
+    """A range, widened by what arithmetic and single precision may add to its ends."""
+    below, above = (1e-9 * (high - low) + min(2**-24 * abs(end), _SLACK * (high - low)) for end in (low, high))
+    return Span(low - below, high + above)
 
 
 def _number(alias: str, column: str) -> Iterator[Rule]:
@@ -92,7 +103,7 @@ def _sequence(logs: Logs) -> Iterator[Rule]:
             "missing_step",
             pl.when(first).then((place != 0) & (place != 1)).otherwise((gap != 1) & (gap != 0)),
             f"must count up by one from 0 or 1, but a {noun} is missing before these",
-            f"Restore the missing rows, or remove those {unit}s whole.",
+            f"Restore the missing rows, or remove those {unit}s whole.{_POSITIONS_HINT * bool(logs.slate)}",
         ),
         (
             "horizon",
@@ -102,6 +113,10 @@ def _sequence(logs: Logs) -> Iterator[Rule]:
         ),
     ):
         yield Rule(check, c.PLACE, column, broken, requirement, remedy)
+    for alias, name in ((c.USER, logs.user), (c.DROP_PROBABILITY, logs.drop_probability or "pdrop")):
+        varies, requirement = ~first & (pl.col(alias) != pl.col(alias).shift()), f"must not vary within one {unit}"
+        remedy = f"Each {unit} has one user, and is kept or dropped whole: give all its rows the same value."
+        yield Rule(f"varies_within_{unit}", alias, str(name), varies, requirement, remedy)
     too_long = first & ((pl.col(layout.LAST_DAY) - pl.col(c.DAY)).dt.total_days() > logs.episode_days)
     requirement = f"must end within {logs.episode_days} day(s) of its start"
     yield Rule("episode_days", layout.LAST_DAY, str(logs.sequence), too_long, requirement, "Raise logs.episode_days.")
@@ -117,7 +132,8 @@ def log_rules(study: Study) -> list[Rule]:
         if reward.range:
             requirement = f"must lie in the declared range [{reward.range[0]:g}, {reward.range[1]:g}]"
             remedy = "Correct those rewards, or widen the range."
-            rules.append(_if_finite(_range("reward_range", alias, column, Span(*reward.range), requirement, remedy)))
+            rule = _range("reward_range", alias, column, _with_rounding(*reward.range), requirement, remedy)
+            rules.append(replace(_if_finite(rule), tolerable=False))  # they may be the very worst outcomes
         if reward.q_logged:
             rules += _number(c.q_logged(name), reward.q_logged)
     keys = {c.USER: logs.user, c.EMBEDDING: logs.embedding, c.LOGGER: logs.logger, c.STATE: logs.markov_state}
