@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from math import ceil, inf, isnan, nan
+from math import ceil, inf, isfinite, isnan, nan
 
 from ope.measure import Measure
 
@@ -75,7 +75,10 @@ def _shortcut(measure: Measure) -> str:
         return f"Declare a range for {measure.reward_name} to need fewer: without one it is taken to fall as low as 0."
     worst = (measure.reward_range.low, measure.reward_range.high)[measure.reward.sign == -1]
     weight_noise = terms.weight.stderr[0] * abs(measure.lift.usual - worst)
-    if not logs.exploration_floor and weight_noise > (terms.weighted_reward - terms.weight * measure.lift.usual).stderr:
+    may_declare = not (
+        logs.exploration_floor or "density" in logs.scale or logs.kernel or measure.study.models.propensity
+    )
+    if may_declare and weight_noise > (terms.weighted_reward - terms.weight * measure.lift.usual).stderr:
         return "If the logger keeps an exploration_floor, declare it to need fewer."
     return ""
 
@@ -92,12 +95,18 @@ def more_days(obstacles: Sequence[Obstacle], days: int) -> int | None:
 
 
 def advise(obstacles: Sequence[Obstacle], days: int) -> list[str]:
-    """The next step for each. While missing support blocks the lift, none promises that days will do."""
+    """The next step for each. Only the one that needs most names days, and none does while support is missing."""
     blocked = any(obstacle.unsupported for obstacle in obstacles)
-    return [
-        _NO_SUPPORT if obstacle.unsupported or (blocked and obstacle.growth != inf) else _advice(obstacle, days).strip()
-        for obstacle in obstacles
-    ]
+    slowest = max((each for each in obstacles if isfinite(each.growth)), key=lambda each: each.growth, default=None)
+
+    def step(obstacle: Obstacle) -> str:
+        if obstacle.unsupported or (blocked and obstacle.growth != inf):
+            return _NO_SUPPORT
+        if isfinite(obstacle.growth) and obstacle is not slowest:
+            return f"This takes fewer days than another reason does. {obstacle.shortcut}"
+        return _advice(obstacle, days)
+
+    return [step(obstacle).strip() for obstacle in obstacles]
 
 
 def _advice(obstacle: Obstacle, days: int) -> str:

@@ -8,12 +8,13 @@ import numpy as np
 
 from ope import breakdowns
 from ope.additive import total
+from ope.advice import Obstacle
 from ope.checks import Check, Judge, within_bounds
 from ope.errors import Finding
 from ope.evidence import Day, Days
 from ope.families import extras
 from ope.families.assumptions import qualified, widened
-from ope.gate import Decision, Obstacle, decide
+from ope.gate import Decision, decide
 from ope.interval import ALPHA
 from ope.profile import EVALUATED
 from ope.result import CandidateResult, Result
@@ -23,10 +24,13 @@ from ope.window import Window
 
 
 @np.errstate(all="ignore")
-def assess(study: Study, days: Days, checks: Sequence[Check] = (), judge: Judge = within_bounds) -> Result:
+def assess(
+    study: Study, days: Days, checks: Sequence[Check] = (), judge: Judge = within_bounds, all_read: bool = True
+) -> Result:
     """`checks` are any that were made outside the rows. `judge` says which of all the checks pass."""
     window = Window(study, days, total(days.values()) or Day())
-    pending = [*checks, *window.checks()]
+    # A file that cannot be read is among `checks`, and explains a lack of rows.
+    pending = [*checks, *(check for check in window.checks() if all_read or check.check != "rows")]
     judged = [replace(check, passed=passed) for check, passed in zip(pending, judge(pending), strict=True)]
     failed = {
         name: [check for check in judged if not check.passed and check.candidate in (None, name)]
@@ -61,13 +65,16 @@ def _against_baseline(window: Window, name: str, usable: list[str]) -> Iterator[
         return
     found = window.compare(name, baseline, measure.tail) if baseline in usable else None
     if not found or found.difference is None or found.lower is None or found.upper is None:
-        yield Obstacle("baseline", f"It cannot be compared with {baseline}.", remedy=f"See why under {baseline}.")
+        remedy = f"It takes a day on which both have the same rows; see what is left out here and under {baseline}."
+        yield Obstacle("baseline", f"It cannot be compared with {baseline}.", remedy=remedy)
         return
     sign, allowed = measure.reward.sign, measure.reward.margin or 0
-    lead, least = sign * found.difference + allowed, sign * (found.lower if sign == 1 else found.upper) + allowed
+    lead = sign * found.difference + allowed
+    least, most = sorted(sign * bound + allowed for bound in (found.lower, found.upper))
     if least <= 0:
         message = f"Its lift over {baseline} lies between {found.lower:+.3g} and {found.upper:+.3g}."
-        growth = ((lead - least) / lead) ** 2 if lead > 0 else np.inf
+        may_be_noise = most > 0 and found.difference != 0
+        growth = ((lead - least) / lead) ** 2 if lead > 0 else np.nan if may_be_noise else np.inf
         yield Obstacle("baseline", message, growth, f"It looks no better than {baseline}.")
 
 

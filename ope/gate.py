@@ -2,14 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from math import inf
+from math import inf, isfinite
 
 from ope.advice import Obstacle, advise, lift_obstacle, more_days, room
 from ope.errors import Finding
 from ope.measure import Measure
 from ope.result import Verdict
-
-__all__ = ["Decision", "Obstacle", "decide"]
 
 
 @dataclass(frozen=True)
@@ -40,6 +38,13 @@ def _check(measure: Measure) -> str:
 def _bound(measure: Measure, side: int) -> str:
     side *= measure.reward.sign
     return f"at {'least' if side == 1 else 'most'} {measure.lift.bound(side):+.3g}"
+
+
+def _extent(measure: Measure) -> str:
+    lower, upper = measure.lift.bound(1), measure.lift.bound(-1)
+    if isfinite(lower) and isfinite(upper):
+        return f"lies between {lower:+.3g} and {upper:+.3g}"
+    return f"cannot be bounded from so few {'user' if measure.study.logs.user else measure.study.logs.unit}s"
 
 
 def _threshold(measure: Measure) -> str:
@@ -87,10 +92,7 @@ def _unproven(measure: Measure) -> Iterator[Obstacle]:
         message = f"{name} {'is a cost' if reward.sign == -1 else 'can be negative'}, and its worst value is not known."
         yield Obstacle("reward_range", message, inf, f"Declare range = [lowest, highest] for {name}.")
     if not room(measure, 1) > 0:
-        message = (
-            f"The lift in {name} lies between {measure.lift.bound(1):+.3g} and {measure.lift.bound(-1):+.3g}; "
-            f"the gate needs it safely {_threshold(measure)}."
-        )
+        message = f"The lift in {name} {_extent(measure)}; the gate needs it safely {_threshold(measure)}."
         if measure.lift.misstated:
             message += f" That allows for propensities that look {measure.lift.misstated:.1%} off."
         yield lift_obstacle(measure, _check(measure), message)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ope.additive import Span
 from ope.estimators import wpdis
 from ope.interval import margin, tight
 from ope.mean import Floats, Mean
@@ -18,6 +19,7 @@ class Contender:
     units: Floats
     worst: float  # how far one unit can move the estimate
     slack: tuple[float, float]  # how much further than sampling error its own interval reaches, below and above
+    possible: Span  # the values that the reward's range allows
 
     @classmethod
     def of(cls, measure: Measure, pairs: Floats | None) -> "Contender":
@@ -32,8 +34,9 @@ class Contender:
             estimate = Mean(estimate.value, steps.influence[0])
         lower, upper = tight(terms, measure.largest_share)
         slack = max(lower - measure.headline.lower, 0), max(measure.headline.upper - upper, 0)
-        spread = (measure.reward_range.high - measure.reward_range.low) * terms.length
-        return cls(estimate, units, max(measure.largest_share, 1 / measure.users) * spread, slack)
+        possible = Span(measure.reward_range.low * terms.length, measure.reward_range.high * terms.length)
+        worst = max(measure.largest_share, 1 / measure.users) * (possible.high - possible.low)
+        return cls(estimate, units, worst, slack, possible)
 
 
 def difference(first: Contender, second: Contender, tail: float) -> tuple[float, float, float]:
@@ -43,4 +46,6 @@ def difference(first: Contender, second: Contender, tail: float) -> tuple[float,
     gap = first.estimate - second.estimate
     half = margin(gap.stderr, np.minimum(first.units, second.units), tail, max(first.worst, second.worst))[0]
     value = gap.value[0]
-    return value, value - half - first.slack[0] - second.slack[1], value + half + first.slack[1] + second.slack[0]
+    lower, upper = value - half - first.slack[0] - second.slack[1], value + half + first.slack[1] + second.slack[0]
+    least, most = first.possible.low - second.possible.high, first.possible.high - second.possible.low
+    return value, np.maximum(lower, min(least, value)), np.minimum(upper, max(most, value))

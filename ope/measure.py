@@ -37,7 +37,8 @@ class Measure:
         low = min(0.0, self.seen.low)
         low, high = self.reward.range or (low, self.seen.high if self.seen.high > low else low + 1)
         padded = self.rows < self.summary.horizon * self.summary.tally.term("count")[-1, 0]
-        return Span(low, high) + Span(0, 0) if padded else Span(low, high)  # an ended episode earns 0
+        may_end = bool(self.study.logs.episode) and self.summary.horizon > 1  # even if no logged one ends early
+        return Span(low, high) + Span(0, 0) if padded or may_end else Span(low, high)  # an ended episode earns 0
 
     def at(self, *caps: float) -> Terms:
         return Terms.at(caps, self.summary, self.study.sweep, self.reward_range, self.study.logs.discount)

@@ -16,11 +16,17 @@ from ope.families.rankings import position_checks
 from ope.head_to_head import Contender, difference
 from ope.lift import tail_per_look
 from ope.measure import Measure
-from ope.profile import EVALUATED
+from ope.profile import EVALUATED, SET_ASIDE
 from ope.result import Comparison
 from ope.rules import candidate_rules, log_rules
 from ope.settings.study import Study
 from ope.support import audit_checks, misstatement, weight_checks
+
+
+def _same_rows(first: Evidence, second: Evidence) -> bool:
+    """`trained_until` cuts a day's first rows, so equal counts mean equal rows. Rows set aside could be any."""
+    ones, others = first.profile.counts, second.profile.counts
+    return ones[EVALUATED] == others[EVALUATED] and not (ones.get(SET_ASIDE) or others.get(SET_ASIDE))
 
 
 @dataclass(frozen=True)
@@ -72,8 +78,9 @@ class Window:
                 yield from logger_checks(name, self.evidence(name).extras.loggers, measures[0])
 
     def compare(self, first: str, second: str, tail: float) -> Comparison:
-        """On the days that both were evaluated on."""
-        shared = frozenset(self.by_day(first)) & frozenset(self.by_day(second))
+        """On the days on which both were evaluated on the same rows."""
+        ones, others = self.by_day(first), self.by_day(second)
+        shared = frozenset(day for day in ones.keys() & others.keys() if _same_rows(ones[day], others[day]))
         gap = lower = upper = np.nan
         if shared:
             gap, lower, upper = difference(self._contender(first, shared), self._contender(second, shared), tail)
