@@ -12,6 +12,8 @@ def as_text(series: pl.Series) -> pl.Series:
             f"has {series.dtype.base_type()} values in column {series.name}, where single values are required.",
             "Name a column with one value a row.",
         )
+    if series.dtype == pl.Duration:
+        return series.dt.to_string("polars")
     text = series.bin.encode("hex") if series.dtype == pl.Binary else series.cast(pl.String).str.strip_chars()
     return text.replace("", None) if text.str.len_bytes().min() == 0 else text
 
