@@ -13,7 +13,7 @@ from ope.tasks.incremental import Window
 from ope.tasks.judge import ProfileJudge
 from ope.tasks.night import Night
 from ope.tasks.own_suite import suite_outcomes
-from ope.tasks.state.versions import config_versions, parameters
+from ope.tasks.state.versions import candidate_parameters, config_versions, parameters
 
 
 def decide(window: Window, backfill: bool = False, judge: Judge | None = None) -> Night:
@@ -34,6 +34,7 @@ def decide(window: Window, backfill: bool = False, judge: Judge | None = None) -
         data_fingerprint=window.fingerprint([*window.days, None]),
         newest_logs=max(filter(None, with_rows), default=None),
         parameters=parameters(config),
+        candidate_parameters={name: candidate_parameters(config, name) for name in config.candidates},
         expectations=[*gx.results, *outcomes],
         backfill=backfill,
     )

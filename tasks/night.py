@@ -20,6 +20,7 @@ class Night:
     candidate_versions: dict[str, str]
     data_fingerprint: str
     parameters: dict[str, str] = field(default_factory=dict)  # flat settings, free of secrets
+    candidate_parameters: dict[str, dict[str, str]] = field(default_factory=dict)  # the same, by candidate
     expectations: list[dict[str, Any]] = field(default_factory=list)  # Great Expectations' results, as JSON
     backfill: bool = False
     config_version_in_place: str = ""  # with paths in full; see `versions.config_versions`

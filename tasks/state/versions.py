@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import fields, is_dataclass
 from fnmatch import fnmatchcase
@@ -10,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from ope.settings.config import Config
+from ope.tasks.policies.version import marginals_version
 
 Key = tuple[str, ...]
 
@@ -17,7 +19,7 @@ _HOME = os.path.expanduser("~")  # noqa: PTH111 (pathlib raises for a user with 
 _OPERATION = ("folder", "state", "dask", "mlflow", "schedule", "alerts", "gate.max_age_days", "watch.bind_files")
 _AFTER_SUMMARISING = (
     *("name", "gate", "watch", "window.days", "logs.max_bad_fraction"),
-    *("rewards.*.margin", "rewards.*.goal", "models.propensity.may_launch"),
+    *("rewards.*.margin", "rewards.*.goal", "rewards.*.events.max_unmatched", "models.propensity.may_launch"),
 )
 
 
@@ -37,7 +39,8 @@ def summary_version(config: Config) -> str:
     """Of all that a day's summary depends on, apart from its files and candidates."""
     from importlib.metadata import version
 
-    return digest([version("opegate"), list(_settings(config, *_AFTER_SUMMARISING, *_OPERATION, "candidates"))])
+    settings = list(_settings(config, *_AFTER_SUMMARISING, *_OPERATION, "candidates"))
+    return digest([version("opegate"), settings, marginals_version(config)])
 
 
 def config_versions(config: Config) -> tuple[str, str]:
@@ -55,6 +58,18 @@ def parameters(config: Config) -> dict[str, str]:
     """The settings to show beside a result. Those of services are left out, since they may hold secrets."""
     shown = _settings(config, *_OPERATION, "name", "candidates")
     return {".".join(key): str(relative(config, value)) for key, value in shown if value not in (None, (), "")}
+
+
+def candidate_parameters(config: Config, name: str) -> dict[str, str]:
+    """The settings that make up one candidate, under keys that all candidates share."""
+    candidate = config.candidates[name]
+    given = {f.name: value for f in fields(candidate) if (value := getattr(candidate, f.name)) != f.default}
+    return {f"candidate.{key}": _without_secrets(str(relative(config, value))) for key, value in given.items()}
+
+
+def _without_secrets(text: str) -> str:
+    """An address may hold a password before its host, or a signature in its query."""
+    return re.sub(r"(?<=://).*@", "", text).partition("?")[0] if "://" in text else text
 
 
 def relative(config: Config, value: Any) -> Any:
