@@ -1,7 +1,8 @@
 """What `ope check` finds and shows: what is wrong with the logs, and how much evidence they can give."""
 
+from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import asdict, replace
 from datetime import date, datetime
 from math import ceil
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 from rich.console import Console
 from rich.table import Table
 
+from ope.checks import Check
 from ope.errors import Finding, InputError
 from ope.settings.config import Config
 from ope.tasks.clock import today
@@ -23,12 +25,14 @@ _LABELS = {"invalid": "INVALID", "hold": "WILL HOLD", "warning": "WARNING"}
 
 def checkup(config: Config, last: date | None, now: datetime) -> dict[str, Any]:
     """Of the window that ends on `last`, or else of all the logs. The state folder is left alone."""
-    window = Window(config, last, now, keep=False) if last else _all_logs(config, now)
+    logged = [] if last else _logged_days(config)
+    window = Window(config, last, now, keep=False) if last else _all_logs(config, logged, now)
     window.pull()
     window.summarise()
     result = decide(window).result
     candidates = {name: _support(config, found) for name, found in result["candidates"].items()}
     shown = {key: result[key] for key in ("name", "rows", "counts", "notes", "checks")}
+    shown["checks"] += map(asdict, _unchecked(logged, window))
     days = [str(day) for day in result["days_read"]] if window.timed else []
     return {
         "valid": all(each["valid"] for each in candidates.values()),
@@ -38,12 +42,31 @@ def checkup(config: Config, last: date | None, now: datetime) -> dict[str, Any]:
     }
 
 
-def _all_logs(config: Config, now: datetime) -> Window:
-    days: list[date] = []
+def _logged_days(config: Config) -> list[date]:
     with suppress(InputError):  # the window's own listing reports it
         listing = Listing.of(config.logs, config.window.timezone, date(1900, 1, 1), date.max, {})
         listing.scan()
-        days = [*listing.days, *listing.folders]
+        return sorted({*listing.days, *listing.folders})
+    return []
+
+
+def _unchecked(logged: list[date], window: Window) -> Iterator[Check]:
+    future = [day for day in logged if day > window.last]
+    ancient = [day for day in logged if day < window.days[0]]
+    for check, days, when in (("future_dated", future, "after today"), ("too_early", ancient, "over ten years back")):
+        if days:
+            yield Check(
+                check=check,
+                kind="watch",
+                severity="warning",
+                observed=len(days),
+                message=f"Rows dated {when}, from {days[0]} to {days[-1]}, were not checked.",
+                remedy="Check the logger's clock, and logs.time_format.",
+                passed=False,
+            )
+
+
+def _all_logs(config: Config, days: list[date], now: datetime) -> Window:
     days = [day for day in days if day <= today(config, now)] or days or [today(config, now)]
     span = replace(config.window, days=min((max(days) - min(days)).days + 1, _LONGEST_WINDOW))
     return Window(replace(config, window=span), max(days), now, keep=False)
@@ -66,6 +89,8 @@ def show(found: dict[str, Any]) -> None:
     span = f" on {len(days):,} day{'s' * (len(days) > 1)}, {days[0]} to {days[-1]}" if days else ""
     passed = f"{len(found['checks']) - len(failed)} of {len(found['checks'])} checks pass"
     console.print(printable(f"{found['name']}: {found['rows']:,} rows{span}. {passed}."), end="\n\n")
+    if notes := [f"{count:,} {what}" for what, count in found["notes"].items() if count]:
+        console.print(printable(f"Also counted: {', '.join(notes)}."), end="\n\n")
     headings = {"ess": "ESS", "reward_ess": "Reward ESS", "mean_weight": "Mean w", "max_weight": "Max w"}
     headings |= {"ess_per_window": "ESS per window", "min_ess": "Needed", "days_for_min_ess": "Days to reach it"}
     table = Table("Candidate", "Data", box=None, pad_edge=False)

@@ -15,6 +15,7 @@ from ope.tasks.models.quality import dm_warnings, figures, model_checks
 from ope.tasks.models.scored import PRICED_ACTIONS, knows_every_action
 from ope.tasks.policies.load import load_policy
 from ope.tasks.summarise import Reading
+from ope.tasks.unmatched import join_checks
 
 
 def conclude(study: Study, reading: Reading, checks: Sequence[Check] = (), judge: Judge = within_bounds) -> Result:
@@ -27,7 +28,8 @@ def conclude(study: Study, reading: Reading, checks: Sequence[Check] = (), judge
             c for name in study.candidates if name not in reading.broken for c in _unlogged(study, name, actions)
         )
     models = figures(total(day.logged.fits for day in reading.days.values()) or {})
-    result = assess(study, reading.days, [*faults, *checks, *model_checks(study, models)], judge)
+    outside = [*faults, *checks, *join_checks(study, reading.days), *model_checks(study, models)]
+    result = assess(study, reading.days, outside, judge, all_read=not reading.unreadable)
     candidates = {name: _with_fair_dm(study, name, found, len(actions)) for name, found in result.candidates.items()}
     return replace(result, candidates=candidates, models=result.models | models)
 

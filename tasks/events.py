@@ -17,8 +17,13 @@ from ope.tasks.silence import by_hour, outages
 from ope.tasks.sources import Part, column_names, read
 from ope.tasks.sources.request import BATCH_ROWS
 
-PENDING = "pending"
+MATCHED, PENDING, LATE, ORPHANED = "matched", "pending", "late", "orphaned"
 _IS_EVENT, _VALUE, _ID, _DECISION = "@is_event", "@event_value", "@event_id", "@decision"
+
+
+def note(fate: str, reward: str) -> str:
+    """The name under which the result counts such events."""
+    return f"{fate} {reward} events"
 
 
 def needs(events: Events) -> dict[str, Column]:
@@ -51,7 +56,7 @@ def join_events(
             for day, count in (
                 batch[c.TIME].filter(ahead).dt.convert_time_zone(timezone).dt.date().value_counts().rows()
             ):
-                ledger.counts[day][f"future-dated {name} events"] += count
+                ledger.counts[day][note("future-dated", name)] += count
             batch = batch.filter(~ahead)
             hours.append(by_hour(batch[c.TIME], timezone, events=True))
             yield batch.with_columns(pl.lit(True).alias(_IS_EVENT))
@@ -147,7 +152,7 @@ class _Join:
         )
 
     def _totals(self, line: pl.DataFrame) -> pl.DataFrame:
-        """The reward of each decision that has events. Every event that does not count is entered in the ledger."""
+        """The reward of each decision that has events. Every event is entered in the ledger."""
 
         def of_decision(column: str) -> pl.Expr:
             return pl.when(~pl.col("event")).then(column).forward_fill()
@@ -165,20 +170,21 @@ class _Join:
                 fate=pl.when(~identity.is_first_distinct() & pl.col("key").is_not_null())
                 .then(pl.lit("duplicate"))
                 .when(pl.col("decided").is_null())
-                .then(pl.lit("orphaned"))
+                .then(pl.lit(ORPHANED))
                 .when(pl.col("time") - pl.col("decided") > self.events.window)
-                .then(pl.lit("late"))
+                .then(pl.lit(LATE))
                 .when("pending")
                 .then(pl.lit(PENDING))
+                .otherwise(pl.lit(MATCHED))
             )
         )
-        when = pl.when(pl.col("fate") == PENDING).then("decided").otherwise("time")
+        when = pl.when(pl.col("fate").is_in([MATCHED, PENDING])).then("decided").otherwise("time")
         day = when.dt.convert_time_zone(self.timezone).dt.date()
-        for fate, on, count in events.drop_nulls("fate").group_by("fate", day=day).len().rows():
-            self.ledger.counts[on][f"{fate} {self.name} events"] += count
+        for fate, on, count in events.group_by("fate", day=day).len().rows():
+            self.ledger.counts[on][note(fate, self.name)] += count
         value = pl.col("value").fill_null(float("nan"))
         total = {"first": value.first(), "sum": value.sum(), "max": value.nan_max(), "mean": value.mean()}
-        return events.filter(pl.col("fate").is_null()).group_by(_DECISION).agg(reward=total[self.events.aggregate])
+        return events.filter(pl.col("fate") == MATCHED).group_by(_DECISION).agg(reward=total[self.events.aggregate])
 
 
 def _timeline(keys: list[pl.Series], time: pl.Series, is_event: pl.Series) -> pl.DataFrame:

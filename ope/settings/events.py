@@ -38,6 +38,7 @@ class Events(Source):
     aggregate: Literal["first", "sum", "max", "mean"] = "first"
     no_event: float = 0.0
     max_silence: Duration = timedelta(0)  # how long the stream may be silent and still be trusted
+    max_unmatched: float = 0.5  # the share of events that may be late or orphaned
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -48,4 +49,5 @@ class Events(Source):
         require(self.window, "window must be longer than zero.")
         require(self.on and len(set(self.on)) == len(self.on), "on must name one or more different columns.")
         require(len(self.event_on or self.on) == len(self.on), "event_on must name as many columns as on.")
+        require(0 <= self.max_unmatched <= 1, f"max_unmatched is {self.max_unmatched}; it must lie in [0, 1].")
         require(isfinite(self.no_event + (self.value or 0)), "no_event and value must be finite numbers.")

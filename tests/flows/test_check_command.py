@@ -36,3 +36,8 @@ def test_it_names_every_fault_in_all_the_logs_or_in_one_window(tmp_path):
 def test_absent_logs_are_invalid(tmp_path):
     done = check(Project(tmp_path))
     assert (done.exit_code, "No log files were found" in done.stdout) == (5, True)
+
+
+def test_rows_dated_after_today_are_reported(tmp_path):
+    done = check(Project(tmp_path).log(0, 1, 40_000, rows=100))
+    assert f"WARNING logs: Rows dated after today, from {day(40_000)}" in done.stdout

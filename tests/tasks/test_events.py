@@ -48,7 +48,7 @@ def test_only_closed_windows_count_and_every_other_event_is_reported():
     rows, counts = join(decisions, events, now=300, aggregate="sum")
     assert rows[c.LEFT_OUT].to_list() == [None] * 4 + ["pending"]
     assert rows[REWARD][:4].mean() == 0.25
-    fates = ("duplicate", "late", "pending", "orphaned")
+    fates = ("matched", "duplicate", "late", "pending", "orphaned")
     assert counts == {date(2024, 5, 1): {f"{fate} click events": 1 for fate in fates}}
 
 
@@ -132,4 +132,5 @@ def test_a_join_that_spills_equals_a_plain_loop(decisions, events):
         patch.setattr(regroup, "ROWS_IN_MEMORY", 8)
         rows, counts = join(table(decisions, "id", "ts"), table(events, "id", "ts"), aggregate="sum", max_silence="1d")
     assert rows[REWARD].to_list() == [expected[decision] for decision in decisions]
-    assert rows[REWARD].sum() + sum(day.total() for day in counts.values()) == len(events)
+    assert sum(day.total() for day in counts.values()) == len(events)
+    assert sum(day["matched click events"] for day in counts.values()) == rows[REWARD].sum()

@@ -22,7 +22,8 @@ def test_only_closed_windows_count(tmp_path):
     events = pl.DataFrame({"request": [1, 1, 3, 5], "at": ago(295, 295, 180, 5), "click": 1})
     result = evaluate(tmp_path, decisions, events)
     assert (result.rows, result.logged_value, result.counts["pending"]) == (4, 0.25, 1)
-    assert result.notes == {f"{fate} click events": 1 for fate in ("duplicate", "late", "pending")}
+    assert result.notes == {f"{fate} click events": 1 for fate in ("matched", "duplicate", "late", "pending")}
+    assert all(check.passed for check in result.checks)
 
 
 def at(*minutes):
