@@ -20,6 +20,7 @@ from ope.tasks.one_look import window
 from ope.tasks.policies.version import candidate_version
 from ope.tasks.pull import Job, parts_add_up, reach
 from ope.tasks.sources import Part
+from ope.tasks.sources.copies import copies
 from ope.tasks.state.files import study_folder
 from ope.tasks.state.shelf import Shelf
 from ope.tasks.state.versions import digest, summary_version
@@ -100,6 +101,7 @@ class Window:
             listing.learn(new if listing is logs else (), fresh.part_days, fresh.unreadable)
             listing.scan()
             self.reading.unreadable.update(listing.faults())
+        self.reading.unreadable.update(copies(self.config.logs, logs.holding({*self.days, None})))
         skipped = {part.name for part in new}
 
         stored, wanting = dict[date | None, Stored](), defaultdict[tuple[str, ...], list[date | None]](list)

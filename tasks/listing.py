@@ -9,8 +9,9 @@ from ope.columns import Column, Kind
 from ope.errors import Finding
 from ope.ledger import Ledger
 from ope.settings.source import Source
-from ope.tasks.pull import _dated
+from ope.tasks.pull import dated
 from ope.tasks.sources import Part, list_parts, read
+from ope.tasks.sources.parts import refuse_undated
 
 SPARE_DAYS = 7  # remembered before a window, so that repeating a recent night reads nothing
 
@@ -34,6 +35,7 @@ class Listing:
     @classmethod
     def of(cls, source: Source, timezone: str, first: date, last: date, known: Index) -> "Listing":
         every = list_parts(source, timezone, since=first - timedelta(1))
+        refuse_undated(source, every)
         listing = cls(source, timezone, first, last, [], sorted({part.day for part in every if part.day}))
         # A row's time outranks its folder, which may be in another time zone, begin a week, or be the day of arrival.
         before = max((day for day in listing.folders if day < first), default=first)
@@ -65,7 +67,7 @@ class Listing:
         parts, ledger = self.unknown, Ledger()
         if self.source.time and parts:
             times = {c.TIME: Column(self.source.time, Kind.TIME)}
-            for _ in _dated(
+            for _ in dated(
                 read(self.source, parts, times, ledger, timezone=self.timezone), parts, self.timezone, ledger
             ):
                 pass

@@ -11,7 +11,7 @@ from ope.errors import ConfigError, ServiceError
 from ope.expectations.drift import rows
 from ope.ledger import Ledger
 from ope.tasks.incremental import Window
-from ope.tasks.pull import _dated
+from ope.tasks.pull import dated
 from ope.tasks.sources import read
 from ope.tasks.state.versions import digest
 
@@ -42,7 +42,7 @@ def _rows(window: Window, day: date | None, wanted: set[str] | None) -> pl.DataF
     parts, columns = window.listings[None].holding([day]), {name: Column(name, Kind.RAW) for name in wanted or ()}
     columns |= {c.TIME: Column(logs.time, Kind.TIME)} if logs.time else {}
     frames, cells = [], 0
-    for batch in _dated(read(logs, parts, columns, ledger, timezone=zone, everything=not wanted), parts, zone, ledger):
+    for batch in dated(read(logs, parts, columns, ledger, timezone=zone, everything=not wanted), parts, zone, ledger):
         if c.DAY in batch.columns:
             batch = batch.filter(pl.col(c.DAY).eq_missing(day))
         frames.append(batch.select(pl.exclude("^@.*$")))

@@ -83,7 +83,7 @@ def pull(
     """`everything` adds all the source's columns, under their own names."""
     zone = study.window.timezone
     batches = read(study.logs, job.parts, columns, ledger, timezone=zone, everything=everything)
-    batches = _dated(batches, job.parts, zone, ledger)
+    batches = dated(batches, job.parts, zone, ledger)
     if job.days is not None:
         near = {day + timedelta(n) for day in job.days for n in range(-reach(study), reach(study) + 1)}
         batches = _within(batches, near)
@@ -102,7 +102,7 @@ def pull(
     return _by_day(batches, merge=not study.logs.sequence)
 
 
-def _dated(batches: Iterable[pl.DataFrame], parts: Sequence[Part], zone: str, ledger: Ledger) -> Iterator[pl.DataFrame]:
+def dated(batches: Iterable[pl.DataFrame], parts: Sequence[Part], zone: str, ledger: Ledger) -> Iterator[pl.DataFrame]:
     """Add each row's day, from its time or else its folder, and note which days each part holds."""
     folders = pl.Series([part.day for part in parts], dtype=pl.Date)
     in_folders = folders.null_count() < len(parts)

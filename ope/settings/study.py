@@ -56,6 +56,7 @@ class Study(Section):
         if baseline is not None and baseline not in self.candidates:
             raise ConfigError(f"gate.baseline {baseline!r} is not a candidate.{nearest(baseline, self.candidates)}")
         for name, reward in self.rewards.items():
+            require(name.strip(), "a reward's name is empty; name its column.")
             require(not reward.q_logged or name == self.deciding, f"rewards.{name}: q_logged is for the first reward.")
             require(not reward.events or self.logs.time, f"rewards.{name}.events needs logs.time; name that column.")
         for name, candidate in self.candidates.items():

@@ -19,6 +19,7 @@ _NOT_LOGS_FILE = re.compile(
     r"""(\.|~\$).* | .*(~|_\$folder\$) | _(success|started|committed|metadata|common_metadata)([._].*)? | _[^.\d]*
     | _?(manifest|metadata|schema)(\.json)? | (readme|license)(\..*)? | thumbs\.db | desktop\.ini
     | .*\.(tmp|temp|crc|part|partial|inprogress|crdownload|_copying_|lock|swp|done|md5|sha\d+)
+    | .*\.(bak\d*|backup|bkp|orig|rej|save)(\.(gz|bz2|zst|lz4))? | \#.*\#
     | .*\.(md|rst|toml|ya?ml|py|ipynb|sh|sql|html|pdf|png|svg)""",
     re.IGNORECASE | re.VERBOSE,
 )
@@ -79,6 +80,15 @@ def list_parts(source: Source, timezone: str = "UTC", since: date | None = None)
     if not files:
         raise InputError(Finding("source", f"No log files were found at {source.path!r}.", "Check the path."))
     return sorted(files, key=lambda part: part.name)
+
+
+def refuse_undated(source: Source, parts: list[Part]) -> None:
+    """Where folders give the days, a file outside them would be in every window and after every `trained_until`."""
+    undated = [part.name for part in parts if not part.day]
+    if not source.time and 0 < len(undated) < len(parts):
+        others = f", nor are {len(undated) - 1:,} more files" * (len(undated) > 1)
+        message = f"{undated[0]} is not in a date= folder as the other logs are{others}, so its rows have no day."
+        raise InputError(Finding("source", message, "Move it into its day's folder or away, or set logs.time."))
 
 
 def file_version(status: os.stat_result) -> str:
