@@ -1,13 +1,14 @@
 """Whether a recorded verdict still stands. In any doubt it does not, and an older one never takes its place."""
 
 from collections.abc import Mapping, Sequence
-from datetime import date, datetime
+from datetime import date, datetime, timedelta
 from typing import Any
 
 from ope.errors import Finding, nearest, require
 from ope.settings.config import Config
 from ope.tasks import noticeboard
 from ope.tasks.clock import today
+from ope.tasks.cron import firings_around
 from ope.tasks.night import STANDING_FORMAT
 from ope.tasks.policies.version import candidate_version
 from ope.tasks.state.bound_files import changed_file
@@ -23,6 +24,7 @@ def ask(config: Config, candidate: str, day: date | None, now: datetime) -> dict
     require(candidate in known, f"The config has no candidate {candidate!r}.{nearest(candidate, known)}")
     journal = Journal(config)
     unfinished, finished = journal.unfinished(), [each for each in journal.finished() if day in (None, each)]
+    remote = False
     if finished:
         entry = journal.entry(finished[-1])
         standings, files = (entry.standings, entry.files) if entry else ({}, {})
@@ -30,11 +32,13 @@ def ask(config: Config, candidate: str, day: date | None, now: datetime) -> dict
         standings, files = {}, {}
     else:
         (standings, unfinished), files = noticeboard.read(config, day), {}
+        remote = True
     standing = standings.get(candidate)
     doubt = (
         _unfinished(standing, unfinished, day)
         or _unbound(config.nightly, candidate, standing, day)
         or (standing and not day and _too_old(config, standing, today(config, now)))
+        or (standing and not day and remote and _overdue(config, standing, now))
         or (standing and config.watch.bind_files and _data_changed(config, standing, files))
     )
     if doubt or not standing:
@@ -74,6 +78,17 @@ def _too_old(config: Config, standing: Standing, today: date) -> Finding | None:
         if day and (age := (today - date.fromisoformat(day)).days) > limit:
             message = f"{subject} {day}, {age:,} days ago; gate.max_age_days allows {limit}."
             return Finding("too_old", message, f"Run `ope run` on current logs, or ask about that day: --date {when}.")
+    return None
+
+
+def _overdue(config: Config, standing: Standing, now: datetime) -> Finding | None:
+    """A night that could not reach MLflow leaves no trace there, so only the schedule can tell of it."""
+    due, _ = firings_around(config, now)
+    expected, when = due.date() - timedelta(1), standing["date"]
+    if date.fromisoformat(when) < expected and datetime.fromisoformat(standing["finished"]) < due:
+        message = f"The latest verdict in MLflow is for {when}, but a run for {expected} was due at {due:%F %H:%M %Z}."
+        remedy = f"Run `ope run`, set schedule.cron to when it runs, or ask about that day: --date {when}."
+        return Finding("overdue", message, remedy)
     return None
 
 

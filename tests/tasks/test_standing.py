@@ -1,13 +1,16 @@
 import shutil
+from datetime import timedelta
 
 import polars as pl
 import pytest
 
 from ope.errors import ConfigError
+from ope.tasks import noticeboard
+from ope.tasks.standing import ask
 from ope.tasks.state.files import study_folder
 from ope.tasks.state.journal import Journal
 from ope.tasks.state.versions import config_versions
-from tests.nights import CONFIG, Project, day, decisions
+from tests.nights import CONFIG, Project, day, decisions, morning_after
 
 TABLE = '[candidates.table]\ntable = "table.csv"\non = ["action"]'
 
@@ -106,3 +109,19 @@ def test_another_checkout_of_a_config_shares_a_version(tmp_path, path):
     other = config_versions(Project(tmp_path / "here", CONFIG.replace('"logs"', '"other"')).config)
     assert {*here} & {*there}
     assert not {*here} & {*other}
+
+
+def test_from_afar_a_verdict_lapses_when_the_next_night_is_due(project, monkeypatch):
+    standings = Journal(project.config).entry(day(3)).standings
+    shutil.rmtree(project.folder / ".ope")
+    monkeypatch.setattr(noticeboard, "read", lambda config, asked: (standings, []))  # all that MLflow ever heard
+
+    def gate(finished, now, about=None):
+        standings["good"]["finished"] = finished.isoformat()
+        answer = ask(project.config, "good", about, now)
+        return answer["verdict"] or answer["reasons"][0]["check"]
+
+    ran, due, minute = morning_after(3), morning_after(4), timedelta(minutes=1)
+    assert [gate(ran, due - minute), gate(ran, due + minute)] == ["launch", "overdue"]
+    assert gate(ran, due + minute, about=day(3)) == "launch"
+    assert gate(due + minute, due + 2 * minute) == "launch"  # run by hand since
