@@ -44,7 +44,7 @@ def _extent(measure: Measure) -> str:
     lower, upper = measure.lift.bound(1), measure.lift.bound(-1)
     if isfinite(lower) and isfinite(upper):
         return f"lies between {lower:+.3g} and {upper:+.3g}"
-    return f"cannot be bounded from so few {'user' if measure.study.logs.user else measure.study.logs.unit}s"
+    return "cannot be bounded from these logs"
 
 
 def _threshold(measure: Measure) -> str:
