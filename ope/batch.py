@@ -42,6 +42,11 @@ class Batch:
     def _names(self) -> frozenset[str]:
         return frozenset(self.frame.columns)
 
+    def log(self, alias: str) -> Floats:
+        if (name := f"log {alias}") not in self._arrays:
+            self._arrays[name] = np.log(self[alias])
+        return self._arrays[name]
+
     def span(self, alias: str) -> Span:
         """Of a column of numbers; NaN if it holds a NaN or a null."""
         if alias not in self._spans:

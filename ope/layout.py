@@ -45,7 +45,8 @@ class Block:
 
     def padded(self, column: Floats) -> Floats:
         """The column as [step, unit], with zeros past the ends."""
-        return np.where(self.real, column.take(self.rows), 0)
+        cells = column.take(self.rows)
+        return cells if self.real[-1].all() else np.where(self.real, cells, 0)
 
 
 def blocks(starts: Ints, rows: int, group: Ints) -> Iterator[Block]:

@@ -13,6 +13,7 @@ from ope.units import Sequences
 
 _STEP_CELLS = 1 << 17  # caps x steps x groups that a per-step tally aims to stay under
 _FEWEST_GROUPS = 16
+_EXTREME = 100  # the log of a weight whose square is still far from the limits of a float
 
 
 @dataclass(frozen=True)
@@ -20,26 +21,34 @@ class Scaled:
     """Weights as `weight * exp(log_scale)`, with one scale per step."""
 
     weight: Floats  # [step, unit]
-    log_scale: Floats  # [step]
+    log_scale: Floats  # [step]; 0 unless the step's largest weight is extreme
 
 
 @dataclass(frozen=True)
 class Steps:
     """Sums per step. A unit's influence on a per-step ratio is known only at the end, so these are always grouped."""
 
-    weighted: Tally  # [reportable cap, step]
+    weighted: Tally  # [reportable cap, step]. The last cell is uncapped, and stands for all caps that clip nothing
     plain: Tally  # [1, 1]: the count and the model, in the same groups
     log_squares: Floats  # [step]: of the uncapped weights
 
     def __add__(self, other: Self) -> "Steps":
         short, long = sorted((self, other), key=lambda steps: len(steps.log_squares))
         groups = long.plain.values.shape[-1] - 1
-        last = np.minimum(np.arange(len(long.log_squares)), len(short.log_squares) - 1)
-        weighted = _fold(short.weighted, groups)
-        weighted = replace(weighted, values=weighted.values[:, last], log_scale=weighted.log_scale[:, last])
-        weighted.values[:, len(short.log_squares) :, 1:] = 0  # ended sequences keep their weight and earn nothing
-        plain = long.plain + _fold(short.plain, groups)
-        return Steps(long.weighted + weighted, plain, np.logaddexp(long.log_squares, short.log_squares[last]))
+        caps = list(range(max(len(self.weighted.values), len(other.weighted.values))))
+        weighted, plain, log_squares = short.at(caps), short.plain, short.log_squares
+        if len(log_squares) < len(long.log_squares):
+            last = np.minimum(np.arange(len(long.log_squares)), len(log_squares) - 1)
+            weighted, plain = _fold(weighted, groups), _fold(plain, groups)
+            weighted = replace(weighted, values=weighted.values[:, last], log_scale=weighted.log_scale[:, last])
+            weighted.values[:, len(log_squares) :, 1:] = 0  # ended sequences keep their weight and earn nothing
+            log_squares = log_squares[last]
+        return Steps(long.at(caps) + weighted, long.plain + plain, np.logaddexp(long.log_squares, log_squares))
+
+    def at(self, caps: list[int]) -> Tally:
+        """The cells of these caps, each given by its place among the reportable ones."""
+        held = list(range(len(self.weighted.values)))
+        return self.weighted if caps == held else self.weighted[[min(cap, held[-1]) for cap in caps]]
 
 
 def _fold(tally: Tally, groups: int) -> Tally:
@@ -49,15 +58,17 @@ def _fold(tally: Tally, groups: int) -> Tally:
 
 
 def scaled(units: Sequences, ceiling: float = np.inf) -> Scaled:
-    """Each step's weights relative to its largest, or to exp(ceiling) if that is smaller."""
-    log_scale = units.log_weight.max(axis=1).clip(NO_WEIGHT, ceiling)
-    weight = np.exp(np.minimum(units.log_weight - log_scale[:, None], 700))
+    """A step with extreme weights is scaled by its largest, or by exp(ceiling) if that is smaller."""
+    largest = units.log_weight.max(axis=1)
+    log_scale = np.where(np.abs(largest) > _EXTREME, largest.clip(NO_WEIGHT, ceiling), 0)
+    relative = units.log_weight - log_scale[:, None]
+    weight = np.exp(relative.clip(max=700, out=relative), out=relative)
     return Scaled(weight if units.sign is None else weight * units.sign, log_scale)
 
 
 def _capped(units: Sequences, uncapped: Scaled, caps: Floats) -> Iterator[tuple[Scaled, int]]:
     """The weights at each cap and then uncapped, with the number of real rows clipped."""
-    base = scaled(units, ceiling=0) if len(caps) else uncapped
+    base = scaled(units, ceiling=0) if uncapped.log_scale.max() > 0 else uncapped
     for cap in caps:
         limit = np.exp(np.minimum(np.log(cap) - base.log_scale, 700))[:, None]
         clipped = np.count_nonzero((base.weight > limit * (1 + 1e-12)) & units.real)
@@ -110,7 +121,7 @@ def by_cap(
     units: Sequences, uncapped: Scaled, caps: tuple[float, ...], reportable: tuple[float, ...]
 ) -> tuple[Tally, Floats, Steps]:
     """A tally at each cap and then uncapped, the number of rows clipped at each, and the per-step sums."""
-    active = np.array(caps)[np.log(caps) < uncapped.log_scale.max()]  # later caps clip nothing
+    active = np.array(caps)[np.log(caps) < units.log_weight.max()]  # later caps clip nothing
     in_groups = _Grouper(units, len(reportable) + 1)
     plain, tallies, clipped, steps = _plain(units), [], [], []
     for cap, (weights, rows) in zip([*active, np.inf], _capped(units, uncapped, active), strict=True):
@@ -119,13 +130,13 @@ def by_cap(
         clipped.append(rows)
         if cap in reportable or cap == np.inf:
             steps.append(in_groups(per_step, weights.log_scale))
-    every, shown = np.minimum(np.arange(len(caps) + 1), len(active)), np.arange(len(reportable) + 1)
+    every = np.minimum(np.arange(len(caps) + 1), len(active))
     log_squares = np.log(np.vecdot(per_step["weight"], per_step["weight"])) + 2 * uncapped.log_scale
     return (
         Tally.stack(tallies)[every],
         np.array(clipped, np.float64)[every],
         Steps(
-            Tally.stack(steps)[np.minimum(shown, len(steps) - 1)],
+            Tally.stack(steps),
             in_groups({name: term[None] for name, term in plain.items()}, np.zeros(1)),
             log_squares,
         ),

@@ -36,7 +36,7 @@ class Terms:
         if steps and summary.horizon > 1 and set(caps) <= set(reportable):
             shown = [reportable.index(cap) for cap in caps]
             steps, least_ess = (
-                replace(steps, weighted=steps.weighted[shown]),
+                replace(steps, weighted=steps.at(shown)),
                 positions.ess[shown] if positions else None,
             )
         else:

@@ -48,7 +48,7 @@ def log_ratio(batch: Batch, study: Study, candidate: str) -> Floats:
         log_target = kernels.log_density(study, target, batch[c.ACTION])
     else:
         log_target = target if study.target_scale(candidate).startswith("log") else np.log(target)
-    return log_target - (propensity if study.logs.scale.startswith("log") else np.log(propensity))
+    return log_target - (propensity if study.logs.scale.startswith("log") else batch.log(c.PROPENSITY))
 
 
 def ratio(batch: Batch, study: Study, candidate: str) -> Floats:
