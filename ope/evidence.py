@@ -24,8 +24,6 @@ from ope.tally import Labelled
 from ope.units import Rows
 from ope.weights import weigh
 
-__all__ = ["Day", "Days", "Evidence", "Lacking", "Logged", "Summariser"]
-
 
 @dataclass(frozen=True)
 class Evidence(Additive):

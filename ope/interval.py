@@ -67,7 +67,7 @@ def bounds(ladder: Terms, leverage: Leverage) -> Floats:
 
 
 def _ends(terms: Terms) -> Floats:
-    return np.array([terms.reward_range.low, terms.reward_range.high]) * terms.length
+    return np.array([terms.reward_range.low * terms.length, terms.reward_range.high * terms.length])
 
 
 def tight(uncapped: Terms, largest_share: float) -> Floats:

@@ -13,8 +13,9 @@ from ope.additive import add
 from ope.batch import Batch
 from ope.columns import Column, Kind
 from ope.errors import Finding, nearest
-from ope.evidence import Day, Logged, Summariser
+from ope.evidence import Day, Summariser
 from ope.ledger import Ledger
+from ope.logged import Logged
 from ope.pairs import part_offsets
 from ope.profile import EXAMPLES, Breach, Example, Profile
 from ope.settings.study import Study

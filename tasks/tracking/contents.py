@@ -45,7 +45,7 @@ def _candidate(night: Night, name: str) -> Contents:
     findings = found["reasons"] + found["warnings"]
     lines = [f"**{found['verdict'].upper()}** {_text(name)}, on the window ending {night.date}."]
     lines += [_text(each["message"] + (f" Next: {each['remedy']}" if each["remedy"] else "")) for each in findings]
-    own = {"candidate_version": night.candidate_versions.get(name, "")}
+    own = {"candidate_version": night.candidate_versions.get(name, "")} | night.candidate_parameters.get(name, {})
     pairs = [pair for pair in result["comparisons"] if name in (pair["candidate"], pair["versus"])]
     checks = [check for check in result["checks"] if check["candidate"] in (None, name)]
     return Contents(
@@ -97,6 +97,11 @@ def _metrics(found: Document) -> Iterator[tuple[str, float | None, int]]:
         yield from ((f"rewards/{_key(reward)}/{key}", outcome[key], 0) for key in HEADLINE[:4])
     for each in found["estimates"]:
         yield f"sweep/{_key(each['estimator'])}", each["value"], steps[each["cap"]]
+    for each in found["variants"]:
+        parameter = "" if each["parameter"] is None else f"/{each['parameter']:g}".replace("+", "")
+        yield f"variants/{_key(each['estimator'])}{parameter}", each["value"], 0
+    for each in found["risk"]:
+        yield f"cvar/{each['level']:g}", each["cvar"], 0
     for each in found["sweep"]:
         if each["cap"] in steps:
             yield "clipping/weight_lost", each["weight_lost"], steps[each["cap"]]
