@@ -46,7 +46,8 @@ def evaluate(
     the broken ones are `invalid`.
     """
     keywords = {key: value for key, value in locals().items() if key not in ("logs", "config", "date", "settings")}
-    from ope.tasks.one_look import look, study_from
+    from ope.tasks.keywords import study_from
+    from ope.tasks.one_look import look
 
     try:
         last = datetime.date.fromisoformat(str(date)[:10]) if date else None

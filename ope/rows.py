@@ -1,5 +1,4 @@
-"""Tallies of single decisions. A cap sweep costs one pass: rows are tallied by weight bucket, and clipping is a
-linear map of a bucket's terms."""
+"""The hot loop: single decisions to their moments, by weight bucket or by segment."""
 
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
@@ -9,12 +8,11 @@ from numpy.typing import NDArray
 
 from ope.hashing import GROUPS
 from ope.mean import Floats, Ints
-from ope.tally import Tally, square_root
+from ope.moments import PLAIN, SHIFTED, Moments, places
+from ope.tally import Tally
 from ope.units import Rows
 
 BLOCK = 32_768  # rows whose terms are built at once: enough to hide Python, few enough for the cache
-_PLAIN = {"weight": "mass", "weighted_reward": "return", "weighted_residual": "residual"}  # without the weight
-_SHIFTED = {"return": "mass", "model": "mass", "weighted_reward": "weight"}  # what a shift of rewards adds to each
 
 
 @dataclass(frozen=True)
@@ -33,19 +31,17 @@ class Cells:
 def by_cell(rows: Rows, cells: Cells) -> Tally:
     """The uncapped tally of each cell."""
     terms = _Terms(rows)
-    return terms.finish(terms.group_sums(cells) if terms.grouped else terms.grams(cells.members))
+    return terms.moments(terms.group_sums(cells) if terms.grouped else terms.grams(cells.members)).by_cell
 
 
-def by_cap(rows: Rows, caps: tuple[float, ...]) -> tuple[Tally, Floats]:
-    """A tally at each cap and then uncapped, and the number of rows clipped at each."""
-    terms = _Terms(rows)
-    buckets = terms.by_bucket(caps)
-    below, above = buckets.cumsum(axis=0), np.zeros_like(buckets)
-    above[:-1] = buckets[:0:-1].cumsum(axis=0)[::-1]
-    clipped = above[:, 0].sum(axis=-1) if terms.grouped else above[:, 0, 0]
-    tally = terms.finish(below + terms.clip(above, np.array([*caps[: len(buckets) - 1], 0])))
-    every = np.minimum(np.arange(len(caps) + 1), len(buckets) - 1)  # caps above the largest weight clip nothing
-    return tally[every], clipped[every]
+def by_bucket(rows: Rows, caps: tuple[float, ...]) -> Moments:
+    terms, weight = _Terms(rows), rows.weight
+    if terms.grouped:
+        return terms.moments(terms.group_sums(_buckets(weight, caps)), caps)
+    over = weight > (caps[0] if caps else np.inf)  # most rows are not, and those need no sorting
+    heavy = np.flatnonzero(over)
+    _, *buckets = _buckets(weight.take(heavy), caps).members
+    return terms.moments(terms.grams([np.flatnonzero(~over), *(heavy.take(bucket) for bucket in buckets)]), caps)
 
 
 def _buckets(weight: Floats, caps: tuple[float, ...]) -> Cells:
@@ -70,7 +66,6 @@ class _Terms:
     def __init__(self, rows: Rows) -> None:
         self.rows = rows
         self.grouped = rows.user_group is not None
-        # Second moments of rewards far from zero would lose digits.
         least = rows.reward.min()
         self.shift = float(least if least >= 0 else min(rows.reward.max(), 0))
         self.names = ["count", "return", "weight", "weighted_reward"]
@@ -80,7 +75,7 @@ class _Terms:
             self.names += ["mass"]  # BLAS is twice as fast on eight terms as on seven
         if self.grouped:
             self.names += ["weight_squared"] + ["mass_squared"] * (rows.mass is not None)
-        self.at = {"mass": 0, "mass_squared": 0} | {name: index for index, name in enumerate(self.names)}
+        self.at = places(tuple(self.names))
         given = {"return": rows.reward, "weight": rows.weight, "model": rows.model, "residual": rows.residual}
         self.given = {name: column for name, column in (given | {"mass": rows.mass}).items() if column is not None}
         self.buffer = np.empty(len(self.names) * min(BLOCK, len(rows.weight)))
@@ -95,11 +90,11 @@ class _Terms:
                 terms[at[name]] = column[block]
             else:
                 column.take(block, out=terms[at[name]], mode="wrap")
-            if self.shift and name in _SHIFTED:
+            if self.shift and name in SHIFTED:
                 terms[at[name]] -= self.shift
         for weighted in ("weighted_reward", "weighted_residual"):
             if weighted in at:
-                np.multiply(terms[at["weight"]], terms[at[_PLAIN[weighted]]], out=terms[at[weighted]])
+                np.multiply(terms[at["weight"]], terms[at[PLAIN[weighted]]], out=terms[at[weighted]])
         if "mass" in self.given:
             terms[1 : at["mass"]] *= terms[at["mass"]]
         for name in ("weight", "mass") if self.grouped else ():
@@ -126,29 +121,5 @@ class _Terms:
                 np.add.at(total, place, term)
         return sums.reshape(-1, cells.count, GROUPS).swapaxes(0, 1)
 
-    def by_bucket(self, caps: tuple[float, ...]) -> Floats:
-        """The moments of the rows between each two neighbouring caps, up to the last bucket that has any."""
-        weight = self.rows.weight
-        if self.grouped:
-            return self.group_sums(_buckets(weight, caps))
-        over = weight > (caps[0] if caps else np.inf)  # most rows are not, and those need no sorting
-        heavy = np.flatnonzero(over)
-        _, *buckets = _buckets(weight.take(heavy), caps).members
-        return self.grams([np.flatnonzero(~over), *(heavy.take(bucket) for bucket in buckets)])
-
-    def clip(self, moments: Floats, caps: Floats) -> Floats:
-        """The moments of rows whose weights all exceed the cell's cap, once clipped to it."""
-        clip = np.tile(np.eye(len(self.names)), (len(caps), 1, 1))
-        for name, plain in (_PLAIN | {"weight_squared": "mass_squared"}).items():
-            if name in self.names:
-                clip[:, self.at[name]] = 0
-                clip[:, self.at[name], self.at[plain]] = caps**2 if name == "weight_squared" else caps
-        return clip @ moments if self.grouped else clip @ moments @ clip.mT
-
-    def finish(self, moments: Floats) -> Tally:
-        totals, pieces = (moments.sum(axis=-1), moments) if self.grouped else (moments[:, 0], square_root(moments))
-        values = np.concatenate([totals[..., None], pieces], axis=-1)
-        for name, base in _SHIFTED.items():
-            if self.shift and name in self.names:
-                values[:, self.at[name]] += self.shift * values[:, self.at[base]]
-        return Tally(tuple(self.names), values, np.zeros(totals.shape), self.grouped)
+    def moments(self, values: Floats, caps: tuple[float, ...] = ()) -> Moments:
+        return Moments(tuple(self.names), values, self.grouped, self.shift, caps)

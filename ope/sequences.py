@@ -6,6 +6,7 @@ from typing import Self
 
 import numpy as np
 
+from ope.additive import Additive
 from ope.hashing import GROUPS
 from ope.mean import Floats, Ints
 from ope.tally import NO_WEIGHT, Tally
@@ -22,6 +23,14 @@ class Scaled:
 
     weight: Floats  # [step, unit]
     log_scale: Floats  # [step]; 0 unless the step's largest weight is extreme
+
+
+@dataclass(frozen=True)
+class Capped(Additive):
+    """Each unit's totals, at each cap and then uncapped."""
+
+    by_cap: Tally
+    clipped: Floats  # rows
 
 
 @dataclass(frozen=True)
@@ -119,8 +128,7 @@ def by_cell(units: Sequences, members: list[Ints]) -> Tally:
 
 def by_cap(
     units: Sequences, uncapped: Scaled, caps: tuple[float, ...], reportable: tuple[float, ...]
-) -> tuple[Tally, Floats, Steps]:
-    """A tally at each cap and then uncapped, the number of rows clipped at each, and the per-step sums."""
+) -> tuple[Capped, Steps]:
     active = np.array(caps)[np.log(caps) < units.log_weight.max()]  # later caps clip nothing
     in_groups = _Grouper(units, len(reportable) + 1)
     plain, tallies, clipped, steps = _plain(units), [], [], []
@@ -133,8 +141,7 @@ def by_cap(
     every = np.minimum(np.arange(len(caps) + 1), len(active))
     log_squares = np.log(np.vecdot(per_step["weight"], per_step["weight"])) + 2 * uncapped.log_scale
     return (
-        Tally.stack(tallies)[every],
-        np.array(clipped, np.float64)[every],
+        Capped(Tally.stack(tallies)[every], np.array(clipped, np.float64)[every]),
         Steps(
             Tally.stack(steps),
             in_groups({name: term[None] for name, term in plain.items()}, np.zeros(1)),

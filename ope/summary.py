@@ -8,8 +8,9 @@ from ope import rows, sequences
 from ope.additive import Additive
 from ope.families.positions import Positions
 from ope.mean import Floats
+from ope.moments import Moments
 from ope.rows import Cells
-from ope.sequences import Steps
+from ope.sequences import Capped, Steps
 from ope.tails import Tails
 from ope.tally import Tally
 from ope.units import Rows, Sequences
@@ -17,12 +18,21 @@ from ope.units import Rows, Sequences
 
 @dataclass(frozen=True)
 class Summary(Additive):
-    tally: Tally  # a cell for each cap, and a last one for no cap
-    clipped: Floats  # rows, in the same cells
+    sums: Moments | Capped
     tails: Tails
     steps: Steps | None = None
     positions: Positions | None = None  # at the reportable caps, if positions are weighted independently
     negative: int = 0  # units whose weight is below 0
+
+    @property
+    def tally(self) -> Tally:
+        """A cell for each cap, and a last one for no cap."""
+        return self.sums.by_cap
+
+    @property
+    def clipped(self) -> Floats:
+        """Rows, in the same cells."""
+        return self.sums.clipped
 
     @property
     def horizon(self) -> int:
@@ -34,17 +44,17 @@ def summarise(units: Rows | Sequences, caps: tuple[float, ...] = (), reportable:
     mass = 1 if units.mass is None else units.mass
     if isinstance(units, Rows):
         reward = units.reward if units.mass is None else units.reward * mass
-        return Summary(*rows.by_cap(units, caps), Tails.of(units.weight, reward))
+        return Summary(rows.by_bucket(units, caps), Tails.of(units.weight, reward))
     weights = sequences.scaled(units)
-    tally, clipped, steps = sequences.by_cap(units, weights, caps, reportable)
+    capped, steps = sequences.by_cap(units, weights, caps, reportable)
     if units.independent:  # a slate counts with its heaviest position
         each = np.exp(units.log_weight)
         heaviest = each.max(axis=0)
         tails = Tails.of(heaviest, (each * units.reward).sum(axis=0) * mass / np.where(heaviest > 0, heaviest, 1))
-        return Summary(tally, clipped, tails, steps, Positions.of(units, reportable))
+        return Summary(capped, tails, steps, Positions.of(units, reportable))
     final = weights.weight[-1]
     tails = Tails.of(np.abs(final), units.reward.sum(axis=0) * mass, weights.log_scale[-1])
-    return Summary(tally, clipped, tails, steps, negative=int(np.count_nonzero(final < 0)))
+    return Summary(capped, tails, steps, negative=int(np.count_nonzero(final < 0)))
 
 
 def by_cell(units: Rows | Sequences, cells: Cells) -> Tally:

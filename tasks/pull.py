@@ -18,8 +18,8 @@ from ope.tasks.policies.marginal import context_columns, with_marginals
 from ope.tasks.policies.policy import raw
 from ope.tasks.regroup import regroup, stack
 from ope.tasks.sources import Part, read
+from ope.tasks.sources.request import BATCH_ROWS, FULL_ROWS
 
-_FULL_BATCH = 150_000
 _MOST_WAITING = 1_000_000  # rows, over all days
 
 DayBatch = tuple[date | None, pl.DataFrame]
@@ -157,7 +157,7 @@ def _arranged(batches: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
                 lacking.append(batch)
 
     for frame in regroup(complete(), [c.SEQUENCE]):
-        yield from layout.split(layout.arrange(frame), 2 * _FULL_BATCH)
+        yield from layout.split(layout.arrange(frame), BATCH_ROWS)
     yield from lacking
 
 
@@ -170,7 +170,7 @@ def _by_day(batches: Iterable[pl.DataFrame], merge: bool) -> Iterator[DayBatch]:
         sizes = {key: sum(rows.height for rows in frames) for key, frames in waiting.items()}
         excess = sum(sizes.values()) - _MOST_WAITING
         for key in sorted(sizes, key=sizes.__getitem__, reverse=True):
-            if not merge or sizes[key] >= _FULL_BATCH or excess > 0:
+            if not merge or sizes[key] >= FULL_ROWS or excess > 0:
                 excess -= sizes[key]
                 yield key[0], stack(waiting.pop(key))
     yield from ((day, stack(frames)) for (day, _), frames in waiting.items())

@@ -53,7 +53,8 @@ def evaluate(
     """Take one look at the logs. Nothing is recorded."""
     keywords = dict(locals())
     from ope.tasks import terminal
-    from ope.tasks.one_look import look, study_from
+    from ope.tasks.keywords import study_from
+    from ope.tasks.one_look import look
 
     for own in ("logs", "config", "candidate", "settings", "date", "report", "as_json"):
         del keywords[own]

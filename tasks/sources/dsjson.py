@@ -83,6 +83,4 @@ class Dsjson(Lines):
                 "Export one row per slot or decision, as JSON Lines or Parquet.",
             )
         rows = events.select(c.ROW, *context, **columns)
-        if not (rows[c.DROP_PROBABILITY] != 0).any():
-            rows = rows.drop(c.DROP_PROBABILITY)
         return rows if rows[c.LEFT_OUT].is_not_null().any() else rows.drop(c.LEFT_OUT)

@@ -10,7 +10,7 @@ import polars as pl
 from ope import columns as c
 from ope.tasks.sources.files import open_bytes
 from ope.tasks.sources.parts import Part
-from ope.tasks.sources.request import BATCH_ROWS, Request, numbered
+from ope.tasks.sources.request import BATCH_ROWS, FULL_ROWS, Request, numbered
 
 _MOST_AT_ONCE = 4 * BATCH_ROWS
 _CHUNK_BYTES = 50  # less than a footer spends on one column of one row group
@@ -39,8 +39,16 @@ def _frames(part: Part, request: Request) -> Iterator[pl.DataFrame]:
     if rows > _MOST_AT_ONCE and _footer_bytes(part) < _CHUNK_BYTES * len(names) * rows / BATCH_ROWS:
         return _streamed(part, request)  # its row groups are large, and every slice would read a whole one
     picked = scan.select(pl.nth([names.index(name) for name in request.pick(names)] or [0]))
-    # Slices, because Polars' own stream reads hundreds of megabytes ahead.
-    return (picked.slice(start, BATCH_ROWS).collect().rechunk() for start in range(0, rows, BATCH_ROWS))
+    return _sliced(picked, rows)
+
+
+def _sliced(scan: pl.LazyFrame, rows: int) -> Iterator[pl.DataFrame]:
+    """Polars' own stream reads hundreds of megabytes ahead. Slices do not, and whole row groups need no copying."""
+    size = BATCH_ROWS
+    if rows > size:
+        group, *_ = scan.select(pl.nth(0)).head(2 * size).collect().to_series().chunk_lengths()
+        size = group if FULL_ROWS <= group < 2 * size else size
+    return (scan.slice(start, size).collect().rechunk() for start in range(0, rows, size))
 
 
 def _footer_bytes(part: Part) -> int:

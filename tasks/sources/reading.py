@@ -16,10 +16,9 @@ from ope.settings.source import Source
 from ope.tasks.sources.faults import Unreadable, first_line
 from ope.tasks.sources.files import check_unchanged, open_bytes
 from ope.tasks.sources.parts import Part
-from ope.tasks.sources.request import BATCH_ROWS, Request, match
+from ope.tasks.sources.request import BATCH_ROWS, FULL_ROWS, Request, match
 from ope.tasks.threads import in_order
 
-_FULL_ROWS = 0.8 * BATCH_ROWS
 _SMALL_BYTES = 1 << 20
 _GROUP_BYTES = 4 << 20
 _GROUP_FILES = 512
@@ -134,7 +133,7 @@ def _one_by_one(request: Request, indexes: list[int], ledger: Ledger) -> Iterato
                 held: list[pl.DataFrame] = []  # until the end, so that a small part yields all of its rows or none
                 for batch in _coalesce(_reader(request.source, part).stream(request, index)):
                     held.append(batch)
-                    if len(held) > 1 or batch.height >= _FULL_ROWS:
+                    if len(held) > 1 or batch.height >= FULL_ROWS:
                         yield from held
                         held = []
                 check_unchanged(part)
@@ -152,7 +151,7 @@ def _coalesce(frames: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
             held, rows = [], 0
         held.append(frame)
         rows += frame.height
-        if rows >= _FULL_ROWS:
+        if rows >= FULL_ROWS:
             yield pl.concat(held, rechunk=True)
             held, rows = [], 0
     if held:

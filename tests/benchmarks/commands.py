@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -12,6 +13,13 @@ from tests.benchmarks.measure import best_of, heading, row, seconds, times
 from tests.nights import OPE, Project, day
 
 ROWS_A_DAY = 200_000
+
+
+@contextmanager
+def prefect_server(folder):
+    with throwaway(Path(folder, "prefect.log")) as (url, server):
+        server.wait_until_healthy(f"{url}/health")
+        yield url
 
 
 def ope(project, *arguments, server=None, repeats=1):
@@ -51,8 +59,7 @@ def run():
         row("`ope run`, the very first, with no Prefect server", seconds(ope(small, "run", "--date", day(0))), "")
         row("`ope run`'s fixed cost, with no server", seconds(ope(small, "run", "--date", day(0), repeats=3)), "12 s")
         row("`ope gate`", seconds(ope(small, "gate", "good", "--date", day(0), repeats=5)), "0.5 s")
-        with throwaway(folder / "prefect.log") as (url, server):
-            server.wait_until_healthy(f"{url}/health")
+        with prefect_server(folder) as url:
             fixed = ope(small, "run", "--date", day(0), server=url, repeats=3)
             row("`ope run`'s fixed cost, on a running server", seconds(fixed), "6 s")
             one, thirty = (next_nights(folder / f"window-{days}", days, url) for days in (1, 30))

@@ -3,13 +3,18 @@
 import json
 from dataclasses import dataclass, field
 from datetime import datetime
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import polars as pl
+import tomli_w
 from threadpoolctl import threadpool_limits
 
-from tests.benchmarks import logs
+from ope.tasks.keywords import laid_over
+from tests.benchmarks import logs, policy
+from tests.benchmarks.commands import ope, prefect_server
 from tests.benchmarks.measure import evaluate, heading, megabytes, row, seconds, timed, times
+from tests.nights import Project
 
 ONE = {"candidates": {"0": "target_0"}}
 EPISODES = logs.PLAIN | {"episode": "episode", "step": "step"}
@@ -130,10 +135,6 @@ def per_decision_table(rows):
     return _joined(parquet("plain", rows), table, ["request"], "target_0")
 
 
-def scores(batch):
-    return batch.select(FEATURES).to_numpy() @ np.linspace(-1, 1, 40).reshape(4, 10) ** 3
-
-
 def _scored(path, candidate, predict):
     def floor():
         for batch in pl.scan_parquet(path).select("reward", "propensity", "action", *FEATURES).collect_batches():
@@ -143,7 +144,8 @@ def _scored(path, candidate, predict):
 
 
 def function_candidate(rows):
-    return _scored(parquet("plain", rows), {"function": scores, "returns": "scores", "temperature": 2}, scores)
+    candidate = {"function": f"{policy.__file__}:scores", "returns": "scores", "temperature": 2}
+    return _scored(parquet("plain", rows), candidate, policy.scores)
 
 
 def model_candidate(rows):
@@ -213,8 +215,9 @@ USUAL = {
 }
 
 
-def prepare(case, size):
-    case(size)
+def config(case, size):
+    found = case(size)
+    return tomli_w.dumps(laid_over({}, found.keywords | {"path": str(found.path), "days": 30}))
 
 
 def run_floor(case, size):
@@ -227,11 +230,18 @@ def run_ours(case, size):
     return lambda: evaluate(found.path, **found.keywords)["rows"]
 
 
-def run(*names):
-    heading("Other features", "Feature", "Size", "Time", "Floor", "Times the floor", "Peak memory")
-    for case, usual in USUAL.items():
-        for size in (usual, 10 * usual) if not names or case.__name__ in names else ():
-            timed(prepare, case, size, repeats=1)
-            floor, ours = (timed(job, case, size, repeats=2, set_up=True) for job in (run_floor, run_ours))
-            name = case.__name__.replace("_", " ")
-            row(name, f"{size:,}", seconds(ours), seconds(floor), times(ours, floor), megabytes(ours))
+def _row(case, size, folder, server):
+    project = Project(folder, timed(config, case, size, repeats=1).value)
+    floor, ours = (timed(job, case, size, repeats=2, set_up=True) for job in (run_floor, run_ours))
+    command, flow = ope(project, "evaluate"), ope(project, "run", "--date", "2024-03-24", server=server)
+    cells = seconds(floor), seconds(ours), times(ours, floor), megabytes(ours), seconds(command), seconds(flow)
+    row(case.__name__.replace("_", " "), f"{size:,}", *cells)
+
+
+def run():
+    heading("Other features", "Feature", "Size", "Floor", "Python", "Times the floor", "Memory", "Command", "Flow")
+    with TemporaryDirectory() as folder, prefect_server(folder) as server:
+        ope(Project(folder).log(0), "run", "--date", "2024-03-04", server=server)  # makes MLflow's database
+        for case, usual in USUAL.items():
+            for size in (usual, 10 * usual):
+                _row(case, size, folder, server)

@@ -13,7 +13,7 @@ import polars as pl
 from ope.result import CandidateResult, Estimate, Result
 from ope.settings.study import Study
 from ope.tasks.conclude import conclude
-from ope.tasks.one_look import study_from
+from ope.tasks.keywords import study_from
 from ope.tasks.pull import Job
 from ope.tasks.sources import frame_part
 from ope.tasks.summarise import Reading, summarise

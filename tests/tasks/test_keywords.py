@@ -3,7 +3,7 @@ from datetime import date, datetime
 import pytest
 
 import ope
-from ope.tasks.one_look import study_from
+from ope.tasks.keywords import study_from
 from tests.nights import Project, decisions
 
 CONFIG = """

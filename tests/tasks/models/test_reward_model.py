@@ -10,8 +10,8 @@ from ope import columns as c
 from ope.errors import ConfigError
 from ope.tasks import pull
 from ope.tasks.conclude import conclude
+from ope.tasks.keywords import study_from
 from ope.tasks.models import days, reward
-from ope.tasks.one_look import study_from
 from ope.tasks.sources import frames, list_parts, reading
 from ope.tasks.summarise import Reading, summarise
 from tests.calibration.fitted_models import CANDIDATES, TRUTH, bandit_errors, contextual

@@ -7,7 +7,8 @@ import polars as pl
 import pytest
 
 import ope
-from ope.tasks.one_look import look, study_from
+from ope.tasks.keywords import study_from
+from ope.tasks.one_look import look
 from ope.tasks.report import reading, render
 from tests.tasks.tracking.nights import POLICIES, logs
 

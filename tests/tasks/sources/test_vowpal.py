@@ -75,7 +75,7 @@ def test_skipped_events_are_left_out_and_apprentices_give_the_real_outcome(save)
 
 def test_p_runs_parallel_to_a(save):
     logs = save([{"_label_cost": 0, "_labelIndex": 1, "a": [2, 1, 3], "p": [0.7, 0.2, 0.1]}])
-    assert rows(logs, **LABEL, actions=NUMBER).row(0)[2:] == (2, 0, 0.7, 3)
+    assert rows(logs, **LABEL, actions=NUMBER).select(*LABEL, "actions").row(0) == (2, 0, 0.7, 3)
 
 
 def test_cb_labels_tags_and_unlabelled_lines(save):
@@ -112,3 +112,9 @@ def test_adf_actions_are_places_in_their_event(save, monkeypatch, block):
 )
 def test_what_cannot_be_read_with_certainty_is_named(save, content, message):
     assert message in refusal(save(content), **LABEL)
+
+
+def test_days_with_and_without_pdrop_add_up(tmp_path):
+    (tmp_path / "a.json").write_text(json.dumps(event(-1, pdrop=0.9, Timestamp="2024-05-01T10:00:00Z")) + "\n")
+    (tmp_path / "b.json").write_text(json.dumps(event(0, Timestamp="2024-05-02T10:00:00Z")) + "\n")
+    assert ope.evaluate(tmp_path, time="time", candidates=UNIFORM).logged_value == pytest.approx(10 / 11)

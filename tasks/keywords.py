@@ -1,0 +1,125 @@
+"""Settings from the keywords of `ope.evaluate`, laid over a config."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import fields
+from typing import Any
+
+from ope.errors import ConfigError, nearest, require
+from ope.settings.config import Config
+from ope.settings.gate import Gate
+from ope.settings.logs import Logs
+from ope.settings.study import Study, plain_name
+from ope.settings.sweep import Sweep
+from ope.tasks.config import parse, read_config
+
+# Any key of these tables is a keyword too.
+_TABLES = {"logs": Logs, "sweep": Sweep, "gate": Gate}
+_TABLE_OF = {field.name: table for table, section in _TABLES.items() for field in fields(section)}
+_TABLE_OF |= {"timezone": "window", "days": "window"}
+_REWARD_KEYS = {"reward_range": "range", "goal": "goal", "q_logged": "q_logged", "margin": "margin"}
+_CANDIDATE_KEYS = {"v_target": "v_target", "target_scale": "scale", "trained_until": "trained_until"}
+_TOP_KEYS = {field.name for field in fields(Study)} - {"logs"}
+
+
+def study_from(config: str | os.PathLike[str] | None, keywords: Mapping[str, Any]) -> Study:
+    """The config's settings, if there is one, with the keywords laid over them."""
+    document = laid_over(read_config(os.fspath(config)) if config else {}, keywords)
+    return parse(Config, document, os.fspath(config) if config else "settings")
+
+
+def laid_over(configured: Mapping[str, Any], keywords: Mapping[str, Any]) -> dict[str, Any]:
+    document = dict(configured)
+    given = {key: _listed(value) for key, value in keywords.items() if value is not None}
+    rewards = document["rewards"] = _rewards(document, given.pop("rewards", None), given.pop("reward", None))
+    candidates = document["candidates"] = _candidates(document, given.pop("candidates", None))
+    given |= {key: [given[key]] for key in ("segments", "features") if isinstance(given.get(key), str)}
+    document |= {key: _over(document.get(key), given.pop(key)) for key in _TOP_KEYS & given.keys()}
+    if "features" in given:
+        models = _table(document.get("models", {}), "models")
+        document["models"] = models | {"reward": _over(models.get("reward"), {"features": given.pop("features")})}
+    for keyword, value in given.items():
+        if keyword in _REWARD_KEYS and rewards:
+            first = next(iter(rewards))
+            rewards[first] = rewards[first] | {_REWARD_KEYS[keyword]: value}
+        elif keyword in _CANDIDATE_KEYS:
+            for name, each in (value if isinstance(value, Mapping) else dict.fromkeys(candidates, value)).items():
+                require(
+                    name in candidates, f"{keyword} names {name!r}, which is no candidate.{nearest(name, candidates)}"
+                )
+                candidates[name] = candidates[name] | {_CANDIDATE_KEYS[keyword]: each}
+        elif table := _TABLE_OF.get(keyword):
+            document[table] = _table(document.get(table, {}), table) | {keyword: value}
+        else:
+            known = [*_TABLE_OF, *_REWARD_KEYS, *_CANDIDATE_KEYS, *_TOP_KEYS, "reward", "features"]
+            raise ConfigError(f"Unknown setting {keyword!r}.{nearest(keyword, known)}")
+    return document
+
+
+def _listed(value: Any) -> Any:
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
+def _table(value: Any, key: str) -> dict[str, Any]:
+    require(isinstance(value, Mapping), f"{key} should be a table of settings.")
+    return dict(value)
+
+
+def _over(configured: Any, given: Any) -> Any:
+    """A table keeps the keys that the keyword does not name."""
+    return {**configured, **given} if isinstance(configured, Mapping) and isinstance(given, Mapping) else given
+
+
+def _tables(given: Any, key: str, column_key: str) -> dict[str, dict[str, Any]]:
+    """A column, a list of columns, or names with a column, a function or a table of settings each."""
+    given = [given] if isinstance(given, str) else given
+    if isinstance(given, list | tuple) and all(isinstance(column, str) for column in given):
+        given = {column: column for column in given}
+    named = isinstance(given, Mapping) and all(isinstance(name, str) for name in given)
+    require(named, f"{key} must be a list of columns, or map each name to a column or a table of settings.")
+
+    def table(name: str, each: Any) -> dict[str, Any]:
+        if callable(each):
+            return {"function": each}
+        return {column_key: each} if isinstance(each, str) else _table(each, f"{key}.{name}")
+
+    return {name: table(name, each) for name, each in given.items()}
+
+
+def _known_as(word: str, tables: Mapping[str, Mapping[str, Any]], column_key: str) -> str | None:
+    """The table of that name, or else the one that reads that column."""
+    spellings = [(name, name) for name in tables] + [(name, each.get(column_key)) for name, each in tables.items()]
+    alike = (name for name, spelled in spellings if spelled and plain_name(str(spelled)) == plain_name(word))
+    return word if word in tables else next(alike, None)
+
+
+def _rewards(document: Mapping[str, Any], several: Any, deciding: Any) -> dict[str, dict[str, Any]]:
+    """Those that the keywords name come first. The config's others stay, so that no guardrail is lost."""
+    default: dict[str, Any] = {"reward": {}} if several is None and deciding is None else {}
+    rewards = _tables(document.get("rewards", default), "rewards", "column")
+    given = {} if several is None else _tables(several, "rewards", "column")
+    for word, table in reversed(given.items()):
+        name = (word not in rewards and _known_as(word, _without(rewards, given), "column")) or word
+        rewards = {name: rewards.pop(name, {}) | table} | rewards
+    if deciding is not None:
+        require(isinstance(deciding, str), "reward names one column; give several as rewards={name: {...}}.")
+        name = _known_as(deciding, rewards, "column") or deciding
+        rewards = {name: rewards.pop(name, {})} | rewards
+    return rewards
+
+
+def _without(tables: Mapping[str, Any], names: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: table for name, table in tables.items() if name not in names}
+
+
+def _candidates(document: Mapping[str, Any], chosen: Any) -> dict[str, dict[str, Any]]:
+    """The keyword says which to evaluate, but cannot make one forget the rows that it was trained on."""
+    configured = _tables(document.get("candidates", "target"), "candidates", "target")
+    if chosen is None:
+        return configured
+    candidates = _tables(chosen, "candidates", "target")
+    for name, table in candidates.items():
+        known = name if name in configured else _known_as(str(table.get("target", name)), configured, "target")
+        if known and "trained_until" in configured[known]:
+            table.setdefault("trained_until", configured[known]["trained_until"])
+    return candidates
