@@ -91,13 +91,13 @@ class Batch:
     def cells(self, alias: str, column: str) -> tuple[tuple[str, ...], Cells]:
         """The values of a column as sorted labels, and the rows that have each."""
         if alias not in self._cells:
-            values = self.frame[alias]
-            distinct = values.unique()
-            check_segments(column, len(distinct))
-            text = distinct.cast(pl.String).fill_null(MISSING).to_list()
-            labels = tuple(sorted(set(text)))
-            index = values.replace_strict(distinct, [labels.index(label) for label in text], return_dtype=pl.UInt8)
-            self._cells[alias] = labels, Cells(index.to_numpy(), len(labels))
+            values = self.frame[alias].alias("label")
+            values = values.cast(pl.String).fill_null(MISSING) if values.has_nulls() else values
+            groups = values.to_frame().with_row_index().group_by("label").agg("index")
+            check_segments(column, groups.height)
+            labels, members = groups.with_columns(pl.col("label").cast(pl.String)).sort("label")
+            rows = [cell.to_numpy().astype(np.intp) for cell in members]
+            self._cells[alias] = tuple(labels), Cells.of(rows, len(self))
         return self._cells[alias]
 
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,6 +22,14 @@ class Cells:
 
     index: NDArray[np.uint8]  # [row]
     count: int
+
+    @classmethod
+    def of(cls, members: list[Ints], rows: int) -> Self:
+        cells = cls(np.empty(rows, np.uint8), len(members))
+        for number, cell in enumerate(members):
+            cells.index[cell] = number
+        vars(cells)["members"] = members  # spares the sort
+        return cells
 
     @cached_property
     def members(self) -> list[Ints]:
