@@ -1,5 +1,7 @@
 """Commands that record nothing."""
 
+import json
+import os
 import tomllib
 from pathlib import Path
 from typing import Annotated, Any
@@ -82,17 +84,16 @@ def evaluate(
 def init(
     logs: Annotated[str, typer.Argument(help="A file, folder or glob.")],
     config: Annotated[Path, typer.Option(help="The file to write.")] = DEFAULT_CONFIG,
+    as_json: AsJson = False,
 ) -> None:
     """Propose a commented config from the logs' columns."""
-    import os
-
     from ope.tasks.propose import propose
 
     require(not config.exists(), f"{config} exists already; remove it, or name another file with --config.")
     path = logs if "://" in logs else os.path.abspath(logs)  # noqa: PTH100 (a glob is no path)
     text = propose(logs if config.absolute().parent == Path.cwd() else path)
     config.write_text(text, encoding="utf-8")
-    typer.echo(text)
+    typer.echo(json.dumps({"config": str(config), "text": text}) if as_json else text)
     typer.echo(f"Wrote {config}. Check its guesses, then run `ope check`.", err=True)
 
 

@@ -72,6 +72,8 @@ class Candidate(Section):
         for key in (*kinds, "actions"):
             value = getattr(self, key)
             require(value not in ("", (), {}), f"{key} is empty.")
+            if key in ("uniform", "actions") and isinstance(value, str) and value.isdecimal():
+                object.__setattr__(self, key, value := int(value))  # a number in quotes
             require(key == "always" or not isinstance(value, int) or value > 0, f"{key} is {value}; give 1 or more.")
             require(not isinstance(value, tuple) or len({*map(str, value)}) == len(value), f"{key} repeats an action.")
         if self.trained_until is not None:

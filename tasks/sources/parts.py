@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, Literal
 from urllib.parse import unquote
 
-from ope.errors import Finding, InputError
+from ope.errors import Finding, InputError, require
 from ope.settings.source import Source
 
 _NOT_LOGS_FOLDER = re.compile(r"\.[^.].*|_temporary|_tmp.*|_spark_metadata|__pycache__|__MACOSX")
@@ -64,6 +64,7 @@ def list_parts(source: Source, timezone: str = "UTC", since: date | None = None)
         from ope.tasks.sources.sql import list_days
 
         return list_days(source, timezone, since)
+    require(source.path, "No logs are named: give their file, folder or glob as `path`.")
     if "://" in source.path:
         from ope.tasks.sources.remote import list_objects
 

@@ -44,3 +44,15 @@ def test_one_look_imports_no_service():
     modules = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert "polars" in modules
     assert not {"prefect", "great_expectations", "mlflow", "pandas", "matplotlib", "sklearn"} & {*modules}
+
+
+def test_init_proposes_a_config_that_gives_a_verdict_and_never_overwrites_one(tmp_path):
+    assert json.loads(ope("init", BANDIT, "--json", cwd=tmp_path).stdout)["text"] == (tmp_path / "ope.toml").read_text()
+    assert "LAUNCH" in ope("evaluate", cwd=tmp_path).stdout
+    assert ope("init", BANDIT, cwd=tmp_path).returncode == 2
+
+
+def test_a_config_that_names_no_logs_is_wrong_usage(tmp_path):
+    (tmp_path / "ope.toml").touch()
+    done = ope("evaluate", cwd=tmp_path)
+    assert (done.returncode, "`path`" in done.stderr) == (2, True)

@@ -65,3 +65,7 @@ def test_all_problems_come_together(tmp_path):
 def test_an_unknown_keyword_suggests_the_nearest():
     with pytest.raises(ope.ConfigError, match="Did you mean 'propensity'"):
         ope.evaluate("logs", propensty="p")
+
+
+def test_a_number_of_actions_may_be_in_quotes(tmp_path):
+    assert load(tmp_path, CONFIG + '[candidates.u]\nuniform = "4"').candidates["u"].uniform == 4
