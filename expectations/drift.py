@@ -10,12 +10,11 @@ import numpy as np
 
 from ope.additive import total
 from ope.checks import Check
+from ope.expectations.volume import EARLIER_DAYS, SIGMAS, count_bounds
 from ope.logged import Logged
 from ope.profile import READ
 from ope.settings.config import Config
 
-SIGMAS = 5  # days, rewards and nights add up to many looks
-_EARLIER_DAYS = 14
 _FEWEST_EARLIER_DAYS = 2
 _FEWEST_REWARDS = 20  # non-zero ones, in effect; with fewer a mean is far from normal
 
@@ -23,9 +22,8 @@ Days = Mapping[date, Logged]
 Change = tuple[float, str]  # its size, less what chance could explain, and a description
 
 
-def drift_checks(config: Config, days: Days, last: date) -> Iterator[Check]:
+def drift_checks(config: Config, days: Days) -> Iterator[Check]:
     watch, pasts = config.watch, _pasts(days)
-    volumes = {day: _volume(days, day, past) for day, past in pasts.items()}
 
     def worst(
         name: str, changes: Mapping[date, Change], high: float, remedy: str, severity: Literal["hold", "warning"]
@@ -43,12 +41,7 @@ def drift_checks(config: Config, days: Days, last: date) -> Iterator[Check]:
         found = {day: measure(days[day], [days[before] for before in past]) for day, past in pasts.items()}
         return {day: change for day, change in found.items() if change}
 
-    lacking = {day: (1 - most, text) for day, (_, most, text) in volumes.items()}
-    remedy = "Run again once the day's logs have all arrived. If it was that quiet, lower watch.min_volume."
-    if last in lacking:
-        yield from worst("incomplete_day", {last: lacking.pop(last)}, 1 - watch.min_volume, remedy, "hold")
-    yield from worst("low_volume", lacking, 1 - watch.min_volume, remedy, "warning")
-    excess = {day: (least, text) for day, (least, _, text) in volumes.items()}
+    excess = {day: _excess(days, day, past) for day, past in pasts.items()}
     remedy = "Check that no file was delivered twice: repeated rows overstate the evidence."
     yield from worst("high_volume", excess, watch.max_volume, remedy, "warning")
 
@@ -68,16 +61,15 @@ def rows(logged: Logged) -> int:
 
 def _pasts(days: Days) -> dict[date, list[date]]:
     order = sorted(day for day in days if rows(days[day]))
-    return {day: order[max(at - _EARLIER_DAYS, 0) : at] for at, day in enumerate(order) if at >= _FEWEST_EARLIER_DAYS}
+    return {day: order[max(at - EARLIER_DAYS, 0) : at] for at, day in enumerate(order) if at >= _FEWEST_EARLIER_DAYS}
 
 
-def _volume(days: Days, day: date, past: Sequence[date]) -> tuple[float, float, str]:
-    """The least and the most that the day's rate can be, as shares of the usual one. Weekends may have their own."""
+def _excess(days: Days, day: date, past: Sequence[date]) -> Change:
+    """The least that the day's rate can be, as a share of the usual one. A weekday may have its own."""
     seen, typical = rows(days[day]), median(rows(days[before]) for before in past)
     weekly = [rows(days[other]) for other in days if other != day and (other - day).days % 7 == 0]
-    usuals = [typical, median(weekly)] if any(weekly) else [typical]
-    least, most = (max(sqrt(seen) + sign * SIGMAS / 2, 0) ** 2 for sign in (-1, 1))  # a count's root has error 1/2
-    return least / max(usuals), most / min(usuals), f"has {seen:,} rows, where earlier days have about {typical:,.0f}"
+    usual = max(typical, median(weekly)) if weekly else typical
+    return count_bounds(seen)[0] / usual, f"has {seen:,} rows, where earlier days have about {typical:,.0f}"
 
 
 def _reward_change(day: Logged, past: Sequence[Logged], reward: str) -> Change | None:

@@ -13,7 +13,7 @@ from rich.table import Table
 from ope.checks import Check
 from ope.errors import Finding, InputError
 from ope.settings.config import Config
-from ope.tasks.clock import today
+from ope.tasks.clock import last_complete_day, today
 from ope.tasks.decide import decide
 from ope.tasks.incremental import Window
 from ope.tasks.listing import Listing
@@ -34,10 +34,12 @@ def checkup(config: Config, last: date | None, now: datetime) -> dict[str, Any]:
     shown = {key: result[key] for key in ("name", "rows", "counts", "notes", "checks")}
     shown["checks"] += map(asdict, _unchecked(logged, window))
     days = [str(day) for day in result["days_read"]] if window.timed else []
+    ended = not last and days and window.last < last_complete_day(config, now)
     return {
         "valid": all(each["valid"] for each in candidates.values()),
         **shown,
         "days": days,
+        "run_date": days[-1] if ended else None,
         "candidates": candidates,
     }
 
@@ -102,3 +104,5 @@ def show(found: dict[str, Any]) -> None:
     for check in sorted(failed, key=lambda check: list(_LABELS).index(check["severity"])):
         finding = Finding(check["check"], check["message"], check["remedy"])
         console.print(printable(f"\n{_LABELS[check['severity']]} {check['candidate'] or 'logs'}: {finding}"))
+    if last := found["run_date"]:
+        console.print(f"\nThe logs end on {last}, and a run is for yesterday by default. Use: ope run --date {last}")

@@ -7,22 +7,31 @@ from statistics import median
 
 from ope.checks import Check
 from ope.expectations.drift import drift_checks, rows
+from ope.expectations.volume import Extent, Shortfall, hours_early, shortfalls
 from ope.logged import Logged
 from ope.tasks.clock import end_of
+from ope.tasks.extents import day_extents
 from ope.tasks.incremental import Window
 
 _ROWS_THAT_NO_DAY_LACKS = 10  # with fewer on a usual day, an empty day may be chance
-_ROWS_THAT_SHOW_THE_END = 100
+_IF_QUIET = "Run again once the day's logs have all arrived. If it was that quiet, lower watch.min_volume."
 
 
 def watch_checks(window: Window) -> Iterator[Check]:
     if not window.listings or not window.timed:
         return
     days = {day: found.logged for day, found in window.reading.days.items() if day and rows(found.logged)}
-    yield from _missing(window, days)
-    yield from _unfinished(window, days)
+    extents = day_extents(window, days)
+    short = {each.day: each for each in shortfalls(window.config.watch, extents) if each.day in days}
+    gaps = [each for each in short.values() if each.as_if_missing]
+    yield from _missing(window, days, gaps)
+    unfinished = list(_unfinished(window, extents, short.get(window.last)))
+    yield from unfinished
+    if any(check.check == "incomplete_day" for check in unfinished):
+        short.pop(window.last, None)
+    yield from _quiet([each for each in short.values() if not each.as_if_missing])
     yield from _unmarked(window)
-    yield from drift_checks(window.config, days, window.last)
+    yield from drift_checks(window.config, days)
 
 
 def _hold(check: str, observed: float, high: float, message: str, remedy: str) -> Check:
@@ -31,7 +40,7 @@ def _hold(check: str, observed: float, high: float, message: str, remedy: str) -
     )
 
 
-def _missing(window: Window, days: Mapping[date, Logged]) -> Iterator[Check]:
+def _missing(window: Window, days: Mapping[date, Logged], gaps: Sequence[Shortfall]) -> Iterator[Check]:
     logs, allowed = window.listings[None], window.config.watch.max_missing_days
     if not days:
         newest = max([*logs.days, *logs.folders], default=None)
@@ -39,18 +48,19 @@ def _missing(window: Window, days: Mapping[date, Logged]) -> Iterator[Check]:
         remedy = f"The newest are from {newest}: try --date {newest}." if newest else "Check the path and the date."
         yield _hold("missing_days", len(window.days), 0, message, remedy)
         return
-    began = min([*days, *logs.days, *(day for day in logs.folders if day < window.days[0] - timedelta(1))])
+    began = min([*days, *logs.days, *(day for day in logs.folders if day < window.days[0])])
     missing = [day for day in window.days if day >= began and day not in days]
     if len(days) > 1 and median(map(rows, days.values())) < _ROWS_THAT_NO_DAY_LACKS:
         missing = []
-    message = f"There are no logs for {_listed(missing)}." if missing else "No day lacks logs."
-    remedy = "Restore those logs and run again. If there was no traffic, raise watch.max_missing_days."
-    yield _hold("missing_days", len(missing), allowed, message, remedy)
-    if 0 < len(missing) <= allowed:
-        yield Check(check="missing_days", kind="watch", severity="warning", observed=len(missing), message=message)
+    said = [f"There are no logs for {_listed(missing)}."] * bool(missing) + [each.text for each in gaps[:3]]
+    message, count = " ".join(said) or "No day lacks logs.", len(missing) + len(gaps)
+    remedy = "Restore those logs and run again. If there was no more traffic, raise watch.max_missing_days."
+    yield _hold("missing_days", count, allowed, message, remedy)
+    if 0 < count <= allowed:
+        yield Check(check="missing_days", kind="watch", severity="warning", observed=count, message=message)
 
 
-def _unfinished(window: Window, days: Mapping[date, Logged]) -> Iterator[Check]:
+def _unfinished(window: Window, extents: Mapping[date, Extent], short: Shortfall | None) -> Iterator[Check]:
     config, last = window.config, window.last
     if window.now < end_of(config, last):
         message = f"{last} is not over yet in {config.window.timezone}."
@@ -62,16 +72,28 @@ def _unfinished(window: Window, days: Mapping[date, Logged]) -> Iterator[Check]:
             f"Run it again once it is. Until then, ask with --date {last - timedelta(1)}.",
         )
         return
-    silences = {
-        day: end_of(config, day).timestamp() - logged.times.high
-        for day, logged in days.items()
-        if logged.times and rows(logged) >= _ROWS_THAT_SHOW_THE_END
-    }
-    if (silence := silences.pop(last, None)) is not None and silences:
-        early = max(silence - max(silences.values()), 0)
-        message = f"The logs of {last} stop {early / 3600:.1f} hours earlier in the day than those of any other day."
+    if short and not short.spans_the_day:
+        yield _hold("incomplete_day", short.lacking, short.allowed, short.text, _IF_QUIET)
+    others = [extent for day, extent in extents.items() if day != last]
+    if last in extents and (early := hours_early(extents[last], others)) is not None:
+        message = f"The logs of {last} stop {early:.1f} hours earlier in the day than those of any other day."
         remedy = "Run again once the day's logs have all arrived. If it ended early, raise watch.max_early_hours."
-        yield _hold("early_end", early / 3600, config.watch.max_early_hours, message, remedy)
+        yield _hold("early_end", early, config.watch.max_early_hours, message, remedy)
+
+
+def _quiet(days: Sequence[Shortfall]) -> Iterator[Check]:
+    if days:
+        worst = max(days, key=lambda each: each.lacking - each.allowed)
+        shown = [each for each in days if each.lacking > each.allowed][-3:] or [worst]
+        yield Check(
+            check="low_volume",
+            kind="watch",
+            severity="warning",
+            observed=worst.lacking,
+            high=worst.allowed,
+            message=" ".join(each.text for each in shown),
+            remedy=_IF_QUIET,
+        )
 
 
 def _unmarked(window: Window) -> Iterator[Check]:

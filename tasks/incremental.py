@@ -85,7 +85,7 @@ class Window:
     def keep_only_recent(self, newest: date) -> None:
         backs = range(self.config.window.days + SPARE_DAYS)
         self.shelf.keep_only(
-            ["index", "suite", None, *(last - timedelta(n) for last in (self.last, newest) for n in backs)]
+            ["index", "extents", "suite", None, *(last - timedelta(n) for last in (self.last, newest) for n in backs)]
         )
 
     def _refuse(self, error: InputError) -> None:

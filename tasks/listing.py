@@ -4,6 +4,8 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import date, timedelta
 
+import polars as pl
+
 from ope import columns as c
 from ope.columns import Column, Kind
 from ope.errors import Finding
@@ -29,12 +31,13 @@ class Listing:
     last: date
     parts: list[Part]
     folders: list[date]  # the days of all `date=` folders, in order
+    earlier: list[Part] = field(default_factory=list)  # filed in the spare days before the span
     index: Index = field(default_factory=dict)
     unreadable: dict[str, Finding] = field(default_factory=dict)
 
     @classmethod
     def of(cls, source: Source, timezone: str, first: date, last: date, known: Index) -> "Listing":
-        every = list_parts(source, timezone, since=first - timedelta(1))
+        every = list_parts(source, timezone, since=first - timedelta(SPARE_DAYS))
         refuse_undated(source, every)
         listing = cls(source, timezone, first, last, [], sorted({part.day for part in every if part.day}))
         # A row's time outranks its folder, which may be in another time zone, begin a week, or be the day of arrival.
@@ -43,6 +46,8 @@ class Listing:
             may_spill = source.time and part.origin != "sql" and (part.day or first) >= before
             if may_spill or listing.filed_inside(part):
                 listing.parts.append(part)
+            if part.day and 0 < (first - part.day).days <= SPARE_DAYS + 1:
+                listing.earlier.append(part)
             recent = may_spill or not part.day or (first - part.day).days <= SPARE_DAYS
             if recent and (entry := known.get(part.name)) and entry[0] == part.version:
                 listing.index[part.name] = entry
@@ -66,14 +71,16 @@ class Listing:
         """Learn the days of the unknown parts, from their time column alone."""
         parts, ledger = self.unknown, Ledger()
         if self.source.time and parts:
-            times = {c.TIME: Column(self.source.time, Kind.TIME)}
-            for _ in dated(
-                read(self.source, parts, times, ledger, timezone=self.timezone), parts, self.timezone, ledger
-            ):
+            for _ in self.times(parts, ledger):
                 pass
         else:
             ledger.part_days.update({part.name: {part.day} for part in parts})
         self.learn(parts, ledger.part_days, ledger.unreadable)
+
+    def times(self, parts: Sequence[Part], ledger: Ledger) -> Iterator[pl.DataFrame]:
+        """The rows of these parts, with only their time, if any, and their day."""
+        columns = {c.TIME: Column(self.source.time, Kind.TIME)} if self.source.time else {}
+        return dated(read(self.source, parts, columns, ledger, timezone=self.timezone), parts, self.timezone, ledger)
 
     def held(self) -> Iterator[tuple[Part, Days]]:
         return ((part, self.index[part.name][1]) for part in self.parts if part.name in self.index)

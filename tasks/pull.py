@@ -109,8 +109,8 @@ def dated(batches: Iterable[pl.DataFrame], parts: Sequence[Part], zone: str, led
     for batch in batches:
         if c.TIME in batch.columns:
             batch = batch.with_columns(_local_days(batch[c.TIME], zone).alias(c.DAY))
-            if batch[c.DAY].has_nulls():  # a row whose time is broken is reported with its neighbours
-                batch = batch.with_columns(pl.col(c.DAY).forward_fill().backward_fill().over(c.PART))
+            if in_folders and batch[c.DAY].has_nulls():  # a row left with no day counts in every window
+                batch = batch.with_columns(batch[c.DAY].fill_null(folders.gather(batch[c.PART])))
         elif in_folders:
             batch = batch.with_columns(folders.gather(batch[c.PART]).alias(c.DAY))
         for index, day in _part_days(batch):

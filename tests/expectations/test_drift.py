@@ -4,6 +4,7 @@ import pytest
 from ope.additive import Span
 from ope.checks import within_bounds
 from ope.expectations.drift import drift_checks
+from ope.expectations.volume import Extent, shortfalls
 from ope.logged import Logged, Observed
 from ope.profile import READ, Profile
 from ope.settings.config import Config
@@ -24,9 +25,11 @@ def logged(rng, rows, rate):
 def test_chance_alone_raises_nothing(rows, rate):
     rng, alarms = np.random.default_rng(rows), 0
     for _ in range(100):
-        checks = list(drift_checks(Config(), {day(n): logged(rng, rows, rate) for n in range(14)}, day(13)))
-        assert len(checks) >= 4
-        alarms += not all(within_bounds(checks))
+        days = {day(n): logged(rng, rows, rate) for n in range(14)}
+        checks = list(drift_checks(Config(), days))
+        short = list(shortfalls(Config().watch, {key: Extent(each.profile.counts[READ]) for key, each in days.items()}))
+        assert (len(checks) >= 3, len(short)) == (True, 13)
+        alarms += not all(within_bounds(checks)) or any(each.lacking > each.allowed for each in short)
     assert alarms <= 1
 
 
@@ -34,7 +37,4 @@ def test_a_real_but_small_change_in_large_logs_raises_nothing():
     rng = np.random.default_rng(0)
     days = {day(n): logged(rng, 10**8, 0.1) for n in range(6)}
     for rate, passes in ((0.11, True), (0.14, False)):
-        assert (
-            all(within_bounds(list(drift_checks(Config(), days | {day(6): logged(rng, 10**8, rate)}, day(6)))))
-            == passes
-        )
+        assert all(within_bounds(list(drift_checks(Config(), days | {day(6): logged(rng, 10**8, rate)})))) == passes

@@ -1,7 +1,11 @@
+import shutil
+
 import polars as pl
 import pytest
 
-from tests.nights import CONFIG, Project, day, decisions, failed, morning_after, verdicts
+from ope.tasks import checkup
+from ope.tasks.listing import Listing
+from tests.nights import CONFIG, Project, day, decisions, failed, morning_after, read_days, verdicts
 
 
 @pytest.fixture
@@ -40,7 +44,7 @@ def test_a_day_that_is_not_over_holds(project):
 
 def test_a_last_day_that_stops_early_or_is_thin_holds(project):
     assert failed(project.log(0, 1, 2).log(3, rows=1400, hours=17).night(3)) == {"early_end": "hold"}
-    assert failed(project.log(3, rows=500).night(3)) == {"incomplete_day": "hold"}
+    assert failed(project.log(3, rows=700, hours=21).night(3)) == {"incomplete_day": "hold"}
     assert failed(project.log(4).night(4)) == {"low_volume": "warning"}
 
 
@@ -67,3 +71,96 @@ def test_days_are_compared_with_the_earlier_ones(project):
     rare = decisions(3, 4000).filter((pl.col("action") == 1) | (pl.col("id") % 4 == 0))
     project.write(f"logs/date={day(3)}/0.parquet", rare.with_columns(propensity=0.2 + 0.6 * pl.col("action")))
     assert failed(project.night(3))["propensity_shift"] == "warning"
+
+
+def windowed(folder, days, timed=True):
+    config = CONFIG.replace("days = 4", f"days = {days}")
+    return Project(folder, config if timed else config.replace('time = "ts"', ""))
+
+
+@pytest.mark.parametrize("folder", ["", f"date={day(2)}/"])
+def test_rows_without_a_time_do_not_take_the_day_of_their_neighbours(tmp_path, folder):
+    project = windowed(tmp_path, 3).log(1, 2, 3)
+    timeless = decisions(2, 5000, seed=1).with_columns(ts=pl.lit(None, pl.Datetime("us", "UTC")))
+    project.write(f"logs/{folder}late.parquet", pl.concat([decisions(-9, 5), timeless]))
+    for result in (project.night(3), project.night(3), project.scratch(3)):
+        assert (result["counts"]["read"], verdicts(result)["good"]) == (11_000, "invalid")
+
+
+@pytest.mark.parametrize("timed", [True, False])
+def test_days_missing_at_the_start_of_the_window_hold(tmp_path, timed):
+    assert failed(windowed(tmp_path, 4, timed).log(-1, 2, 3).night(3)) == {"missing_days": "hold"}
+
+
+@pytest.mark.parametrize("timed", [True, False])
+def test_one_earlier_day_is_enough_to_compare_with(tmp_path, timed):
+    project = windowed(tmp_path, 7, timed).log(0, rows=8000)
+    assert verdicts(project.log(1, rows=20).night(1))["good"] == "hold"
+    assert failed(project.night(1))["missing_days"] == "hold"
+    assert failed(project.log(1, rows=3000).night(1)) == {}
+
+
+@pytest.mark.parametrize("layout", ["timed folders", "folders", "files"])
+def test_a_short_window_is_compared_with_the_days_before_it(tmp_path, layout, monkeypatch):
+    project = windowed(tmp_path, 1, layout != "folders")
+    name = "logs/{}.csv" if layout == "files" else "logs/date={}/0.parquet"
+    for number in range(3):
+        project.write(name.format(day(number)), decisions(number, 6000))
+        result = project.night(number)
+        assert (failed(result), read_days(result)) == ({}, [number])
+    project.write(name.format(day(3)), decisions(3, 2000, hours=8))
+    result = project.night(3)
+    assert (failed(result)["incomplete_day"], read_days(result)) == ("hold", [3])
+    with monkeypatch.context() as patch:
+        patch.delattr(Listing, "times")  # nothing is counted twice
+        assert project.night(3)["checks"] == result["checks"]
+    shutil.rmtree(project.config.state)
+    assert project.night(3)["checks"] == result["checks"]
+
+
+@pytest.mark.parametrize("timed", [True, False])
+def test_a_corrupt_file_before_a_short_window_does_no_harm(tmp_path, timed):
+    project = windowed(tmp_path, 1, timed).log(0, 1, 2, 3)
+    (project.folder / f"logs/date={day(2)}/0.parquet").write_bytes(b"PAR1 and no more")
+    assert failed(project.night(3)) == {}
+
+
+@pytest.mark.parametrize(("timed", "rows", "hours"), [(True, 30, 24), (False, 200, 24), (True, 660, 8)])
+def test_a_cut_off_day_holds_until_it_is_repaired_or_leaves_the_window(tmp_path, timed, rows, hours):
+    project = windowed(tmp_path, 3, timed).log(0, 1, 3, 4, 5).log(2, rows=rows, hours=hours)
+    assert [failed(project.night(number)) for number in (3, 4, 5)] == [{"missing_days": "hold"}] * 2 + [{}]
+    assert failed(project.log(2).night(4)) == {}
+
+
+def test_a_day_that_is_quiet_throughout_is_only_a_warning(tmp_path):
+    project = windowed(tmp_path, 7).log(*range(5), rows=3000).log(5, 6, rows=1200)
+    assert [failed(project.night(number)) for number in (5, 6)] == [{"low_volume": "warning"}] * 2
+
+
+def test_times_that_are_all_midnight_do_not_show_that_a_day_is_whole(tmp_path):
+    project = windowed(tmp_path, 7).log(0, 1, 2, hours=1e-9).log(3, rows=600, hours=1e-9)
+    assert failed(project.night(3)) == {"incomplete_day": "hold"}
+
+
+@pytest.mark.parametrize("quiet", [60, 400])
+def test_a_weekday_that_was_as_quiet_before_the_window_is_usual(tmp_path, quiet):
+    project = windowed(tmp_path, 7, timed=False)
+    for number in range(15):
+        project.log(number, rows=quiet if day(number).weekday() > 4 else 1200)
+    assert [failed(project.night(number)) for number in (13, 14)] == [{}] * 2
+
+
+@pytest.mark.parametrize("days", [1, 4])
+def test_decisions_that_await_rewards_do_not_make_a_day_end_early(tmp_path, days):
+    project = windowed(tmp_path, days).log(0, 1, 2, 3)
+    project.append('[rewards.click.events]\npath = "events"\ntime = "ts"\non = ["id"]\nwindow = "12h"\nvalue = 1')
+    project.write("events/all.parquet", pl.concat(map(decisions, range(5))).filter(click=1).select("id", "ts"))
+    result = project.night(3)
+    assert result["counts"]["pending"] > 0
+    assert "early_end" not in failed(result)
+
+
+def test_a_check_of_old_logs_gives_the_date_to_run(project, capsys):
+    for now, hinted in ((morning_after(40), True), (morning_after(1), False)):
+        checkup.show(checkup.checkup(project.log(0, 1).config, None, now))
+        assert (f"ope run --date {day(1)}" in capsys.readouterr().out) == hinted

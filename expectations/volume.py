@@ -1,0 +1,78 @@
+"""Whether a day with few rows was quiet, or is only partly there."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import date
+from math import sqrt
+from statistics import median
+
+from ope.settings.watch import Watch
+
+SIGMAS = 5  # days, rewards and nights add up to many looks
+EARLIER_DAYS = 14
+_ROWS_THAT_SHOW_THE_END = 100
+_HOUR = 3600
+
+
+@dataclass(frozen=True)
+class Extent:
+    """How much of a day there is."""
+
+    rows: int
+    times: tuple[float, float] | None = None  # of the first and the last row, in seconds from the end of the day
+
+
+@dataclass(frozen=True)
+class Shortfall:
+    """Of a day against the earlier ones."""
+
+    day: date
+    lacking: float  # the share of the usual rows that it surely lacks
+    allowed: float
+    text: str
+    spans_the_day: bool
+    as_if_missing: bool
+
+
+def shortfalls(watch: Watch, extents: Mapping[date, Extent]) -> Iterator[Shortfall]:
+    """Of each day but the first. A weekday may have usual rows of its own."""
+    order = sorted(extents)
+    for at, day in enumerate(order[1:], 1):
+        own, past = extents[day], [extents[before] for before in order[max(at - EARLIER_DAYS, 0) : at]]
+        typical = median(each.rows for each in past)
+        weekly = [extents[other].rows for other in order if other != day and (other - day).days % 7 == 0]
+        usual = min(typical, median(weekly)) if weekly else typical
+        share = count_bounds(own.rows)[1] / usual
+        least = watch.min_volume if len(past) > 1 else watch.min_volume / 2  # one day says little of what is usual
+        cut_off = (hours_early(own, past) or 0) > watch.max_early_hours
+        yield Shortfall(
+            day,
+            lacking=1 - share,
+            allowed=1 - least,
+            text=f"{day} has {own.rows:,} rows, where earlier days have about {typical:,.0f}.",
+            spans_the_day=_spans_the_day(own, past),
+            as_if_missing=share < least and (cut_off or own.rows <= usual * watch.min_volume / 4),
+        )
+
+
+def count_bounds(seen: int) -> tuple[float, float]:
+    """The least and the most that the rate behind a count can be. A count's root has an error of 1/2."""
+    return max(sqrt(seen) - SIGMAS / 2, 0) ** 2, (sqrt(seen) + SIGMAS / 2) ** 2
+
+
+def hours_early(own: Extent, others: Sequence[Extent]) -> float | None:
+    """How much earlier in the day its rows stop than those of any other day, if that can be told."""
+    ends = [each.times[1] for each in others if each.times and each.rows >= _ROWS_THAT_SHOW_THE_END]
+    if not ends or not own.times or own.rows < _ROWS_THAT_SHOW_THE_END:
+        return None
+    return max(min(ends) - own.times[1], 0) / _HOUR
+
+
+def _spans_the_day(own: Extent, past: Sequence[Extent]) -> bool:
+    times = [each.times for each in past if each.times]
+    if not own.times or not times:
+        return False
+    start, end = median(first for first, _ in times), median(last for _, last in times)
+    slack = max(_HOUR, SIGMAS * (end - start) / own.rows)
+    # Rows that all bear one time, such as midnight, show nothing of how much has arrived.
+    return end - start > 2 * slack and own.times[0] <= start + slack and own.times[1] >= end - slack
