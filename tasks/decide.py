@@ -1,7 +1,7 @@
 """From a window's summaries to the record of its night."""
 
 from dataclasses import replace
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 from uuid import uuid4
 
 from ope.checks import Judge
@@ -32,9 +32,14 @@ def decide(window: Window, backfill: bool = False, judge: Judge | None = None) -
         config_version_in_place=in_place,
         candidate_versions=window.versions,
         data_fingerprint=window.fingerprint([*window.days, None]),
-        newest_logs=max(filter(None, with_rows), default=None),
+        newest_logs=max(filter(None, with_rows), default=None) or _newest_listed(window),
         parameters=parameters(config),
         candidate_parameters={name: candidate_parameters(config, name) for name in config.candidates},
         expectations=[*gx.results, *outcomes],
         backfill=backfill,
     )
+
+
+def _newest_listed(window: Window) -> date | None:
+    logs = window.listings.get(None)
+    return max((day for day in (*logs.days, *logs.folders) if day <= window.last), default=None) if logs else None

@@ -24,7 +24,13 @@ class Night:
     expectations: list[dict[str, Any]] = field(default_factory=list)  # Great Expectations' results, as JSON
     backfill: bool = False
     config_version_in_place: str = ""  # with paths in full; see `versions.config_versions`
-    newest_logs: datetime.date | None = None  # the window's last day with rows, if the logs have days
+    newest_logs: datetime.date | None = None  # the window's last day with rows, or else the last before it
+
+    @property
+    def empty(self) -> bool:
+        """Whether the window had no logs at all."""
+        checks = self.result["checks"]
+        return not self.result["rows"] and any(c["check"] == "missing_days" and not c["passed"] for c in checks)
 
     def standing(self, candidate: str) -> str:
         """What `ope gate` needs to know, here or on another machine, as the value of the run's `STANDING_TAG`."""

@@ -6,10 +6,9 @@ A server is asked through its REST API, since importing MLflow would take second
 import json
 import os
 from base64 import b64encode
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import date
-from pathlib import Path
 from typing import Any, Protocol
 from urllib.parse import unquote, urlencode, urlsplit
 
@@ -17,6 +16,7 @@ from ope.errors import ServiceError
 from ope.settings.config import Config
 from ope.tasks.night import STANDING_TAG
 from ope.tasks.tracking import location
+from ope.tasks.tracking.tags import EMPTY
 
 _UNFINISHED = "ope.unfinished."
 _PATIENCE = 5  # seconds
@@ -30,11 +30,6 @@ class _Experiment(Protocol):
     def run_tags(self, key: str, value: str) -> list[Tags]: ...
     def set_tag(self, key: str) -> None: ...
     def delete_tag(self, key: str) -> None: ...
-
-
-def is_private(config: Config) -> bool:
-    """Whether MLflow is the database in the state folder, which only runs from that folder write to."""
-    return location.sqlite_file(location.tracking_uri(config)) == Path(config.state, "mlflow.db").absolute()
 
 
 def post_unfinished(config: Config, day: date) -> None:
@@ -54,12 +49,19 @@ def read(config: Config, day: date | None) -> tuple[dict[str, dict[str, Any]], l
     with _experiment(config) as experiment:
         if not experiment:
             return {}, []
-        runs = experiment.run_tags(*(("date", str(day)) if day else ("latest", "true")))
+        # An empty night may have given up `latest` to an earlier day, which must not open the gate again.
+        wanted = {"date": str(day)} if day else {"latest": "true", EMPTY: "true"}
+        runs = [run for key, value in wanted.items() for run in experiment.run_tags(key, value)]
     found = [(run["candidate"], json.loads(run[STANDING_TAG])) for run in runs if {STANDING_TAG, "candidate"} <= {*run}]
-    newest = max(((each.get("date", ""), each.get("finished", "")) for _, each in found), default=None)
-    standings = {name: each for name, each in found if (each.get("date"), each.get("finished")) == newest}
+    newest = last_attempt(each for _, each in found)
+    standings = {name: each for name, each in found if last_attempt([each]) == newest}
     marks = [key.removeprefix(_UNFINISHED) for key in experiment.tags if key.startswith(_UNFINISHED)]
     return standings, sorted(map(date.fromisoformat, marks))
+
+
+def last_attempt(standings: Iterable[Mapping[str, Any]]) -> tuple[str, str]:
+    """Its day, and when it finished."""
+    return max(((each.get("date", ""), each.get("finished", "")) for each in standings), default=("", ""))
 
 
 @contextmanager

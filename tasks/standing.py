@@ -1,10 +1,12 @@
 """Whether a recorded verdict still stands. In any doubt it does not, and an older one never takes its place."""
 
+import sys
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from datetime import date, datetime, timedelta
 from typing import Any
 
-from ope.errors import Finding, nearest, require
+from ope.errors import Finding, ServiceError, nearest, require
 from ope.settings.config import Config
 from ope.tasks import noticeboard
 from ope.tasks.clock import today
@@ -14,38 +16,67 @@ from ope.tasks.policies.version import candidate_version
 from ope.tasks.state.bound_files import changed_file
 from ope.tasks.state.journal import Journal
 from ope.tasks.state.versions import config_versions
+from ope.tasks.tracking.location import is_private
 
 Standing = Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class _Record:
+    """The last attempt at a day, as the state folder or MLflow has it."""
+
+    order: tuple[str, str] = ("", "")  # its day, and when it finished
+    standings: Mapping[str, Standing] = field(default_factory=dict)
+    files: Mapping[str, Any] = field(default_factory=dict)
+    unfinished: Sequence[date] = ()
+    may_lag: bool = False  # whether a later night could have run without leaving a trace here
 
 
 def ask(config: Config, candidate: str, day: date | None, now: datetime) -> dict[str, Any]:
     """The verdict for that day, or the current one. It is None if there is none, and the reasons say why."""
     known = config.candidates
     require(candidate in known, f"The config has no candidate {candidate!r}.{nearest(candidate, known)}")
-    journal = Journal(config)
-    unfinished, finished = journal.unfinished(), [each for each in journal.finished() if day in (None, each)]
-    remote = False
-    if finished:
-        entry = journal.entry(finished[-1])
-        standings, files = (entry.standings, entry.files) if entry else ({}, {})
-    elif any(day in (None, each) for each in unfinished) or (journal.finished() and noticeboard.is_private(config)):
-        standings, files = {}, {}
-    else:
-        (standings, unfinished), files = noticeboard.read(config, day), {}
-        remote = True
-    standing = standings.get(candidate)
+    record = _newest(config, day)
+    standing = record.standings.get(candidate)
     doubt = (
-        _unfinished(standing, unfinished, day)
+        _unfinished(standing, record.unfinished, day)
         or _unbound(config.nightly, candidate, standing, day)
         or (standing and not day and _too_old(config, standing, today(config, now)))
-        or (standing and not day and remote and _overdue(config, standing, now))
-        or (standing and config.watch.bind_files and _data_changed(config, standing, files))
+        or (standing and not day and record.may_lag and _overdue(config, standing, now))
+        or (standing and config.watch.bind_files and _data_changed(config, standing, record.files))
     )
     if doubt or not standing:
         when = standing["date"] if standing else day and str(day)
         return {"candidate": candidate, "date": when, "verdict": None, "reasons": [vars(doubt)]}
     shown = {key: standing[key] for key in ("date", "verdict", "reasons", "finished", "data_fingerprint")}
     return {"candidate": candidate, **shown, **standing["figures"]}
+
+
+def _newest(config: Config, day: date | None) -> _Record:
+    """Other checkouts may write to an MLflow that is not private, so it is asked even if there is a verdict here."""
+    journal = Journal(config)
+    here = _in_journal(journal, day)
+    answers = here.order[0] or any(day in (None, each) for each in here.unfinished)
+    if is_private(config) and (answers or journal.finished()):
+        return here
+    try:
+        standings, unfinished = noticeboard.read(config, day)
+    except ServiceError as error:
+        if not answers:
+            raise
+        print(f"warning: {error} Only the state folder's verdicts are known.", file=sys.stderr)
+        return replace(here, may_lag=True)
+    there = _Record(noticeboard.last_attempt(standings.values()), standings, may_lag=True)
+    return replace(there if there.order > here.order else here, unfinished=sorted({*here.unfinished, *unfinished}))
+
+
+def _in_journal(journal: Journal, day: date | None) -> _Record:
+    unfinished, finished = journal.unfinished(), [each for each in journal.finished() if day in (None, each)]
+    if not finished:
+        return _Record(unfinished=unfinished)
+    if entry := journal.entry(finished[-1]):
+        return _Record(noticeboard.last_attempt(entry.standings.values()), entry.standings, entry.files, unfinished)
+    return _Record((str(finished[-1]), str(datetime.max)), unfinished=unfinished)  # damaged: only a later day outranks
 
 
 def _run(day: object) -> str:
@@ -77,16 +108,19 @@ def _too_old(config: Config, standing: Standing, today: date) -> Finding | None:
     for subject, day in (("The latest verdict is for", when), ("Its newest logs are from", standing["newest_logs"])):
         if day and (age := (today - date.fromisoformat(day)).days) > limit:
             message = f"{subject} {day}, {age:,} days ago; gate.max_age_days allows {limit}."
-            return Finding("too_old", message, f"Run `ope run` on current logs, or ask about that day: --date {when}.")
+            remedy = f"Run `ope run` on current logs, or give both it and the gate that day: --date {day}."
+            return Finding("too_old", message, remedy)
     return None
 
 
 def _overdue(config: Config, standing: Standing, now: datetime) -> Finding | None:
-    """A night that could not reach MLflow leaves no trace there, so only the schedule can tell of it."""
+    """Only the schedule can tell of a night that could not reach MLflow, or that ran elsewhere while it is down."""
     due, _ = firings_around(config, now)
     expected, when = due.date() - timedelta(1), standing["date"]
     if date.fromisoformat(when) < expected and datetime.fromisoformat(standing["finished"]) < due:
-        message = f"The latest verdict in MLflow is for {when}, but a run for {expected} was due at {due:%F %H:%M %Z}."
+        message = (
+            f"The latest verdict to be found is for {when}, but a run for {expected} was due at {due:%F %H:%M %Z}."
+        )
         remedy = f"Run `ope run`, set schedule.cron to when it runs, or ask about that day: --date {when}."
         return Finding("overdue", message, remedy)
     return None

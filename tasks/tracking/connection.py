@@ -106,8 +106,8 @@ def _reach_database(uri: str) -> None:
 def _experiment(client: MlflowClient, config: Config, uri: str) -> Experiment:
     from mlflow import MlflowException
 
+    artifacts = Path(config.state, "artifacts").absolute().as_uri() if location.is_database(uri) else None
     if not (experiment := client.get_experiment_by_name(config.name)):
-        artifacts = Path(config.state, "artifacts").absolute().as_uri() if location.is_database(uri) else None
         try:
             client.create_experiment(config.name, artifacts, {"mlflow.experimentKind": "custom_model_development"})
         except MlflowException as error:
@@ -116,7 +116,25 @@ def _experiment(client: MlflowClient, config: Config, uri: str) -> Experiment:
         experiment = client.get_experiment_by_name(config.name)
     if not experiment or experiment.lifecycle_stage != "active":
         raise ServiceError(f"The MLflow experiment {config.name!r} is deleted. Restore it, or change name.")
+    was = experiment.artifact_location
+    if artifacts and was != artifacts and location.is_private(config) and re.fullmatch("file:.*/artifacts", was):
+        _repoint(uri, was, artifacts)
+        return client.get_experiment(experiment.experiment_id)
     return experiment
+
+
+def _repoint(uri: str, old: str, new: str) -> None:
+    """The state folder was copied or moved. MLflow stores paths in full, and has no call that changes them."""
+    import sqlalchemy
+
+    statements = (
+        "UPDATE experiments SET artifact_location = :new WHERE artifact_location = :old",
+        "UPDATE runs SET artifact_uri = :new || substr(artifact_uri, length(:old) + 1) "
+        "WHERE instr(artifact_uri, :old || '/') = 1",
+    )
+    with sqlalchemy.create_engine(uri, poolclass=sqlalchemy.NullPool).begin() as database:
+        for statement in statements:
+            database.execute(sqlalchemy.text(statement), {"old": old, "new": new})
 
 
 def _cause(error: BaseException, uri: str) -> str:

@@ -8,6 +8,7 @@ until the next delivery, but never with two, or with half of one.
 from __future__ import annotations
 
 import time
+from collections.abc import Mapping
 from datetime import UTC
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -18,7 +19,7 @@ from ope.tasks.night import Night
 from ope.tasks.tracking import trends
 from ope.tasks.tracking.connection import Connection, connect
 from ope.tasks.tracking.contents import REFERENCE, Contents, artifacts, contents
-from ope.tasks.tracking.tags import DATE, KIND, ORDER, SHOWN, SUBJECT
+from ope.tasks.tracking.tags import DATE, EMPTY, KIND, ORDER, SHOWN, SUBJECT
 from ope.tasks.tracking.views import save_views
 
 if TYPE_CHECKING:
@@ -31,24 +32,25 @@ def deliver(config: Config, night: Night, report_html: str) -> None:
 
     order = f"{night.date} {night.finished.astimezone(UTC):%Y-%m-%dT%H:%M:%S.%f} {night.attempt}"
     day, runs = {KIND: "night", DATE: str(night.date)}, contents(night)
+    attempt = {ORDER: order} | ({EMPTY: "true"} if night.empty else {})
     Path(config.state).mkdir(parents=True, exist_ok=True)
     with FileLock(Path(config.state, "mlflow.lock")), connect(config) as mlflow:
         earlier = [run for run in mlflow.runs(day, deleted_too=True) if _whole(run) and _order(run) == order]
         for run in runs:
             if all(other.data.tags[SUBJECT] != run.subject for other in earlier):
-                _write(mlflow, run, day | {ORDER: order, SUBJECT: run.subject}, artifacts(night, run, report_html))
+                _write(mlflow, run, day | attempt | {SUBJECT: run.subject}, artifacts(night, run, report_html))
         shown = mlflow.runs({SHOWN: "true"})
-        newest = max(order, _newest(mlflow), *map(_order, shown))
-        for older in (run for run in shown if _order(run) < newest):
-            mlflow.tag(older, _latest(older, False))
+        latest = not any(_outranks(run.data.tags, attempt) for run in (*shown, *_newest(mlflow)))
+        for other in (run for run in shown if latest and _order(run) != order):
+            mlflow.tag(other, _latest(other, False))
         rivals, trend_runs = mlflow.runs(day, deleted_too=True), trends.Trends(mlflow)
         for run in runs:
             own = [rival for rival in rivals if rival.data.tags[SUBJECT] == run.subject]
             if (current := _settle(mlflow, own, trend_runs)) and _order(current) == order:
-                mlflow.tag(current, run.public | _latest(current, order == newest))
+                mlflow.tag(current, run.public | _latest(current, latest))
                 if run.subject != REFERENCE:
                     trend_runs.add(current)
-        if order == newest:
+        if latest:
             save_views(mlflow, night.result)
 
 
@@ -78,11 +80,20 @@ def _settle(mlflow: Connection, rivals: list[Run], trend_runs: trends.Trends) ->
     return winner if _active(winner) else None
 
 
-def _newest(mlflow: Connection) -> str:
-    """The order of the last attempt at the newest date. Its reference row is written first, so it stands for it."""
+def _newest(mlflow: Connection) -> list[Run]:
+    """The newest nights, back to one that had logs. A reference row is written first, so it stands for its night."""
     query = f"tags.`{SUBJECT}` = '{REFERENCE}' and attributes.status = 'FINISHED'"
     ids, by_order = [mlflow.experiment.experiment_id], [f"tags.`{ORDER}` DESC"]
-    return max(map(_order, mlflow.client.search_runs(ids, query, max_results=1, order_by=by_order)), default="")
+    count = 1 + len(mlflow.runs({SUBJECT: REFERENCE, EMPTY: "true"}))
+    return list(mlflow.client.search_runs(ids, query, max_results=count, order_by=by_order))
+
+
+def _outranks(one: Mapping[str, str], other: Mapping[str, str]) -> bool:
+    """The later day does. But between a night with logs and a later empty one, it is the one that was run last."""
+    earlier, later = sorted((one, other), key=lambda tags: tags[ORDER])
+    if EMPTY in later and EMPTY not in earlier:
+        return one[ORDER].partition(" ")[2] > other[ORDER].partition(" ")[2]
+    return one[ORDER] > other[ORDER]
 
 
 def _latest(run: Run, latest: bool) -> dict[str, str]:

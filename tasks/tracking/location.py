@@ -18,6 +18,11 @@ def tracking_uri(config: Config) -> str:
     return os.environ.get("MLFLOW_TRACKING_URI") or sqlite_uri(Path(config.state, "mlflow.db"))
 
 
+def is_private(config: Config) -> bool:
+    """Whether MLflow is the database in the state folder, which only runs from that folder write to."""
+    return sqlite_file(tracking_uri(config)) == Path(config.state, "mlflow.db").absolute()
+
+
 def sqlite_uri(file: Path) -> str:
     return SQLITE + re.sub(r"[%?#]", lambda match: quote(match[0]), file.absolute().as_posix())
 

@@ -5,5 +5,6 @@ SUBJECT = "ope.subject"  # a digest of the candidate's name
 DATE = "ope.date"
 ORDER = "ope.order"  # sorts by date, then by the time at which the attempt finished
 SHOWN = "ope.shown"  # `latest`, but on the reference row too
+EMPTY = "ope.empty"  # on the runs of a night whose window had no logs
 COLOUR = "mlflow.runColor"
 FORMAT = {"ope.format": "1"}

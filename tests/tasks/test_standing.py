@@ -1,5 +1,8 @@
 import shutil
-from datetime import timedelta
+import socket
+import subprocess
+import sys
+from datetime import UTC, datetime, timedelta
 
 import polars as pl
 import pytest
@@ -7,6 +10,7 @@ import pytest
 from ope.errors import ConfigError
 from ope.tasks import noticeboard
 from ope.tasks.standing import ask
+from ope.tasks.state import bound_files
 from ope.tasks.state.files import study_folder
 from ope.tasks.state.journal import Journal
 from ope.tasks.state.versions import config_versions
@@ -100,6 +104,66 @@ def test_changed_logs_void_a_verdict_but_later_days_do_not(project):
     assert project.gate() == "data_changed"
     project.append("[watch]\nbind_files = false")
     assert project.gate() == "launch"
+
+
+@pytest.mark.parametrize("layout", ["logs/{}-{}", "logs/date={}/{}"])
+def test_late_rows_void_a_verdict_wherever_they_are_filed(tmp_path, layout):
+    project = Project(tmp_path)
+    for number in range(-3, 5):
+        project.write(layout.format(day(number), "a.parquet"), decisions(number))
+    project.night(3)
+    assert project.gate() == "launch"
+    new = project.write(layout.format(day(4), "b.parquet"), decisions(4, seed=1))
+    assert project.gate() == "launch"
+    new.write_bytes(new.read_bytes()[:500])
+    assert project.gate() == "launch"
+    new.unlink()
+    for name in ("b.parquet", "a.parquet"):  # a new file, and one that had no rows of the window
+        late = project.write(layout.format(day(4), name), pl.concat([decisions(3, 1), decisions(4, seed=1)]))
+        assert project.gate() == "data_changed"
+        late.unlink()
+
+
+def test_with_no_new_file_the_gate_does_not_import_polars(project):
+    project.log(-5, -1, 4).night(3)
+    script = """if True:
+        import datetime, sys
+        from ope.tasks.config import load_config
+        from ope.tasks.standing import ask
+        answer = ask(load_config(sys.argv[1]), "good", datetime.date(2024, 3, 7), datetime.datetime.now(datetime.UTC))
+        print(answer["verdict"], "polars" in sys.modules)
+    """
+    assert subprocess.check_output([sys.executable, "-c", script, project.path], text=True) == "launch False\n"
+
+
+def test_the_same_bytes_keep_a_verdict(project, tmp_path):
+    shutil.copytree(project.folder, tmp_path / "copy")
+    copy = Project(tmp_path / "copy", project.path.read_text())
+    assert copy.gate() == "launch"
+    path = copy.folder / f"logs/date={day(2)}/0.parquet"
+    path.write_bytes(path.read_bytes()[::-1])
+    assert copy.gate() == "data_changed"
+
+
+def test_only_new_files_are_hashed_and_only_while_they_are_small(project, monkeypatch):
+    hashed, content = [], bound_files._content
+    monkeypatch.setattr(bound_files, "_content", lambda part: hashed.append(part.day) or content(part))
+    project.log(4).night(4)
+    assert (project.gate(on=4), hashed) == ("launch", [day(4)])
+    monkeypatch.setattr(bound_files, "MOST_HASHED_BYTES", 1000)
+    project.night(4)
+    (project.folder / f"logs/date={day(2)}/0.parquet").touch()
+    assert "may have changed" in ask(project.config, "good", None, morning_after(4))["reasons"][0]["message"]
+
+
+def test_without_its_shared_mlflow_the_state_folder_answers_until_a_night_is_due(project, capsys):
+    with socket.socket() as refusing:
+        refusing.bind(("127.0.0.1", 0))
+        project.append(f'[gate]\nmax_age_days = 9999\n[mlflow]\nuri = "http://127.0.0.1:{refusing.getsockname()[1]}"')
+        now = datetime.now(UTC)
+        assert ask(project.config, "good", None, now)["verdict"] == "launch"
+        assert "Only the state folder" in capsys.readouterr().err
+        assert ask(project.config, "good", None, now + timedelta(2))["reasons"][0]["check"] == "overdue"
 
 
 @pytest.mark.parametrize("path", ["logs", "../logs", "{here}/logs", "/data/logs", "s3://bucket/logs"])
