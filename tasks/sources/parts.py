@@ -64,7 +64,7 @@ def list_parts(source: Source, timezone: str = "UTC", since: date | None = None)
         from ope.tasks.sources.sql import list_days
 
         return list_days(source, timezone, since)
-    require(source.path, "No logs are named: give their file, folder or glob as `path`.")
+    require(source.path, "No log files are named: give their file, folder or glob as `path`.")
     if "://" in source.path:
         from ope.tasks.sources.remote import list_objects
 
