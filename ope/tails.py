@@ -5,13 +5,20 @@ from typing import Self
 
 import numpy as np
 
-from ope.mean import Floats
+from ope.mean import Floats, Ints
 
 LARGEST = 1000  # how many of the largest weights are kept
 NEGLIGIBLE = 0.01
 OCTAVES = 20  # the histogram runs from 2^-20 to 2^20; its end bins take everything beyond
 _BIN_STARTS = np.r_[0, 1024 - OCTAVES : 1024 + OCTAVES]  # as the exponent bits of a float
-_BLOCK = 32_768  # temporaries of this length stay in the cache
+
+
+def octaves(numbers: Floats) -> Ints:
+    """How many numbers have each binary exponent. Counting in quarter octaves stalls the processor less."""
+    leading = (numbers.view(np.uint64) >> np.uint64(50)).view(np.intp)
+    quarters = np.bincount(leading, minlength=1 << 14)
+    either_sign = quarters[: 1 << 13] + quarters[1 << 13 :]
+    return either_sign[::4] + either_sign[1::4] + either_sign[2::4] + either_sign[3::4]
 
 
 @dataclass(frozen=True)
@@ -26,15 +33,8 @@ class Tails:
     def of(cls, weight: Floats, reward: Floats, log_scale: float = 0) -> Self:
         """`weight` holds magnitudes, in units of exp(log_scale)."""
         true = weight * np.exp(min(log_scale, 700)) if log_scale else weight
-        exponents, reward_sum, reward_squares = np.zeros(2048, np.intp), 0.0, 0.0
-        for start in range(0, len(weight), _BLOCK):
-            block = slice(start, start + _BLOCK)
-            exponents += np.bincount(true[block].view(np.int64) >> 52 & 2047, minlength=2048)
-            product = weight[block] * reward[block]
-            reward_sum, reward_squares = (
-                reward_sum + np.abs(product, out=product).sum(),
-                reward_squares + np.dot(product, product),
-            )
+        exponents, product = octaves(true), weight * reward
+        reward_sum, reward_squares = np.abs(product, out=product).sum(), np.dot(product, product)
         largest = weight
         if len(weight) > LARGEST:
             # Only weights in the top octaves can be among the largest, and those are few.

@@ -29,7 +29,9 @@ def run():
     for work, keywords in (("`user`", {"user": "user"}), ("two segment columns", {"segments": ["country", "device"]})):
         more = timed(evaluate, path, **logs.SUITE, **keywords)
         row(f"With {work}", seconds(more), megabytes(more), f"{times(more, ours)} times the suite", "at most 2")
+    read = timed(baseline.read_only, logs.bandit(100_000_000), repeats=2)  # also brings the file into the cache
     large = timed(evaluate, logs.bandit(100_000_000), repeats=2, **logs.SUITE)
+    row("Bare read, 100M rows", seconds(read), megabytes(read), "", "")
     ratio = f"{times(large, ours)} times 10M rows"
     row("The suite, 100M rows", seconds(large), megabytes(large), ratio, "at most 11; under 500 MB")
     small = timed(evaluate, logs.simulate(2000).rename({"target_0": "target"}), repeats=50)
