@@ -16,8 +16,8 @@ _BIN_STARTS = np.r_[0, 1024 - OCTAVES : 1024 + OCTAVES]  # as the exponent bits 
 def octaves(numbers: Floats) -> Ints:
     """How many numbers have each binary exponent. Counting in quarter octaves stalls the processor less."""
     leading = (numbers.view(np.uint64) >> np.uint64(50)).view(np.intp)
-    quarters = np.bincount(leading, minlength=1 << 14)
-    either_sign = quarters[: 1 << 13] + quarters[1 << 13 :]
+    quarters: Ints = np.bincount(leading, minlength=1 << 14)
+    either_sign: Ints = quarters[: 1 << 13] + quarters[1 << 13 :]
     return either_sign[::4] + either_sign[1::4] + either_sign[2::4] + either_sign[3::4]
 
 
