@@ -103,7 +103,7 @@ def advise(obstacles: Sequence[Obstacle], days: int) -> list[str]:
         if obstacle.unsupported or (blocked and obstacle.growth != inf):
             return _NO_SUPPORT
         if isfinite(obstacle.growth) and obstacle is not slowest:
-            return f"This takes fewer days than another reason does. {obstacle.shortcut}"
+            return f"The longer wait covers this too. {obstacle.shortcut}"
         return _advice(obstacle, days)
 
     return [step(obstacle).strip() for obstacle in obstacles]
