@@ -87,7 +87,7 @@ def test_the_sample_is_bounded_and_does_not_depend_on_batches(logs, monkeypatch)
     monkeypatch.setattr(reward.RewardModel, "__init__", lambda *args: samples.append(args[3][c.ROW]) or fit(*args))
     keywords = KEYWORDS | {"models": {"reward": {"sample": 600}}}
     whole = ope.evaluate(logs, **keywords).candidates["policy"].estimate("dr").value
-    for module, name in ((frames, "BATCH_ROWS"), (reading, "BATCH_ROWS"), (pull, "_FULL_BATCH")):
+    for module, name in ((frames, "BATCH_ROWS"), (reading, "BATCH_ROWS"), (pull, "FULL_ROWS")):
         monkeypatch.setattr(module, name, 700)
     monkeypatch.setattr(days, "_SCORED_AT_ONCE", 300)
     assert ope.evaluate(logs, **keywords).candidates["policy"].estimate("dr").value == pytest.approx(whole, rel=1e-12)
