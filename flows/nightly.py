@@ -10,11 +10,9 @@ from ope.errors import Finding, InputError, ServiceError
 from ope.flows import steps
 from ope.settings.config import Config
 from ope.tasks import alerts, outbox
-from ope.tasks.clock import day_to_run, end_of, last_complete_day
+from ope.tasks.clock import day_to_run, end_of
 from ope.tasks.config import load_config
 from ope.tasks.state.journal import Journal
-
-__all__ = ["InvalidData", "Undelivered", "last_complete_day", "missed_days", "nightly"]
 
 MOST_MISSED_DAYS = 31
 

@@ -24,9 +24,10 @@ from prefect.states import Completed, Failed, Scheduled
 from prefect.types.entrypoint import EntrypointType
 
 from ope.errors import InputError, ServiceError
-from ope.flows.nightly import last_complete_day, missed_days, nightly
+from ope.flows.nightly import missed_days, nightly
 from ope.settings.config import Config
 from ope.tasks import alerts
+from ope.tasks.clock import last_complete_day
 from ope.tasks.config import load_config, parse
 from ope.tasks.cron import bad_cron, firings_around, last_day_due
 from ope.tasks.prefect_server import prefect_api

@@ -49,8 +49,7 @@ class Logs(Source):
     assume: tuple[Assumption, ...] = ()  # what the weights may rely on when they decide a verdict
 
     def __post_init__(self) -> None:
-        if check_source := getattr(super(), "__post_init__", None):
-            check_source()
+        super().__post_init__()
         if self.kernel:
             object.__setattr__(self, "scale", "log_density" if self.scale.startswith("log") else "density")
             object.__setattr__(self, "action", self.action or "action")

@@ -9,7 +9,8 @@ from prefect import flow, get_client
 from prefect.artifacts import Artifact
 
 from ope.errors import ConfigError
-from ope.flows.nightly import InvalidData, last_complete_day, missed_days, nightly
+from ope.flows.nightly import InvalidData, missed_days, nightly
+from ope.tasks.clock import last_complete_day
 from ope.tasks.state.journal import Journal
 from tests.nights import CONFIG, Project, assert_same_figures, current_runs, day, decisions, verdicts
 from tests.receiver import receiver
