@@ -45,6 +45,20 @@ def run(*command, cwd, exit=0, **options):
     return done
 
 
+def descendants(process):
+    return psutil.Process(process.pid).children(recursive=True) if process.poll() is None else []
+
+
+def survivors(family, word=None):
+    """Those that still run, if need be with the word in their command. Any of them may end while we look."""
+    found = []
+    for member in family:
+        with suppress(psutil.NoSuchProcess):
+            if member.is_running() and member.status() != psutil.STATUS_ZOMBIE:
+                found += [member] * (word is None or (word in member.cmdline() and member.name() != "sh"))
+    return found
+
+
 @contextmanager
 def background(*command, log, **options):
     with log.open("w") as output:
@@ -55,7 +69,7 @@ def background(*command, log, **options):
         print(f"--- {log.name}\n{log.read_text()[-6000:]}")
         raise
     finally:
-        family = psutil.Process(process.pid).children(recursive=True) if process.poll() is None else []
+        family = descendants(process)
         process.terminate()
         with suppress(subprocess.TimeoutExpired):
             process.wait(60)

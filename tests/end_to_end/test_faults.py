@@ -6,13 +6,12 @@ import sys
 import time
 from pathlib import Path
 
-import psutil
 import pytest
 
 from ope.tasks.servers import free_port, started
 from ope.tasks.state.files import UNFINISHED, study_folder
 from tests.nights import CONFIG, Project, assert_same_figures, current_runs, day, verdicts
-from tests.projects import own_environment
+from tests.projects import descendants, eventually, own_environment, survivors
 
 pytestmark = pytest.mark.slow
 
@@ -76,13 +75,12 @@ def test_no_process_is_left_behind(project, ending, tmp_path_factory):
     temporary = tmp_path_factory.mktemp("temporary")
     process = project.start("run", "--date", day(3), env=own_environment(TMPDIR=str(temporary)))
     wait_for((study_folder(project.config) / "days" / str(day(3))).exists, process)
-    family = psutil.Process(process.pid).children(recursive=True)
-    assert any("ope.tasks.prefect_throwaway" in member.cmdline() for member in family)
+    family = descendants(process)
+    assert survivors(family, "ope.tasks.prefect_throwaway")
     process.send_signal(ending)
     _, errors = process.communicate()
     assert (process.returncode != 0, "Traceback" in errors) == (True, False), errors
-    _, alive = psutil.wait_procs(family, timeout=30)
-    assert [member for member in alive if member.status() != psutil.STATUS_ZOMBIE] == []
+    eventually(lambda: not survivors(family), seconds=30)
     assert not list(temporary.glob("ope-prefect-*"))
 
 

@@ -5,7 +5,6 @@ from itertools import pairwise
 from zoneinfo import ZoneInfo
 
 import httpx
-import psutil
 import pytest
 
 from ope.errors import ConfigError
@@ -14,7 +13,17 @@ from ope.settings.config import Config
 from ope.settings.service import Schedule
 from ope.settings.study import Window
 from ope.tasks.cron import firings_around, last_day_due
-from tests.projects import OPE, background, eventually, own_environment, run, write_day, write_project
+from tests.projects import (
+    OPE,
+    background,
+    descendants,
+    eventually,
+    own_environment,
+    run,
+    survivors,
+    write_day,
+    write_project,
+)
 from tests.receiver import receiver
 
 
@@ -57,10 +66,6 @@ class Api:
     def runs(self, flow, *states):
         only = {"state": {"type": {"any_": states}}}
         return self.post("flow_runs/filter", flows={"name": {"any_": [flow]}}, flow_runs=only, sort="START_TIME_ASC")
-
-
-def survivors(family):
-    return [member for member in family if member.is_running() and member.status() != psutil.STATUS_ZOMBIE]
 
 
 @pytest.mark.slow
@@ -106,7 +111,7 @@ def test_it_catches_up_in_order_then_fires_on_local_time_and_stops_cleanly(tmp_p
 
             api.post(f"deployments/{fired['deployment_id']}/create_flow_run")
             eventually(lambda: api.runs("ope-nightly", "RUNNING"), server)
-            family = psutil.Process(server.pid).children(recursive=True)
+            family = descendants(server)
             server.terminate()
             assert server.wait(120) == 0
             assert survivors(family) == []
@@ -119,7 +124,7 @@ def test_it_catches_up_in_order_then_fires_on_local_time_and_stops_cleanly(tmp_p
             (deployment,) = api.post("deployments/filter")
             assert not deployment["paused"]
             assert [schedule["active"] for schedule in deployment["schedules"]] == [True]
-            family = psutil.Process(server.pid).children(recursive=True)
+            family = descendants(server)
             server.kill()
             eventually(lambda: not survivors(family))
 
@@ -133,24 +138,23 @@ def test_failures_outside_a_night_are_announced(tmp_path):
         environment = own_environment(ALERTS=f"json://{inbox.address}", **impatient)
         with background(OPE, "serve", log=log, cwd=project, env=environment) as server:
 
-            def child(word):
-                family = psutil.Process(server.pid).children(recursive=True)
-                return next(each for each in family if word in each.cmdline() and each.name() != "sh")
+            def children(word):
+                return survivors(descendants(server), word)
 
             def announced(words):
                 eventually(lambda: any(words in message["message"] for message in inbox.messages), server)
 
             api = Api(log, server)
             eventually(lambda: api.runs("ope-schedule", "RUNNING"), server)
-            child("prefect.engine").kill()
+            children("prefect.engine")[0].kill()
             announced("SIGKILL")
 
             (project / "ope.toml").write_text("nmae = 'feed'")
             api.post(f"deployments/{api.post('deployments/filter')[0]['id']}/create_flow_run")
             announced("unknown key nmae")
 
-            eventually(lambda: api.runs("ope-schedule", "FAILED"), server)
-            child("uvicorn").kill()
+            eventually(lambda: api.runs("ope-schedule", "FAILED") and not children("prefect.engine"), server)
+            children("uvicorn")[0].kill()
             assert server.wait(300) == 1
             assert "The schedule has stopped" in inbox.messages[-1]["message"]
             assert log.read_text().splitlines()[-1].startswith("error: The schedule has stopped")
