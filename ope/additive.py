@@ -1,7 +1,7 @@
 """Values that merge with `+`, so that batches, files, workers and days combine in any order."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import reduce
 from typing import Any, Self, TypeVar
 
@@ -13,7 +13,7 @@ def add(left: Any, right: Any) -> Any:
     if left is None or right is None:
         return right if left is None else left
     if isinstance(left, dict):
-        return {key: add(left.get(key), right.get(key)) for key in left | right}
+        return left | {key: add(left.get(key), value) for key, value in right.items()} if right else left
     return left + right
 
 
@@ -27,7 +27,9 @@ class Additive:
     """A dataclass that adds field by field."""
 
     def __add__(self, other: Self) -> Self:
-        return type(self)(**{f.name: add(getattr(self, f.name), getattr(other, f.name)) for f in fields(self)})
+        return type(self)(
+            **{name: add(getattr(self, name), getattr(other, name)) for name in self.__dataclass_fields__}
+        )
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """A frame in canonical columns, with the arrays that all candidates share."""
 
 from dataclasses import dataclass, field
-from functools import cached_property
+from itertools import accumulate
 
 import numpy as np
 import polars as pl
@@ -9,11 +9,12 @@ import polars as pl
 from ope import columns as c
 from ope import layout
 from ope.additive import Span
+from ope.cells import Cells
 from ope.errors import Finding, InputError
 from ope.hashing import group_of
 from ope.mean import Floats, Ints
+from ope.memo import once
 from ope.pairs import pair_groups
-from ope.rows import Cells
 
 MAX_SEGMENTS = 250  # values of one column
 MISSING = "(missing)"
@@ -29,36 +30,42 @@ class Batch:
 
     def __getitem__(self, alias: str) -> Floats:
         if alias not in self._arrays:
-            self._arrays[alias] = self.frame.get_column(alias).to_numpy()
+            self._arrays[alias] = self._columns[alias].to_numpy()
         return self._arrays[alias]
 
     def __contains__(self, alias: str) -> bool:
-        return alias in self._names
+        return alias in self._columns
 
     def __len__(self) -> int:
         return self.frame.height
 
-    @cached_property
-    def _names(self) -> frozenset[str]:
-        return frozenset(self.frame.columns)
+    @once
+    def _columns(self) -> dict[str, pl.Series]:
+        return self.frame.to_dict()
 
     def log(self, alias: str) -> Floats:
         if (name := f"log {alias}") not in self._arrays:
             self._arrays[name] = np.log(self[alias])
         return self._arrays[name]
 
+    def difference(self, alias: str, less: str) -> Floats:
+        if (name := f"{alias} less {less}") not in self._arrays:
+            self._arrays[name] = self[alias] - self[less]
+        return self._arrays[name]
+
     def span(self, alias: str) -> Span:
         """Of a column of numbers; NaN if it holds a NaN or a null."""
         if alias not in self._spans:
-            self._spans[alias] = Span(float(self[alias].min(initial=np.inf)), float(self[alias].max(initial=-np.inf)))
+            numbers = self[alias]
+            self._spans[alias] = Span(float(numbers.min(initial=np.inf)), float(numbers.max(initial=-np.inf)))
         return self._spans[alias]
 
     def within(self, alias: str, safe: Span) -> bool:
         """Whether the column is full and, if it holds numbers, they all lie in the span."""
-        column = self.frame.get_column(alias)
-        if column.dtype != pl.Float64:
+        if alias not in self._spans and (column := self._columns[alias]).dtype != pl.Float64:
             return not column.has_nulls() and safe == Span(-np.inf, np.inf)
-        return safe.low <= self.span(alias).low and self.span(alias).high <= safe.high
+        span = self.span(alias)
+        return safe.low <= span.low and span.high <= safe.high
 
     def without(self, rows: pl.Expr) -> "Batch":
         """The batch less these rows, and less all of any episode or slate that has one."""
@@ -66,24 +73,24 @@ class Batch:
         kept = self.frame.filter(~(rows.any().over(layout.NUMBER) if layout.NUMBER in self else rows))
         return Batch(kept, self.part_offsets)
 
-    @cached_property
+    @once
     def mass(self) -> Floats | None:
         return 1 / (1 - self[c.DROP_PROBABILITY]) if c.DROP_PROBABILITY in self else None
 
-    @cached_property
+    @once
     def user_group(self) -> Ints | None:
         return group_of(self.frame[c.USER]) if c.USER in self else None
 
-    @cached_property
+    @once
     def pair_group(self) -> Ints | int:
         return pair_groups(self.frame, self.part_offsets)
 
-    @cached_property
+    @once
     def starts(self) -> Ints:
         """The first row of each episode or slate."""
         return np.flatnonzero(self.frame[layout.FIRST].to_numpy())
 
-    @cached_property
+    @once
     def blocks(self) -> list[layout.Block]:
         ids = self.frame[c.USER if c.USER in self else c.SEQUENCE].gather(self.starts)
         return list(layout.blocks(self.starts, len(self), group_of(ids)))
@@ -91,13 +98,15 @@ class Batch:
     def cells(self, alias: str, column: str) -> tuple[tuple[str, ...], Cells]:
         """The values of a column as sorted labels, and the rows that have each."""
         if alias not in self._cells:
-            values = self.frame[alias].alias("label")
+            values = self._columns[alias].alias("label")
             values = values.cast(pl.String).fill_null(MISSING) if values.has_nulls() else values
-            groups = values.to_frame().with_row_index().group_by("label").agg("index")
+            # Hashes group twice as fast as text. Two of 250 values share one in under 1 of 10^14 cases.
+            groups = values.hash().to_frame().with_row_index().group_by("label").agg("index")
             check_segments(column, groups.height)
-            labels, members = groups.with_columns(pl.col("label").cast(pl.String)).sort("label")
-            rows = [cell.to_numpy().astype(np.intp) for cell in members]
-            self._cells[alias] = tuple(labels), Cells.of(rows, len(self))
+            found = {str(values[rows[0]]): rows.to_numpy() for rows in groups["index"]}
+            labels, members = zip(*sorted(found.items()), strict=True)
+            order = np.concatenate(members, dtype=np.intp)
+            self._cells[alias] = labels, Cells(order, [0, *accumulate(map(len, members))])
         return self._cells[alias]
 
 

@@ -10,13 +10,14 @@ from scipy.special import ndtri
 from ope.batch import check_segments
 from ope.evidence import Evidence
 from ope.interval import ALPHA, margin, shortfall
+from ope.labelled import Labelled
 from ope.mean import Floats, Mean
 from ope.measure import Measure
 from ope.profile import EVALUATED
 from ope.result import DayFigures, Segment, WeightBin
 from ope.support import SUSPICION
 from ope.tails import OCTAVES
-from ope.tally import Labelled, Tally
+from ope.tally import Tally
 from ope.terms import Terms, whole_if_close
 from ope.users import users_of
 

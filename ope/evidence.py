@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, date, datetime, time
+from functools import reduce
 from zoneinfo import ZoneInfo
 
 import numpy as np
@@ -13,14 +14,14 @@ from ope.additive import Additive, add
 from ope.batch import Batch
 from ope.errors import ConfigError
 from ope.families.extras import Extras, gather
+from ope.labelled import Labelled
 from ope.logged import Logged, observe
 from ope.mean import Floats
 from ope.pairs import pair_sums, part_offsets
 from ope.profile import EVALUATED, READ, Profile, leave_out, screen
 from ope.rules import Rule, candidate_rules, log_rules
 from ope.settings.study import Study
-from ope.summary import Summary, by_cell, summarise
-from ope.tally import Labelled
+from ope.summary import Summary, by_label, summarise
 from ope.units import Rows
 from ope.weights import weigh
 
@@ -43,7 +44,9 @@ class Day(Additive):
 
 
 Days = Mapping[date | None, Day]  # None holds the rows of logs without time, and rows whose time is broken
-Lacking = Callable[[Batch, str | None], Profile]  # names the columns that a batch lacks, for the logs or a candidate
+Lacking = Callable[
+    [Batch, str | None], Profile | None
+]  # names the columns that a batch lacks, for the logs or a candidate
 
 
 class Summariser:
@@ -56,53 +59,48 @@ class Summariser:
 
     def __call__(self, frame: pl.DataFrame) -> Day:
         batch = Batch(frame, self.offsets)
-        certain = {"probability": 1, "log": 0}.get(self.study.logs.scale)
-        logged = Logged(certain=int(np.count_nonzero(batch[c.PROPENSITY] == certain)) if c.PROPENSITY in batch else 0)
+        sure = {"probability": 1, "log": 0}.get(self.study.logs.scale)
+        certain = 0 if c.PROPENSITY not in batch else int(np.count_nonzero(batch[c.PROPENSITY] == sure))
         batch, profile = self._admit(batch, None, self.rules, pl.col(c.LEFT_OUT) if c.LEFT_OUT in batch else None)
-        logged = replace(logged, profile=profile)
         if not len(batch):
-            return Day(logged)
+            return Day(Logged(profile, certain=certain))
         with np.errstate(all="ignore"):
-            return Day(
-                logged + observe(batch, self.study),
-                {name: self._evidence(batch, name) for name in self.candidate_rules},
-            )
+            logged = replace(observe(batch, self.study), profile=profile, certain=certain)
+            return Day(logged, {name: self._evidence(batch, name) for name in self.candidate_rules})
 
     def _admit(
         self, batch: Batch, candidate: str | None, rules: list[Rule], reason: pl.Expr | None
     ) -> tuple[Batch, Profile]:
         """The rows that may be evaluated, and an account of the rest."""
-        profile = Profile({READ: len(batch)})
-        if reason is not None:
-            batch, left_out = leave_out(batch, reason)
-            profile += left_out
-        lacking = self.lacking(batch, candidate) if len(batch) else Profile()
-        batch, screened = screen(batch, rules, self.parts)
-        profile += screened
-        if lacking.absent:  # the rows that remain cannot be evaluated
-            profile += lacking + Profile({"column_absent": len(batch)})
-            return batch.without(pl.col(c.ROW).is_not_null()), profile
-        return batch, profile + Profile({EVALUATED: len(batch)})
+        read = len(batch)
+        batch, left_out = (batch, None) if reason is None else leave_out(batch, reason)
+        lacking = self.lacking(batch, candidate) if len(batch) else None
+        batch, set_aside = screen(batch, rules, self.parts)
+        profile = Profile({READ: read, "column_absent" if lacking else EVALUATED: len(batch)})
+        if lacking:
+            batch = batch.without(pl.col(c.ROW).is_not_null())
+        return batch, reduce(add, (left_out, set_aside, lacking), profile)
 
     def _evidence(self, batch: Batch, name: str) -> Evidence:
         study = self.study
         batch, profile = self._admit(batch, name, self.candidate_rules[name], self._trained_on(batch, name))
-        evidence = Evidence(profile)
-        for reward in study.rewards if len(batch) else ():
-            blocks = list(weigh(batch, study, name, reward))
-            if reward == study.deciding:
-                evidence = replace(evidence, extras=gather(batch, study, name, blocks))
-            for units in blocks:
-                part = Evidence(rewards={reward: summarise(units, study.sweep.tallied, study.sweep.reportable)})
-                if reward == study.deciding:
-                    plain = replace(units, model=None, residual=None)
-                    cells = {column: batch.cells(c.key(column), column) for column in study.logs.segments}
-                    segments = {column: Labelled(labels, by_cell(plain, at)) for column, (labels, at) in cells.items()}
-                    part = replace(part, segments=segments)
-                    if isinstance(units, Rows) and units.user_group is None:
-                        part = replace(part, pairs=pair_sums(units, batch.pair_group))
-                evidence = add(evidence, part)
-        return evidence
+        if not len(batch):
+            return Evidence(profile)
+        blocks = list(weigh(batch, study, name, study.deciding))
+        first, rewards = blocks[0], {}
+        pairs = pair_sums(first, batch.pair_group) if isinstance(first, Rows) and first.user_group is None else None
+        for reward in study.rewards:
+            units = blocks if reward == study.deciding else weigh(batch, study, name, reward)
+            rewards[reward] = reduce(
+                add, (summarise(each, study.sweep.tallied, study.sweep.reportable) for each in units)
+            )
+        segments = {
+            column: by_label(
+                [replace(units, model=None, residual=None) for units in blocks], *batch.cells(c.key(column), column)
+            )
+            for column in study.logs.segments
+        }
+        return Evidence(profile, rewards, segments, pairs, gather(batch, study, name, blocks))
 
     def _trained_on(self, batch: Batch, name: str) -> pl.Expr | None:
         until = self.study.candidates[name].trained_until

@@ -12,8 +12,11 @@ from ope.batch import Batch
 from ope.mean import Floats
 from ope.profile import Profile
 from ope.settings.study import Study
+from ope.tails import octaves
 
 PROPENSITY_BINS = 24  # bin i holds propensities in (2^-(i+1), 2^-i]; the end bins take everything beyond
+_JUST_UNDER_1 = 1 - 2**-53  # moves a power of two to the octave below, which tells an even split from an uneven one
+_BIN_STARTS = np.r_[0, 1024 - PROPENSITY_BINS : 1023]  # as the exponent bits of a float
 
 
 @dataclass(frozen=True)
@@ -44,10 +47,9 @@ class Logged(Additive):
 def observe(batch: Batch, study: Study) -> Logged:
     logs, logarithms = study.logs, study.logs.scale.startswith("log")
     propensity = np.exp(batch[c.PROPENSITY]) if logarithms else batch[c.PROPENSITY]
-    exponents = np.bincount((propensity.view(np.int64) - 1).clip(0) >> 52, minlength=2048)
     logged = Logged(
         rewards={name: _observed(batch, study, name) for name in study.rewards},
-        propensities=np.add.reduceat(exponents, np.r_[0, 1024 - PROPENSITY_BINS : 1023])[::-1].astype(np.float64),
+        propensities=np.add.reduceat(octaves(propensity * _JUST_UNDER_1), _BIN_STARTS)[::-1].astype(np.float64),
     )
     if c.TIME in batch:
         seconds = batch.frame[c.TIME].to_physical().to_numpy()

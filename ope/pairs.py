@@ -33,11 +33,11 @@ def pair_groups(frame: pl.DataFrame, offsets: Ints) -> Ints | int:
 
 def pair_sums(rows: Rows, groups: Ints | int) -> Floats:
     """The sums of w and w r in each group."""
-    weight = rows.weight if rows.mass is None else rows.weight * rows.mass
-    sums, rest = np.zeros((2, PAIR_GROUPS)), slice(0, None)
-    if isinstance(groups, int):
-        rest = slice(len(weight) - len(weight) % PAIR_GROUPS, None)
-        weights, rewards = (column[: rest.start].reshape(-1, PAIR_GROUPS) for column in (weight, rows.reward))
-        sums = np.roll([weights.sum(axis=0), np.einsum("ij,ij->j", weights, rewards)], groups, axis=1)
-        groups = (groups + np.arange(len(weight) - rest.start)) % PAIR_GROUPS
-    return sums + [np.bincount(groups, term, PAIR_GROUPS) for term in (weight[rest], weight[rest] * rows.reward[rest])]
+    terms = rows.weight if rows.mass is None else rows.weight * rows.mass, rows.weighted_reward
+    if not isinstance(groups, int):
+        return np.array([np.bincount(groups, term, PAIR_GROUPS) for term in terms])
+    sums, (cycles, rest) = np.empty((2, PAIR_GROUPS)), divmod(len(rows.weight), PAIR_GROUPS)
+    for total, term in zip(sums, terms, strict=True):
+        np.ones(cycles).dot(term[: cycles * PAIR_GROUPS].reshape(cycles, PAIR_GROUPS), out=total)
+        total[:rest] += term[cycles * PAIR_GROUPS :]
+    return np.concatenate([sums[:, -groups:], sums[:, :-groups]], axis=1)

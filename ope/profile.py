@@ -41,28 +41,28 @@ class Profile(Additive):
     absent: dict[str, Breach] = field(default_factory=dict)  # by the name of a column that some parts lack
 
 
-def leave_out(batch: Batch, reason: pl.Expr) -> tuple[Batch, Profile]:
+def leave_out(batch: Batch, reason: pl.Expr) -> tuple[Batch, Profile | None]:
     """Take out the rows that have a reason, and count them by it."""
     reasons = batch.frame.select(reason.alias("reason")).to_series().drop_nulls()
     if reasons.is_empty():
-        return batch, Profile()
+        return batch, None
     counts = Counter(dict(reasons.value_counts().sort("reason").iter_rows()))
     kept = batch.without(reason.is_not_null())
     counts[counts.most_common(1)[0][0]] += len(batch) - len(kept) - len(reasons)  # the rest of their episodes
     return kept, Profile(dict(counts))
 
 
-def screen(batch: Batch, rules: Sequence[Rule], parts: Sequence[str]) -> tuple[Batch, Profile]:
+def screen(batch: Batch, rules: Sequence[Rule], parts: Sequence[str]) -> tuple[Batch, Profile | None]:
     """Measure every row against the rules, and set aside those that break one."""
     rules = [rule for rule in rules if rule.alias in batch and not (rule.safe and batch.within(rule.alias, rule.safe))]
     # A batch that lacks a column is reported for that.
     rules = [rule for rule in rules if all(name in batch for name in rule.broken.meta.root_names())]
     if not rules:
-        return batch, Profile()
+        return batch, None
     broken = batch.frame.select(rule.broken.sum().alias(str(index)) for index, rule in enumerate(rules)).row(0)
     failed = [(rule, rows) for rule, rows in zip(rules, broken, strict=True) if rows]
     if not failed:
-        return batch, Profile()
+        return batch, None
     breaches = {rule.name: Breach(rows, _examples(batch, rule, parts)) for rule, rows in failed}
     kept = batch.without(pl.any_horizontal(rule.broken for rule, _ in failed))
     return kept, Profile({SET_ASIDE: len(batch) - len(kept)}, breaches)

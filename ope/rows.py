@@ -1,134 +1,114 @@
 """The hot loop: single decisions to their moments, by weight bucket or by segment."""
 
-from dataclasses import dataclass
-from functools import cached_property, lru_cache
-from typing import Self
+from collections.abc import Iterator
+from itertools import combinations_with_replacement, pairwise
 
 import numpy as np
-from numpy.typing import NDArray
 
+from ope.cells import Cells, Index, buckets
 from ope.hashing import GROUPS
 from ope.mean import Floats, Ints
-from ope.moments import PLAIN, SHIFTED, Moments, places
-from ope.tally import Tally
+from ope.moments import PLAIN, SHIFTED, Buckets, Moments
 from ope.units import Rows
 
-BLOCK = 32_768  # rows whose terms are built at once: enough to hide Python, few enough for the cache
+BLOCK = 65_536  # rows whose terms are built at once: enough to hide Python, few enough for the cache
 
 
-@dataclass(frozen=True)
-class Cells:
-    """Rows assigned to cells."""
-
-    index: NDArray[np.uint8]  # [row]
-    count: int
-
-    @classmethod
-    def of(cls, members: list[Ints], rows: int) -> Self:
-        cells = cls(np.empty(rows, np.uint8), len(members))
-        for number, cell in enumerate(members):
-            cells.index[cell] = number
-        vars(cells)["members"] = members  # spares the sort
-        return cells
-
-    @cached_property
-    def members(self) -> list[Ints]:
-        order = np.argsort(self.index, kind="stable")
-        return np.split(order, self.index.take(order).searchsorted(np.arange(1, self.count, dtype=self.index.dtype)))
-
-
-def by_cell(rows: Rows, cells: Cells) -> Tally:
-    """The uncapped tally of each cell."""
+def by_cell(rows: Rows, cells: Cells) -> Moments:
+    """The uncapped moments of each cell."""
     terms = _Terms(rows)
-    return terms.moments(terms.group_sums(cells) if terms.grouped else terms.grams(cells.members)).by_cell
-
-
-def by_bucket(rows: Rows, caps: tuple[float, ...]) -> Moments:
-    terms, weight = _Terms(rows), rows.weight
     if terms.grouped:
-        return terms.moments(terms.group_sums(_buckets(weight, caps)), caps)
-    over = weight > (caps[0] if caps else np.inf)  # most rows are not, and those need no sorting
-    heavy = np.flatnonzero(over)
-    _, *buckets = _buckets(weight.take(heavy), caps).members
-    return terms.moments(terms.grams([np.flatnonzero(~over), *(heavy.take(bucket) for bucket in buckets)]), caps)
+        return terms.group_sums(cells.index, len(cells))
+    return terms.mirrored(terms.grams(cells, rows.weight, cells.order))
 
 
-def _buckets(weight: Floats, caps: tuple[float, ...]) -> Cells:
-    """How many caps each weight exceeds: a table look-up on its leading bits, which is far faster than a search."""
-    table, edges, crowding = _bucket_table(caps)
-    bucket = table.take(weight.view(np.int64) >> 48, mode="clip")
-    for _ in range(crowding):
-        bucket += weight > edges.take(bucket)
-    return Cells(bucket, int(bucket.max(initial=0)) + 1)
-
-
-@lru_cache(maxsize=16)
-def _bucket_table(caps: tuple[float, ...]) -> tuple[NDArray[np.uint8], Floats, int]:
-    within = np.bincount(np.array(caps, np.float64).view(np.int64) >> 48, minlength=1 << 15)
-    table = (within.cumsum() - within).astype(np.min_scalar_type(len(caps) + 1))
-    return table, np.array([*caps, np.inf]), int(within.max())
+def by_bucket(rows: Rows, caps: tuple[float, ...]) -> Buckets:
+    terms, first = _Terms(rows), caps[0] if caps else np.inf
+    if terms.grouped:
+        return Buckets(terms.group_sums(*buckets(rows.weight, caps)), caps)
+    (heavy,) = (rows.weight > first).nonzero()  # most rows are not, and those are never sorted or gathered
+    weight = rows.weight.take(heavy)
+    cells = Cells.of(*buckets(weight, caps))
+    grams = terms.grams(cells, weight, heavy.take(cells.order))
+    grams[0] = terms.clipped_gram(first)
+    return Buckets(terms.mirrored(grams), caps)
 
 
 class _Terms:
-    """The terms of a batch of rows, and their moments: sums per user group, or else a Gram matrix."""
+    """The terms of a batch of rows: the count, then those that hold the weight, then the plain ones."""
 
     def __init__(self, rows: Rows) -> None:
-        self.rows = rows
-        self.grouped = rows.user_group is not None
-        least = rows.reward.min()
-        self.shift = float(least if least >= 0 else min(rows.reward.max(), 0))
-        self.names = ["count", "return", "weight", "weighted_reward"]
-        if rows.model is not None:
-            self.names += ["model", "residual", "weighted_residual"]
-        if rows.mass is not None or (rows.model is not None and not self.grouped):
-            self.names += ["mass"]  # BLAS is twice as fast on eight terms as on seven
-        if self.grouped:
-            self.names += ["weight_squared"] + ["mass_squared"] * (rows.mass is not None)
-        self.at = places(tuple(self.names))
-        given = {"return": rows.reward, "weight": rows.weight, "model": rows.model, "residual": rows.residual}
-        self.given = {name: column for name, column in (given | {"mass": rows.mass}).items() if column is not None}
-        self.buffer = np.empty(len(self.names) * min(BLOCK, len(rows.weight)))
+        self.rows, self.grouped = rows, rows.user_group is not None
+        self.shift = rows.reward_span.low if rows.reward_span.low >= 0 else min(rows.reward_span.high, 0.0)
+        self.weighted = ("weight", "weighted_reward", *["weighted_residual"] * (rows.residual is not None))
+        self.plain = {} if rows.mass is None else {"mass": rows.mass}
+        for name, column in (("return", rows.reward), ("model", rows.model), ("residual", rows.residual)):
+            if column is not None:
+                shifted = column - self.shift if self.shift and name in SHIFTED else column
+                self.plain[name] = shifted if rows.mass is None else shifted * rows.mass
+        self.names = ("count", *self.weighted, *self.plain)
 
-    def _terms(self, block: slice | Ints) -> Floats:
-        """`terms[term, row]` of at most a block of rows. The next call reuses the array."""
-        at, size = self.at, len(self.rows.weight[block] if isinstance(block, slice) else block)
-        terms = self.buffer[: len(self.names) * size].reshape(-1, size)
-        terms[0] = terms[at["mass"]] = 1
-        for name, column in self.given.items():
-            if isinstance(block, slice):
-                terms[at[name]] = column[block]
-            else:
-                column.take(block, out=terms[at[name]], mode="wrap")
-            if self.shift and name in SHIFTED:
-                terms[at[name]] -= self.shift
-        for weighted in ("weighted_reward", "weighted_residual"):
-            if weighted in at:
-                np.multiply(terms[at["weight"]], terms[at[PLAIN[weighted]]], out=terms[at[weighted]])
-        if "mass" in self.given:
-            terms[1 : at["mass"]] *= terms[at["mass"]]
-        for name in ("weight", "mass") if self.grouped else ():
-            if name in self.given:
-                np.square(terms[at[name]], out=terms[at[f"{name}_squared"]])
-        return terms
+    def _weigh(self, terms: Floats, plain: dict[str, Floats]) -> None:
+        """Fill in the weighted terms, given the weights in the place of the first."""
+        for row in range(len(self.weighted), 0, -1):
+            if (name := PLAIN[self.names[row]]) in plain:
+                np.multiply(terms[1], plain[name], out=terms[row])
 
-    def grams(self, members: list[Ints]) -> Floats:
-        """The Gram matrix of each cell's rows."""
-        grams = np.zeros((len(members), len(self.names), len(self.names)))
-        for gram, cell in zip(grams, members, strict=True):
-            for start in range(0, len(cell), BLOCK):
-                terms = self._terms(cell[start : start + BLOCK])
-                gram += np.dot(terms, terms.T)  # unlike `@`, it lets other threads run
+    def _blocks(self, cap: float) -> Iterator[tuple[slice, Floats, dict[str, Floats]]]:
+        """Blocks of rows, with their count and weighted terms in an array that is reused, and their plain terms."""
+        size = len(self.rows.weight)
+        step = -(-size // -(-size // BLOCK))
+        terms = np.empty((0, 0))
+        for start in range(0, size, step):
+            block = slice(start, min(start + step, size))
+            if terms.shape[1] != block.stop - start:
+                terms = np.empty((1 + len(self.weighted), block.stop - start))
+                terms[0] = 1
+            np.minimum(self.rows.weight[block], cap, out=terms[1])
+            self._weigh(terms, plain := {name: column[block] for name, column in self.plain.items()})
+            yield block, terms, plain
+
+    def grams(self, cells: Cells, weight: Floats, order: Ints) -> Floats:
+        """The lower half of each cell's Gram matrix. The cells sort these weights, and `order` gives their rows."""
+        size = len(self.names)
+        terms, grams = np.empty((size, len(order))), np.zeros((len(cells), size, size))
+        terms[0] = 1
+        weight.take(cells.order, out=terms[1], mode="wrap")
+        plain = zip(self.plain.items(), terms[-len(self.plain) :], strict=True)
+        self._weigh(terms, {name: column.take(order, out=term, mode="wrap") for (name, column), term in plain})
+        for cell, (start, end) in enumerate(pairwise(cells.bounds)):
+            if start < end:
+                run = terms[:, start:end]
+                grams[cell, :, :4] = np.matvec(run[:4], run)  # BLAS is fastest on four terms at a time
+                grams[cell, 4:, -4:] = np.matvec(run[-4:], run[4:])
         return grams
 
-    def group_sums(self, cells: Cells) -> Floats:
-        assert self.rows.user_group is not None
-        sums = np.zeros((len(self.names), cells.count * GROUPS))
-        for start in range(0, len(cells.index), BLOCK):
-            block = slice(start, start + BLOCK)
-            place = cells.index[block].astype(np.intp) * GROUPS + self.rows.user_group[block]
-            for total, term in zip(sums, self._terms(block), strict=True):
-                np.add.at(total, place, term)
-        return sums.reshape(-1, cells.count, GROUPS).swapaxes(0, 1)
+    def clipped_gram(self, cap: float) -> Floats:
+        """The same of all the rows at a cap. Only clipping needs the plain residual, so it is left at 0."""
+        gram = np.zeros((len(self.names), len(self.names)))
+        gram[0, 0] = len(self.rows.weight)
+        for _, terms, plain in self._blocks(cap):
+            columns = [column for name, column in plain.items() if name != "residual"]
+            # Unlike `@`, `dot` lets other threads run.
+            gram[1 : len(terms) + len(columns), : len(terms)] += [terms.dot(term) for term in (*terms[1:], *columns)]
+            for (i, one), (j, other) in combinations_with_replacement(enumerate(columns, len(terms)), 2):
+                gram[j, i] += one.dot(other)
+        return gram
 
-    def moments(self, values: Floats, caps: tuple[float, ...] = ()) -> Moments:
-        return Moments(tuple(self.names), values, self.grouped, self.shift, caps)
+    def mirrored(self, halves: Floats) -> Moments:
+        place = np.arange(len(self.names))
+        return Moments(self.names, np.where(place[:, None] >= place, halves, halves.mT), False, self.shift)
+
+    def group_sums(self, index: Index, cells: int) -> Moments:
+        """The sum of each term, and of the squares of weight and mass, in each cell and user group."""
+        assert self.rows.user_group is not None
+        squared = ["weight", *["mass"] * ("mass" in self.plain)]
+        names = (*self.names[:2], *(f"{name}_squared" for name in squared), *self.names[2:])
+        sums = np.zeros((len(names), cells * GROUPS))
+        for block, terms, plain in self._blocks(np.inf):
+            place = index[block].astype(np.intp) * GROUPS + self.rows.user_group[block]
+            named = dict(zip(self.names, terms, strict=False)) | plain
+            named |= {f"{name}_squared": np.square(named[name]) for name in squared}
+            for name, total in zip(names, sums, strict=True):
+                np.add.at(total, place, named[name])
+        return Moments(names, sums.reshape(-1, cells, GROUPS).swapaxes(0, 1), True, self.shift)

@@ -7,8 +7,9 @@ from typing import Self
 import numpy as np
 
 from ope.additive import Additive
+from ope.cells import Cells
 from ope.hashing import GROUPS
-from ope.mean import Floats, Ints
+from ope.mean import Floats
 from ope.tally import NO_WEIGHT, Tally
 from ope.units import Sequences
 
@@ -117,10 +118,11 @@ def _totals(
     return list(terms), np.array([term for term, _ in terms.values()]), np.array([s for _, s in terms.values()])
 
 
-def by_cell(units: Sequences, members: list[Ints]) -> Tally:
+def by_cell(units: Sequences, cells: Cells) -> Tally:
     """The uncapped tally of each cell."""
     weights, group = scaled(units), units.user_group
     names, terms, log_scale = _totals(units, _plain(units), _per_step(units, weights), weights.log_scale)
+    members = Cells.of(cells.index[units.first_row], len(cells)).members
     return Tally.stack(
         [Tally.of_units(names, terms[:, cell], log_scale, None if group is None else group[cell]) for cell in members]
     )

@@ -30,12 +30,10 @@ class Tails:
     log_reward_squares: float  # log sum (w r)^2
 
     @classmethod
-    def of(cls, weight: Floats, reward: Floats, log_scale: float = 0) -> Self:
-        """`weight` holds magnitudes, in units of exp(log_scale)."""
+    def of(cls, weight: Floats, weighted_reward: Floats, log_scale: float = 0) -> Self:
+        """Both arrays hold magnitudes, in units of exp(log_scale)."""
         true = weight * np.exp(min(log_scale, 700)) if log_scale else weight
-        exponents, product = octaves(true), weight * reward
-        reward_sum, reward_squares = np.abs(product, out=product).sum(), np.dot(product, product)
-        largest = weight
+        exponents, largest = octaves(true), weight
         if len(weight) > LARGEST:
             # Only weights in the top octaves can be among the largest, and those are few.
             octave = 2047 - exponents[::-1].cumsum().searchsorted(LARGEST)
@@ -45,8 +43,8 @@ class Tails:
             log_largest=np.log(np.sort(largest[largest > 0])[::-1]) + log_scale,
             histogram=np.add.reduceat(exponents, _BIN_STARTS).astype(np.float64),
             negligible=int(np.count_nonzero(true < NEGLIGIBLE)),
-            log_reward_sum=float(np.log(reward_sum) + log_scale),
-            log_reward_squares=float(np.log(reward_squares) + 2 * log_scale),
+            log_reward_sum=float(np.log(weighted_reward.sum()) + log_scale),
+            log_reward_squares=float(np.log(np.dot(weighted_reward, weighted_reward)) + 2 * log_scale),
         )
 
     def __add__(self, other: Self) -> "Tails":

@@ -55,6 +55,12 @@ class Tally:
             values[..., 1:] = _compress(np.concatenate([left[..., 1:], right[..., 1:]], axis=-1))
         return replace(self, values=values, log_scale=log_scale)
 
+    def spread(self, cells: list[int], count: int) -> Self:
+        """These cells at the given places, among empty ones."""
+        values, log_scale = np.zeros((count, *self.values.shape[1:])), np.full((count, len(self.names)), NO_WEIGHT)
+        values[cells], log_scale[cells] = self.values, self.log_scale
+        return replace(self, values=values, log_scale=log_scale)
+
     def _rescaled(self, log_scale: Floats) -> Floats:
         change = self.log_scale - log_scale
         return self.values * np.exp(change)[..., None] if change.any() else self.values
@@ -89,24 +95,3 @@ def square_root(gram: Floats) -> Floats:
     unit = np.where(norm > 0, norm, 1)
     sizes, directions = np.linalg.eigh(gram / unit / unit.mT)
     return np.asarray(norm * directions * np.sqrt(np.where(sizes > 1e-14, sizes, 0))[..., None, :])
-
-
-@dataclass(frozen=True)
-class Labelled:
-    """A tally with one cell for each label, such as the values of a segment column."""
-
-    labels: tuple[str, ...]
-    tally: Tally
-
-    def __add__(self, other: Self) -> "Labelled":
-        labels = tuple(sorted({*self.labels, *other.labels}))
-        return Labelled(labels, self._spread(labels) + other._spread(labels))
-
-    def _spread(self, labels: tuple[str, ...]) -> Tally:
-        if labels == self.labels:
-            return self.tally
-        place = {label: index for index, label in enumerate(self.labels)}
-        spread = self.tally[[place.get(label, 0) for label in labels]]
-        absent = [label not in place for label in labels]
-        spread.values[absent], spread.log_scale[absent] = 0, NO_WEIGHT
-        return spread

@@ -5,7 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from ope.additive import Span
 from ope.mean import Floats, Ints
+from ope.memo import once
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,6 +24,11 @@ class Rows(Units):
     """One decision a unit. Arrays are [unit]."""
 
     weight: Floats
+    reward_span: Span
+
+    @once
+    def weighted_reward(self) -> Floats:
+        return self.weight * (self.reward if self.mass is None else self.reward * self.mass)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -57,8 +57,8 @@ def ratio(batch: Batch, study: Study, candidate: str) -> Floats:
     return batch[c.target(candidate)] / batch[c.PROPENSITY]
 
 
-def _predicted(batch: Batch, study: Study, candidate: str, reward: str) -> Floats | None:
-    """The model's side of the residual, if there is a model. A kernel compares rewards with the candidate's own."""
+def _predicted(batch: Batch, study: Study, candidate: str, reward: str) -> str | None:
+    """The column on the model's side of the residual, if any. A kernel compares rewards with the candidate's own."""
     if c.v_target(candidate) not in batch or reward != study.deciding:
         return None
     require(
@@ -67,18 +67,23 @@ def _predicted(batch: Batch, study: Study, candidate: str, reward: str) -> Float
         "or remove q_logged and v_target.",
     )
     alias = c.v_target(candidate) if kernels.smoothed(study, candidate) else c.q_logged(reward)
-    return batch[alias] if alias in batch else None  # noqa: SIM401 (a batch is no dictionary)
+    return alias if alias in batch else None
 
 
 def weigh(batch: Batch, study: Study, candidate: str, reward: str) -> Iterator[Rows | Sequences]:
     """The batch's units for one candidate and reward."""
     earned, residual, model = batch[c.reward(reward)], None, None
-    if (predicted := _predicted(batch, study, candidate, reward)) is not None:
-        residual, model = earned - predicted, batch[c.v_target(candidate)]
+    if predicted := _predicted(batch, study, candidate, reward):
+        residual, model = batch.difference(c.reward(reward), predicted), batch[c.v_target(candidate)]
     if not study.logs.sequence:
-        weight = ratio(batch, study, candidate)
         yield Rows(
-            weight=weight, reward=earned, residual=residual, model=model, mass=batch.mass, user_group=batch.user_group
+            weight=ratio(batch, study, candidate),
+            reward=earned,
+            reward_span=batch.span(c.reward(reward)),
+            residual=residual,
+            model=model,
+            mass=batch.mass,
+            user_group=batch.user_group,
         )
         return
     weighting = "cascade" if study.logs.episode else study.logs.weighting

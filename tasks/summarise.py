@@ -54,7 +54,9 @@ def summarise(
 
     def work(item: _Work) -> tuple[dict[date | None, Day], int]:
         day, scored = item[0], item[1]()
-        found = together(scored.frame) + Day(Logged(fits=scored.fits))
+        found = together(scored.frame)
+        if scored.fits:
+            found += Day(Logged(fits=scored.fits))
         for name, summariser in alone.items():
             fitted = zip((c.q_logged(study.deciding), c.v_target(name)), scored.values.get(name, ()), strict=False)
             found += Day(candidates=summariser(scored.frame.with_columns(starmap(pl.Series, fitted))).candidates)
@@ -94,10 +96,10 @@ class _Lacking:
     parts: Sequence[Part]
     needs: Mapping[str | None, Mapping[str, Column]]
 
-    def __call__(self, batch: Batch, candidate: str | None) -> Profile:
+    def __call__(self, batch: Batch, candidate: str | None) -> Profile | None:
         absent = {column.name for alias, column in self.needs[candidate].items() if alias not in batch}
         if not absent:
-            return Profile()
+            return None
         parts = [self.parts[index] for index in batch.frame[c.PART].unique().sort().head(EXAMPLES)]
         header = column_names(self.study.logs, parts[0])
         listing = f"It has {', '.join(header[:20])}{', ...' * (len(header) > 20)}."

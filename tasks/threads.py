@@ -12,6 +12,7 @@ import polars as pl
 T = TypeVar("T")
 R = TypeVar("R")
 _MOST_THREADS = 8  # more only wait for Python's lock, each with a batch in memory
+_AHEAD = 3  # pieces that may wait for a thread
 
 
 def in_order(work: Callable[[T], R], pieces: Iterable[T], threads: int = 2) -> Iterator[R]:
@@ -38,4 +39,24 @@ def on_all_cores(work: Callable[[T], R], pieces: Iterable[T]) -> Iterator[R]:
     np.empty(30 << 20, np.uint8)
     every = chain((first.popleft() for _ in range(2)), rest)
     with threadpool_limits(1, "blas"):
-        yield from in_order(work, every, min(pl.thread_pool_size(), _MOST_THREADS))
+        yield from _helping(work, every, min(max(pl.thread_pool_size() - 1, 1), _MOST_THREADS))
+
+
+def _helping(work: Callable[[T], R], pieces: Iterable[T], threads: int) -> Iterator[R]:
+    """The caller's core is left to producing the pieces. Only when it is well ahead does it work on one itself."""
+    queue: deque[tuple[T, Future[R]]] = deque()
+
+    def oldest() -> R:
+        for place, (piece, future) in reversed(list(enumerate(queue))):
+            if not queue[0][1].done() and not future.done() and future.cancel():
+                queue[place] = piece, Future()
+                queue[place][1].set_result(work(piece))
+        return queue.popleft()[1].result()
+
+    with ThreadPoolExecutor(threads) as pool:
+        for piece in pieces:
+            queue.append((piece, pool.submit(work, piece)))
+            if len(queue) > threads + _AHEAD:
+                yield oldest()
+        while queue:
+            yield oldest()

@@ -9,11 +9,11 @@ from ope.errors import Finding
 from ope.families import loggers, variants
 from ope.families.risk import Returns
 from ope.families.states import Transitions
+from ope.labelled import Labelled
 from ope.measure import Measure
 from ope.result import CandidateResult
 from ope.settings.study import Study
-from ope.summary import Summary, by_cell
-from ope.tally import Labelled
+from ope.summary import Summary, by_label
 from ope.units import Rows, Sequences
 
 
@@ -28,13 +28,10 @@ class Extras(Additive):
 
 
 def gather(batch: Batch, study: Study, name: str, blocks: list[Rows | Sequences]) -> Extras:
-    logs, by_logger = study.logs, None
-    if logs.logger:
-        labels, cells = batch.cells(c.LOGGER, logs.logger)
-        by_logger = total(Labelled(labels, by_cell(units, cells)) for units in blocks)
+    logs = study.logs
     return Extras(
         variants.gather(batch, study, name, blocks),
-        by_logger,
+        by_label(blocks, *batch.cells(c.LOGGER, logs.logger)) if logs.logger else None,
         Transitions.of(batch, study, name) if logs.markov_state else None,
         total(map(Returns.of, blocks)) if study.sweep.risk else None,
     )

@@ -7,10 +7,10 @@ import numpy as np
 
 from ope.checks import Check
 from ope.estimators import dr, pdis
+from ope.labelled import Labelled
 from ope.measure import Measure
 from ope.result import Logger, Variant
 from ope.support import AUDIT_ALPHA, mean_weight_range
-from ope.tally import Labelled
 from ope.terms import Terms
 
 

@@ -6,6 +6,8 @@ from ope.tasks.sources.cells import as_text
 from ope.tasks.sources.faults import Unreadable
 from ope.tasks.sources.numbers import respell
 
+_SAMPLE = 1000
+
 
 def as_key(series: pl.Series) -> pl.Series:
     """An id as Int64 or String, spelled the same whether it came as 7, 7.0 or "7". "007" is another id."""
@@ -20,7 +22,15 @@ def as_key(series: pl.Series) -> pl.Series:
         whole = series.cast(pl.Int64, strict=False)
         if whole.null_count() == series.null_count() and (series.dtype.is_integer() or (whole == series).all()):
             return whole
-    text = as_text(series)
+    if series.dtype == pl.String and series.head(_SAMPLE).n_unique() < _SAMPLE / 2 < len(series) / 4:
+        distinct = series.gather(series.hash().arg_unique())  # few, and nearly always spelled right already
+        if _spelled(distinct).equals(distinct):
+            return series
+    return _spelled(series)
+
+
+def _spelled(ids: pl.Series) -> pl.Series:
+    text = as_text(ids)
     return text.str.replace(r"^(-?\d+)\.0+$", "${1}") if text.str.contains(".0", literal=True).any() else text
 
 

@@ -13,6 +13,7 @@ from ope.tasks.sources.parts import Part
 from ope.tasks.sources.request import BATCH_ROWS, FULL_ROWS, Request, numbered
 
 _MOST_AT_ONCE = 4 * BATCH_ROWS
+_CELLS_AT_ONCE = 6_000_000  # several row groups, since each decodes on one core
 _CHUNK_BYTES = 50  # less than a footer spends on one column of one row group
 _BUFFER_BYTES = 4 << 20
 
@@ -31,24 +32,26 @@ def header(request: Request, index: int) -> list[str]:
     return _scan([part.name]).collect_schema().names()
 
 
-def _frames(part: Part, request: Request) -> Iterator[pl.DataFrame]:
+def _frames(part: Part, request: Request) -> tuple[Iterator[pl.DataFrame], int]:
+    """The file's rows, and how many of them make a batch."""
     if part.remote:  # through the client that listed it, so that one set of credentials serves both
-        return _streamed(part, request)
+        return _streamed(part, request), BATCH_ROWS
     scan = _scan([part.name])
     names, rows = scan.collect_schema().names(), scan.select(pl.len()).collect().item()
     if rows > _MOST_AT_ONCE and _footer_bytes(part) < _CHUNK_BYTES * len(names) * rows / BATCH_ROWS:
-        return _streamed(part, request)  # its row groups are large, and every slice would read a whole one
-    picked = scan.select(pl.nth([names.index(name) for name in request.pick(names)] or [0]))
-    return _sliced(picked, rows)
+        return _streamed(part, request), BATCH_ROWS  # its row groups are large, and every slice would read a whole one
+    picked = [names.index(name) for name in request.pick(names)] or [0]
+    return _sliced(scan.select(pl.nth(picked)), rows, len(picked))
 
 
-def _sliced(scan: pl.LazyFrame, rows: int) -> Iterator[pl.DataFrame]:
+def _sliced(scan: pl.LazyFrame, rows: int, columns: int) -> tuple[Iterator[pl.DataFrame], int]:
     """Polars' own stream reads hundreds of megabytes ahead. Slices do not, and whole row groups need no copying."""
     size = BATCH_ROWS
     if rows > size:
         group, *_ = scan.select(pl.nth(0)).head(2 * size).collect().to_series().chunk_lengths()
         size = group if FULL_ROWS <= group < 2 * size else size
-    return (scan.slice(start, size).collect().rechunk() for start in range(0, rows, size))
+    step = size * max(min(_CELLS_AT_ONCE // (size * columns), pl.thread_pool_size()), 1)
+    return (scan.slice(start, step).collect() for start in range(0, rows, step)), size
 
 
 def _footer_bytes(part: Part) -> int:
@@ -70,9 +73,11 @@ def _streamed(part: Part, request: Request) -> Iterator[pl.DataFrame]:
 
 def stream(request: Request, index: int) -> Iterator[pl.DataFrame]:
     part, before = request.parts[index], 0
-    for rows in _frames(part, request):
+    frames, size = _frames(part, request)
+    for rows in frames:
         rows, before = numbered(rows, index, before), before + rows.height
-        yield request.batch(rows.filter(~pl.col(c.ROW).is_in(part.deleted)) if part.deleted else rows)
+        batch = request.batch(rows.filter(~pl.col(c.ROW).is_in(part.deleted)) if part.deleted else rows)
+        yield from (piece.rechunk() for piece in batch.iter_slices(size))
 
 
 def together(request: Request, indexes: Sequence[int]) -> pl.DataFrame | None:
