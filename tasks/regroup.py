@@ -2,10 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from pathlib import Path
-from tempfile import TemporaryDirectory
+from itertools import chain, islice, starmap
+from tempfile import TemporaryFile
 
 import polars as pl
+
+from ope.tasks.threads import in_order
 
 ROWS_IN_MEMORY = 1_000_000
 _FAN_OUT = 32
@@ -17,30 +19,53 @@ def stack(frames: Iterable[pl.DataFrame]) -> pl.DataFrame:
 
 
 def regroup(batches: Iterable[pl.DataFrame], keys: list[str], depth: int = 0) -> Iterator[pl.DataFrame]:
-    """Frames in which every value of the keys is complete. What does not fit in memory spills to a temporary folder."""
-    with TemporaryDirectory(prefix="ope-") as folder:
-        held: list[pl.DataFrame] = []
-        spilled: defaultdict[int, list[Path]] = defaultdict(list)
+    """Frames in which every value of the keys is complete. What does not fit in memory spills to a temporary file."""
+    loads = _loads(batches, ROWS_IN_MEMORY // 2)
+    first = list(islice(loads, 3))
+    if len(first) < 3 or depth == _DEEPEST:
+        yield from [stack([*first, *loads])] if first else ()
+        return
+    every = chain((first.pop(0) for _ in range(3)), loads)
+    with TemporaryFile(prefix="ope-") as file:
+        spilled: defaultdict[int, list[tuple[int, int]]] = defaultdict(list)  # the size and place of a shard's pieces
+        for pieces in in_order(lambda rows: _sharded(rows, keys, depth), every, threads=1):
+            for shard, content in pieces.items():
+                spilled[shard].append((len(content), file.tell()))
+                file.write(content)
 
-        def spill() -> None:
-            # As text, so that an id typed differently in two files still meets itself.
-            shard = pl.concat_str(keys, separator="\0", ignore_nulls=True).hash(depth) % _FAN_OUT
-            shards = stack(held).with_columns(shard.alias("@shard"))
-            for (index,), rows in shards.partition_by("@shard", as_dict=True, include_key=False).items():
-                spilled[index].append(Path(folder, f"{index}-{len(spilled[index])}.arrow"))
-                rows.write_ipc(spilled[index][-1])
-            held.clear()
+        def piece(size: int, place: int) -> pl.DataFrame:
+            file.seek(place)
+            return pl.read_ipc(file.read(size))
 
-        rows_held = 0
-        for batch in batches:
-            if rows_held >= ROWS_IN_MEMORY and depth < _DEEPEST:
-                spill()
-                rows_held = 0
-            held.append(batch)
-            rows_held += batch.height
-        if spilled:
-            spill()
-        if held:
+        for places in spilled.values():
+            yield from regroup(starmap(piece, places), keys, depth + 1)
+
+
+def _loads(batches: Iterable[pl.DataFrame], rows: int) -> Iterator[pl.DataFrame]:
+    held: list[pl.DataFrame] = []
+    for batch in batches:
+        held.append(batch)
+        if sum(map(len, held)) >= rows:
             yield stack(held)
-        for paths in spilled.values():
-            yield from regroup((pl.read_ipc(path.read_bytes()) for path in paths), keys, depth + 1)
+            held.clear()
+    if held:
+        yield stack(held)
+
+
+def _sharded(rows: pl.DataFrame, keys: list[str], seed: int) -> dict[int, bytes]:
+    def scattered(key: str) -> pl.Expr:
+        """The same for 7 and "7", so that an id typed differently in two files still meets itself."""
+        number = pl.col(key).cast(pl.Int64, strict=False)
+        if rows[key].dtype == pl.String:
+            return (
+                pl.when(number.is_null() & pl.col(key).is_not_null())
+                .then(pl.col(key).hash(seed))
+                .otherwise(number.hash(seed))
+            )
+        return number.hash(seed)
+
+    shard = pl.struct(map(scattered, keys)).hash(seed) if len(keys) > 1 else scattered(keys[0])
+    shards = rows.with_columns((shard % _FAN_OUT).alias("@shard")).partition_by(
+        "@shard", as_dict=True, include_key=False
+    )
+    return {index: piece.write_ipc(None).getvalue() for (index,), piece in shards.items()}

@@ -1,8 +1,7 @@
 """From a chosen action, or from scores, to probabilities."""
 
+import re
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Self
 
 import numpy as np
 import polars as pl
@@ -10,14 +9,17 @@ import polars as pl
 from ope import columns as c
 from ope.columns import Column
 from ope.errors import Finding, InputError
-from ope.mean import Floats, Ints
+from ope.mean import Floats
 from ope.settings.candidates import Action, Actions, Candidate
+from ope.tasks.policies.offers import Grid, Offer, Ragged, items_of
 from ope.tasks.policies.policy import like, raw, raw_alias
-from ope.tasks.sources.kinds import as_key
+from ope.tasks.sources.kinds import WHOLE_FLOAT
 
 
 def spelled(actions: Sequence[Action]) -> list[str]:
-    return [str(action).lower() if isinstance(action, bool) else str(action).strip() for action in actions]
+    """As the readers spell ids."""
+    names = (str(action).lower() if isinstance(action, bool) else str(action).strip() for action in actions)
+    return [re.sub(WHOLE_FLOAT, r"\1", name) for name in names]
 
 
 def action_column(actions: Actions | None) -> dict[str, Column]:
@@ -30,42 +32,6 @@ def as_lists(column: pl.Series) -> pl.Series | None:
         items = column.str.extract_all(r""""[^"]*"|'[^']*'|[^\[\],\s"'][^\[\],]*""")
         return items.list.eval(pl.element().str.strip_chars("\"' "))
     return column.arr.to_list() if column.dtype == pl.Array else column if column.dtype == pl.List else None
-
-
-def _cells(lists: pl.Series) -> tuple[Ints, pl.Series]:
-    """The row of each item, and the items."""
-    lengths = lists.list.len().fill_null(0)
-    return np.repeat(np.arange(len(lists)), lengths.to_numpy()), lists.filter(lengths > 0).explode()
-
-
-@dataclass(frozen=True)
-class Offer:
-    """The actions that each row offers, end to end, so that no row pays for another's."""
-
-    row: Ints
-    action: pl.Series
-
-    @classmethod
-    def fixed(cls, actions: Sequence[str], rows: int) -> Self:
-        names = pl.Series(actions, dtype=pl.Enum(actions))
-        return cls(np.repeat(np.arange(rows), len(actions)), names.gather(np.tile(np.arange(len(actions)), rows)))
-
-    @classmethod
-    def listed(cls, lists: pl.Series) -> Self:
-        row, actions = _cells(lists)
-        return cls(row, as_key(actions))
-
-    def chances(self, shares: Floats, logged: pl.Series, others: Sequence[str]) -> list[pl.Series]:
-        """A row that offers nothing, or has a share of NaN, gets null."""
-        rows, dtype = len(logged), self.action.dtype
-        taken = (self.action == like(logged, dtype).gather(self.row)).fill_null(False).to_numpy()
-        found = [np.where(np.bincount(self.row, minlength=rows), np.bincount(self.row, shares * taken, rows), np.nan)]
-        if others:
-            known = like(pl.Series(others), dtype).to_frame("action").with_row_index()
-            index = self.action.to_frame("action").join(known, on="action", how="left", maintain_order="left")["index"]
-            cell = index.fill_null(len(others)).to_numpy().astype(np.intp) * rows + self.row
-            found += list(np.bincount(cell, shares, (len(others) + 1) * rows).reshape(-1, rows)[:-1])
-        return [pl.Series(column, nan_to_null=True) for column in found]
 
 
 def uniformly(actions: Actions, frame: pl.DataFrame, others: Sequence[str]) -> list[pl.Series]:
@@ -81,8 +47,8 @@ def uniformly(actions: Actions, frame: pl.DataFrame, others: Sequence[str]) -> l
         return [(1 / count).set(~((count >= 1) & (count % 1 == 0)), None)]
     if c.ACTION not in frame.columns:
         return [1 / lists.list.len().replace(0, None)]
-    offer = Offer.listed(lists)
-    return offer.chances(1 / np.bincount(offer.row)[offer.row], frame[c.ACTION], others)
+    offer = Ragged.listed(lists)
+    return offer.chances(1 / offer.total(np.ones(len(offer.row))), frame[c.ACTION], others)
 
 
 def exploring(
@@ -111,18 +77,16 @@ def of_truth(candidate: Candidate, frame: pl.DataFrame, others: Sequence[str]) -
 
 
 @np.errstate(all="ignore")
-def shares_of(candidate: Candidate, scores: Floats, row: Ints) -> Floats:
+def shares_of(candidate: Candidate, scores: Floats, offer: Offer) -> Floats:
     """Each action's probability within its row: greedy with ties split, or softmax, and then epsilon.
 
     A score of minus infinity means that the action is not available. NaN spoils its row.
     """
-    best = np.full(row.max(initial=0) + 1, -np.inf)
-    np.maximum.at(best, row, scores)
-    available, temperature = scores > -np.inf, candidate.temperature
-    odds = (scores == best[row]) & available if temperature is None else np.exp((scores - best[row]) / temperature)
-    shares: Floats = odds / np.bincount(row, odds)[row]
+    best, available, temperature = offer.largest(scores), scores > -np.inf, candidate.temperature
+    odds = (scores == best) & available if temperature is None else np.exp((scores - best) / temperature)
+    shares: Floats = odds / offer.total(odds)
     if candidate.epsilon:
-        shares = shares * (1 - candidate.epsilon) + candidate.epsilon * available / np.bincount(row, available)[row]
+        shares = shares * (1 - candidate.epsilon) + candidate.epsilon * available / offer.total(available)
     return shares
 
 
@@ -131,20 +95,21 @@ def of_scores(
 ) -> list[pl.Series]:
     """`scores` has a column for each action, or is one column of lists. An empty score: not available."""
     absent = 0.0 if candidate.form == "probabilities" else -np.inf
+    offer: Offer
     if isinstance(scores, pl.DataFrame):
-        offer = Offer.fixed(spelled(scores.columns), frame.height)
-        flat = scores.cast(pl.Float64).fill_null(absent).to_numpy(order="c").ravel()
+        offer = Grid(pl.Series(spelled(scores.columns)))
+        numbers = scores.cast(pl.Float64).fill_null(absent).to_numpy().T
     else:
-        offer, flat = _align(candidate.actions, scores, frame, absent)
+        offer, numbers = _align(candidate.actions, scores, frame, absent)
     if candidate.form != "probabilities":
-        return offer.chances(shares_of(candidate, flat, offer.row), frame[c.ACTION], others)
-    totals = np.bincount(offer.row, flat)
-    if (flat < 0).any() or not np.allclose(totals, 1, rtol=0, atol=1e-3):
+        return offer.chances(shares_of(candidate, numbers, offer), frame[c.ACTION], others)
+    totals = offer.total(numbers)
+    if (numbers < 0).any() or not np.allclose(totals, 1, rtol=0, atol=1e-3):
         message = (
             f"Each row's probabilities must be 0 or more and sum to 1; sums reach {totals[abs(totals - 1).argmax()]:g}."
         )
         raise InputError(Finding("sums_to_one", message, 'If they are scores, declare returns = "scores".'))
-    return offer.chances(flat, frame[c.ACTION], others)
+    return offer.chances(numbers, frame[c.ACTION], others)
 
 
 def _align(actions: Actions | None, column: pl.Series, frame: pl.DataFrame, absent: float) -> tuple[Offer, Floats]:
@@ -155,8 +120,7 @@ def _align(actions: Actions | None, column: pl.Series, frame: pl.DataFrame, abse
         wrong = "The scores" if lists is None else f"Column {actions!r}"
         message = f"{wrong} must hold a list on each row, with one item for each action."
         raise InputError(Finding("scores", message, 'For a column per action, write scores = {A = "column", ...}.'))
-    row, scores = _cells(lists)
-    lengths = lists.list.len().fill_null(0)
+    scores, lengths = items_of(lists), lists.list.len().fill_null(0)
     expected = (
         len(actions) if isinstance(actions, tuple) else actions if names is None else names.list.len().fill_null(0)
     )
@@ -165,15 +129,19 @@ def _align(actions: Actions | None, column: pl.Series, frame: pl.DataFrame, abse
         offered = expected[first] if isinstance(expected, pl.Series) else expected
         message = f"Row {frame[c.ROW][first]} has {lengths[first]:,} scores for {offered:,} actions."
         raise InputError(Finding("scores", message, "Give one score for each of the row's actions, in their order."))
+    offer: Offer
     if names is not None:
-        offer = Offer.listed(names)
+        offer = Ragged.listed(names)
     elif isinstance(actions, tuple):
-        offer = Offer.fixed(spelled(actions), frame.height)
+        offer = Grid(pl.Series(spelled(actions)))
     else:
         _require_numbered(frame, lengths)
-        offer = Offer(row, pl.Series(np.arange(len(row)) - (lengths.cum_sum() - lengths).to_numpy()[row]))
-    numbers = scores.cast(pl.Float64, strict=False).fill_null(np.nan)
-    return offer, np.where(scores.is_null().to_numpy(), absent, numbers.to_numpy())
+        same = len(scores) and (lengths == lengths[0]).all()
+        offer = Grid(pl.int_range(lengths[0], eager=True)) if same else Ragged.numbered(lengths)
+    numbers = scores.cast(pl.Float64, strict=False).fill_null(np.nan).to_numpy()
+    return offer, offer.arranged(
+        np.where(scores.is_null().to_numpy(), absent, numbers) if scores.has_nulls() else numbers
+    )
 
 
 def _require_numbered(frame: pl.DataFrame, lengths: pl.Series) -> None:

@@ -113,7 +113,7 @@ def _interpret(
     """The chances, and how many numbers the answer held."""
     if candidate.form in ("scores", "probabilities"):
         if isinstance(answer, pl.DataFrame):
-            if isinstance(names := candidate.actions, tuple) and {*answer.columns} != {*spelled(names)}:
+            if isinstance(names := candidate.actions, tuple) and {*spelled(answer.columns)} != {*spelled(names)}:
                 raise ValueError(f"its columns are {', '.join(answer.columns[:10])}, not the declared actions")
             cells = answer.height * answer.width
         else:

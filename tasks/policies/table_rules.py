@@ -10,6 +10,7 @@ from ope.errors import Finding, InputError
 from ope.settings.candidates import Candidate
 from ope.tasks.policies.choosing import shares_of
 from ope.tasks.policies.lookup import VALUE
+from ope.tasks.policies.offers import Ragged
 
 _SHOWN = 3
 _LEAST_SLACK, _MOST_SLACK = 1e-3, 0.02  # for sums of rounded probabilities
@@ -100,9 +101,8 @@ class TableRules:
             first = pl.col("index").min().over(self.context) if self.context else pl.col("index") * 0
             row = table.with_row_index().select(first).to_series().to_numpy().astype(np.intp)
             if candidate.scores:
-                table = table.with_columns(
-                    pl.Series(VALUE, shares_of(candidate, table[VALUE].to_numpy(), row), nan_to_null=True)
-                )
+                shares = shares_of(candidate, table[VALUE].to_numpy(), Ragged(row, table[self.action]))
+                table = table.with_columns(pl.Series(VALUE, shares, nan_to_null=True))
             elif not self._faults.keys() - {"sums_to_one"}:
                 self._note("sums_to_one", _misfits(table, self.context, candidate.partial), self.context, VALUE)
             self._tally(table.select(action=self.action, share=value), int((row == np.arange(len(row))).sum()))

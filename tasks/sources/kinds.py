@@ -6,6 +6,7 @@ from ope.tasks.sources.cells import as_text
 from ope.tasks.sources.faults import Unreadable
 from ope.tasks.sources.numbers import respell
 
+WHOLE_FLOAT = r"^(-?\d+)\.0+$"
 _SAMPLE = 1000
 
 
@@ -31,7 +32,7 @@ def as_key(series: pl.Series) -> pl.Series:
 
 def _spelled(ids: pl.Series) -> pl.Series:
     text = as_text(ids)
-    return text.str.replace(r"^(-?\d+)\.0+$", "${1}") if text.str.contains(".0", literal=True).any() else text
+    return text.str.replace(WHOLE_FLOAT, "${1}") if text.str.contains(".0", literal=True).any() else text
 
 
 def as_natural(series: pl.Series, mark: str | None) -> pl.Series:
