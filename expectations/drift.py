@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import date
+from functools import partial
 from math import inf, sqrt
 from statistics import median, stdev
 from typing import Literal
@@ -20,6 +21,7 @@ _FEWEST_REWARDS = 20  # non-zero ones, in effect; with fewer a mean is far from 
 
 Days = Mapping[date, Logged]
 Change = tuple[float, str]  # its size, less what chance could explain, and a description
+_Measure = Callable[[Logged, Sequence[Logged]], Change | None]
 
 
 def drift_checks(config: Config, days: Days) -> Iterator[Check]:
@@ -37,8 +39,8 @@ def drift_checks(config: Config, days: Days) -> Iterator[Check]:
                 check=name, kind="watch", severity=severity, observed=size, high=high, message=message, remedy=remedy
             )
 
-    def each(measure: Callable[[Logged, Sequence[Logged]], Change | None]) -> dict[date, Change]:
-        found = {day: measure(days[day], [days[before] for before in past]) for day, past in pasts.items()}
+    def each(measure: _Measure, against: Mapping[date, Sequence[date]]) -> dict[date, Change]:
+        found = {day: measure(days[day], [days[other] for other in others]) for day, others in against.items()}
         return {day: change for day, change in found.items() if change}
 
     excess = {day: _excess(days, day, past) for day, past in pasts.items()}
@@ -46,13 +48,16 @@ def drift_checks(config: Config, days: Days) -> Iterator[Check]:
     yield from worst("high_volume", excess, watch.max_volume, remedy, "warning")
 
     for reward in config.rewards:
-        changes = each(lambda day, past, reward=reward: _reward_change(day, past, reward))  # type: ignore[misc]
-        dead = {day: changes.pop(day) for day in list(changes) if not days[day].rewards[reward].squares}
+        measure = partial(_reward_change, reward=reward)
+        alive = [day for day in sorted(days) if (found := days[day].rewards.get(reward)) and found.squares]
+        # A day without rewards is set against later days too, or its hold would lift as it became the window's oldest.
+        dead = each(measure, {day: alive for day in days if day not in alive})
+        changes = each(measure, {day: past for day, past in pasts.items() if day in alive})
         remedy = "Check that the day's rewards have arrived. If they have, raise watch.max_reward_change."
         yield from worst("no_rewards", dead, watch.max_reward_change, remedy, "hold")
         yield from worst("reward_rate", changes, watch.max_reward_change, remedy, "warning")
     remedy = "If the logging policy changed, lifts are against a mix of old and new; consider a shorter window."
-    yield from worst("propensity_shift", each(_propensity_shift), watch.max_propensity_shift, remedy, "warning")
+    yield from worst("propensity_shift", each(_propensity_shift, pasts), watch.max_propensity_shift, remedy, "warning")
 
 
 def rows(logged: Logged) -> int:
@@ -85,7 +90,7 @@ def _reward_change(day: Logged, past: Sequence[Logged], reward: str) -> Change |
     spread = stdev(each.total / each.units for each in others)
     noise = max(sqrt(variance * (1 / own.units + 1 / before.units)) * SIGMAS, spread * 3)
     size = 0 if abs(mean - usual) <= noise else min(abs(mean / usual - 1) if usual else inf, 1e6)
-    return size, f"has a mean {reward} of {mean:.4g}, where earlier days have {usual:.4g}"
+    return size, f"has a mean {reward} of {mean:.4g}, where other days have {usual:.4g}"
 
 
 def _propensity_shift(day: Logged, past: Sequence[Logged]) -> Change | None:

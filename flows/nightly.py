@@ -10,11 +10,9 @@ from ope.errors import Finding, InputError, ServiceError
 from ope.flows import steps
 from ope.settings.config import Config
 from ope.tasks import alerts, outbox
-from ope.tasks.clock import day_to_run, end_of
+from ope.tasks.clock import day_to_run, today
 from ope.tasks.config import load_config
 from ope.tasks.state.journal import Journal
-
-MOST_MISSED_DAYS = 31
 
 
 class InvalidData(InputError):
@@ -39,11 +37,13 @@ def nightly(
     A backfill sends no alerts. `InvalidData` and `Undelivered` fail the run, and carry the result.
     """
     settings = load_config(config).nightly
-    day, journal = day_to_run(settings, date, datetime.datetime.now(datetime.UTC)), Journal(settings)
+    now, journal = datetime.datetime.now(datetime.UTC), Journal(settings)
+    day = day_to_run(settings, date, now)
     try:
         with journal.locked():
             outbox.begin(settings, day)
-            previous, newest = journal.latest_verdicts(), max([day, *journal.finished()])
+            previous = journal.latest_verdicts()
+            superseded = any(day < later < today(settings, now) for later in journal.finished())
             window = steps.summarise(steps.pull(settings, day))
             night = steps.decide(window, backfill)
             steps.record(window, lambda: night)
@@ -52,7 +52,7 @@ def nightly(
         if not backfill:
             alerts.announce_failure(settings, day, str(error) or type(error).__name__)
         raise
-    if not backfill and day == newest:
+    if not backfill and not superseded:
         alerts.announce(settings, night, previous, outbox.links(settings).get("candidates") if not outage else None)
         alerts.heartbeat(settings)
     return _outcome(night.result, outage)
@@ -76,16 +76,3 @@ def _outcome(result: dict[str, Any], outage: str | None) -> dict[str, Any]:
     if isinstance(error, InvalidData):
         error.outage = outage
     raise error
-
-
-def missed_days(config: Config, until: datetime.date) -> list[datetime.date]:
-    """The days after the last one that was finished, up to `until`, oldest first. With no history, just `until`."""
-    journal, last = Journal(config), until - datetime.timedelta(1)
-    unfinished = journal.unfinished()
-    for day in reversed(journal.finished()):
-        finished = journal.finished_at(day)
-        last = day - datetime.timedelta(1)
-        if finished and finished >= end_of(config, day) and day not in unfinished:
-            last = day
-            break
-    return [until - datetime.timedelta(back) for back in reversed(range(min((until - last).days, MOST_MISSED_DAYS)))]

@@ -24,12 +24,12 @@ from prefect.states import Completed, Failed, Scheduled
 from prefect.types.entrypoint import EntrypointType
 
 from ope.errors import InputError, ServiceError
-from ope.flows.nightly import missed_days, nightly
+from ope.flows.nightly import nightly
 from ope.settings.config import Config
 from ope.tasks import alerts
 from ope.tasks.clock import last_complete_day
 from ope.tasks.config import load_config, parse
-from ope.tasks.cron import bad_cron, firings_around, last_day_due
+from ope.tasks.cron import bad_cron, firings_around, last_day_due, missed_days
 from ope.tasks.prefect_server import prefect_api
 from ope.tasks.tracking.location import without_secrets
 from ope.wording import printable

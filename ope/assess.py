@@ -13,7 +13,8 @@ from ope.checks import Check, Judge, within_bounds
 from ope.errors import Finding
 from ope.evidence import Day, Days
 from ope.families import extras
-from ope.families.assumptions import qualified, widened
+from ope.families.assumptions import has_unknown_bias, qualified, widened
+from ope.families.kernels import smoothing_bias
 from ope.gate import Decision, decide
 from ope.interval import ALPHA
 from ope.profile import EVALUATED
@@ -37,6 +38,7 @@ def assess(
         for name in study.candidates
     }
     usable = [name for name in study.candidates if window.measures(name) and not _broken(failed[name])]
+    sound = [name for name in usable if not any(check.severity == "invalid" for check in failed[name])]
     logged, observed = window.whole.logged, window.whole.logged.rewards.get(study.deciding)
     return Result(
         name=study.name,
@@ -45,7 +47,7 @@ def assess(
         goal=study.rewards[study.deciding].goal,
         rows=logged.profile.counts.get(EVALUATED, 0),
         logged_value=observed.total / observed.units if observed else None,
-        candidates={name: _candidate(window, name, failed[name], usable) for name in study.candidates},
+        candidates={name: _candidate(window, name, failed[name], name in usable, sound) for name in study.candidates},
         baseline=study.gate.baseline,
         comparisons=[window.compare(first, second, ALPHA / 2) for first, second in combinations(usable, 2)],
         counts=logged.profile.counts,
@@ -59,12 +61,16 @@ def _broken(failed: Sequence[Check]) -> bool:
     return any(check.severity == "invalid" and check.kind != "audit" for check in failed)
 
 
-def _against_baseline(window: Window, name: str, usable: list[str]) -> Iterator[Obstacle]:
+def _against_baseline(window: Window, name: str, sound: list[str]) -> Iterator[Obstacle]:
     baseline, measure = window.study.gate.baseline, window.measures(name)[0]
     if baseline is None or baseline == name:
         return
-    found = window.compare(name, baseline, measure.tail) if baseline in usable else None
-    if not found or found.difference is None or found.lower is None or found.upper is None:
+    if baseline not in sound or has_unknown_bias(window.study, baseline):
+        message = f"It cannot be compared with {baseline}, whose own figures cannot be trusted."
+        yield Obstacle("baseline", message, remedy=f"See the reasons under {baseline}.")
+        return
+    found = window.compare(name, baseline, measure.tail)
+    if found.difference is None or found.lower is None or found.upper is None:
         remedy = f"It takes a day on which both have the same rows; see what is left out here and under {baseline}."
         yield Obstacle("baseline", f"It cannot be compared with {baseline}.", remedy=remedy)
         return
@@ -78,7 +84,7 @@ def _against_baseline(window: Window, name: str, usable: list[str]) -> Iterator[
         yield Obstacle("baseline", message, growth, f"It looks no better than {baseline}.")
 
 
-def _decide(window: Window, name: str, failed: list[Check], usable: list[str]) -> Decision:
+def _decide(window: Window, name: str, failed: list[Check], sound: list[str]) -> Decision:
     if invalid := [check.finding for check in failed if check.severity == "invalid"]:
         return Decision("invalid", invalid)
     held = [check.finding for check in failed if check.severity == "hold"]
@@ -86,7 +92,7 @@ def _decide(window: Window, name: str, failed: list[Check], usable: list[str]) -
         message = "No row is left to evaluate: the candidate may have been trained on them all."
         return Decision("hold", [*held, Finding("trained_until", message, "Wait for logs after trained_until.")])
     days = sum(day is not None for day in window.by_day(name))
-    decision = decide(window.measures(name), days, list(_against_baseline(window, name, usable)))
+    decision = decide(window.measures(name), days, list(_against_baseline(window, name, sound)))
     loggers = window.evidence(name).extras.loggers
     decision = qualified(decision, window.measures(name), name, len(loggers.labels) if loggers else 1)
     if not held:
@@ -94,8 +100,8 @@ def _decide(window: Window, name: str, failed: list[Check], usable: list[str]) -
     return Decision("hold", held + (decision.reasons if decision.verdict == "hold" else []), decision.more_days)
 
 
-def _candidate(window: Window, name: str, failed: list[Check], usable: list[str]) -> CandidateResult:
-    decision, evidence = _decide(window, name, failed, usable), window.evidence(name)
+def _candidate(window: Window, name: str, failed: list[Check], usable: bool, sound: list[str]) -> CandidateResult:
+    decision, evidence = _decide(window, name, failed, sound), window.evidence(name)
     verdict = CandidateResult(
         verdict=decision.verdict,
         reasons=decision.reasons,
@@ -103,7 +109,7 @@ def _candidate(window: Window, name: str, failed: list[Check], usable: list[str]
         more_days=decision.more_days,
         counts=evidence.profile.counts,
     )
-    if name not in usable:
+    if not usable:
         return verdict
     measure, *later = window.measures(name)
     terms, tails, (estimates, caps) = measure.uncapped, measure.summary.tails, sweep(measure)
@@ -122,7 +128,7 @@ def _candidate(window: Window, name: str, failed: list[Check], usable: list[str]
         estimates=estimates,
         sweep=caps,
         rewards={other.reward_name: widened(other.outcome, window.study, name) for other in later},
-        segments=breakdowns.segments(evidence.segments, measure),
+        segments=breakdowns.segments(evidence.segments, measure, smoothing_bias(window.study, name)),
         days=breakdowns.by_day(dict(sorted(dated.items())), measure),
         ess_by_step=breakdowns.ess_by_step(measure),
         weight_histogram=breakdowns.weight_histogram(measure),

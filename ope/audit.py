@@ -1,6 +1,6 @@
 """The audit of propensities by action: mean(1[action = A] / propensity) cannot exceed 1 if they are right."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import log
 from typing import Self
 
@@ -32,6 +32,7 @@ class Excess:
 class Audit:
     cells: pl.DataFrame  # action, group, and the number, sum and sum of squares of 1 / propensity
     mass: Floats  # [group]: the rows in each
+    mass_squares: float  # summed over rows
     complete: bool = True  # whether every logged action is still there
 
     @classmethod
@@ -47,17 +48,18 @@ class Audit:
             group = batch.user_group // (GROUPS // USER_GROUPS)
             cells = frame.with_columns(group=group).group_by("action", "group").agg(**sums)
             mass = np.bincount(group, batch.mass, USER_GROUPS).astype(np.float64)
-        return cls._trimmed(cells.select(pl.col("action").cast(pl.String), "group", *_SUMS), mass, complete=True)
+        squares = float(len(batch) if batch.mass is None else batch.mass.dot(batch.mass))
+        return cls(cells.select(pl.col("action").cast(pl.String), "group", *_SUMS), mass, squares)._trimmed()
 
-    @classmethod
-    def _trimmed(cls, cells: pl.DataFrame, mass: Floats, complete: bool) -> Self:
-        if cells.height <= MAX_CELLS:
-            return cls(cells, mass, complete)
-        return cls(cells.top_k(MAX_CELLS, by=["rows", "total"]), mass, complete=False)
+    def _trimmed(self) -> Self:
+        if self.cells.height <= MAX_CELLS:
+            return self
+        return replace(self, cells=self.cells.top_k(MAX_CELLS, by=["rows", "total"]), complete=False)
 
     def __add__(self, other: Self) -> Self:
         cells = pl.concat([self.cells, other.cells]).group_by("action", "group").sum()
-        return self._trimmed(cells, self.mass + other.mass, self.complete and other.complete)
+        squares, complete = self.mass_squares + other.mass_squares, self.complete and other.complete
+        return type(self)(cells, self.mass + other.mass, squares, complete)._trimmed()
 
     @property
     def actions(self) -> pl.Series:
@@ -65,17 +67,18 @@ class Audit:
 
     def worst(self, alpha: float) -> Excess | None:
         rows, grouped = self.mass.sum(), len(self.mass) > 1
-        pieces = np.count_nonzero(self.mass) if grouped else rows
+        effective = rows**2 / self.mass_squares
+        pieces = np.count_nonzero(self.mass) if grouped else effective
         if pieces < 2:
             return None
         total, squares, group = (self.cells[name].to_numpy() for name in ("total", "squares", "group"))
         action = self.cells["action"].rank("dense").to_numpy() - 1 if grouped else np.arange(len(total))
         mean = np.bincount(action, total) / rows
         if grouped:
-            sizes, units = self.mass @ self.mass, effective_users(self.mass)
+            sizes, units = float(self.mass @ self.mass), min(float(effective_users(self.mass)), effective)
             spread = np.bincount(action, total * (total - 2 * mean[action] * self.mass[group])) + mean**2 * sizes
         else:
-            sizes, units, spread = rows, rows, squares - mean**2 * rows
+            sizes, units, spread = self.mass_squares, effective, squares - mean**2 * rows
         stderr, tail = np.sqrt(spread.clip(0) * pieces / (pieces - 1)) / rows, alpha / len(mean)
         # The error reads 0 if a few units all took one action, so allow for some that did not.
         lower = mean * (1 + log(tail) / units) + max(stdtrit(rows**2 / sizes - 1, tail), -1e100) * stderr

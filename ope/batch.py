@@ -112,5 +112,7 @@ class Batch:
 
 def check_segments(column: str, values: int) -> None:
     if values > MAX_SEGMENTS:
-        message = f"Column {column!r} has at least {values:,} values; the limit for a segment column is {MAX_SEGMENTS}."
-        raise InputError(Finding("segments", message, "Group its rare values together, or remove it from segments."))
+        message = (
+            f"Column {column!r} has at least {values:,} values; the limit for segments or loggers is {MAX_SEGMENTS}."
+        )
+        raise InputError(Finding("segments", message, "Group its rare values together, or do without it."))

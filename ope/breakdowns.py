@@ -36,20 +36,19 @@ def _unseen(terms: Terms, measure: Measure) -> Floats:
     return np.where(shown, np.clip(1 - weight.value + limit * weight.stderr, 0, 1), 0)
 
 
-def segments(by_column: Mapping[str, Labelled], measure: Measure) -> list[Segment]:
+def segments(by_column: Mapping[str, Labelled], measure: Measure, bias: float) -> list[Segment]:
     """A segment is harmed when its lift is on the wrong side of 0 at a level shared among all the segments."""
     tail = ALPHA / 2 / max(sum(len(cells.labels) for cells in by_column.values()), 1)
-    rewards, found = measure.reward_range, []
+    found = []
     for column, cells in by_column.items():
         check_segments(column, len(cells.labels))
         terms = replace(measure.uncapped, tally=cells.tally, steps=None)
         lift, logged = _lift(terms), terms.logged.value
         value = logged + lift.value
         # A segment has few rows, and the usual error is 0 when none of the heavy ones was rewarded.
-        ends = np.array([[rewards.low], [rewards.high]]) * terms.length
-        room, units = np.abs(ends - value), np.minimum(terms.independent, terms.ess)
+        room, units = np.abs(terms.ends[:, None] - value), np.minimum(terms.independent, terms.ess)
         reach = margin(lift.stderr, units, tail, room / np.minimum(users_of(terms), terms.ess))
-        below, above = reach + room * _unseen(terms, measure)
+        below, above = reach + room * _unseen(terms, measure) + bias
         lower, upper = lift.value - below, lift.value + above
         harmed = upper < 0 if measure.reward.sign == 1 else lower > 0
         found += [

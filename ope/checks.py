@@ -6,7 +6,7 @@ from typing import Literal
 
 from ope.errors import Finding
 from ope.logged import Logged
-from ope.profile import EVALUATED, READ, SET_ASIDE, Breach, Profile
+from ope.profile import COLUMN_ABSENT, EVALUATED, READ, SET_ASIDE, Breach, Profile
 from ope.rules import Rule
 from ope.settings.study import Study
 
@@ -49,7 +49,9 @@ def failure(finding: Finding, candidate: str | None = None) -> Check:
 
 
 def row_checks(profile: Profile, rules: Sequence[Rule], tolerance: float, candidate: str | None) -> Iterator[Check]:
-    read, set_aside = profile.counts.get(READ, 0), profile.counts.get(SET_ASIDE, 0)
+    set_aside = profile.counts.get(SET_ASIDE, 0)
+    # Rows that were left out before the rules saw them must not dilute the share.
+    judged = set_aside + profile.counts.get(EVALUATED, 0) + profile.counts.get(COLUMN_ABSENT, 0)
     for column, breach in profile.absent.items():
         where = ", ".join(example.part for example in breach.examples)
         message = f"Column {column!r} is missing from {where} ({_rows(breach.rows)}). {breach.examples[0].seen}"
@@ -57,12 +59,12 @@ def row_checks(profile: Profile, rules: Sequence[Rule], tolerance: float, candid
         yield Check(
             check="column", column=column, candidate=candidate, observed=breach.rows, message=message, remedy=remedy
         )
-    tolerated = set_aside <= tolerance * read
+    tolerated = set_aside <= tolerance * judged
     for rule in {rule.name: rule for rule in rules}.values():
         breach = profile.breaches.get(rule.name, Breach(0, ()))
         message = f"Column {rule.column!r} {rule.requirement}"
         if breach.rows:
-            message += f": {breach.rows:,} of {_rows(read)} fail ({_examples(breach)})"
+            message += f": {breach.rows:,} of {_rows(judged)} fail ({_examples(breach)})"
         yield Check(
             check=rule.check,
             column=rule.column,
@@ -76,9 +78,9 @@ def row_checks(profile: Profile, rules: Sequence[Rule], tolerance: float, candid
         yield Check(
             check="max_bad_fraction",
             candidate=candidate,
-            observed=set_aside / max(read, 1),
+            observed=set_aside / max(judged, 1),
             high=tolerance,
-            message=f"{set_aside:,} of {_rows(read)} were set aside; max_bad_fraction allows {tolerance:.2%}.",
+            message=f"{set_aside:,} of {_rows(judged)} were set aside; max_bad_fraction allows {tolerance:.2%}.",
             remedy="Repair the rows named by the other findings.",
         )
 

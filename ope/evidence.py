@@ -18,7 +18,7 @@ from ope.labelled import Labelled
 from ope.logged import Logged, observe
 from ope.mean import Floats
 from ope.pairs import pair_sums, part_offsets
-from ope.profile import EVALUATED, READ, Profile, leave_out, screen
+from ope.profile import COLUMN_ABSENT, EVALUATED, READ, Profile, leave_out, screen
 from ope.rules import Rule, candidate_rules, log_rules
 from ope.settings.study import Study
 from ope.summary import Summary, by_label, summarise
@@ -76,7 +76,7 @@ class Summariser:
         batch, left_out = (batch, None) if reason is None else leave_out(batch, reason)
         lacking = self.lacking(batch, candidate) if len(batch) else None
         batch, set_aside = screen(batch, rules, self.parts)
-        profile = Profile({READ: read, "column_absent" if lacking else EVALUATED: len(batch)})
+        profile = Profile({READ: read, COLUMN_ABSENT if lacking else EVALUATED: len(batch)})
         if lacking:
             batch = batch.without(pl.col(c.ROW).is_not_null())
         return batch, reduce(add, (left_out, set_aside, lacking), profile)

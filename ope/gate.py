@@ -17,10 +17,14 @@ class Decision:
     more_days: int | None = None
 
 
+def with_a_say(measures: Sequence[Measure]) -> list[Measure]:
+    """The deciding reward, and the guardrails."""
+    return [measures[0], *(measure for measure in measures[1:] if measure.reward.margin is not None)]
+
+
 def decide(measures: Sequence[Measure], days: int, others: Sequence[Obstacle] = ()) -> Decision:
     """`measures` starts with the deciding reward. `days` is how many the logs cover, or 0 if they have no time."""
-    deciding = measures[0]
-    judged = [deciding, *(measure for measure in measures[1:] if measure.reward.margin is not None)]
+    deciding, judged = measures[0], with_a_say(measures)
     if worse := [finding for measure in judged for finding in _worse(measure)]:
         return Decision("reject", worse)
     obstacles = [*_sample_size(deciding), *(found for measure in judged for found in _unproven(measure)), *others]

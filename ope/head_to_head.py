@@ -34,7 +34,7 @@ class Contender:
             estimate = Mean(estimate.value, steps.influence[0])
         lower, upper = tight(terms, measure.largest_share)
         slack = max(lower - measure.headline.lower, 0), max(measure.headline.upper - upper, 0)
-        possible = Span(measure.reward_range.low * terms.length, measure.reward_range.high * terms.length)
+        possible = Span(*terms.ends.tolist())
         worst = max(measure.largest_share, 1 / measure.users) * (possible.high - possible.low)
         return cls(estimate, units, worst, slack, possible)
 

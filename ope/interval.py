@@ -1,4 +1,4 @@
-"""The headline value and its intervals. docs/verdicts.md gives the reasons for each rule."""
+"""The headline value and its intervals. docs/verdicts.md says how to read them."""
 
 from dataclasses import dataclass
 from math import log
@@ -66,13 +66,9 @@ def bounds(ladder: Terms, leverage: Leverage) -> Floats:
     return np.sort(limits)
 
 
-def _ends(terms: Terms) -> Floats:
-    return np.array([terms.reward_range.low * terms.length, terms.reward_range.high * terms.length])
-
-
 def tight(uncapped: Terms, largest_share: float) -> Floats:
     """The self-normalised estimate and its delta-method margin, which assume support."""
-    estimate, ends = wpdis(uncapped), _ends(uncapped)
+    estimate, ends = wpdis(uncapped), uncapped.ends
     worst = np.maximum(largest_share, 1 / users_of(uncapped)) * np.abs(ends - estimate.value)
     reach = margin(estimate.stderr, uncapped.independent_by_step, ALPHA / 2, worst)
     return np.clip(estimate.value + reach * [-1, 1], *ends)
@@ -80,7 +76,7 @@ def tight(uncapped: Terms, largest_share: float) -> Floats:
 
 def _doubt(uncapped: Terms, leverage: Leverage, gaps: Floats) -> Floats:
     """How far each limit moves from the tight interval (0) to the bounds (1), which lie `gaps` further out."""
-    room, short = np.abs(_ends(uncapped) - wpdis(uncapped).value), shortfall(uncapped)[0]
+    room, short = np.abs(uncapped.ends - wpdis(uncapped).value), shortfall(uncapped)[0]
     plausible = np.array([1, np.fmin(PLAUSIBLE * room[0] / room[1], 1)])  # or rare events would widen it vastly
     slight = np.interp(short, _SLIGHT, (0, 1)) * plausible
     # Under a floor, all that can be missing is the weight of a few units.

@@ -13,7 +13,7 @@ from ope.batch import Batch
 from ope.rules import Rule
 
 EXAMPLES = 5
-READ, EVALUATED, SET_ASIDE = "read", "evaluated", "set_aside"
+READ, EVALUATED, SET_ASIDE, COLUMN_ABSENT = "read", "evaluated", "set_aside", "column_absent"
 
 
 @dataclass(frozen=True, order=True)

@@ -91,6 +91,19 @@ def _propensity(logs: Logs) -> Iterator[Rule]:
         yield Rule("exploration_floor", c.PROPENSITY, column, below, requirement, remedy, tolerable=False)
 
 
+def _reward(alias: str, column: str, declared: tuple[float, float] | None) -> Iterator[Rule]:
+    """A reward out of range, an infinite one too, is never set aside: it may be the very worst outcome."""
+    present, finite = _number(alias, column)
+    is_nan = pl.col(alias).is_nan()
+    yield from (present, replace(finite, broken=is_nan))
+    outside = replace(finite, check="reward_range")
+    if declared:
+        requirement = f"must lie in the declared range [{declared[0]:g}, {declared[1]:g}]"
+        remedy = "Correct those rewards, or widen the range."
+        outside = _range("reward_range", alias, column, _with_rounding(*declared), requirement, remedy)
+    yield replace(outside, broken=outside.broken & ~is_nan, tolerable=False)
+
+
 def _sequence(logs: Logs) -> Iterator[Rule]:
     unit, column, noun = logs.unit, str(logs.place), "step" if logs.episode else "position"
     place, first = pl.col(c.PLACE), pl.col(layout.FIRST)
@@ -127,13 +140,7 @@ def log_rules(study: Study) -> list[Rule]:
     logs = study.logs
     rules = list(_propensity(logs))
     for name, reward in study.rewards.items():
-        alias, column = c.reward(name), reward.column or name
-        rules += _number(alias, column)
-        if reward.range:
-            requirement = f"must lie in the declared range [{reward.range[0]:g}, {reward.range[1]:g}]"
-            remedy = "Correct those rewards, or widen the range."
-            rule = _range("reward_range", alias, column, _with_rounding(*reward.range), requirement, remedy)
-            rules.append(replace(_if_finite(rule), tolerable=False))  # they may be the very worst outcomes
+        rules += _reward(c.reward(name), reward.column or name, reward.range)
         if reward.q_logged:
             rules += _number(c.q_logged(name), reward.q_logged)
     keys = {c.USER: logs.user, c.EMBEDDING: logs.embedding, c.LOGGER: logs.logger, c.STATE: logs.markov_state}

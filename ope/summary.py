@@ -46,17 +46,17 @@ def summarise(units: Rows | Sequences, caps: tuple[float, ...] = (), reportable:
     """`reportable` is the part of `caps` at which the per-step estimators are wanted too."""
     if isinstance(units, Rows):
         earned = units.weighted_reward if units.reward_span.low >= 0 else np.abs(units.weighted_reward)
-        tails = Tails.of(units.weight, earned)
+        tails = Tails.of(units.weight, earned, units.mass)
         return Summary(rows.by_bucket(units, caps), tails)
     mass = 1 if units.mass is None else units.mass
     weights = sequences.scaled(units)
     capped, steps = sequences.by_cap(units, weights, caps, reportable)
     if units.independent:  # a slate counts with its heaviest position
         each = np.exp(units.log_weight)
-        tails = Tails.of(each.max(axis=0), np.abs((each * units.reward).sum(axis=0) * mass))
+        tails = Tails.of(each.max(axis=0), np.abs((each * units.reward).sum(axis=0) * mass), units.mass)
         return Summary(capped, tails, steps, Positions.of(units, reportable))
     final = weights.weight[-1]
-    tails = Tails.of(np.abs(final), np.abs(final * units.reward.sum(axis=0) * mass), weights.log_scale[-1])
+    tails = Tails.of(np.abs(final), np.abs(final * units.reward.sum(axis=0) * mass), units.mass, weights.log_scale[-1])
     return Summary(capped, tails, steps, negative=int(np.count_nonzero(final < 0)))
 
 

@@ -8,6 +8,7 @@ from scipy.special import stdtrit
 
 from ope.audit import Audit
 from ope.checks import Check
+from ope.mean import Floats, Mean
 from ope.settings.gate import Gate
 from ope.terms import Terms
 from ope.users import users_of
@@ -41,14 +42,18 @@ def misstatement(audit: Audit | None) -> float:
 
 
 def mean_weight_range(uncapped: Terms, tail: float = AUDIT_ALPHA, heavy: float = 0) -> tuple[float, float]:
-    """Limits on the true mean weight that each err with probability `tail`. Right propensities and support make it 1.
+    """Limits on the true mean weight. Right propensities and support make it 1."""
+    (low,), (high,) = limits(uncapped.final_weight, uncapped.independent, users_of(uncapped)[0], tail, heavy)
+    return (float(low), float(high)) if np.isfinite(low) else (0.0, np.inf)
+
+
+def limits(weight: Mean, units: Floats, users: float, tail: float, heavy: float = 0) -> tuple[Floats, Floats]:
+    """Limits on mean weights that each err with probability `tail`.
 
     They allow for a few units that the sample missed: with no weight, or with a `heavy` share of it.
     """
-    mean, stderr = float(uncapped.final_weight.value[0]), uncapped.final_weight.stderr[0]
-    noise, each = -stdtrit(uncapped.independent[0] - 1, tail) * stderr, 1 / users_of(uncapped)[0]
-    low, high = mean - noise + log(tail) * abs(mean) * each, mean + noise - log(tail) * max(each, heavy)
-    return (float(low), float(high)) if np.isfinite(low) else (0.0, np.inf)
+    mean, noise = weight.value, -stdtrit(units - 1, tail) * weight.stderr
+    return mean - noise + log(tail) * abs(mean) / users, mean + noise - log(tail) * max(1 / users, heavy)
 
 
 def weight_checks(candidate: str, uncapped: Terms, gate: Gate) -> Iterator[Check]:

@@ -13,11 +13,12 @@ from ope.terms import UNCAPPED
 def sweep(measure: Measure) -> tuple[list[Estimate], list[Cap]]:
     settings = measure.study.sweep
     clipped = dict(zip((*settings.tallied, UNCAPPED), measure.summary.clipped / measure.rows, strict=True))
-    asked: dict[float, float | None] = dict.fromkeys(map(float, settings.caps))
-    for quantile in settings.quantiles:
+    quantiles: dict[float, list[float]] = {}
+    for quantile in sorted({*settings.quantiles}):
         # The smallest cap of the grid that leaves at least this share of the rows alone.
-        asked[next((cap for cap in QUANTILE_GRID if 1 - clipped[cap] >= quantile - 1e-12), UNCAPPED)] = quantile
-    caps = sorted({*asked, UNCAPPED})
+        cap = next((cap for cap in QUANTILE_GRID if 1 - clipped[cap] >= quantile - 1e-12), UNCAPPED)
+        quantiles.setdefault(cap, []).append(quantile)
+    caps = sorted({*map(float, settings.caps), *quantiles, UNCAPPED})
     terms = measure.at(*caps)
     estimates = []
     for name, estimator in suite(measure.study.logs.unit, terms).items():
@@ -32,6 +33,7 @@ def sweep(measure: Measure) -> tuple[list[Estimate], list[Cap]]:
     weight = terms.weight.value
     lost = np.where(weight == weight[-1], 0, 1 - weight / weight[-1])
     return estimates, [
-        Cap(cap=finite(cap), quantile=asked.get(cap), rows_clipped=clipped[cap], weight_lost=share, ess=ess)
+        Cap(cap=finite(cap), quantile=asked, rows_clipped=clipped[cap], weight_lost=share, ess=ess)
         for cap, share, ess in zip(caps, lost, terms.ess, strict=True)
+        for asked in quantiles.get(cap) or (None,)
     ]

@@ -23,42 +23,45 @@ def octaves(numbers: Floats) -> Ints:
 
 @dataclass(frozen=True)
 class Tails:
-    log_largest: Floats  # in falling order
+    log_largest: Floats  # in falling order, each times the number of units that it stands for
+    log_max_weight: float
     histogram: Floats  # bin i holds weights in [2^(i - OCTAVES), 2^(i - OCTAVES + 1))
     negligible: int
     log_reward_sum: float  # log sum |w r|
     log_reward_squares: float  # log sum (w r)^2
 
     @classmethod
-    def of(cls, weight: Floats, weighted_reward: Floats, log_scale: float = 0) -> Self:
-        """Both arrays hold magnitudes, in units of exp(log_scale)."""
+    def of(cls, weight: Floats, weighted_reward: Floats, mass: Floats | None, log_scale: float = 0) -> Self:
+        """The first two hold magnitudes, in units of exp(log_scale)."""
         true = weight * np.exp(min(log_scale, 700)) if log_scale else weight
-        exponents, largest = octaves(true), weight
+        exponents, largest = octaves(true), weight if mass is None else weight * mass
         if len(weight) > LARGEST:
-            # Only weights in the top octaves can be among the largest, and those are few.
+            # Only weights in the top octaves can be among the largest, and those are few. Mass only adds to them.
             octave = 2047 - exponents[::-1].cumsum().searchsorted(LARGEST)
-            few = weight.compress(true >= 2.0 ** (octave - 1023)) if octave > 0 else weight
+            few = (
+                largest.compress((true if mass is None else true * mass) >= 2.0 ** (octave - 1023))
+                if octave > 0
+                else largest
+            )
             largest = np.partition(few, -LARGEST)[-LARGEST:]
         return cls(
             log_largest=np.log(np.sort(largest[largest > 0])[::-1]) + log_scale,
+            log_max_weight=float(np.log((largest if mass is None else weight).max()) + log_scale),
             histogram=np.add.reduceat(exponents, _BIN_STARTS).astype(np.float64),
             negligible=int(np.count_nonzero(true < NEGLIGIBLE)),
             log_reward_sum=float(np.log(weighted_reward.sum()) + log_scale),
-            log_reward_squares=float(np.log(np.dot(weighted_reward, weighted_reward)) + 2 * log_scale),
+            log_reward_squares=float(np.log(weighted_reward.dot(weighted_reward)) + 2 * log_scale),
         )
 
     def __add__(self, other: Self) -> "Tails":
         return Tails(
             np.sort(np.concatenate([self.log_largest, other.log_largest]))[: -LARGEST - 1 : -1],
+            max(self.log_max_weight, other.log_max_weight),
             self.histogram + other.histogram,
             self.negligible + other.negligible,
             float(np.logaddexp(self.log_reward_sum, other.log_reward_sum)),
             float(np.logaddexp(self.log_reward_squares, other.log_reward_squares)),
         )
-
-    @property
-    def log_max_weight(self) -> float:
-        return float(self.log_largest.max(initial=-np.inf))
 
     @property
     def reward_ess(self) -> float:
@@ -73,7 +76,7 @@ class Tails:
         """
         units = self.histogram.sum()
         size = int(min(units / 5, 3 * np.sqrt(units), len(self.log_largest) - 1))
-        tail = np.exp(self.log_largest[: size + 1] - self.log_max_weight)[::-1]
+        tail = np.exp(self.log_largest[: size + 1] - self.log_largest[:1])[::-1]
         if size < 20 or np.count_nonzero(np.diff(tail) > 1e-9 * tail[1:]) < 0.9 * size:
             return None
         excess, points = tail[1:] - tail[0], 30 + int(np.sqrt(size))

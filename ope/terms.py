@@ -50,14 +50,19 @@ class Terms:
         return "model" in self.tally.names
 
     @property
+    def ends(self) -> Floats:
+        """The least and the most that a unit can earn."""
+        return np.array([self.reward_range.low * self.length, self.reward_range.high * self.length])
+
+    @property
     def count(self) -> Floats:
         """The number of rows, episodes or slates."""
         return self.tally.term("count")[:, 0]
 
     @cached_property
     def independent(self) -> Floats:
-        """The effective number of independent units: a few heavy users count as few."""
-        return _effective(self.tally) if self.tally.grouped else self.count
+        """The effective number of independent units: a few heavy users, or rows that stand for many, count as few."""
+        return _effective(self.tally) if self.tally.grouped or "mass" in self.tally.names else self.count
 
     @cached_property
     def independent_by_step(self) -> Floats:
@@ -119,5 +124,5 @@ def _pieces(tally: Tally) -> Floats:
 
 
 def _effective(tally: Tally) -> Floats:
-    count = tally.term("count")
-    return np.asarray(count[..., 0] ** 2 / (count[..., 1:] ** 2).sum(axis=-1))
+    count, mass = (term[..., 0] ** 2 / (term[..., 1:] ** 2).sum(axis=-1) for term in map(tally.term, ("count", "mass")))
+    return whole_if_close(np.minimum(count, mass))

@@ -21,4 +21,6 @@ def effective_users(sizes: Floats) -> Floats:
 
 def users_of(terms: Terms) -> Floats:
     """The effective number of users in each cell. With none declared, each unit is its own."""
-    return effective_users(terms.tally.term("count")[:, 1:]) if terms.tally.grouped else terms.count
+    if not terms.tally.grouped:
+        return terms.independent
+    return np.minimum(*(effective_users(terms.tally.term(name)[:, 1:]) for name in ("count", "mass")))

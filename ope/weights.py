@@ -1,4 +1,4 @@
-"""From a batch to weighted units. This is the only place where the kind of log matters."""
+"""From a batch to weighted units. The formula for each kind of log is here."""
 
 from collections.abc import Callable, Iterator
 

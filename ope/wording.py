@@ -3,12 +3,18 @@
 import re
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_CREDENTIALS = re.compile(r"(?<=://)\S*@")
 ABSENT = "-"
 
 
 def printable(text: str) -> str:
     """Users' text with terminal control characters spelled out."""
     return _CONTROL.sub(lambda match: repr(match[0])[1:-1], text)
+
+
+def without_credentials(text: str) -> str:
+    """Text less the user and password of any address in it."""
+    return _CREDENTIALS.sub("", text)
 
 
 def figure(value: float | None, sign: str = "") -> str:

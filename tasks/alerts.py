@@ -14,13 +14,12 @@ from typing import Any
 from ope.errors import Finding, require
 from ope.settings.config import Config
 from ope.tasks.night import Night
-from ope.wording import printable
+from ope.wording import printable, without_credentials
 
 PATIENCE_SECONDS = 20.0
 
 _log = logging.getLogger(__name__)
 _MENTION = re.compile(r"@(?=everyone|here|channel|all|room)|(?<=<)@")
-_CREDENTIALS = re.compile(r"(?<=://)[^/\s]*@")
 
 
 def announce(config: Config, night: Night, previous: Mapping[str, str], link: str | None) -> None:
@@ -70,7 +69,7 @@ def _paragraph(name: str, found: Mapping[str, Any], before: str | None) -> str:
 def _notify(config: Config, subject: str, body: str, kind: str) -> None:
     # Apprise escapes a body for each service's markup, but not always a title; and chats act on @everyone.
     title = re.sub(r"[^\w.-]+", " ", config.name).strip() + f": {subject}"
-    body = _MENTION.sub("@\N{ZERO WIDTH SPACE}", _CREDENTIALS.sub("", printable(body)))
+    body = _MENTION.sub("@\N{ZERO WIDTH SPACE}", without_credentials(printable(body)))
     _deliver({label: partial(_send, url, title, body, kind) for label, url in _urls(config.alerts.urls_env).items()})
 
 

@@ -26,3 +26,8 @@ def day_to_run(study: Study, asked: date | None, now: datetime) -> date:
     day, limit = asked or last_complete_day(study, now), today(study, now)
     require(_EARLIEST <= day <= limit, f"The date is {day}; give a day from {_EARLIEST} up to today, {limit}.")
     return day
+
+
+def window_days(study: Study, last: date) -> list[date]:
+    require(1900 <= last.year < 9000, f"The date is {last}; give a day that the logs could hold.")
+    return [last - timedelta(back) for back in reversed(range(study.window.days))]

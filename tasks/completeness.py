@@ -12,6 +12,7 @@ from ope.logged import Logged
 from ope.tasks.clock import end_of
 from ope.tasks.extents import day_extents
 from ope.tasks.incremental import Window
+from ope.tasks.sources.parts import FINISHED
 
 _ROWS_THAT_NO_DAY_LACKS = 10  # with fewer on a usual day, an empty day may be chance
 _IF_QUIET = "Run again once the day's logs have all arrived. If it was that quiet, lower watch.min_volume."
@@ -22,7 +23,11 @@ def watch_checks(window: Window) -> Iterator[Check]:
         return
     days = {day: found.logged for day, found in window.reading.days.items() if day and rows(found.logged)}
     extents = day_extents(window, days)
-    short = {each.day: each for each in shortfalls(window.config.watch, extents) if each.day in days}
+    short = {
+        each.day: each
+        for each in shortfalls(window.config.watch, extents)
+        if each.day in days and _is_over(window, each.day)
+    }
     gaps = [each for each in short.values() if each.as_if_missing]
     yield from _missing(window, days, gaps)
     unfinished = list(_unfinished(window, extents, short.get(window.last)))
@@ -32,6 +37,10 @@ def watch_checks(window: Window) -> Iterator[Check]:
     yield from _quiet([each for each in short.values() if not each.as_if_missing])
     yield from _unmarked(window)
     yield from drift_checks(window.config, days)
+
+
+def _is_over(window: Window, day: date) -> bool:
+    return end_of(window.config, day) <= window.now
 
 
 def _hold(check: str, observed: float, high: float, message: str, remedy: str) -> Check:
@@ -62,7 +71,7 @@ def _missing(window: Window, days: Mapping[date, Logged], gaps: Sequence[Shortfa
 
 def _unfinished(window: Window, extents: Mapping[date, Extent], short: Shortfall | None) -> Iterator[Check]:
     config, last = window.config, window.last
-    if window.now < end_of(config, last):
+    if not _is_over(window, last):
         message = f"{last} is not over yet in {config.window.timezone}."
         yield _hold(
             "incomplete_day",
@@ -101,12 +110,16 @@ def _unmarked(window: Window) -> Iterator[Check]:
     folders = {
         (part.day, part.name.rpartition("/")[0])
         for part in window.listings[None].parts
-        if part.day and part.day in window.days and part.origin == "file" and not part.remote
+        if part.day
+        and part.day in window.days
+        and _is_over(window, part.day)
+        and part.origin == "file"
+        and not part.remote
     }
-    lacking = [day for day, folder in folders if not Path(folder, "_SUCCESS").exists()]
+    lacking = [day for day, folder in folders if not Path(folder, FINISHED).exists()]
     if len(folders) - len(lacking) >= max(len(lacking), 2):
         unmarked = sorted(set(lacking))
-        message = f"There is no _SUCCESS file for {_listed(unmarked) or 'no day'}, as there is for the other days."
+        message = f"Days that lack the {FINISHED} file that others have: {_listed(unmarked) or 'none'}."
         yield _hold("unmarked_day", len(unmarked), 0, message, "Run again once its writer has finished.")
 
 

@@ -39,7 +39,7 @@ def read_config(path: str | Path) -> dict[str, Any]:
 
 def _anchored(table: dict[str, Any], folder: Path) -> dict[str, Any]:
     def anchor(key: str, value: Any) -> Any:
-        if isinstance(value, dict):
+        if isinstance(value, dict) and not (key == "scores" and all(isinstance(v, str) for v in value.values())):
             return _anchored(value, folder)
         is_path = key in _PATH_KEYS and isinstance(value, str) and "://" not in value and table.get("format") != "sql"
         return str(folder / Path(value).expanduser()) if is_path else value

@@ -1,4 +1,4 @@
-"""The schedule's times, in the window's time zone."""
+"""The schedule's times, in the window's time zone, and the nights that it owes."""
 
 from datetime import date, datetime, timedelta
 from zoneinfo import ZoneInfo
@@ -7,8 +7,10 @@ from cronsim import CronSim, CronSimError
 
 from ope.errors import ConfigError
 from ope.settings.config import Config
-from ope.tasks.clock import last_complete_day, today
+from ope.tasks.clock import end_of, last_complete_day, today
+from ope.tasks.state.journal import Journal
 
+MOST_MISSED_DAYS = 31
 _TOO_SOON = timedelta(seconds=30)  # for Prefect's scheduler to be sure of a deployment that is new to it
 
 
@@ -34,3 +36,16 @@ def bad_cron(config: Config, why: str) -> ConfigError:
         f"schedule.cron is {config.schedule.cron!r}: {why}. "
         'Give minute, hour, day of month, month and day of week, such as "0 3 * * *" for 03:00 every night.'
     )
+
+
+def missed_days(config: Config, until: date) -> list[date]:
+    """The days after the last one that was finished, up to `until`, oldest first. With no history, just `until`."""
+    journal, last = Journal(config), until - timedelta(1)
+    unfinished = journal.unfinished()
+    for day in reversed(journal.finished()):
+        finished = journal.finished_at(day)
+        last = day - timedelta(1)
+        if finished and finished >= end_of(config, day) and day not in unfinished:
+            last = day
+            break
+    return [until - timedelta(back) for back in reversed(range(min((until - last).days, MOST_MISSED_DAYS)))]

@@ -9,9 +9,9 @@ import polars as pl
 from ope import columns as c
 from ope.columns import Column, Kind
 from ope.errors import Finding, InputError, nearest
-from ope.ledger import Ledger
 from ope.settings.events import Events
 from ope.settings.rewards import Reward
+from ope.tasks.ledger import Ledger
 from ope.tasks.regroup import regroup, stack
 from ope.tasks.silence import by_hour, outages
 from ope.tasks.sources import Part, column_names, read

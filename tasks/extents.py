@@ -9,11 +9,11 @@ import polars as pl
 from ope import columns as c
 from ope.expectations.drift import rows
 from ope.expectations.volume import Extent
-from ope.ledger import Ledger
 from ope.logged import Logged
 from ope.tasks.clock import end_of
 from ope.tasks.events import PENDING
 from ope.tasks.incremental import Window
+from ope.tasks.ledger import Ledger
 from ope.tasks.listing import SPARE_DAYS, Listing
 from ope.tasks.sources import Part
 

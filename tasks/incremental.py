@@ -13,10 +13,9 @@ from ope.additive import add
 from ope.errors import ConfigError, InputError, ServiceError
 from ope.evidence import Day
 from ope.settings.config import Config
-from ope.tasks.clock import end_of
+from ope.tasks.clock import end_of, window_days
 from ope.tasks.events import PENDING
 from ope.tasks.listing import SPARE_DAYS, Listing
-from ope.tasks.one_look import window
 from ope.tasks.policies.version import candidate_version
 from ope.tasks.pull import Job, parts_add_up, reach
 from ope.tasks.sources import Part
@@ -44,7 +43,7 @@ class Window:
     """One night's view of the logs: `pull` lists them, and `summarise` fills in `reading`."""
 
     def __init__(self, config: Config, last: date, now: datetime, keep: bool = True) -> None:
-        self.config, self.last, self.now, self.days = config, last, now, window(config, last)
+        self.config, self.last, self.now, self.days = config, last, now, window_days(config, last)
         self.versions = {name: candidate_version(config, name) for name in config.candidates}
         self.shelf = Shelf(study_folder(config) / "days" if keep else None, summary_version(config))
         self.listings: dict[str | None, Listing] = {}  # the logs under None, and events under their reward

@@ -9,8 +9,8 @@ import polars as pl
 from ope import columns as c
 from ope.columns import Column, Kind
 from ope.errors import Finding
-from ope.ledger import Ledger
 from ope.settings.source import Source
+from ope.tasks.ledger import Ledger
 from ope.tasks.pull import dated
 from ope.tasks.sources import Part, list_parts, read
 from ope.tasks.sources.parts import refuse_undated

@@ -3,23 +3,18 @@
 import os
 from collections.abc import Callable
 from dataclasses import replace
-from datetime import UTC, date, datetime, timedelta
+from datetime import UTC, date, datetime
 from typing import Any
 
-from ope.errors import require
 from ope.result import Result
 from ope.settings.study import Study
+from ope.tasks.clock import window_days
 from ope.tasks.conclude import conclude
 from ope.tasks.pull import Job
 from ope.tasks.sources import frame_part, list_parts
 from ope.tasks.sources.copies import copies
 from ope.tasks.sources.parts import refuse_undated
 from ope.tasks.summarise import summarise
-
-
-def window(study: Study, last: date) -> list[date]:
-    require(1900 <= last.year < 9000, f"The date is {last}; give a day that the logs could hold.")
-    return [last - timedelta(back) for back in reversed(range(study.window.days))]
 
 
 def look(study: Study, logs: Any = None, last: date | None = None, progress: Callable[[int], object] = int) -> Result:
@@ -30,7 +25,7 @@ def look(study: Study, logs: Any = None, last: date | None = None, progress: Cal
     parts = list_parts(study.logs, zone) if logs is None else [frame_part(logs)]
     refuse_undated(study.logs, parts)
     events = {name: list_parts(reward.events, zone) for name, reward in study.rewards.items() if reward.events}
-    job = Job(parts, window(study, last) if last else None, events, datetime.now(UTC))
+    job = Job(parts, window_days(study, last) if last else None, events, datetime.now(UTC))
     reading = summarise(study, job, progress=progress)
     used = [part for part in parts if not reading.part_days.get(part.name, set()).isdisjoint(reading.days)]
     reading.unreadable.update(copies(study.logs, used))

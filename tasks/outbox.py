@@ -23,13 +23,12 @@ def deliver_all(config: Config) -> None:
     from ope.tasks import tracking
     from ope.tasks.report import render
 
-    journal, launches, delivered = Journal(config), tracking.launches(config), set()
+    journal, launches = Journal(config), tracking.launches(config)
     for night in journal.undelivered():
         noticeboard.post_unfinished(config, night.date)  # MLflow may have been down when it began
         tracking.deliver(config, night, render(night.result, launches=launches))
-        delivered.add(night.date)
-    for day in delivered - {*journal.unfinished()}:
-        noticeboard.clear_unfinished(config, day)
+        if journal.in_outbox(night.date) == 1 and night.date not in journal.unfinished():
+            noticeboard.clear_unfinished(config, night.date)
 
 
 def links(config: Config) -> dict[str, str]:

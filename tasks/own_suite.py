@@ -9,8 +9,8 @@ from ope import columns as c
 from ope.columns import Column, Kind
 from ope.errors import ConfigError, ServiceError
 from ope.expectations.drift import rows
-from ope.ledger import Ledger
 from ope.tasks.incremental import Window
+from ope.tasks.ledger import Ledger
 from ope.tasks.pull import dated
 from ope.tasks.sources import read
 from ope.tasks.state.versions import digest

@@ -10,9 +10,9 @@ import polars as pl
 
 from ope import columns as c
 from ope.errors import Finding, InputError
-from ope.ledger import Ledger
 from ope.settings.source import Source
 from ope.settings.study import MAX_CANDIDATES
+from ope.tasks.ledger import Ledger
 from ope.tasks.sources import Part, list_parts, read
 from ope.tasks.sources.faults import Unreadable
 from ope.tasks.sources.kinds import as_key

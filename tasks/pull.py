@@ -11,9 +11,9 @@ import polars as pl
 from ope import columns as c
 from ope import families, layout
 from ope.columns import Column, Kind
-from ope.ledger import Ledger
 from ope.settings.study import Study
 from ope.tasks import events
+from ope.tasks.ledger import Ledger
 from ope.tasks.policies.marginal import context_columns, with_marginals
 from ope.tasks.policies.policy import raw
 from ope.tasks.regroup import regroup, stack
@@ -147,18 +147,19 @@ def _within(batches: Iterable[pl.DataFrame], days: Collection[date]) -> Iterator
 
 
 def _arranged(batches: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
-    lacking: list[pl.DataFrame] = []  # the first is enough to name the missing column
+    lacking: dict[date | None, pl.DataFrame] = {}  # a day's first is enough to name the missing column
 
     def complete() -> Iterator[pl.DataFrame]:
         for batch in batches:
             if {c.SEQUENCE, c.PLACE} <= {*batch.columns}:
                 yield batch
-            elif not lacking:
-                lacking.append(batch)
+            else:
+                for day, rows in _split_days(batch):
+                    lacking.setdefault(day, rows)
 
     for frame in regroup(complete(), [c.SEQUENCE]):
         yield from layout.split(layout.arrange(frame), BATCH_ROWS)
-    yield from lacking
+    yield from lacking.values()
 
 
 def _by_day(batches: Iterable[pl.DataFrame], merge: bool) -> Iterator[DayBatch]:

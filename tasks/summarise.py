@@ -14,11 +14,11 @@ from ope.batch import Batch
 from ope.columns import Column, Kind
 from ope.errors import Finding, nearest
 from ope.evidence import Day, Summariser
-from ope.ledger import Ledger
 from ope.logged import Logged
 from ope.pairs import part_offsets
 from ope.profile import EXAMPLES, Breach, Example, Profile
 from ope.settings.study import Study
+from ope.tasks.ledger import Ledger
 from ope.tasks.models.scored import Scored
 from ope.tasks.policies.lineup import Lineup
 from ope.tasks.pull import DayBatch, Job, log_columns, pull
@@ -34,7 +34,7 @@ class Reading:
 
     days: dict[date | None, Day] = field(default_factory=dict)
     part_days: dict[str, set[date | None]] = field(default_factory=dict)  # every day that each part holds
-    unreadable: dict[str, Finding] = field(default_factory=dict)  # by part; the days may hold some of its rows
+    unreadable: dict[str, Finding] = field(default_factory=dict)  # faults of parts, whose rows the days may still hold
     broken: dict[str, tuple[Finding, ...]] = field(default_factory=dict)  # candidates that failed to load or run
 
 

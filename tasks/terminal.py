@@ -10,10 +10,12 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from ope.errors import Finding
 from ope.wording import figure, interval, printable
 
 Document = Mapping[str, Any]
 COLOURS = {"launch": "green", "hold": "yellow", "reject": "red", "invalid": "magenta"}
+_LABELS = {"invalid": "INVALID", "hold": "WILL HOLD", "warning": "WARNING"}
 
 
 @contextmanager
@@ -93,3 +95,26 @@ def _paragraph(label: str, subject: str, findings: list[Any]) -> Text:
     text = Text("\n").append(label.upper(), f"bold {COLOURS.get(label, 'yellow')}").append(printable(f" {subject}: "))
     lines = [line for each in findings for line in (each["message"], each["remedy"] and f"Next: {each['remedy']}")]
     return text.append(printable("\n  ".join(dict.fromkeys(filter(None, lines)))))
+
+
+def show_checkup(found: Document) -> None:
+    console = Console(width=120, highlight=False, markup=False, emoji=False)
+    days, failed = found["days"], [check for check in found["checks"] if not check["passed"]]
+    span = f" on {len(days):,} day{'s' * (len(days) > 1)}, {days[0]} to {days[-1]}" if days else ""
+    passed = f"{len(found['checks']) - len(failed)} of {len(found['checks'])} checks pass"
+    console.print(printable(f"{found['name']}: {found['rows']:,} rows{span}. {passed}."), end="\n\n")
+    if notes := [f"{count:,} {what}" for what, count in found["notes"].items() if count]:
+        console.print(printable(f"Also counted: {', '.join(notes)}."), end="\n\n")
+    headings = {"ess": "ESS", "reward_ess": "Reward ESS", "mean_weight": "Mean w", "max_weight": "Max w"}
+    headings |= {"ess_per_window": "ESS per window", "min_ess": "Needed", "days_for_min_ess": "Days to reach it"}
+    table = Table("Candidate", "Data", box=None, pad_edge=False)
+    for heading in headings.values():
+        table.add_column(heading, justify="right")
+    for name, each in found["candidates"].items():
+        table.add_row(printable(name), "valid" if each["valid"] else "invalid", *(figure(each[k]) for k in headings))
+    console.print(table)
+    for check in sorted(failed, key=lambda check: list(_LABELS).index(check["severity"])):
+        finding = Finding(check["check"], check["message"], check["remedy"])
+        console.print(printable(f"\n{_LABELS[check['severity']]} {check['candidate'] or 'logs'}: {finding}"))
+    if last := found["run_date"]:
+        console.print(f"\nThe logs end on {last}, and a run is for yesterday by default. Use: ope run --date {last}")

@@ -66,7 +66,7 @@ def observe(
     as_json: AsJson = False,
 ) -> None:
     """Attach an A/B test's result to a night's prediction. Later reports show the two side by side."""
-    from ope.observed import Lift, judgement, lift_in_rate
+    from ope.ab_tests import Lift, judgement, lift_in_rate
     from ope.tasks.config import load_config
     from ope.tasks.tracking import reality
 

@@ -2,7 +2,9 @@
 
 import json
 import os
+import sys
 import tomllib
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -69,14 +71,14 @@ def evaluate(
         **{key: _value(text) for key, text in (_pairs(settings) or {}).items()},
     }
     study = study_from(config or (None if logs else DEFAULT_CONFIG), keywords)
-    with terminal.progress("Reading") as advance:
+    with terminal.progress("Reading") as advance, redirect_stdout(sys.stderr):  # a candidate may print
         result = look(study, logs, date.date() if date else None, advance)
     document = result.to_dict()
-    terminal.show(document, as_json)
     if report:
         from ope.tasks.report import render
 
         report.write_text(render(document), encoding="utf-8")
+    terminal.show(document, as_json)
     raise typer.Exit(Exit.INVALID if result.invalid else Exit.DONE)
 
 

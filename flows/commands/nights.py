@@ -33,7 +33,7 @@ def check(config: ConfigPath = DEFAULT_CONFIG, date: LastDay = None, as_json: As
     if as_json:
         terminal.show(found, as_json)
     else:
-        checkup.show(found)
+        terminal.show_checkup(found)
     raise typer.Exit(Exit.DONE if found["valid"] else Exit.INVALID)
 
 

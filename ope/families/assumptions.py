@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from ope.errors import Finding
 from ope.families import kernels
-from ope.gate import Decision
+from ope.gate import Decision, with_a_say
 from ope.measure import Measure
 from ope.result import Comparison, Outcome
 from ope.settings.logs import Assumption
@@ -29,6 +29,10 @@ _OF_WEIGHTING: dict[str, tuple[Assumption, ...]] = {
 }
 
 
+def has_unknown_bias(study: Study, name: str) -> bool:
+    return kernels.smoothed(study, name) and study.logs.max_slope is None
+
+
 def _undeclared(measure: Measure, name: str, loggers: int) -> Iterator[Finding]:
     logs = measure.study.logs
     needed = [*_OF_WEIGHTING.get(logs.weighting, ())] if measure.summary.horizon > 1 else []
@@ -38,7 +42,7 @@ def _undeclared(measure: Measure, name: str, loggers: int) -> Iterator[Finding]:
         if assumption not in logs.assume:
             message = f"A verdict would assume that {MEANINGS[assumption]}, and the config does not declare it."
             yield Finding("assumption", message, f'If that is true, add "{assumption}" to the list logs.assume.')
-    if kernels.smoothed(measure.study, name) and logs.max_slope is None:
+    if has_unknown_bias(measure.study, name):
         message = "The figures are for the candidate with the kernel's noise added; without it, its value may differ."
         remedy = "Declare logs.max_slope, the most that the mean reward changes per unit of action."
         if logs.episode:
@@ -48,7 +52,7 @@ def _undeclared(measure: Measure, name: str, loggers: int) -> Iterator[Finding]:
 
 def _within_bias(verdict: str, measures: Sequence[Measure], bias: float) -> Iterator[Finding]:
     """A launch needs every judged reward to clear the smoothing bias, and a reject needs one to."""
-    judged = [measures[0], *(measure for measure in measures[1:] if measure.reward.margin is not None)]
+    judged = with_a_say(measures)
     side = 1 if verdict == "launch" else -1
     unclear = []
     for measure in judged:

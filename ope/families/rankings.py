@@ -3,12 +3,11 @@
 from collections.abc import Iterator
 
 import numpy as np
-from scipy.special import stdtrit
 
 from ope.checks import Check
 from ope.mean import Mean
 from ope.measure import Measure
-from ope.support import AUDIT_ALPHA
+from ope.support import AUDIT_ALPHA, limits
 
 
 def position_checks(candidate: str, measure: Measure) -> Iterator[Check]:
@@ -18,8 +17,7 @@ def position_checks(candidate: str, measure: Measure) -> Iterator[Check]:
     weighted, mass = terms.steps.weighted, terms.steps.plain.term("mass")[0]
     weight = weighted.term("weight")[0] * np.exp(weighted.scale("weight")[0])[:, None] / mass[0, 0]
     mean = Mean(weight[:, 0], weight[:, 1:] - weight[:, :1] * mass[:, 1:] / mass[0, 0])
-    reach = -stdtrit(terms.independent_by_step - 1, AUDIT_ALPHA / len(weight)) * mean.stderr
-    lows = np.nan_to_num(mean.value - reach)
+    lows = np.nan_to_num(limits(mean, terms.independent_by_step, measure.users, AUDIT_ALPHA / len(weight))[0])
     worst = int(lows.argmax())
     yield Check(
         check="position_weight",

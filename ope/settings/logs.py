@@ -55,6 +55,10 @@ class Logs(Source):
             object.__setattr__(self, "action", self.action or "action")
         self._check_families()
         if not isinstance(self.propensity, str):
+            require(
+                not self.scale.startswith("log"),
+                "a constant propensity is never a logarithm; remove scale, or give it to the candidates alone.",
+            )
             fits = 0 < self.propensity <= 1 or (self.scale == "density" and 0 < self.propensity < inf)
             require(fits, f"propensity is {self.propensity}; a constant must lie in (0, 1].")
         require(bool(self.episode) == bool(self.step), "episode and step go together; name both columns.")

@@ -3,6 +3,8 @@
 import ast
 import sys
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from functools import reduce
 from importlib import import_module, invalidate_caches
 from importlib.machinery import PathFinder
@@ -11,7 +13,7 @@ from threading import RLock
 from types import ModuleType
 from typing import Any
 
-_imported: set[str] = set()  # users' modules that came in through here, and may have been edited since
+_imported: set[str] = set()  # the modules of the function that ran last
 _importing = RLock()
 
 
@@ -32,17 +34,18 @@ def _find(module: str, folders: list[str]) -> Iterator[Path]:
 
 
 def source_files(reference: str, folder: str) -> list[Path]:
-    """The function's module, and every module from its folder that this imports, however indirectly."""
+    """The function's module, and every module from its folder or its package that this imports, however indirectly."""
     module, root = reference.rpartition(":")[0], _root(reference, folder)
     invalidate_caches()
     files = [Path(folder, module).absolute()] if module.endswith(".py") else list(_find(module, [str(root)]))
+    installed = None if files else module.partition(".")[0]
     files = files or list(_find(module, sys.path))
     for file in files:  # which grows
-        files += [found for found in dict.fromkeys(_imports(file, root)) if found not in files]
+        files += [found for found in dict.fromkeys(_imports(file, root, installed)) if found not in files]
     return files
 
 
-def _imports(file: Path, root: Path) -> Iterator[Path]:
+def _imports(file: Path, root: Path, installed: str | None) -> Iterator[Path]:
     try:
         tree = ast.parse(file.read_bytes())
     except (OSError, SyntaxError, ValueError):
@@ -52,34 +55,56 @@ def _imports(file: Path, root: Path) -> Iterator[Path]:
             level, package = getattr(node, "level", 0), getattr(node, "module", None)
             start = file.parents[min(level, len(file.parents)) - 1] if level else root
             for alias in node.names:
-                yield from _find(f"{package}.{alias.name}" if package else alias.name, [str(start)])
+                name = f"{package}.{alias.name}" if package else alias.name
+                yield from _find(name, sys.path if not level and name.partition(".")[0] == installed else [str(start)])
 
 
 def import_function(reference: str, folder: str) -> Callable[..., Any]:
     """Raises whatever the user's module raises."""
-    with _importing:
-        return _import_afresh(reference, folder)
-
-
-def _import_afresh(reference: str, folder: str) -> Callable[..., Any]:
     module, _, name = reference.rpartition(":")
-    root, files = str(_root(reference, folder)), {str(file) for file in source_files(reference, folder)}
-    while _imported:
-        sys.modules.pop(_imported.pop(), None)
-    before, wrote_bytecode = {*sys.modules}, sys.dont_write_bytecode
-    sys.path.insert(0, root)
-    sys.dont_write_bytecode = True  # a cached copy would hide an edit made within the same second
-    try:
+    own = _OwnModules(str(_root(reference, folder)), {str(file) for file in source_files(reference, folder)})
+    with own.in_place():
         loaded = _run(Path(folder, module).absolute()) if module.endswith(".py") else import_module(module)
-        return reduce(getattr, name.split("."), loaded)  # type: ignore[return-value]
-    finally:
-        sys.dont_write_bytecode = wrote_bytecode
-        sys.path.remove(root)
-        if root not in sys.path:
-            sys.path.append(root)  # for what the function imports only when called
-        _imported.update(
-            new for new in sys.modules.keys() - before if getattr(sys.modules[new], "__file__", 0) in files
-        )
+        function: Any = reduce(getattr, name.split("."), loaded)
+
+    def call(batch: Any) -> Any:
+        with own.in_place():  # it may import when called
+            return function(batch)
+
+    return call
+
+
+@dataclass
+class _OwnModules:
+    """Two candidates may each have a module of the same name, and a module may have been edited since its import."""
+
+    root: str
+    files: set[str]
+    modules: dict[str, ModuleType] = field(default_factory=dict)
+
+    @contextmanager
+    def in_place(self) -> Iterator[None]:
+        with _importing:
+            while _imported:
+                sys.modules.pop(_imported.pop(), None)
+            before, wrote_bytecode = {*sys.modules}, sys.dont_write_bytecode
+            sys.modules.update(self.modules)
+            sys.path.insert(0, self.root)
+            sys.dont_write_bytecode = True  # a cached copy would hide an edit made within the same second
+            try:
+                yield
+            finally:
+                sys.dont_write_bytecode = wrote_bytecode
+                new = {name: sys.modules[name] for name in sys.modules.keys() - before}
+                self.modules |= {name: each for name, each in new.items() if self._owns(each)}
+                _imported.update(self.modules)
+                sys.path.remove(self.root)
+
+    def _owns(self, module: ModuleType) -> bool:
+        spec = getattr(module, "__spec__", None)
+        if spec and not spec.origin:  # a folder without __init__.py
+            return any(file.startswith(each) for each in spec.submodule_search_locations or () for file in self.files)
+        return getattr(module, "__file__", None) in self.files
 
 
 def _run(file: Path) -> ModuleType:

@@ -31,6 +31,7 @@ def pinned(study: Study, uri: str) -> str:
     """The URI with its alias, or "latest", replaced by the version that it names now."""
     if not (moving := _MOVING.fullmatch(uri)):
         return uri
+    from ope.tasks.tracking.connection import impatience
     from ope.tasks.tracking.location import sqlite_file
 
     name, alias, stage, location = moving["name"], moving["alias"], moving["stage"], _location(study)
@@ -41,11 +42,13 @@ def pinned(study: Study, uri: str) -> str:
             query = "select version from registered_model_aliases where name = ? and alias = ?"
             versions = [version for (version,) in database.execute(query, (name, alias))]
     else:
-        client = _mlflow().MlflowClient(location, location)
-        if alias or stage == "latest":
-            versions = [client.get_model_version_by_alias(name, alias or stage).version]
-        else:
-            versions = [found.version for found in client.get_latest_versions(name, [stage])]
+        mlflow = _mlflow()
+        with impatience():
+            client = mlflow.MlflowClient(location, location)
+            if alias or stage == "latest":
+                versions = [client.get_model_version_by_alias(name, alias or stage).version]
+            else:
+                versions = [found.version for found in client.get_latest_versions(name, [stage])]
     if not versions:
         raise LookupError(f"the registry has no model {name!r} with {alias or stage!r}")
     return f"models:/{name}/{max(map(int, versions))}"

@@ -40,7 +40,8 @@ def failed(what: str, error: BaseException, remedy: str) -> InputError:
 
 
 def code_policy(study: Study, candidate: Candidate, function: Function, features: Sequence[str], what: str) -> Policy:
-    hidden = {plain_name(column) for column in study.reward_columns}
+    # A nested reward comes inside its outermost column.
+    hidden = {plain_name(name) for column in study.reward_columns for name in (column, column.partition(".")[0])}
     if leaked := [feature for feature in features if plain_name(feature) in hidden]:
         message = f"{what} takes the reward {leaked[0]!r} as an input, which no policy can know."
         raise InputError(Finding("candidate_code", message, "Train it without that column."))

@@ -9,10 +9,10 @@ import polars as pl
 from ope import columns as c
 from ope.columns import Column, Kind
 from ope.errors import Finding, InputError, nearest
-from ope.ledger import Ledger
 from ope.settings.candidates import Candidate
 from ope.settings.source import Source
 from ope.settings.study import MAX_CANDIDATES, plain_name
+from ope.tasks.ledger import Ledger
 from ope.tasks.policies.choosing import action_column, exploring
 from ope.tasks.policies.lookup import VALUE, head_of, lookup_of
 from ope.tasks.policies.policy import Policy

@@ -53,7 +53,7 @@ def _table(path: str) -> list[object]:
         parts = list_parts(Source(path=path))
     except InputError:
         return [_UNKNOWN]
-    return [part.version if part.remote else _digest(Path(part.name)) for part in parts]
+    return [(part.version if part.remote else _digest(Path(part.name)), *part.partition) for part in parts]
 
 
 def _model(study: Study, uri: str) -> object:

@@ -5,7 +5,7 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ope.observed import judgement
+from ope.ab_tests import judgement
 from ope.tasks.report import reading
 from ope.tasks.report.reading import Document
 from ope.wording import figure, interval, printable

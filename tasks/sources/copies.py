@@ -9,8 +9,8 @@ import numpy as np
 import polars as pl
 
 from ope.errors import Finding
-from ope.ledger import Ledger
 from ope.settings.source import Source
+from ope.tasks.ledger import Ledger
 from ope.tasks.sources.parts import Part
 from ope.tasks.sources.reading import read
 

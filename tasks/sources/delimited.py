@@ -160,4 +160,10 @@ def find_table(head: str, source: Source) -> Table:
     _, line, names, separator = max(options, key=lambda option: option[0])
     if line == head.count("\n"):
         raise cut_off(line + 1)
+    for above, cells in enumerate(_cells(text, separator, source.quote) for text in lines[:line]):
+        if (shared := len({*filter(None, cells)} & {*names})) > 1 and 2 * shared > len(cells):
+            raise Unreadable(
+                f"has a header on line {above + 1} and another on line {line + 1}.",
+                "Give each table a file of its own.",
+            )
     return Table("\n".join(lines[: line + 1]) + "\n", tuple(names), separator, source.quote)

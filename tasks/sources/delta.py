@@ -51,7 +51,7 @@ def list_data_files(path: str) -> list[Part]:
         deleted = "-".join(str(value) for key, value in action.items() if key.startswith("deletion_vector.") and value)
         size, modified = action["size_bytes"], action["modification_time"]
         version = f"{size}-{modified}-{deleted}"
-        parts.append(Part(name, version, day_of(partition, name), modified / 1000, size, partition, "delta"))
+        parts.append(Part(name, version, day_of(partition, name), size, partition, "delta"))
     kept = {
         unquote(uri.as_py()).rpartition("/")[2]: mask
         for batch in table.deletion_vectors()

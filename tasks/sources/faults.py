@@ -4,6 +4,7 @@ from importlib import import_module
 from types import ModuleType
 
 from ope.errors import ConfigError, Finding
+from ope.wording import without_credentials
 
 
 class Unreadable(Exception):
@@ -29,7 +30,7 @@ def changed() -> Unreadable:
 
 
 def first_line(error: BaseException) -> str:
-    return (str(error).strip() or type(error).__name__).splitlines()[0][:300].rstrip(".")
+    return (without_credentials(str(error)).strip() or type(error).__name__).splitlines()[0][:300].rstrip(".")
 
 
 def optional(module: str, extra: str) -> ModuleType:

@@ -36,7 +36,6 @@ class Part:
     name: str  # for messages and state keys; a file's path
     version: str  # changes whenever the content may have
     day: date | None = None
-    modified: float | None = None  # epoch seconds
     size: int = 0  # bytes; 0 where there is no file
     partition: Partition = ()  # the columns that `key=value` folders give it
     origin: Literal["file", "delta", "sql", "frame"] = "file"
@@ -97,9 +96,9 @@ def file_version(status: os.stat_result) -> str:
     return f"{status.st_size}-{status.st_mtime_ns}-{status.st_ctime_ns}"
 
 
-def file_part(name: str, version: str, modified: float | None, size: int) -> Part:
+def file_part(name: str, version: str, size: int) -> Part:
     partition = _partition(name.rpartition("/")[0])
-    return Part(name, version, day_of(partition, name), modified, size, partition)
+    return Part(name, version, day_of(partition, name), size, partition)
 
 
 def day_of(partition: Partition, name: str) -> date | None:
@@ -144,7 +143,7 @@ def _list_files(path: str) -> list[Part]:
             # A link such as "latest" must not count its target's rows twice.
             identity = (status.st_dev, status.st_ino or name)
             if identity not in found or os.path.realpath(name) == os.path.abspath(name):  # noqa: PTH100
-                found[identity] = file_part(name, file_version(status), status.st_mtime, status.st_size)
+                found[identity] = file_part(name, file_version(status), status.st_size)
     except OSError as error:
         message = f"{error.filename} cannot be listed: {error.strerror}."
         raise InputError(Finding("source", message, "Check its permissions, and that no link is broken.")) from None

@@ -11,8 +11,8 @@ import polars as pl
 
 from ope.columns import Column
 from ope.errors import InputError, ServiceError
-from ope.ledger import Ledger
 from ope.settings.source import Source
+from ope.tasks.ledger import Ledger
 from ope.tasks.sources.faults import Unreadable, first_line
 from ope.tasks.sources.files import check_unchanged, open_bytes
 from ope.tasks.sources.parts import Part

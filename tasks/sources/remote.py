@@ -54,7 +54,7 @@ def list_objects(url: str) -> list[Part]:
                 if path not in found and filesystem.ls(f"{above}/_delta_log"):
                     raise inside_delta(f"s3://{above}")
     return [
-        file_part(f"s3://{name}", entry["ETag"].strip('"'), entry["LastModified"].timestamp(), entry["size"])
+        file_part(f"s3://{name}", entry["ETag"].strip('"'), entry["size"])
         for name, entry in found.items()
         if entry["type"] == "file" and not name.endswith("/") and (name == path or may_be_logs(name.removeprefix(root)))
         if entry["size"] or f"{name.rpartition('/')[0]}/{FINISHED}" not in found

@@ -9,6 +9,7 @@ import polars as pl
 from ope import columns as c
 from ope.columns import Column, Kind
 from ope.settings.source import Source
+from ope.settings.study import plain_name
 from ope.tasks.sources.faults import Unreadable
 from ope.tasks.sources.kinds import as_key, as_natural
 from ope.tasks.sources.numbers import as_number, decimal_mark
@@ -20,18 +21,14 @@ FULL_ROWS = 100_000  # a batch's fixed cost is small beside so many, so it need 
 _FROM_READERS = (c.PART, c.ROW, c.LEFT_OUT, c.DROP_PROBABILITY)
 
 
-def _plain(name: str) -> str:
-    return " ".join(name.split()).casefold()
-
-
 def match(header: Iterable[str], names: Iterable[str]) -> dict[str, str]:
     """The header's spelling of each of the names that it has."""
     spellings = defaultdict(list)
     for column in header:
-        spellings[_plain(column)].append(column)
+        spellings[plain_name(column)].append(column)
     found = {}
     for name in names:
-        alike = spellings[_plain(name)]
+        alike = spellings[plain_name(name)]
         alike = [column for column in alike if column == name] or alike
         if len(alike) > 1:
             raise Unreadable(f"has {len(alike)} columns that could be {name!r}: {alike}.", "Rename all but one.")

@@ -9,8 +9,8 @@ from zlib import crc32
 
 from ope.settings.config import Config
 
-FORMAT = 1  # raise it whenever the meaning of anything stored changes
-UNFINISHED = ".writing"
+FORMAT = 1  # files in any other format count as absent, so a new one needs a migration of verdicts and the outbox
+DRAFT = ".writing"
 
 
 def study_folder(config: Config) -> Path:
@@ -21,7 +21,7 @@ def study_folder(config: Config) -> Path:
 
 def save(path: Path, content: bytes) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(UNFINISHED)  # writers hold the study's lock, so one name serves and nothing piles up
+    draft = path.with_name(DRAFT)  # writers hold the study's lock, so one name serves and nothing piles up
     try:
         with draft.open("wb") as file:
             file.writelines((_header(content), b"\n", content))

@@ -90,12 +90,16 @@ class Journal:
                 night = decode(content) if (content := files.load(path)) else None
             if night:
                 yield night
+                path.unlink()
             else:
+                aside = path.replace(path.with_name(f"unreadable-{path.name}"))
                 print(
-                    f"warning: {path} is damaged, so MLflow will lack that night until it is run again.",
-                    file=sys.stderr,
+                    f"warning: {aside} is damaged; MLflow will lack that night until it is run again.", file=sys.stderr
                 )
-            path.unlink()
+
+    def in_outbox(self, day: date) -> int:
+        """How many attempts at the day wait there."""
+        return sum(path.name.startswith(str(day)) for path in self._paths("outbox"))
 
     def _paths(self, kind: str) -> list[Path]:
         return sorted((self.folder / kind).glob("[0-9][0-9][0-9][0-9]-[0-9][0-9]-[0-9][0-9]*"))

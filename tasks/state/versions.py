@@ -27,7 +27,7 @@ def digest(value: Any) -> str:
     return sha256(json.dumps(value, default=str).encode()).hexdigest()[:16]
 
 
-def file_digest(path: str | None) -> str | None:
+def text_digest(path: str | None) -> str | None:
     """Of a text file, whatever line ends its checkout gave it."""
     try:
         return digest(Path(path).read_bytes().splitlines()) if path else None
@@ -50,7 +50,7 @@ def config_versions(config: Config) -> tuple[str, str]:
     file agrees on the first digest in the one case, and on the second in the other.
     """
     settings = list(_settings(config, *_OPERATION, "candidates", "watch.suite"))
-    rest = [sorted(config.candidates), file_digest(config.watch.suite)]  # the candidates share alpha
+    rest = [sorted(config.candidates), text_digest(config.watch.suite)]  # the candidates share alpha
     return digest([[(key, relative(config, value)) for key, value in settings], rest]), digest([settings, rest])
 
 

@@ -63,6 +63,18 @@ class Connection:
 
 
 @contextmanager
+def impatience() -> Iterator[None]:
+    """MLflow's client gives up within seconds meanwhile, and logs only errors."""
+    with ExitStack() as stack:
+        for name in _SETTINGS.keys() - os.environ.keys():  # a user's own setting wins
+            os.environ[name] = _SETTINGS[name]
+            stack.callback(os.environ.pop, name, None)
+        stack.callback(logging.getLogger("mlflow").setLevel, logging.getLogger("mlflow").level)
+        logging.getLogger("mlflow").setLevel(logging.ERROR)
+        yield
+
+
+@contextmanager
 def connect(config: Config) -> Iterator[Connection]:
     """Creates the experiment on first use. Whatever fails in MLflow meanwhile is raised as a `ServiceError`."""
     uri = location.tracking_uri(config)
@@ -74,12 +86,7 @@ def connect(config: Config) -> Iterator[Connection]:
     import mlflow
     from sqlalchemy.exc import SQLAlchemyError
 
-    with ExitStack() as stack:
-        for name in _SETTINGS.keys() - os.environ.keys():  # a user's own setting wins
-            os.environ[name] = _SETTINGS[name]
-            stack.callback(os.environ.pop, name, None)
-        stack.callback(logging.getLogger("mlflow").setLevel, logging.getLogger("mlflow").level)
-        logging.getLogger("mlflow").setLevel(logging.ERROR)
+    with impatience():
         try:
             if location.is_database(uri):
                 _reach_database(uri)

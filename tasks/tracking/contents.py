@@ -102,9 +102,8 @@ def _metrics(found: Document) -> Iterator[tuple[str, float | None, int]]:
         yield f"variants/{_key(each['estimator'])}{parameter}", each["value"], 0
     for each in found["risk"]:
         yield f"cvar/{each['level']:g}", each["cvar"], 0
-    for each in found["sweep"]:
-        if each["cap"] in steps:
-            yield "clipping/weight_lost", each["weight_lost"], steps[each["cap"]]
+    lost = {each["cap"]: each["weight_lost"] for each in found["sweep"]}  # several quantiles may share a cap
+    yield from (("clipping/weight_lost", lost[cap], step) for cap, step in steps.items() if cap in lost)
 
 
 def _parameters(night: Night, own: Mapping[str, str]) -> dict[str, str]:

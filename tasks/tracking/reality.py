@@ -4,8 +4,8 @@ import datetime
 import json
 from typing import Any
 
+from ope.ab_tests import Lift
 from ope.errors import ConfigError, nearest
-from ope.observed import Lift
 from ope.settings.config import Config
 from ope.tasks.tracking.connection import Connection, connect
 from ope.tasks.tracking.contents import subject_of

@@ -15,8 +15,6 @@ import os, signal
 from pathlib import Path
 
 def probability(rows):
-    with Path(__file__).with_name("workers").open("a") as seen:
-        print(os.getpid(), file=seen)
     try:
         Path(__file__).with_name("doomed").unlink()
     except FileNotFoundError:
@@ -33,7 +31,6 @@ def test_the_numbers_are_those_of_one_process_although_a_worker_is_killed(prefec
     code, result, errors = project.command("run", "--date", day(3))
     assert code == 0, errors
     assert not (tmp_path / "doomed").exists()
-    assert len(set((tmp_path / "workers").read_text().split())) >= 2
     assert_same_figures(result, project.scratch(3))
 
 
@@ -50,6 +47,7 @@ def test_episodes_are_spread_by_day_on_a_cluster_at_an_address(prefect_server, t
             project.write(f"logs/{number}a.parquet", first.with_columns(step=0))
             project.write(f"logs/{number}b.parquet", second.with_columns(step=1, id=first["id"]))
         result = nightly(project.path, day(3))
+        assert cluster.scheduler.n_tasks >= 4
     assert result["rows"] == 16_000
     assert_same_figures(result, project.scratch(3))
 

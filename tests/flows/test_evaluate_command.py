@@ -5,7 +5,8 @@ from pathlib import Path
 
 import pytest
 
-OPE = Path(sys.executable).with_name("ope")
+from tests.projects import OPE
+
 BANDIT = Path(__file__).parents[1] / "reference" / "bandit.csv"
 
 
@@ -56,3 +57,10 @@ def test_a_config_that_names_no_logs_is_wrong_usage(tmp_path):
     (tmp_path / "ope.toml").touch()
     done = ope("evaluate", cwd=tmp_path)
     assert (done.returncode, "`path`" in done.stderr) == (2, True)
+
+
+def test_what_a_candidate_prints_stays_out_of_the_document(tmp_path):
+    (tmp_path / "noisy.py").write_text("def f(batch):\n    print('scoring')\n    return batch['target']")
+    (tmp_path / "ope.toml").write_text(f"logs.path = '{BANDIT}'\ncandidates.noisy.function = 'noisy.py:f'")
+    done = ope("evaluate", "--json", cwd=tmp_path)
+    assert (list(json.loads(done.stdout)["candidates"]), done.stderr.strip()) == (["noisy"], "scoring")

@@ -9,8 +9,10 @@ from prefect import flow, get_client
 from prefect.artifacts import Artifact
 
 from ope.errors import ConfigError
-from ope.flows.nightly import InvalidData, missed_days, nightly
+from ope.flows.nightly import InvalidData, nightly
 from ope.tasks.clock import last_complete_day
+from ope.tasks.cron import missed_days
+from ope.tasks.outbox import deliver_all
 from ope.tasks.state.journal import Journal
 from tests.nights import CONFIG, Project, assert_same_figures, current_runs, day, decisions, verdicts
 from tests.receiver import receiver
@@ -81,6 +83,31 @@ def test_a_failed_night_is_announced_and_closes_the_gate_everywhere(prefect_serv
     assert (project.gate(), elsewhere.gate()) == ("unfinished", "unfinished")
     nightly(project.path, day(3))
     assert (project.gate(), elsewhere.gate()) == ("launch", "launch")
+
+
+@pytest.mark.slow
+def test_a_look_at_today_does_not_silence_last_night(prefect_server, project, monkeypatch):
+    project.append('[alerts]\nheartbeat_env = "SHOP_HEARTBEAT"')
+    monkeypatch.setattr("ope.flows.nightly.today", lambda *_: day(3))
+    project.night(3)
+    with receiver() as heard:
+        monkeypatch.setenv("SHOP_HEARTBEAT", f"http://{heard.address}/beat")
+        nightly(project.path, day(2))
+        nightly(project.path, day(1))
+    assert len(heard.fetched) == 1
+
+
+@pytest.mark.slow
+def test_a_delivered_night_is_open_to_the_gate_although_the_next_fails(project, tmp_path):
+    project.night(2)
+    project.night(3)
+    journal = Journal(project.config)
+    (broken,) = (journal.folder / "outbox").glob(f"{day(3)}*")
+    broken.unlink()
+    broken.mkdir()
+    with pytest.raises(IsADirectoryError):
+        deliver_all(project.config)
+    assert Project(tmp_path / "checkout", project.path.read_text()).gate(about=2) == "launch"
 
 
 def test_missed_days_follow_the_last_finished_one(project):

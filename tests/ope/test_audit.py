@@ -99,3 +99,16 @@ def test_pareto_k_recovers_a_known_tail(shape):
 
 def test_pareto_k_is_absent_for_a_tabular_policy():
     assert evaluate(SCENARIOS["easy"](10_000, np.random.default_rng(0))).candidates["target"].pareto_k is None
+
+
+def down_sampled(seed):
+    """Every complaint is kept, and one in a thousand of the other rows."""
+    rng = np.random.default_rng(seed)
+    usual, complaint = rng.random(20_000) < 0.9, rng.random(20_000) < 0.05
+    logs = {"action": usual, "reward": complaint, "propensity": np.where(usual, 0.9, 0.1), "target": usual}
+    return pl.DataFrame(logs | {"drop": np.where(complaint, 0, 0.999)}).filter(complaint | (rng.random(20_000) < 0.001))
+
+
+def test_a_few_rows_that_stand_for_many_do_not_make_right_propensities_invalid():
+    results = (ope.evaluate(down_sampled(seed), drop_probability="drop", action="action") for seed in range(30))
+    assert [found for found in map(failed, results) if found] == []

@@ -118,3 +118,16 @@ def test_down_sampled_rows_stand_for_the_dropped_ones():
     assert found.ess == pytest.approx(1.198, abs=1e-3)
     with pytest.raises(ope.InputError, match=r"'pdrop' must lie in \[0, 1\)"):
         ope.evaluate(logs.with_columns(pdrop=1.0), drop_probability="pdrop")
+
+
+def test_dropping_all_rows_alike_changes_no_share_and_no_interval():
+    logs = pl.concat([FOUR] * 400)
+    whole, sampled = (only(logs.with_columns(drop=drop), drop_probability="drop") for drop in (0.0, 0.99))
+    assert (sampled.max_weight, sampled.max_weight_share) == pytest.approx((2, 2 / 1600))
+    assert sampled.largest_shares == pytest.approx(whole.largest_shares)
+    assert (sampled.lower, sampled.upper) == pytest.approx((whole.lower, whole.upper))
+
+
+def test_quantiles_that_share_a_cap_are_all_reported():
+    found = only(FOUR, caps=[], quantiles=[0.8, 0.9])
+    assert [(each.cap, each.quantile) for each in found.sweep] == [(2, 0.8), (2, 0.9), (None, None)]

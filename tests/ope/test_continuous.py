@@ -89,3 +89,22 @@ def test_settings_that_cannot_work_are_refused(change, says):
 def test_an_action_that_is_no_number_is_named(column):
     with pytest.raises(ope.InputError, match=f"'{column}' must be a finite number.*left"):
         only(LOGS.head(2).with_columns(pl.Series(column, ["1.5", "left"])), **KERNEL)
+
+
+def peaked():
+    """The reward is 1 at the action 0.5, which `point` takes. `near` earns 0.6, and a wide kernel hides that."""
+    action = np.random.default_rng(0).random(4000)
+    near, reward = np.where(abs(action - 0.5) < 0.1, 5.0, 0), np.clip(1 - 8 * abs(action - 0.5), 0, 1)
+    return pl.DataFrame({"action": action, "reward": reward, "propensity": 1.0, "point": 0.5, "near": near, "all": 1})
+
+
+def test_nothing_launches_over_a_baseline_whose_smoothing_bias_is_unknown():
+    candidates = {"point": "point", "near": {"target": "near", "scale": "density"}}
+    result = ope.evaluate(peaked(), kernel="epanechnikov", bandwidth=0.4, candidates=candidates, baseline="point")
+    assert [reason.check for reason in result.candidates["near"].reasons] == ["baseline"]
+
+
+def test_segments_allow_for_the_smoothing_bias():
+    keywords = {"kernel": "epanechnikov", "bandwidth": 0.4, "candidates": ["point"], "segments": ["all"]}
+    flat, steep = (only(peaked(), **keywords, max_slope=slope).segments[0] for slope in (0, 8))
+    assert flat.lift_lower - steep.lift_lower == close(8 * 0.4 * 3 / 8)  # the kernel's mean distance is 3/8

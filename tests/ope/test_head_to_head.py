@@ -46,3 +46,11 @@ def test_a_baseline_without_support_cannot_be_beaten_on_its_logged_part():
     frame = rivals().with_columns(blind=pl.col("half") * 0.7)
     found = ope.evaluate(frame, candidates=["target", "blind"], baseline="blind").candidates["target"]
     assert [reason.check for reason in found.reasons] == ["baseline"]
+
+
+def test_nothing_launches_over_a_baseline_that_is_invalid():
+    frame = rivals().with_columns(doubled=pl.min_horizontal(pl.col("propensity") * 2, 1))
+    assert ope.evaluate(frame, candidates=["target", "doubled"]).candidates["target"].verdict == "launch"
+    found = ope.evaluate(frame, candidates=["target", "doubled"], baseline="doubled").candidates
+    assert (found["doubled"].verdict, found["target"].verdict) == ("invalid", "hold")
+    assert "cannot be trusted" in found["target"].reasons[0].message

@@ -111,3 +111,8 @@ def test_slates_of_unequal_length_give_the_same_figures_however_split(tmp_path, 
     whole, split = (only(each, **SLATE, weighting=weighting) for each in (logs, in_days(logs, tmp_path, 0, "slate")))
     same(whole.estimates + whole.sweep, split.estimates + split.sweep)
     assert whole.mean_weight == close(split.mean_weight)
+
+
+def test_a_few_slates_that_all_took_the_usual_item_are_not_invalid():
+    found = only(slates([[1 / 0.9] * 3] * 20), **SLATE, weighting="independent")
+    assert found.verdict == "hold"

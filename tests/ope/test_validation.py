@@ -30,7 +30,7 @@ def refusal(logs, **keywords):
         ("propensity", 1.5, "propensity_range"),
         ("propensity", None, "not_null"),
         ("propensity", float("nan"), "finite"),
-        ("reward", float("inf"), "finite"),
+        ("reward", float("inf"), "reward_range"),
         ("reward", None, "not_null"),
         ("reward", 2, "reward_range"),
         ("target", -0.1, "target_range"),
@@ -119,3 +119,25 @@ def test_incomplete_episodes_of_a_deterministic_logger(public_data):
 def test_a_segment_column_with_too_many_values_is_refused():
     logs = pl.DataFrame({"id": range(1000), "reward": 1, "propensity": 0.5, "target": 0.5})
     assert "limit" in str(refusal(logs, segments=["id"]))
+
+
+@pytest.mark.parametrize("declared", [None, (0, 200)])
+def test_an_infinite_reward_is_never_set_aside(declared):
+    error = refusal(with_third("reward", float("inf")), max_bad_fraction=0.5, reward_range=declared)
+    assert [finding.check for finding in error.findings] == ["reward_range"]
+    tolerated = ope.evaluate(with_third("reward", float("nan")), max_bad_fraction=0.5, reward_range=declared)
+    assert tolerated.counts["set_aside"] == 1
+
+
+def test_rows_that_were_trained_on_do_not_dilute_the_bad_ones():
+    logs = pl.concat(
+        [
+            *[GOOD.with_columns(ts=pl.lit("2024-05-01"))] * 100,
+            with_third("target", 2).with_columns(ts=pl.lit("2024-05-02")),
+        ]
+    )
+    assert "1 of 4 rows" in str(refusal(logs, time="ts", trained_until="2024-05-01", max_bad_fraction=0.01))
+
+
+def test_a_constant_propensity_cannot_be_on_a_log_scale():
+    assert "never a logarithm" in str(refusal(GOOD, propensity=0.5, scale="log"))

@@ -3,7 +3,7 @@ import shutil
 import polars as pl
 import pytest
 
-from ope.tasks import checkup
+from ope.tasks import checkup, terminal
 from ope.tasks.listing import Listing
 from tests.nights import CONFIG, Project, day, decisions, failed, morning_after, read_days, verdicts
 
@@ -162,5 +162,24 @@ def test_decisions_that_await_rewards_do_not_make_a_day_end_early(tmp_path, days
 
 def test_a_check_of_old_logs_gives_the_date_to_run(project, capsys):
     for now, hinted in ((morning_after(40), True), (morning_after(1), False)):
-        checkup.show(checkup.checkup(project.log(0, 1).config, None, now))
+        terminal.show_checkup(checkup.checkup(project.log(0, 1).config, None, now))
         assert (f"ope run --date {day(1)}" in capsys.readouterr().out) == hinted
+
+
+def test_a_day_without_rewards_holds_for_as_long_as_it_is_in_the_window(tmp_path):
+    project = Project(tmp_path).log(0, 1, 3, 4, 5, 6).log(2, rates=(0, 0))
+    assert [failed(project.night(number)).get("no_rewards") for number in (3, 4, 5, 6)] == ["hold"] * 3 + [None]
+
+
+def test_a_check_of_live_logs_does_not_fault_today_for_being_unfinished(project):
+    found = checkup.checkup(project.log(0, 1, 2).log(3, rows=200, hours=3).config, None, morning_after(2))
+    assert (found["rows"], failed(found)) == (6200, {})
+
+
+def test_each_days_files_without_episode_columns_are_named(tmp_path):
+    project = Project(tmp_path, CONFIG.replace('action = "action"', 'episode = "id"\nstep = "step"'))
+    for number in range(-1, 4):
+        project.write(f"logs/date={day(number)}/0.parquet", decisions(number).with_columns(step=0))
+        project.write(f"logs/date={day(number)}/1.parquet", decisions(number, seed=1))
+    result = project.night(3)
+    assert (failed(result)["column"], verdicts(result)["good"]) == ("invalid", "invalid")

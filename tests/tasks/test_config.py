@@ -69,3 +69,8 @@ def test_an_unknown_keyword_suggests_the_nearest():
 
 def test_a_number_of_actions_may_be_in_quotes(tmp_path):
     assert load(tmp_path, CONFIG + '[candidates.u]\nuniform = "4"').candidates["u"].uniform == 4
+
+
+def test_an_action_may_be_named_like_a_path_key(tmp_path):
+    text = '[logs]\naction = "item"\n[candidates.greedy]\nscores = {table = "s_table", chair = "s_chair"}'
+    assert load(tmp_path, text).candidates["greedy"].scores == {"table": "s_table", "chair": "s_chair"}

@@ -10,12 +10,12 @@ from hypothesis import strategies as st
 from ope import columns as c
 from ope.columns import Column, Kind
 from ope.errors import ConfigError, InputError
-from ope.ledger import Ledger
 from ope.settings.events import Events
 from ope.settings.rewards import Reward
 from ope.settings.source import Source
 from ope.tasks import regroup
 from ope.tasks.events import join_events, needs
+from ope.tasks.ledger import Ledger
 from ope.tasks.sources import frame_part, list_parts, read
 
 START = datetime(2024, 5, 1, tzinfo=UTC)
@@ -75,7 +75,7 @@ def test_a_stream_that_stopped_leaves_later_decisions_pending():
     assert join(decisions, events.clear())[0][c.LEFT_OUT].to_list() == ["pending"] * 3
 
 
-@pytest.mark.parametrize(("start", "end"), [(1440, 2880), (1800, 2100), (0, 600)])
+@pytest.mark.parametrize(("start", "end"), [(1440, 2880), (1800, 2100), (0, 600), (1470, 2880)])
 def test_an_outage_is_not_taken_for_no_event(start, end):
     decisions = table([(minute, minute) for minute in range(3 * 1440)], "id", "ts")
     events = table([(m, m + 1) for m in range(0, 3 * 1440, 4) if not start <= m + 1 < end], "id", "ts")

@@ -2,7 +2,7 @@ import shutil
 import socket
 import subprocess
 import sys
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 
 import polars as pl
 import pytest
@@ -160,7 +160,7 @@ def test_without_its_shared_mlflow_the_state_folder_answers_until_a_night_is_due
     with socket.socket() as refusing:
         refusing.bind(("127.0.0.1", 0))
         project.append(f'[gate]\nmax_age_days = 9999\n[mlflow]\nuri = "http://127.0.0.1:{refusing.getsockname()[1]}"')
-        now = datetime.now(UTC)
+        now = Journal(project.config).finished_at(day(3))
         assert ask(project.config, "good", None, now)["verdict"] == "launch"
         assert "Only the state folder" in capsys.readouterr().err
         assert ask(project.config, "good", None, now + timedelta(2))["reasons"][0]["check"] == "overdue"

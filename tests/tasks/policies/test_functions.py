@@ -33,6 +33,7 @@ def judge(function, logs=LOGS, **keys):
         (lambda batch: np.zeros(len(batch)), {"returns": "action", "epsilon": 0.2, "actions": 2}, 0.9),
         (lambda batch: np.ones((len(batch), 2)), {"returns": "scores"}, 0.5),
         (lambda batch: np.c_[batch["x"], 1 - batch["x"]], {"returns": "probabilities", "actions": [1, 0]}, 0.2),
+        (lambda batch: {1.0: 1 - batch["x"], 0.0: batch["x"]}, {"returns": "probabilities"}, 0.8),
         (lambda batch: {1: 1 - batch["x"], 0: batch["x"]}, {"returns": "probabilities"}, 0.8),
         (lambda batch: batch.to_pandas()[["x"]].rename(columns={"x": 0}), {"returns": "scores"}, 1),
     ],
@@ -136,3 +137,39 @@ def test_a_vowpal_label_is_hidden_under_all_its_names(tmp_path):
     seen = set()
     assert judge(lambda batch: seen.update(batch.columns) or [0.5, 0.5], tmp_path / "log.vw").mean_weight == 1
     assert "features" in seen and not seen & {"reward", "cost"}
+
+
+def test_a_nested_reward_is_hidden_too(tmp_path):
+    (tmp_path / "log.jsonl").write_text('{"x": 1, "out": {"click": 1}}\n')
+    seen, keywords = set(), {"propensity": 0.5, "reward": "out.click"}
+    ope.evaluate(tmp_path / "log.jsonl", candidates={"code": lambda b: seen.update(b.columns) or [0.5]}, **keywords)
+    assert seen == {"x"}
+
+
+@pytest.mark.parametrize("helper", ["helper", "parts/helper"])
+def test_each_function_gets_its_own_modules_even_if_it_imports_them_when_called(tmp_path, helper):
+    for name, chance in (("v1", 0.9), ("v2", 0.1)):
+        (tmp_path / name / "parts").mkdir(parents=True)
+        (tmp_path / name / f"{helper}.py").write_text(f"P = {chance}")
+        code = f"def f(batch):\n    from {helper.replace('/', '.')} import P\n    return [P] * len(batch)"
+        (tmp_path / name / "policy.py").write_text(code)
+    candidates = {name: {"function": f"{tmp_path}/{name}/policy.py:f"} for name in ("v1", "v2")}
+    found = ope.evaluate(LOGS, propensity=0.5, candidates=candidates).candidates
+    assert [each.mean_weight for each in found.values()] == pytest.approx([1.8, 0.2])
+
+
+def test_an_installed_packages_other_modules_are_part_of_the_version(tmp_path, monkeypatch):
+    package = tmp_path / "src" / "their_ranker"
+    package.mkdir(parents=True)
+    (package / "policy.py").write_text("from their_ranker.weights import P")
+    monkeypatch.syspath_prepend(package.parent)
+    (tmp_path / "ope.toml").write_text('[candidates.code]\nfunction = "their_ranker.policy:f"')
+    before, after = ((package / "weights.py").write_text(text) and version(tmp_path) for text in ("P = 1", "P = 0"))
+    assert before != after
+
+
+def test_a_password_in_an_error_is_left_out():
+    def policy(batch):
+        raise OSError("API request to http://me:s3cret@models.invalid/api failed")
+
+    assert "request to http://models.invalid/api failed" in judge(policy).reasons[0].message

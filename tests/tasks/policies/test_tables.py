@@ -6,7 +6,9 @@ from hypothesis import strategies as st
 
 import ope
 from ope.tasks import regroup
+from ope.tasks.keywords import study_from
 from ope.tasks.policies import lookup, table
+from ope.tasks.policies.version import candidate_version
 
 LOGS = pl.DataFrame({"item": [7, 7], "position": [1, 3], "reward": [1, 0]})
 WHOLE = "item,position,probability\n7,3,0.2\n8,3,0.8\n7,1,0.8\n8,1,0.2\n"
@@ -15,7 +17,8 @@ WHOLE = "item,position,probability\n7,3,0.2\n8,3,0.8\n7,1,0.8\n8,1,0.2\n"
 @pytest.fixture
 def judge(tmp_path):
     def run(text, logs=LOGS, action="item", on=("item", "position"), **keys):
-        (tmp_path / "policy.csv").write_text(text)
+        if text is not None:
+            (tmp_path / "policy.csv").write_text(text)
         candidates = {"table": {"table": str(tmp_path / "policy.csv"), "on": on, **keys}, "other": {"uniform": 2}}
         return ope.evaluate(logs, propensity=0.5, action=action, candidates=candidates).candidates["table"]
 
@@ -95,9 +98,17 @@ def test_tables_of_scores_and_of_choices(judge):
 def test_a_table_is_read_once_until_it_changes(judge, monkeypatch):
     reads, read = [], table.read
     monkeypatch.setattr(table, "read", lambda *arguments: reads.append(arguments) or read(*arguments))
-    assert ips(judge(WHOLE)) == pytest.approx(0.8)
+    assert ips(judge(WHOLE)) == ips(judge(None)) == pytest.approx(0.8)
     assert len(reads) == 1
-    assert ips(judge(WHOLE.replace("7,1,0.8", "7,1,0.7").replace("8,1,0.2", "8,1,0.3"))) == pytest.approx(0.7)
+    assert ips(judge(WHOLE.replace("7,1,0.8", "7,1,0.75").replace("8,1,0.2", "8,1,0.25"))) == pytest.approx(0.75)
+
+
+def test_a_tables_folders_are_part_of_its_version(tmp_path):
+    pl.DataFrame({"item": [7], "probability": [1.0]}).write_parquet(tmp_path / "t/shop=a/0.parquet", mkdir=True)
+    study = study_from(None, {"candidates": {"t": {"table": str(tmp_path / "t"), "on": ["shop", "item"]}}})
+    before = candidate_version(study, "t")
+    (tmp_path / "t/shop=a").rename(tmp_path / "t/shop=b")
+    assert candidate_version(study, "t") != before
 
 
 @pytest.fixture

@@ -5,8 +5,8 @@ from pathlib import Path
 import polars as pl
 
 from ope.columns import Column, Kind
-from ope.ledger import Ledger
 from ope.settings.source import Source
+from ope.tasks.ledger import Ledger
 from ope.tasks.sources import frame_part, list_parts, read
 
 

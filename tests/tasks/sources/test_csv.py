@@ -85,6 +85,7 @@ def test_another_encoding_is_named_and_then_read(save):
         (CLEAN.replace("item", "reward"), "2 columns that could be 'reward'"),
         ("id;reward\n1;1,234\n", "'1,234' in column 'reward', row 2"),
         ("id;reward\n1;987\n1;1.234\n", "'1.234' in column 'reward', row 3"),
+        ("id,reward\n1,1\nid,reward,more\n" + "2,0,x\n" * 9, "a header on line 1 and another on line 3"),
         ("", "is empty"),
     ],
 )

@@ -7,8 +7,8 @@ import pytest
 
 from ope import columns as c
 from ope.columns import Column
-from ope.ledger import Ledger
 from ope.settings.source import Source
+from ope.tasks.ledger import Ledger
 from ope.tasks.sources import list_parts, read
 from tests.tasks.sources.reading import KEY, NUMBER, RAW, TIME, batches, refusal, rows
 

@@ -9,8 +9,8 @@ from s3fs import S3FileSystem
 
 from ope.columns import Column
 from ope.errors import ConfigError, InputError, ServiceError
-from ope.ledger import Ledger
 from ope.settings.source import Source
+from ope.tasks.ledger import Ledger
 from ope.tasks.sources import column_names, list_parts, read
 from tests.services import free_ports, s3
 from tests.tasks.sources.reading import NUMBER, refusal, rows

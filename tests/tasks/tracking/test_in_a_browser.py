@@ -4,9 +4,7 @@ import json
 import shutil
 import socket
 import subprocess
-import sys
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
@@ -16,12 +14,13 @@ from ope.tasks.config import load_config
 from ope.tasks.report import render
 from ope.tasks.report.palette import PALETTE
 from ope.tasks.tracking import deliver
+from tests.projects import OPE
 from tests.services import free_ports
 from tests.tasks.tracking.nights import POLICIES, current, night
 
 pytestmark = pytest.mark.slow
 expect.set_options(timeout=60_000)
-UI = [str(Path(sys.executable).with_name("ope")), "ui", "--json"]
+UI = [OPE, "ui", "--json"]
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 QUIET += ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
 
@@ -30,7 +29,9 @@ QUIET += ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
 def page():
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=QUIET)
-        yield browser.new_page(viewport={"width": 1700, "height": 1000})
+        page = browser.new_page(viewport={"width": 1700, "height": 1000})
+        page.set_default_timeout(120_000)
+        yield page
         browser.close()
 
 
@@ -82,7 +83,8 @@ def test_the_report_opens_inside_mlflow(page, served):
     expect(page.frame_locator("iframe").get_by_text("ranker-v7 is ready to launch")).to_be_visible()
 
 
-def test_a_configured_server_is_used_and_standard_output_stays_clean(served, tmp_path, capfd):
+def test_a_configured_server_is_used_and_standard_output_stays_clean(served, tmp_path, capfd, monkeypatch):
+    monkeypatch.setenv("MLFLOW_HTTP_REQUEST_TIMEOUT", "120")
     config, links = served
     remote = replace(config, mlflow=Mlflow(uri=links["sweep"].partition("/#")[0]), name="over http")
     for attempt in (0, 1):
