@@ -6,6 +6,11 @@ from hypothesis import HealthCheck, settings
 
 pytest_plugins = ["tests.prefect_fixture"]
 
+# The developer's own servers and terminal must not reach the tests.
+for name in [name for name in os.environ if name.startswith(("MLFLOW_", "PREFECT_", "FORCE_COLOR"))]:
+    del os.environ[name]
+os.environ["PYTHONUNBUFFERED"] = "1"  # so that a log of both streams keeps their order
+
 settings.register_profile(
     "seeded", derandomize=True, max_examples=25, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )

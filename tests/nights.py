@@ -2,7 +2,6 @@
 
 import json
 import subprocess
-import sys
 from datetime import UTC, date, datetime, time, timedelta
 from pathlib import Path
 
@@ -18,9 +17,9 @@ from ope.tasks.one_look import look
 from ope.tasks.standing import ask
 from ope.tasks.state.bound_files import bound_files
 from ope.tasks.state.journal import Journal
+from tests.projects import OPE
 
 START = date(2024, 3, 4)
-OPE = str(Path(sys.executable).with_name("ope"))
 CONFIG = """
 name = "shop"
 [logs]

@@ -64,6 +64,7 @@ def postgres(*databases):
         Path(folder, "password").write_text(password)
         if user:
             shutil.chown(folder, **user)
+            shutil.chown(Path(folder, "password"), **user)
         initdb = [programs / "initdb", "-D", "data", "-U", "ope", "-A", "scram-sha-256", "--pwfile=password"]
         initdb += ["-E", "UTF8", "--no-locale", "--no-sync"]
         subprocess.run(initdb, cwd=folder, check=True, stdout=subprocess.DEVNULL, **user)

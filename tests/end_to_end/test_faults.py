@@ -6,20 +6,30 @@ import sys
 import time
 from pathlib import Path
 
+import httpx
 import pytest
 
 from ope.tasks.servers import free_port, started
-from ope.tasks.state.files import UNFINISHED, study_folder
+from ope.tasks.state.files import DRAFT, study_folder
 from tests.nights import CONFIG, Project, assert_same_figures, current_runs, day, verdicts
 from tests.projects import descendants, eventually, own_environment, survivors
 
 pytestmark = pytest.mark.slow
+SLOW = """
+import pathlib, time
+
+def f(batch):
+    pathlib.Path(__file__).with_name("scoring").touch()
+    for _ in range(6000):
+        time.sleep(0.1)
+"""
 
 
 @pytest.fixture
 def project(tmp_path):
     """With a launch on record for day 2, which a failed day 3 must not fall back to."""
-    project = Project(tmp_path, f"{CONFIG}[gate]\nmax_age_days = 100000\n").log(0, 1, 2, 3)
+    never_due = f'[schedule]\ncron = "0 {(time.gmtime().tm_hour + 12) % 24} * * *"'  # while the test runs
+    project = Project(tmp_path, f"{CONFIG}{never_due}\n[gate]\nmax_age_days = 100000\n").log(0, 1, 2, 3)
     project.night(2)
     assert project.gate() == "launch"
     return project
@@ -42,7 +52,10 @@ def assert_one_run_each(project):
 
 
 def wait_for(condition, process):
+    deadline = time.monotonic() + 600
     while not (found := condition()):
+        if time.monotonic() > deadline:
+            process.kill()
         assert process.poll() is None, process.communicate()[1]
         time.sleep(0.002)
     return found
@@ -60,7 +73,7 @@ def test_sigkill_at_each_stage(prefect_server, project):
         process = project.start("run", "--date", day(3))
         wait_for(lambda where=where, pattern=pattern: any(where.glob(pattern)), process)
         process.kill()
-        process.communicate()
+        process.communicate(timeout=400)
         _, answer, _ = project.command("gate", "good")
         assert (answer["verdict"], answer["date"]) in (
             (None, str(day(2))),
@@ -73,12 +86,15 @@ def test_sigkill_at_each_stage(prefect_server, project):
 @pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGKILL])
 def test_no_process_is_left_behind(project, ending, tmp_path_factory):
     temporary = tmp_path_factory.mktemp("temporary")
+    (project.folder / "slow.py").write_text(SLOW)
+    project.append('[candidates.slow]\nfunction = "slow.py:f"')
     process = project.start("run", "--date", day(3), env=own_environment(TMPDIR=str(temporary)))
-    wait_for((study_folder(project.config) / "days" / str(day(3))).exists, process)
+    wait_for((project.folder / "scoring").exists, process)
+    assert list(temporary.glob("ope-prefect-*"))
     family = descendants(process)
     assert survivors(family, "ope.tasks.prefect_throwaway")
     process.send_signal(ending)
-    _, errors = process.communicate()
+    _, errors = process.communicate(timeout=400)
     assert (process.returncode != 0, "Traceback" in errors) == (True, False), errors
     eventually(lambda: not survivors(family), seconds=30)
     assert not list(temporary.glob("ope-prefect-*"))
@@ -87,7 +103,7 @@ def test_no_process_is_left_behind(project, ending, tmp_path_factory):
 def test_two_runs_at_once_each_with_its_own_server(project):
     both = [project.start("run", "--date", day(3), env=own_environment()) for _ in range(2)]
     for process in both:
-        _, errors = process.communicate()
+        _, errors = process.communicate(timeout=400)
         assert process.returncode == 0, errors
     assert_one_run_each(project)
 
@@ -102,7 +118,7 @@ def test_a_full_disk(prefect_server, project):
     code, document, _ = project.command("run", "--date", day(3), preexec_fn=no_room)
     assert (code, document["exit"], project.gate()) == (1, 1, "unfinished")
     for kind in ("days", "outbox", "verdicts"):
-        (study_folder(project.config) / kind / UNFINISHED).symlink_to("/dev/full")
+        (study_folder(project.config) / kind / DRAFT).symlink_to("/dev/full")
         with pytest.raises(OSError, match="No space left"):
             nightly(project.path, day(3))
         assert project.gate() == "unfinished"
@@ -121,15 +137,16 @@ def test_mlflow_down_and_then_a_gate_on_another_machine(prefect_server, project,
     command += ["--backend-store-uri", f"sqlite:///{folder}/mlflow.db", "--artifacts-destination", str(folder)]
     with started(command, folder / "log", {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}) as server:
         server.wait_until_healthy(f"http://127.0.0.1:{port}/health", 400)
+        httpx.get(f"http://127.0.0.1:{port}/api/2.0/mlflow/experiments/get?experiment_id=0", timeout=120)  # warms it
         assert elsewhere.gate() == "never_run"
         assert project.command("backfill", day(2), day(2))[0] == 0
         assert_one_run_each(project)
         assert [elsewhere.command("gate", name)[0] for name in ("good", "bad")] == [0, 4]
 
         process = project.start("run", "--date", day(4))
-        wait_for(lambda: elsewhere.gate() == "unfinished", process)
+        wait_for(lambda: time.sleep(0.1) or elsewhere.gate() == "unfinished", process)
         process.kill()
-        process.communicate()
+        process.communicate(timeout=400)
         assert (elsewhere.command("gate", "good")[0], elsewhere.gate(about=3)) == (6, "launch")
         elsewhere.edit("[gate]", "[gate]\nmin_ess = 5")
         assert elsewhere.gate(about=3) == "config_changed"

@@ -26,6 +26,8 @@ from tests.projects import (
 )
 from tests.receiver import receiver
 
+moment = datetime.fromisoformat
+
 
 @pytest.mark.parametrize("cron", ["nightly", "", "61 3 * * *", "0 3 * *", "0 0 3 * * *", "0 3 30 2 *", "0 3 * * 1L2"])
 def test_a_bad_cron_is_refused_before_anything_starts(tmp_path, cron):
@@ -61,7 +63,11 @@ class Api:
         self.url = eventually(lambda: re.search(r"Prefect UI: (\S+)", log.read_text()), server)[1]
 
     def post(self, path, **body):
-        return httpx.post(f"{self.url}/api/{path}", json=body, timeout=60).raise_for_status().json()
+        def answered():
+            answer = httpx.post(f"{self.url}/api/{path}", json=body, timeout=60)
+            return answer.status_code != 503 and answer  # its SQLite may be busy
+
+        return eventually(answered).raise_for_status().json()
 
     def runs(self, flow, *states):
         only = {"state": {"type": {"any_": states}}}
@@ -82,12 +88,13 @@ def test_it_catches_up_in_order_then_fires_on_local_time_and_stops_cleanly(tmp_p
         urls = {"ALERTS": f"json://{inbox.address}/s3cret", "HEARTBEAT": f"http://{inbox.address}/s3cret"}
         options = {"cwd": project, "env": own_environment(PREFECT_RUNNER_POLL_FREQUENCY="1", **urls)}
         run(OPE, "run", "--date", known, **options)
+        inbox.fetched.clear()
         with background(OPE, "serve", log=log, **options) as server:
             api = Api(log, server)
             assert "already running" in run(OPE, "serve", exit=1, **options).stderr
             (fired, *_) = eventually(lambda: api.runs("ope-schedule", "COMPLETED"), server)
             assert fired["auto_scheduled"]
-            assert fired["start_time"] >= fired["expected_start_time"]
+            assert moment(fired["start_time"]) >= moment(fired["expected_start_time"])
             (catch_up,) = api.runs("ope-schedule", "FAILED")
             assert catch_up["state"]["message"] == f"Invalid or failed: {bad}"
 
@@ -99,7 +106,7 @@ def test_it_catches_up_in_order_then_fires_on_local_time_and_stops_cleanly(tmp_p
                 (yesterday, "COMPLETED"),
                 (yesterday, "COMPLETED"),
             ]
-            assert all(earlier["end_time"] <= later["start_time"] for earlier, later in pairwise(nights))
+            assert all(moment(one["end_time"]) <= moment(later["start_time"]) for one, later in pairwise(nights))
 
             of_a_night = {"flow_run_id": {"any_": [nights[0]["id"]]}}
             assert len(api.post("task_runs/filter", task_runs=of_a_night)) >= 3
