@@ -13,7 +13,6 @@ from ope.additive import total
 from ope.checks import Check
 from ope.expectations.volume import EARLIER_DAYS, SIGMAS, count_bounds
 from ope.logged import Logged
-from ope.profile import READ
 from ope.settings.config import Config
 
 _FEWEST_EARLIER_DAYS = 2
@@ -60,19 +59,15 @@ def drift_checks(config: Config, days: Days) -> Iterator[Check]:
     yield from worst("propensity_shift", each(_propensity_shift, pasts), watch.max_propensity_shift, remedy, "warning")
 
 
-def rows(logged: Logged) -> int:
-    return logged.profile.counts.get(READ, 0)
-
-
 def _pasts(days: Days) -> dict[date, list[date]]:
-    order = sorted(day for day in days if rows(days[day]))
+    order = sorted(day for day in days if days[day].rows)
     return {day: order[max(at - EARLIER_DAYS, 0) : at] for at, day in enumerate(order) if at >= _FEWEST_EARLIER_DAYS}
 
 
 def _excess(days: Days, day: date, past: Sequence[date]) -> Change:
     """The least that the day's rate can be, as a share of the usual one. A weekday may have its own."""
-    seen, typical = rows(days[day]), median(rows(days[before]) for before in past)
-    weekly = [rows(days[other]) for other in days if other != day and (other - day).days % 7 == 0]
+    seen, typical = days[day].rows, median(days[before].rows for before in past)
+    weekly = [days[other].rows for other in days if other != day and (other - day).days % 7 == 0]
     usual = max(typical, median(weekly)) if weekly else typical
     return count_bounds(seen)[0] / usual, f"has {seen:,} rows, where earlier days have about {typical:,.0f}"
 

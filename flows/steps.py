@@ -12,7 +12,7 @@ from ope.errors import ServiceError
 from ope.settings.config import Config
 from ope.tasks import decide as deciding
 from ope.tasks import outbox
-from ope.tasks.incremental import Window, here
+from ope.tasks.incremental import LogWindow, here
 from ope.tasks.night import Night
 from ope.tasks.state.bound_files import bound_files
 from ope.tasks.state.journal import Journal
@@ -31,8 +31,8 @@ patient_step = task(
 
 
 @patient_step
-def pull(config: Config, day: date) -> Window:
-    window = Window(config, day, datetime.now(UTC))
+def pull(config: Config, day: date) -> LogWindow:
+    window = LogWindow(config, day, datetime.now(UTC))
     window.pull()
     for listing in window.listings.values():
         get_run_logger().info("%d files or parts, %d of them new or changed.", len(listing.parts), len(listing.unknown))
@@ -40,7 +40,7 @@ def pull(config: Config, day: date) -> Window:
 
 
 @patient_step
-def summarise(window: Window) -> Window:
+def summarise(window: LogWindow) -> LogWindow:
     if window.config.dask:
         from ope.flows.cluster import on_dask
 
@@ -53,7 +53,7 @@ def summarise(window: Window) -> Window:
 
 
 @step
-def decide(window: Window, backfill: bool) -> Night:
+def decide(window: LogWindow, backfill: bool) -> Night:
     night = deciding.decide(window, backfill)
     for name, found in night.result["candidates"].items():
         reasons = " ".join(reason["message"] for reason in found["reasons"])
@@ -62,7 +62,7 @@ def decide(window: Window, backfill: bool) -> Night:
 
 
 @step
-def record(window: Window, night: Callable[[], Night]) -> None:
+def record(window: LogWindow, night: Callable[[], Night]) -> None:
     """The night comes in a closure, or Prefect would search each of its figures for futures."""
     journal = Journal(window.config)
     journal.finish(night(), bound_files(window))

@@ -44,9 +44,7 @@ class Day(Additive):
 
 
 Days = Mapping[date | None, Day]  # None holds the rows of logs without time, and rows whose time is broken
-Lacking = Callable[
-    [Batch, str | None], Profile | None
-]  # names the columns that a batch lacks, for the logs or a candidate
+Lacking = Callable[[Batch, str | None], Profile | None]  # the columns that a batch lacks, for the logs or a candidate
 
 
 class Summariser:
@@ -87,19 +85,13 @@ class Summariser:
         if not len(batch):
             return Evidence(profile)
         blocks = list(weigh(batch, study, name, study.deciding))
-        first, rewards = blocks[0], {}
+        first, caps, rewards = blocks[0], (study.sweep.tallied, study.sweep.reportable), {}
         pairs = pair_sums(first, batch.pair_group) if isinstance(first, Rows) and first.user_group is None else None
         for reward in study.rewards:
             units = blocks if reward == study.deciding else weigh(batch, study, name, reward)
-            rewards[reward] = reduce(
-                add, (summarise(each, study.sweep.tallied, study.sweep.reportable) for each in units)
-            )
-        segments = {
-            column: by_label(
-                [replace(units, model=None, residual=None) for units in blocks], *batch.cells(c.key(column), column)
-            )
-            for column in study.logs.segments
-        }
+            rewards[reward] = reduce(add, (summarise(each, *caps) for each in units))
+        plain = [replace(units, model=None, residual=None) for units in blocks if study.logs.segments]
+        segments = {column: by_label(plain, *batch.cells(c.key(column), column)) for column in study.logs.segments}
         return Evidence(profile, rewards, segments, pairs, gather(batch, study, name, blocks))
 
     def _trained_on(self, batch: Batch, name: str) -> pl.Expr | None:

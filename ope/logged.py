@@ -10,7 +10,7 @@ from ope.additive import Additive, Span
 from ope.audit import Audit
 from ope.batch import Batch
 from ope.mean import Floats
-from ope.profile import Profile
+from ope.profile import READ, Profile
 from ope.settings.study import Study
 from ope.tails import octaves
 
@@ -42,6 +42,11 @@ class Logged(Additive):
     openings: dict[str, int] = field(default_factory=dict)  # sequences by the number of their first step
     audit: Audit | None = None
     fits: dict[str, Floats] = field(default_factory=dict)  # sums that measure fitted models
+
+    @property
+    def rows(self) -> int:
+        """All that were read."""
+        return self.profile.counts.get(READ, 0)
 
 
 def observe(batch: Batch, study: Study) -> Logged:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from itertools import combinations_with_replacement, pairwise
+from math import ceil
 
 import numpy as np
 
@@ -57,7 +58,7 @@ class _Terms:
     def _blocks(self, cap: float) -> Iterator[tuple[slice, Floats, dict[str, Floats]]]:
         """Blocks of rows, with their count and weighted terms in an array that is reused, and their plain terms."""
         size = len(self.rows.weight)
-        step = -(-size // -(-size // BLOCK))
+        step = ceil(size / ceil(size / BLOCK))
         terms = np.empty((0, 0))
         for start in range(0, size, step):
             block = slice(start, min(start + step, size))

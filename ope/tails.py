@@ -36,13 +36,9 @@ class Tails:
         true = weight * np.exp(min(log_scale, 700)) if log_scale else weight
         exponents, largest = octaves(true), weight if mass is None else weight * mass
         if len(weight) > LARGEST:
-            # Only weights in the top octaves can be among the largest, and those are few. Mass only adds to them.
+            # Only weights in the top octaves can be among the largest, and those are few.
             octave = 2047 - exponents[::-1].cumsum().searchsorted(LARGEST)
-            few = (
-                largest.compress((true if mass is None else true * mass) >= 2.0 ** (octave - 1023))
-                if octave > 0
-                else largest
-            )
+            few = weight.compress(true >= 2.0 ** (octave - 1023)) if octave > 0 and mass is None else largest
             largest = np.partition(few, -LARGEST)[-LARGEST:]
         return cls(
             log_largest=np.log(np.sort(largest[largest > 0])[::-1]) + log_scale,

@@ -12,7 +12,7 @@ from ope.errors import InputError
 from ope.settings.config import Config
 from ope.tasks.clock import last_complete_day, today
 from ope.tasks.decide import decide
-from ope.tasks.incremental import Window
+from ope.tasks.incremental import LogWindow
 from ope.tasks.listing import Listing
 
 _LONGEST_WINDOW = 3660
@@ -21,7 +21,7 @@ _LONGEST_WINDOW = 3660
 def checkup(config: Config, last: date | None, now: datetime) -> dict[str, Any]:
     """Of the window that ends on `last`, or else of all the logs. The state folder is left alone."""
     logged = [] if last else _logged_days(config)
-    window = Window(config, last, now, keep=False) if last else _all_logs(config, logged, now)
+    window = LogWindow(config, last, now, keep=False) if last else _all_logs(config, logged, now)
     window.pull()
     window.summarise()
     result = decide(window).result
@@ -49,7 +49,7 @@ def _logged_days(config: Config) -> list[date]:
     return []
 
 
-def _unchecked(logged: list[date], window: Window) -> Iterator[Check]:
+def _unchecked(logged: list[date], window: LogWindow) -> Iterator[Check]:
     future = [day for day in logged if day > window.last]
     ancient = [day for day in logged if day < window.days[0]]
     for check, days, when in (("future_dated", future, "after today"), ("too_early", ancient, "over ten years back")):
@@ -65,10 +65,10 @@ def _unchecked(logged: list[date], window: Window) -> Iterator[Check]:
             )
 
 
-def _all_logs(config: Config, days: list[date], now: datetime) -> Window:
+def _all_logs(config: Config, days: list[date], now: datetime) -> LogWindow:
     days = [day for day in days if day <= today(config, now)] or days or [today(config, now)]
     span = replace(config.window, days=min((max(days) - min(days)).days + 1, _LONGEST_WINDOW))
-    return Window(replace(config, window=span), max(days), now, keep=False)
+    return LogWindow(replace(config, window=span), max(days), now, keep=False)
 
 
 def _support(config: Config, found: dict[str, Any]) -> dict[str, Any]:

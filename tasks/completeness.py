@@ -6,22 +6,22 @@ from pathlib import Path
 from statistics import median
 
 from ope.checks import Check
-from ope.expectations.drift import drift_checks, rows
+from ope.expectations.drift import drift_checks
 from ope.expectations.volume import Extent, Shortfall, hours_early, shortfalls
 from ope.logged import Logged
 from ope.tasks.clock import end_of
 from ope.tasks.extents import day_extents
-from ope.tasks.incremental import Window
+from ope.tasks.incremental import LogWindow
 from ope.tasks.sources.parts import FINISHED
 
 _ROWS_THAT_NO_DAY_LACKS = 10  # with fewer on a usual day, an empty day may be chance
 _IF_QUIET = "Run again once the day's logs have all arrived. If it was that quiet, lower watch.min_volume."
 
 
-def watch_checks(window: Window) -> Iterator[Check]:
+def watch_checks(window: LogWindow) -> Iterator[Check]:
     if not window.listings or not window.timed:
         return
-    days = {day: found.logged for day, found in window.reading.days.items() if day and rows(found.logged)}
+    days = {day: found.logged for day, found in window.reading.days.items() if day and found.logged.rows}
     extents = day_extents(window, days)
     short = {
         each.day: each
@@ -39,7 +39,7 @@ def watch_checks(window: Window) -> Iterator[Check]:
     yield from drift_checks(window.config, days)
 
 
-def _is_over(window: Window, day: date) -> bool:
+def _is_over(window: LogWindow, day: date) -> bool:
     return end_of(window.config, day) <= window.now
 
 
@@ -49,7 +49,7 @@ def _hold(check: str, observed: float, high: float, message: str, remedy: str) -
     )
 
 
-def _missing(window: Window, days: Mapping[date, Logged], gaps: Sequence[Shortfall]) -> Iterator[Check]:
+def _missing(window: LogWindow, days: Mapping[date, Logged], gaps: Sequence[Shortfall]) -> Iterator[Check]:
     logs, allowed = window.listings[None], window.config.watch.max_missing_days
     if not days:
         newest = max([*logs.days, *logs.folders], default=None)
@@ -59,7 +59,7 @@ def _missing(window: Window, days: Mapping[date, Logged], gaps: Sequence[Shortfa
         return
     began = min([*days, *logs.days, *(day for day in logs.folders if day < window.days[0])])
     missing = [day for day in window.days if day >= began and day not in days]
-    if len(days) > 1 and median(map(rows, days.values())) < _ROWS_THAT_NO_DAY_LACKS:
+    if len(days) > 1 and median(each.rows for each in days.values()) < _ROWS_THAT_NO_DAY_LACKS:
         missing = []
     said = [f"There are no logs for {_listed(missing)}."] * bool(missing) + [each.text for each in gaps[:3]]
     message, count = " ".join(said) or "No day lacks logs.", len(missing) + len(gaps)
@@ -69,7 +69,7 @@ def _missing(window: Window, days: Mapping[date, Logged], gaps: Sequence[Shortfa
         yield Check(check="missing_days", kind="watch", severity="warning", observed=count, message=message)
 
 
-def _unfinished(window: Window, extents: Mapping[date, Extent], short: Shortfall | None) -> Iterator[Check]:
+def _unfinished(window: LogWindow, extents: Mapping[date, Extent], short: Shortfall | None) -> Iterator[Check]:
     config, last = window.config, window.last
     if not _is_over(window, last):
         message = f"{last} is not over yet in {config.window.timezone}."
@@ -105,7 +105,7 @@ def _quiet(days: Sequence[Shortfall]) -> Iterator[Check]:
         )
 
 
-def _unmarked(window: Window) -> Iterator[Check]:
+def _unmarked(window: LogWindow) -> Iterator[Check]:
     """Spark and Hadoop put _SUCCESS in a folder when they are done with it."""
     folders = {
         (part.day, part.name.rpartition("/")[0])

@@ -5,22 +5,21 @@ from datetime import UTC, date, datetime
 from uuid import uuid4
 
 from ope.checks import Judge
-from ope.expectations.drift import rows
 from ope.expectations.suite_checks import suite_checks
 from ope.tasks.completeness import watch_checks
 from ope.tasks.conclude import conclude
-from ope.tasks.incremental import Window
+from ope.tasks.incremental import LogWindow
 from ope.tasks.judge import ProfileJudge
 from ope.tasks.night import Night
 from ope.tasks.own_suite import suite_outcomes
 from ope.tasks.state.versions import candidate_parameters, config_versions, parameters
 
 
-def decide(window: Window, backfill: bool = False, judge: Judge | None = None) -> Night:
+def decide(window: LogWindow, backfill: bool = False, judge: Judge | None = None) -> Night:
     """Great Expectations judges, unless another judge is given."""
     config, gx, outcomes = window.config, ProfileJudge(), suite_outcomes(window)
     result = conclude(config, window.reading, [*watch_checks(window), *suite_checks(outcomes)], judge or gx)
-    with_rows = [day for day, found in window.reading.days.items() if rows(found.logged)]
+    with_rows = [day for day, found in window.reading.days.items() if found.logged.rows]
     read = sorted({day or window.last for day in with_rows if day in window.days_read})
     portable, in_place = config_versions(config)
     return Night(
@@ -40,6 +39,6 @@ def decide(window: Window, backfill: bool = False, judge: Judge | None = None) -
     )
 
 
-def _newest_listed(window: Window) -> date | None:
+def _newest_listed(window: LogWindow) -> date | None:
     logs = window.listings.get(None)
     return max((day for day in (*logs.days, *logs.folders) if day <= window.last), default=None) if logs else None

@@ -7,12 +7,11 @@ from datetime import date, timedelta
 import polars as pl
 
 from ope import columns as c
-from ope.expectations.drift import rows
 from ope.expectations.volume import Extent
 from ope.logged import Logged
 from ope.tasks.clock import end_of
 from ope.tasks.events import PENDING
-from ope.tasks.incremental import Window
+from ope.tasks.incremental import LogWindow
 from ope.tasks.ledger import Ledger
 from ope.tasks.listing import SPARE_DAYS, Listing
 from ope.tasks.sources import Part
@@ -23,9 +22,9 @@ Piece = tuple[date, int, float | None, float | None]  # a day, some rows of it, 
 Counted = dict[str, tuple[str, list[Piece]]]  # by the part's name: its version, and its pieces
 
 
-def day_extents(window: Window, days: Mapping[date, Logged]) -> dict[date, Extent]:
+def day_extents(window: LogWindow, days: Mapping[date, Logged]) -> dict[date, Extent]:
     pieces = [_summarised(day, each) for day, each in days.items()]
-    counts = [rows(each) for each in days.values()]
+    counts = [each.rows for each in days.values()]
     if counts and (len(counts) < _ENOUGH_DAYS or min(counts) < window.config.watch.min_volume * max(counts)):
         pieces += _week_before(window)
     by_day = defaultdict[date, list[Piece]](list)
@@ -36,8 +35,8 @@ def day_extents(window: Window, days: Mapping[date, Logged]) -> dict[date, Exten
 
 def _summarised(day: date, logged: Logged) -> Piece:
     if not logged.times or logged.profile.counts.get(PENDING):  # the times leave out decisions that await rewards
-        return day, rows(logged), None, None
-    return day, rows(logged), logged.times.low, logged.times.high
+        return day, logged.rows, None, None
+    return day, logged.rows, logged.times.low, logged.times.high
 
 
 def _extent(pieces: Sequence[Piece], end: float) -> Extent:
@@ -45,7 +44,7 @@ def _extent(pieces: Sequence[Piece], end: float) -> Extent:
     return Extent(sum(piece[1] for piece in pieces), (min(times), max(times)) if times else None)
 
 
-def _week_before(window: Window) -> list[Piece]:
+def _week_before(window: LogWindow) -> list[Piece]:
     """From the time column alone, and once for each part. A day with an unreadable part is left out."""
     logs, week = window.listings[None], {window.days[0] - timedelta(n + 1) for n in range(SPARE_DAYS)}
     parts = {part.name: part for part in (*logs.earlier, *logs.holding(week))}

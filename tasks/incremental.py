@@ -39,7 +39,7 @@ class Stored:
     day: Day = field(default_factory=Day)
 
 
-class Window:
+class LogWindow:
     """One night's view of the logs: `pull` lists them, and `summarise` fills in `reading`."""
 
     def __init__(self, config: Config, last: date, now: datetime, keep: bool = True) -> None:

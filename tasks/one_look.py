@@ -17,7 +17,9 @@ from ope.tasks.sources.parts import refuse_undated
 from ope.tasks.summarise import summarise
 
 
-def look(study: Study, logs: Any = None, last: date | None = None, progress: Callable[[int], object] = int) -> Result:
+def look(
+    study: Study, logs: Any = None, last: date | None = None, progress: Callable[[int], object] = lambda _: None
+) -> Result:
     """Evaluate the window that ends on `last`, or else all the logs. `logs` is a path or a frame."""
     if isinstance(logs, str | os.PathLike):
         study, logs = replace(study, logs=replace(study.logs, path=os.fspath(logs))), None

@@ -8,8 +8,7 @@ import polars as pl
 from ope import columns as c
 from ope.columns import Column, Kind
 from ope.errors import ConfigError, ServiceError
-from ope.expectations.drift import rows
-from ope.tasks.incremental import Window
+from ope.tasks.incremental import LogWindow
 from ope.tasks.ledger import Ledger
 from ope.tasks.pull import dated
 from ope.tasks.sources import read
@@ -18,7 +17,7 @@ from ope.tasks.state.versions import digest
 MAX_CELLS = 200_000_000  # of one day, which Great Expectations needs in memory
 
 
-def suite_outcomes(window: Window) -> list[dict[str, Any]]:
+def suite_outcomes(window: LogWindow) -> list[dict[str, Any]]:
     if not window.config.watch.suite:
         return []
     from ope.expectations.own_suite import OwnSuite
@@ -26,7 +25,7 @@ def suite_outcomes(window: Window) -> list[dict[str, Any]]:
     suite, outcomes = OwnSuite(window.config.watch.suite), {}
     stored = window.shelf.get("suite") or {}
     for day, found in window.reading.days.items():
-        if rows(found.logged) and not window.reading.unreadable:
+        if found.logged.rows and not window.reading.unreadable:
             key = digest([suite.expectations, day, window.fingerprint([day])])
             if key not in stored:
                 stored[key] = suite.run(_rows(window, day, suite.columns), day)
@@ -37,7 +36,7 @@ def suite_outcomes(window: Window) -> list[dict[str, Any]]:
     return list(outcomes.values())
 
 
-def _rows(window: Window, day: date | None, wanted: set[str] | None) -> pl.DataFrame:
+def _rows(window: LogWindow, day: date | None, wanted: set[str] | None) -> pl.DataFrame:
     logs, zone, ledger = window.config.logs, window.config.window.timezone, Ledger()
     parts, columns = window.listings[None].holding([day]), {name: Column(name, Kind.RAW) for name in wanted or ()}
     columns |= {c.TIME: Column(logs.time, Kind.TIME)} if logs.time else {}

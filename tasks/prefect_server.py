@@ -17,7 +17,7 @@ _URL = "PREFECT_API_URL"
 
 
 @contextmanager
-def prefect_api(config: Config, *, ui: bool = False, meanwhile: Callable[[], object] = int) -> Iterator[str]:
+def prefect_api(config: Config, *, ui: bool = False, meanwhile: Callable[[], object] = lambda: None) -> Iterator[str]:
     """Point Prefect, here and in child processes, at a working API, and yield its URL.
 
     With `ui`, a local server has its pages and scheduler and keeps its history in the state folder, and other

@@ -53,19 +53,15 @@ def _loads(batches: Iterable[pl.DataFrame], rows: int) -> Iterator[pl.DataFrame]
 
 
 def _sharded(rows: pl.DataFrame, keys: list[str], seed: int) -> dict[int, bytes]:
-    def scattered(key: str) -> pl.Expr:
-        """The same for 7 and "7", so that an id typed differently in two files still meets itself."""
-        number = pl.col(key).cast(pl.Int64, strict=False)
-        if rows[key].dtype == pl.String:
-            return (
-                pl.when(number.is_null() & pl.col(key).is_not_null())
-                .then(pl.col(key).hash(seed))
-                .otherwise(number.hash(seed))
-            )
-        return number.hash(seed)
-
-    shard = pl.struct(map(scattered, keys)).hash(seed) if len(keys) > 1 else scattered(keys[0])
-    shards = rows.with_columns((shard % _FAN_OUT).alias("@shard")).partition_by(
-        "@shard", as_dict=True, include_key=False
-    )
+    hashes = [_scattered(key, rows[key].dtype, seed) for key in keys]
+    shard = (pl.struct(hashes).hash(seed) if len(keys) > 1 else hashes[0]) % _FAN_OUT
+    shards = rows.with_columns(shard.alias("@shard")).partition_by("@shard", as_dict=True, include_key=False)
     return {index: piece.write_ipc(None).getvalue() for (index,), piece in shards.items()}
+
+
+def _scattered(key: str, dtype: pl.DataType, seed: int) -> pl.Expr:
+    """The same for 7 and "7", so that an id typed differently in two files still meets itself."""
+    ids, number = pl.col(key), pl.col(key).cast(pl.Int64, strict=False)
+    if dtype != pl.String:
+        return number.hash(seed)
+    return pl.when(number.is_null() & ids.is_not_null()).then(ids.hash(seed)).otherwise(number.hash(seed))

@@ -39,7 +39,7 @@ class Reading:
 
 
 def summarise(
-    study: Study, job: Job, candidates: Sequence[str] | None = None, progress: Callable[[int], object] = int
+    study: Study, job: Job, candidates: Sequence[str] | None = None, progress: Callable[[int], object] = lambda _: None
 ) -> Reading:
     """Summarise the job's rows for some of the candidates, or all. `progress` hears the size of each batch."""
     ledger, lineup = Ledger(), Lineup(study, study.candidates if candidates is None else candidates)

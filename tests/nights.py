@@ -12,7 +12,7 @@ import pytest
 from ope.checks import within_bounds
 from ope.tasks.config import load_config
 from ope.tasks.decide import decide
-from ope.tasks.incremental import Window
+from ope.tasks.incremental import LogWindow
 from ope.tasks.one_look import look
 from ope.tasks.standing import ask
 from ope.tasks.state.bound_files import bound_files
@@ -93,7 +93,7 @@ class Project:
         return self
 
     def window(self, number, now=None):
-        window = Window(self.config, day(number), now or morning_after(number))
+        window = LogWindow(self.config, day(number), now or morning_after(number))
         window.pull()
         window.summarise()
         return window

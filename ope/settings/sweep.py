@@ -13,6 +13,7 @@ Chooser = Literal["slope", "mse", "mse_bound"]
 MAX_CAPS = 100
 LADDER = tuple(2.0**k for k in range(15))  # the caps that the bounds and the gate search
 QUANTILE_GRID = tuple(2.0 ** (k / 8) for k in range(-48, 113))  # 9% apart, from 1/64 to 16,384
+_TAMINGS = ("switch", "shrinkage", "sub_gaussian", "log_smoothing")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,7 +36,7 @@ class Sweep(Section):
             require(0 < cap < 1e100, f"caps holds {cap}; each is finite and above 0. Uncapped is always included.")
         for quantile in self.quantiles:
             require(0 < quantile < 1, f"quantiles holds {quantile}; each must lie in (0, 1).")
-        for key in ("switch", "shrinkage", "sub_gaussian", "log_smoothing", "bandwidths", "risk"):
+        for key in (*_TAMINGS, "bandwidths", "risk"):
             values, most = getattr(self, key), {"switch": inf, "sub_gaussian": 1, "risk": 1}.get(key, 1e100)
             require(len(values) <= MAX_CAPS, f"{key} holds {len(values):,} values; the limit is {MAX_CAPS}.")
             for value in values:
@@ -44,8 +45,7 @@ class Sweep(Section):
     @property
     def tamings(self) -> dict[str, tuple[float, ...]]:
         """The lambdas of each method that was asked for."""
-        keys = ("switch", "shrinkage", "sub_gaussian", "log_smoothing")
-        return {key: getattr(self, key) for key in keys if getattr(self, key)}
+        return {key: getattr(self, key) for key in _TAMINGS if getattr(self, key)}
 
     @cached_property
     def reportable(self) -> tuple[float, ...]:

@@ -19,12 +19,12 @@ from ope.tasks.state.journal import Journal
 from ope.tasks.state.versions import digest, relative
 
 if TYPE_CHECKING:
-    from ope.tasks.incremental import Window
+    from ope.tasks.incremental import LogWindow
 
 MOST_HASHED_BYTES = 256 * 2**20  # of one source's files in a window
 
 
-def bound_files(window: Window) -> dict[str, Any]:
+def bound_files(window: LogWindow) -> dict[str, Any]:
     """By source ("" for the logs, else the reward).
 
     The window's files have `versions` and, if they are small, `contents`. The `others` held none of its `days`, and

@@ -131,3 +131,23 @@ def test_dropping_all_rows_alike_changes_no_share_and_no_interval():
 def test_quantiles_that_share_a_cap_are_all_reported():
     found = only(FOUR, caps=[], quantiles=[0.8, 0.9])
     assert [(each.cap, each.quantile) for each in found.sweep] == [(2, 0.8), (2, 0.9), (None, None)]
+
+
+@pytest.mark.parametrize("down_sampled", [False, True])
+def test_a_large_batch_gives_the_formulas_values_and_errors_at_every_cap(down_sampled):
+    rng, rows = np.random.default_rng(0), 140_001
+    reward, q, v = 1000 + rng.normal(size=(3, rows))
+    weight, mass = rng.lognormal(-0.5, 1, rows), rng.choice([1, 4], rows) if down_sampled else np.ones(rows)
+    logs = pl.DataFrame(
+        {"reward": reward, "q": q, "v": v, "propensity": 1e-4, "target": weight * 1e-4, "drop": 1 - 1 / mass}
+    )
+    keywords = {"drop_probability": "drop"} if down_sampled else {}
+    found = only(logs, q_logged="q", v_target="v", caps=[0.5, 1, 3], **keywords)
+    for cap in (0.5, 1, 3, None):
+        clipped = np.minimum(weight, cap or np.inf)
+        for name, term in (("ips", clipped * reward), ("dr", v + clipped * (reward - q))):
+            value = np.average(term, weights=mass)
+            stderr = np.sqrt(np.sum((mass * (term - value)) ** 2) * rows / (rows - 1)) / mass.sum()
+            assert (found.estimate(name, cap).value, found.estimate(name, cap).stderr) == pytest.approx(
+                (value, stderr), rel=1e-9
+            )

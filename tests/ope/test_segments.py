@@ -42,3 +42,11 @@ def test_a_segment_of_a_few_rows_or_users_is_not_flagged():
 
 def test_what_the_logs_do_not_show_of_a_segment_may_make_up_for_it():
     assert not harmed(judge(logs(target=(0.1 + 0.8 * FAVOURED) * np.where(COUNTRY == "DE", 0.7, 1))))
+
+
+def test_one_oddly_spelled_value_among_thousands_joins_its_segment():
+    logs = pl.DataFrame(
+        {"shop": ["a", "7"] * 2000 + [" a", "7.0", None], "reward": 1, "propensity": 0.5, "target": 0.5}
+    )
+    found = ope.evaluate(logs, segments=["shop"]).candidates["target"].segments
+    assert [(each.segment, each.rows) for each in found] == [("(missing)", 1), ("7", 2001), ("a", 2001)]

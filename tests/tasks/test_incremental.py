@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from ope.tasks import incremental
 from ope.tasks.conclude import conclude
-from ope.tasks.incremental import Window
+from ope.tasks.incremental import LogWindow
 from ope.tasks.one_look import look
 from ope.tasks.state.files import study_folder
 from tests.nights import (
@@ -265,7 +265,7 @@ def test_any_history_gives_the_result_of_a_run_from_scratch(config, history):
                         path.unlink()
                 else:
                     project.path.write_text(f'{config}\n[candidates.third]\ntarget = "{subject}"')
-            window = Window(project.config, day(last), morning_after(20))
+            window = LogWindow(project.config, day(last), morning_after(20))
             window.pull()
             window.summarise()
             assert_same_figures(conclude(project.config, window.reading).to_dict(), project.scratch(last))
