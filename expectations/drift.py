@@ -48,9 +48,12 @@ def drift_checks(config: Config, days: Days) -> Iterator[Check]:
 
     for reward in config.rewards:
         measure = partial(_reward_change, reward=reward)
-        alive = [day for day in sorted(days) if (found := days[day].rewards.get(reward)) and found.squares]
-        # A day without rewards is set against later days too, or its hold would lift as it became the window's oldest.
-        dead = each(measure, {day: alive for day in days if day not in alive})
+        seen = {day: found for day in days if (found := days[day].rewards.get(reward))}
+        alive = {day: abs(found.total) / found.units for day, found in seen.items() if found.squares}
+        # A day without rewards is set against later days too, or its hold would lift as it became the window's oldest;
+        # and against the leaner half, since one rich day would widen their spread enough to excuse it.
+        lean = sorted(alive, key=alive.__getitem__)[: max((len(alive) + 1) // 2, _FEWEST_EARLIER_DAYS)]
+        dead = each(measure, {day: lean for day in days if day not in alive})
         changes = each(measure, {day: past for day, past in pasts.items() if day in alive})
         remedy = "Check that the day's rewards have arrived. If they have, raise watch.max_reward_change."
         yield from worst("no_rewards", dead, watch.max_reward_change, remedy, "hold")

@@ -50,7 +50,7 @@ def segments(by_column: Mapping[str, Labelled], measure: Measure, bias: float) -
         reach = margin(lift.stderr, units, tail, room / np.minimum(users_of(terms), terms.ess))
         below, above = reach + room * _unseen(terms, measure) + bias
         lower, upper = lift.value - below, lift.value + above
-        harmed = upper < 0 if measure.reward.sign == 1 else lower > 0
+        harmed = (-upper if measure.reward.sign == 1 else lower) > 1e-12 * np.abs(logged)  # not by rounding alone
         found += [
             Segment(
                 column=column,

@@ -6,7 +6,7 @@ import polars as pl
 
 from ope import columns as c
 
-_MISSED_EVENTS = 20  # expected in a silence, at the usual events per decision: too many for chance
+_MISSED_EVENTS = 20  # expected in a silence, at that day's events per decision: too many for chance
 _DECISIONS_IN_A_DAY = 100  # with no event all day
 
 
@@ -29,9 +29,9 @@ def outages(
     heard = pl.col("events") > 0
     events_today = pl.col("events").sum().over("day")
     decisions_today = pl.col("decisions").sum().over("day")
-    # A long outage drags its own day's rate down, and so would pass for a quiet day.
-    rate = pl.max_horizontal(events_today / decisions_today, pl.col("events").sum() / pl.col("decisions").sum())
-    missed = pl.col("decisions").filter(~heard).sum().over("since", "day") * rate
+    silent_share = pl.col("decisions").filter(~heard).sum().over("since", "day") / decisions_today
+    # More than the plain share, since a long outage lowers the day's own count.
+    missed = -events_today * (1 - silent_share.clip(0, 23 / 24)).log()
     suspect = ((events_today == 0) & (decisions_today >= _DECISIONS_IN_A_DAY)) | (missed.fill_nan(0) >= _MISSED_EVENTS)
     hours = (
         hours.group_by("day", "hour")

@@ -1,6 +1,7 @@
 """From a chosen action, or from scores, to probabilities."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
@@ -19,7 +20,11 @@ from ope.tasks.sources.kinds import WHOLE_FLOAT
 def spelled(actions: Sequence[Action]) -> list[str]:
     """As the readers spell ids."""
     names = (str(action).lower() if isinstance(action, bool) else str(action).strip() for action in actions)
-    return [re.sub(WHOLE_FLOAT, r"\1", name) for name in names]
+    ids = [re.sub(WHOLE_FLOAT, r"\1", name) for name in names]
+    if twice := [name for name, count in Counter(ids).items() if count > 1]:
+        message = f"The action {twice[0]!r} is named twice: 7 and 7.0 are one id, and spaces around it do not count."
+        raise InputError(Finding("actions", message, "Name each action once."))
+    return ids
 
 
 def action_column(actions: Actions | None) -> dict[str, Column]:

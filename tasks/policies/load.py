@@ -1,6 +1,7 @@
 """From a candidate's settings to its policy."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 
 import polars as pl
 
@@ -10,7 +11,7 @@ from ope.settings.candidates import Candidate
 from ope.settings.study import Study
 from ope.tasks.policies.choosing import action_column, of_choice, of_scores, of_truth, spelled, uniformly
 from ope.tasks.policies.marginal import marginal_policy
-from ope.tasks.policies.modules import import_function
+from ope.tasks.policies.modules import Setting, import_function
 from ope.tasks.policies.policy import Policy, raw, raw_alias
 from ope.tasks.policies.registry import load_model
 from ope.tasks.policies.running import code_policy, failed
@@ -33,15 +34,16 @@ def load_policy(study: Study, name: str) -> Policy:
 def _from_code(study: Study, candidate: Candidate) -> Policy:
     function, features = candidate.function, list(candidate.features)
     what = candidate.model or (function if isinstance(function, str) else "The function")
+    setting: Setting = nullcontext
     try:
         if function is None:
             function, signature = load_model(study, what, candidate.form in ("scores", "probabilities"))
             features = features or signature
         elif isinstance(function, str):
-            function = import_function(function, study.folder)
+            function, setting = import_function(function, study.folder)
     except (Exception, SystemExit) as error:
         raise failed(f"Loading {what}", error, "Check its name, and that what it needs is installed.") from None
-    return code_policy(study, candidate, function, features, what)
+    return code_policy(study, candidate, function, features, what, setting)
 
 
 def _from_logs(candidate: Candidate) -> Policy:
@@ -63,7 +65,10 @@ def _from_logs(candidate: Candidate) -> Policy:
         return Policy(needs, lambda frame, others: of_choice(candidate, frame[c.key(choice)], frame, others))
     if isinstance(scores := candidate.scores, dict):
         columns = {f"@score:{column}": Column(column, Kind.NUMBER) for column in scores.values()}
-        named = [pl.col(f"@score:{column}").alias(spelled([action])[0]) for action, column in scores.items()]
+        named = [
+            pl.col(f"@score:{column}").alias(action)
+            for action, column in zip(spelled([*scores]), scores.values(), strict=True)
+        ]
         return Policy(columns, lambda frame, others: of_scores(candidate, frame.select(named), frame, others))
     lists = str(scores)
     return Policy(

@@ -3,7 +3,7 @@
 import ast
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from functools import reduce
 from importlib import import_module, invalidate_caches
@@ -12,6 +12,8 @@ from pathlib import Path
 from threading import RLock
 from types import ModuleType
 from typing import Any
+
+Setting = Callable[[], AbstractContextManager[None]]  # lets a function import its own modules, also when called
 
 _imported: set[str] = set()  # the modules of the function that ran last
 _importing = RLock()
@@ -59,19 +61,14 @@ def _imports(file: Path, root: Path, installed: str | None) -> Iterator[Path]:
                 yield from _find(name, sys.path if not level and name.partition(".")[0] == installed else [str(start)])
 
 
-def import_function(reference: str, folder: str) -> Callable[..., Any]:
-    """Raises whatever the user's module raises."""
+def import_function(reference: str, folder: str) -> tuple[Callable[..., Any], Setting]:
+    """The function, and the setting in which to call it. Raises whatever the user's module raises."""
     module, _, name = reference.rpartition(":")
     own = _OwnModules(str(_root(reference, folder)), {str(file) for file in source_files(reference, folder)})
     with own.in_place():
         loaded = _run(Path(folder, module).absolute()) if module.endswith(".py") else import_module(module)
         function: Any = reduce(getattr, name.split("."), loaded)
-
-    def call(batch: Any) -> Any:
-        with own.in_place():  # it may import when called
-            return function(batch)
-
-    return call
+    return function, own.in_place
 
 
 @dataclass

@@ -24,7 +24,7 @@ def _rows_of(lengths: pl.Series) -> Ints:
 def _places(actions: pl.Series, among: pl.Series) -> Ints:
     """Where each action is among those, or else one past their end."""
     known = like(among, actions.dtype).to_frame("action").with_row_index().drop_nulls()
-    found = actions.to_frame("action").join(known, on="action", how="left", validate="m:1", maintain_order="left")
+    found = actions.to_frame("action").join(known, on="action", how="left", maintain_order="left")
     return found["index"].fill_null(len(among)).to_numpy().astype(np.intp)
 
 

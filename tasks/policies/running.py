@@ -13,6 +13,7 @@ from ope.errors import Finding, InputError
 from ope.settings.candidates import Candidate
 from ope.settings.study import Study, plain_name
 from ope.tasks.policies.choosing import action_column, of_choice, of_scores, spelled
+from ope.tasks.policies.modules import Setting
 from ope.tasks.policies.policy import Policy, raw, raw_alias
 from ope.tasks.sources.faults import Unreadable, first_line
 from ope.tasks.sources.kinds import as_key
@@ -39,9 +40,11 @@ def failed(what: str, error: BaseException, remedy: str) -> InputError:
     return InputError(Finding("candidate_code", message, remedy))
 
 
-def code_policy(study: Study, candidate: Candidate, function: Function, features: Sequence[str], what: str) -> Policy:
-    # A nested reward comes inside its outermost column.
-    hidden = {plain_name(name) for column in study.reward_columns for name in (column, column.partition(".")[0])}
+def code_policy(
+    study: Study, candidate: Candidate, function: Function, features: Sequence[str], what: str, setting: Setting
+) -> Policy:
+    hidden = {plain_name(column) for column in study.reward_columns}
+    holders = {name.partition(".")[0] for name in hidden}  # a nested reward comes inside its outermost column
     if leaked := [feature for feature in features if plain_name(feature) in hidden]:
         message = f"{what} takes the reward {leaked[0]!r} as an input, which no policy can know."
         raise InputError(Finding("candidate_code", message, "Train it without that column."))
@@ -51,14 +54,14 @@ def code_policy(study: Study, candidate: Candidate, function: Function, features
     def call(frame: pl.DataFrame, others: Sequence[str]) -> tuple[list[pl.Series], int]:
         is_vowpal = {"reward", "cost"} <= {*frame.columns} and {"features", "reward_first"} & {*frame.columns}
         own = [name for name in frame.columns if not name.startswith("@") and plain_name(name) not in hidden]
+        own = [name for name in own if not (plain_name(name) in holders and frame[name].dtype == pl.Struct)]
         own = [name for name in own if not (is_vowpal and name in _VOWPAL_REWARDS)]
         aliases = {name: raw_alias(name) for name in features} or {name: name for name in own}
-        inputs = pl.DataFrame(
-            {name: frame.get_column(alias) for name, alias in aliases.items()}
-        )  # no name is a pattern
+        inputs = pl.DataFrame({name: frame.get_column(alias) for name, alias in aliases.items()})  # never as patterns
         try:
-            answer = function(inputs)
-            answer = inputs.with_columns(answer.alias("@"))["@"] if isinstance(answer, pl.Expr) else answer
+            with setting():
+                answer = function(inputs)
+                answer = inputs.with_columns(answer.alias("@"))["@"] if isinstance(answer, pl.Expr) else answer
         except (Exception, SystemExit, pl.exceptions.PanicException) as error:
             raise failed(what, error, "Correct it. It gets a Polars frame without the rewards.") from None
         try:

@@ -4,6 +4,7 @@ import csv
 import re
 from collections import Counter
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 import polars as pl
@@ -160,8 +161,9 @@ def find_table(head: str, source: Source) -> Table:
     _, line, names, separator = max(options, key=lambda option: option[0])
     if line == head.count("\n"):
         raise cut_off(line + 1)
-    for above, cells in enumerate(_cells(text, separator, source.quote) for text in lines[:line]):
-        if (shared := len({*filter(None, cells)} & {*names})) > 1 and 2 * shared > len(cells):
+    title = [_cells(text, separator, source.quote) for text in lines[:line]]
+    for above, (cells, below) in enumerate(pairwise(title)):
+        if len(below) == len(cells) > 1 and any(below) and 2 * len({*filter(None, cells)} & {*names}) > len(cells):
             raise Unreadable(
                 f"has a header on line {above + 1} and another on line {line + 1}.",
                 "Give each table a file of its own.",

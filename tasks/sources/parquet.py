@@ -13,7 +13,7 @@ from ope.tasks.sources.parts import Part
 from ope.tasks.sources.request import BATCH_ROWS, FULL_ROWS, Request, numbered
 
 _MOST_AT_ONCE = 4 * BATCH_ROWS
-_CELLS_AT_ONCE = 6_000_000  # several row groups, since each decodes on one core
+_BYTES_AT_ONCE = 48 << 20
 _CHUNK_BYTES = 50  # less than a footer spends on one column of one row group
 _BUFFER_BYTES = 4 << 20
 
@@ -40,18 +40,23 @@ def _frames(part: Part, request: Request) -> tuple[Iterator[pl.DataFrame], int]:
     names, rows = scan.collect_schema().names(), scan.select(pl.len()).collect().item()
     if rows > _MOST_AT_ONCE and _footer_bytes(part) < _CHUNK_BYTES * len(names) * rows / BATCH_ROWS:
         return _streamed(part, request), BATCH_ROWS  # its row groups are large, and every slice would read a whole one
-    picked = [names.index(name) for name in request.pick(names)] or [0]
-    return _sliced(scan.select(pl.nth(picked)), rows, len(picked))
-
-
-def _sliced(scan: pl.LazyFrame, rows: int, columns: int) -> tuple[Iterator[pl.DataFrame], int]:
-    """Polars' own stream reads hundreds of megabytes ahead. Slices do not, and whole row groups need no copying."""
+    picked = scan.select(pl.nth([names.index(name) for name in request.pick(names)] or [0]))
     size = BATCH_ROWS
-    if rows > size:
-        group, *_ = scan.select(pl.nth(0)).head(2 * size).collect().to_series().chunk_lengths()
+    if rows > size:  # whole row groups need no copying
+        group, *_ = picked.select(pl.nth(0)).head(2 * size).collect().to_series().chunk_lengths()
         size = group if FULL_ROWS <= group < 2 * size else size
-    step = size * max(min(_CELLS_AT_ONCE // (size * columns), pl.thread_pool_size()), 1)
-    return (scan.slice(start, step).collect() for start in range(0, rows, step)), size
+    return _sliced(picked, rows, size), size
+
+
+def _sliced(scan: pl.LazyFrame, rows: int, size: int) -> Iterator[pl.DataFrame]:
+    """Polars' own stream reads hundreds of megabytes ahead, and slices do not. A row group decodes on one core."""
+    start, batches = 0, 1
+    while start < rows:
+        frame = scan.slice(start, batches * size).collect()
+        start += batches * size
+        fitting = _BYTES_AT_ONCE * batches // max(frame.estimated_size(), 1)
+        batches = int(max(min(fitting, pl.thread_pool_size()), 1))
+        yield frame
 
 
 def _footer_bytes(part: Part) -> int:

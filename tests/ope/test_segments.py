@@ -50,3 +50,12 @@ def test_one_oddly_spelled_value_among_thousands_joins_its_segment():
     )
     found = ope.evaluate(logs, segments=["shop"]).candidates["target"].segments
     assert [(each.segment, each.rows) for each in found] == [("(missing)", 1), ("7", 2001), ("a", 2001)]
+
+
+def test_rounding_harms_no_segment():
+    rng = np.random.default_rng(0)
+    logs = pl.DataFrame(
+        {"shop": rng.integers(30, size=3000), "reward": 3, "propensity": 0.5, "target": rng.random(3000)}
+    )
+    found = ope.evaluate(logs, segments=["shop"]).candidates["target"].segments
+    assert [each.harmed for each in found] == [False] * 30

@@ -183,3 +183,8 @@ def test_each_days_files_without_episode_columns_are_named(tmp_path):
         project.write(f"logs/date={day(number)}/1.parquet", decisions(number, seed=1))
     result = project.night(3)
     assert (failed(result)["column"], verdicts(result)["good"]) == ("invalid", "invalid")
+
+
+def test_one_rich_day_does_not_excuse_a_day_without_rewards(project):
+    project.log(0, 1, 2, 4, rates=(0.1, 0.1)).log(5, rates=(0.9, 0.9)).log(3, rates=(0, 0))
+    assert failed(project.night(5))["no_rewards"] == "hold"

@@ -90,6 +90,18 @@ def test_a_quiet_night_is_no_outage():
     assert not join(decisions, events, window="1d")[0][c.LEFT_OUT][:800].is_not_null().any()
 
 
+def test_a_day_that_converts_far_less_than_the_others_has_no_outage():
+    decisions = table([(minute, minute) for minute in range(3 * 1440)], "id", "ts")
+    minutes = [m for m in range(3 * 1440) if m % (300 if m // 1440 == 1 else 2) == 0]
+    counted = join(decisions, table([(m, m) for m in minutes], "id", "ts"))[0][c.LEFT_OUT][:4000]
+    assert counted.is_null().all()
+
+
+def test_a_lone_event_in_the_hour_after_its_decision_is_no_outage():
+    counted, _ = join(table([(1, 59)], "id", "ts"), table([(1, 61), (2, 200)], "id", "ts"))
+    assert counted.select(REWARD, c.LEFT_OUT).rows() == [(1, None)]
+
+
 def test_a_reward_that_cannot_be_known_is_not_made_up():
     decisions = table([(1, 0), (1, 0), (None, 0), (2, 0), (3, 0)], "id", "ts")
     events = table([(1, 1, 1.0), (None, 1, 1.0), (2, 1, 1.0), (2, 2, None)], "id", "ts", "click")

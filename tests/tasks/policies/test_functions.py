@@ -57,6 +57,7 @@ def test_what_a_function_may_return(function, keys, value):
         (lambda batch: np.ones((2, 2)), {"returns": "probabilities"}, "sum to 1"),
         (lambda batch: batch["x"], {"returns": "scores"}, "must hold a list"),
         (lambda batch: batch["x"], {"features": ["y"]}, "Column 'y' is missing"),
+        (lambda batch: np.ones((2, 2)), {"returns": "scores", "actions": ["1", "1.0"]}, "'1' is named twice"),
         ("nowhere_at_all:choose", {"returns": "action"}, "ModuleNotFoundError"),
     ],
 )
@@ -173,3 +174,16 @@ def test_a_password_in_an_error_is_left_out():
         raise OSError("API request to http://me:s3cret@models.invalid/api failed")
 
     assert "request to http://models.invalid/api failed" in judge(policy).reasons[0].message
+
+
+def test_a_plain_column_is_not_taken_for_a_rewards_holder():
+    logs = pl.DataFrame({"item": [0.5], "item.clicked": [1]})
+    result = ope.evaluate(logs, propensity=0.5, reward="item.clicked", candidates={"code": lambda b: b["item"]})
+    assert result.candidates["code"].mean_weight == 1
+
+
+def test_a_returned_expression_may_import_from_the_functions_folder(tmp_path):
+    (tmp_path / "beside.py").write_text("P = 0.5")
+    code = "import polars as pl\ndef one(x):\n    from beside import P\n    return P\n"
+    (tmp_path / "lazy.py").write_text(f"{code}def f(batch):\n    return pl.col('x').map_elements(one, pl.Float64)")
+    assert judge(f"{tmp_path}/lazy.py:f", returns="probability").mean_weight == 1

@@ -145,3 +145,7 @@ def test_any_block_size_gives_the_rows_and_lines_that_were_written(tmp_path, wri
         found = rows(tmp_path, note=KEY, r=NUMBER)
     assert found.select("note", "r").rows() == [(f"<{note}>", r) for note, r in written]
     assert found[c.ROW][-1] == 1 + len(written) + sum(note.count("\n") for note, _ in written[:-1])
+
+
+def test_a_title_may_list_the_columns(save):
+    assert rows(save("# columns: " + CLEAN.partition("\n")[0] + "\n" + CLEAN), reward=NUMBER)["reward"].len() == 2
