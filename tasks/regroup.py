@@ -37,8 +37,8 @@ def regroup(batches: Iterable[pl.DataFrame], keys: list[str], depth: int = 0) ->
             file.seek(place)
             return pl.read_ipc(file.read(size))
 
-        for places in spilled.values():
-            yield from regroup(starmap(piece, places), keys, depth + 1)
+        shards = (rows for places in spilled.values() for rows in regroup(starmap(piece, places), keys, depth + 1))
+        yield from _loads(shards, ROWS_IN_MEMORY // 8)  # each frame has a fixed cost downstream
 
 
 def _loads(batches: Iterable[pl.DataFrame], rows: int) -> Iterator[pl.DataFrame]:
@@ -47,7 +47,7 @@ def _loads(batches: Iterable[pl.DataFrame], rows: int) -> Iterator[pl.DataFrame]
         held.append(batch)
         if sum(map(len, held)) >= rows:
             yield stack(held)
-            held.clear()
+            held = []
     if held:
         yield stack(held)
 
