@@ -23,8 +23,6 @@ from ope.tasks.prefect_server import prefect_api
 from ope.tasks.state.journal import Journal
 from ope.wording import printable
 
-_OBJECTS_BETWEEN_COLLECTIONS = 500_000  # imports make millions, and free none
-
 
 @dataclass
 class Outcome:
@@ -42,7 +40,6 @@ class Outcome:
 def attend(path: Path, config: Config, days: Sequence[date], backfill: bool) -> Outcome:
     # Prefect's pages get its log, tracebacks and all. The terminal gets the result.
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     outcome = Outcome()
 
     def meanwhile() -> None:
@@ -66,7 +63,6 @@ def attend(path: Path, config: Config, days: Sequence[date], backfill: bool) -> 
             typer.echo(f"Evaluating the window that ends on {day}.", err=True)
             _run_night(path, day, backfill, outcome)
         outcome.links = {} if outcome.outage else outbox.links(config)
-    gc.freeze()  # spares the exit a last collection
     return outcome
 
 

@@ -1,5 +1,6 @@
 """The `ope` command. Each command imports what it needs when it runs, so that `--help` and `gate` stay quick."""
 
+import gc
 import json
 import signal
 import sys
@@ -10,6 +11,8 @@ from ope.errors import ConfigError, Finding, InputError, ServiceError
 from ope.flows.commands import compare, look, nights, service
 from ope.flows.commands.options import Exit
 from ope.wording import printable
+
+_OBJECTS_BETWEEN_COLLECTIONS = 500_000  # imports make millions, and free none
 
 app = typer.Typer(
     help="Off-policy evaluation that says when not to trust the answer.",
@@ -24,6 +27,7 @@ for group in (look, nights, service, compare):
 
 def main() -> None:
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that clean-ups run
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     try:
         app(prog_name="ope")
     except ConfigError as error:
@@ -32,6 +36,8 @@ def main() -> None:
         _fail(Exit.INVALID, *error.findings)
     except (ServiceError, OSError) as error:
         _fail(Exit.FAILED, Finding("failure", str(error)))
+    finally:
+        gc.freeze()  # spares the exit a last collection
 
 
 def _fail(code: Exit, *findings: Finding) -> None:
