@@ -15,7 +15,7 @@ from ope.batch import Batch
 from ope.errors import ConfigError
 from ope.families.extras import Extras, gather
 from ope.labelled import Labelled
-from ope.logged import Logged, observe
+from ope.logged import Logged, certain_rows, observe
 from ope.mean import Floats
 from ope.pairs import pair_sums, part_offsets
 from ope.profile import COLUMN_ABSENT, EVALUATED, READ, Profile, leave_out, screen
@@ -57,8 +57,7 @@ class Summariser:
 
     def __call__(self, frame: pl.DataFrame) -> Day:
         batch = Batch(frame, self.offsets)
-        sure = {"probability": 1, "log": 0}.get(self.study.logs.scale)
-        certain = 0 if c.PROPENSITY not in batch else int(np.count_nonzero(batch[c.PROPENSITY] == sure))
+        certain = certain_rows(batch, self.study)
         batch, profile = self._admit(batch, None, self.rules, pl.col(c.LEFT_OUT) if c.LEFT_OUT in batch else None)
         if not len(batch):
             return Day(Logged(profile, certain=certain))

@@ -49,6 +49,13 @@ class Logged(Additive):
         return self.profile.counts.get(READ, 0)
 
 
+def certain_rows(batch: Batch, study: Study) -> int:
+    sure = {"probability": 1, "log": 0}.get(study.logs.scale)
+    if sure is None or c.PROPENSITY not in batch or batch.span(c.PROPENSITY).high < sure:
+        return 0
+    return int(np.count_nonzero(batch[c.PROPENSITY] == sure))
+
+
 def observe(batch: Batch, study: Study) -> Logged:
     logs, logarithms = study.logs, study.logs.scale.startswith("log")
     propensity = np.exp(batch[c.PROPENSITY]) if logarithms else batch[c.PROPENSITY]

@@ -73,14 +73,14 @@ class _Terms:
         """The lower half of each cell's Gram matrix. The cells sort these weights, and `order` gives their rows."""
         size = len(self.names)
         terms, grams = np.empty((size, len(order))), np.zeros((len(cells), size, size))
-        terms[0] = 1
+        terms[0], grams[:, 0, 0] = 1, np.diff(cells.bounds)
         weight.take(cells.order, out=terms[1], mode="wrap")
         plain = zip(self.plain.items(), terms[-len(self.plain) :], strict=True)
         self._weigh(terms, {name: column.take(order, out=term, mode="wrap") for (name, column), term in plain})
         for cell, (start, end) in enumerate(pairwise(cells.bounds)):
             if start < end:
                 run = terms[:, start:end]
-                grams[cell, :, :4] = np.matvec(run[:4], run)  # BLAS is fastest on four terms at a time
+                grams[cell, 1:, :4] = np.matvec(run[:4], run[1:])  # BLAS is fastest on four terms at a time
                 grams[cell, 4:, -4:] = np.matvec(run[-4:], run[4:])
         return grams
 

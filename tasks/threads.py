@@ -26,6 +26,15 @@ def in_order(work: Callable[[T], R], pieces: Iterable[T], threads: int = 2) -> I
             yield running.popleft().result()
 
 
+def one_ahead(pieces: Iterator[T]) -> Iterator[T]:
+    """Each piece is made in another thread while the caller has the one before."""
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(next, pieces, None)
+        while (piece := coming.result()) is not None:
+            coming = pool.submit(next, pieces, None)
+            yield piece
+
+
 def on_all_cores(work: Callable[[T], R], pieces: Iterable[T]) -> Iterator[R]:
     """`map`, for work on arrays. A lone piece is spared the cost of threads."""
     rest = iter(pieces)

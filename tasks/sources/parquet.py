@@ -11,6 +11,7 @@ from ope import columns as c
 from ope.tasks.sources.files import open_bytes
 from ope.tasks.sources.parts import Part
 from ope.tasks.sources.request import BATCH_ROWS, FULL_ROWS, Request, numbered
+from ope.tasks.threads import one_ahead
 
 _MOST_AT_ONCE = 4 * BATCH_ROWS
 _BYTES_AT_ONCE = 48 << 20
@@ -41,11 +42,11 @@ def _frames(part: Part, request: Request) -> tuple[Iterator[pl.DataFrame], int]:
     if rows > _MOST_AT_ONCE and _footer_bytes(part) < _CHUNK_BYTES * len(names) * rows / BATCH_ROWS:
         return _streamed(part, request), BATCH_ROWS  # its row groups are large, and every slice would read a whole one
     picked = scan.select(pl.nth([names.index(name) for name in request.pick(names)] or [0]))
-    size = BATCH_ROWS
-    if rows > size:  # whole row groups need no copying
-        group, *_ = picked.select(pl.nth(0)).head(2 * size).collect().to_series().chunk_lengths()
-        size = group if FULL_ROWS <= group < 2 * size else size
-    return _sliced(picked, rows, size), size
+    if rows <= BATCH_ROWS:
+        return _sliced(picked, rows, BATCH_ROWS), BATCH_ROWS
+    group, *_ = picked.select(pl.nth(0)).head(2 * BATCH_ROWS).collect().to_series().chunk_lengths()
+    size = group if FULL_ROWS <= group < 2 * BATCH_ROWS else BATCH_ROWS  # whole row groups need no copying
+    return one_ahead(_sliced(picked, rows, size)), size
 
 
 def _sliced(scan: pl.LazyFrame, rows: int, size: int) -> Iterator[pl.DataFrame]:
