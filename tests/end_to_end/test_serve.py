@@ -141,7 +141,8 @@ def test_failures_outside_a_night_are_announced(tmp_path):
     more = '[schedule]\ncron = "0 0 29 2 *"\n[alerts]\nurls_env = "ALERTS"\n'
     project, log = write_project(tmp_path / "project", date(2026, 3, 1), more=more), tmp_path / "serve.log"
     with receiver() as inbox:
-        impatient = {"PREFECT_RUNNER_POLL_FREQUENCY": "1", "PREFECT_CLIENT_MAX_RETRIES": "0"}
+        # Some retries must stay, since a Prefect server on SQLite answers 503 now and then.
+        impatient = {"PREFECT_RUNNER_POLL_FREQUENCY": "1", "PREFECT_CLIENT_MAX_RETRIES": "2"}
         environment = own_environment(ALERTS=f"json://{inbox.address}", **impatient)
         with background(OPE, "serve", log=log, cwd=project, env=environment) as server:
 
