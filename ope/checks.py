@@ -107,9 +107,9 @@ def log_checks(study: Study, logged: Logged) -> Iterator[Check]:
         check="deterministic_logger",
         kind="support",
         severity="warning",
-        observed=logged.certain / max(counts.get(READ, 0), 1),
+        observed=logged.certain / max(logged.rows, 1),
         high=0.9999,
-        message=f"The logger is deterministic: {_rows(logged.certain)} of {counts.get(READ, 0):,} have propensity 1, "
+        message=f"The logger is deterministic: {_rows(logged.certain)} of {logged.rows:,} have propensity 1, "
         "so the logs say nothing of any other action.",
         remedy="Make production explore, and log the probability of each action that it takes.",
     )

@@ -8,7 +8,6 @@ from itertools import groupby
 from ope.checks import Check
 from ope.evidence import Days
 from ope.logged import Logged
-from ope.profile import READ
 from ope.settings.study import Study
 from ope.tasks.events import LATE, MATCHED, ORPHANED, PENDING, note
 
@@ -18,7 +17,7 @@ _REMEDY = "Check that both streams spell the keys alike and keep the same clock,
 
 def join_checks(study: Study, days: Days) -> Iterator[Check]:
     every = [day.logged for day in days.values()]
-    with_decisions = {when: day.logged for when, day in days.items() if when and day.logged.profile.counts.get(READ)}
+    with_decisions = {when: day.logged for when, day in days.items() if when and day.logged.rows}
     for name, reward in study.rewards.items():
         if not reward.events or not with_decisions:
             continue
