@@ -9,18 +9,18 @@ from typing import Literal
 
 import numpy as np
 
-from ope.additive import total
-from ope.checks import Check
+from ope._base import total
+from ope.aggregates.logs import LogSummary
+from ope.config.pipeline import Config
+from ope.errors import Check
 from ope.expectations.volume import EARLIER_DAYS, SIGMAS, count_bounds
-from ope.logged import Logged
-from ope.settings.config import Config
 
 _FEWEST_EARLIER_DAYS = 2
 _FEWEST_REWARDS = 20  # non-zero ones, in effect; with fewer a mean is far from normal
 
-Days = Mapping[date, Logged]
+Days = Mapping[date, LogSummary]
 Change = tuple[float, str]  # its size, less what chance could explain, and a description
-_Measure = Callable[[Logged, Sequence[Logged]], Change | None]
+_Measure = Callable[[LogSummary, Sequence[LogSummary]], Change | None]
 
 
 def drift_checks(config: Config, days: Days) -> Iterator[Check]:
@@ -75,7 +75,7 @@ def _excess(days: Days, day: date, past: Sequence[date]) -> Change:
     return count_bounds(seen)[0] / usual, f"has {seen:,} rows, where earlier days have about {typical:,.0f}"
 
 
-def _reward_change(day: Logged, past: Sequence[Logged], reward: str) -> Change | None:
+def _reward_change(day: LogSummary, past: Sequence[LogSummary], reward: str) -> Change | None:
     own, others = day.rewards.get(reward), [each.rewards[reward] for each in past if reward in each.rewards]
     if not own or len(others) < _FEWEST_EARLIER_DAYS or not (before := total(others)):
         return None
@@ -91,7 +91,7 @@ def _reward_change(day: Logged, past: Sequence[Logged], reward: str) -> Change |
     return size, f"has a mean {reward} of {mean:.4g}, where other days have {usual:.4g}"
 
 
-def _propensity_shift(day: Logged, past: Sequence[Logged]) -> Change | None:
+def _propensity_shift(day: LogSummary, past: Sequence[LogSummary]) -> Change | None:
     own, before = day.propensities, total(each.propensities for each in past)
     if own is None or before is None:
         return None

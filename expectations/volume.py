@@ -6,7 +6,7 @@ from datetime import date
 from math import sqrt
 from statistics import median
 
-from ope.settings.watch import Watch
+from ope.config.watch import Watch
 
 SIGMAS = 5  # days, rewards and nights add up to many looks
 EARLIER_DAYS = 14

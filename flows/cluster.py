@@ -8,13 +8,13 @@ from typing import Any
 from prefect import task
 from prefect.cache_policies import NO_CACHE
 
+from ope.config.pipeline import Config
 from ope.errors import ConfigError, Finding, ServiceError
-from ope.settings.config import Config
-from ope.tasks.incremental import Pass
-from ope.tasks.pull import Job, parts_add_up
-from ope.tasks.servers import LOOPBACK
+from ope.tasks.scan.batches import Job, parts_add_up
+from ope.tasks.scan.summarise import Scan, summarise
+from ope.tasks.services.process import LOOPBACK
 from ope.tasks.state.codec import decode, encode
-from ope.tasks.summarise import Reading, summarise
+from ope.tasks.state.incremental import Pass
 
 _JOBS_PER_WORKER = 4  # so that a slow or lost worker costs little
 _PATIENCE = 60  # seconds, for the first worker
@@ -35,7 +35,7 @@ def on_dask(config: Config) -> Iterator[Pass]:
         message = "dask is set, but prefect-dask is not installed."
         raise ConfigError(Finding("config", message, "pip install 'opegate[dask]'")) from None
 
-    def spread(config: Config, jobs: Sequence[Job], candidates: Sequence[str]) -> Iterator[Reading]:
+    def spread(config: Config, jobs: Sequence[Job], candidates: Sequence[str]) -> Iterator[Scan]:
         try:
             runner.client.wait_for_workers(1, timeout=_PATIENCE)
             if parts_add_up(config):

@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from ope.errors import ServiceError, require
-from ope.flows.attended import attend
+from ope.flows.cli.run_nights import run_nights
+from ope.flows.demo_logs import Simulation, simulate
 from ope.tasks.config import load_config
-from ope.tasks.demo_logs import Simulation, simulate
 
 NIGHTS, WINDOW = 3, 7
 MARKER = ".ope-demo"  # a copy of the config as it was written, by which the demo knows its own folder
@@ -46,7 +46,7 @@ def demo(folder: Path, seed: int = 0) -> dict[str, Any]:
     path = _claim(folder)
     simulation = simulate(WINDOW + NIGHTS - 1, WINDOW, seed)
     days = _write_logs(simulation, folder / "logs")
-    outcome = attend(path, load_config(path), days[-NIGHTS:], backfill=False)
+    outcome = run_nights(path, load_config(path), days[-NIGHTS:], backfill=False)
     if outcome.outage:
         raise ServiceError(outcome.outage)
     nights = outcome.results

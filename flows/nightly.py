@@ -6,13 +6,14 @@ from typing import Any
 
 from prefect import flow
 
+from ope.config.pipeline import Config
 from ope.errors import Finding, InputError, ServiceError
 from ope.flows import steps
-from ope.settings.config import Config
-from ope.tasks import alerts, outbox
-from ope.tasks.clock import day_to_run, today
+from ope.tasks import deliver as outbox
+from ope.tasks import notify
 from ope.tasks.config import load_config
-from ope.tasks.state.journal import Journal
+from ope.tasks.scan.calendar import day_to_run, today
+from ope.tasks.state.runs import RunStore
 
 
 class InvalidData(InputError):
@@ -37,24 +38,24 @@ def nightly(
     A backfill sends no alerts. `InvalidData` and `Undelivered` fail the run, and carry the result.
     """
     settings = load_config(config).nightly
-    now, journal = datetime.datetime.now(datetime.UTC), Journal(settings)
+    now, store = datetime.datetime.now(datetime.UTC), RunStore(settings)
     day = day_to_run(settings, date, now)
     try:
-        with journal.locked():
+        with store.locked():
             outbox.begin(settings, day)
-            previous = journal.latest_verdicts()
-            superseded = any(day < later < today(settings, now) for later in journal.finished())
+            previous = store.latest_verdicts()
+            superseded = any(day < later < today(settings, now) for later in store.finished())
             window = steps.summarise(steps.pull(settings, day))
             night = steps.decide(window, backfill)
             steps.record(window, lambda: night)
             outage = _deliver(settings)
     except Exception as error:
         if not backfill:
-            alerts.announce_failure(settings, day, str(error) or type(error).__name__)
+            notify.announce_failure(settings, day, str(error) or type(error).__name__)
         raise
     if not backfill and not superseded:
-        alerts.announce(settings, night, previous, outbox.links(settings).get("candidates") if not outage else None)
-        alerts.heartbeat(settings)
+        notify.announce(settings, night, previous, outbox.links(settings).get("candidates") if not outage else None)
+        notify.heartbeat(settings)
     return _outcome(night.result, outage)
 
 

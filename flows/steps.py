@@ -8,15 +8,15 @@ from prefect import get_run_logger, task
 from prefect.artifacts import create_table_artifact
 from prefect.cache_policies import NO_CACHE
 
+from ope.config.pipeline import Config
 from ope.errors import ServiceError
-from ope.settings.config import Config
+from ope.formatting import figure, interval, printable
 from ope.tasks import decide as deciding
-from ope.tasks import outbox
-from ope.tasks.incremental import LogWindow, here
-from ope.tasks.night import Night
-from ope.tasks.state.bound_files import bound_files
-from ope.tasks.state.journal import Journal
-from ope.wording import figure, interval, printable
+from ope.tasks import deliver as outbox
+from ope.tasks.state.incremental import LogWindow, here
+from ope.tasks.state.input_files import bound_files
+from ope.tasks.state.run_record import RunRecord
+from ope.tasks.state.runs import RunStore
 
 
 def _may_pass(_task: Any, _run: Any, state: Any) -> bool:
@@ -53,7 +53,7 @@ def summarise(window: LogWindow) -> LogWindow:
 
 
 @step
-def decide(window: LogWindow, backfill: bool) -> Night:
+def decide(window: LogWindow, backfill: bool) -> RunRecord:
     night = deciding.decide(window, backfill)
     for name, found in night.result["candidates"].items():
         reasons = " ".join(reason["message"] for reason in found["reasons"])
@@ -62,11 +62,11 @@ def decide(window: LogWindow, backfill: bool) -> Night:
 
 
 @step
-def record(window: LogWindow, night: Callable[[], Night]) -> None:
+def record(window: LogWindow, night: Callable[[], RunRecord]) -> None:
     """The night comes in a closure, or Prefect would search each of its figures for futures."""
-    journal = Journal(window.config)
-    journal.finish(night(), bound_files(window))
-    window.keep_only_recent(journal.finished()[-1])
+    store = RunStore(window.config)
+    store.finish(night(), bound_files(window))
+    window.keep_only_recent(store.finished()[-1])
     table = [
         {
             "candidate": name,

@@ -1,6 +1,6 @@
 """Off-policy evaluation that says when not to trust the answer."""
 
+from ope.api import evaluate
 from ope.errors import ConfigError, InputError
-from ope.front_door import evaluate
 
 __all__ = ["ConfigError", "InputError", "evaluate"]

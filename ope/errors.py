@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from difflib import get_close_matches
+from typing import Literal
 
 
 @dataclass(frozen=True)
@@ -49,3 +50,24 @@ def nearest(word: str, known: Iterable[str]) -> str:
     by_case = {name.casefold(): name for name in known}
     close = get_close_matches(word.casefold(), by_case, n=1)
     return f" Did you mean {by_case[close[0]]!r}?" if close else ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Check:
+    """A measured number and the bounds that it must keep. The message and remedy speak of the case that it does not."""
+
+    check: str
+    column: str | None = None
+    candidate: str | None = None  # None if it concerns them all
+    kind: Literal["schema", "support", "audit", "watch"] = "schema"
+    severity: Literal["invalid", "hold", "warning"] = "invalid"
+    observed: float
+    low: float | None = None
+    high: float | None = 0
+    message: str
+    remedy: str = ""
+    passed: bool | None = None  # set by a judge
+
+    @property
+    def finding(self) -> Finding:
+        return Finding(self.check, self.message, self.remedy)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ope.errors import require
-from ope.wording import figure, interval, printable
+from ope.formatting import figure, interval, printable
 
 if TYPE_CHECKING:
     import polars as pl

@@ -5,8 +5,7 @@ from dataclasses import dataclass, field, fields, is_dataclass
 from math import isfinite
 from typing import Any, Literal
 
-from ope.checks import Check
-from ope.errors import Finding
+from ope.errors import Check, Finding
 from ope.notebook import Displayable
 
 Verdict = Literal["launch", "hold", "reject", "invalid"]
@@ -139,7 +138,13 @@ class Outcome(Figures):
     lift: float | None = None
     lift_lower: float | None = None
     lift_upper: float | None = None
+    relative_lift: float | None = None  # these three are shares of production's value, if that is above 0
+    relative_lift_lower: float | None = None
+    relative_lift_upper: float | None = None
     reward_ess: float | None = None
+    goal: Literal["maximize", "minimize"] = "maximize"
+    margin: float | None = None  # how much worse than production it may be, in the reward's units
+    status: Literal["pass", "fail", "open"] | None = None  # against that limit; None if the reward has no say
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -157,6 +162,12 @@ class CandidateResult(Outcome):
     warnings: list[Finding] = field(default_factory=list)
     more_days: int | None = None  # for a hold that more logs can settle
     counts: dict[str, int] = field(default_factory=dict)
+    family: str | None = None  # if a list of settings made it
+    knob: str | None = None  # the key that held the list
+    setting: float | None = None  # and this member's value of it
+    unsupported: float | None = None  # its probability on actions that production could not take, if known
+    effective_users: float | None = None  # these two are given when the logs have users
+    largest_user_share: float | None = None
     ess: float | None = None
     ess_fraction: float | None = None
     mean_weight: float | None = None
@@ -171,6 +182,7 @@ class CandidateResult(Outcome):
     segments: list[Segment] = field(default_factory=list)
     days: list[DayFigures] = field(default_factory=list)
     ess_by_step: list[float] = field(default_factory=list)
+    units_by_step: list[int] = field(default_factory=list)  # how many episodes or slates reach each step
     weight_histogram: list[WeightBin] = field(default_factory=list)
     largest_shares: dict[str, float] = field(default_factory=dict)  # of all weight, held by the largest 1, 3, 10, ...
     variants: list[Variant] = field(default_factory=list)
@@ -208,6 +220,8 @@ class Result(Displayable, Figures):
     logged_value: float | None
     candidates: dict[str, CandidateResult]
     baseline: str | None = None
+    min_ess: float | None = None  # the gate's threshold
+    best: dict[str, str] = field(default_factory=dict)  # by family: its best member that may launch
     comparisons: list[Comparison] = field(default_factory=list)
     counts: dict[str, int] = field(default_factory=dict)  # "read" is the sum of the others
     notes: dict[str, int] = field(default_factory=dict)  # counts of things other than rows

@@ -10,13 +10,20 @@ from typing import Any, TypeVar, get_args, get_type_hints
 from pydantic import TypeAdapter, ValidationError
 from pydantic_core import ErrorDetails
 
+from ope.config.pipeline import Config
 from ope.errors import ConfigError, nearest
-from ope.settings.config import Config
 
 T = TypeVar("T")
 
 # Keys that hold a path, wherever they stand. Paths are relative to the config file.
 _PATH_KEYS = frozenset({"path", "table", "state", "suite"})
+_LIMITS = {
+    "greater_than": "it must be above {:g}",
+    "greater_than_equal": "it must be {:g} or more",
+    "less_than": "it must be below {:g}",
+    "less_than_equal": "it must be at most {:g}",
+    "too_long": "the limit is {:,}",
+}
 
 
 def load_config(path: str | Path = "ope.toml") -> Config:
@@ -70,6 +77,10 @@ def _problem(section: type, detail: ErrorDetails) -> tuple[str, str]:
         return key, f"unknown key {key}.{nearest(keys[-1], known) or ' The keys here are ' + ', '.join(known) + '.'}"
     if isinstance(cause := detail.get("ctx", {}).get("error"), ConfigError):
         return key, f"{key}: {cause}" if key else str(cause)
+    if detail["type"] in _LIMITS:
+        (limit,) = (value for name, value in detail["ctx"].items() if name in ("gt", "ge", "lt", "le", "max_length"))
+        seen = f"has {len(detail['input']):,} values" if detail["type"] == "too_long" else f"is {detail['input']}"
+        return key, f"{'.'.join(keys[:-1])}: {keys[-1]} {seen}; {_LIMITS[detail['type']].format(limit)}.".lstrip(": ")
     if detail["type"] == "missing":
         return key, f"{key} is incomplete or missing."
     expected = "should be a table" if detail["type"] in ("dataclass_type", "dict_type") else detail["msg"]

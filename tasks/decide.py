@@ -4,25 +4,25 @@ from dataclasses import replace
 from datetime import UTC, date, datetime
 from uuid import uuid4
 
-from ope.checks import Judge
-from ope.expectations.suite_checks import suite_checks
-from ope.tasks.completeness import watch_checks
-from ope.tasks.conclude import conclude
-from ope.tasks.incremental import LogWindow
-from ope.tasks.judge import ProfileJudge
-from ope.tasks.night import Night
-from ope.tasks.own_suite import suite_outcomes
-from ope.tasks.state.versions import candidate_parameters, config_versions, parameters
+from ope.expectations.custom_checks import suite_checks
+from ope.gate.checks import Judge
+from ope.tasks.scan.evaluate import conclude
+from ope.tasks.state.fingerprints import candidate_parameters, config_versions, parameters
+from ope.tasks.state.incremental import LogWindow
+from ope.tasks.state.run_record import RunRecord
+from ope.tasks.validation.completeness import watch_checks
+from ope.tasks.validation.custom_suite import suite_outcomes
+from ope.tasks.validation.judge import ProfileJudge
 
 
-def decide(window: LogWindow, backfill: bool = False, judge: Judge | None = None) -> Night:
+def decide(window: LogWindow, backfill: bool = False, judge: Judge | None = None) -> RunRecord:
     """Great Expectations judges, unless another judge is given."""
     config, gx, outcomes = window.config, ProfileJudge(), suite_outcomes(window)
     result = conclude(config, window.reading, [*watch_checks(window), *suite_checks(outcomes)], judge or gx)
     with_rows = [day for day, found in window.reading.days.items() if found.logged.rows]
     read = sorted({day or window.last for day in with_rows if day in window.days_read})
     portable, in_place = config_versions(config)
-    return Night(
+    return RunRecord(
         attempt=uuid4().hex,
         date=window.last,
         finished=datetime.now(UTC),

@@ -5,12 +5,12 @@ from collections.abc import Mapping
 from dataclasses import fields
 from typing import Any
 
+from ope.config.gate import Gate
+from ope.config.logs import Logs
+from ope.config.pipeline import Config
+from ope.config.study import Study, plain_name
+from ope.config.sweep import Sweep
 from ope.errors import ConfigError, nearest, require
-from ope.settings.config import Config
-from ope.settings.gate import Gate
-from ope.settings.logs import Logs
-from ope.settings.study import Study, plain_name
-from ope.settings.sweep import Sweep
 from ope.tasks.config import parse, read_config
 
 # Any key of these tables is a keyword too.

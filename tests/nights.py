@@ -9,14 +9,14 @@ import numpy as np
 import polars as pl
 import pytest
 
-from ope.checks import within_bounds
+from ope.flows.gate import ask
+from ope.gate.checks import within_bounds
 from ope.tasks.config import load_config
 from ope.tasks.decide import decide
-from ope.tasks.incremental import LogWindow
-from ope.tasks.one_look import look
-from ope.tasks.standing import ask
-from ope.tasks.state.bound_files import bound_files
-from ope.tasks.state.journal import Journal
+from ope.tasks.scan.evaluate import look
+from ope.tasks.state.incremental import LogWindow
+from ope.tasks.state.input_files import bound_files
+from ope.tasks.state.runs import RunStore
 from tests.projects import OPE
 
 START = date(2024, 3, 4)
@@ -100,12 +100,12 @@ class Project:
 
     def night(self, number, now=None):
         """All of a night but Prefect, MLflow and the judging by Great Expectations, which agrees with this judge."""
-        journal = Journal(self.config)
-        journal.begin(day(number))
+        store = RunStore(self.config)
+        store.begin(day(number))
         window = self.window(number, now)
         night = decide(window, judge=within_bounds)
-        journal.finish(night, bound_files(window))
-        window.keep_only_recent(journal.finished()[-1])
+        store.finish(night, bound_files(window))
+        window.keep_only_recent(store.finished()[-1])
         return night.result
 
     def scratch(self, number):
@@ -159,7 +159,7 @@ def read_days(result):
 
 def current_runs(project):
     """The date, candidate, verdict and `latest` of each of the candidates' runs in MLflow."""
-    from ope.tasks.tracking.connection import connect
+    from ope.tasks.services.mlflow import connect
 
     with connect(project.config) as mlflow:
         tags = [run.data.tags for run in mlflow.runs({})]

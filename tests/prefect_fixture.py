@@ -4,7 +4,7 @@ import pytest
 @pytest.fixture(scope="session")
 def prefect_url(tmp_path_factory):
     """The API of one real Prefect server for all tests. It has no scheduler and no pages."""
-    from ope.tasks.prefect_server import throwaway
+    from ope.tasks.services.prefect import throwaway
 
     with throwaway(tmp_path_factory.mktemp("prefect") / "server.log") as (url, server):
         server.wait_until_healthy(f"{url}/health")
@@ -14,8 +14,8 @@ def prefect_url(tmp_path_factory):
 @pytest.fixture
 def prefect_server(prefect_url, monkeypatch):
     """Points Prefect at that server, in this process and in those that the test starts."""
-    from ope.settings.config import Config
-    from ope.tasks.prefect_server import prefect_api
+    from ope.config.pipeline import Config
+    from ope.tasks.services.prefect import prefect_api
 
     monkeypatch.setenv("PREFECT_API_URL", prefect_url)
     with prefect_api(Config()):

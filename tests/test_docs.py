@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from ope.settings.config import Config
+from ope.config.pipeline import Config
 from ope.tasks.config import parse
 
 ROOT = Path(__file__).parents[1]

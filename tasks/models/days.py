@@ -9,11 +9,11 @@ from tempfile import TemporaryDirectory
 
 import polars as pl
 
-from ope import columns as c
-from ope import layout
-from ope.hashing import group_of
-from ope.mean import Ints
-from ope.tasks.regroup import stack
+from ope._base import Ints
+from ope.data import columns as c
+from ope.data import sequences
+from ope.data.clusters import group_of
+from ope.tasks.sources.shuffle import stack
 
 _UNIT = "@unit"
 _SCORED_AT_ONCE = 50_000  # rows, each with a number for every action that a model knows
@@ -29,8 +29,8 @@ class WholeDay:
 
     def batches(self) -> Iterator[pl.DataFrame]:
         for frame in self._frames():
-            whole = layout.FIRST in frame.columns
-            yield from layout.split(frame, _SCORED_AT_ONCE) if whole else frame.iter_slices(_SCORED_AT_ONCE)
+            whole = sequences.FIRST in frame.columns
+            yield from sequences.split(frame, _SCORED_AT_ONCE) if whole else frame.iter_slices(_SCORED_AT_ONCE)
 
     def sample(self, rows: int, needed: set[str]) -> pl.DataFrame | None:
         """About so many rows, in whole episodes. Neither they nor their order depend on how the day was batched."""
@@ -42,10 +42,12 @@ class WholeDay:
         else:
             return None
         sample = stack(kept)
-        if layout.FIRST not in needed:
+        if sequences.FIRST not in needed:
             return sample.sort(_UNIT, c.PART, c.ROW)
         first = (pl.col(_UNIT) != pl.col(_UNIT).shift()).fill_null(True)
-        return sample.sort(_UNIT, c.PLACE).with_columns(first.alias(layout.FIRST), first.cum_sum().alias(layout.NUMBER))
+        return sample.sort(_UNIT, c.PLACE).with_columns(
+            first.alias(sequences.FIRST), first.cum_sum().alias(sequences.NUMBER)
+        )
 
 
 def whole_days(
@@ -66,5 +68,5 @@ def fold_of(frame: pl.DataFrame, folds: int) -> Ints:
     """By user; without one, by episode, or else by the row's place in its file."""
     if c.USER not in frame.columns:
         return group_of(frame[_UNIT]) % folds
-    user = pl.col(c.USER).first().over(layout.NUMBER) if layout.NUMBER in frame.columns else pl.col(c.USER)
+    user = pl.col(c.USER).first().over(sequences.NUMBER) if sequences.NUMBER in frame.columns else pl.col(c.USER)
     return group_of(frame.select(user).to_series()) % folds

@@ -13,11 +13,11 @@ from numpy.typing import NDArray
 from scipy import sparse
 from threadpoolctl import ThreadpoolController
 
-from ope import columns as c
+from ope._base import Floats, Ints
+from ope.data import columns as c
+from ope.data.rules import LARGEST_NUMBER
 from ope.errors import Finding, InputError
-from ope.mean import Floats, Ints
-from ope.rules import LARGEST_NUMBER
-from ope.tasks.policies.policy import raw_alias
+from ope.tasks.candidates.policy import raw_alias
 
 Codes = NDArray[np.uint8]  # [row, feature]; 0 is a missing value or a rare category
 

@@ -13,19 +13,19 @@ import polars as pl
 from numpy.typing import NDArray
 from sklearn.ensemble import ExtraTreesRegressor
 
-from ope import columns as c
-from ope import layout
-from ope.batch import Batch
-from ope.mean import Floats, Ints
-from ope.rules import LARGEST_NUMBER
-from ope.settings.models import Model
-from ope.settings.study import Study
+from ope._base import Floats, Ints
+from ope.config.models import Model
+from ope.config.study import Study
+from ope.data import columns as c
+from ope.data import sequences
+from ope.data.batch import Batch
+from ope.data.rules import LARGEST_NUMBER
+from ope.tasks.candidates.candidates import Candidates
 from ope.tasks.models.days import fold_of
 from ope.tasks.models.features import Codes, Encoder, alone, commonest, index_in, rewards_of
 from ope.tasks.models.quality import reward_errors
 from ope.tasks.models.scored import Scored, shares_over
-from ope.tasks.policies.lineup import Lineup
-from ope.weights import ratio
+from ope.weights.importance import ratio
 
 SAMPLE = 500_000
 MOST_ACTIONS = 15  # the rest are taken as one
@@ -109,14 +109,14 @@ def _backwards(steps: _Steps, cells: Ints, count: int, discount: float) -> Float
 
 
 class FittedQ:
-    def __init__(self, study: Study, settings: Model, sample: pl.DataFrame, lineup: Lineup) -> None:
-        self.study, self.lineup, self.encoder = study, lineup, Encoder.of(sample, settings.features)
+    def __init__(self, study: Study, settings: Model, sample: pl.DataFrame, evaluated: Candidates) -> None:
+        self.study, self.evaluated, self.encoder = study, evaluated, Encoder.of(sample, settings.features)
         named = study.logs.action and not study.logs.kernel
         self.actions = commonest(sample[c.ACTION], MOST_ACTIONS) if named else []
         self.distinct = sample[c.ACTION].n_unique() if named else 0
         (reward, mass), step = rewards_of(sample, study.deciding), _step_of(sample)
-        episode, fold = sample[layout.NUMBER].to_numpy(), fold_of(sample, settings.folds)
-        sound = np.bincount(episode, (mass == 0) | (step > layout.MAX_HORIZON))[episode] == 0
+        episode, fold = sample[sequences.NUMBER].to_numpy(), fold_of(sample, settings.folds)
+        sound = np.bincount(episode, (mass == 0) | (step > sequences.MAX_HORIZON))[episode] == 0
         training, codes = [sound & (fold != held_out) for held_out in range(settings.folds)], self.encoder(sample)
         self.cells = [_Cells.of(codes[rows], step[rows], reward[rows], len(self.actions) + 1) for rows in training]
         found = [cells(codes[rows]).astype(np.int16) for cells, rows in zip(self.cells, training, strict=True)]
@@ -128,7 +128,7 @@ class FittedQ:
         logged = self._as_logged(sample)
         self.means = np.array([reward[rows] @ mass[rows] / max(mass[rows].sum(), 1) for rows in training])
         self.rewards = solve(logged, discount=0)  # for the quality, which must not depend on any candidate
-        seen_by = ((name, self._as_seen_by(name, sample, logged)[1]) for name in lineup.policies)
+        seen_by = ((name, self._as_seen_by(name, sample, logged)[1]) for name in evaluated.policies)
         self.tables = {name: solve(steps, study.logs.discount) for name, steps in seen_by if steps}
 
     def _as_logged(self, frame: pl.DataFrame) -> _Steps:
@@ -138,8 +138,8 @@ class FittedQ:
         return _Steps(step, np.roll(step, -1) > 0, reward, mass, action, no_shares)
 
     def _as_seen_by(self, name: str, frame: pl.DataFrame, logged: _Steps) -> tuple[pl.DataFrame, _Steps | None]:
-        frame, shares = shares_over(self.lineup, name, frame, self.actions, self.distinct)
-        if c.target(name) not in frame.columns or name in self.lineup.broken:
+        frame, shares = shares_over(self.evaluated, name, frame, self.actions, self.distinct)
+        if c.target(name) not in frame.columns or name in self.evaluated.broken:
             return frame, None
         weight = ratio(Batch(frame, np.zeros(0, np.intp)), self.study, name)
         steps = replace(logged, weight=np.where((weight >= 0) & (weight <= LARGEST_NUMBER), weight, 0) * logged.weight)
@@ -159,7 +159,7 @@ class FittedQ:
                 predicted[fold == index] = tables[index][step, at].mean(axis=1)
             return predicted
 
-        for name in self.lineup.policies:
+        for name in self.evaluated.policies:
             frame, steps = self._as_seen_by(name, frame, logged)
             if steps and name in self.tables:
                 predicted = predict(self.tables[name])
@@ -171,4 +171,4 @@ class FittedQ:
 def _step_of(frame: pl.DataFrame) -> Ints:
     """Counted from 0 in each episode."""
     rows = np.arange(frame.height)
-    return rows - np.maximum.accumulate(rows * frame[layout.FIRST].to_numpy())
+    return rows - np.maximum.accumulate(rows * frame[sequences.FIRST].to_numpy())

@@ -7,10 +7,10 @@ import numpy as np
 import polars as pl
 from sklearn.ensemble import HistGradientBoostingClassifier
 
-from ope import columns as c
+from ope._base import Floats, Ints
+from ope.config.models import Model
+from ope.data import columns as c
 from ope.errors import Finding, InputError
-from ope.mean import Floats, Ints
-from ope.settings.models import Model
 from ope.tasks.models.days import fold_of
 from ope.tasks.models.features import Codes, Encoder, alone, commonest, index_in, mass_of
 from ope.tasks.models.quality import CALIBRATION_EDGES

@@ -6,11 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from ope.checks import Check
-from ope.errors import Finding
-from ope.mean import Floats
+from ope._base import Floats
+from ope.config.study import Study
+from ope.errors import Check, Finding
 from ope.result import CandidateResult, finite
-from ope.settings.study import Study
 
 CALIBRATION_EDGES = (0, 0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1)
 

@@ -13,15 +13,15 @@ import polars as pl
 from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.linear_model import RidgeCV
 
-from ope import columns as c
-from ope.mean import Floats, Ints
-from ope.settings.models import Model
-from ope.settings.study import Study
+from ope._base import Floats, Ints
+from ope.config.models import Model
+from ope.config.study import Study
+from ope.data import columns as c
+from ope.tasks.candidates.candidates import Candidates
 from ope.tasks.models.days import fold_of
 from ope.tasks.models.features import Codes, Encoder, alone, commonest, index_in, rewards_of
 from ope.tasks.models.quality import reward_errors
 from ope.tasks.models.scored import PRICED_ACTIONS, Scored, shares_over
-from ope.tasks.policies.lineup import Lineup
 
 SAMPLE = 100_000
 _FEWEST_ROWS = 30  # to fit anything but a mean
@@ -71,8 +71,8 @@ class _Fit:
 
 
 class RewardModel:
-    def __init__(self, study: Study, settings: Model, sample: pl.DataFrame, lineup: Lineup) -> None:
-        self.study, self.lineup, self.encoder = study, lineup, Encoder.of(sample, settings.features)
+    def __init__(self, study: Study, settings: Model, sample: pl.DataFrame, evaluated: Candidates) -> None:
+        self.study, self.evaluated, self.encoder = study, evaluated, Encoder.of(sample, settings.features)
         named = study.logs.action and not study.logs.kernel
         self.actions: Sequence[str] = commonest(sample[c.ACTION], PRICED_ACTIONS) if named else []
         self.distinct = sample[c.ACTION].n_unique() if named else 0
@@ -94,8 +94,8 @@ class RewardModel:
             predicted[fold == index] = self.fits[index].predict(self.encoder, codes[fold == index])
         logged = predicted[np.arange(frame.height), self._logged(frame)]
         values = {}
-        for name in self.lineup.policies:
-            frame, shares = shares_over(self.lineup, name, frame, self.actions, self.distinct)
+        for name in self.evaluated.policies:
+            frame, shares = shares_over(self.evaluated, name, frame, self.actions, self.distinct)
             # Whatever ignores the action is its own expectation under any policy.
             values[name] = (predicted[:, -1],) * 2 if shares is None else (logged, (predicted * shares).sum(axis=1))
         reward, mass = rewards_of(frame, self.study.deciding)

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 import numpy as np
 import polars as pl
 
-from ope.mean import Floats
-from ope.settings.study import Study, plain_name
-from ope.tasks.policies.lineup import Lineup
+from ope._base import Floats
+from ope.config.study import Study, plain_name
+from ope.tasks.candidates.candidates import Candidates
 
 PRICED_ACTIONS = 64  # that a bandit's model tells apart; the rest get the context's prediction
 
@@ -40,14 +40,16 @@ def knows_every_action(study: Study, name: str, logged_actions: int) -> bool:
 
 
 def shares_over(
-    lineup: Lineup, name: str, frame: pl.DataFrame, actions: Sequence[str], logged_actions: int
+    evaluated: Candidates, name: str, frame: pl.DataFrame, actions: Sequence[str], logged_actions: int
 ) -> tuple[pl.DataFrame, Floats | None]:
     """The frame with the candidate's column; and if known, [row, action] probabilities with all the rest last."""
-    chances = lineup.chances(name, frame, actions if knows_every_action(lineup.study, name, logged_actions) else ())
-    frame = frame.with_columns(lineup.columns(name, frame, chances))
-    if len(chances) < 2:
+    probabilities = evaluated.probabilities(
+        name, frame, actions if knows_every_action(evaluated.study, name, logged_actions) else ()
+    )
+    frame = frame.with_columns(evaluated.columns(name, frame, probabilities))
+    if len(probabilities) < 2:
         return frame, None
-    shares = np.empty((len(chances), frame.height))
-    shares[:-1] = [chance.fill_null(0).to_numpy() for chance in chances[1:]]
+    shares = np.empty((len(probabilities), frame.height))
+    shares[:-1] = [chance.fill_null(0).to_numpy() for chance in probabilities[1:]]
     shares[-1] = 1 - shares[:-1].sum(axis=0)
     return frame, shares.T

@@ -5,10 +5,10 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ope.ab_tests import judgement
-from ope.tasks.report import reading
-from ope.tasks.report.reading import Document
-from ope.wording import figure, interval, printable
+from ope.formatting import figure, interval, printable
+from ope.inference.ab_tests import judgement
+from ope.tasks.report import view
+from ope.tasks.report.view import Document
 
 if TYPE_CHECKING:
     from jinja2 import Environment
@@ -32,13 +32,13 @@ def _templates() -> "Environment":
     from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
     templates = Environment(
-        loader=FileSystemLoader(Path(__file__).parent),
+        loader=FileSystemLoader(Path(__file__).with_name("templates")),
         autoescape=True,
         undefined=StrictUndefined,
         finalize=lambda value: printable(value) if type(value) is str else value,
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.filters |= {"figure": figure, "count": "{:,}".format, "share": reading.share, "words": reading.words}
-    templates.globals |= {"interval": interval, "reading": reading, "judgement": judgement}
+    templates.filters |= {"figure": figure, "count": "{:,}".format, "share": view.share, "words": view.words}
+    templates.globals |= {"interval": interval, "reading": view, "judgement": judgement}
     return templates

@@ -9,11 +9,11 @@ from matplotlib.collections import PolyCollection
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from ope.formatting import figure
 from ope.tasks.report import forest
-from ope.tasks.report.canvas import drawable, label, log_scale, name_places, panels, styled, svg
 from ope.tasks.report.palette import ESTIMATOR_COLOURS, GREY, PALETTE
-from ope.tasks.report.reading import Document, estimates, featured, share
-from ope.wording import figure
+from ope.tasks.report.style import drawable, label, log_scale, name_places, panels, styled, svg
+from ope.tasks.report.view import Document, estimates, featured, share
 
 Curve = dict[float, float | None]
 

@@ -8,9 +8,9 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from ope.tasks.report.canvas import ROUND, WIDTH, drawable, label, tick
 from ope.tasks.report.palette import GREY, INK, PALETTE, VERDICT_COLOURS
-from ope.tasks.report.reading import Document, ranked, sign
+from ope.tasks.report.style import ROUND, WIDTH, drawable, label, tick
+from ope.tasks.report.view import Document, ranked, sign
 
 LAUNCHES_DRAWN = 20
 

@@ -3,16 +3,16 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from ope.tasks.sources.parts import Part, frame_part, list_parts
+from ope.tasks.sources.listing import Part, frame_part, list_parts
 
 __all__ = ["Part", "column_names", "frame_part", "list_parts", "read"]
 
 if TYPE_CHECKING:
-    from ope.tasks.sources.reading import column_names, read
+    from ope.tasks.sources.readers import column_names, read
 else:
 
     def __getattr__(name: str) -> Any:
         """Listing must stay quick, so Polars is imported only by those who read."""
         if name in __all__:
-            return getattr(import_module("ope.tasks.sources.reading"), name)
+            return getattr(import_module("ope.tasks.sources.readers"), name)
         raise AttributeError(name)

@@ -4,7 +4,7 @@ from importlib import import_module
 from types import ModuleType
 
 from ope.errors import ConfigError, Finding
-from ope.wording import without_credentials
+from ope.formatting import redact
 
 
 class Unreadable(Exception):
@@ -30,7 +30,7 @@ def changed() -> Unreadable:
 
 
 def first_line(error: BaseException) -> str:
-    return (without_credentials(str(error)).strip() or type(error).__name__).splitlines()[0][:300].rstrip(".")
+    return (redact(str(error)).strip() or type(error).__name__).splitlines()[0][:300].rstrip(".")
 
 
 def optional(module: str, extra: str) -> ModuleType:

@@ -7,7 +7,7 @@ from typing import BinaryIO
 
 from ope.tasks.sources import remote
 from ope.tasks.sources.faults import changed
-from ope.tasks.sources.parts import Part, file_version
+from ope.tasks.sources.listing import Part, file_version
 
 
 @contextmanager

@@ -8,7 +8,7 @@ from typing import Any, BinaryIO
 
 from ope.errors import ConfigError, ServiceError, require
 from ope.tasks.sources.faults import changed, first_line, optional
-from ope.tasks.sources.parts import FINISHED, Part, file_part, fixed_folder, inside_delta, may_be_logs
+from ope.tasks.sources.listing import FINISHED, Part, file_part, fixed_folder, inside_delta, may_be_logs
 
 _BLOCK_BYTES = 8 << 20
 

@@ -8,7 +8,7 @@ from functools import partial
 import polars as pl
 
 from ope.errors import ConfigError
-from ope.tasks.sources.cells import as_text, leftovers
+from ope.tasks.sources.coerce import as_text, leftovers
 from ope.tasks.sources.faults import Unreadable, first_line
 
 UTC = pl.Datetime("us", "UTC")

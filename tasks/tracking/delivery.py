@@ -14,11 +14,11 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
-from ope.settings.config import Config
-from ope.tasks.night import Night
+from ope.config.pipeline import Config
+from ope.tasks.services.mlflow import Connection, connect
+from ope.tasks.state.run_record import RunRecord
 from ope.tasks.tracking import trends
-from ope.tasks.tracking.connection import Connection, connect
-from ope.tasks.tracking.contents import REFERENCE, Contents, artifacts, contents
+from ope.tasks.tracking.runs import REFERENCE, Contents, artifacts, contents
 from ope.tasks.tracking.tags import DATE, EMPTY, KIND, ORDER, SHOWN, SUBJECT
 from ope.tasks.tracking.views import save_views
 
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from mlflow.entities import Run
 
 
-def deliver(config: Config, night: Night, report_html: str) -> None:
+def deliver(config: Config, night: RunRecord, report_html: str) -> None:
     """Safe to repeat, and to call for nights in any order. Raises `ServiceError` when MLflow is down."""
     from filelock import FileLock
 

@@ -7,4 +7,3 @@ ORDER = "ope.order"  # sorts by date, then by the time at which the attempt fini
 SHOWN = "ope.shown"  # `latest`, but on the reference row too
 EMPTY = "ope.empty"  # on the runs of a night whose window had no logs
 COLOUR = "mlflow.runColor"
-FORMAT = {"ope.format": "1"}

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING
 
-from ope.tasks.tracking.connection import Connection
+from ope.tasks.services.mlflow import Connection
 from ope.tasks.tracking.tags import COLOUR, DATE, KIND, SUBJECT
 
 if TYPE_CHECKING:

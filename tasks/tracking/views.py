@@ -4,11 +4,11 @@ import json
 from collections.abc import Iterable
 from typing import Any
 
-from ope.settings.config import Config
-from ope.tasks.report.reading import Document
-from ope.tasks.tracking.connection import Connection, connect
-from ope.tasks.tracking.contents import CAP, REFERENCE
-from ope.tasks.tracking.location import ui_address
+from ope.config.pipeline import Config
+from ope.tasks.report.view import Document
+from ope.tasks.services.mlflow import Connection, connect
+from ope.tasks.services.mlflow_address import ui_address
+from ope.tasks.tracking.runs import CAP, REFERENCE
 from ope.tasks.tracking.tags import KIND, SHOWN, SUBJECT
 from ope.tasks.tracking.trends import TRENDED
 

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from ope.tasks.prefect_server import throwaway
+from ope.tasks.services.prefect import throwaway
 from tests.benchmarks import logs
 from tests.benchmarks.measure import best_of, heading, row, seconds, times
 from tests.nights import OPE, Project, day

@@ -6,9 +6,9 @@ from itertools import accumulate
 
 import numpy as np
 
-from ope.assess import assess
-from ope.evidence import Day
-from ope.window import Window
+from ope.analyse import analyse
+from ope.gate.window import Window
+from ope.summarise import DaySummary
 from tests.calibration.scenarios import Floats, Log, Rng, _bernoulli
 from tests.calibration.trials import read, seeded, study_of
 
@@ -47,12 +47,12 @@ TIES = {
 }
 
 
-def _windows(days: list[Day]) -> Iterator[Day]:
+def _windows(days: list[DaySummary]) -> Iterator[DaySummary]:
     """The sum of each run of `DAYS` days, as the tail of one block of days plus the head of the next."""
     for start in range(0, NIGHTS, DAYS):
         tails = list(accumulate(reversed(days[start : start + DAYS])))[::-1]
         yield tails[0]
-        yield from map(Day.__add__, tails[1:], accumulate(days[start + DAYS : start + 2 * DAYS - 1]))
+        yield from map(DaySummary.__add__, tails[1:], accumulate(days[start + DAYS : start + 2 * DAYS - 1]))
 
 
 @np.errstate(all="ignore")
@@ -65,7 +65,7 @@ def _month(log: Log) -> tuple[bool, bool, bool]:
         window = Window(study, dict(days[night : night + DAYS]), whole)
         measures = [window.measures(name)[0] for name in study.candidates]
         if not gate and any(measure.lift.bound(1) > 0 for measure in measures):  # no other night can launch
-            gate = any(found.verdict == "launch" for found in assess(study, window.days).candidates.values())
+            gate = any(found.verdict == "launch" for found in analyse(study, window.days).candidates.values())
         for terms in (measure.uncapped for measure in measures if measure.uncapped.ess[0] >= 100):
             lead = (terms.weighted_reward - terms.logged).value[0]
             ess_alone, plain = ess_alone or lead > 0, plain or lead > 1.645 * terms.weighted_reward.stderr[0]

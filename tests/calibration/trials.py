@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from ope.config.study import Study
 from ope.result import CandidateResult, Estimate, Result
-from ope.settings.study import Study
-from ope.tasks.conclude import conclude
 from ope.tasks.keywords import study_from
-from ope.tasks.pull import Job
+from ope.tasks.scan.batches import Job
+from ope.tasks.scan.evaluate import conclude
+from ope.tasks.scan.summarise import Scan, summarise
 from ope.tasks.sources import frame_part
-from ope.tasks.summarise import Reading, summarise
 from tests.calibration.scenarios import Floats, ImpossibleLift, Log, Rng, Scenario
 
 BLOCKS, RESAMPLES = 1000, 400  # the bootstrap resamples so many blocks of units, so many times
@@ -30,7 +30,7 @@ def study_of(log: Log, **keywords: Any) -> Study:
     return study_from(None, log.keywords | {"caps": []} | keywords)  # the sweep is for display, and takes time
 
 
-def read(study: Study, columns: dict[str, Any]) -> Reading:
+def read(study: Study, columns: dict[str, Any]) -> Scan:
     return summarise(study, Job([frame_part(pl.DataFrame(columns))], None, {}, datetime.now(UTC)))
 
 

@@ -7,7 +7,7 @@ import pytest
 import ope
 from ope.errors import ConfigError
 from ope.flows import demo
-from ope.tasks.demo_logs import simulate
+from ope.flows.demo_logs import simulate
 from tests.projects import OPE, own_environment, run
 
 VERDICTS = {"personalised": "launch", "sponsored": "reject", "long-shot": "hold"}

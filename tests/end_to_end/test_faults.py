@@ -9,8 +9,8 @@ from pathlib import Path
 import httpx
 import pytest
 
-from ope.tasks.servers import free_port, started
-from ope.tasks.state.files import DRAFT, study_folder
+from ope.tasks.services.process import free_port, started
+from ope.tasks.state.storage import DRAFT, study_folder
 from tests.nights import CONFIG, Project, assert_same_figures, current_runs, day, verdicts
 from tests.projects import descendants, eventually, own_environment, survivors
 
@@ -92,7 +92,7 @@ def test_no_process_is_left_behind(project, ending, tmp_path_factory):
     wait_for((project.folder / "scoring").exists, process)
     assert list(temporary.glob("ope-prefect-*"))
     family = descendants(process)
-    assert survivors(family, "ope.tasks.prefect_throwaway")
+    assert survivors(family, "ope.tasks.services.prefect_throwaway")
     process.send_signal(ending)
     _, errors = process.communicate(timeout=400)
     assert (process.returncode != 0, "Traceback" in errors) == (True, False), errors

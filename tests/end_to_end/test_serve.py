@@ -7,12 +7,11 @@ from zoneinfo import ZoneInfo
 import httpx
 import pytest
 
+from ope.config.pipeline import Config, Schedule
+from ope.config.study import Window
 from ope.errors import ConfigError
-from ope.flows.serving import serve
-from ope.settings.config import Config
-from ope.settings.service import Schedule
-from ope.settings.study import Window
-from ope.tasks.cron import firings_around, last_day_due
+from ope.flows.serve import serve
+from ope.tasks.state.schedule import firings_around, last_day_due
 from tests.projects import (
     OPE,
     background,

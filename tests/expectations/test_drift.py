@@ -1,20 +1,20 @@
 import numpy as np
 import pytest
 
-from ope.additive import Span
-from ope.checks import within_bounds
+from ope._base import Span
+from ope.aggregates.logs import LogSummary, Observed
+from ope.config.pipeline import Config
+from ope.data.profile import READ, Profile
 from ope.expectations.drift import drift_checks
 from ope.expectations.volume import Extent, shortfalls
-from ope.logged import Logged, Observed
-from ope.profile import READ, Profile
-from ope.settings.config import Config
+from ope.gate.checks import within_bounds
 from tests.nights import day
 
 
 def logged(rng, rows, rate):
     rows = int(rng.poisson(rows))
     clicks, shares = float(rng.binomial(rows, rate)), np.full(24, 1 / 24)
-    return Logged(
+    return LogSummary(
         Profile({READ: rows}),
         rewards={"reward": Observed(rows, clicks, clicks, Span(0, 1))},
         propensities=rng.multinomial(rows, shares).astype(float),

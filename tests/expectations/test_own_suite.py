@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 
 from ope.errors import ConfigError
-from ope.tasks.state.files import study_folder
+from ope.tasks.state.storage import study_folder
 from tests.nights import Project, day, decisions, failed, read_days, verdicts
 
 IN_RANGE = {"column": "user", "min_value": 0, "max_value": 499}

@@ -5,8 +5,9 @@ from math import inf, nan
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ope.checks import Check, within_bounds
-from ope.tasks.judge import ProfileJudge
+from ope.errors import Check
+from ope.gate.checks import within_bounds
+from ope.tasks.validation.judge import ProfileJudge
 
 CHECKS = st.builds(
     lambda name, observed, bounds: Check(check=name, observed=observed, low=bounds[0], high=bounds[1], message=""),

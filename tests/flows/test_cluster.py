@@ -3,8 +3,8 @@
 import pytest
 
 from ope.errors import ServiceError
-from ope.tasks.pull import Job
-from ope.tasks.servers import free_port
+from ope.tasks.scan.batches import Job
+from ope.tasks.services.process import free_port
 from tests.nights import CONFIG, Project, assert_same_figures, day, decisions
 
 pytestmark = pytest.mark.slow

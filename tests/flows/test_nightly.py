@@ -10,10 +10,10 @@ from prefect.artifacts import Artifact
 
 from ope.errors import ConfigError
 from ope.flows.nightly import InvalidData, nightly
-from ope.tasks.clock import last_complete_day
-from ope.tasks.cron import missed_days
-from ope.tasks.outbox import deliver_all
-from ope.tasks.state.journal import Journal
+from ope.tasks.deliver import deliver_all
+from ope.tasks.scan.calendar import last_complete_day
+from ope.tasks.state.runs import RunStore
+from ope.tasks.state.schedule import missed_days
 from tests.nights import CONFIG, Project, assert_same_figures, current_runs, day, decisions, verdicts
 from tests.receiver import receiver
 
@@ -101,8 +101,8 @@ def test_a_look_at_today_does_not_silence_last_night(prefect_server, project, mo
 def test_a_delivered_night_is_open_to_the_gate_although_the_next_fails(project, tmp_path):
     project.night(2)
     project.night(3)
-    journal = Journal(project.config)
-    (broken,) = (journal.folder / "outbox").glob(f"{day(3)}*")
+    store = RunStore(project.config)
+    (broken,) = (store.folder / "outbox").glob(f"{day(3)}*")
     broken.unlink()
     broken.mkdir()
     with pytest.raises(IsADirectoryError):
@@ -116,7 +116,7 @@ def test_missed_days_follow_the_last_finished_one(project):
     assert [missed_days(project.config, day(n)) for n in (0, 1, 3)] == [[], [], [day(2), day(3)]]
     assert missed_days(project.config, day(1000)) == [day(n) for n in range(970, 1001)]
     project.night(2)
-    Journal(project.config).begin(day(2))
+    RunStore(project.config).begin(day(2))
     assert missed_days(project.config, day(3)) == [day(2), day(3)]
 
 

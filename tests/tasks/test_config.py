@@ -40,7 +40,7 @@ def test_a_config_saved_on_windows_is_the_same(tmp_path):
         ("[gates]\nmin_ess = 5", "unknown key gates. Did you mean 'gate'?"),
         ("[candidates.x]\nTarget = 'a'", "unknown key candidates.x.Target. Did you mean 'target'?"),
         ("[candidates.x]\ntarget = 'a'\nuniform = 3", "candidates.x: give exactly one of"),
-        ("[gate]\nalpha = 2", "gate: alpha is 2.0"),
+        ("[gate]\nalpha = 2", "gate: alpha is 2; it must be below 0.5"),
         ("[gate]\nmin_ess = nan", "gate: min_ess is nan"),
         ("[gate]\nmin_ess = 'many'", "gate.min_ess should be a valid number"),
         ("[gate]\nbaseline = 'v43'", "Did you mean 'v42'?"),
@@ -60,6 +60,12 @@ def test_all_problems_come_together(tmp_path):
     with pytest.raises(ope.ConfigError) as caught:
         load(tmp_path, CONFIG + "[gate]\nmin_es = 5\n[window]\ndays = 0")
     assert len(caught.value.findings) == 2
+
+
+def test_every_range_in_one_table_is_reported(tmp_path):
+    with pytest.raises(ope.ConfigError) as caught:
+        load(tmp_path, CONFIG + "[gate]\nmin_ess = -1\nalpha = 0\nlooks = 0")
+    assert len(caught.value.findings) == 3
 
 
 def test_an_unknown_keyword_suggests_the_nearest():

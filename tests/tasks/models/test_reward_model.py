@@ -6,14 +6,15 @@ import polars as pl
 import pytest
 
 import ope
-from ope import columns as c
+from ope.data import columns as c
 from ope.errors import ConfigError
-from ope.tasks import pull
-from ope.tasks.conclude import conclude
 from ope.tasks.keywords import study_from
 from ope.tasks.models import days, reward
-from ope.tasks.sources import frames, list_parts, reading
-from ope.tasks.summarise import Reading, summarise
+from ope.tasks.scan import batches
+from ope.tasks.scan.evaluate import conclude
+from ope.tasks.scan.summarise import Scan, summarise
+from ope.tasks.sources import list_parts
+from ope.tasks.sources.formats import frames
 from tests.calibration.fitted_models import CANDIDATES, TRUTH, bandit_errors, contextual
 
 KEYWORDS = {"action": "action", "features": ["x", "z"], "candidates": CANDIDATES}
@@ -72,10 +73,10 @@ def test_a_day_at_a_time_equals_all_at_once(logs, tmp_path):
     for index, rows in enumerate(logs.iter_slices(750)):
         rows.with_columns(ts=pl.Series(dates * 375)).write_parquet(tmp_path / f"{index}.parquet")
     study = study_from(None, KEYWORDS | {"path": str(tmp_path), "time": "ts"})
-    job = pull.Job(list_parts(study.logs))
-    nights = Reading({day: summarise(study, replace(job, days=[day])).days[day] for day in dates})
+    job = batches.Job(list_parts(study.logs))
+    nights = Scan({day: summarise(study, replace(job, days=[day])).days[day] for day in dates})
     once, by_night = conclude(study, summarise(study, job)), conclude(study, nights)
-    assert not pull.parts_add_up(study)
+    assert not batches.parts_add_up(study)
     assert by_night.models["reward"] == pytest.approx(once.models["reward"], rel=1e-12)
     assert by_night.candidates["policy"].estimate("dr").value == pytest.approx(
         once.candidates["policy"].estimate("dr").value, rel=1e-12
@@ -87,7 +88,7 @@ def test_the_sample_is_bounded_and_does_not_depend_on_batches(logs, monkeypatch)
     monkeypatch.setattr(reward.RewardModel, "__init__", lambda *args: samples.append(args[3][c.ROW]) or fit(*args))
     keywords = KEYWORDS | {"models": {"reward": {"sample": 600}}}
     whole = ope.evaluate(logs, **keywords).candidates["policy"].estimate("dr").value
-    for module, name in ((frames, "BATCH_ROWS"), (reading, "BATCH_ROWS"), (pull, "FULL_ROWS")):
+    for module, name in ((frames, "BATCH_ROWS"), (read, "BATCH_ROWS"), (batches, "FULL_ROWS")):
         monkeypatch.setattr(module, name, 700)
     monkeypatch.setattr(days, "_SCORED_AT_ONCE", 300)
     assert ope.evaluate(logs, **keywords).candidates["policy"].estimate("dr").value == pytest.approx(whole, rel=1e-12)

@@ -8,8 +8,8 @@ import pytest
 
 import ope
 from ope.tasks.keywords import study_from
-from ope.tasks.one_look import look
-from ope.tasks.report import reading, render
+from ope.tasks.report import render, view
+from ope.tasks.scan.evaluate import look
 from tests.tasks.tracking.nights import POLICIES, logs
 
 pytestmark = pytest.mark.filterwarnings(
@@ -51,8 +51,8 @@ def test_the_safest_launch_leads_and_not_the_highest_estimate():
 def test_with_a_cost_lower_is_better():
     keywords = {"candidates": ["ranker-v7", "popularity"], "goal": "minimize", "reward_range": (0, 1)}
     result = ope.evaluate(logs(20_000), **keywords).to_dict()
-    assert list(reading.ranked(result)) == ["popularity", "ranker-v7"]
-    duel = reading.duels(result)["popularity", "ranker-v7"]
+    assert list(view.ranked(result)) == ["popularity", "ranker-v7"]
+    duel = view.duels(result)["popularity", "ranker-v7"]
     assert duel["lead"] == 1 and duel["lower"] < duel["difference"] < duel["upper"] < 0
 
 

@@ -4,20 +4,20 @@ from pathlib import Path
 
 import polars as pl
 
-from ope.columns import Column, Kind
-from ope.settings.source import Source
-from ope.tasks.ledger import Ledger
+from ope.config.source import Source
+from ope.data.columns import Column, Kind
 from ope.tasks.sources import frame_part, list_parts, read
+from ope.tasks.sources.base import ReadLog
 
 
-def batches(logs, timezone="UTC", everything=False, ledger=None, **columns):
+def batches(logs, timezone="UTC", everything=False, read_log=None, **columns):
     """Columns are given as name=Kind. With no ledger, every part must be readable."""
     source = Source(path=str(logs)) if isinstance(logs, str | Path) else logs if isinstance(logs, Source) else Source()
     parts = list_parts(source, timezone) if source.path or source.table else [frame_part(logs)]
     wanted = {name: Column(name, kind) for name, kind in columns.items()}
-    own = ledger or Ledger()
+    own = read_log or ReadLog()
     found = list(read(source, parts, wanted, own, timezone=timezone, everything=everything))
-    assert ledger or not own.unreadable, own.unreadable
+    assert read_log or not own.unreadable, own.unreadable
     return found
 
 
@@ -27,9 +27,9 @@ def rows(logs, **options):
 
 def refusal(logs, **options):
     """Why the one unreadable part is so."""
-    ledger = Ledger()
-    batches(logs, ledger=ledger, **options)
-    (finding,) = ledger.unreadable.values()
+    read_log = ReadLog()
+    batches(logs, read_log=read_log, **options)
+    (finding,) = read_log.unreadable.values()
     return str(finding)
 
 

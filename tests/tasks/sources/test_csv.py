@@ -5,9 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ope import columns as c
-from ope.settings.source import Source
-from ope.tasks.sources import column_names, list_parts, text
+from ope.config.source import Source
+from ope.data import columns as c
+from ope.tasks.sources import column_names, list_parts
+from ope.tasks.sources.formats import text
 from tests.tasks.sources.reading import KEY, NUMBER, RAW, refusal, rows
 
 CLEAN = "id,item,reward,p\n007,café,1,0.25\n8,b,0,0.125\n"

@@ -8,8 +8,8 @@ import polars as pl
 import pytest
 from deltalake import DeltaTable, write_deltalake
 
+from ope.config.source import Source
 from ope.errors import ConfigError, InputError
-from ope.settings.source import Source
 from ope.tasks.sources import list_parts
 from tests.tasks.sources.reading import KEY, NUMBER, rows
 

@@ -1,6 +1,6 @@
 import pytest
 
-from ope import columns as c
+from ope.data import columns as c
 from tests.tasks.sources.reading import KEY, NUMBER, RAW, refusal, rows
 
 FIRST = '{"id": 7, "r": 1}\n' * 200

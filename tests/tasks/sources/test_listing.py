@@ -6,8 +6,8 @@ from datetime import date
 
 import pytest
 
+from ope.config.source import Source
 from ope.errors import ConfigError, InputError
-from ope.settings.source import Source
 from ope.tasks.sources import frame_part, list_parts
 
 
@@ -107,7 +107,7 @@ def test_wrong_keys_are_refused_without_repeating_secrets(keys):
 def test_listing_imports_nothing_heavy(touch):
     touch("a.csv")
     script = (
-        "import sys; from ope.settings.source import Source; from ope.tasks.sources import list_parts;"
+        "import sys; from ope.config.source import Source; from ope.tasks.sources import list_parts;"
         "list_parts(Source(path='.')); print(sorted({'polars', 'numpy', 'fsspec', 'pyarrow'} & set(sys.modules)))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[]\n"

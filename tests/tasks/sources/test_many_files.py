@@ -5,11 +5,11 @@ import pandas as pd
 import polars as pl
 import pytest
 
-from ope import columns as c
-from ope.columns import Column
-from ope.settings.source import Source
-from ope.tasks.ledger import Ledger
+from ope.config.source import Source
+from ope.data import columns as c
+from ope.data.columns import Column
 from ope.tasks.sources import list_parts, read
+from ope.tasks.sources.base import ReadLog
 from tests.tasks.sources.reading import KEY, NUMBER, RAW, TIME, batches, refusal, rows
 
 WRITERS = {"parquet": pl.DataFrame.write_parquet, "csv": pl.DataFrame.write_csv, "jsonl": pl.DataFrame.write_ndjson}
@@ -63,8 +63,8 @@ def test_rows_are_counted_even_if_no_column_is_there(save):
 def test_a_truncated_file_is_set_aside_and_the_rest_are_read(save, tmp_path):
     paths = [save(name, r=[n, n], other="abcdefgh", last=1) for n, name in enumerate("abc")]
     paths[1].write_bytes(paths[1].read_bytes()[:-6])
-    assert rows(tmp_path, ledger=(ledger := Ledger()), r=NUMBER)["r"].to_list() == [0, 0, 2, 2]
-    assert list(ledger.unreadable) == [str(paths[1])]
+    assert rows(tmp_path, read_log=(read_log := ReadLog()), r=NUMBER)["r"].to_list() == [0, 0, 2, 2]
+    assert list(read_log.unreadable) == [str(paths[1])]
 
 
 @pytest.mark.parametrize("vanishes", [False, True])
@@ -73,9 +73,9 @@ def test_a_file_that_changes_after_listing_is_set_aside(save, tmp_path, vanishes
     path = save("b", r=[2], s=0)
     parts = list_parts(source := Source(path=str(tmp_path)))
     path.unlink() if vanishes else save("b", r=[2, 3], s=0)
-    (batch,) = read(source, parts, {"r": Column("r", NUMBER)}, ledger := Ledger())
+    (batch,) = read(source, parts, {"r": Column("r", NUMBER)}, read_log := ReadLog())
     assert batch["r"].to_list() == [1]
-    assert list(ledger.unreadable) == [str(path)]
+    assert list(read_log.unreadable) == [str(path)]
 
 
 def test_a_large_file_comes_in_bounded_batches(save):

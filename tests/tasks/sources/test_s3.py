@@ -7,11 +7,11 @@ import pytest
 from deltalake import DeltaTable, write_deltalake
 from s3fs import S3FileSystem
 
-from ope.columns import Column
+from ope.config.source import Source
+from ope.data.columns import Column
 from ope.errors import ConfigError, InputError, ServiceError
-from ope.settings.source import Source
-from ope.tasks.ledger import Ledger
 from ope.tasks.sources import column_names, list_parts, read
+from ope.tasks.sources.base import ReadLog
 from tests.services import free_ports, s3
 from tests.tasks.sources.reading import NUMBER, refusal, rows
 
@@ -59,8 +59,8 @@ def test_replaced_and_truncated_objects_are_not_whole(bucket):
     parts = list_parts(source := Source(path="s3://logs/b"))
     bucket.pipe("logs/b/x.csv", b"r,s\n2,0\n")
     assert list_parts(source)[0].version != parts[0].version
-    assert not list(read(source, parts, {"r": Column("r", NUMBER)}, ledger := Ledger()))
-    assert "changed" in ledger.unreadable["s3://logs/b/x.csv"].message
+    assert not list(read(source, parts, {"r": Column("r", NUMBER)}, read_log := ReadLog()))
+    assert "changed" in read_log.unreadable["s3://logs/b/x.csv"].message
     bucket.pipe("logs/c/x.parquet", parquet([1, 2])[:-9])
     assert "cannot be read" in refusal("s3://logs/c", r=NUMBER)
     bucket.pipe("logs/d/x.csv.gz", gzip.compress(b"r,s\n3,0\n")[:-9])

@@ -5,8 +5,8 @@ from datetime import UTC, date, datetime
 import pytest
 import sqlalchemy as sa
 
+from ope.config.source import Source
 from ope.errors import ConfigError, InputError, ServiceError
-from ope.settings.source import Source
 from ope.tasks.sources import column_names, list_parts
 from tests.services import free_ports, postgres
 from tests.tasks.sources.reading import KEY, NUMBER, TIME, batches, rows

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ope import columns as c
-from ope.settings.source import Source
+from ope.config.source import Source
+from ope.data import columns as c
 from tests.tasks.sources.reading import TIME, refusal, rows
 
 MOMENT = datetime(2024, 3, 13, 14, 30, tzinfo=UTC)

@@ -3,8 +3,8 @@ import json
 import pytest
 
 import ope
-from ope import columns as c
-from ope.tasks.sources import text
+from ope.data import columns as c
+from ope.tasks.sources.formats import text
 from tests.tasks.sources.reading import KEY, NUMBER, refusal, rows
 
 LABEL = {"action": KEY, "reward": NUMBER, "propensity": NUMBER}

@@ -5,10 +5,10 @@ import numpy as np
 import polars as pl
 import pytest
 
-from ope.additive import Span
-from ope.tasks.state import files
+from ope._base import Span
+from ope.tasks.state import storage
+from ope.tasks.state.cache import SummaryCache
 from ope.tasks.state.codec import Outdated, decode, encode
-from ope.tasks.state.shelf import Shelf
 
 
 def test_values_come_back_with_their_types():
@@ -29,9 +29,9 @@ def test_values_come_back_with_their_types():
     "record",
     [
         '"pstats","FunctionProfile",{}',
-        '"ope.additive","total",{}',
+        '"ope._base","total",{}',
         '"ope.gone","A",{}',
-        '"ope.additive","Span",{"low":0}',
+        '"ope._base","Span",{"low":0}',
     ],
 )
 def test_only_our_own_current_dataclasses_are_loaded(record):
@@ -40,13 +40,13 @@ def test_only_our_own_current_dataclasses_are_loaded(record):
 
 
 def test_a_damaged_or_foreign_file_is_absent(tmp_path, monkeypatch):
-    shelf, path = Shelf(tmp_path, "v1"), tmp_path / "name"
-    shelf.put("name", [1.5])
+    cache, path = SummaryCache(tmp_path, "v1"), tmp_path / "name"
+    cache.put("name", [1.5])
     whole = path.read_bytes()
-    assert (shelf.get("name"), Shelf(tmp_path, "v2").get("name")) == ([1.5], None)
+    assert (cache.get("name"), SummaryCache(tmp_path, "v2").get("name")) == ([1.5], None)
     for damaged in (*(whole[:size] for size in range(len(whole))), whole.replace(b"1.5", b"2.5")):
         path.write_bytes(damaged)
-        assert shelf.get("name") is None
+        assert cache.get("name") is None
     path.write_bytes(whole)
-    monkeypatch.setattr(files, "FORMAT", files.FORMAT + 1)
-    assert shelf.get("name") is None
+    monkeypatch.setattr(storage, "FORMAT", storage.FORMAT + 1)
+    assert cache.get("name") is None

@@ -1,4 +1,4 @@
-from ope.tasks.state.versions import candidate_parameters, summary_version
+from ope.tasks.state.fingerprints import candidate_parameters, summary_fingerprint
 from tests.nights import CONFIG, Project
 
 
@@ -8,7 +8,7 @@ def test_summaries_depend_on_what_the_marginals_table_holds(tmp_path):
     versions = set()
     for kind in "ab":
         (tmp_path / "kinds.csv").write_text(f"action,kind\n0,a\n1,{kind}\n")
-        versions.add(summary_version(project.config))
+        versions.add(summary_fingerprint(project.config))
     assert len(versions) == 2
 
 

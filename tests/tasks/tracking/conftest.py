@@ -2,8 +2,7 @@ from uuid import uuid4
 
 import pytest
 
-from ope.settings.config import Config
-from ope.settings.tracking import Mlflow
+from ope.config.pipeline import Config, Mlflow
 
 
 @pytest.fixture(scope="session")

@@ -6,8 +6,8 @@ import numpy as np
 import polars as pl
 
 import ope
-from ope.tasks.night import Night
-from ope.tasks.tracking.connection import connect
+from ope.tasks.services.mlflow import connect
+from ope.tasks.state.run_record import RunRecord
 
 # The probability that each candidate gives to the four actions, whose click rates rise.
 POLICIES = {
@@ -41,7 +41,7 @@ def night(day=1, attempt=0, candidates=("ranker-v7", "popularity"), rows=2000, *
     result = ope.evaluate(
         logs(rows, 100 * day + attempt, when), candidates=candidates, time="ts", date=when, name="feed", **settings
     )
-    return Night(
+    return RunRecord(
         attempt=f"{day}-{attempt}",
         date=when,
         finished=datetime(2027, 6, 1, tzinfo=UTC) + timedelta(minutes=attempt),

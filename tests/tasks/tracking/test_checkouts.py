@@ -6,8 +6,8 @@ from uuid import uuid4
 
 import pytest
 
-from ope.tasks import outbox
-from ope.tasks.tracking.connection import connect
+from ope.tasks import deliver
+from ope.tasks.services.mlflow import connect
 from tests.nights import CONFIG, Project, current_runs, day
 
 
@@ -19,7 +19,7 @@ def checkouts(tmp_path, mlflow_uri):
 
 def run(project, number):
     project.night(number)
-    outbox.deliver_all(project.config)
+    deliver.deliver_all(project.config)
 
 
 def latest(project):
@@ -30,7 +30,7 @@ def test_the_newer_verdict_counts_wherever_it_was_reached(checkouts):
     here, there = checkouts
     run(here.log(0, 1, 2, 3), 3)
     assert here.gate() == "launch"
-    outbox.begin(there.config, day(3))
+    deliver.begin(there.config, day(3))
     assert here.gate() == "unfinished"
     run(there.log(0, 1, 2, 3, rates=(0.6, 0.2)), 3)
     assert (here.gate(), here.gate(about=3)) == ("reject", "reject")

@@ -6,12 +6,11 @@ from dataclasses import replace
 
 import pytest
 
+from ope.config.pipeline import Config, Mlflow
 from ope.errors import ConfigError, ServiceError
-from ope.settings.config import Config
-from ope.settings.tracking import Mlflow
+from ope.tasks.services.mlflow import connect
+from ope.tasks.services.mlflow_address import tracking_uri, ui_address
 from ope.tasks.tracking import deliver, links
-from ope.tasks.tracking.connection import connect
-from ope.tasks.tracking.location import tracking_uri, ui_address
 from tests.services import postgres
 from tests.tasks.tracking.nights import current, night
 

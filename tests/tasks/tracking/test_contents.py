@@ -7,7 +7,7 @@ from urllib.parse import unquote
 import polars as pl
 
 import ope
-from ope.tasks.night import STANDING_TAG
+from ope.tasks.state.run_record import STANDING_TAG
 from ope.tasks.tracking import deliver
 from tests.tasks.tracking.nights import history, night, search
 

@@ -10,7 +10,7 @@ from itertools import count
 import pytest
 from sqlalchemy import Engine, event
 
-from ope.settings.config import Config
+from ope.config.pipeline import Config
 from ope.tasks.tracking import deliver
 from tests.tasks.tracking.nights import current, history, night, search
 
@@ -108,7 +108,7 @@ def test_a_kill_while_the_database_is_made_does_not_ruin_it(tmp_path):
     script = """if True:
         import os, sys
         from sqlalchemy import Engine, event
-        from ope.settings.config import Config
+        from ope.config.pipeline import Config
         from ope.tasks.tracking import links
         kill = lambda _, __, sql, *___: sql.startswith("ALTER TABLE") and os.kill(os.getpid(), 9)
         event.listen(Engine, "after_cursor_execute", kill)

@@ -9,7 +9,7 @@ from dataclasses import replace
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from ope.settings.tracking import Mlflow
+from ope.config.pipeline import Mlflow
 from ope.tasks.config import load_config
 from ope.tasks.report import render
 from ope.tasks.report.palette import PALETTE

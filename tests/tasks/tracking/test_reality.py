@@ -8,7 +8,7 @@ from typer.testing import CliRunner
 
 import ope
 from ope.errors import ConfigError
-from ope.flows.commands.compare import commands
+from ope.flows.cli.compare import commands
 from ope.tasks.report import render
 from ope.tasks.tracking import deliver, launches
 from tests.tasks.tracking.nights import night

@@ -1,0 +1,126 @@
+"""Commands that record nothing."""
+
+import json
+import os
+import sys
+import tomllib
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from ope.errors import ConfigError, require
+from ope.flows.cli.options import DEFAULT_CONFIG, AsJson, Exit, LastDay
+
+commands = typer.Typer()
+
+
+def _column(meaning: str) -> Any:
+    return typer.Option(metavar="COL", help=meaning, show_default=False)
+
+
+def _many(metavar: str, meaning: str, *names: str) -> Any:
+    return typer.Option(*names, metavar=metavar, help=f"{meaning} May be repeated.", show_default=False)
+
+
+@commands.command()
+def evaluate(
+    logs: Annotated[str | None, typer.Argument(help="A file, folder or glob.", show_default=False)] = None,
+    config: Annotated[Path | None, typer.Option(help="A config file; ope.toml if LOGS is not given.")] = None,
+    reward: Annotated[str | None, _column("The reward.")] = None,
+    propensity: Annotated[str | None, _column("The logger's probability of the action, or a constant.")] = None,
+    candidate: Annotated[list[str] | None, _many("NAME=COL", "A candidate's probability of the action.")] = None,
+    action: Annotated[str | None, _column("The action, to audit the propensities.")] = None,
+    user: Annotated[str | None, _column("The user, if users have several rows.")] = None,
+    time: Annotated[str | None, _column("The time of the decision.")] = None,
+    episode: Annotated[str | None, _column("The episode.")] = None,
+    step: Annotated[str | None, _column("The step within the episode.")] = None,
+    discount: Annotated[float | None, typer.Option(help="The discount per step.")] = None,
+    slate: Annotated[str | None, _column("The slate, for rankings.")] = None,
+    position: Annotated[str | None, _column("The position within the slate.")] = None,
+    weighting: Annotated[str | None, typer.Option(help="whole, cascade, independent or pseudo_inverse.")] = None,
+    kernel: Annotated[str | None, typer.Option(help="The kernel, for continuous actions.")] = None,
+    bandwidth: Annotated[float | None, typer.Option(help="The kernel's bandwidth.")] = None,
+    q_logged: Annotated[str | None, _column("A reward model's prediction for the logged action.")] = None,
+    v_target: Annotated[list[str] | None, _many("NAME=COL", "That model's expectation under a candidate.")] = None,
+    caps: Annotated[list[str] | None, _many("2,5,10", "Caps for the sweep.", "--caps", "--cap")] = None,
+    segments: Annotated[list[str] | None, _many("COL,COL", "Columns to segment by.", "--segments", "--segment")] = None,
+    reward_range: Annotated[tuple[float, float] | None, typer.Option(metavar="LOW HIGH", help="Of the reward.")] = None,
+    min_ess: Annotated[float | None, typer.Option(help="The least effective sample size for a launch.")] = None,
+    looks: Annotated[int | None, typer.Option(help="How many times you will look at these candidates.")] = None,
+    settings: Annotated[list[str] | None, _many("KEY=VALUE", "Any other keyword of ope.evaluate.", "--set")] = None,
+    date: LastDay = None,
+    report: Annotated[Path | None, typer.Option(metavar="FILE", help="Write an HTML report there.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Take one look at the logs. Nothing is recorded."""
+    keywords = dict(locals())
+    from ope.tasks.keywords import study_from
+    from ope.tasks.report import terminal
+    from ope.tasks.scan.evaluate import look
+
+    for own in ("logs", "config", "candidate", "settings", "date", "report", "as_json"):
+        del keywords[own]
+    keywords |= {
+        "candidates": _pairs(candidate),
+        "v_target": v_target[0] if v_target and "=" not in v_target[0] else _pairs(v_target),
+        "caps": _items(caps),
+        "segments": _items(segments),
+        "propensity": propensity and _number_or_text(propensity),
+        **{key: _value(text) for key, text in (_pairs(settings) or {}).items()},
+    }
+    study = study_from(config or (None if logs else DEFAULT_CONFIG), keywords)
+    with terminal.progress("Reading") as advance, redirect_stdout(sys.stderr):  # a candidate may print
+        result = look(study, logs, date.date() if date else None, advance)
+    document = result.to_dict()
+    if report:
+        from ope.tasks.report import render
+
+        report.write_text(render(document), encoding="utf-8")
+    terminal.show(document, as_json)
+    raise typer.Exit(Exit.INVALID if result.invalid else Exit.DONE)
+
+
+@commands.command()
+def init(
+    logs: Annotated[str, typer.Argument(help="A file, folder or glob.")],
+    config: Annotated[Path, typer.Option(help="The file to write.")] = DEFAULT_CONFIG,
+    as_json: AsJson = False,
+) -> None:
+    """Propose a commented config from the logs' columns."""
+    from ope.flows.init import propose
+
+    require(not config.exists(), f"{config} exists already; remove it, or name another file with --config.")
+    path = logs if "://" in logs else os.path.abspath(logs)  # noqa: PTH100 (a glob is no path)
+    text = propose(logs if config.absolute().parent == Path.cwd() else path)
+    config.write_text(text, encoding="utf-8")
+    typer.echo(json.dumps({"config": str(config), "text": text}) if as_json else text)
+    typer.echo(f"Wrote {config}. Check its guesses, then run `ope check`.", err=True)
+
+
+def _items(given: list[str] | None) -> list[str] | None:
+    return [item.strip() for text in given for item in text.split(",")] if given else None
+
+
+def _pairs(given: list[str] | None) -> dict[str, str] | None:
+    """NAME=VALUE; a lone word names itself."""
+    pairs = [(name, value or name) for name, _, value in (text.partition("=") for text in given or ())]
+    if len(dict(pairs)) < len(pairs):
+        raise ConfigError(f"A name is given twice in {', '.join(given or ())}.")
+    return dict(pairs) or None
+
+
+def _value(text: str) -> Any:
+    """A TOML value, or else the text itself, which spares users the quotes."""
+    try:
+        return tomllib.loads(f"value = {text}")["value"]
+    except tomllib.TOMLDecodeError:
+        return text
+
+
+def _number_or_text(text: str) -> str | float:
+    try:
+        return float(text)
+    except ValueError:
+        return text

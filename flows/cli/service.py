@@ -1,0 +1,50 @@
+"""The schedule and the demonstration."""
+
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ope.flows.cli.options import DEFAULT_CONFIG, AsJson, ConfigPath
+from ope.formatting import figure, printable
+
+commands = typer.Typer()
+
+
+@commands.command()
+def serve(config: ConfigPath = DEFAULT_CONFIG) -> None:
+    """Run the nightly flow on its schedule, until stopped."""
+    from ope.flows import serve as serving
+
+    serving.serve(config)
+
+
+@commands.command()
+def demo(
+    folder: Annotated[Path, typer.Argument(metavar="[DIR]", help="A new folder, or the demo's own.")] = Path(
+        "ope-demo"
+    ),
+    seed: Annotated[int, typer.Option(min=0, help="Draws other logs.")] = 0,
+    as_json: AsJson = False,
+) -> None:
+    """Run several nights on simulated logs, and show the verdicts beside the truth."""
+    from ope.flows import demo
+    from ope.tasks.report import terminal
+
+    result = demo.demo(folder, seed)
+    truth = {name: figure(found["true_value"]) for name, found in result["candidates"].items()}
+    terminal.show(result, as_json, extra={"True value": truth})
+    if not as_json:
+        lucky, config = result["candidates"]["long-shot"], f"--config {shlex.quote(result['config'])}"
+        typer.echo(
+            printable(f"""
+Production's true value is {figure(result["true_logged_value"])}. long-shot looks best, at {figure(lucky["value"])}, \
+but that rests on {lucky["ess"]:.0f} rows:
+it shows the luckiest of many rarely shown stories, and is truly worth {truth["long-shot"]}.
+
+Try next:
+  ope gate personalised {config}   # exits 0, so a CI job may launch it
+  ope gate long-shot {config}      # exits 3
+  ope ui {config}                  # compare the candidates in MLflow""")
+        )

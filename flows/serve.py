@@ -1,0 +1,146 @@
+"""The schedule: a Prefect deployment whose runs evaluate every night that is due."""
+
+import asyncio
+import logging
+import os
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import UTC, date, datetime
+from pathlib import Path
+from typing import Any, cast
+from uuid import UUID
+
+import httpx
+from filelock import FileLock, Timeout
+from prefect import flow, get_client, get_run_logger
+from prefect.client.schemas import FlowRun, State
+from prefect.deployments.runner import RunnerDeployment
+from prefect.exceptions import FailedRun
+from prefect.runner import Runner
+from prefect.schedules import Cron
+from prefect.states import Completed, Failed, Scheduled
+from prefect.types.entrypoint import EntrypointType
+
+from ope.config.pipeline import Config
+from ope.errors import InputError, ServiceError
+from ope.flows.nightly import nightly
+from ope.formatting import printable
+from ope.tasks import notify
+from ope.tasks.config import load_config, parse
+from ope.tasks.scan.calendar import last_complete_day
+from ope.tasks.services.mlflow_address import without_secrets
+from ope.tasks.services.prefect import prefect_api
+from ope.tasks.state.schedule import bad_cron, firings_around, last_day_due, missed_days
+
+# For each run's process: the current folder cannot shadow a library, and our warnings reach the Prefect UI.
+_RUN_ENVIRONMENT = {"PYTHONSAFEPATH": "1", "PREFECT_LOGGING_EXTRA_LOGGERS": "ope"}
+
+
+def _tell(contact: dict[str, Any], message: str) -> None:
+    """For failures that the nightly flow cannot announce itself."""
+    config = parse(Config, contact, "contact")
+    notify.announce_failure(config, last_complete_day(config, datetime.now(UTC)), message)
+
+
+def _crashed(flow: Any, flow_run: FlowRun, state: State[Any]) -> None:
+    _tell(flow_run.parameters["contact"], state.message or "The run's process died.")
+
+
+def _unexplained(record: logging.LogRecord) -> bool:
+    """Prefect logs a failed run's message anyway. Our own errors need no traceback as well."""
+    return not (record.exc_info and isinstance(record.exc_info[1], InputError | ServiceError | FailedRun))
+
+
+@flow(name="ope-schedule", persist_result=False, on_crashed=[_crashed])
+def due_nights(config: str, contact: dict[str, Any], until: date | None = None) -> State[None]:
+    """The nights that were missed, oldest first, and then the last complete day. A bad one does not stop the rest.
+
+    `contact` is enough of the config, as it was at start-up, to send an alert if the file has since been broken.
+    """
+    for logger in ("prefect.engine", "prefect.flow_runs", "prefect.task_runs"):
+        logging.getLogger(logger).addFilter(_unexplained)
+    try:
+        settings = load_config(config)
+        until = until or last_complete_day(settings, datetime.now(UTC))
+        days = sorted({*missed_days(settings, until), until})
+    except Exception as error:
+        _tell(contact, str(error))
+        raise
+    get_run_logger().info("Nights due: %s", ", ".join(map(str, days)))
+    states = {str(day): nightly.with_options(flow_run_name=str(day))(config, day, return_state=True) for day in days}
+    failed = [day for day, state in states.items() if not state.is_completed()]
+    return Failed(message=f"Invalid or failed: {', '.join(failed)}") if failed else Completed()
+
+
+def serve(path: str | Path = "ope.toml") -> None:
+    """Returns on SIGTERM or Ctrl-C."""
+    config = load_config(path)
+    deployment = _deployment(config, Path(path).absolute())
+    notify.check_alerts(config)
+    os.environ.update(_RUN_ENVIRONMENT | dict(os.environ))
+    # One run at a time. A limit held by the server would stay taken after a SIGKILL, and block later nights.
+    with _alone(config), prefect_api(config, ui=True) as url, _reporting_loss_of(url, config):
+        runner, now = Runner(limit=1, prefetch_seconds=0), datetime.now(UTC)
+        deployment_id = cast(UUID, runner.add_deployment(deployment))
+        if missed_days(config, due := last_day_due(config, now)):
+            with get_client(sync_client=True) as client:
+                client.create_flow_run_from_deployment(
+                    deployment_id,
+                    name="catch-up",
+                    parameters={"until": str(due)},
+                    state=Scheduled(scheduled_time=now),
+                )
+        _greet(config, url)
+        with suppress(KeyboardInterrupt):
+            asyncio.run(runner.start())
+
+
+def _deployment(config: Config, path: Path) -> RunnerDeployment:
+    firings_around(config, datetime.now(UTC))  # its errors name the field, and it refuses dates that never come
+    try:
+        schedule = Cron(config.schedule.cron, timezone=config.window.timezone)
+    except ValueError:
+        raise bad_cron(config, "Prefect does not accept it") from None
+    deployment = due_nights.to_deployment(
+        name=re.sub(r"[/%&<>]", "-", config.name),
+        schedule=schedule,
+        parameters={"config": str(path), "contact": _contact(config)},
+        entrypoint_type=EntrypointType.MODULE_PATH,
+    )
+    return cast(RunnerDeployment, deployment)
+
+
+def _contact(config: Config) -> dict[str, Any]:
+    return {"name": config.name, "window": vars(config.window), "alerts": vars(config.alerts)}
+
+
+@contextmanager
+def _alone(config: Config) -> Iterator[None]:
+    try:
+        lock = FileLock(Path(config.state, "serve.lock"), timeout=0).acquire()
+    except Timeout:
+        raise ServiceError(f"`ope serve` is already running on {config.state}; stop that one first.") from None
+    with lock:
+        yield
+
+
+@contextmanager
+def _reporting_loss_of(url: str, config: Config) -> Iterator[None]:
+    try:
+        yield
+    except* (httpx.HTTPError, RuntimeError) as errors:
+        message = f"The schedule has stopped: the Prefect server at {without_secrets(url)} does not answer."
+        _tell(_contact(config), message)
+        raise ServiceError(f"{message} Start `ope serve` again; it will catch up.") from errors
+
+
+def _greet(config: Config, url: str) -> None:
+    _, upcoming = firings_around(config, datetime.now(UTC))
+    lines = [
+        f"Serving {config.name} on {config.schedule.cron!r}; next at {upcoming:%Y-%m-%d %H:%M} {upcoming.tzinfo}.",
+        f"Prefect UI: {os.environ.get('PREFECT_UI_URL') or without_secrets(url).removesuffix('/api')}",
+        "Stop with Ctrl-C.",
+    ]
+    print(printable("\n".join(lines)), file=sys.stderr)

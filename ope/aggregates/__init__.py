@@ -1,0 +1,1 @@
+"""Sums of weighted units. They are small, and they add up."""

@@ -1,0 +1,87 @@
+"""What a batch says of the logging policy, whatever the candidates."""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import polars as pl
+
+from ope._base import Additive, Floats, Span
+from ope.aggregates.propensities import Audit
+from ope.aggregates.weight_tails import octaves
+from ope.config.study import Study
+from ope.data import columns as c
+from ope.data.batch import Batch
+from ope.data.profile import READ, Profile
+
+PROPENSITY_BINS = 24  # bin i holds propensities in (2^-(i+1), 2^-i]; the end bins take everything beyond
+_JUST_UNDER_1 = 1 - 2**-53  # moves a power of two to the octave below, which tells an even split from an uneven one
+_BIN_STARTS = np.r_[0, 1024 - PROPENSITY_BINS : 1023]  # as the exponent bits of a float
+
+
+@dataclass(frozen=True)
+class Observed(Additive):
+    """One reward under the logging policy."""
+
+    units: float  # weighted for down-sampling
+    total: float  # of the discounted returns
+    squares: float
+    span: Span  # of single rows
+
+
+@dataclass(frozen=True)
+class LogSummary(Additive):
+    """The part that does not depend on any candidate."""
+
+    profile: Profile = field(default_factory=Profile)
+    notes: dict[str, int] = field(default_factory=dict)  # counts of things other than rows, such as late events
+    rewards: dict[str, Observed] = field(default_factory=dict)
+    propensities: Floats | None = None  # a histogram
+    certain: int = 0  # rows with propensity 1
+    times: Span | None = None  # in seconds since the epoch
+    openings: dict[str, int] = field(default_factory=dict)  # sequences by the number of their first step
+    audit: Audit | None = None
+    fits: dict[str, Floats] = field(default_factory=dict)  # sums that measure fitted models
+
+    @property
+    def rows(self) -> int:
+        """All that were read."""
+        return self.profile.counts.get(READ, 0)
+
+
+def certain_rows(batch: Batch, study: Study) -> int:
+    sure = {"probability": 1, "log": 0}.get(study.logs.scale)
+    if sure is None or c.PROPENSITY not in batch or batch.span(c.PROPENSITY).high < sure:
+        return 0
+    return int(np.count_nonzero(batch[c.PROPENSITY] == sure))
+
+
+def observe(batch: Batch, study: Study) -> LogSummary:
+    logs, logarithms = study.logs, study.logs.scale.startswith("log")
+    propensity = np.exp(batch[c.PROPENSITY]) if logarithms else batch[c.PROPENSITY]
+    logged = LogSummary(
+        rewards={name: _observed(batch, study, name) for name in study.rewards},
+        propensities=np.add.reduceat(octaves(propensity * _JUST_UNDER_1), _BIN_STARTS)[::-1].astype(np.float64),
+    )
+    if c.TIME in batch:
+        seconds = batch.frame[c.TIME].to_physical().to_numpy()
+        logged = replace(logged, times=Span(float(seconds.min() / 1e6), float(seconds.max() / 1e6)))
+    if logs.sequence:
+        from_one = int(batch[c.PLACE][batch.starts].sum())
+        logged = replace(logged, openings={"0": len(batch.starts) - from_one, "1": from_one})
+    if logs.embedding:  # the propensities are the categories', so those are what can be audited
+        batch = Batch(batch.frame.with_columns(pl.col(c.EMBEDDING).alias(c.ACTION)), batch.part_offsets)
+    if (logs.action or logs.embedding) and "density" not in logs.scale:
+        logged = replace(logged, audit=Audit.of(batch, propensity))
+    return logged
+
+
+def _observed(batch: Batch, study: Study, name: str) -> Observed:
+    rewards = returns = batch[c.reward(name)]
+    mass = batch.mass
+    if study.logs.sequence:
+        place = batch[c.PLACE]
+        steps = place - np.repeat(place[batch.starts], np.diff(batch.starts, append=len(batch)))
+        discounted = rewards if study.logs.discount == 1 else rewards * study.logs.discount**steps
+        returns, mass = np.add.reduceat(discounted, batch.starts), None if mass is None else mass[batch.starts]
+    weighted, units = (returns, len(returns)) if mass is None else (returns * mass, mass.sum())
+    return Observed(float(units), float(weighted.sum()), float(np.dot(weighted, returns)), batch.span(c.reward(name)))

@@ -1,0 +1,83 @@
+"""The shape of the uncapped weights: one per row, episode or slate."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from ope._base import Floats, Ints
+
+LARGEST = 1000  # how many of the largest weights are kept
+NEGLIGIBLE = 0.01
+OCTAVES = 20  # the histogram runs from 2^-20 to 2^20; its end bins take everything beyond
+_BIN_STARTS = np.r_[0, 1024 - OCTAVES : 1024 + OCTAVES]  # as the exponent bits of a float
+
+
+def octaves(numbers: Floats) -> Ints:
+    """How many numbers have each binary exponent. Counting in quarter octaves stalls the processor less."""
+    leading = (numbers.view(np.uint64) >> np.uint64(50)).view(np.intp)
+    quarters: Ints = np.bincount(leading, minlength=1 << 14)
+    either_sign: Ints = quarters[: 1 << 13] + quarters[1 << 13 :]
+    return either_sign[::4] + either_sign[1::4] + either_sign[2::4] + either_sign[3::4]
+
+
+@dataclass(frozen=True)
+class Tails:
+    log_largest: Floats  # in falling order, each times the number of units that it stands for
+    log_max_weight: float
+    histogram: Floats  # bin i holds weights in [2^(i - OCTAVES), 2^(i - OCTAVES + 1))
+    negligible: int
+    log_reward_sum: float  # log sum |w r|
+    log_reward_squares: float  # log sum (w r)^2
+
+    @classmethod
+    def of(cls, weight: Floats, weighted_reward: Floats, mass: Floats | None, log_scale: float = 0) -> Self:
+        """The first two hold magnitudes, in units of exp(log_scale)."""
+        true = weight * np.exp(min(log_scale, 700)) if log_scale else weight
+        exponents, largest = octaves(true), weight if mass is None else weight * mass
+        if len(weight) > LARGEST:
+            # Only weights in the top octaves can be among the largest, and those are few.
+            octave = 2047 - exponents[::-1].cumsum().searchsorted(LARGEST)
+            few = weight.compress(true >= 2.0 ** (octave - 1023)) if octave > 0 and mass is None else largest
+            largest = np.partition(few, -LARGEST)[-LARGEST:]
+        return cls(
+            log_largest=np.log(np.sort(largest[largest > 0])[::-1]) + log_scale,
+            log_max_weight=float(np.log((largest if mass is None else weight).max()) + log_scale),
+            histogram=np.add.reduceat(exponents, _BIN_STARTS).astype(np.float64),
+            negligible=int(np.count_nonzero(true < NEGLIGIBLE)),
+            log_reward_sum=float(np.log(weighted_reward.sum()) + log_scale),
+            log_reward_squares=float(np.log(weighted_reward.dot(weighted_reward)) + 2 * log_scale),
+        )
+
+    def __add__(self, other: Self) -> "Tails":
+        return Tails(
+            np.sort(np.concatenate([self.log_largest, other.log_largest]))[: -LARGEST - 1 : -1],
+            max(self.log_max_weight, other.log_max_weight),
+            self.histogram + other.histogram,
+            self.negligible + other.negligible,
+            float(np.logaddexp(self.log_reward_sum, other.log_reward_sum)),
+            float(np.logaddexp(self.log_reward_squares, other.log_reward_squares)),
+        )
+
+    @property
+    def reward_ess(self) -> float:
+        """(sum |w r|)^2 / sum (w r)^2: about how many rewards the estimate rests on."""
+        return float(np.nan_to_num(np.exp(2 * self.log_reward_sum - self.log_reward_squares)))
+
+    @property
+    def pareto_k(self) -> float | None:
+        """The shape of a generalised Pareto fit to the largest weights, by the method of Zhang and Stephens (2009).
+
+        Absent when the tail is short or has many ties, as it has with tabular policies.
+        """
+        units = self.histogram.sum()
+        size = int(min(units / 5, 3 * np.sqrt(units), len(self.log_largest) - 1))
+        tail = np.exp(self.log_largest[: size + 1] - self.log_largest[:1])[::-1]
+        if size < 20 or np.count_nonzero(np.diff(tail) > 1e-9 * tail[1:]) < 0.9 * size:
+            return None
+        excess, points = tail[1:] - tail[0], 30 + int(np.sqrt(size))
+        grid = 1 / excess[-1] + (1 - np.sqrt(points / (np.arange(points) + 0.5))) / (3 * excess[(size + 2) // 4 - 1])
+        shapes = np.log1p(-grid[:, None] * excess).mean(axis=1)
+        log_likelihood = size * (np.log(-grid / shapes) - shapes - 1)
+        best = np.average(grid, weights=np.exp(log_likelihood - log_likelihood.max()))
+        return float(np.log1p(-best * excess).mean())

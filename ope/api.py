@@ -1,0 +1,59 @@
+"""`ope.evaluate`. It imports what it needs when called, so that `import ope` costs nothing."""
+
+from __future__ import annotations
+
+import datetime
+import os
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from ope.errors import ConfigError, InputError
+
+if TYPE_CHECKING:
+    from ope.result import Result
+
+
+def evaluate(
+    logs: Any = None,
+    *,
+    reward: str | None = None,
+    propensity: str | float | None = None,
+    candidates: Mapping[str, Any] | Sequence[str] | None = None,
+    action: str | None = None,
+    user: str | None = None,
+    episode: str | None = None,
+    step: str | None = None,
+    discount: float | None = None,
+    q_logged: str | None = None,
+    v_target: Mapping[str, str] | str | None = None,
+    caps: Sequence[float] | None = None,
+    reward_range: tuple[float, float] | None = None,
+    min_ess: float | None = None,
+    looks: int | None = None,
+    segments: Sequence[str] | None = None,
+    config: str | os.PathLike[str] | None = None,
+    date: datetime.date | str | None = None,
+    **settings: Any,
+) -> Result:
+    """Estimate each candidate's value from production's logs, and say whether it should launch.
+
+    `logs` is a file, folder or glob, or a Polars or pandas frame. With no keywords its columns are `reward`,
+    `propensity` and `target`. `candidates` maps each name to the column that holds the candidate's probability of the
+    logged action, or to the keys of a `[candidates.NAME]` table. Any key of `[logs]`, `[sweep]` or `[gate]` is a
+    keyword too, and keywords override `config`. All the rows are used, unless `date` names the last day of a window.
+
+    Raises `InputError` when the input breaks a rule. If some candidates are still sound, the result is returned, and
+    the broken ones are `invalid`.
+    """
+    keywords = {key: value for key, value in locals().items() if key not in ("logs", "config", "date", "settings")}
+    from ope.tasks.keywords import study_from
+    from ope.tasks.scan.evaluate import look
+
+    try:
+        last = datetime.date.fromisoformat(str(date)[:10]) if date else None
+    except ValueError:
+        raise ConfigError(f"date is {date!r}; write it as YYYY-MM-DD.") from None
+    result = look(study_from(config, keywords | settings), logs, last)
+    if all(found.verdict == "invalid" and not found.estimates for found in result.candidates.values()):
+        raise InputError(*dict.fromkeys(check.finding for check in result.checks if not check.passed))
+    return result

@@ -1,0 +1,136 @@
+"""The policies under evaluation."""
+
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import date, datetime
+from math import inf
+from typing import TYPE_CHECKING, Any, Literal
+
+from ope.config.logs import Scale
+from ope.config.section import Section
+from ope.errors import ConfigError, require
+
+if TYPE_CHECKING:
+    Moment = date | datetime
+else:
+    Moment = Any  # checked as the section is built, since the loader would take 20240509 for seconds since 1970
+
+Action = bool | int | str
+Actions = int | str | tuple[Action, ...]  # how many, a column with each row's count or list, or the list itself
+Form = Literal["probability", "probabilities", "action", "scores"]
+
+_KINDS = ("target", "uniform", "always", "choice", "scores", "table", "function", "model")
+
+
+def _moment(value: object) -> Moment:
+    if isinstance(value, str) and re.match(r"\d{4}-\d\d-\d\d", text := value.strip()):
+        with suppress(ValueError):
+            value = date.fromisoformat(text) if len(text) == len("YYYY-MM-DD") else datetime.fromisoformat(text)
+    if isinstance(value, date) and 1900 <= value.year < 9000:
+        return value
+    digits = re.fullmatch(r"(\d{4})(\d\d)(\d\d)", str(value))
+    day = "-".join(digits.groups()) if digits else "YYYY-MM-DD"
+    raise ConfigError(f"trained_until is {value}; write a day as {day}, or a time as {day}T18:30:00.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Candidate(Section):
+    target: str | None = None  # a column: the candidate's probability of the logged action
+    scale: Scale | None = None  # of that column; the propensity's if absent
+    uniform: Actions | None = None
+    always: Action | None = None
+    choice: str | None = None  # a column, of the logs or of `table`: the action that the candidate takes
+    scores: str | dict[Action, str] | None = None  # a column for each action, one of lists, or one of `table`
+
+    table: str | None = None
+    on: tuple[str, ...] = ()
+    probability: str = "probability"
+    uncovered: Literal["error", "zero"] = "error"
+    partial: bool = False  # the table leaves out actions, so a context may sum to less than 1
+
+    function: str | Callable[..., Any] | None = None  # "module:function" or "file.py:function"
+    model: str | None = None  # an MLflow model URI
+    returns: Form | None = None
+    features: tuple[str, ...] = ()  # the columns that it is given; if absent, all but the rewards
+    files: tuple[str, ...] = ()  # what else it reads, such as weights: a change in these is a new version
+
+    epsilon: float = 0.0
+    temperature: float | None = None  # softmax in place of greedy
+    actions: Actions | None = None
+
+    family: str | None = None  # set by the loader, on each of the candidates that a list of settings makes
+    knob: str | None = None  # and the key that held the list
+    v_target: str | None = None
+    trained_until: Moment | None = None
+
+    def __post_init__(self) -> None:
+        kinds = [kind for kind in _KINDS if getattr(self, kind) is not None]
+        if kinds in (["choice", "table"], ["scores", "table"]):
+            require(not isinstance(self.scores, dict), "with a table, scores names one column of it.")
+            kinds = ["table"]
+        require(len(kinds) == 1, f"give exactly one of {', '.join(_KINDS)}; found {', '.join(kinds) or 'none'}.")
+        for key in (*kinds, "actions"):
+            value = getattr(self, key)
+            require(value not in ("", (), {}), f"{key} is empty.")
+            if key in ("uniform", "actions") and isinstance(value, str) and value.isdecimal():
+                object.__setattr__(self, key, value := int(value))  # a number in quotes
+            require(key == "always" or not isinstance(value, int) or value > 0, f"{key} is {value}; give 1 or more.")
+            require(not isinstance(value, tuple) or len({*map(str, value)}) == len(value), f"{key} repeats an action.")
+        if self.trained_until is not None:
+            object.__setattr__(self, "trained_until", _moment(self.trained_until))
+        self._check_source()
+        self._check_form()
+
+    def _check_source(self) -> None:
+        require(bool(self.table) == bool(self.on), "table and on go together; on lists the columns to join by.")
+        require(len(set(self.on)) == len(self.on), "on names a column twice.")
+        require(self.table or (self.uncovered == "error" and not self.partial), "uncovered and partial need a table.")
+        require(
+            self.is_code or not (self.returns or self.features or self.files),
+            "returns, features and files describe a function or a model; remove them.",
+        )
+        require(
+            not isinstance(self.function, str) or self.function.rpartition(":")[0],
+            'function is written "module:function" or "file.py:function".',
+        )
+        require(
+            not self.model or self.returns,
+            'say what the model returns: "action", "scores", "probabilities" (one for each action) or "probability" '
+            "(of the logged action).",
+        )
+
+    def _check_form(self) -> None:
+        form = self.form
+        logged_only = self.target or (self.is_code and form == "probability")
+        require(self.scale is None or logged_only, "scale describes a target column or a function's result; remove it.")
+        require(0 <= self.epsilon <= 1, f"epsilon is {self.epsilon}; it must lie in [0, 1].")
+        require(not self.epsilon or form in ("action", "scores"), "epsilon needs a chosen action or scores.")
+        require(
+            not self.epsilon or form == "scores" or self.actions,
+            "epsilon needs actions: their number, their list, or a column that holds either.",
+        )
+        if self.temperature is not None:
+            require(form == "scores", "temperature needs scores.")
+            require(0 < self.temperature < inf, f"temperature is {self.temperature}; it must be above 0.")
+        named_already = form == "probability" or isinstance(self.scores, dict) or (self.table and not self.choice)
+        require(self.actions is None or not named_already, "actions has no meaning for this kind; remove it.")
+
+    @property
+    def is_code(self) -> bool:
+        return self.function is not None or self.model is not None
+
+    @property
+    def form(self) -> Form:
+        """What the candidate says about a row."""
+        if self.choice or self.always is not None:
+            return "action"
+        return "scores" if self.scores else self.returns or "probability"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Marginals(Section):
+    table: str  # each action's category, under the names of `logs.action` and `logs.embedding`
+    probability: str | None = None  # a column of it, if an action's category is drawn at random and logged
+    logger: Candidate  # production, described as a candidate is

@@ -1,0 +1,116 @@
+"""What the logs' columns mean."""
+
+from dataclasses import dataclass
+from math import inf
+from typing import Annotated, Literal
+
+from annotated_types import Interval, MaxLen
+
+from ope.config.section import Positive, PositiveShare, ShareBelowOne
+from ope.config.source import Source
+from ope.errors import require
+
+Scale = Literal["probability", "log", "density", "log_density"]
+Weighting = Literal["whole", "cascade", "independent", "pseudo_inverse", "position_based"]
+KernelName = Literal["gaussian", "epanechnikov", "triangular", "cosine"]
+Assumption = Literal[
+    "top_down",
+    "independent_positions",
+    "additive_rewards",
+    "independent_draws",
+    "no_direct_effect",
+    "mixed_baseline",
+    "position_based",
+]
+
+MAX_SEGMENT_COLUMNS = 10
+
+
+@dataclass(frozen=True, kw_only=True)
+class Logs(Source):
+    propensity: str | float = "propensity"  # a column, or a constant as in an A/B test
+    scale: Scale = "probability"
+    exploration_floor: PositiveShare | None = None  # the logger gives every action at least this probability
+    drop_probability: str | None = None  # the chance that the row was dropped by down-sampling
+    action: str | None = None
+    user: str | None = None
+    segments: Annotated[tuple[str, ...], MaxLen(MAX_SEGMENT_COLUMNS)] = ()
+    where: str | None = None  # a SQL condition that a row must meet
+    id: str | None = None  # names one decision; a repeat counts once
+    max_bad_fraction: ShareBelowOne = 0.0
+
+    episode: str | None = None
+    step: str | None = None
+    discount: PositiveShare = 1.0
+    episode_days: Annotated[int, Interval(ge=0, le=366)] = 1  # how many midnights an episode may cross
+
+    slate: str | None = None
+    position: str | None = None
+    shown: str | None = None  # a column of lists: each row is a whole slate, top first
+    weighting: Weighting = "whole"
+    examination: tuple[PositiveShare, ...] = ()  # the chance that each position is looked at; estimated if absent
+
+    kernel: KernelName | None = None  # actions are numbers, and the propensity is a density
+    bandwidth: Positive | None = None
+    max_slope: Annotated[float, Interval(ge=0, lt=1e100)] | None = (
+        None  # the most that any reward's mean changes per unit of action
+    )
+
+    embedding: str | None = None  # the action's category; propensity and targets are probabilities of that
+    logger: str | None = None  # which of several policies logged the row
+    mixture_propensity: str | None = None  # the loggers' probabilities of the action, averaged by their traffic
+    markov_state: str | None = None  # a discrete state that holds all that the past says about the future
+
+    assume: tuple[Assumption, ...] = ()  # what the weights may rely on when they decide a verdict
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.kernel:
+            object.__setattr__(self, "scale", "log_density" if self.scale.startswith("log") else "density")
+            object.__setattr__(self, "action", self.action or "action")
+        self._check_families()
+        if not isinstance(self.propensity, str):
+            require(
+                not self.scale.startswith("log"),
+                "a constant propensity is never a logarithm; remove scale, or give it to the candidates alone.",
+            )
+            fits = 0 < self.propensity <= 1 or (self.scale == "density" and 0 < self.propensity < inf)
+            require(fits, f"propensity is {self.propensity}; a constant must lie in (0, 1].")
+        require(bool(self.episode) == bool(self.step), "episode and step go together; name both columns.")
+        require(bool(self.slate) == bool(self.position), "slate and position go together; name both columns.")
+        require(not (self.episode and self.ranked), "the logs hold episodes or slates, not both; remove one.")
+        require(self.ranked or self.weighting == "whole", "weighting is for rankings; name slate and position too.")
+        require(self.episode or self.discount == 1, "discount is for episodes; name episode and step too.")
+
+    def _check_families(self) -> None:
+        bandwidth, slope = self.bandwidth, self.max_slope
+        require(bool(self.kernel) == (bandwidth is not None), "kernel and bandwidth go together; give both.")
+        require(slope is None or self.kernel, "max_slope is for continuous actions; give kernel and bandwidth too.")
+        require(slope is None or not self.episode, "max_slope bounds one decision, not an episode; remove it.")
+        for key in ("slate", "embedding") if self.kernel else ():
+            require(not getattr(self, key), f"{key} is for discrete actions, and kernel for numbers; remove one.")
+        require(
+            self.exploration_floor is None or "density" not in self.scale,
+            "exploration_floor is for discrete actions: a floor under a density puts no limit on the weights.",
+        )
+        require(not (self.mixture_propensity and self.sequence), "mixture_propensity is for single decisions.")
+        require(self.episode or not self.markov_state, "markov_state is for episodes; name episode and step too.")
+
+    @property
+    def ranked(self) -> bool:
+        """Whether the logs hold slates, in either layout."""
+        return bool(self.slate or self.shown)
+
+    @property
+    def sequence(self) -> str | None:
+        """The column whose rows form one unit: the episode or the slate."""
+        return self.episode or self.slate or self.shown
+
+    @property
+    def place(self) -> str | None:
+        return self.step or self.position or self.shown
+
+    @property
+    def unit(self) -> str:
+        """What values are per."""
+        return "episode" if self.episode else "slate" if self.ranked else "row"

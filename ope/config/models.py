@@ -1,0 +1,36 @@
+"""Models that are fitted to each day's logs."""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+from annotated_types import Ge, Interval, MaxLen
+
+from ope.config.section import Section
+from ope.errors import require
+
+MAX_FEATURES = 100
+
+
+@dataclass(frozen=True, kw_only=True)
+class Model(Section):
+    features: Annotated[tuple[str, ...], MaxLen(MAX_FEATURES)] = ()  # columns that were known before the action
+    folds: Annotated[int, Interval(ge=2, le=10)] = 3
+    sample: Annotated[int, Ge(100)] | None = None  # the most rows of one day to train on
+
+    def __post_init__(self) -> None:
+        require(len(set(self.features)) == len(self.features), "features names a column twice.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class PropensityModel(Model):
+    may_launch: bool = False  # declares that the features hold everything that the logger looked at
+
+
+@dataclass(frozen=True, kw_only=True)
+class Models(Section):
+    reward: Model | None = None  # for episodes, fitted Q evaluation
+    propensity: PropensityModel | None = None
+
+    @property
+    def declared(self) -> dict[str, Model]:
+        return {name: model for name, model in vars(self).items() if model}

@@ -1,0 +1,50 @@
+"""What is measured."""
+
+import re
+from dataclasses import dataclass
+from math import isfinite
+from typing import Literal
+
+from ope.config.events import Events
+from ope.config.section import NonNegative, Section
+from ope.errors import ConfigError, require
+
+
+def amount_of(key: str, given: float | str, whole: float) -> float:
+    """A number as it stands, or a percentage of the whole."""
+    if not isinstance(given, str):
+        return given
+    spelled = re.fullmatch(r"\s*\+?(\d+\.?\d*|\.\d+)\s*(%?)\s*", given)
+    if not spelled:
+        raise ConfigError(f'{key} is {given!r}; give a number that is 0 or more, or a percentage such as "2%".')
+    return float(spelled[1]) * (abs(whole) / 100 if spelled[2] else 1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reward(Section):
+    column: str | None = None  # the reward's own name if absent
+    expression: str | None = None  # SQL on the row's columns, in place of a column
+    winsorize_at: float | None = None  # the metric is the lesser of this and the value
+    per: str | None = None  # a column: the metric is the total of the reward over the total of this
+    range: tuple[float, float] | None = None
+    goal: Literal["maximize", "minimize"] = "maximize"
+    q_logged: str | None = None
+    margin: NonNegative | str | None = None  # how much worse than production it may be, as 0.01 or "2%"
+    events: Events | None = None
+
+    def __post_init__(self) -> None:
+        if self.range:
+            low, high = self.range
+            require(isfinite(high - low) and low < high, f"range is {list(self.range)}; give finite [lowest, highest].")
+        if isinstance(self.margin, str):
+            amount_of("margin", self.margin, 1)
+        require(not (self.column and self.expression), "column and expression are both set; keep one.")
+        require(not (self.per and self.q_logged), "a ratio takes no reward model; remove per or q_logged.")
+
+    def allowed_loss(self, logged_value: float) -> float:
+        """The margin in the reward's own units."""
+        return amount_of("margin", self.margin or 0, logged_value)
+
+    @property
+    def sign(self) -> int:
+        return 1 if self.goal == "maximize" else -1

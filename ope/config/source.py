@@ -1,0 +1,46 @@
+"""Where rows come from, and how they are spelled."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from ope.config.section import Section
+from ope.errors import ConfigError, require
+
+Format = Literal["parquet", "csv", "jsonl", "delta", "sql", "vw_cb", "vw_cb_adf", "dsjson"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Source(Section):
+    path: str = ""  # a file, folder or glob, here or under s3://
+    format: Format | None = None  # if absent, told from each file
+    time: str | None = None
+    time_format: str | None = None  # strftime codes, or epoch_s, epoch_ms, epoch_us, epoch_ns
+    separator: str | None = None
+    quote: Literal['"', "'", ""] = '"'
+    decimal: Literal[".", ","] | None = None
+    encoding: str | None = None  # if absent, Unicode
+    table: str | None = None  # a database's table or view, in place of a path
+    url_env: str = "OPE_DATABASE_URL"  # the environment variable that holds the database's URL
+
+    def __post_init__(self) -> None:
+        require(not (self.path and self.table), "path and table are both set; give the one that holds the rows.")
+        require(self.table or self.format != "sql", 'format is "sql", so table must name a table or view.')
+        require(not self.table or self.format == "sql", 'table is for databases; set format = "sql" too.')
+        # Neither value is repeated in its message, as it may hold a password.
+        require(self.url_env.isidentifier(), "url_env must be the name of an environment variable, not the URL itself.")
+        require(
+            "://" not in self.path or "@" not in self.path.split("://")[1].split("/")[0],
+            "path holds credentials; put them in the environment. A database takes table and url_env.",
+        )
+        require(
+            self.separator is None or (len(self.separator.encode()) == 1 and self.separator not in "\r\n" + self.quote),
+            f'separator is {self.separator!r}; give one ASCII character, such as ";" or "\\t".',
+        )
+        require(
+            self.time_format in (None, "epoch_s", "epoch_ms", "epoch_us", "epoch_ns") or "%" in str(self.time_format),
+            f'time_format is {self.time_format!r}; give codes such as "%d/%m/%Y %H:%M", or epoch_s, _ms, _us or _ns.',
+        )
+        try:
+            "a".encode(self.encoding or "utf-8")
+        except LookupError:
+            raise ConfigError(f'encoding is {self.encoding!r}; give a name such as "cp1252" or "utf-16".') from None

@@ -1,0 +1,126 @@
+"""Everything that defines an evaluation."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Annotated
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+from annotated_types import Interval
+
+from ope.config.candidates import Candidate, Marginals
+from ope.config.gate import Gate
+from ope.config.logs import Logs, Scale
+from ope.config.models import Models
+from ope.config.rewards import Reward
+from ope.config.section import Section
+from ope.config.sweep import Sweep
+from ope.errors import ConfigError, nearest, require
+
+MAX_CANDIDATES = 200
+
+
+def plain_name(column: str) -> str:
+    """Columns are matched whatever their case and spacing."""
+    return " ".join(column.split()).casefold()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Window(Section):
+    days: Annotated[int, Interval(ge=1, le=3660)] = 14
+    timezone: str = "UTC"
+
+    def __post_init__(self) -> None:
+        try:
+            ZoneInfo(self.timezone)
+        except (ZoneInfoNotFoundError, ValueError, OSError):
+            raise ConfigError(f"timezone is {self.timezone!r}; give an IANA name such as 'Europe/Berlin'.") from None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Study(Section):
+    name: str = "opegate"
+    folder: str = "."  # of the config file; set by the loader
+    logs: Logs = field(default_factory=Logs)
+    rewards: dict[str, Reward] = field(default_factory=lambda: {"reward": Reward()})
+    candidates: dict[str, Candidate] = field(default_factory=lambda: {"target": Candidate(target="target")})
+    production: Candidate | None = None  # the logging policy
+    models: Models = field(default_factory=Models)
+    marginals: Marginals | None = None
+    window: Window = field(default_factory=Window)
+    sweep: Sweep = field(default_factory=Sweep)
+    gate: Gate = field(default_factory=Gate)
+
+    def __post_init__(self) -> None:
+        count, baseline = len(self.candidates), self.gate.baseline
+        require(self.name.strip(), "name is empty; it names the MLflow experiment.")
+        require(self.rewards, "there is no reward; add a [rewards.NAME] table.")
+        require(1 <= count <= MAX_CANDIDATES, f"there are {count:,} candidates; give 1 to {MAX_CANDIDATES}.")
+        if baseline is not None and baseline not in self.candidates:
+            raise ConfigError(f"gate.baseline {baseline!r} is not a candidate.{nearest(baseline, self.candidates)}")
+        for name, reward in self.rewards.items():
+            require(name.strip(), "a reward's name is empty; name its column.")
+            require(not reward.q_logged or name == self.deciding, f"rewards.{name}: q_logged is for the first reward.")
+            require(not reward.events or self.logs.time, f"rewards.{name}.events needs logs.time; name that column.")
+        for name, candidate in self.candidates.items():
+            require(
+                not candidate.v_target or self.rewards[self.deciding].q_logged or self.logs.kernel,
+                f"candidates.{name}: v_target needs q_logged, the reward model's prediction for the logged action.",
+            )
+            require(
+                self.logs.action or (candidate.form == "probability" and not isinstance(candidate.uniform, tuple)),
+                f"candidates.{name} is compared with the logged action; name that column as logs.action.",
+            )
+            self._refuse(candidate.features, self.reward_columns, f"candidates.{name}", "a policy cannot know it")
+        self._check_models()
+        if self.marginals:
+            self._check_marginals(self.marginals.logger)
+
+    def _check_marginals(self, logger: Candidate) -> None:
+        logs = self.logs
+        require(logs.action and logs.embedding, "marginals needs logs.action and logs.embedding; name both.")
+        require(logs.scale == "probability", "marginals works out the propensities; remove logs.scale.")
+        given = {f"candidates.{name}": each for name, each in self.candidates.items() if not each.target}
+        for where, policy in ({"marginals.logger": logger} | given).items():
+            by_action = plain_name(str(logs.action)) in map(plain_name, policy.on) and not policy.partial
+            simple = isinstance(policy.uniform, int | tuple) or (policy.always is not None and not policy.epsilon)
+            require(by_action or simple, f"{where}: marginals needs a whole table keyed by action, uniform or always.")
+
+    def _check_models(self) -> None:
+        logs, targets = self.logs, [candidate.target for candidate in self.candidates.values()]
+        later = [*self.reward_columns, logs.action, logs.propensity, *targets]
+        for name, model in self.models.declared.items():
+            self._refuse(model.features, later, f"models.{name}", "features must be known before the action is chosen")
+        if self.models.reward:
+            require(not logs.slate, "models.reward is for bandits and episodes; for rankings give q_logged.")
+            require(not self.rewards[self.deciding].q_logged, "give models.reward or q_logged, not both.")
+        if self.models.propensity:
+            require(not logs.embedding and not logs.logger, "models.propensity is for one logger's plain actions.")
+            require(logs.action, "models.propensity predicts the logged action; name that column as logs.action.")
+            require(
+                (logs.propensity, logs.scale, logs.exploration_floor) == (Logs.propensity, Logs.scale, None),
+                "models.propensity is for logs without propensities; remove it, or else logs.propensity, scale and "
+                "exploration_floor.",
+            )
+
+    @staticmethod
+    def _refuse(features: Iterable[str], columns: Iterable[object], where: str, why: str) -> None:
+        barred = {plain_name(column) for column in columns if isinstance(column, str)}
+        for feature in features:
+            require(plain_name(feature) not in barred, f"{where}: {feature!r} cannot be a feature; {why}.")
+
+    @property
+    def reward_columns(self) -> list[str]:
+        return [reward.column or name for name, reward in self.rewards.items()]
+
+    @property
+    def deciding(self) -> str:
+        """The name of the reward that decides."""
+        return next(iter(self.rewards))
+
+    def smoothed(self, candidate: str) -> bool:
+        """Whether the candidate's column holds its action. One that gives a density of its own needs no kernel."""
+        return self.logs.kernel is not None and self.candidates[candidate].scale is None
+
+    def target_scale(self, name: str) -> Scale:
+        candidate = self.candidates[name]
+        return candidate.scale or (self.logs.scale if candidate.target else "probability")

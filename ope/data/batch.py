@@ -1,0 +1,116 @@
+"""A frame in canonical columns, with the arrays that all candidates share."""
+
+from dataclasses import dataclass, field
+from itertools import accumulate
+
+import numpy as np
+import polars as pl
+
+from ope._base import Floats, Ints, Span, once
+from ope.data import columns as c
+from ope.data import sequences
+from ope.data.clusters import group_of
+from ope.data.groups import Cells
+from ope.data.pairs import pair_groups
+from ope.errors import Finding, InputError
+
+MAX_SEGMENTS = 250  # values of one column
+MISSING = "(missing)"
+
+
+@dataclass(frozen=True)
+class Batch:
+    frame: pl.DataFrame
+    part_offsets: Ints
+    _arrays: dict[str, Floats] = field(default_factory=dict)
+    _spans: dict[str, Span] = field(default_factory=dict)
+    _cells: dict[str, tuple[tuple[str, ...], Cells]] = field(default_factory=dict)
+
+    def __getitem__(self, alias: str) -> Floats:
+        if alias not in self._arrays:
+            self._arrays[alias] = self._columns[alias].to_numpy()
+        return self._arrays[alias]
+
+    def __contains__(self, alias: str) -> bool:
+        return alias in self._columns
+
+    def __len__(self) -> int:
+        return self.frame.height
+
+    @once
+    def _columns(self) -> dict[str, pl.Series]:
+        return self.frame.to_dict()
+
+    def log(self, alias: str) -> Floats:
+        if (name := f"log {alias}") not in self._arrays:
+            self._arrays[name] = np.log(self[alias])
+        return self._arrays[name]
+
+    def difference(self, alias: str, less: str) -> Floats:
+        if (name := f"{alias} less {less}") not in self._arrays:
+            self._arrays[name] = self[alias] - self[less]
+        return self._arrays[name]
+
+    def span(self, alias: str) -> Span:
+        """Of a column of numbers; NaN if it holds a NaN or a null."""
+        if alias not in self._spans:
+            numbers = self[alias]
+            self._spans[alias] = Span(float(numbers.min(initial=np.inf)), float(numbers.max(initial=-np.inf)))
+        return self._spans[alias]
+
+    def within(self, alias: str, safe: Span) -> bool:
+        """Whether the column is full and, if it holds numbers, they all lie in the span."""
+        if alias not in self._spans and (column := self._columns[alias]).dtype != pl.Float64:
+            return not column.has_nulls() and safe == Span(-np.inf, np.inf)
+        span = self.span(alias)
+        return safe.low <= span.low and span.high <= safe.high
+
+    def without(self, rows: pl.Expr) -> "Batch":
+        """The batch less these rows, and less all of any episode or slate that has one."""
+        rows = rows.fill_null(False)
+        kept = self.frame.filter(~(rows.any().over(sequences.NUMBER) if sequences.NUMBER in self else rows))
+        return Batch(kept, self.part_offsets)
+
+    @once
+    def mass(self) -> Floats | None:
+        return 1 / (1 - self[c.DROP_PROBABILITY]) if c.DROP_PROBABILITY in self else None
+
+    @once
+    def user_group(self) -> Ints | None:
+        return group_of(self.frame[c.USER]) if c.USER in self else None
+
+    @once
+    def pair_group(self) -> Ints | int:
+        return pair_groups(self.frame, self.part_offsets)
+
+    @once
+    def starts(self) -> Ints:
+        """The first row of each episode or slate."""
+        return np.flatnonzero(self.frame[sequences.FIRST].to_numpy())
+
+    @once
+    def blocks(self) -> list[sequences.Block]:
+        ids = self.frame[c.USER if c.USER in self else c.SEQUENCE].gather(self.starts)
+        return list(sequences.blocks(self.starts, len(self), group_of(ids)))
+
+    def cells(self, alias: str, column: str) -> tuple[tuple[str, ...], Cells]:
+        """The values of a column as sorted labels, and the rows that have each."""
+        if alias not in self._cells:
+            values = self._columns[alias].alias("label")
+            values = values.cast(pl.String).fill_null(MISSING) if values.has_nulls() else values
+            # Hashes group twice as fast as text. Two of 250 values share one in under 1 of 10^14 cases.
+            groups = values.hash().to_frame().with_row_index().group_by("label").agg("index")
+            check_segments(column, groups.height)
+            found = {str(values[rows[0]]): rows.to_numpy() for rows in groups["index"]}
+            labels, members = zip(*sorted(found.items()), strict=True)
+            order = np.concatenate(members, dtype=np.intp)
+            self._cells[alias] = labels, Cells(order, [0, *accumulate(map(len, members))])
+        return self._cells[alias]
+
+
+def check_segments(column: str, values: int) -> None:
+    if values > MAX_SEGMENTS:
+        message = (
+            f"Column {column!r} has at least {values:,} values; the limit for segments or loggers is {MAX_SEGMENTS}."
+        )
+        raise InputError(Finding("segments", message, "Group its rare values together, or do without it."))

@@ -1,0 +1,83 @@
+"""The column contract: what readers are asked for, and the names under which batches carry it.
+
+Canonical names start with "@", so that they sit beside users' own columns without a clash.
+"""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+
+
+class Kind(Enum):
+    NUMBER = auto()  # Float64. Empty is null; text that is no number is NaN, with the text kept in `unparsed(alias)`
+    KEY = auto()  # an id: Int64 if the source types it as whole numbers, otherwise String ("007" stays "007")
+    TIME = auto()  # Datetime("us", "UTC"). What cannot be parsed is null, with the text kept in `unparsed(alias)`
+    RAW = auto()  # the column's natural type: features, and the input of users' functions
+
+
+@dataclass(frozen=True)
+class Column:
+    """A column of the source, by the user's name for it."""
+
+    name: str
+    kind: Kind
+
+
+PART = "@part"  # UInt32: which of the parts being read the row came from
+ROW = "@row"  # Int64: the line of a text file, or else the row counted from 1
+LEFT_OUT = "@left_out"  # String, optional: why the row is counted but not evaluated; null for rows that are
+TIME = "@time"
+DAY = "@day"  # Date, in the window's time zone; absent when the logs have no time
+PROPENSITY = "@propensity"
+DROP_PROBABILITY = "@drop_probability"
+ACTION = "@action"
+USER = "@user"
+SEQUENCE = "@sequence"  # the episode or slate
+PLACE = "@place"  # the step or position
+LOGGER = "@logger"
+MIXTURE = "@mixture"  # the action's probability under all the loggers together
+EMBEDDING = "@embedding"  # the action's category; propensities and targets are then those of the category
+STATE = "@state"
+EXAMINATION = "@examination"  # of the row's position, scaled so that its mean within a slate is 1
+
+
+def reward(name: str) -> str:
+    return f"@reward:{name}"
+
+
+def per(reward_name: str) -> str:
+    """The denominator of a ratio of totals."""
+    return f"@per:{reward_name}"
+
+
+def q_logged(reward_name: str) -> str:
+    return f"@q_logged:{reward_name}"
+
+
+def target(candidate: str) -> str:
+    return f"@target:{candidate}"
+
+
+def lost(candidate: str, cap: int) -> str:
+    """The sum over actions of max(candidate - CAP_GRID[cap] x production, 0), where both policies are known.
+
+    A batch has these columns for caps 0, 1, 2, ... It may stop once they stop changing: the last stands for the rest.
+    """
+    return f"@lost:{cap}:{candidate}"
+
+
+def unsupported(candidate: str) -> str:
+    """The candidate's probability on the actions that production could not take. It comes with `lost`."""
+    return f"@unsupported:{candidate}"
+
+
+def v_target(candidate: str) -> str:
+    return f"@v_target:{candidate}"
+
+
+def key(column: str) -> str:
+    """A user's column read as an id, for joins and segments."""
+    return f"@key:{column}"
+
+
+def unparsed(alias: str) -> str:
+    return f"{alias}:unparsed"

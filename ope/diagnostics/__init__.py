@@ -1,0 +1,61 @@
+"""What the families keep beside a candidate's summaries. Each part is made only if it was asked for."""
+
+from dataclasses import dataclass, field, replace
+
+from ope._base import Additive, total
+from ope.aggregates.grouped import GroupedSums
+from ope.aggregates.summary import RewardSummary, by_label
+from ope.config.study import Study
+from ope.data import columns as c
+from ope.data.batch import Batch
+from ope.diagnostics import loggers, regularised
+from ope.diagnostics.marginalised_is import Transitions
+from ope.diagnostics.risk import Returns
+from ope.errors import Finding
+from ope.inference.analysis import RewardAnalysis
+from ope.result import CandidateResult
+from ope.weights.units import WeightedRows, WeightedSequences
+
+
+@dataclass(frozen=True)
+class Extras(Additive):
+    """All on the deciding reward."""
+
+    variants: dict[str, RewardSummary] = field(default_factory=dict)
+    loggers: GroupedSums | None = None
+    transitions: Transitions | None = None
+    returns: Returns | None = None
+
+
+def gather(batch: Batch, study: Study, name: str, blocks: list[WeightedRows | WeightedSequences]) -> Extras:
+    logs = study.logs
+    return Extras(
+        regularised.gather(batch, study, name, blocks),
+        by_label(blocks, *batch.cells(c.LOGGER, logs.logger)) if logs.logger else None,
+        Transitions.of(batch, study, name) if logs.markov_state else None,
+        total(map(Returns.of, blocks)) if study.sweep.risk else None,
+    )
+
+
+def report(found: CandidateResult, extras: Extras, measure: RewardAnalysis, name: str) -> CandidateResult:
+    """The result, with the families' figures."""
+    study, others = measure.study, list(regularised.report(extras.variants, measure, name))
+    if extras.loggers:
+        others += loggers.variance_weighted(extras.loggers, measure)
+        found = replace(found, loggers=loggers.figures(extras.loggers, measure))
+    if extras.transitions:
+        others.append(by_state := extras.transitions.estimate())
+        if found.verdict == "hold" and by_state.value is not None:
+            message = (
+                f"State weights put its value at {by_state.value:.4g}, but never decide: they assume that "
+                f"{study.logs.markov_state!r} holds all that the past says about the future."
+            )
+            found = replace(found, reasons=[*found.reasons, Finding("markov_state", message)])
+    if returns := extras.returns:
+        risk = [returns.risk(level, measure.reward.sign, not study.logs.user) for level in sorted({*study.sweep.risk})]
+        found = replace(found, risk=risk, distribution=returns.distribution())
+    if not measure.uncapped.has_model and (idle := sorted({"switch", "shrinkage"} & study.sweep.regularisers.keys())):
+        message = f"There is no estimate with {' or '.join(idle)} weights, which need a reward model."
+        warning = Finding("reward_model", message, "Give q_logged and v_target, or fit a model under [models.reward].")
+        found = replace(found, warnings=[*found.warnings, warning])
+    return replace(found, variants=others)

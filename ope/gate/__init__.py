@@ -1,0 +1,1 @@
+"""From checks and bounds to a verdict."""

@@ -1,0 +1,103 @@
+"""Checks on a window's profile. They are data, so that Great Expectations and `ope.evaluate` judge the same ones."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+from ope.aggregates.logs import LogSummary
+from ope.config.study import Study
+from ope.data.profile import COLUMN_ABSENT, EVALUATED, READ, SET_ASIDE, Profile, Violation
+from ope.data.rules import Rule
+from ope.errors import Check, Finding
+
+Judge = Callable[[Sequence[Check]], list[bool]]
+
+
+def within_bounds(checks: Sequence[Check]) -> list[bool]:
+    """The plain judge. NaN fails."""
+    return [
+        (check.low is None or check.observed >= check.low) and (check.high is None or check.observed <= check.high)
+        for check in checks
+    ]
+
+
+def failure(finding: Finding, candidate: str | None = None) -> Check:
+    """A fault that was found outside the rows, such as a file that cannot be read."""
+    return Check(check=finding.check, candidate=candidate, observed=1, message=finding.message, remedy=finding.remedy)
+
+
+def row_checks(profile: Profile, rules: Sequence[Rule], tolerance: float, candidate: str | None) -> Iterator[Check]:
+    set_aside = profile.counts.get(SET_ASIDE, 0)
+    # Rows that were left out before the rules saw them must not dilute the share.
+    judged = set_aside + profile.counts.get(EVALUATED, 0) + profile.counts.get(COLUMN_ABSENT, 0)
+    for column, violation in profile.absent.items():
+        where = ", ".join(example.part for example in violation.examples)
+        message = f"Column {column!r} is missing from {where} ({_rows(violation.rows)}). {violation.examples[0].seen}"
+        remedy = "Name the right column in the config, or add it to the logs."
+        yield Check(
+            check="column", column=column, candidate=candidate, observed=violation.rows, message=message, remedy=remedy
+        )
+    tolerated = set_aside <= tolerance * judged
+    for rule in {rule.name: rule for rule in rules}.values():
+        violation = profile.violations.get(rule.name, Violation(0, ()))
+        message = f"Column {rule.column!r} {rule.requirement}"
+        if violation.rows:
+            message += f": {violation.rows:,} of {_rows(judged)} fail ({_examples(violation)})"
+        yield Check(
+            check=rule.check,
+            column=rule.column,
+            candidate=candidate,
+            severity="warning" if violation.rows and tolerated and rule.tolerable else "invalid",
+            observed=violation.rows,
+            message=f"{message}.",
+            remedy=rule.remedy,
+        )
+    if tolerance:
+        yield Check(
+            check="max_bad_fraction",
+            candidate=candidate,
+            observed=set_aside / max(judged, 1),
+            high=tolerance,
+            message=f"{set_aside:,} of {_rows(judged)} were set aside; max_bad_fraction allows {tolerance:.2%}.",
+            remedy="Repair the rows named by the other findings.",
+        )
+
+
+def log_checks(study: Study, logged: LogSummary) -> Iterator[Check]:
+    counts, unit = logged.profile.counts, study.logs.unit
+    rows = counts.get(EVALUATED, 0)
+    if not (logged.profile.violations or logged.profile.absent) or rows:
+        left_out = "".join(f" {n:,} are {why}." for why, n in counts.items() if n and why not in (READ, EVALUATED))
+        message = f"The window holds {_rows(rows)} to evaluate.{left_out}"
+        remedy = "Check the path, the date and the window's length."
+        yield Check(check="rows", observed=rows, low=1, high=None, message=message, remedy=remedy)
+    if logged.openings:
+        from_zero, from_one = logged.openings["0"], logged.openings["1"]
+        yield Check(
+            check="missing_step",
+            column=study.logs.sequence,
+            observed=from_one if from_zero else 0,
+            message=f"Column {study.logs.place!r} must start at the same number in every {unit}: {from_zero:,} start "
+            f"at 0, and {from_one:,} at 1.",
+            remedy=f"Restore the first rows, or remove those {unit}s whole.",
+        )
+    yield Check(
+        check="deterministic_logger",
+        kind="support",
+        severity="warning",
+        observed=logged.certain / max(logged.rows, 1),
+        high=0.9999,
+        message=f"The logger is deterministic: {_rows(logged.certain)} of {logged.rows:,} have propensity 1, "
+        "so the logs say nothing of any other action.",
+        remedy="Make production explore, and log the probability of each action that it takes.",
+    )
+
+
+def _rows(count: int) -> str:
+    return f"{count:,} row{'s' * (count != 1)}"
+
+
+def _examples(violation: Violation) -> str:
+    by_part: dict[str, list[str]] = {}
+    for example in violation.examples:
+        by_part.setdefault(example.part, []).append(f"row {example.row}: {example.seen}")
+    more = ", ..." * (violation.rows > len(violation.examples))
+    return "; ".join(f"{part} {', '.join(rows)}" for part, rows in by_part.items()) + more

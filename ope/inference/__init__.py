@@ -1,0 +1,1 @@
+"""From sums to intervals and bounds on the lift."""

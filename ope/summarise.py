@@ -1,0 +1,110 @@
+"""What a day of logs boils down to, and the one pass over a batch that produces it."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import UTC, date, datetime, time
+from functools import reduce
+from zoneinfo import ZoneInfo
+
+import numpy as np
+import polars as pl
+
+from ope._base import Additive, Floats, add
+from ope.aggregates.grouped import GroupedSums
+from ope.aggregates.logs import LogSummary, certain_rows, observe
+from ope.aggregates.rows import pair_sums
+from ope.aggregates.summary import RewardSummary, by_label, summarise
+from ope.config.study import Study
+from ope.data import columns as c
+from ope.data.batch import Batch
+from ope.data.pairs import part_offsets
+from ope.data.profile import COLUMN_ABSENT, EVALUATED, READ, Profile, leave_out, screen
+from ope.data.rules import Rule, candidate_rules, log_rules
+from ope.diagnostics import Extras, gather
+from ope.errors import ConfigError
+from ope.weights.importance import weigh
+from ope.weights.units import WeightedRows
+
+
+@dataclass(frozen=True)
+class CandidateSummary(Additive):
+    """The part that depends on one candidate. Its counts start from the rows that the logs' own rules let through."""
+
+    profile: Profile = field(default_factory=Profile)
+    rewards: dict[str, RewardSummary] = field(default_factory=dict)
+    segments: dict[str, GroupedSums] = field(default_factory=dict)  # by column
+    pairs: Floats | None = None  # see `ope.data.pairs`
+    action_shares: dict[str, float] = field(default_factory=dict)  # its probability of each action, summed over rows
+    extras: Extras = field(default_factory=Extras)
+
+
+@dataclass(frozen=True)
+class DaySummary(Additive):
+    logged: LogSummary = field(default_factory=LogSummary)
+    candidates: dict[str, CandidateSummary] = field(default_factory=dict)
+
+
+Days = Mapping[date | None, DaySummary]  # None holds the rows of logs without time, and rows whose time is broken
+Lacking = Callable[[Batch, str | None], Profile | None]  # the columns that a batch lacks, for the logs or a candidate
+
+
+class Summariser:
+    """Validates and summarises batches of one day each. It is safe to call from several threads."""
+
+    def __init__(self, study: Study, candidates: Sequence[str], parts: Sequence[str], lacking: Lacking) -> None:
+        self.study, self.parts, self.lacking = study, parts, lacking
+        self.rules, self.offsets = log_rules(study), part_offsets(parts)
+        self.candidate_rules = {name: candidate_rules(study, name) for name in candidates}
+
+    def __call__(self, frame: pl.DataFrame) -> DaySummary:
+        batch = Batch(frame, self.offsets)
+        certain = certain_rows(batch, self.study)
+        batch, profile = self._admit(batch, None, self.rules, pl.col(c.LEFT_OUT) if c.LEFT_OUT in batch else None)
+        if not len(batch):
+            return DaySummary(LogSummary(profile, certain=certain))
+        with np.errstate(all="ignore"):
+            logged = replace(observe(batch, self.study), profile=profile, certain=certain)
+            return DaySummary(logged, {name: self._evidence(batch, name) for name in self.candidate_rules})
+
+    def _admit(
+        self, batch: Batch, candidate: str | None, rules: list[Rule], reason: pl.Expr | None
+    ) -> tuple[Batch, Profile]:
+        """The rows that may be evaluated, and an account of the rest."""
+        read = len(batch)
+        batch, left_out = (batch, None) if reason is None else leave_out(batch, reason)
+        lacking = self.lacking(batch, candidate) if len(batch) else None
+        batch, set_aside = screen(batch, rules, self.parts)
+        profile = Profile({READ: read, COLUMN_ABSENT if lacking else EVALUATED: len(batch)})
+        if lacking:
+            batch = batch.without(pl.col(c.ROW).is_not_null())
+        return batch, reduce(add, (left_out, set_aside, lacking), profile)
+
+    def _evidence(self, batch: Batch, name: str) -> CandidateSummary:
+        study = self.study
+        batch, profile = self._admit(batch, name, self.candidate_rules[name], self._trained_on(batch, name))
+        if not len(batch):
+            return CandidateSummary(profile)
+        blocks = list(weigh(batch, study, name, study.deciding))
+        first, caps, rewards = blocks[0], (study.sweep.tallied, study.sweep.reportable), {}
+        pairs = (
+            pair_sums(first, batch.pair_group) if isinstance(first, WeightedRows) and first.user_group is None else None
+        )
+        for reward in study.rewards:
+            units = blocks if reward == study.deciding else weigh(batch, study, name, reward)
+            rewards[reward] = reduce(add, (summarise(each, *caps) for each in units))
+        plain = [replace(units, model=None, residual=None) for units in blocks if study.logs.segments]
+        segments = {column: by_label(plain, *batch.cells(c.key(column), column)) for column in study.logs.segments}
+        return CandidateSummary(profile, rewards, segments, pairs, extras=gather(batch, study, name, blocks))
+
+    def _trained_on(self, batch: Batch, name: str) -> pl.Expr | None:
+        until = self.study.candidates[name].trained_until
+        if until is None:
+            return None
+        zone = ZoneInfo(self.study.window.timezone)
+        moment = until if isinstance(until, datetime) else datetime.combine(until, time.max)
+        moment = moment if moment.tzinfo else moment.replace(tzinfo=zone)
+        if c.DAY not in batch:
+            raise ConfigError(f"candidates.{name}: trained_until needs logs.time, or logs in date=YYYY-MM-DD folders.")
+        if c.TIME in batch:
+            return pl.when(pl.col(c.TIME) <= moment.astimezone(UTC)).then(pl.lit("trained_on"))
+        return pl.when(pl.col(c.DAY) <= moment.astimezone(zone).date()).then(pl.lit("trained_on"))

@@ -1,0 +1,38 @@
+"""Continuous actions. A kernel spreads the candidate's one action into a density (Kallus and Zhou, 2018)."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from math import pi, sqrt
+
+import numpy as np
+
+from ope._base import Floats
+from ope.config.study import Study
+
+
+@dataclass(frozen=True)
+class Kernel:
+    log_density: Callable[[Floats], Floats]  # of a distance, in bandwidths
+    mean_distance: float
+
+
+KERNELS = {
+    "gaussian": Kernel(lambda u: -(u**2) / 2 - np.log(2 * pi) / 2, sqrt(2 / pi)),
+    "epanechnikov": Kernel(lambda u: np.log(0.75 * (1 - u**2).clip(0)), 3 / 8),
+    "triangular": Kernel(lambda u: np.log((1 - u).clip(0)), 1 / 3),
+    "cosine": Kernel(lambda u: np.log(pi / 4 * np.sin(pi / 2 * (1 - u).clip(0))), 1 - 2 / pi),
+}
+
+
+def log_density(study: Study, chosen: Floats, logged: Floats) -> Floats:
+    """log(K((chosen - logged) / h) / h)."""
+    bandwidth = study.logs.bandwidth or 1.0
+    return KERNELS[str(study.logs.kernel)].log_density(np.abs(chosen - logged) / bandwidth) - float(np.log(bandwidth))
+
+
+def smoothing_bias(study: Study, candidate: str) -> float:
+    """The most by which smoothing can move the candidate's value, given the declared slope of the rewards."""
+    logs = study.logs
+    if not study.smoothed(candidate):
+        return 0.0
+    return (logs.max_slope or 0) * (logs.bandwidth or 0) * KERNELS[str(logs.kernel)].mean_distance

@@ -1,0 +1,190 @@
+"""From parts to batches that each hold one day, with whole episodes and joined rewards."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, date, datetime, timedelta
+from zoneinfo import ZoneInfo
+
+import polars as pl
+
+from ope import weights
+from ope.config.study import Study
+from ope.data import columns as c
+from ope.data import sequences
+from ope.data.columns import Column, Kind
+from ope.tasks.candidates.marginals import context_columns, with_marginals
+from ope.tasks.candidates.policy import raw
+from ope.tasks.scan import reward_events
+from ope.tasks.sources import Part, read
+from ope.tasks.sources.base import BATCH_ROWS, FULL_ROWS, ReadLog
+from ope.tasks.sources.shuffle import shuffle, stack
+
+_MOST_WAITING = 1_000_000  # rows, over all days
+
+DayBatch = tuple[date | None, pl.DataFrame]
+
+
+@dataclass(frozen=True)
+class Job:
+    """What to read. With episodes or reward events, the parts must cover the days within `reach` too."""
+
+    parts: Sequence[Part]
+    days: Collection[date] | None = None  # all of them if None
+    event_parts: Mapping[str, Sequence[Part]] = field(default_factory=dict)  # by reward
+    now: datetime | None = None  # decides which reward windows have closed
+
+
+def reach(study: Study) -> int:
+    """How many days to either side a day's summary depends on."""
+    windows = [reward.events.window for reward in study.rewards.values() if reward.events]
+    waiting = -(-max(windows, default=timedelta()) // timedelta(days=1))
+    return waiting + (study.logs.episode_days if study.logs.sequence else 0)
+
+
+def parts_add_up(study: Study) -> bool:
+    """Whether a day's summary is the sum of those of its parts. If not, a day is summarised from all its parts."""
+    return not reach(study) and not study.models.declared
+
+
+def log_columns(study: Study) -> dict[str, Column]:
+    """The columns that every candidate needs."""
+    logs = study.logs
+    is_logged = isinstance(logs.propensity, str) and not (study.models.propensity or study.marginals)
+    named = {
+        c.PROPENSITY: (logs.propensity if is_logged else None, Kind.NUMBER),
+        c.DROP_PROBABILITY: (logs.drop_probability, Kind.NUMBER),
+        c.TIME: (logs.time, Kind.TIME),
+        c.ACTION: (logs.action, Kind.KEY),
+        c.USER: (logs.user, Kind.KEY),
+        c.SEQUENCE: (logs.sequence, Kind.KEY),
+        c.PLACE: (logs.place, Kind.NUMBER),
+    }
+    named |= {c.key(column): (column, Kind.KEY) for column in logs.segments}
+    for name, reward in study.rewards.items():
+        named[c.reward(name)] = None if reward.events else reward.column or name, Kind.NUMBER
+        named[c.q_logged(name)] = reward.q_logged, Kind.NUMBER
+    columns = {alias: Column(name, kind) for alias, (name, kind) in named.items() if name and isinstance(name, str)}
+    for reward in study.rewards.values():
+        columns |= reward_events.needs(reward.events) if reward.events else {}
+    for feature in (feature for model in study.models.declared.values() for feature in model.features):
+        columns |= raw(feature)
+    columns |= weights.columns(study)
+    if study.marginals:
+        columns |= context_columns(study.marginals.logger, logs)
+        if not study.marginals.probability:
+            del columns[c.EMBEDDING]  # it follows from the action
+    return columns
+
+
+def pull(
+    study: Study, job: Job, columns: Mapping[str, Column], read_log: ReadLog, everything: bool = False
+) -> Iterator[DayBatch]:
+    """`everything` adds all the source's columns, under their own names."""
+    zone = study.window.timezone
+    batches = read(study.logs, job.parts, columns, read_log, timezone=zone, everything=everything)
+    batches = dated(batches, job.parts, zone, read_log)
+    if job.days is not None:
+        near = {day + timedelta(n) for day in job.days for n in range(-reach(study), reach(study) + 1)}
+        batches = _within(batches, near)
+    for name, reward in study.rewards.items():
+        if reward.events:
+            parts, now = job.event_parts.get(name, ()), job.now or datetime.now(UTC)
+            batches = reward_events.join_events(batches, name, reward, parts, read_log, timezone=zone, now=now)
+    if study.marginals:
+        batches = with_marginals(study, study.marginals, batches)
+    elif not isinstance(study.logs.propensity, str):
+        batches = (batch.with_columns(pl.lit(float(study.logs.propensity)).alias(c.PROPENSITY)) for batch in batches)
+    if study.logs.sequence:
+        batches = _arranged(batches)
+    if job.days is not None and reach(study):
+        batches = _within(batches, job.days)
+    return _by_day(batches, merge=not study.logs.sequence)
+
+
+def dated(
+    batches: Iterable[pl.DataFrame], parts: Sequence[Part], zone: str, read_log: ReadLog
+) -> Iterator[pl.DataFrame]:
+    """Add each row's day, from its time or else its folder, and note which days each part holds."""
+    folders = pl.Series([part.day for part in parts], dtype=pl.Date)
+    in_folders = folders.null_count() < len(parts)
+    for batch in batches:
+        if c.TIME in batch.columns:
+            batch = batch.with_columns(_local_days(batch[c.TIME], zone).alias(c.DAY))
+            if in_folders and batch[c.DAY].has_nulls():  # a row left with no day counts in every window
+                batch = batch.with_columns(batch[c.DAY].fill_null(folders.gather(batch[c.PART])))
+        elif in_folders:
+            batch = batch.with_columns(folders.gather(batch[c.PART]).alias(c.DAY))
+        for index, day in _part_days(batch):
+            read_log.part_days[parts[index].name].add(day)
+        yield batch
+
+
+def _part_days(batch: pl.DataFrame) -> Iterable[tuple[int, date | None]]:
+    part, days = batch[c.PART], batch.get_column(c.DAY, default=None)
+    if days is None or _one_day(days):
+        indexes = part[:1] if part[0] == part[-1] else part.unique()
+        return [(index, None if days is None else days[0]) for index in indexes]
+    return batch.select(c.PART, c.DAY).unique().iter_rows()
+
+
+def _one_day(days: pl.Series) -> bool:
+    return not days.has_nulls() and days.min() == days.max()
+
+
+def _local_days(times: pl.Series, zone: str) -> pl.Expr:
+    ends = {
+        moment.astimezone(ZoneInfo(zone)).date()
+        for moment in (times.min(), times.max())
+        if isinstance(moment, datetime)
+    }
+    if len(ends) == 1 and not times.has_nulls():
+        return pl.lit(ends.pop())
+    return pl.col(c.TIME).dt.convert_time_zone(zone).dt.date()
+
+
+def _within(batches: Iterable[pl.DataFrame], days: Collection[date]) -> Iterator[pl.DataFrame]:
+    wanted = pl.col(c.DAY).is_in(list(days)) | pl.col(c.DAY).is_null()
+    return (batch.filter(wanted) if c.DAY in batch.columns else batch for batch in batches)
+
+
+def _arranged(batches: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+    lacking: dict[date | None, pl.DataFrame] = {}  # a day's first is enough to name the missing column
+
+    def complete() -> Iterator[pl.DataFrame]:
+        for batch in batches:
+            if {c.SEQUENCE, c.PLACE} <= {*batch.columns}:
+                yield batch
+            else:
+                for day, rows in _split_days(batch):
+                    lacking.setdefault(day, rows)
+
+    for frame in shuffle(complete(), [c.SEQUENCE]):
+        yield from sequences.split(sequences.arrange(frame), BATCH_ROWS)
+    yield from lacking.values()
+
+
+def _by_day(batches: Iterable[pl.DataFrame], merge: bool) -> Iterator[DayBatch]:
+    """Split batches by day. Scraps of a day wait for more, since each batch has a fixed cost."""
+    waiting: defaultdict[tuple[date | None, tuple[str, ...]], list[pl.DataFrame]] = defaultdict(list)
+    for batch in batches:
+        for day, rows in _split_days(batch):
+            waiting[day, tuple(rows.columns)].append(rows)
+        sizes = {key: sum(rows.height for rows in frames) for key, frames in waiting.items()}
+        excess = sum(sizes.values()) - _MOST_WAITING
+        for key in sorted(sizes, key=sizes.__getitem__, reverse=True):
+            if not merge or sizes[key] >= FULL_ROWS or excess > 0:
+                excess -= sizes[key]
+                yield key[0], stack(waiting.pop(key))
+    yield from ((day, stack(frames)) for (day, _), frames in waiting.items())
+
+
+def _split_days(batch: pl.DataFrame) -> list[DayBatch]:
+    if batch.is_empty():
+        return []
+    if c.DAY not in batch.columns:
+        return [(None, batch)]
+    days = batch[c.DAY]
+    if _one_day(days):
+        return [(days[0], batch)]
+    return [(day, rows) for (day,), rows in batch.partition_by(c.DAY, as_dict=True).items()]

@@ -1,0 +1,1 @@
+"""Servers that a run starts or talks to."""

@@ -1,0 +1,111 @@
+"""What a caller asks of the parts, and the step from a reader's rows to a batch."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import date
+
+import polars as pl
+
+from ope.config.source import Source
+from ope.config.study import plain_name
+from ope.data import columns as c
+from ope.data.columns import Column, Kind
+from ope.errors import Finding
+from ope.tasks.sources.coerce import as_key, as_natural, as_number, decimal_mark
+from ope.tasks.sources.faults import Unreadable
+from ope.tasks.sources.listing import Part
+from ope.tasks.sources.times import as_time
+
+BATCH_ROWS = 250_000
+FULL_ROWS = 100_000  # a batch's fixed cost is small beside so many, so it need not wait for more
+_FROM_READERS = (c.PART, c.ROW, c.LEFT_OUT, c.DROP_PROBABILITY)
+
+
+def match(header: Iterable[str], names: Iterable[str]) -> dict[str, str]:
+    """The header's spelling of each of the names that it has."""
+    spellings = defaultdict(list)
+    for column in header:
+        spellings[plain_name(column)].append(column)
+    found = {}
+    for name in names:
+        alike = spellings[plain_name(name)]
+        alike = [column for column in alike if column == name] or alike
+        if len(alike) > 1:
+            raise Unreadable(f"has {len(alike)} columns that could be {name!r}: {alike}.", "Rename all but one.")
+        if alike:
+            found[name] = alike[0]
+    return found
+
+
+def numbered(rows: pl.DataFrame, index: int, before: int = 0) -> pl.DataFrame:
+    return rows.hstack(
+        [
+            pl.Series(c.PART, [index], pl.UInt32).new_from_index(0, rows.height),
+            pl.int_range(before + 1, before + 1 + rows.height, eager=True).alias(c.ROW),
+        ]
+    )
+
+
+@dataclass(frozen=True)
+class Request:
+    source: Source
+    parts: Sequence[Part]
+    columns: Mapping[str, Column] = field(default_factory=dict)
+    timezone: str = "UTC"
+    everything: bool = False
+
+    @property
+    def names(self) -> set[str]:
+        return {column.name for column in self.columns.values()}
+
+    def pick(self, header: Sequence[str]) -> dict[str, set[Kind]]:
+        """The columns of this header to read, and what each is wanted as."""
+        kinds = {name: {Kind.RAW} if self.everything else set() for name in header}
+        spelled = match(header, self.names)
+        for column in self.columns.values():
+            if column.name in spelled:
+                kinds[spelled[column.name]].add(column.kind)
+        return {name: wanted for name, wanted in kinds.items() if wanted}
+
+    def batch(self, rows: pl.DataFrame, *, untyped: bool = False, usual_mark: str | None = ".") -> pl.DataFrame:
+        """The columns asked for, from rows that carry PART and ROW. `untyped` says that text may stand for anything."""
+        have = {series.name: series for series in rows}
+        batch = {name: have.pop(name) for name in _FROM_READERS if name in have}
+        from_folders = self._partition_columns(batch[c.PART], have)
+        # Quoted for messages, and so that Polars takes no name for a pattern.
+        have = {name: series.alias(repr(name)) for name, series in (have | from_folders).items()}
+        spelled = match(have, self.names)
+        wanted = {name: Column(name, Kind.RAW) for name in have} if self.everything else {}
+        wanted |= {a: Column(spelled[w.name], w.kind) for a, w in self.columns.items() if w.name in spelled}
+        numeric = [have[column.name] for column in wanted.values() if column.kind is Kind.NUMBER]
+        mark = self.source.decimal or decimal_mark(numeric or (have.values() if untyped else ()), usual_mark)
+        for alias, column in wanted.items():
+            series, unparsed = have[column.name], None
+            if column.kind is Kind.NUMBER:
+                series, unparsed = as_number(series, mark, batch[c.ROW])
+            elif column.kind is Kind.TIME:
+                series, unparsed = as_time(series, self.source.time_format, self.timezone, batch[c.ROW])
+            elif column.kind is Kind.KEY:
+                series = as_key(series)
+            elif untyped or column.name in from_folders:
+                series = as_natural(series, mark)
+            batch[alias] = series
+            if unparsed is not None:
+                batch[c.unparsed(alias)] = unparsed
+        return pl.DataFrame(batch)
+
+    def _partition_columns(self, part: pl.Series, own: Iterable[str]) -> dict[str, pl.Series]:
+        keys = [key for key, _ in self.parts[part[0]].partition] if len(part) else []
+        keys = [key for key in self.pick(keys) if not match(own, [key])] if keys else []
+        if not keys:
+            return {}
+        values = [dict(each.partition) for each in self.parts[part[0] : part[-1] + 1]]
+        return {key: pl.Series(key, [v.get(key) for v in values], pl.String).gather(part - part[0]) for key in keys}
+
+
+@dataclass
+class ReadLog:
+    unreadable: dict[str, Finding] = field(default_factory=dict)  # by the name of the part
+    counts: defaultdict[date | None, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))  # by day
+    part_days: defaultdict[str, set[date | None]] = field(default_factory=lambda: defaultdict(set))  # by part name

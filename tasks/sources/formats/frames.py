@@ -1,0 +1,58 @@
+"""Frames that the caller holds in memory."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import polars as pl
+
+from ope.tasks.sources.base import BATCH_ROWS, Request, numbered
+
+
+def header(request: Request, index: int) -> list[str]:
+    frame = request.parts[index].frame
+    if isinstance(frame, pl.LazyFrame):
+        return frame.collect_schema().names()
+    return [str(name) for name in (*frame.columns, *_index_names(frame))]
+
+
+def _index_names(frame: Any) -> list[Any]:
+    """The named levels of a pandas index, which are read as columns."""
+    names = () if isinstance(frame, pl.DataFrame) else frame.index.names
+    return [name for name in names if name is not None and name not in frame.columns]
+
+
+def _pandas_column(rows: Any, place: int) -> Any:
+    if place < len(rows.columns):
+        return rows.iloc[:, place]
+    return rows.index.get_level_values(_index_names(rows)[place - len(rows.columns)]).to_series()
+
+
+def _from_pandas(name: str, column: Any) -> pl.Series:
+    values = getattr(column.dtype, "categories", column)
+    if str(values.dtype).startswith(("interval", "period")):  # Polars has no such types
+        column = column.astype(object).map(str, na_action="ignore")
+    try:
+        return pl.Series(column.rename("column")).alias(name)
+    except (ValueError, TypeError, OverflowError):  # Arrow refuses a column that mixes numbers and text
+        return _from_pandas(name, column.astype("string"))
+
+
+def stream(request: Request, index: int) -> Iterator[pl.DataFrame]:
+    frame, names = request.parts[index].frame, header(request, index)
+    places = [names.index(name) for name in request.pick(names)] or [0] * bool(names)
+    slices: Iterator[pl.DataFrame]
+    if isinstance(frame, pl.LazyFrame):
+        slices = frame.select(pl.nth(places)).collect_batches(chunk_size=BATCH_ROWS)
+    elif isinstance(frame, pl.DataFrame):
+        slices = pl.DataFrame([frame.to_series(place) for place in places]).iter_slices(BATCH_ROWS)
+    else:
+        slices = (
+            pl.DataFrame(
+                [_from_pandas(names[i], _pandas_column(frame.iloc[start : start + BATCH_ROWS], i)) for i in places]
+            )
+            for start in range(0, len(frame), BATCH_ROWS)
+        )
+    before = 0
+    for rows in slices:
+        yield request.batch(numbered(rows, index, before))
+        before += rows.height

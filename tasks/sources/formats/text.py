@@ -1,0 +1,173 @@
+"""Text files of any format, read a block of whole records at a time."""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from io import BufferedReader, TextIOWrapper
+from typing import Any, Protocol
+
+import numpy as np
+import polars as pl
+
+from ope.config.source import Source
+from ope.data import columns as c
+from ope.tasks.sources.base import Request
+from ope.tasks.sources.faults import Unreadable
+from ope.tasks.sources.files import open_bytes
+from ope.tasks.sources.formats.csv import Table, find_table
+from ope.tasks.sources.formats.dsjson import Dsjson
+from ope.tasks.sources.formats.jsonl import JsonLines
+from ope.tasks.sources.formats.vowpal_wabbit import VowpalAdf, VowpalCb
+from ope.tasks.sources.listing import Part
+from ope.tasks.sources.threads import in_order
+
+BLOCK = 4 << 20  # characters
+LONGEST_RECORD = 32 << 20
+_HEAD = 1 << 18
+_CODECS = {"gz": "gzip", "gzip": "gzip", "bz2": "bz2", "zst": "zstd", "lz4": "lz4"}
+_NOT_TEXT = re.compile(r".*\.(xls[xmb]?|ods|zip|xz|7z|tar(\.\w+)?|tgz|avro|orc|arrow|feather|pkl|db|sqlite)", re.I)
+_VOWPAL_LABEL = re.compile(r"^(\d+ )*\w+:[-+.\deE]+:[.\deE-]+( [^|\n]*)?\|", re.M)
+
+
+class Layout(Protocol):
+    """How a format lays its records out."""
+
+    @property
+    def preamble(self) -> str:
+        """What comes before the first record."""
+
+    def header(self, block: bytes) -> list[str]: ...
+
+    def end(self, text: str) -> int:
+        """Where the last whole record ends."""
+
+    def parse(self, block: bytes, before: int, request: Request) -> pl.DataFrame:
+        """The wanted columns and ROW of a block that follows `before` lines. Only a file's last may lack its end."""
+
+
+_LAYOUTS: dict[str, Layout] = {
+    "jsonl": JsonLines(),
+    "dsjson": Dsjson(),
+    "vw_cb": VowpalCb(),
+    "vw_cb_adf": VowpalAdf(),
+}
+
+
+def _format(head: str, name: str) -> str:
+    if re.match(r"\s*\[\s*\{", head):
+        raise Unreadable("is one JSON array, which cannot be streamed.", "Write one object a line: jq -c '.[]'")
+    if re.match(r"\s*\{", head) or re.search(r"\.(nd)?jsonl?(\.\w+)?$", name):
+        return "dsjson" if '"_label_' in head and re.search('"_label_(cost|probability)"', head) else "jsonl"
+    if "|" in head and (labels := len(_VOWPAL_LABEL.findall(head))):
+        unlabelled = len(re.findall(r"^[^|\n]*\|", head, re.M)) - labels
+        in_groups = unlabelled >= labels and re.search(r"\n[ \t]*\n", head)
+        return "vw_cb_adf" if in_groups or re.search(r"^shared\b", head, re.M) else "vw_cb"
+    return "csv"
+
+
+def _layout(head: str, part: Part, source: Source) -> Layout:
+    if not head.strip():
+        raise Unreadable("is empty.", "Wait for its writer to finish, or remove it.")
+    return _LAYOUTS.get(source.format or _format(head, part.name)) or find_table(head, source)
+
+
+@contextmanager
+def _open(part: Part, source: Source) -> Iterator[TextIOWrapper]:
+    if _NOT_TEXT.fullmatch(part.name):
+        raise Unreadable("is in a format that is not supported.", "Save it as Parquet, CSV or JSON Lines.")
+    with open_bytes(part) as file:
+        stream: Any = file
+        if codec := _CODECS.get(part.name.rpartition(".")[2].lower()):
+            from pyarrow import CompressedInputStream
+
+            stream = CompressedInputStream(file, codec)
+        stream = stream if isinstance(stream, BufferedReader) else BufferedReader(stream)
+        try:
+            with TextIOWrapper(stream, source.encoding or json.detect_encoding(stream.peek(4)[:4])) as text:
+                yield text
+        except UnicodeError as error:
+            seen = error.object[max(error.start - 12, 0) : error.end + 12] if hasattr(error, "object") else b""  # type: ignore[attr-defined]
+            raise Unreadable(
+                f"is not text in the encoding {source.encoding or 'UTF-8'}, near {seen!r}.",
+                'Set encoding; Excel on Western Windows saves as "cp1252".',
+            ) from None
+
+
+def _blocks(file: TextIOWrapper, part: Part, source: Source) -> Iterator[tuple[Layout, bytes, int]]:
+    """Each block with its layout and the number of lines before it."""
+    text = file.read(min(_HEAD, BLOCK)).removeprefix("\ufeff") + file.readline(LONGEST_RECORD)
+    layout = _layout(text, part, source)
+    text, before = text[len(layout.preamble) :], layout.preamble.count("\n")
+    while more := file.read(BLOCK) + file.readline(BLOCK):
+        if end := layout.end(text):
+            block = text[:end].encode()
+            yield layout, block, before
+            before += int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n")))
+        elif len(text) > LONGEST_RECORD:
+            raise Unreadable(
+                f"has a record from line {before + 1:,} that runs past {LONGEST_RECORD >> 20} MB.",
+                'Look there for a quote that never closes; set quote = "" if the file does not quote its fields.',
+            )
+        text = text[end:] + more
+    yield layout, text.encode(), before
+
+
+def header(request: Request, index: int) -> list[str]:
+    with _open(request.parts[index], request.source) as file:
+        layout, block, _ = next(_blocks(file, request.parts[index], request.source))
+        return layout.header(block)
+
+
+def _batch(rows: pl.DataFrame, layout: Layout, request: Request) -> pl.DataFrame:
+    if isinstance(layout, Table):
+        return request.batch(rows, untyped=True, usual_mark=layout.usual_mark)
+    return request.batch(rows)
+
+
+def stream(request: Request, index: int) -> Iterator[pl.DataFrame]:
+    def parse(piece: tuple[Layout, bytes, int]) -> pl.DataFrame:
+        layout, block, before = piece
+        rows = layout.parse(block, before, request)
+        part = pl.Series(c.PART, [index], pl.UInt32).new_from_index(0, rows.height)
+        return _batch(rows.hstack([part]), layout, request)
+
+    with _open(request.parts[index], request.source) as file:
+        pieces = (
+            piece
+            for piece in _blocks(file, request.parts[index], request.source)
+            if piece[1] and not piece[1].isspace()
+        )
+        yield from in_order(parse, pieces)
+
+
+def together(request: Request, indexes: Sequence[int]) -> pl.DataFrame | None:
+    """Small files parsed as one block. None unless they are laid out alike and each ends on a whole record."""
+    layout, bodies, room = None, [], 8 * BLOCK
+    for index in indexes:
+        with _open(request.parts[index], request.source) as file:
+            text = file.read(1 << 16)
+            text += file.read(room) if len(text) == 1 << 16 else ""
+        room -= len(text)
+        if not (layout and layout.preamble and text.startswith(layout.preamble)):
+            layout, before = _layout(text[:_HEAD], request.parts[index], request.source), layout
+            if before not in (None, layout):
+                return None
+        body = text[len(layout.preamble) :]
+        if room <= 0 or layout.end(body) != len(body):
+            return None
+        bodies.append(body)
+    assert layout
+    rows = layout.parse("".join(bodies).encode(), 0, request)
+    starts = np.cumsum([0, *(body.count("\n") for body in bodies)])
+    which = np.searchsorted(starts, rows[c.ROW].to_numpy()) - 1
+    rows = rows.with_columns(
+        pl.Series(c.PART, np.array(indexes, np.uint32)[which]),
+        pl.col(c.ROW) - pl.Series(starts[which] - layout.preamble.count("\n")),
+    )
+    # A key that one JSON file lacks must be absent from its batch, not null.
+    if isinstance(layout, JsonLines) and any(s.has_nulls() for s in rows):
+        lacking = rows.group_by(c.PART).agg(pl.all().is_null().all()).drop(c.PART)
+        if any(column.any() for column in lacking):
+            return None
+    return _batch(rows, layout, request)

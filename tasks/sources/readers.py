@@ -1,0 +1,157 @@
+"""Parts to batches: choosing the reader, grouping small files, and setting aside what cannot be read."""
+
+import errno
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from importlib import import_module
+from itertools import groupby
+from types import ModuleType
+
+import polars as pl
+
+from ope.config.source import Source
+from ope.data.columns import Column
+from ope.errors import InputError, ServiceError
+from ope.tasks.sources.base import BATCH_ROWS, FULL_ROWS, ReadLog, Request, match
+from ope.tasks.sources.faults import Unreadable, first_line
+from ope.tasks.sources.files import check_unchanged, open_bytes
+from ope.tasks.sources.listing import Part
+from ope.tasks.sources.threads import in_order
+
+_SMALL_BYTES = 1 << 20
+_GROUP_BYTES = 4 << 20
+_GROUP_FILES = 512
+_REMOTE_THREADS = 8
+_TEXT_SUFFIXES = (".csv", ".tsv", ".txt", ".json", ".jsonl", ".ndjson", ".vw", ".gz")
+_MACHINE_FAULTS = (errno.EIO, errno.ESTALE, errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ETIMEDOUT)
+
+
+def column_names(source: Source, part: Part) -> list[str]:
+    """The part's header, with the columns that its folders give it."""
+    try:
+        with _as_unreadable():
+            names: list[str] = _reader(source, part).header(Request(source, [part]), 0)
+            return names + [key for key, _ in part.partition if not match(names, [key])]
+    except Unreadable as fault:
+        raise InputError(fault.finding(part.name)) from None
+
+
+def read(
+    source: Source,
+    parts: Sequence[Part],
+    columns: Mapping[str, Column],
+    read_log: ReadLog,
+    *,
+    timezone: str = "UTC",
+    everything: bool = False,
+) -> Iterator[pl.DataFrame]:
+    """The rows of the parts, in order, under the aliases asked for and with PART and ROW. No batch is empty.
+
+    A large part may yield rows before it proves unreadable, so look at the ledger before trusting any.
+    """
+    return _coalesce(_read(Request(source, parts, columns, timezone, everything), read_log))
+
+
+def _reader(source: Source, part: Part) -> ModuleType:
+    """A module with `header` and `stream`, and for files also `together`."""
+    if part.origin != "file":
+        name = {"frame": "frames", "sql": "sql", "delta": "parquet"}[part.origin]
+    elif source.format:
+        name = "parquet" if source.format == "parquet" else "text"
+    elif part.name.endswith((".parquet", *_TEXT_SUFFIXES)):
+        name = "parquet" if part.name.endswith(".parquet") else "text"
+    else:
+        with open_bytes(part) as file:
+            name = "parquet" if file.read(4) == b"PAR1" else "text"
+    return import_module(f"ope.tasks.sources.formats.{name}")
+
+
+@contextmanager
+def _as_unreadable() -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except (OSError, ValueError, pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
+        if getattr(error, "errno", None) in _MACHINE_FAULTS:
+            raise ServiceError(f"The logs could not be read: {first_line(error)}.") from None
+        remedy = "If it is still being written, wait; if it is truncated or damaged, restore or remove it."
+        raise Unreadable(f"cannot be read: {first_line(error)}.", remedy) from None
+
+
+def _read(request: Request, read_log: ReadLog) -> Iterator[pl.DataFrame]:
+    def is_small(index: int) -> bool:
+        return 0 < request.parts[index].size < _SMALL_BYTES and not request.parts[index].deleted
+
+    def at_once(group: list[int]) -> tuple[list[int], list[pl.DataFrame] | None]:
+        return group, _at_once(request, group)
+
+    for small, run in groupby(range(len(request.parts)), is_small):
+        indexes = list(run)
+        if small and len(indexes) > 1:
+            threads = _REMOTE_THREADS if request.parts[indexes[0]].remote else 2
+            groups = in_order(at_once, _groups(request.parts, indexes), threads)
+        else:
+            groups = iter([(indexes, None)])
+        for group, batches in groups:
+            yield from _one_by_one(request, group, read_log) if batches is None else batches
+
+
+def _groups(parts: Sequence[Part], indexes: list[int]) -> Iterator[list[int]]:
+    def kind(index: int) -> object:
+        part = parts[index]
+        return index if part.remote else ([key for key, _ in part.partition], part.name[-3:])
+
+    for _, alike in groupby(indexes, kind):
+        group: list[int] = []
+        size = 0
+        for index in alike:
+            if size > _GROUP_BYTES or len(group) == _GROUP_FILES:
+                yield group
+                group, size = [], 0
+            group.append(index)
+            size += parts[index].size
+        yield group
+
+
+def _at_once(request: Request, group: list[int]) -> list[pl.DataFrame] | None:
+    """The batches of a group of small files, or None if anything is amiss: reading each alone will say what."""
+    with suppress(Unreadable), _as_unreadable():
+        rows = _reader(request.source, request.parts[group[0]]).together(request, group)
+        for index in group:
+            check_unchanged(request.parts[index])
+        return None if rows is None else [rows]
+    return None
+
+
+def _one_by_one(request: Request, indexes: list[int], read_log: ReadLog) -> Iterator[pl.DataFrame]:
+    for index in indexes:
+        part = request.parts[index]
+        try:
+            with _as_unreadable():
+                held: list[pl.DataFrame] = []  # until the end, so that a small part yields all of its rows or none
+                for batch in _coalesce(_reader(request.source, part).stream(request, index)):
+                    held.append(batch)
+                    if len(held) > 1 or batch.height >= FULL_ROWS:
+                        yield from held
+                        held = []
+                check_unchanged(part)
+            yield from held
+        except Unreadable as fault:
+            read_log.unreadable[part.name] = fault.finding(part.name)
+
+
+def _coalesce(frames: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+    held: list[pl.DataFrame] = []
+    rows = 0
+    for frame in (piece for whole in frames for piece in whole.iter_slices(BATCH_ROWS)):
+        if held and (rows + frame.height > 1.25 * BATCH_ROWS or frame.schema != held[0].schema):
+            yield pl.concat(held, rechunk=True)
+            held, rows = [], 0
+        held.append(frame)
+        rows += frame.height
+        if rows >= FULL_ROWS:
+            yield pl.concat(held, rechunk=True)
+            held, rows = [], 0
+    if held:
+        yield pl.concat(held, rechunk=True)

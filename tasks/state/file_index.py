@@ -1,0 +1,108 @@
+"""The parts that may hold a window's rows, and the days that each is known to hold."""
+
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from datetime import date, timedelta
+
+import polars as pl
+
+from ope.config.source import Source
+from ope.data import columns as c
+from ope.data.columns import Column, Kind
+from ope.errors import Finding
+from ope.tasks.scan.batches import dated
+from ope.tasks.sources import Part, list_parts, read
+from ope.tasks.sources.base import ReadLog
+from ope.tasks.sources.listing import refuse_undated
+
+SPARE_DAYS = 7  # remembered before a window, so that repeating a recent night reads nothing
+
+Days = frozenset[date | None]
+Index = dict[str, tuple[str, Days]]  # by the part's name: its version, and its days
+
+
+@dataclass
+class Listing:
+    """Of one source. Its span is the window, widened by the days that the window's days depend on."""
+
+    source: Source
+    timezone: str
+    first: date
+    last: date
+    parts: list[Part]
+    folders: list[date]  # the days of all `date=` folders, in order
+    earlier: list[Part] = field(default_factory=list)  # filed in the spare days before the span
+    index: Index = field(default_factory=dict)
+    unreadable: dict[str, Finding] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, source: Source, timezone: str, first: date, last: date, known: Index) -> "Listing":
+        every = list_parts(source, timezone, since=first - timedelta(SPARE_DAYS))
+        refuse_undated(source, every)
+        listing = cls(source, timezone, first, last, [], sorted({part.day for part in every if part.day}))
+        # A row's time outranks its folder, which may be in another time zone, begin a week, or be the day of arrival.
+        before = max((day for day in listing.folders if day < first), default=first)
+        for part in every:
+            may_spill = source.time and part.origin != "sql" and (part.day or first) >= before
+            if may_spill or listing.filed_inside(part):
+                listing.parts.append(part)
+            if part.day and 0 < (first - part.day).days <= SPARE_DAYS + 1:
+                listing.earlier.append(part)
+            recent = may_spill or not part.day or (first - part.day).days <= SPARE_DAYS
+            if recent and (entry := known.get(part.name)) and entry[0] == part.version:
+                listing.index[part.name] = entry
+        return listing
+
+    def filed_inside(self, part: Part) -> bool:
+        return not part.day or self.first <= part.day <= self.last
+
+    @property
+    def unknown(self) -> list[Part]:
+        return [part for part in self.parts if part.name not in self.index and part.name not in self.unreadable]
+
+    def learn(self, parts: Iterable[Part], days: dict[str, set[date | None]], unreadable: dict[str, Finding]) -> None:
+        for part in parts:
+            if part.name in unreadable:
+                self.unreadable[part.name] = unreadable[part.name]
+            else:
+                self.index[part.name] = part.version, frozenset(days.get(part.name, ()))
+
+    def scan(self) -> None:
+        """Learn the days of the unknown parts, from their time column alone."""
+        parts, read_log = self.unknown, ReadLog()
+        if self.source.time and parts:
+            for _ in self.times(parts, read_log):
+                pass
+        else:
+            read_log.part_days.update({part.name: {part.day} for part in parts})
+        self.learn(parts, read_log.part_days, read_log.unreadable)
+
+    def times(self, parts: Sequence[Part], read_log: ReadLog) -> Iterator[pl.DataFrame]:
+        """The rows of these parts, with only their time, if any, and their day."""
+        columns = {c.TIME: Column(self.source.time, Kind.TIME)} if self.source.time else {}
+        return dated(
+            read(self.source, parts, columns, read_log, timezone=self.timezone), parts, self.timezone, read_log
+        )
+
+    def held(self) -> Iterator[tuple[Part, Days]]:
+        return ((part, self.index[part.name][1]) for part in self.parts if part.name in self.index)
+
+    def holding(self, days: Collection[date | None]) -> list[Part]:
+        return [part for part, held in self.held() if not held.isdisjoint(days)]
+
+    @property
+    def days(self) -> Sequence[date]:
+        return sorted({day for _, held in self.held() for day in held if day})
+
+    def faults(self) -> dict[str, Finding]:
+        """The unreadable parts that may hold rows of the span. Today's half-written file is not one of them.
+
+        A part filed outside the span counts if other parts' rows lie as far from their folders.
+        """
+        offsets = {day - part.day for part, held in self.held() for day in held if day and part.day}
+        return {
+            part.name: self.unreadable[part.name]
+            for part in self.parts
+            if part.name in self.unreadable
+            and (self.filed_inside(part) or any(self.first <= part.day + n <= self.last for n in offsets if part.day))
+        }

@@ -1,0 +1,92 @@
+"""Digests of settings. Each takes every setting but those named here, so that a new one is safe by default."""
+
+import json
+import os
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import fields, is_dataclass
+from fnmatch import fnmatchcase
+from hashlib import sha256
+from pathlib import Path
+from typing import Any
+
+from ope.config.pipeline import Config
+from ope.tasks.candidates.fingerprint import marginals_fingerprint
+
+Key = tuple[str, ...]
+
+_HOME = os.path.expanduser("~")  # noqa: PTH111 (pathlib raises for a user with no home)
+_OPERATION = ("folder", "state", "dask", "mlflow", "schedule", "alerts", "gate.max_age_days", "watch.bind_files")
+_AFTER_SUMMARISING = (
+    *("name", "gate", "watch", "window.days", "logs.max_bad_fraction"),
+    *("rewards.*.margin", "rewards.*.goal", "rewards.*.events.max_unmatched", "models.propensity.may_launch"),
+)
+
+
+def digest(value: Any) -> str:
+    return sha256(json.dumps(value, default=str).encode()).hexdigest()[:16]
+
+
+def text_digest(path: str | None) -> str | None:
+    """Of a text file, whatever line ends its checkout gave it."""
+    try:
+        return digest(Path(path).read_bytes().splitlines()) if path else None
+    except OSError:
+        return "unreadable"
+
+
+def summary_fingerprint(config: Config) -> str:
+    """Of all that a day's summary depends on, apart from its files and candidates."""
+    from importlib.metadata import version
+
+    settings = list(_settings(config, *_AFTER_SUMMARISING, *_OPERATION, "candidates"))
+    return digest([version("opegate"), settings, marginals_fingerprint(config)])
+
+
+def config_versions(config: Config) -> tuple[str, str]:
+    """Of all that a verdict depends on, apart from its files and its own candidate.
+
+    A path under the config's folder may have been written relative to it, or in full. Another checkout of the same
+    file agrees on the first digest in the one case, and on the second in the other.
+    """
+    settings = list(_settings(config, *_OPERATION, "candidates", "watch.suite"))
+    rest = [sorted(config.candidates), text_digest(config.watch.suite)]  # the candidates share alpha
+    return digest([[(key, relative(config, value)) for key, value in settings], rest]), digest([settings, rest])
+
+
+def parameters(config: Config) -> dict[str, str]:
+    """The settings to show beside a result. Those of services are left out, since they may hold secrets."""
+    shown = _settings(config, *_OPERATION, "name", "candidates")
+    return {".".join(key): str(relative(config, value)) for key, value in shown if value not in (None, (), "")}
+
+
+def candidate_parameters(config: Config, name: str) -> dict[str, str]:
+    """The settings that make up one candidate, under keys that all candidates share."""
+    candidate = config.candidates[name]
+    given = {f.name: value for f in fields(candidate) if (value := getattr(candidate, f.name)) != f.default}
+    return {f"candidate.{key}": _without_secrets(str(relative(config, value))) for key, value in given.items()}
+
+
+def _without_secrets(text: str) -> str:
+    """An address may hold a password before its host, or a signature in its query."""
+    return re.sub(r"(?<=://).*@", "", text).partition("?")[0] if "://" in text else text
+
+
+def relative(config: Config, value: Any) -> Any:
+    """A path as the config may have spelled it. Anything else is unchanged."""
+    for folder, short in ((config.folder, ""), (_HOME, "~/")):
+        if isinstance(value, str) and value.startswith(f"{folder}/"):
+            return short + value.removeprefix(f"{folder}/")
+    return value
+
+
+def _settings(section: Any, *without: str, key: Key = ()) -> Iterator[tuple[Key, Any]]:
+    if any(len(key) == len(steps := each.split(".")) and all(map(fnmatchcase, key, steps)) for each in without):
+        return
+    if is_dataclass(section):
+        section = {field.name: getattr(section, field.name) for field in fields(section)}
+    if not isinstance(section, Mapping):
+        yield key, section
+        return
+    for name, inner in section.items():
+        yield from _settings(inner, *without, key=(*key, name))

@@ -1,0 +1,51 @@
+"""The schedule's times, in the window's time zone, and the nights that it owes."""
+
+from datetime import date, datetime, timedelta
+from zoneinfo import ZoneInfo
+
+from cronsim import CronSim, CronSimError
+
+from ope.config.pipeline import Config
+from ope.errors import ConfigError
+from ope.tasks.scan.calendar import end_of, last_complete_day, today
+from ope.tasks.state.runs import RunStore
+
+MOST_MISSED_DAYS = 31
+_TOO_SOON = timedelta(seconds=30)  # for Prefect's scheduler to be sure of a deployment that is new to it
+
+
+def firings_around(config: Config, now: datetime) -> tuple[datetime, datetime]:
+    """When the schedule was last due, and when it is due next."""
+    cron, local = config.schedule.cron, now.astimezone(ZoneInfo(config.window.timezone))
+    try:
+        if len(cron.split()) != 5:  # libraries disagree on where a sixth goes
+            raise CronSimError("Wrong number of fields")
+        return next(CronSim(cron, local, reverse=True)), next(CronSim(cron, local))
+    except (CronSimError, StopIteration) as error:
+        raise bad_cron(config, str(error).lower() or "it never comes") from None
+
+
+def last_day_due(config: Config, now: datetime) -> date:
+    """Yesterday, unless today's first run is still to come: until then, its logs may be on their way."""
+    last, upcoming = firings_around(config, now + _TOO_SOON)
+    return last_complete_day(config, now) - timedelta(last.date() < today(config, now) == upcoming.date())
+
+
+def bad_cron(config: Config, why: str) -> ConfigError:
+    return ConfigError(
+        f"schedule.cron is {config.schedule.cron!r}: {why}. "
+        'Give minute, hour, day of month, month and day of week, such as "0 3 * * *" for 03:00 every night.'
+    )
+
+
+def missed_days(config: Config, until: date) -> list[date]:
+    """The days after the last one that was finished, up to `until`, oldest first. With no history, just `until`."""
+    store, last = RunStore(config), until - timedelta(1)
+    unfinished = store.unfinished()
+    for day in reversed(store.finished()):
+        finished = store.finished_at(day)
+        last = day - timedelta(1)
+        if finished and finished >= end_of(config, day) and day not in unfinished:
+            last = day
+            break
+    return [until - timedelta(back) for back in reversed(range(min((until - last).days, MOST_MISSED_DAYS)))]

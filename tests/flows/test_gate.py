@@ -1,0 +1,191 @@
+import shutil
+import socket
+import subprocess
+import sys
+from datetime import timedelta
+
+import polars as pl
+import pytest
+
+from ope.errors import ConfigError
+from ope.flows.gate import ask
+from ope.tasks.state import input_files
+from ope.tasks.state.fingerprints import config_versions
+from ope.tasks.state.runs import RunStore
+from ope.tasks.state.storage import study_folder
+from ope.tasks.tracking import verdicts as noticeboard
+from tests.nights import CONFIG, Project, day, decisions, morning_after
+
+TABLE = '[candidates.table]\ntable = "table.csv"\non = ["action"]'
+
+
+@pytest.fixture
+def project(tmp_path):
+    project = Project(tmp_path / "project", f"{CONFIG}{TABLE}").log(0, 1, 2, 3)
+    project.write("table.csv", pl.DataFrame({"action": [0, 1], "probability": [0.2, 0.8]}))
+    project.night(3)
+    assert [project.gate(name) for name in ("good", "bad", "table")] == ["launch", "reject", "launch"]
+    return project
+
+
+def test_there_is_no_verdict_before_a_run(tmp_path):
+    assert Project(tmp_path).gate() == "never_run"
+    assert [path.name for path in tmp_path.iterdir()] == ["ope.toml"]
+    with pytest.raises(ConfigError, match="Did you mean 'good'"):
+        Project(tmp_path).gate("goood")
+
+
+def test_an_old_verdict_answers_only_for_its_own_day(project):
+    assert [project.gate(on=number) for number in (4, 5)] == ["launch", "too_old"]
+    assert [project.gate(on=500, about=number) for number in (3, 2)] == ["launch", "never_run"]
+
+
+def test_a_fresh_verdict_on_old_logs_is_too_old(project):
+    project.append("[watch]\nmax_missing_days = 3")
+    assert project.night(5)["candidates"]["good"]["verdict"] == "launch"
+    assert project.gate(on=5) == "too_old"
+
+
+def test_an_unfinished_night_never_falls_back_to_an_older_launch(project):
+    RunStore(project.config).begin(day(1))
+    assert (project.gate(), project.gate(about=1)) == ("launch", "unfinished")
+    RunStore(project.config).begin(day(4))
+    assert (project.gate(), project.gate(about=3)) == ("unfinished", "launch")
+    project.log(4).night(4)
+    assert project.gate(on=4) == "launch"
+
+
+def test_a_damaged_verdict_never_falls_back_to_an_older_launch(project):
+    project.log(4).night(4)
+    path = study_folder(project.config) / "verdicts" / str(day(4))
+    path.write_bytes(path.read_bytes()[:-1])
+    assert project.gate(on=4) == "never_run"
+
+
+def test_an_earlier_day_does_not_displace_a_newer_verdict(project):
+    project.log(4, rates=(1.5, 0), rows=3000).night(4)
+    newer = project.gate(on=4)
+    project.night(3)
+    assert project.gate(on=4) == newer != "launch"
+
+
+def test_a_changed_table_voids_only_its_candidate(project):
+    project.write("table.csv", pl.DataFrame({"action": [0, 1], "probability": [0.8, 0.2]}))
+    assert (project.gate("table"), project.gate("good")) == ("candidate_changed", "launch")
+
+
+def test_a_changed_baseline_voids_the_others(project):
+    project.append('[gate]\nbaseline = "table"')
+    project.night(3)
+    project.write("table.csv", pl.DataFrame({"action": [0, 1], "probability": [0.0, 1.0]}))
+    assert project.gate("good") == "candidate_changed"
+
+
+def test_settings_void_a_verdict_if_they_could_change_it(project):
+    original = project.path.read_text()
+    for addition, expected in {
+        "[gate]\nmin_ess = 101": "config_changed",
+        "[candidates.even]\nuniform = 2": "config_changed",
+        "[watch]\nmin_volume = 0.9": "config_changed",
+        "[gate]\nlooks = 30\nmax_age_days = 9": "launch",
+        '# a comment\n[schedule]\ncron = "0 9 * * *"': "launch",
+    }.items():
+        project.path.write_text(f"{original}\n{addition}")
+        assert project.gate() == expected, addition
+
+
+def test_changed_logs_void_a_verdict_but_later_days_do_not(project):
+    assert project.log(4).gate() == "launch"
+    late = project.write(f"logs/date={day(2)}/late.parquet", decisions(2, 10))
+    assert project.gate() == "data_changed"
+    late.unlink()
+    assert (project.gate(), project.log(1, seed=9).gate()) == ("launch", "data_changed")
+    shutil.rmtree(project.folder / "logs")
+    assert project.gate() == "data_changed"
+    project.append("[watch]\nbind_files = false")
+    assert project.gate() == "launch"
+
+
+@pytest.mark.parametrize("layout", ["logs/{}-{}", "logs/date={}/{}"])
+def test_late_rows_void_a_verdict_wherever_they_are_filed(tmp_path, layout):
+    project = Project(tmp_path)
+    for number in range(-3, 5):
+        project.write(layout.format(day(number), "a.parquet"), decisions(number))
+    project.night(3)
+    assert project.gate() == "launch"
+    new = project.write(layout.format(day(4), "b.parquet"), decisions(4, seed=1))
+    assert project.gate() == "launch"
+    new.write_bytes(new.read_bytes()[:500])
+    assert project.gate() == "launch"
+    new.unlink()
+    for name in ("b.parquet", "a.parquet"):  # a new file, and one that had no rows of the window
+        late = project.write(layout.format(day(4), name), pl.concat([decisions(3, 1), decisions(4, seed=1)]))
+        assert project.gate() == "data_changed"
+        late.unlink()
+
+
+def test_with_no_new_file_the_gate_does_not_import_polars(project):
+    project.log(-5, -1, 4).night(3)
+    script = """if True:
+        import datetime, sys
+        from ope.tasks.config import load_config
+        from ope.flows.gate import ask
+        answer = ask(load_config(sys.argv[1]), "good", datetime.date(2024, 3, 7), datetime.datetime.now(datetime.UTC))
+        print(answer["verdict"], "polars" in sys.modules)
+    """
+    assert subprocess.check_output([sys.executable, "-c", script, project.path], text=True) == "launch False\n"
+
+
+def test_the_same_bytes_keep_a_verdict(project, tmp_path):
+    shutil.copytree(project.folder, tmp_path / "copy")
+    copy = Project(tmp_path / "copy", project.path.read_text())
+    assert copy.gate() == "launch"
+    path = copy.folder / f"logs/date={day(2)}/0.parquet"
+    path.write_bytes(path.read_bytes()[::-1])
+    assert copy.gate() == "data_changed"
+
+
+def test_only_new_files_are_hashed_and_only_while_they_are_small(project, monkeypatch):
+    hashed, content = [], input_files._content
+    monkeypatch.setattr(input_files, "_content", lambda part: hashed.append(part.day) or content(part))
+    project.log(4).night(4)
+    assert (project.gate(on=4), hashed) == ("launch", [day(4)])
+    monkeypatch.setattr(input_files, "MOST_HASHED_BYTES", 1000)
+    project.night(4)
+    (project.folder / f"logs/date={day(2)}/0.parquet").touch()
+    assert "may have changed" in ask(project.config, "good", None, morning_after(4))["reasons"][0]["message"]
+
+
+def test_without_its_shared_mlflow_the_state_folder_answers_until_a_night_is_due(project, capsys):
+    with socket.socket() as refusing:
+        refusing.bind(("127.0.0.1", 0))
+        project.append(f'[gate]\nmax_age_days = 9999\n[mlflow]\nuri = "http://127.0.0.1:{refusing.getsockname()[1]}"')
+        now = RunStore(project.config).finished_at(day(3))
+        assert ask(project.config, "good", None, now)["verdict"] == "launch"
+        assert "Only the state folder" in capsys.readouterr().err
+        assert ask(project.config, "good", None, now + timedelta(2))["reasons"][0]["check"] == "overdue"
+
+
+@pytest.mark.parametrize("path", ["logs", "../logs", "{here}/logs", "/data/logs", "s3://bucket/logs"])
+def test_another_checkout_of_a_config_shares_a_version(tmp_path, path):
+    text = CONFIG.replace('"logs"', f'"{path.format(here=tmp_path / "here")}"')
+    here, there = (config_versions(Project(tmp_path / name, text).config) for name in ("here", "deep/there"))
+    other = config_versions(Project(tmp_path / "here", CONFIG.replace('"logs"', '"other"')).config)
+    assert {*here} & {*there}
+    assert not {*here} & {*other}
+
+
+def test_from_afar_a_verdict_lapses_when_the_next_night_is_due(project, monkeypatch):
+    standings = RunStore(project.config).entry(day(3)).standings
+    shutil.rmtree(project.folder / ".ope")
+    monkeypatch.setattr(noticeboard, "read", lambda config, asked: (standings, []))  # all that MLflow ever heard
+
+    def gate(finished, now, about=None):
+        standings["good"]["finished"] = finished.isoformat()
+        answer = ask(project.config, "good", about, now)
+        return answer["verdict"] or answer["reasons"][0]["check"]
+
+    ran, due, minute = morning_after(3), morning_after(4), timedelta(minutes=1)
+    assert [gate(ran, due - minute), gate(ran, due + minute)] == ["launch", "overdue"]
+    assert gate(ran, due + minute, about=day(3)) == "launch"
+    assert gate(due + minute, due + 2 * minute) == "launch"  # run by hand since
