@@ -2,5 +2,6 @@
 
 from ope.api import evaluate
 from ope.errors import ConfigError, InputError
+from ope.result import CandidateResult, Result
 
-__all__ = ["ConfigError", "InputError", "evaluate"]
+__all__ = ["CandidateResult", "ConfigError", "InputError", "Result", "evaluate"]

@@ -5,12 +5,10 @@ from __future__ import annotations
 import datetime
 import os
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ope.errors import ConfigError, InputError
-
-if TYPE_CHECKING:
-    from ope.result import Result
+from ope.result import Result
 
 
 def evaluate(

@@ -1,13 +1,16 @@
 """The result of an evaluation. Figures that do not exist, such as 0 / 0, are None: never NaN or infinite."""
 
 import datetime
-from dataclasses import dataclass, field, fields, is_dataclass
+from dataclasses import dataclass, field, fields, is_dataclass, replace
+from functools import cache
 from math import isfinite
-from typing import Any, Literal
+from types import UnionType
+from typing import Any, Literal, Self, get_args, get_origin, get_type_hints
 
 from ope.errors import Check, Finding
 from ope.notebook import Displayable
 
+Goal = Literal["maximize", "minimize"]
 Verdict = Literal["launch", "hold", "reject", "invalid"]
 
 
@@ -26,6 +29,24 @@ def plain(value: Any) -> Any:
     if is_dataclass(value):
         return {f.name: plain(getattr(value, f.name)) for f in fields(value)}
     return value.isoformat() if isinstance(value, datetime.date) else value
+
+
+_hints = cache(get_type_hints)
+
+
+def _typed(kind: Any, value: Any) -> Any:
+    """The reverse of `plain`. A field that an earlier release did not write takes its default."""
+    if value is None:
+        return None
+    if isinstance(kind, UnionType):
+        return _typed(get_args(kind)[0], value)
+    if get_origin(kind) is list:
+        return [_typed(get_args(kind)[0], item) for item in value]
+    if get_origin(kind) is dict:
+        return {key: _typed(get_args(kind)[1], item) for key, item in value.items()}
+    if isinstance(kind, type) and is_dataclass(kind):
+        return kind(**{key: _typed(hint, value[key]) for key, hint in _hints(kind).items() if key in value})
+    return datetime.date.fromisoformat(value) if kind is datetime.date else value
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -142,7 +163,7 @@ class Outcome(Figures):
     relative_lift_lower: float | None = None
     relative_lift_upper: float | None = None
     reward_ess: float | None = None
-    goal: Literal["maximize", "minimize"] = "maximize"
+    goal: Goal = "maximize"
     margin: float | None = None  # how much worse than production it may be, in the reward's units
     status: Literal["pass", "fail", "open"] | None = None  # against that limit; None if the reward has no say
 
@@ -161,6 +182,7 @@ class CandidateResult(Outcome):
     reasons: list[Finding]
     warnings: list[Finding] = field(default_factory=list)
     more_days: int | None = None  # for a hold that more logs can settle
+    detectable_lift: float | None = None  # the least gain that logs like these would launch four times in five
     counts: dict[str, int] = field(default_factory=dict)
     family: str | None = None  # if a list of settings made it
     knob: str | None = None  # the key that held the list
@@ -215,7 +237,7 @@ class Result(Displayable, Figures):
     days_read: list[datetime.date] = field(default_factory=list)
     unit: str  # what values are per: "row", "episode" or "slate"
     reward: str
-    goal: str
+    goal: Goal
     rows: int
     logged_value: float | None
     candidates: dict[str, CandidateResult]
@@ -227,6 +249,17 @@ class Result(Displayable, Figures):
     notes: dict[str, int] = field(default_factory=dict)  # counts of things other than rows
     models: dict[str, dict[str, Any]] = field(default_factory=dict)  # out-of-fold quality of what was fitted
     checks: list[Check] = field(default_factory=list)
+
+    @classmethod
+    def from_dict(cls, document: dict[str, Any]) -> Self:
+        """The result whose `to_dict()` this is, from this release or an earlier one."""
+        result: Self = _typed(cls, document)
+        given_goal = {
+            name: replace(candidate, goal=result.goal)
+            for name, candidate in result.candidates.items()
+            if "goal" not in document["candidates"][name]
+        }
+        return replace(result, candidates=result.candidates | given_goal)
 
     def to_dict(self) -> dict[str, Any]:
         document: dict[str, Any] = plain(self)
