@@ -1,24 +1,13 @@
 """A study, and how it is run every night."""
 
 from dataclasses import dataclass, field, replace
-from typing import Annotated, Self
+from typing import Self
 
-from annotated_types import Interval
-
+from ope.config.mlflow import Mlflow
 from ope.config.section import Section
 from ope.config.study import Study
 from ope.config.watch import Watch
 from ope.errors import require
-
-
-@dataclass(frozen=True, kw_only=True)
-class Mlflow(Section):
-    uri: str | None = field(default=None, repr=False)  # may hold a password
-    ui_url: str | None = None  # the server's address in people's browsers, if that is not `uri`
-    port: Annotated[int, Interval(ge=1, le=65535)] = 5000  # of the server that `ope ui` starts
-
-    def __post_init__(self) -> None:
-        require(self.ui_url is None or self.ui_url.startswith(("http://", "https://")), "ui_url must start with http.")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,0 +1,19 @@
+"""Where the nights are recorded."""
+
+from dataclasses import dataclass, field
+from typing import Annotated
+
+from annotated_types import Interval
+
+from ope.config.section import Section
+from ope.errors import require
+
+
+@dataclass(frozen=True, kw_only=True)
+class Mlflow(Section):
+    uri: str | None = field(default=None, repr=False)  # may hold a password
+    ui_url: str | None = None  # the server's address in people's browsers, if that is not `uri`
+    port: Annotated[int, Interval(ge=1, le=65535)] = 5000  # of the server that `ope ui` starts
+
+    def __post_init__(self) -> None:
+        require(self.ui_url is None or self.ui_url.startswith(("http://", "https://")), "ui_url must start with http.")
