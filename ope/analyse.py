@@ -24,17 +24,30 @@ from ope.summarise import Days, DaySummary
 from ope.weights.continuous import smoothing_bias
 
 
-@np.errstate(all="ignore")
 def analyse(
     study: Study, days: Days, checks: Sequence[Check] = (), judge: Judge = within_bounds, all_read: bool = True
 ) -> Result:
     """`checks` are any that were made outside the rows. `judge` says which of all the checks pass."""
+    return result_of(study, days, judged([*checks, *checks_of(study, days, all_read)], judge))
+
+
+@np.errstate(all="ignore")
+def checks_of(study: Study, days: Days, all_read: bool = True) -> list[Check]:
+    """The checks on the window's rows. A file that could not be read explains a lack of rows by itself."""
     window = Window(study, days, total(days.values()) or DaySummary())
-    # A file that cannot be read is among `checks`, and explains a lack of rows.
-    pending = [*checks, *(check for check in window.checks() if all_read or check.check != "rows")]
-    judged = [replace(check, passed=passed) for check, passed in zip(pending, judge(pending), strict=True)]
+    return [check for check in window.checks() if all_read or check.check != "rows"]
+
+
+def judged(checks: Sequence[Check], judge: Judge = within_bounds) -> list[Check]:
+    return [replace(check, passed=passed) for check, passed in zip(checks, judge(checks), strict=True)]
+
+
+@np.errstate(all="ignore")
+def result_of(study: Study, days: Days, checks: Sequence[Check]) -> Result:
+    """`checks` are all of the window's, already judged."""
+    window = Window(study, days, total(days.values()) or DaySummary())
     failed = {
-        name: [check for check in judged if not check.passed and check.candidate in (None, name)]
+        name: [check for check in checks if not check.passed and check.candidate in (None, name)]
         for name in study.candidates
     }
     usable = [name for name in study.candidates if window.measures(name) and not _broken(failed[name])]
@@ -52,7 +65,7 @@ def analyse(
         comparisons=[window.compare(first, second, ALPHA / 2) for first, second in combinations(usable, 2)],
         counts=logged.profile.counts,
         notes=logged.notes,
-        checks=judged,
+        checks=list(checks),
     )
 
 

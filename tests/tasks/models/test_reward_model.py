@@ -13,7 +13,7 @@ from ope.tasks.models import days, reward
 from ope.tasks.scan import batches
 from ope.tasks.scan.evaluate import conclude
 from ope.tasks.scan.summarise import Scan, summarise
-from ope.tasks.sources import list_parts
+from ope.tasks.sources import list_parts, readers
 from ope.tasks.sources.formats import frames
 from tests.calibration.fitted_models import CANDIDATES, TRUTH, bandit_errors, contextual
 
@@ -88,7 +88,7 @@ def test_the_sample_is_bounded_and_does_not_depend_on_batches(logs, monkeypatch)
     monkeypatch.setattr(reward.RewardModel, "__init__", lambda *args: samples.append(args[3][c.ROW]) or fit(*args))
     keywords = KEYWORDS | {"models": {"reward": {"sample": 600}}}
     whole = ope.evaluate(logs, **keywords).candidates["policy"].estimate("dr").value
-    for module, name in ((frames, "BATCH_ROWS"), (read, "BATCH_ROWS"), (batches, "FULL_ROWS")):
+    for module, name in ((frames, "BATCH_ROWS"), (readers, "BATCH_ROWS"), (batches, "FULL_ROWS")):
         monkeypatch.setattr(module, name, 700)
     monkeypatch.setattr(days, "_SCORED_AT_ONCE", 300)
     assert ope.evaluate(logs, **keywords).candidates["policy"].estimate("dr").value == pytest.approx(whole, rel=1e-12)
