@@ -8,6 +8,7 @@ import polars as pl
 from ope._base import Additive, Floats, Span
 from ope.aggregates.propensities import Audit
 from ope.aggregates.weight_tails import octaves
+from ope.config.logs import Logs
 from ope.config.study import Study
 from ope.data import columns as c
 from ope.data.batch import Batch
@@ -20,7 +21,7 @@ _BIN_STARTS = np.r_[0, 1024 - PROPENSITY_BINS : 1023]  # as the exponent bits of
 
 @dataclass(frozen=True)
 class Observed(Additive):
-    """One reward under the logging policy."""
+    """One reward, or its denominator, under the logging policy."""
 
     units: float  # weighted for down-sampling
     total: float  # of the discounted returns
@@ -35,6 +36,7 @@ class LogSummary(Additive):
     profile: Profile = field(default_factory=Profile)
     notes: dict[str, int] = field(default_factory=dict)  # counts of things other than rows, such as late events
     rewards: dict[str, Observed] = field(default_factory=dict)
+    per: dict[str, Observed] = field(default_factory=dict)  # the denominators of ratios, by the reward's name
     propensities: Floats | None = None  # a histogram
     certain: int = 0  # rows with propensity 1
     times: Span | None = None  # in seconds since the epoch
@@ -59,7 +61,8 @@ def observe(batch: Batch, study: Study) -> LogSummary:
     logs, logarithms = study.logs, study.logs.scale.startswith("log")
     propensity = np.exp(batch[c.PROPENSITY]) if logarithms else batch[c.PROPENSITY]
     logged = LogSummary(
-        rewards={name: _observed(batch, study, name) for name in study.rewards},
+        rewards={name: _observed(batch, logs, c.reward(name)) for name in study.rewards},
+        per={name: _observed(batch, logs, c.per(name)) for name, reward in study.rewards.items() if reward.per},
         propensities=np.add.reduceat(octaves(propensity * _JUST_UNDER_1), _BIN_STARTS)[::-1].astype(np.float64),
     )
     if c.TIME in batch:
@@ -75,13 +78,13 @@ def observe(batch: Batch, study: Study) -> LogSummary:
     return logged
 
 
-def _observed(batch: Batch, study: Study, name: str) -> Observed:
-    rewards = returns = batch[c.reward(name)]
+def _observed(batch: Batch, logs: Logs, alias: str) -> Observed:
+    rewards = returns = batch[alias]
     mass = batch.mass
-    if study.logs.sequence:
+    if logs.sequence:
         place = batch[c.PLACE]
         steps = place - np.repeat(place[batch.starts], np.diff(batch.starts, append=len(batch)))
-        discounted = rewards if study.logs.discount == 1 else rewards * study.logs.discount**steps
+        discounted = rewards if logs.discount == 1 else rewards * logs.discount**steps
         returns, mass = np.add.reduceat(discounted, batch.starts), None if mass is None else mass[batch.starts]
     weighted, units = (returns, len(returns)) if mass is None else (returns * mass, mass.sum())
-    return Observed(float(units), float(weighted.sum()), float(np.dot(weighted, returns)), batch.span(c.reward(name)))
+    return Observed(float(units), float(weighted.sum()), float(np.dot(weighted, returns)), batch.span(alias))

@@ -16,6 +16,7 @@ from ope.data.clusters import GROUPS, effective_users
 MAX_CELLS = 100_000  # past this the rarest actions are forgotten, which only lowers their sums
 USER_GROUPS = 64  # with users declared, an action's sums are kept for each of so many groups of them
 _SUMS = ("rows", "total", "squares")
+_ROUNDING = 1.5e-3  # what a log may lose of its propensities' sum, as with three arms of 0.333
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,7 @@ class Excess:
 
 @dataclass(frozen=True)
 class Audit:
-    cells: pl.DataFrame  # action, group, and the number, sum and sum of squares of 1 / propensity
+    cells: pl.DataFrame  # action, group; the number, sum and sum of squares of 1 / propensity; its least and most
     mass: Floats  # [group]: the rows in each
     mass_squares: float  # summed over rows
     complete: bool = True  # whether every logged action is still there
@@ -37,9 +38,10 @@ class Audit:
     @classmethod
     def of(cls, batch: Batch, propensity: Floats) -> Self:
         inverses = (1 if batch.mass is None else batch.mass) / propensity
-        frame = pl.DataFrame({"action": batch.frame[c.ACTION], "inverse": inverses})
+        frame = pl.DataFrame({"action": batch.frame[c.ACTION], "inverse": inverses, "propensity": propensity})
         inverse = pl.col("inverse")
         sums = {"rows": pl.len().cast(pl.Int64), "total": inverse.sum(), "squares": (inverse * inverse).sum()}
+        sums |= {"least": pl.col("propensity").min(), "most": pl.col("propensity").max()}
         if batch.user_group is None:
             cells = frame.group_by("action").agg(**sums).with_columns(group=pl.lit(0, pl.Int64))
             mass = np.array([len(batch) if batch.mass is None else batch.mass.sum()], np.float64)
@@ -48,7 +50,7 @@ class Audit:
             cells = frame.with_columns(group=group).group_by("action", "group").agg(**sums)
             mass = np.bincount(group, batch.mass, USER_GROUPS).astype(np.float64)
         squares = float(len(batch) if batch.mass is None else batch.mass.dot(batch.mass))
-        return cls(cells.select(pl.col("action").cast(pl.String), "group", *_SUMS), mass, squares)._trimmed()
+        return cls(cells.select(pl.col("action").cast(pl.String), "group", *sums), mass, squares)._trimmed()
 
     def _trimmed(self) -> Self:
         if self.cells.height <= MAX_CELLS:
@@ -56,13 +58,24 @@ class Audit:
         return replace(self, cells=self.cells.top_k(MAX_CELLS, by=["rows", "total"]), complete=False)
 
     def __add__(self, other: Self) -> Self:
-        cells = pl.concat([self.cells, other.cells]).group_by("action", "group").sum()
+        cells = _merged(pl.concat([self.cells, other.cells]), "action", "group")
         squares, complete = self.mass_squares + other.mass_squares, self.complete and other.complete
         return type(self)(cells, self.mass + other.mass, squares, complete)._trimmed()
 
     @property
     def actions(self) -> pl.Series:
         return self.cells["action"].unique()
+
+    @property
+    def proven_floor(self) -> float | None:
+        """The least propensity, if the logs prove what production was, as in a test with all its arms present.
+
+        They do when each action has one propensity wherever it is logged, and those sum to 1.
+        """
+        actions = _merged(self.cells, "action")
+        least, most = actions["least"].to_numpy(), actions["most"].to_numpy()
+        constant = np.allclose(least, most, rtol=1e-6, atol=0)
+        return float(least.min()) if self.complete and constant and abs(least.sum() - 1) <= _ROUNDING else None
 
     def worst(self, alpha: float) -> Excess | None:
         rows, grouped = self.mass.sum(), len(self.mass) > 1
@@ -84,3 +97,7 @@ class Audit:
         top = np.nan_to_num(lower, nan=-np.inf).argmax()
         name = self.cells["action"].filter(lower[action] == lower[top]).max()  # the same on a tie, in any order
         return Excess(str(name), float(mean[top]), float(lower[top]))
+
+
+def _merged(cells: pl.DataFrame, *by: str) -> pl.DataFrame:
+    return cells.group_by(by).agg(pl.col(_SUMS).sum(), pl.col("least").min(), pl.col("most").max())

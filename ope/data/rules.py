@@ -103,6 +103,12 @@ def _reward(alias: str, column: str, declared: tuple[float, float] | None) -> It
     yield replace(outside, broken=outside.broken & ~is_nan, tolerable=False)
 
 
+def _denominator(alias: str, column: str) -> Iterator[Rule]:
+    yield from _number(alias, column)
+    remedy = "A ratio is per a count or an amount, such as impressions: correct the column, or name another as per."
+    yield _if_finite(_range("per_range", alias, column, Span(0, LARGEST_NUMBER), "must be 0 or more", remedy))
+
+
 def _sequence(logs: Logs) -> Iterator[Rule]:
     unit, column, noun = logs.unit, str(logs.place), "step" if logs.episode else "position"
     place, first = pl.col(c.PLACE), pl.col(sequences.FIRST)
@@ -142,6 +148,8 @@ def log_rules(study: Study) -> list[Rule]:
     rules = list(_propensity(logs))
     for name, reward in study.rewards.items():
         rules += _reward(c.reward(name), reward.column or name, reward.range)
+        if reward.per:
+            rules += _denominator(c.per(name), reward.per)
         if reward.q_logged:
             rules += _number(c.q_logged(name), reward.q_logged)
     keys = {c.USER: logs.user, c.EMBEDDING: logs.embedding, c.LOGGER: logs.logger, c.STATE: logs.markov_state}
