@@ -3,7 +3,7 @@
 import json
 import sys
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from typing import Any
 
 from rich.console import Console
@@ -20,9 +20,9 @@ _LABELS = {"invalid": "INVALID", "hold": "WILL HOLD", "warning": "WARNING"}
 
 @contextmanager
 def progress(doing: str) -> Iterator[Callable[[int], None]]:
-    """A spinner with a count of rows, when someone is watching."""
+    """A spinner with a count of rows, when someone is watching. What a candidate prints goes to standard error."""
     rows = 0
-    with Console(stderr=True).status(doing) as status:
+    with Console(stderr=True).status(doing) as status, redirect_stdout(sys.stderr):
 
         def advance(more: int) -> None:
             nonlocal rows
