@@ -1,0 +1,1 @@
+"""Slates as feeds log them, and the policies that rank them."""
