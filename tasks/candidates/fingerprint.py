@@ -1,80 +1,118 @@
-"""What a candidate is, as a digest. `ope gate` needs this quickly, so nothing heavy is imported."""
+"""What a policy is, as a digest. `ope gate` needs this quickly, so nothing heavy is imported."""
 
 import marshal
+import os
 from collections.abc import Iterable
-from dataclasses import fields
-from hashlib import file_digest, sha256
-from pathlib import Path
+from dataclasses import MISSING, fields
+from hashlib import sha256
+from typing import Any
 
 from ope.config.candidates import Candidate
 from ope.config.source import Source
 from ope.config.study import Study
-from ope.errors import InputError
+from ope.errors import Finding, InputError, ServiceError
+from ope.formatting import redact
 from ope.tasks.candidates.mlflow_model import local_folder, pinned
-from ope.tasks.candidates.modules import source_files
+from ope.tasks.candidates.modules import recorder, source_files
+from ope.tasks.candidates.opened import UNREADABLE, content_digest, matching
 from ope.tasks.sources import list_parts
 
-_UNKNOWN = "unreadable"  # matches no verdict that was reached with the candidate in hand
+PRODUCTION = ""  # stands for it where candidates are named, since no candidate can have this name
+
+Opened = tuple[str, str, str]  # a candidate's name, a path that its function read, and the digest of what it held
 
 
 def candidate_fingerprint(study: Study, name: str) -> str:
-    """Changes whenever the candidate's settings or content do, and is the same on every machine."""
-    return _digest_of([_settings(study, study.candidates[name]), marginals_fingerprint(study)])
+    """Changes whenever the candidate or production does, and is the same on every machine.
+
+    For a model in a registry it ends with the pinned URI, so a verdict names the version that it is bound to.
+    """
+    settings = _settings(study, study.candidates[name])
+    digest, model = _digest([settings, production_fingerprint(study)]), settings.get("model", "")
+    return f"{digest} {model}" if model.startswith(("models:/", "runs:/")) else digest
 
 
-def marginals_fingerprint(study: Study) -> str | None:
-    """Of the tables that stand in for logged propensities. The logs' own summaries depend on them too."""
-    marginals = study.marginals
-    return _digest_of([_table(marginals.table), _settings(study, marginals.logger)]) if marginals else None
+def pinned_model(fingerprint: str | None) -> str | None:
+    return (fingerprint or "").partition(" ")[2] or None
 
 
-def _digest_of(settings: list[object]) -> str:
-    return sha256(repr(settings).encode()).hexdigest()[:16]
+def production_fingerprint(study: Study) -> str | None:
+    """Of whatever stands in for logged propensities, or audits them. The logs' own summaries depend on it too."""
+    parts: list[object] = [_settings(study, study.production)] if study.production else []
+    if study.marginals:
+        parts += [_table(study.marginals.table), _settings(study, study.marginals.logger)]
+    return _digest(parts) if parts else None
 
 
-def _settings(study: Study, candidate: Candidate) -> list[object]:
-    """Those that are not at their defaults, with contents in place of paths."""
-    settings = {f.name: value for f in fields(candidate) if (value := getattr(candidate, f.name)) != f.default}
-    if candidate.table:
-        settings["table"] = _table(candidate.table)
-    if isinstance(function := candidate.function, str):
-        settings["function"] = function.rpartition(":")[2], _contents(source_files(function, study.folder))
+def files_opened(study: Study) -> frozenset[Opened]:
+    """What the study's functions have read in this process. Only running them can tell, so a night records it."""
+    return frozenset(
+        (name, path, digest)
+        for name, policy in (study.candidates | {PRODUCTION: study.production}).items()
+        if policy and isinstance(policy.function, str)
+        for path, digest in recorder(policy.function, study.folder).files().items()
+    )
+
+
+def changed_opened(study: Study, opened: Iterable[Opened]) -> str | None:
+    """The first of these paths that no longer holds what it did."""
+    digests = sorted({(path, digest) for _, path, digest in opened})
+    return next((path for path, was in digests if content_digest(_anchored(study, path)) != was), None)
+
+
+def require_files(study: Study, candidate: Candidate) -> None:
+    """A misspelled entry would leave the real file free to change under a verdict."""
+    if absent := [path for path in candidate.files if not matching(_anchored(study, path))]:
+        message = f"files names {absent[0]!r}, which matches no file."
+        raise InputError(Finding("candidate_files", message, "Give a file, folder or glob, relative to the config."))
+
+
+def given_settings(section: Any) -> dict[str, Any]:
+    """Those that are not at their defaults, so that a key that a later release adds changes no digest."""
+    defaults = {f.name: f.default if f.default_factory is MISSING else f.default_factory() for f in fields(section)}
+    return {key: getattr(section, key) for key in sorted(defaults) if getattr(section, key) != defaults[key]}
+
+
+def _settings(study: Study, policy: Candidate) -> dict[str, Any]:
+    """With contents in place of paths."""
+    settings = given_settings(policy)
+    if policy.table:
+        settings["table"] = _table(policy.table)
+    if isinstance(function := policy.function, str):
+        modules = [content_digest(str(file)) for file in source_files(function, study.folder)]
+        settings["function"] = function.rpartition(":")[2], modules
     elif function:
         settings["function"] = marshal.dumps(function.__code__) if hasattr(function, "__code__") else repr(function)
-    if candidate.model:
-        settings["model"] = _model(study, candidate.model)
-    if candidate.files:
-        settings["files"] = _contents(Path(study.folder, file) for file in candidate.files)
-    return [*sorted(settings.items())]
+    if policy.model:
+        settings["model"], settings["made"] = _model(study, policy.model)
+    if policy.files:
+        settings["files"] = [content_digest(_anchored(study, path)) for path in policy.files]
+    return settings
 
 
 def _table(path: str) -> list[object]:
     try:
         parts = list_parts(Source(path=path))
     except InputError:
-        return [_UNKNOWN]
-    return [(part.version if part.remote else _digest(Path(part.name)), *part.partition) for part in parts]
+        return [UNREADABLE]
+    return [
+        (part.version if part.remote else content_digest(part.name), part.partition, part.deleted) for part in parts
+    ]
 
 
-def _model(study: Study, uri: str) -> object:
+def _model(study: Study, uri: str) -> tuple[str, int | None]:
     if folder := local_folder(study, uri):
-        return _contents([folder])
+        return content_digest(str(folder)), None
     try:
-        return pinned(study, uri)
-    except Exception:  # whatever the registry's trouble, loading the model reports it
-        return _UNKNOWN
+        version, made = pinned(study, uri)
+    except ServiceError:  # Whatever the registry's trouble, loading the model reports it.
+        return UNREADABLE, None
+    return redact(version), made
 
 
-def _contents(paths: Iterable[Path]) -> list[str]:
-    files = (file for path in paths for file in (sorted(path.rglob("*")) if path.is_dir() else [path]))
-    return [_digest(file) for file in files if not file.is_dir() and "__pycache__" not in file.parts]
+def _anchored(study: Study, path: str) -> str:
+    return os.path.join(study.folder, os.path.expanduser(path))  # noqa: PTH111, PTH118 (a Path drops a final dot)
 
 
-def _digest(path: Path) -> str:
-    try:
-        with path.open("rb") as file:
-            if path.suffix == ".py":  # a checkout on Windows ends its lines differently
-                return sha256(file.read().replace(b"\r\n", b"\n")).hexdigest()
-            return file_digest(file, "sha256").hexdigest()
-    except OSError:
-        return _UNKNOWN
+def _digest(value: object) -> str:
+    return sha256(ascii(value).encode()).hexdigest()[:16]

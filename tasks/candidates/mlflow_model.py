@@ -1,76 +1,74 @@
-"""Candidates that are MLflow models. Resolving a URI stays light, since `ope gate` does it."""
+"""Candidates that are MLflow models. MLflow is imported only to load one, or to ask the registry."""
 
+import os
 import re
-import sqlite3
 from collections.abc import Callable
-from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+from urllib.parse import unquote
 
 from ope.config.pipeline import Config
 from ope.config.study import Study
+from ope.errors import ServiceError
+from ope.tasks.services.mlflow import client_of, set_variable
+from ope.tasks.services.mlflow_address import sqlite_file, tracking_uri
 
 if TYPE_CHECKING:
     import polars as pl
 
-_MOVING = re.compile(r"models:/(?P<name>[^/]+)(@(?P<alias>[^/@]+)|/(?P<stage>[A-Za-z]+))/?")
+_REGISTERED = re.compile(r"models:/(?P<name>[^/]+)(@(?P<alias>[^/@]+)|/(?P<label>[A-Za-z]+|\d+))/?")
 
 
-def _location(study: Study) -> str:
-    from ope.tasks.services.mlflow_address import tracking_uri  # only models pay for this import
-
-    return tracking_uri(study if isinstance(study, Config) else Config(**vars(study)))
+def _config(study: Study) -> Config:
+    return study if isinstance(study, Config) else Config(**vars(study))
 
 
 def local_folder(study: Study, uri: str) -> Path | None:
     """The model's folder, if it is named by a path."""
-    return None if re.match(r"(?!file:)[\w+-]{2,}:", uri) else Path(study.folder, uri.removeprefix("file://"))
+    if uri.startswith("file:"):
+        return Path(study.folder, unquote(uri.removeprefix("file:").removeprefix("//")))
+    return None if re.match(r"[\w+-]{2,}:", uri) else Path(study.folder, uri)
 
 
-def pinned(study: Study, uri: str) -> str:
-    """The URI with its alias, or "latest", replaced by the version that it names now."""
-    if not (moving := _MOVING.fullmatch(uri)):
-        return uri
-    from ope.tasks.services.mlflow import impatience
-    from ope.tasks.services.mlflow_address import sqlite_file
-
-    name, alias, stage, location = moving["name"], moving["alias"], moving["stage"], _location(study)
-    if (file := sqlite_file(location)) and alias not in (None, "latest"):
-        if not file.is_file():
-            raise LookupError(f"there is no registry at {file}; set uri under [mlflow]")
-        with closing(sqlite3.connect(f"{file.absolute().as_uri()}?mode=ro", uri=True)) as database:
-            query = "select version from registered_model_aliases where name = ? and alias = ?"
-            versions = [version for (version,) in database.execute(query, (name, alias))]
-    else:
-        mlflow = _mlflow()
-        with impatience():
-            client = mlflow.MlflowClient(location, location)
-            if alias or stage == "latest":
-                versions = [client.get_model_version_by_alias(name, alias or stage).version]
-            else:
-                versions = [found.version for found in client.get_latest_versions(name, [stage])]
+def pinned(study: Study, uri: str) -> tuple[str, int | None]:
+    """The URI with the version that it names now, and when that was made, since a number can be used again."""
+    if not (named := _REGISTERED.fullmatch(uri)):
+        return uri, None
+    name, alias, label, config = named["name"], named["alias"], named["label"], _config(study)
+    if (file := sqlite_file(os.environ.get("MLFLOW_REGISTRY_URI") or tracking_uri(config))) and not file.is_file():
+        raise ServiceError(f"there is no registry at {file}; set uri under [mlflow]")
+    with client_of(config) as client:
+        if alias:
+            versions = [client.get_model_version_by_alias(name, alias)]
+        elif label.isdecimal():
+            versions = [client.get_model_version(name, label)]
+        else:
+            versions = client.get_latest_versions(name, None if label.lower() == "latest" else [label])
     if not versions:
-        raise LookupError(f"the registry has no model {name!r} with {alias or stage!r}")
-    return f"models:/{name}/{max(map(int, versions))}"
+        raise ServiceError(f"the registry has no model {name!r} with {label!r}")
+    newest = max(versions, key=lambda each: int(each.version))
+    return f"models:/{name}/{newest.version}", newest.creation_timestamp
 
 
-def _mlflow() -> Any:
-    import mlflow
-
-    return mlflow
+def registered(uri: str) -> tuple[str, str] | None:
+    """The name and version in a pinned URI."""
+    return (named["name"], named["label"]) if (named := _REGISTERED.fullmatch(uri)) else None
 
 
 def load_model(study: Study, uri: str, for_all: bool) -> tuple[Callable[["pl.DataFrame"], Any], list[str]]:
     """The model as a function of a batch, and the columns that its signature asks for."""
-    mlflow, location = _mlflow(), _location(study)
-    source = str(local_folder(study, uri) or pinned(study, uri))
-    # Loading reads MLflow's process-wide setting, which belongs to the caller.
+    import mlflow
+
+    source = str(local_folder(study, uri) or pinned(study, uri)[0])
+    # Loading finds the registry as `client_of` does, but from MLflow's process-wide setting, which is the caller's.
     before = mlflow.get_tracking_uri() if mlflow.is_tracking_uri_set() else None
-    mlflow.set_tracking_uri(location)
-    try:
-        model = mlflow.pyfunc.load_model(source, suppress_warnings=True)
-    finally:
-        mlflow.set_tracking_uri(before)
+    location = tracking_uri(_config(study))
+    with set_variable("MLFLOW_TRACKING_URI", location):
+        mlflow.set_tracking_uri(location)
+        try:
+            model = mlflow.pyfunc.load_model(source, suppress_warnings=True)
+        finally:
+            mlflow.set_tracking_uri(before)
     schema = model.metadata.get_input_schema()
     inner = model.get_raw_model() if "sklearn" in model.metadata.flavors else None
     named = schema.input_names() if schema and schema.has_input_names() else getattr(inner, "feature_names_in_", [])

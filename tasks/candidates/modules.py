@@ -1,17 +1,20 @@
 """Finding a user's function and the files that it is made of, and importing it afresh."""
 
 import ast
+import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
-from functools import reduce
+from functools import cache, reduce
 from importlib import import_module, invalidate_caches
 from importlib.machinery import PathFinder
 from pathlib import Path
 from threading import RLock
 from types import ModuleType
 from typing import Any
+
+from ope.tasks.candidates.opened import Recorder, is_library
 
 Setting = Callable[[], AbstractContextManager[None]]  # lets a function import its own modules, also when called
 
@@ -35,19 +38,20 @@ def _find(module: str, folders: list[str]) -> Iterator[Path]:
         folders = [str(Path(folder, name)) for folder in folders]
 
 
-def source_files(reference: str, folder: str) -> list[Path]:
-    """The function's module, and every module from its folder or its package that this imports, however indirectly."""
+def source_files(reference: str, folder: str, elsewhere: Sequence[str] = ()) -> list[Path]:
+    """The function's module, and all that it imports, even indirectly, from its folder, its package or elsewhere."""
     module, root = reference.rpartition(":")[0], _root(reference, folder)
     invalidate_caches()
     files = [Path(folder, module).absolute()] if module.endswith(".py") else list(_find(module, [str(root)]))
     installed = None if files else module.partition(".")[0]
     files = files or list(_find(module, sys.path))
-    for file in files:  # which grows
-        files += [found for found in dict.fromkeys(_imports(file, root, installed)) if found not in files]
+    for file in files:  # The list grows as it is walked.
+        imported = dict.fromkeys(_imports(file, [str(root), *elsewhere], installed))
+        files += [each for each in imported if each not in files]
     return files
 
 
-def _imports(file: Path, root: Path, installed: str | None) -> Iterator[Path]:
+def _imports(file: Path, roots: list[str], installed: str | None) -> Iterator[Path]:
     try:
         tree = ast.parse(file.read_bytes())
     except (OSError, SyntaxError, ValueError):
@@ -55,19 +59,36 @@ def _imports(file: Path, root: Path, installed: str | None) -> Iterator[Path]:
     for node in ast.walk(tree):
         if isinstance(node, ast.Import | ast.ImportFrom):
             level, package = getattr(node, "level", 0), getattr(node, "module", None)
-            start = file.parents[min(level, len(file.parents)) - 1] if level else root
             for alias in node.names:
                 name = f"{package}.{alias.name}" if package else alias.name
-                yield from _find(name, sys.path if not level and name.partition(".")[0] == installed else [str(start)])
+                if level:
+                    yield from _find(name, [str(file.parents[min(level, len(file.parents)) - 1])])
+                elif name.partition(".")[0] == installed:
+                    yield from _find(name, sys.path)
+                elif name.partition(".")[0] != "ope":
+                    yield from _find(name, roots)
+
+
+@cache
+def recorder(reference: str, folder: str) -> Recorder:
+    """What the function has read in this process."""
+    return Recorder(os.path.abspath(folder))  # noqa: PTH100 (links must stay as they are)
 
 
 def import_function(reference: str, folder: str) -> tuple[Callable[..., Any], Setting]:
     """The function, and the setting in which to call it. Raises whatever the user's module raises."""
     module, _, name = reference.rpartition(":")
-    own = _OwnModules(str(_root(reference, folder)), {str(file) for file in source_files(reference, folder)})
-    with own.in_place():
-        loaded = _run(Path(folder, module).absolute()) if module.endswith(".py") else import_module(module)
-        function: Any = reduce(getattr, name.split("."), loaded)
+    reads = recorder(reference, folder)
+    own = _OwnModules(str(_root(reference, folder)), {str(file) for file in source_files(reference, folder)}, reads)
+    with _importing:
+        reads.forget_changed()
+        with own.in_place():
+            loaded = _run(Path(folder, module).absolute()) if module.endswith(".py") else import_module(module)
+            function: Any = reduce(getattr, name.split("."), loaded)
+        # A module that the caller had imported already is not opened again, so the recorder cannot hear of it.
+        on_the_path = [path for path in map(os.path.abspath, sys.path) if not is_library(path)]
+        for file in source_files(reference, folder, on_the_path):
+            reads.read(os.path.normpath(file))
     return function, own.in_place
 
 
@@ -77,6 +98,7 @@ class _OwnModules:
 
     root: str
     files: set[str]
+    reads: Recorder
     modules: dict[str, ModuleType] = field(default_factory=dict)
 
     @contextmanager
@@ -87,9 +109,10 @@ class _OwnModules:
             before, wrote_bytecode = {*sys.modules}, sys.dont_write_bytecode
             sys.modules.update(self.modules)
             sys.path.insert(0, self.root)
-            sys.dont_write_bytecode = True  # a cached copy would hide an edit made within the same second
+            sys.dont_write_bytecode = True  # A cached copy would hide an edit made within the same second.
             try:
-                yield
+                with self.reads.recording():
+                    yield
             finally:
                 sys.dont_write_bytecode = wrote_bytecode
                 new = {name: sys.modules[name] for name in sys.modules.keys() - before}
@@ -98,10 +121,13 @@ class _OwnModules:
                 sys.path.remove(self.root)
 
     def _owns(self, module: ModuleType) -> bool:
+        files = self.files | self.reads.digests.keys()
         spec = getattr(module, "__spec__", None)
-        if spec and not spec.origin:  # a folder without __init__.py
-            return any(file.startswith(each) for each in spec.submodule_search_locations or () for file in self.files)
-        return getattr(module, "__file__", None) in self.files
+        if spec and not spec.origin:  # It is a folder without __init__.py.
+            folders = tuple(map(os.path.normpath, spec.submodule_search_locations or ()))
+            return any(file.startswith(folders) for file in files)
+        file = getattr(module, "__file__", None)
+        return isinstance(file, str) and (file in files or os.path.abspath(file) in files)  # noqa: PTH100
 
 
 def _run(file: Path) -> ModuleType:

@@ -1,28 +1,28 @@
-"""A connection to the study's experiment that gives up within seconds, and never shows a password."""
+"""A connection to the study's experiment, which gives up within seconds."""
 
 from __future__ import annotations
 
 import logging
 import os
-import re
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
-from urllib.parse import unquote
+from uuid import uuid4
 
 from ope.config.pipeline import Config
 from ope.errors import ConfigError, ServiceError
+from ope.formatting import redact
 from ope.tasks.services import mlflow_address
-
-FORMAT = {"ope.format": "1"}
+from ope.tasks.services.loopback import bypass_proxy
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
     from mlflow.entities import Experiment, Run
 
+FORMAT = {"ope.format": "1"}
 PATIENCE = 8  # seconds; left alone, MLflow retries for minutes
 _SETTINGS = {
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",
@@ -31,6 +31,7 @@ _SETTINGS = {
     "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
     "PGCONNECT_TIMEOUT": str(PATIENCE),
 }
+_KIND = {"mlflow.experimentKind": "custom_model_development"}
 
 
 @dataclass(frozen=True)
@@ -45,11 +46,11 @@ class Connection:
         query = " and ".join(f"tags.`{key}` = '{value}'" for key, value in tags.items())
         view, ids = ViewType.ALL if deleted_too else ViewType.ACTIVE_ONLY, [self.experiment.experiment_id]
         page = self.client.search_runs(ids, query, view)
-        found = list(page)
+        runs = list(page)
         while page.token:
             page = self.client.search_runs(ids, query, view, page_token=page.token)
-            found += page
-        return found
+            runs += page
+        return runs
 
     def start(self, name: str, tags: Mapping[str, str]) -> str:
         run = self.client.create_run(self.experiment.experiment_id, tags={**tags, **FORMAT}, run_name=name[:200])
@@ -62,41 +63,86 @@ class Connection:
         if changes := [RunTag(key, value) for key, value in tags.items() if run.data.tags.get(key) != value]:
             self.client.log_batch(run.info.run_id, tags=changes, synchronous=True)
 
+    def tag_experiment(self, key: str, value: str) -> None:
+        if self.experiment.tags.get(key) != value:
+            self.client.set_experiment_tag(self.experiment.experiment_id, key, value)
+
 
 @contextmanager
-def impatience() -> Iterator[None]:
-    """MLflow's client gives up within seconds meanwhile, and logs only errors."""
-    with ExitStack() as stack:
-        for name in _SETTINGS.keys() - os.environ.keys():  # a user's own setting wins
-            os.environ[name] = _SETTINGS[name]
-            stack.callback(os.environ.pop, name, None)
-        stack.callback(logging.getLogger("mlflow").setLevel, logging.getLogger("mlflow").level)
-        logging.getLogger("mlflow").setLevel(logging.ERROR)
+def set_variable(name: str, value: str) -> Iterator[None]:
+    """Of the environment, for the while."""
+    before, os.environ[name] = os.environ.get(name), value
+    try:
         yield
+    finally:
+        if before is None:
+            os.environ.pop(name, None)
+        else:
+            os.environ[name] = before
 
 
 @contextmanager
-def connect(config: Config) -> Iterator[Connection]:
-    """Creates the experiment on first use. Whatever fails in MLflow meanwhile is raised as a `ServiceError`."""
+def client_of(config: Config) -> Iterator[MlflowClient]:
+    """MLflow's own client, with its credentials, workspace and registry. Its failures become a `ServiceError`."""
     uri = mlflow_address.tracking_uri(config)
     if not (mlflow_address.is_server(uri) or mlflow_address.is_database(uri) or uri.startswith("databricks")):
         raise ConfigError(
-            f"The MLflow address {mlflow_address.without_secrets(uri)!r} is no server or database. "
+            f"The MLflow address {redact(uri)!r} is no server or database. "
             "Give [mlflow] uri or MLFLOW_TRACKING_URI as http://HOST:PORT or sqlite:///FILE."
         )
     import mlflow
     from sqlalchemy.exc import SQLAlchemyError
 
-    with impatience():
+    bypass_proxy()
+    with ExitStack() as stack:
+        for name in _SETTINGS.keys() - os.environ.keys():  # A user's own setting wins.
+            stack.enter_context(set_variable(name, _SETTINGS[name]))
+        stack.callback(logging.getLogger("mlflow").setLevel, logging.getLogger("mlflow").level)
+        logging.getLogger("mlflow").setLevel(logging.ERROR)
         try:
             if mlflow_address.is_database(uri):
                 _reach_database(uri)
-            client = mlflow.MlflowClient(uri)
-            yield Connection(client, _experiment(client, config, uri))
+            yield mlflow.MlflowClient(uri)
         except (mlflow.MlflowException, SQLAlchemyError, OSError) as error:
-            raise ServiceError(
-                f"MLflow at {mlflow_address.without_secrets(uri)} failed: {_cause(error, uri)}"
-            ) from None
+            raise ServiceError(f"MLflow at {redact(uri)} failed: {_cause(error)}") from None
+
+
+@contextmanager
+def connect(config: Config) -> Iterator[Connection]:
+    """Creates the experiment on first use."""
+    from mlflow import MlflowException
+
+    is_database = mlflow_address.is_database(mlflow_address.tracking_uri(config))
+    artifacts = Path(config.state, "artifacts").absolute()
+    with client_of(config) as client:
+        if not (experiment := client.get_experiment_by_name(config.name)):
+            try:
+                client.create_experiment(config.name, artifacts.as_uri() if is_database else None, _KIND)
+            except MlflowException as error:
+                if error.error_code != "RESOURCE_ALREADY_EXISTS":
+                    raise
+            experiment = client.get_experiment_by_name(config.name)
+        connection = _connection(client, experiment, config.name)
+        location = connection.experiment.artifact_location
+        moved = location != artifacts.as_uri() and location.startswith("file:") and location.endswith("/artifacts")
+        yield _follow(connection, artifacts) if moved and mlflow_address.is_private(config) else connection
+
+
+@contextmanager
+def connect_to_read(config: Config) -> Iterator[Connection | None]:
+    """None if nothing was ever recorded. Nothing is created, so credentials that may only read are enough."""
+    if (file := mlflow_address.sqlite_file(mlflow_address.tracking_uri(config))) and not file.exists():
+        yield None
+        return
+    with client_of(config) as client:
+        experiment = client.get_experiment_by_name(config.name)
+        yield _connection(client, experiment, config.name) if experiment else None
+
+
+def _connection(client: MlflowClient, experiment: Experiment | None, name: str) -> Connection:
+    if not experiment or experiment.lifecycle_stage != "active":
+        raise ServiceError(f"The MLflow experiment {name!r} is deleted. Restore it, or change name.")
+    return Connection(client, experiment)
 
 
 def _reach_database(uri: str) -> None:
@@ -105,53 +151,37 @@ def _reach_database(uri: str) -> None:
 
     file = mlflow_address.sqlite_file(uri)
     if file and not file.exists():
-        # Built aside and linked into place: a kill halfway through MLflow's migrations would ruin it for good.
+        # It is built aside and linked into place: a kill halfway through MLflow's migrations would ruin it for good.
         file.parent.mkdir(parents=True, exist_ok=True)
         with TemporaryDirectory(dir=file.parent, prefix="mlflow-new-") as folder, suppress(FileExistsError):
             mlflow.MlflowClient(mlflow_address.sqlite_uri(Path(folder, "new.db"))).search_experiments(max_results=1)
             file.hardlink_to(Path(folder, "new.db"))
-    sqlalchemy.inspect(sqlalchemy.create_engine(uri, poolclass=sqlalchemy.NullPool)).has_table("runs")
+    # MLflow would take minutes to give up on a database that is down.
+    sqlalchemy.inspect(sqlalchemy.create_engine(uri, poolclass=sqlalchemy.NullPool)).get_table_names()
 
 
-def _experiment(client: MlflowClient, config: Config, uri: str) -> Experiment:
-    from mlflow import MlflowException
+def _follow(old: Connection, artifacts: Path) -> Connection:
+    """The state folder was copied or moved. MLflow cannot change where an experiment keeps files, so it is copied."""
+    from mlflow.entities import Param
 
-    artifacts = Path(config.state, "artifacts").absolute().as_uri() if mlflow_address.is_database(uri) else None
-    if not (experiment := client.get_experiment_by_name(config.name)):
-        try:
-            client.create_experiment(config.name, artifacts, {"mlflow.experimentKind": "custom_model_development"})
-        except MlflowException as error:
-            if error.error_code != "RESOURCE_ALREADY_EXISTS":
-                raise
-        experiment = client.get_experiment_by_name(config.name)
-    if not experiment or experiment.lifecycle_stage != "active":
-        raise ServiceError(f"The MLflow experiment {config.name!r} is deleted. Restore it, or change name.")
-    was = experiment.artifact_location
-    if artifacts and was != artifacts and mlflow_address.is_private(config) and re.fullmatch("file:.*/artifacts", was):
-        _repoint(uri, was, artifacts)
-        return client.get_experiment(experiment.experiment_id)
-    return experiment
-
-
-def _repoint(uri: str, old: str, new: str) -> None:
-    """The state folder was copied or moved. MLflow stores paths in full, and has no call that changes them."""
-    import sqlalchemy
-
-    statements = (
-        "UPDATE experiments SET artifact_location = :new WHERE artifact_location = :old",
-        "UPDATE runs SET artifact_uri = :new || substr(artifact_uri, length(:old) + 1) "
-        "WHERE instr(artifact_uri, :old || '/') = 1",
-    )
-    with sqlalchemy.create_engine(uri, poolclass=sqlalchemy.NullPool).begin() as database:
-        for statement in statements:
-            database.execute(sqlalchemy.text(statement), {"old": old, "new": new})
+    client, name, old_id = old.client, old.experiment.name, old.experiment.experiment_id
+    new_id = client.create_experiment(f"being moved {uuid4().hex}", artifacts.as_uri(), old.experiment.tags)
+    for run in old.runs({}):
+        was = run.info.run_id
+        run_id = client.create_run(new_id, run.info.start_time, run.data.tags).info.run_id
+        metrics = [point for key in run.data.metrics for point in client.get_metric_history(was, key)]
+        client.log_batch(run_id, metrics, [Param(*pair) for pair in run.data.params.items()], synchronous=True)
+        if (files := artifacts / was / "artifacts").is_dir():
+            client.log_artifacts(run_id, str(files))
+        client.set_terminated(run_id, run.info.status, run.info.end_time)
+    client.rename_experiment(old_id, f"before move {old_id}: {name}"[:250])
+    client.rename_experiment(new_id, name)
+    client.delete_experiment(old_id)
+    return Connection(client, client.get_experiment(new_id))
 
 
-def _cause(error: BaseException, uri: str) -> str:
+def _cause(error: BaseException) -> str:
     """The innermost error says it best: "Connection refused", not three layers of retries."""
     while (inner := error.__cause__ or error.__context__) and str(inner):
         error = inner
-    text = str(error)
-    for secret in re.findall(r"(?<=://)[^:/]*:(.+)@", uri) + re.findall(r"[?&]\w+=([^&]{6,})", uri):
-        text = text.replace(secret, "***").replace(unquote(secret), "***")
-    return text.strip().partition("\n")[0][:300]
+    return redact(str(error)).strip().partition("\n")[0][:300]

@@ -6,6 +6,7 @@ from pathlib import Path
 from urllib.parse import quote, unquote
 
 from ope.config.pipeline import Config
+from ope.formatting import redact
 
 SQLITE = "sqlite:///"
 
@@ -40,11 +41,11 @@ def is_database(uri: str) -> bool:
 
 
 def without_secrets(uri: str) -> str:
-    return re.sub(r"://.*@", "://", uri).partition("?")[0] if not uri.startswith(SQLITE) else uri
+    return redact(uri)
 
 
 def ui_address(config: Config) -> str:
     """Where a browser finds MLflow. A database is served by `ope ui`."""
     uri = tracking_uri(config)
     address = config.mlflow.ui_url or (uri if is_server(uri) else f"http://127.0.0.1:{config.mlflow.port}")
-    return without_secrets(address).rstrip("/")
+    return redact(address).partition("?")[0].rstrip("/")

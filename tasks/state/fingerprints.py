@@ -1,8 +1,11 @@
-"""Digests of settings. Each takes every setting but those named here, so that a new one is safe by default."""
+"""Digests of settings.
+
+Each takes every setting but those named here, so that a new one is safe by default. Settings at their defaults are left
+out, so that a release which adds one voids no verdict.
+"""
 
 import json
 import os
-import re
 from collections.abc import Iterator, Mapping
 from dataclasses import fields, is_dataclass
 from fnmatch import fnmatchcase
@@ -11,12 +14,14 @@ from pathlib import Path
 from typing import Any
 
 from ope.config.pipeline import Config
-from ope.tasks.candidates.fingerprint import marginals_fingerprint
+from ope.formatting import redact
+from ope.tasks.candidates.fingerprint import given_settings, production_fingerprint
 
 Key = tuple[str, ...]
 
 _HOME = os.path.expanduser("~")  # noqa: PTH111 (pathlib raises for a user with no home)
 _OPERATION = ("folder", "state", "dask", "mlflow", "schedule", "alerts", "gate.max_age_days", "watch.bind_files")
+_POLICIES = ("candidates", "production", "marginals.logger")  # have digests of their own, with contents for paths
 _AFTER_SUMMARISING = (
     *("name", "gate", "watch", "window.days", "logs.max_bad_fraction"),
     *("rewards.*.margin", "rewards.*.goal", "rewards.*.events.max_unmatched", "models.propensity.may_launch"),
@@ -39,37 +44,34 @@ def summary_fingerprint(config: Config) -> str:
     """Of all that a day's summary depends on, apart from its files and candidates."""
     from importlib.metadata import version
 
-    settings = list(_settings(config, *_AFTER_SUMMARISING, *_OPERATION, "candidates"))
-    return digest([version("opegate"), settings, marginals_fingerprint(config)])
+    settings = list(_settings(config, *_AFTER_SUMMARISING, *_OPERATION, *_POLICIES))
+    return digest([version("opegate"), settings, production_fingerprint(config)])
 
 
 def config_versions(config: Config) -> tuple[str, str]:
-    """Of all that a verdict depends on, apart from its files and its own candidate.
+    """Of all that a verdict depends on, apart from its files, its own candidate and production.
 
     A path under the config's folder may have been written relative to it, or in full. Another checkout of the same
     file agrees on the first digest in the one case, and on the second in the other.
     """
-    settings = list(_settings(config, *_OPERATION, "candidates", "watch.suite"))
+    settings = list(_settings(config, *_OPERATION, *_POLICIES, "watch.suite"))
     rest = [sorted(config.candidates), text_digest(config.watch.suite)]  # the candidates share alpha
     return digest([[(key, relative(config, value)) for key, value in settings], rest]), digest([settings, rest])
 
 
 def parameters(config: Config) -> dict[str, str]:
     """The settings to show beside a result. Those of services are left out, since they may hold secrets."""
-    shown = _settings(config, *_OPERATION, "name", "candidates")
-    return {".".join(key): str(relative(config, value)) for key, value in shown if value not in (None, (), "")}
+    shown = _settings(config, *_OPERATION, "name", "candidates", "production", defaults_too=True)
+    flat = {".".join(key): value for key, value in shown if value not in (None, (), "")}
+    if config.production:
+        flat |= {f"production.{key}": value for key, value in given_settings(config.production).items()}
+    return {key: redact(str(relative(config, value))) for key, value in flat.items()}
 
 
 def candidate_parameters(config: Config, name: str) -> dict[str, str]:
     """The settings that make up one candidate, under keys that all candidates share."""
-    candidate = config.candidates[name]
-    given = {f.name: value for f in fields(candidate) if (value := getattr(candidate, f.name)) != f.default}
-    return {f"candidate.{key}": _without_secrets(str(relative(config, value))) for key, value in given.items()}
-
-
-def _without_secrets(text: str) -> str:
-    """An address may hold a password before its host, or a signature in its query."""
-    return re.sub(r"(?<=://).*@", "", text).partition("?")[0] if "://" in text else text
+    given = given_settings(config.candidates[name])
+    return {f"candidate.{key}": redact(str(relative(config, value))) for key, value in given.items()}
 
 
 def relative(config: Config, value: Any) -> Any:
@@ -80,13 +82,22 @@ def relative(config: Config, value: Any) -> Any:
     return value
 
 
-def _settings(section: Any, *without: str, key: Key = ()) -> Iterator[tuple[Key, Any]]:
+def _settings(section: Any, *without: str, key: Key = (), defaults_too: bool = False) -> Iterator[tuple[Key, Any]]:
     if any(len(key) == len(steps := each.split(".")) and all(map(fnmatchcase, key, steps)) for each in without):
         return
     if is_dataclass(section):
-        section = {field.name: getattr(section, field.name) for field in fields(section)}
-    if not isinstance(section, Mapping):
+        inner = (
+            {each.name: getattr(section, each.name) for each in fields(section)}
+            if defaults_too
+            else given_settings(section)
+        )
+        switches = [each.name for each in fields(section) if each.default is None and inner.get(each.name)]
+    elif isinstance(section, Mapping):
+        inner, switches = dict(section), list(section)
+    else:
         yield key, section
         return
-    for name, inner in section.items():
-        yield from _settings(inner, *without, key=(*key, name))
+    for name, value in inner.items():
+        if name in switches and is_dataclass(value):
+            yield (*key, name), ()  # A table that is there counts, even if it is empty.
+        yield from _settings(value, *without, key=(*key, str(name)), defaults_too=defaults_too)

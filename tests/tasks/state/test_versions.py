@@ -15,5 +15,5 @@ def test_summaries_depend_on_what_the_marginals_table_holds(tmp_path):
 def test_a_candidate_shows_its_own_settings_without_secrets(tmp_path):
     project = Project(tmp_path)
     project.append('[candidates.new]\nmodel = "https://me:secret@models.test/7?key=secret"\nreturns = "action"')
-    shown = {"candidate.model": "https://models.test/7", "candidate.returns": "action"}
+    shown = {"candidate.model": "https://models.test/7?key=***", "candidate.returns": "action"}
     assert candidate_parameters(project.config, "new") == shown
