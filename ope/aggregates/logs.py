@@ -7,6 +7,7 @@ import polars as pl
 
 from ope._base import Additive, Floats, Span
 from ope.aggregates.propensities import Audit
+from ope.aggregates.samples import Sample
 from ope.aggregates.weight_tails import octaves
 from ope.config.logs import Logs
 from ope.config.study import Study
@@ -42,6 +43,7 @@ class LogSummary(Additive):
     times: Span | None = None  # in seconds since the epoch
     openings: dict[str, int] = field(default_factory=dict)  # sequences by the number of their first step
     audit: Audit | None = None
+    samples: dict[tuple[str, ...], Sample] = field(default_factory=dict)  # by what they are for, and their columns
     fits: dict[str, Floats] = field(default_factory=dict)  # sums that measure fitted models
 
     @property

@@ -38,6 +38,8 @@ class Audit:
     @classmethod
     def of(cls, batch: Batch, propensity: Floats) -> Self:
         inverses = (1 if batch.mass is None else batch.mass) / propensity
+        if c.EXAMINATION in batch:  # the propensities are then shares of exposure
+            inverses = inverses * batch[c.EXAMINATION]
         frame = pl.DataFrame({"action": batch.frame[c.ACTION], "inverse": inverses, "propensity": propensity})
         inverse = pl.col("inverse")
         sums = {"rows": pl.len().cast(pl.Int64), "total": inverse.sum(), "squares": (inverse * inverse).sum()}

@@ -8,6 +8,7 @@ from annotated_types import Interval, MaxLen
 
 from ope.config.section import Positive, PositiveShare, ShareBelowOne
 from ope.config.source import Source
+from ope.config.sql import columns_of
 from ope.errors import require
 
 Scale = Literal["probability", "log", "density", "log_density"]
@@ -23,6 +24,9 @@ Assumption = Literal[
     "position_based",
 ]
 
+Guessable = str | Literal[False] | None  # a column; false says that there is none, whatever the columns' names
+Days = Annotated[int, Interval(ge=0, le=366)]
+
 MAX_SEGMENT_COLUMNS = 10
 
 
@@ -33,20 +37,25 @@ class Logs(Source):
     exploration_floor: PositiveShare | None = None  # the logger gives every action at least this probability
     drop_probability: str | None = None  # the chance that the row was dropped by down-sampling
     action: str | None = None
-    user: str | None = None
+    user: Guessable = None
+    user_is_guessed: bool = False  # set by the pass, when it takes the user from a column's name
     segments: Annotated[tuple[str, ...], MaxLen(MAX_SEGMENT_COLUMNS)] = ()
     where: str | None = None  # a SQL condition that a row must meet
-    id: str | None = None  # names one decision; a repeat counts once
+    id: Guessable = None  # names one decision; a repeat counts once
+    id_days: Days = 1  # how many midnights may lie between a decision and its repeat
     max_bad_fraction: ShareBelowOne = 0.0
 
-    episode: str | None = None
+    episode: Guessable = None
     step: str | None = None
+    step_is_time: bool = False  # the step only orders an episode's rows, so it may leave gaps
+    terminal: str | tuple[str, ...] = ()  # in place of episode and step: flags, any of which ends an episode
     discount: PositiveShare = 1.0
-    episode_days: Annotated[int, Interval(ge=0, le=366)] = 1  # how many midnights an episode may cross
+    episode_days: Days = 1  # how many midnights an episode may cross
 
-    slate: str | None = None
+    slate: Guessable = None
     position: str | None = None
     shown: str | None = None  # a column of lists: each row is a whole slate, top first
+    repeats: bool = False  # each position is drawn on its own, so an item may be shown twice
     weighting: Weighting = "whole"
     examination: tuple[PositiveShare, ...] = ()  # the chance that each position is looked at; estimated if absent
 
@@ -68,7 +77,10 @@ class Logs(Source):
         if self.kernel:
             object.__setattr__(self, "scale", "log_density" if self.scale.startswith("log") else "density")
             object.__setattr__(self, "action", self.action or "action")
+        self._fill_in_layout()
         self._check_families()
+        if self.where is not None:
+            columns_of(self.where)
         if not isinstance(self.propensity, str):
             require(
                 not self.scale.startswith("log"),
@@ -76,11 +88,27 @@ class Logs(Source):
             )
             fits = 0 < self.propensity <= 1 or (self.scale == "density" and 0 < self.propensity < inf)
             require(fits, f"propensity is {self.propensity}; a constant must lie in (0, 1].")
-        require(bool(self.episode) == bool(self.step), "episode and step go together; name both columns.")
+        require(bool(self.episode) == bool(self.step), "episode and step go together; name both, or terminal alone.")
         require(bool(self.slate) == bool(self.position), "slate and position go together; name both columns.")
         require(not (self.episode and self.ranked), "the logs hold episodes or slates, not both; remove one.")
         require(self.ranked or self.weighting == "whole", "weighting is for rankings; name slate and position too.")
         require(self.episode or self.discount == 1, "discount is for episodes; name episode and step too.")
+
+    def _fill_in_layout(self) -> None:
+        """One column stands for the keys that it makes needless, so that the rest of the code asks only for those."""
+        if self.terminal:
+            flags = (self.terminal,) if isinstance(self.terminal, str) else self.terminal
+            require({self.episode, self.step} <= {None, flags[0]}, "terminal replaces episode and step; remove those.")
+            for key, value in (("terminal", flags), ("episode", flags[0]), ("step", flags[0])):
+                object.__setattr__(self, key, value)
+        if self.shown:
+            require(not (self.slate or self.position), "with shown, each row is a slate; remove slate and position.")
+            require(self.action in (None, self.shown), "with shown, the actions are its items; remove action.")
+            object.__setattr__(self, "action", self.shown)
+        require(self.episode or not self.step_is_time, "step_is_time is for episodes; name episode and step too.")
+        require(self.ranked or not self.repeats, "repeats is for rankings; name shown, or slate and position.")
+        positions = self.weighting == "position_based"
+        require(positions or not self.examination, 'examination is for weighting = "position_based"; set that too.')
 
     def _check_families(self) -> None:
         bandwidth, slope = self.bandwidth, self.max_slope

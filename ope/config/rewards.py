@@ -2,11 +2,12 @@
 
 import re
 from dataclasses import dataclass
-from math import isfinite
+from math import inf, isfinite
 from typing import Literal
 
 from ope.config.events import Events
 from ope.config.section import NonNegative, Section
+from ope.config.sql import columns_of
 from ope.errors import ConfigError, require
 
 
@@ -40,6 +41,19 @@ class Reward(Section):
             amount_of("margin", self.margin, 1)
         require(not (self.column and self.expression), "column and expression are both set; keep one.")
         require(not (self.per and self.q_logged), "a ratio takes no reward model; remove per or q_logged.")
+        require(not (self.events and self.expression), "a reward comes from events or an expression; keep one.")
+        if self.expression is not None:
+            require(columns_of(self.expression), "expression reads no column, so no policy could change it.")
+        if (cap := self.winsorize_at) is not None:
+            low, high = self.range or (-inf, inf)
+            require(low < cap < inf, f"winsorize_at is {cap}; give a finite number above the lowest reward.")
+            if self.range:
+                object.__setattr__(self, "range", (low, min(high, cap)))
+
+    def columns(self, name: str) -> list[str]:
+        """All that the reward of that name is worked out from."""
+        own = columns_of(self.expression) if self.expression else [self.column or name]
+        return [*own, self.per] if self.per else own
 
     def allowed_loss(self, logged_value: float) -> float:
         """The margin in the reward's own units."""

@@ -31,6 +31,7 @@ PROPENSITY = "@propensity"
 DROP_PROBABILITY = "@drop_probability"
 ACTION = "@action"
 USER = "@user"
+ID = "@id"
 SEQUENCE = "@sequence"  # the episode or slate
 PLACE = "@place"  # the step or position
 LOGGER = "@logger"

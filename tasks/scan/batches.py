@@ -33,13 +33,18 @@ class Job:
     days: Collection[date] | None = None  # all of them if None
     event_parts: Mapping[str, Sequence[Part]] = field(default_factory=dict)  # by reward
     now: datetime | None = None  # decides which reward windows have closed
+    expect_order: bool = True  # whether to try episodes and slates as they come, before sorting them
+
+
+class OutOfOrder(Exception):
+    """The rows of some episode or slate lie apart, so the pass must start again without `expect_order`."""
 
 
 def reach(study: Study) -> int:
     """How many days to either side a day's summary depends on."""
     windows = [reward.events.window for reward in study.rewards.values() if reward.events]
     waiting = -(-max(windows, default=timedelta()) // timedelta(days=1))
-    return waiting + (study.logs.episode_days if study.logs.sequence else 0)
+    return waiting + (study.logs.episode_days if study.logs.episode or study.logs.slate else 0)
 
 
 def parts_add_up(study: Study) -> bool:
