@@ -4,14 +4,16 @@ import tomllib
 from collections.abc import Iterator, Mapping
 from dataclasses import fields, is_dataclass
 from functools import cache
+from numbers import Real
 from pathlib import Path
 from typing import Any, TypeVar, get_args, get_type_hints
 
 from pydantic import TypeAdapter, ValidationError
 from pydantic_core import ErrorDetails
 
+from ope.config.candidates import KNOBS
 from ope.config.pipeline import Config
-from ope.errors import ConfigError, nearest
+from ope.errors import ConfigError, nearest, require
 
 T = TypeVar("T")
 
@@ -44,10 +46,13 @@ def read_config(path: str | Path) -> dict[str, Any]:
     return _anchored({"state": Config.state} | document, folder) | {"folder": str(folder)}
 
 
-def _anchored(table: dict[str, Any], folder: Path) -> dict[str, Any]:
+def _anchored(table: dict[str, Any], folder: Path, above: tuple[str, ...] = ()) -> dict[str, Any]:
+    is_policy = above in (("production",), ("marginals", "logger")) or above[:-1] == ("candidates",)
+
     def anchor(key: str, value: Any) -> Any:
-        if isinstance(value, dict) and not (key == "scores" and all(isinstance(v, str) for v in value.values())):
-            return _anchored(value, folder)
+        by_action = key in ("scores", "probabilities") and is_policy
+        if isinstance(value, dict) and not by_action:
+            return _anchored(value, folder, (*above, key))
         is_path = key in _PATH_KEYS and isinstance(value, str) and "://" not in value and table.get("format") != "sql"
         return str(folder / Path(value).expanduser()) if is_path else value
 
@@ -56,12 +61,38 @@ def _anchored(table: dict[str, Any], folder: Path) -> dict[str, Any]:
 
 def parse(section: type[T], document: Mapping[str, Any], where: str) -> T:
     """Every problem is reported at once."""
+    if isinstance(candidates := document.get("candidates"), Mapping):
+        document = {**document, "candidates": _with_families(candidates, where)}
     try:
         parsed: T = _adapter(section).validate_python(document)  # type: ignore[arg-type]
     except ValidationError as error:
         problems = dict(reversed([_problem(section, detail) for detail in error.errors()]))
         raise ConfigError(*(f"{where}: {problem}" for problem in reversed(problems.values()))) from None
     return parsed
+
+
+def _with_families(candidates: Mapping[str, Any], where: str) -> dict[str, Any]:
+    """A candidate with a list for a knob becomes one candidate for each setting, in rising order."""
+    members: dict[str, Any] = {}
+    for name, table in candidates.items():
+        knobs = [knob for knob in KNOBS if isinstance(table, Mapping) and _is_list(table.get(knob))]
+        if not knobs:
+            members[name] = table
+            continue
+        knob, key = knobs[0], f"{where}: candidates.{name}"
+        require(len(knobs) == 1, f"{key} has lists for {' and '.join(knobs)}; a family varies one. Keep one list.")
+        settings = list(table[knob])
+        numbers = all(isinstance(each, Real) and not isinstance(each, bool) for each in settings)
+        require(settings and numbers, f"{key}.{knob} should be a number, or a list of one or more numbers.")
+        for setting in sorted(map(float, settings)):
+            member = f"{name}/{setting:.12g}"
+            require(member not in members | dict(candidates), f"{key}.{knob} makes {member} twice; remove one.")
+            members[member] = {**table, knob: setting, "family": name, "knob": knob}
+    return members
+
+
+def _is_list(value: Any) -> bool:
+    return isinstance(value, list | tuple | range) or getattr(value, "ndim", 0) == 1
 
 
 @cache

@@ -34,6 +34,8 @@ def laid_over(configured: Mapping[str, Any], keywords: Mapping[str, Any]) -> dic
     rewards = document["rewards"] = _rewards(document, given.pop("rewards", None), given.pop("reward", None))
     candidates = document["candidates"] = _candidates(document, given.pop("candidates", None))
     given |= {key: [given[key]] for key in ("segments", "features") if isinstance(given.get(key), str)}
+    if (production := given.pop("production", None)) is not None:  # Like a candidate, it is given whole.
+        document["production"] = _table_of(production, "production", "target")
     document |= {key: _over(document.get(key), given.pop(key)) for key in _TOP_KEYS & given.keys()}
     if "features" in given:
         models = _table(document.get("models", {}), "models")
@@ -77,13 +79,13 @@ def _tables(given: Any, key: str, column_key: str) -> dict[str, dict[str, Any]]:
         given = {column: column for column in given}
     named = isinstance(given, Mapping) and all(isinstance(name, str) for name in given)
     require(named, f"{key} must be a list of columns, or map each name to a column or a table of settings.")
+    return {name: _table_of(each, f"{key}.{name}", column_key) for name, each in given.items()}
 
-    def table(name: str, each: Any) -> dict[str, Any]:
-        if callable(each):
-            return {"function": each}
-        return {column_key: each} if isinstance(each, str) else _table(each, f"{key}.{name}")
 
-    return {name: table(name, each) for name, each in given.items()}
+def _table_of(given: Any, key: str, column_key: str) -> dict[str, Any]:
+    if callable(given):
+        return {"function": given}
+    return {column_key: given} if isinstance(given, str) else _table(given, key)
 
 
 def _known_as(word: str, tables: Mapping[str, Mapping[str, Any]], column_key: str) -> str | None:

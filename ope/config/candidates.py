@@ -5,11 +5,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date, datetime
-from math import inf
 from typing import TYPE_CHECKING, Any, Literal
 
 from ope.config.logs import Scale
-from ope.config.section import Section
+from ope.config.section import Positive, Section, Share
 from ope.errors import ConfigError, require
 
 if TYPE_CHECKING:
@@ -21,7 +20,8 @@ Action = bool | int | str
 Actions = int | str | tuple[Action, ...]  # how many, a column with each row's count or list, or the list itself
 Form = Literal["probability", "probabilities", "action", "scores"]
 
-_KINDS = ("target", "uniform", "always", "choice", "scores", "table", "function", "model")
+_KINDS = ("target", "uniform", "always", "choice", "scores", "probabilities", "table", "function", "model")
+KNOBS = ("temperature", "epsilon", "blend")  # a list for one of these makes a family of candidates
 
 
 def _moment(value: object) -> Moment:
@@ -43,6 +43,7 @@ class Candidate(Section):
     always: Action | None = None
     choice: str | None = None  # a column, of the logs or of `table`: the action that the candidate takes
     scores: str | dict[Action, str] | None = None  # a column for each action, one of lists, or one of `table`
+    probabilities: str | dict[Action, float | str] | None = None  # a number or a column for each, or one of lists
 
     table: str | None = None
     on: tuple[str, ...] = ()
@@ -56,8 +57,9 @@ class Candidate(Section):
     features: tuple[str, ...] = ()  # the columns that it is given; if absent, all but the rewards
     files: tuple[str, ...] = ()  # what else it reads, such as weights: a change in these is a new version
 
-    epsilon: float = 0.0
-    temperature: float | None = None  # softmax in place of greedy
+    epsilon: Share = 0.0
+    temperature: Positive | None = None  # softmax in place of greedy
+    blend: Share | None = None  # the share of decisions that follow it; the rest follow production
     actions: Actions | None = None
 
     family: str | None = None  # set by the loader, on each of the candidates that a list of settings makes
@@ -105,17 +107,38 @@ class Candidate(Section):
         form = self.form
         logged_only = self.target or (self.is_code and form == "probability")
         require(self.scale is None or logged_only, "scale describes a target column or a function's result; remove it.")
-        require(0 <= self.epsilon <= 1, f"epsilon is {self.epsilon}; it must lie in [0, 1].")
         require(not self.epsilon or form in ("action", "scores"), "epsilon needs a chosen action or scores.")
         require(
             not self.epsilon or form == "scores" or self.actions,
             "epsilon needs actions: their number, their list, or a column that holds either.",
         )
-        if self.temperature is not None:
-            require(form == "scores", "temperature needs scores.")
-            require(0 < self.temperature < inf, f"temperature is {self.temperature}; it must be above 0.")
-        named_already = form == "probability" or isinstance(self.scores, dict) or (self.table and not self.choice)
+        require(self.temperature is None or form == "scores", "temperature needs scores.")
+        require(
+            self.blend is None or not self.v_target, "v_target is the value of the candidate unblended; remove one."
+        )
+        if isinstance(self.probabilities, dict):
+            self._check_probabilities(list(self.probabilities.values()))
+        by_action = isinstance(self.scores or self.probabilities, dict)
+        named_already = form == "probability" or by_action or (self.table and not self.choice)
         require(self.actions is None or not named_already, "actions has no meaning for this kind; remove it.")
+
+    @staticmethod
+    def _check_probabilities(given: list[float | str]) -> None:
+        numbers = [each for each in given if not isinstance(each, str)]
+        require(all(0 <= number <= 1 for number in numbers), "probabilities must each lie in [0, 1], or name a column.")
+        if len(numbers) == len(given):
+            require(abs(sum(numbers) - 1) <= 0.02, f"probabilities sum to {sum(numbers):g}; they must sum to 1.")
+
+    @property
+    def kind(self) -> str:
+        """The key that says how the candidate is given."""
+        return "table" if self.table else next(kind for kind in _KINDS if getattr(self, kind) is not None)
+
+    @property
+    def count(self) -> int | None:
+        """The number of actions that it spreads its probability over, if it does not name them."""
+        actions = self.uniform or (self.actions if self.form == "action" else None)
+        return actions if isinstance(actions, int) else None
 
     @property
     def is_code(self) -> bool:
@@ -126,7 +149,7 @@ class Candidate(Section):
         """What the candidate says about a row."""
         if self.choice or self.always is not None:
             return "action"
-        return "scores" if self.scores else self.returns or "probability"
+        return "scores" if self.scores else "probabilities" if self.probabilities else self.returns or "probability"
 
 
 @dataclass(frozen=True, kw_only=True)

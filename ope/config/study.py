@@ -66,14 +66,36 @@ class Study(Section):
                 not candidate.v_target or self.rewards[self.deciding].q_logged or self.logs.kernel,
                 f"candidates.{name}: v_target needs q_logged, the reward model's prediction for the logged action.",
             )
+            self._check_policy(candidate, f"candidates.{name}")
             require(
-                self.logs.action or (candidate.form == "probability" and not isinstance(candidate.uniform, tuple)),
-                f"candidates.{name} is compared with the logged action; name that column as logs.action.",
+                candidate.blend is None or not (self.logs.sequence or self.smoothed(name)),
+                f"candidates.{name}: blend is for single decisions with a probability or a density, not for episodes, "
+                "slates or a kernel; remove it.",
             )
-            self._refuse(candidate.features, self.reward_columns, f"candidates.{name}", "a policy cannot know it")
+        if self.production:
+            self._check_production(self.production)
         self._check_models()
         if self.marginals:
             self._check_marginals(self.marginals.logger)
+
+    def _check_policy(self, policy: Candidate, where: str) -> None:
+        needs_no_action = policy.form == "probability" and not isinstance(policy.uniform, tuple)
+        require(
+            self.logs.action or self.logs.shown or needs_no_action,
+            f"{where} is compared with the logged action; name that column as logs.action.",
+        )
+        self._refuse(policy.features, self.reward_columns, where, "a policy cannot know it")
+
+    def _check_production(self, production: Candidate) -> None:
+        self._check_policy(production, "production")
+        for key in ("blend", "v_target", "trained_until"):
+            require(getattr(production, key) is None, f"production: {key} is for candidates; remove it.")
+        require(not self.models.propensity, "production gives the propensities; remove it, or else models.propensity.")
+        require(
+            not self.logs.embedding and "density" not in self.logs.scale,
+            "production is for discrete actions. With embedding, describe it as marginals.logger; with densities, log "
+            "them as the propensity.",
+        )
 
     def _check_marginals(self, logger: Candidate) -> None:
         logs = self.logs
@@ -117,10 +139,19 @@ class Study(Section):
         """The name of the reward that decides."""
         return next(iter(self.rewards))
 
+    def knows_every_action(self, policy: Candidate) -> bool:
+        """Whether the policy gives the probabilities of actions that were not taken, too."""
+        if not self.logs.action or self.logs.embedding:
+            return False
+        by_action = plain_name(self.logs.action) in map(plain_name, policy.on) and not policy.partial
+        return by_action or policy.form != "probability" or policy.uniform is not None
+
     def smoothed(self, candidate: str) -> bool:
         """Whether the candidate's column holds its action. One that gives a density of its own needs no kernel."""
         return self.logs.kernel is not None and self.candidates[candidate].scale is None
 
     def target_scale(self, name: str) -> Scale:
-        candidate = self.candidates[name]
-        return candidate.scale or (self.logs.scale if candidate.target else "probability")
+        return self.scale_of(self.candidates[name])
+
+    def scale_of(self, policy: Candidate) -> Scale:
+        return policy.scale or (self.logs.scale if policy.target else "probability")

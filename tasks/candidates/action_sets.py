@@ -1,6 +1,8 @@
-"""The actions that rows offer, and sums over each row's actions."""
+"""How actions are spelled, and which of them each row offers."""
 
-from collections.abc import Sequence
+import re
+from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -9,85 +11,156 @@ import polars as pl
 from numpy.typing import NDArray
 
 from ope._base import Floats, Ints
-from ope.tasks.candidates.policy import like
-from ope.tasks.sources.coerce import as_key
+from ope.config.candidates import Action
+from ope.data.compiled import compiled
+from ope.errors import Finding, InputError
+from ope.tasks.sources.coerce import WHOLE_FLOAT, as_key
+
+Codes = NDArray[np.int32]
+
+_TRUTHS = {"true": "1", "True": "1", "TRUE": "1", "false": "0", "False": "0", "FALSE": "0"}
+
+
+def as_action(ids: pl.Series) -> pl.Series:
+    """Ids with true spelled 1 and false spelled 0, so that either spelling meets the other."""
+    return ids.replace(_TRUTHS) if ids.dtype == pl.String and ids.is_in(list(_TRUTHS)).any() else ids
+
+
+def spelled(actions: Iterable[Action]) -> pl.Series:
+    """Declared actions as text, as those of the logs are spelled."""
+    ids = (re.sub(WHOLE_FLOAT, r"\1", str(action).strip()) for action in actions)
+    names = [_TRUTHS.get(name, name) for name in ids]
+    if twice := [name for name, count in Counter(names).items() if count > 1]:
+        message = f"The action {twice[0]!r} is named twice: 1, 1.0 and true are one id, whatever the spaces around it."
+        raise InputError(Finding("actions", message, "Name each action once."))
+    return pl.Series(names, dtype=pl.String)
+
+
+def places(ids: pl.Series, among: pl.Series) -> Codes:
+    """Where each id is among the distinct ones, or else one past their end."""
+    if ids.equals(among):
+        return np.arange(len(ids), dtype=np.int32)
+    known = among.to_frame("id").with_row_index()
+    joined = ids.to_frame("id").join(known, on="id", how="left", nulls_equal=True, maintain_order="left")
+    return joined["index"].fill_null(len(among)).to_numpy().astype(np.int32)
+
+
+def joined_names(names: pl.Series, more: pl.Series) -> pl.Series:
+    return names if names.equals(more) else pl.concat([names, more]).unique(maintain_order=True)
+
+
+def _encoded(ids: pl.Series) -> tuple[Codes, pl.Series]:
+    if ids.dtype.is_signed_integer() and len(ids) and not ids.has_nulls():
+        numbers = ids.to_numpy()
+        low, high = int(numbers.min()), int(numbers.max())
+        if high - low < min(len(ids), 2**16):  # Close numbers are their own codes.
+            codes = (numbers.astype(np.int64, copy=False) - low).astype(np.int32)
+            return codes, (pl.int_range(high - low + 1, eager=True) + low).cast(pl.String)
+    ids = ids.cast(pl.String) if ids.dtype == pl.Null else ids
+    distinct = ids.unique(maintain_order=True)
+    text = as_action(as_key(distinct).cast(pl.String))
+    names = text.unique(maintain_order=True)
+    return places(text, names)[places(ids, distinct)], names
 
 
 def items_of(lists: pl.Series) -> pl.Series:
-    return lists.filter(lists.list.len().fill_null(0) > 0).explode()
+    return lists.explode(empty_as_null=False, keep_nulls=False)
 
 
-def _rows_of(lengths: pl.Series) -> Ints:
-    return np.repeat(np.arange(len(lengths)), lengths.to_numpy())
-
-
-def _places(actions: pl.Series, among: pl.Series) -> Ints:
-    """Where each action is among those, or else one past their end."""
-    known = like(among, actions.dtype).to_frame("action").with_row_index().drop_nulls()
-    found = actions.to_frame("action").join(known, on="action", how="left", maintain_order="left")
-    return found["index"].fill_null(len(among)).to_numpy().astype(np.intp)
+def starts_of(lengths: NDArray[Any]) -> Ints:
+    return np.concatenate([[0], lengths.cumsum(dtype=np.intp)])
 
 
 @dataclass(frozen=True)
-class Grid:
-    """Every row offers the same actions. Arrays are [action, row]."""
+class ActionSets:
+    """Each row's actions, end to end. Row i has the cells from `starts[i]` up to `starts[i + 1]`."""
 
-    actions: pl.Series
-
-    def arranged(self, row_after_row: Floats) -> Floats:
-        return np.ascontiguousarray(row_after_row.reshape(-1, len(self.actions)).T)
-
-    def total(self, numbers: NDArray[Any]) -> Floats:
-        """Over each row's actions, in a shape that can be combined with `numbers`."""
-        return np.asarray(numbers.sum(axis=0), np.float64)
-
-    def largest(self, numbers: Floats) -> Floats:
-        return np.asarray(numbers.max(axis=0))
-
-    def probabilities(self, shares: Floats, logged: pl.Series, others: Sequence[str]) -> list[pl.Series]:
-        """A row with a share of NaN gets null."""
-        shares, blank = np.vstack([shares, np.zeros(len(logged))]), 0 * self.total(shares)
-        found = [shares[_places(logged, self.actions), np.arange(len(logged))]]
-        found += list(shares[_places(pl.Series(others), self.actions)]) if others else []
-        return [pl.Series(column + blank, nan_to_null=True) for column in found]
-
-
-@dataclass(frozen=True)
-class Ragged:
-    """Each row offers its own. Arrays hold them end to end, so that no row pays for another's."""
-
-    row: Ints
-    action: pl.Series
+    starts: Ints
+    codes: Codes  # for each cell, the place of its action among the names
+    names: pl.Series  # distinct, as `spelled` gives them
 
     @classmethod
     def listed(cls, lists: pl.Series) -> Self:
-        return cls(_rows_of(lists.list.len().fill_null(0)), as_key(items_of(lists)))
+        return cls(starts_of(lists.list.len().fill_null(0).to_numpy()), *_encoded(items_of(lists)))
 
     @classmethod
-    def numbered(cls, lengths: pl.Series) -> Self:
-        row = _rows_of(lengths)
-        return cls(row, pl.Series(np.arange(len(row)) - (lengths.cum_sum() - lengths).to_numpy()[row]))
+    def single(cls, ids: pl.Series) -> Self:
+        return cls(np.arange(len(ids) + 1), *_encoded(ids))
 
-    def arranged(self, row_after_row: Floats) -> Floats:
-        return row_after_row
+    @classmethod
+    def numbered(cls, lengths: NDArray[Any], names: pl.Series | None = None) -> Self:
+        """Each row has the first so many of the names, which are 0, 1, 2, ... unless given."""
+        starts = starts_of(lengths)
+        names = pl.int_range(lengths.max(initial=0), eager=True).cast(pl.String) if names is None else names
+        return cls(starts, _counted_from_zero(starts), names)
 
-    def total(self, numbers: NDArray[Any]) -> Floats:
-        return np.asarray(np.bincount(self.row, numbers)[self.row], np.float64)
+    @classmethod
+    def repeated(cls, names: pl.Series, rows: int) -> Self:
+        return cls.numbered(np.full(rows, len(names)), names)
 
-    def largest(self, numbers: Floats) -> Floats:
-        best = np.full(self.row.max(initial=0) + 1, -np.inf)
-        np.maximum.at(best, self.row, numbers)
-        return best[self.row]
+    def __len__(self) -> int:
+        return len(self.starts) - 1
 
-    def probabilities(self, shares: Floats, logged: pl.Series, others: Sequence[str]) -> list[pl.Series]:
-        """A row that offers nothing, or has a share of NaN, gets null."""
-        rows, dtype = len(logged), self.action.dtype
-        taken = (self.action == like(logged, dtype).gather(self.row)).fill_null(False).to_numpy()
-        found = [np.where(np.bincount(self.row, minlength=rows), np.bincount(self.row, shares * taken, rows), np.nan)]
-        if others:
-            cell = _places(self.action, pl.Series(others)) * rows + self.row
-            found += list(np.bincount(cell, shares, (len(others) + 1) * rows).reshape(-1, rows)[:-1])
-        return [pl.Series(column, nan_to_null=True) for column in found]
+    def codes_among(self, names: pl.Series) -> Codes:
+        """The cells' places among other names; one past their end for an action that they lack."""
+        return self.codes if names.equals(self.names) else places(self.names, names)[self.codes]
+
+    def totals(self, numbers: Floats) -> Floats:
+        """Over each row's cells."""
+        return _totals(self.starts, numbers)
+
+    def spread(self, numbers: NDArray[Any]) -> NDArray[Any]:
+        """A number of each row's, on each of its cells."""
+        return numbers.repeat(np.diff(self.starts))
+
+    def aligned(self, own: Floats, other: "ActionSets", theirs: Floats) -> tuple["ActionSets", Floats, Floats]:
+        """The actions of either side, with both sides' numbers for them, and 0 where a side lacks the action."""
+        names = joined_names(self.names, other.names)
+        codes = other.codes_among(names)
+        if np.array_equal(self.starts, other.starts) and np.array_equal(self.codes, codes):
+            return self, own, theirs
+        starts, codes, own, theirs = _united(self.starts, self.codes, own, other.starts, codes, theirs, len(names))
+        return ActionSets(starts, codes, names), own, theirs
 
 
-ActionSet = Grid | Ragged
+@compiled
+def _counted_from_zero(starts: Ints) -> Codes:
+    codes = np.empty(starts[-1], np.int32)
+    for row in range(len(starts) - 1):
+        for cell in range(starts[row], starts[row + 1]):
+            codes[cell] = cell - starts[row]
+    return codes
+
+
+@compiled
+def _totals(starts: Ints, numbers: Floats) -> Floats:
+    totals = np.empty(len(starts) - 1)
+    for row in range(len(totals)):
+        total = 0.0
+        for cell in range(starts[row], starts[row + 1]):
+            total += numbers[cell]
+        totals[row] = total
+    return totals
+
+
+@compiled
+def _united(
+    starts: Ints, codes: Codes, own: Floats, other_starts: Ints, other_codes: Codes, theirs: Floats, names: int
+) -> tuple[Ints, Codes, Floats, Floats]:
+    most = len(codes) + len(other_codes)
+    united_starts, united = np.zeros_like(starts), np.empty(most, np.int32)
+    left, right = np.zeros(most), np.zeros(most)
+    latest, size = np.full(names, -1), 0  # The latest cell of each action tells whether this row has it yet.
+    for row in range(len(starts) - 1):
+        for cell in range(starts[row], starts[row + 1]):
+            if latest[codes[cell]] < united_starts[row]:
+                latest[codes[cell]], united[size] = size, codes[cell]
+                size += 1
+            left[latest[codes[cell]]] += own[cell]
+        for cell in range(other_starts[row], other_starts[row + 1]):
+            if latest[other_codes[cell]] < united_starts[row]:
+                latest[other_codes[cell]], united[size] = size, other_codes[cell]
+                size += 1
+            right[latest[other_codes[cell]]] += theirs[cell]
+        united_starts[row + 1] = size
+    return united_starts, united[:size], left[:size], right[:size]

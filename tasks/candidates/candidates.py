@@ -1,52 +1,226 @@
-"""The candidates of one pass. One that breaks is set aside, and the others go on."""
+"""The policies of one pass, and the columns that they add to a batch. A candidate that breaks is set aside."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 
+import numpy as np
 import polars as pl
 
+from ope._base import Floats, Ints, add, once
+from ope.config.candidates import Candidate
+from ope.config.logs import Logs
 from ope.config.study import Study
 from ope.data import columns as c
 from ope.errors import ConfigError, Finding, InputError
+from ope.tasks.candidates.action_sets import ActionSets
+from ope.tasks.candidates.audit import audited, draw_sums
+from ope.tasks.candidates.distribution import Distribution, Scores
 from ope.tasks.candidates.load import load_policy
 from ope.tasks.candidates.policy import Policy
+from ope.tasks.candidates.scored import Scored
+from ope.tasks.candidates.support import bounded, lost, proven_shares, summed_shares
 from ope.tasks.sources.faults import Unreadable
+
+# Hears a candidate's name, some rows of the batch, and its distribution on them. Reward models price that.
+Pricing = Callable[[str, Ints, Distribution], None]
+
+_MOST_CELLS = 500_000  # scores in one slice of a batch
+_FIRST_ROWS, _FIRST_ROWS_OF_CODE = 2048, 64  # until it is known how many scores a row has
+
+
+@dataclass
+class _Slice:
+    """Some rows. A policy is asked about them once, however many candidates share it."""
+
+    frame: pl.DataFrame
+    cells: int = 0  # the most scores that any policy gave
+    _latest: tuple[Policy, Scores] | None = None
+
+    @once
+    def taken(self) -> ActionSets:
+        return ActionSets.single(self.frame[c.ACTION])
+
+    def distribution(self, policy: Policy, settings: Candidate) -> Distribution:
+        if self._latest is None or self._latest[0] is not policy:
+            assert policy.scores
+            self._latest = policy, policy.scores(self.frame)
+            self.cells = max(self.cells, len(self._latest[1].values))
+        return self._latest[1].distribution(settings.temperature, settings.epsilon)
+
+
+@dataclass
+class _Answers:
+    """What one policy said of a batch's slices."""
+
+    logged: list[pl.Series] = field(default_factory=list)
+    losses: list[Floats] = field(default_factory=list)
+    shares: dict[str, float] = field(default_factory=dict)
 
 
 class Candidates:
-    def __init__(self, study: Study, names: Iterable[str]) -> None:
-        self.study = study
+    def __init__(self, study: Study, names: Iterable[str], parts: Sequence[str]) -> None:
+        self.study, self.parts = study, parts
         self.policies: dict[str, Policy] = {}
         self.broken: dict[str, tuple[Finding, ...]] = {}
+        self._loaded: list[tuple[Candidate, Policy]] = []
+        with self.as_production():
+            self.production = study.production and self._load(study.production)
         for name in names:
-            try:
-                self.policies[name] = load_policy(study, name)
-            except ConfigError:
-                raise
-            except InputError as error:
-                self.broken[name] = error.findings
+            with self.as_candidate(name):
+                self.policies[name] = self._load(study.candidates[name])
 
-    def probabilities(self, name: str, frame: pl.DataFrame, others: Sequence[str] = ()) -> list[pl.Series]:
-        """See `Probabilities`. Empty if the batch lacks a column, which validation reports; zeros once it is broken."""
-        policy = self.policies[name]
-        if not {*policy.needs, *[c.ACTION] * bool(self.study.logs.action)} <= {*frame.columns}:
-            return []
-        if name not in self.broken:
-            try:
-                return policy.probabilities(frame, others)
-            except InputError as error:
-                self.broken[name] = error.findings
-            except Unreadable as fault:
-                self.broken[name] = (fault.finding("The candidate"),)
-        return [pl.zeros(frame.height, eager=True)]
+    def _load(self, settings: Candidate) -> Policy:
+        """Candidates that differ only in their knobs share a policy, unless a knob is built into it."""
+        plain = replace(settings, blend=None, family=None, knob=None, v_target=None, trained_until=None)
+        for other, policy in self._loaded:
+            knobs = {"temperature": None, "epsilon": 0} if policy.logged is None else {}
+            if vars(other) | knobs == vars(plain) | knobs:
+                return policy
+        self._loaded.append((plain, load_policy(self.study, plain)))
+        return self._loaded[-1][1]
 
-    def columns(self, name: str, frame: pl.DataFrame, probabilities: list[pl.Series]) -> list[pl.Series]:
-        """The candidate's column, and what to show of the rows where it is empty."""
-        found = [chance.alias(c.target(name)) for chance in probabilities[:1]]
-        if found and found[0].has_nulls() and (explain := self.policies[name].explain):
-            found.append(explain(frame).set(found[0].is_not_null(), None).alias(c.unparsed(c.target(name))))
-        return found
+    @contextmanager
+    def as_candidate(self, name: str) -> Iterator[None]:
+        """A fault in here breaks that candidate alone."""
+        try:
+            yield
+        except ConfigError:
+            raise
+        except InputError as error:
+            self.broken[name] = error.findings
+        except Unreadable as fault:
+            self.broken[name] = (fault.finding("The candidate"),)
 
-    def with_targets(self, frame: pl.DataFrame) -> pl.DataFrame:
-        added = (name for name, policy in self.policies.items() if c.target(name) not in policy.needs)
-        columns = [column for name in added for column in self.columns(name, frame, self.probabilities(name, frame))]
-        return frame.hstack(columns) if columns else frame
+    @contextmanager
+    def as_production(self) -> Iterator[None]:
+        """A fault in here leaves nothing to evaluate."""
+        try:
+            yield
+        except InputError as error:
+            findings = (replace(each, message=f"[production]: {each.message}") for each in error.findings)
+            raise type(error)(*findings) from None
+        except Unreadable as fault:
+            raise InputError(fault.finding("[production]")) from None
+
+    @np.errstate(all="ignore")
+    def score(self, frame: pl.DataFrame, only: Collection[str] | None = None, price: Pricing | None = None) -> Scored:
+        """A policy whose columns the batch lacks adds none, and validation reports it. No policy sees left-out rows."""
+        if c.LEFT_OUT not in frame.columns or frame[c.LEFT_OUT].null_count() == frame.height:
+            return self._score(frame, only, price)
+        kept = frame[c.LEFT_OUT].is_null()
+        if not kept.any():
+            return Scored(frame)
+        rows = kept.arg_true().to_numpy()
+        scored = self._score(frame.filter(kept), only, price and (lambda name, at, each: price(name, rows[at], each)))
+        changed = {c.PROPENSITY, c.LEFT_OUT, *scored.frame.columns} - ({*frame.columns} - {c.PROPENSITY, c.LEFT_OUT})
+        back = (kept.cum_sum() - 1).set(~kept, None)
+        columns = {each.name: each.gather(back) for each in scored.frame if each.name in changed}
+        columns[c.LEFT_OUT] = columns[c.LEFT_OUT].zip_with(kept, frame[c.LEFT_OUT])
+        return replace(scored, frame=frame.with_columns(columns.values()))
+
+    def _score(self, frame: pl.DataFrame, only: Collection[str] | None, price: Pricing | None) -> Scored:
+        study, columns = self.study, {*frame.columns}
+        misnamed = study.logs.propensity != Logs.propensity and c.PROPENSITY not in columns
+        if (study.logs.action and c.ACTION not in columns) or misnamed:
+            return Scored(frame)
+        if self.production and not self.production.needs.keys() <= columns:
+            return Scored(frame)
+        names = self.policies if only is None else only
+        answers = {name: _Answers() for name in names if self.policies[name].needs.keys() <= columns}
+        production, draws = self._ask_in_slices(frame, answers, price)
+        scored = Scored(frame)
+        if self.production and study.production:
+            with self.as_production():
+                given = self.production.logged(frame) if self.production.logged else pl.concat(production.logged)
+            given = given.exp() if study.scale_of(study.production) == "log" else given
+            scored = audited(frame, given, study.logs, self.parts)
+        added, shares, logged = [], {}, {}
+        for name, answer in answers.items():
+            policy = self.policies[name]
+            with self.as_candidate(name):
+                if name not in self.broken and id(policy) not in logged and policy.logged:
+                    logged[id(policy)] = policy.logged(frame)
+            if name in self.broken:  # Its summary is thrown away.
+                added.append(pl.zeros(frame.height, eager=True).alias(c.target(name)))
+            else:
+                target = logged[id(policy)] if policy.logged else pl.concat(answer.logged, rechunk=True)
+                added += [*self._target_columns(name, scored.frame, target), *_lost_columns(name, answer.losses)]
+                shares[name] = answer.shares or self._shares_without_scores(name, scored.frame, target)
+        return replace(scored, frame=scored.frame.hstack(added), fits=scored.fits | draws, action_shares=shares)
+
+    def _ask_in_slices(
+        self, frame: pl.DataFrame, answers: dict[str, _Answers], price: Pricing | None
+    ) -> tuple[_Answers, dict[str, Floats]]:
+        """Fill in the answers that take whole distributions. Returns production's, and the sums that audit it."""
+        study, production, draws = self.study, _Answers(), {}
+        logger = self.production if self.production and self.production.scores and study.logs.action else None
+        whole = {
+            name: policy
+            for name in answers
+            if (policy := self.policies[name]).scores
+            and study.logs.action
+            and (logger or price or policy.logged is None or policy.action_shares is None)
+        }
+        runs_code = any(policy and policy.takes_turns for policy in (logger, *whole.values()))
+        start, step = 0, _FIRST_ROWS_OF_CODE if runs_code else _FIRST_ROWS
+        while start < frame.height and (logger or whole):
+            rows, old = _Slice(frame.slice(start, step)), None
+            if logger and study.production:
+                with self.as_production():
+                    old = rows.distribution(logger, study.production)
+                production.logged.append(old.of(rows.taken))
+                draws = add(draws, draw_sums(old, rows.taken, rows.frame))
+                # A number of actions that varies by row says nothing of which they were.
+                old = old if old.count is None or study.production.count else None
+            for name, policy in whole.items():
+                with self.as_candidate(name):
+                    if name not in self.broken:
+                        new = rows.distribution(policy, settings := study.candidates[name])
+                        _note(answers[name], rows, new, old, settings.blend)
+                        if price and settings.blend is None:
+                            price(name, np.arange(start, start + rows.frame.height), new)
+            start, step = start + step, max(_MOST_CELLS * rows.frame.height // max(rows.cells, 1), 1)
+        return production, draws
+
+    def _target_columns(self, name: str, frame: pl.DataFrame, target: pl.Series) -> Iterator[pl.Series]:
+        """The candidate's column, and what to show of the rows where it is no probability."""
+        study, policy, alias = self.study, self.policies[name], c.target(name)
+        if (blend := study.candidates[name].blend) is not None and c.PROPENSITY in frame.columns:
+            target = _blended(target, study.target_scale(name), frame[c.PROPENSITY], study.logs.scale, blend)
+        yield target.alias(alias)
+        if policy.explain and target.has_nulls():
+            yield policy.explain(frame).set(target.is_not_null(), None).alias(c.unparsed(alias))
+        elif text := next((c.unparsed(need) for need in policy.needs if c.unparsed(need) in frame.columns), None):
+            yield frame[text].alias(c.unparsed(alias))
+
+    def _shares_without_scores(self, name: str, frame: pl.DataFrame, target: pl.Series) -> dict[str, float]:
+        if (known := self.policies[name].action_shares) is not None:
+            return summed_shares(known["action"], known["share"].to_numpy() * frame.height, frame.height)
+        plain = self.study.target_scale(name) == "probability" and not self.study.logs.embedding
+        return proven_shares(frame, target) if plain and {c.ACTION, c.PROPENSITY} <= {*frame.columns} else {}
+
+
+def _note(answers: _Answers, rows: _Slice, new: Distribution, old: Distribution | None, blend: float | None) -> None:
+    answers.logged.append(new.of(rows.taken))
+    shares = summed_shares(new.sets.names, new.action_totals(), int(new.known.sum()))
+    answers.shares = bounded(add(answers.shares, shares))
+    if old is not None:
+        answers.losses.append(lost(new, old, 1 if blend is None else blend))
+
+
+def _lost_columns(name: str, slices: list[Floats]) -> list[pl.Series]:
+    """A slice's last line stands for the higher caps that other slices need."""
+    lines = range(max(map(len, slices), default=0))
+    columns = (np.concatenate([losses[min(line, len(losses) - 1)] for losses in slices]) for line in lines)
+    aliases = [c.unsupported(name), *(c.lost(name, cap) for cap in lines)]
+    return [pl.Series(alias, column) for alias, column in zip(aliases, columns, strict=False)]
+
+
+def _blended(target: pl.Series, scale: str, propensity: pl.Series, logged_scale: str, blend: float) -> pl.Series:
+    """A value that is no probability stays as it is, so that blending cannot hide it from the row rules."""
+    new = target.exp() if scale.startswith("log") else target
+    old = propensity.exp() if logged_scale.startswith("log") else propensity
+    blended = old + blend * (new - old)
+    sound = (new >= 0) & ((new <= 1) | ("density" in scale))
+    return (blended.log() if scale.startswith("log") else blended).zip_with(sound.fill_null(False), target)

@@ -2,9 +2,11 @@
 
 import sysconfig
 import traceback
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import polars as pl
@@ -12,16 +14,21 @@ import polars as pl
 from ope.config.candidates import Candidate
 from ope.config.study import Study, plain_name
 from ope.errors import Finding, InputError
-from ope.tasks.candidates.modules import Setting
+from ope.tasks.candidates.action_sets import spelled
+from ope.tasks.candidates.choices import of_choice
+from ope.tasks.candidates.distribution import Scores
+from ope.tasks.candidates.fingerprint import require_files
+from ope.tasks.candidates.mlflow_model import load_model
+from ope.tasks.candidates.modules import Setting, import_function
 from ope.tasks.candidates.policy import Policy, raw, raw_alias
-from ope.tasks.candidates.scores import action_column, of_choice, of_scores, spelled
+from ope.tasks.candidates.scores import action_column, of_scores
 from ope.tasks.sources.coerce import as_key
 from ope.tasks.sources.faults import Unreadable, first_line
 
+T = TypeVar("T")
 Function = Callable[[pl.DataFrame], Any]
+Answer = pl.Series | pl.DataFrame
 
-_FIRST_ROWS = 64  # of a function that answers for every action, until it is known how many there are
-_MOST_CELLS = 1_000_000
 # Vowpal Wabbit's logs are read with their label under all of these names.
 _VOWPAL_REWARDS = ("reward", "cost", "reward_first", "reward_sum", "reward_mean", "reward_max")
 _SHAPES = {
@@ -29,6 +36,30 @@ _SHAPES = {
     "action": "one action a row",
     "scores": "a frame with a column for each action, a rows-by-actions array, or a list for each row",
 }
+
+
+def function_policy(study: Study, candidate: Candidate) -> Policy:
+    require_files(study, candidate)
+    if callable(function := candidate.function):
+        return _code_policy(study, candidate, function, candidate.features, "The function", nullcontext)
+    with _loading(reference := str(function)):
+        function, setting = import_function(reference, study.folder)
+    return _code_policy(study, candidate, function, candidate.features, reference, setting)
+
+
+def model_policy(study: Study, candidate: Candidate) -> Policy:
+    require_files(study, candidate)
+    with _loading(uri := str(candidate.model)):
+        function, signature = load_model(study, uri, candidate.form in ("scores", "probabilities"))
+    return _code_policy(study, candidate, function, candidate.features or signature, uri, nullcontext)
+
+
+@contextmanager
+def _loading(what: str) -> Iterator[None]:
+    try:
+        yield
+    except (Exception, SystemExit) as error:
+        raise failed(f"Loading {what}", error, "Check its name, and that what it needs is installed.") from None
 
 
 def failed(what: str, error: BaseException, remedy: str) -> InputError:
@@ -40,7 +71,7 @@ def failed(what: str, error: BaseException, remedy: str) -> InputError:
     return InputError(Finding("candidate_code", message, remedy))
 
 
-def code_policy(
+def _code_policy(
     study: Study, candidate: Candidate, function: Function, features: Sequence[str], what: str, setting: Setting
 ) -> Policy:
     hidden = {plain_name(column) for column in study.reward_columns}
@@ -49,9 +80,8 @@ def code_policy(
         message = f"{what} takes the reward {leaked[0]!r} as an input, which no policy can know."
         raise InputError(Finding("candidate_code", message, "Train it without that column."))
     for_all = candidate.form in ("scores", "probabilities")
-    step = _FIRST_ROWS if for_all else None
 
-    def call(frame: pl.DataFrame, others: Sequence[str]) -> tuple[list[pl.Series], int]:
+    def call(frame: pl.DataFrame, interpret: Callable[[Candidate, Answer, pl.DataFrame], T]) -> T:
         is_vowpal = {"reward", "cost"} <= {*frame.columns} and {"features", "reward_first"} & {*frame.columns}
         own = [name for name in frame.columns if not name.startswith("@") and plain_name(name) not in hidden]
         own = [name for name in own if not (plain_name(name) in holders and frame[name].dtype == pl.Struct)]
@@ -65,7 +95,7 @@ def code_policy(
         except (Exception, SystemExit, pl.exceptions.PanicException) as error:
             raise failed(what, error, "Correct it. It gets a Polars frame without the rewards.") from None
         try:
-            return _interpret(candidate, _as_polars(answer, frame.height, for_all), frame, others)
+            return interpret(candidate, _as_polars(answer, frame.height, for_all), frame)
         except InputError:
             raise
         except (TypeError, ValueError, Unreadable, pl.exceptions.PolarsError) as error:
@@ -73,22 +103,14 @@ def code_policy(
             remedy = f"Return {_SHAPES['scores' if for_all else candidate.form]}; or declare what it returns."
             raise InputError(Finding("candidate_code", message, remedy)) from None
 
-    def probabilities(frame: pl.DataFrame, others: Sequence[str]) -> list[pl.Series]:
-        nonlocal step
-        pieces, start = [], 0
-        while start < frame.height:
-            rows = frame.slice(start, step)
-            found, cells = call(rows, others)
-            pieces.append(found)
-            start += rows.height
-            step = max(_MOST_CELLS * rows.height // max(cells, 1), 1) if for_all else None
-        return [pl.concat(column) for column in zip(*pieces, strict=False)]
-
     needs = {alias: column for name in features for alias, column in raw(name).items()}
-    return Policy(needs | action_column(candidate.actions), probabilities, everything=not features, takes_turns=True)
+    policy = Policy(needs | action_column(candidate.actions), everything=not features, takes_turns=True)
+    if candidate.form == "probability":
+        return replace(policy, logged=lambda frame: call(frame, _as_probability))
+    return replace(policy, scores=lambda frame: call(frame, _as_scores))
 
 
-def _as_polars(answer: Any, rows: int, for_all: bool) -> pl.Series | pl.DataFrame:
+def _as_polars(answer: Any, rows: int, for_all: bool) -> Answer:
     if type(answer).__module__.partition(".")[0] == "pandas":
         # Labels may be rows that were reordered or keys that were looked up, and nothing tells which.
         if hasattr(answer, "index") and not np.array_equal(answer.index, np.arange(len(answer))):
@@ -105,28 +127,33 @@ def _as_polars(answer: Any, rows: int, for_all: bool) -> pl.Series | pl.DataFram
             raise ValueError(f"it has {answer.ndim} dimensions")
         answer = answer[:, 0] if answer.shape[1:] == (1,) and not for_all else answer
         answer = answer.tolist() if answer.dtype == object else answer
-    found = answer if isinstance(answer, pl.DataFrame) else pl.Series(answer, strict=False)
-    if len(found) != rows:
-        raise ValueError(f"it has {len(found):,} rows, for a batch of {rows:,}")
-    return found.to_series() if isinstance(found, pl.DataFrame) and found.width == 1 and not for_all else found
+    table = answer if isinstance(answer, pl.DataFrame) else pl.Series(answer, strict=False)
+    if len(table) != rows:
+        raise ValueError(f"it has {len(table):,} rows, for a batch of {rows:,}")
+    return table.to_series() if isinstance(table, pl.DataFrame) and table.width == 1 and not for_all else table
 
 
-def _interpret(
-    candidate: Candidate, answer: pl.Series | pl.DataFrame, frame: pl.DataFrame, others: Sequence[str]
-) -> tuple[list[pl.Series], int]:
-    """The chances, and how many numbers the answer held."""
-    if candidate.form in ("scores", "probabilities"):
-        if isinstance(answer, pl.DataFrame):
-            if isinstance(names := candidate.actions, tuple) and {*spelled(answer.columns)} != {*spelled(names)}:
-                raise ValueError(f"its columns are {', '.join(answer.columns[:10])}, not the declared actions")
-            cells = answer.height * answer.width
-        else:
-            cells = len(answer.explode()) if answer.dtype.is_nested() else 0
-        return of_scores(candidate, answer, frame, others), cells
+def _one_a_row(answer: Answer) -> pl.Series:
     if isinstance(answer, pl.DataFrame) or answer.dtype.is_nested():
         raise ValueError("it has several values a row")
+    return answer
+
+
+def _as_scores(candidate: Candidate, answer: Answer, frame: pl.DataFrame) -> Scores:
     if candidate.form == "action":
-        return of_choice(candidate, as_key(answer), frame, others), len(answer)
-    if not (answer.dtype.is_float() or answer.dtype == pl.Boolean or (candidate.returns and answer.dtype.is_numeric())):
-        raise ValueError(f'it holds {answer.dtype}; if those are actions, declare returns = "action"')
-    return [answer.cast(pl.Float64)], len(answer)
+        return of_choice(as_key(_one_a_row(answer)), candidate.actions, frame)
+    names = candidate.actions
+    if (
+        isinstance(answer, pl.DataFrame)
+        and isinstance(names, tuple)
+        and {*spelled(answer.columns)} != {*spelled(names)}
+    ):
+        raise ValueError(f"its columns are {', '.join(answer.columns[:10])}, not the declared actions")
+    return of_scores(candidate, answer, frame)
+
+
+def _as_probability(candidate: Candidate, answer: Answer, _: pl.DataFrame) -> pl.Series:
+    kind = (column := _one_a_row(answer)).dtype
+    if not (kind.is_float() or kind == pl.Boolean or (candidate.returns and kind.is_numeric())):
+        raise ValueError(f'it holds {kind}; if those are actions, declare returns = "action"')
+    return column.cast(pl.Float64)

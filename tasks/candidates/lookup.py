@@ -59,14 +59,14 @@ class OnDisk:
 
     def __call__(self, keys: pl.DataFrame) -> pl.Series:
         digests = _digests(keys)
-        order, found = digests.argsort(), np.full(len(digests), np.nan)
+        order, numbers = digests.argsort(), np.full(len(digests), np.nan)
         digests = digests[order]
         for shard, rows in _shards(digests).items():
             if (path := self._folder / str(shard)).exists():
                 stored, values = np.memmap(path, np.uint64, "r").reshape(2, -1)
                 at = stored.searchsorted(digests[rows]).clip(max=len(stored) - 1)
-                found[order[rows]] = np.where(stored[at] == digests[rows], values[at].view(np.float64), np.nan)
-        return pl.Series(found, nan_to_null=True)
+                numbers[order[rows]] = np.where(stored[at] == digests[rows], values[at].view(np.float64), np.nan)
+        return pl.Series(numbers, nan_to_null=True)
 
 
 def head_of(frames: Iterator[pl.DataFrame]) -> tuple[pl.DataFrame, bool]:

@@ -11,9 +11,9 @@ from ope.config.study import Study, plain_name
 from ope.data import columns as c
 from ope.data.columns import Column, Kind
 from ope.errors import Finding, InputError
+from ope.tasks.candidates.action_sets import as_action, spelled
 from ope.tasks.candidates.lookup import VALUE, InMemory, lookup_of
 from ope.tasks.candidates.policy import Policy
-from ope.tasks.candidates.scores import spelled
 from ope.tasks.candidates.table import checked_rows, table_parts, table_rows
 from ope.tasks.candidates.table_rules import describe
 from ope.tasks.sources import Part
@@ -40,11 +40,9 @@ def with_marginals(study: Study, marginals: Marginals, batches: Iterable[pl.Data
     for batch in batches:
         if c.ACTION in batch.columns and not marginals.probability:
             action = pl.format("action {}, not in marginals.table", c.ACTION)
-            batch = _with(batch, c.EMBEDDING, category_of(batch.select(c.ACTION)), action)
-        if {c.EMBEDDING, *logger.needs} <= {*batch.columns}:
-            batch = _with(
-                batch, c.PROPENSITY, logger.probabilities(batch, ())[0], describe([*logger.needs, c.EMBEDDING])
-            )
+            batch = _with(batch, c.EMBEDDING, category_of(as_action(batch[c.ACTION]).to_frame()), action)
+        if logger.logged and {c.EMBEDDING, *logger.needs} <= {*batch.columns}:
+            batch = _with(batch, c.PROPENSITY, logger.logged(batch), describe([*logger.needs, c.EMBEDDING]))
         yield batch
 
 
@@ -60,6 +58,7 @@ def _categories(logs: Logs, marginals: Marginals, parts: tuple[Part, ...]) -> pl
     columns = {c.ACTION: Column(str(logs.action), Kind.KEY), c.EMBEDDING: Column(str(logs.embedding), Kind.KEY)}
     columns |= {_GIVEN: Column(marginals.probability, Kind.NUMBER)} if marginals.probability else {}
     table = stack(table_rows(marginals.table, columns, parts)).cast({c.ACTION: pl.String})
+    table = table.with_columns(as_action(table[c.ACTION]))
     table = table if marginals.probability else table.with_columns(pl.lit(1.0).alias(_GIVEN))
     given = pl.col(_GIVEN)
     sound = given.is_between(0, 1) & ((given.sum().over(c.ACTION) - 1).abs() < 1e-3)
@@ -92,11 +91,11 @@ def _load(
         lookup = InMemory(summed(_evenly(candidate, known, marginals.table)))
     or_zero = not candidate.table or candidate.uncovered == "zero"
 
-    def probabilities(frame: pl.DataFrame, _: object) -> list[pl.Series]:
-        found = lookup(frame.select(keys)) if c.EMBEDDING in frame.columns else pl.zeros(frame.height, eager=True)
-        return [found.fill_null(0) if or_zero else found]
+    def logged(frame: pl.DataFrame) -> pl.Series:
+        share = lookup(frame.select(keys)) if c.EMBEDDING in frame.columns else pl.zeros(frame.height, eager=True)
+        return share.fill_null(0) if or_zero else share
 
-    return Policy(needs, probabilities, explain=lambda frame: frame.select(describe(keys)).to_series())
+    return Policy(needs, logged=logged, explain=lambda frame: frame.select(describe(keys)).to_series())
 
 
 def _evenly(candidate: Candidate, known: pl.Series, table: str) -> pl.DataFrame:

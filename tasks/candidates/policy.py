@@ -1,23 +1,25 @@
 """What every kind of candidate becomes."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import polars as pl
 
 from ope.data.columns import Column, Kind
-
-# From a batch and some actions, as text, to columns of probabilities: first that of each row's logged action, then
-# one for each of those actions. A candidate that knows only the first gives only the first.
-Probabilities = Callable[[pl.DataFrame, Sequence[str]], list[pl.Series]]
+from ope.tasks.candidates.distribution import Scores
 
 
 @dataclass(frozen=True)
 class Policy:
+    """A policy gives `scores` if it knows every action, and `logged` if it knows only the logged one or has a quicker
+    way to it. `scores` is the same whatever the temperature and epsilon, so a family shares it.
+    """
+
     needs: dict[str, Column]
-    probabilities: Probabilities
-    explain: Callable[[pl.DataFrame], pl.Series] | None = None  # what to show of a row that has no probability
+    scores: Callable[[pl.DataFrame], Scores] | None = None
+    logged: Callable[[pl.DataFrame], pl.Series] | None = None  # the probability of each row's logged action
     action_shares: pl.DataFrame | None = None  # `action` and its mean `share`, if known without the logs
+    explain: Callable[[pl.DataFrame], pl.Series] | None = None  # what to show of a row that has no probability
     everything: bool = False  # whether it needs all the source's columns
     takes_turns: bool = False  # users' code runs in the caller's thread alone
 

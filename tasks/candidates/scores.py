@@ -1,30 +1,38 @@
-"""From a chosen action, or from scores, to probabilities."""
+"""Candidates that give a score, or a probability, for each action."""
 
-import re
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping
 
 import numpy as np
 import polars as pl
 
 from ope._base import Floats
 from ope.config.candidates import Action, Actions, Candidate
+from ope.config.study import Study
 from ope.data import columns as c
-from ope.data.columns import Column
+from ope.data.columns import Column, Kind
 from ope.errors import Finding, InputError
-from ope.tasks.candidates.action_sets import ActionSet, Grid, Ragged, items_of
-from ope.tasks.candidates.policy import like, raw, raw_alias
-from ope.tasks.sources.coerce import WHOLE_FLOAT
+from ope.tasks.candidates.action_sets import ActionSets, as_action, items_of, spelled
+from ope.tasks.candidates.distribution import Scores
+from ope.tasks.candidates.policy import Policy, like, raw, raw_alias
+from ope.tasks.candidates.table_rules import sum_slack
 
 
-def spelled(actions: Sequence[Action]) -> list[str]:
-    """As the readers spell ids."""
-    names = (str(action).lower() if isinstance(action, bool) else str(action).strip() for action in actions)
-    ids = [re.sub(WHOLE_FLOAT, r"\1", name) for name in names]
-    if twice := [name for name, count in Counter(ids).items() if count > 1]:
-        message = f"The action {twice[0]!r} is named twice: 7 and 7.0 are one id, and spaces around it do not count."
-        raise InputError(Finding("actions", message, "Name each action once."))
-    return ids
+def scores_policy(_: Study, candidate: Candidate) -> Policy:
+    given: str | Mapping[Action, str | float] = candidate.scores or candidate.probabilities or {}
+    if isinstance(lists := given, str):
+        needs = action_column(candidate.actions) | raw(lists)
+        return Policy(needs, lambda frame: of_scores(candidate, frame[raw_alias(lists)], frame))
+    named = dict(zip(spelled(lists), lists.values(), strict=True))
+    needs = {f"@score:{each}": Column(each, Kind.NUMBER) for each in named.values() if isinstance(each, str)}
+
+    def scores(frame: pl.DataFrame) -> Scores:
+        columns = {
+            action: frame[f"@score:{each}"] if isinstance(each, str) else np.full(frame.height, float(each))
+            for action, each in named.items()
+        }
+        return of_scores(candidate, pl.DataFrame(columns), frame)
+
+    return Policy(needs, scores)
 
 
 def action_column(actions: Actions | None) -> dict[str, Column]:
@@ -35,89 +43,44 @@ def as_lists(column: pl.Series) -> pl.Series | None:
     """A column of lists, which a text file spells like [1, 2]; None if it holds anything else."""
     if column.dtype == pl.String and column.str.starts_with("[").all():
         items = column.str.extract_all(r""""[^"]*"|'[^']*'|[^\[\],\s"'][^\[\],]*""")
-        return items.list.eval(pl.element().str.strip_chars("\"' "))
+        return items.list.eval(pl.element().str.strip_chars("\"' ").replace(["null", "None"], None))
+    if column.dtype == pl.Null:
+        return column.cast(pl.List(pl.Float64))
     return column.arr.to_list() if column.dtype == pl.Array else column if column.dtype == pl.List else None
 
 
-def uniformly(actions: Actions, frame: pl.DataFrame, others: Sequence[str]) -> list[pl.Series]:
-    if isinstance(actions, int):
-        return [pl.repeat(1 / actions, frame.height, eager=True)] * (1 + len(others))
-    if isinstance(actions, tuple):
-        names = spelled(actions)
-        taken = frame[c.ACTION].cast(pl.String).is_in(names)
-        return [taken / len(names), *(pl.repeat((a in names) / len(names), frame.height, eager=True) for a in others)]
-    column = frame[raw_alias(actions)]
-    if (lists := as_lists(column)) is None:
-        count = column.cast(pl.Float64, strict=False)
-        return [(1 / count).set(~((count >= 1) & (count % 1 == 0)), None)]
-    if c.ACTION not in frame.columns:
-        return [1 / lists.list.len().replace(0, None)]
-    action_set = Ragged.listed(lists)
-    return action_set.probabilities(1 / action_set.total(np.ones(len(action_set.row))), frame[c.ACTION], others)
-
-
-def exploring(
-    candidate: Candidate, greedy: list[pl.Series], frame: pl.DataFrame, others: Sequence[str]
-) -> list[pl.Series]:
-    """Epsilon-greedy, from whether each action is the chosen one."""
-    if not candidate.epsilon or candidate.actions is None:
-        return [chosen.cast(pl.Float64) for chosen in greedy]
-    pairs = zip(greedy, uniformly(candidate.actions, frame, others), strict=False)
-    return [chosen.cast(pl.Float64) * (1 - candidate.epsilon) + any_ * candidate.epsilon for chosen, any_ in pairs]
-
-
-def of_choice(candidate: Candidate, choice: pl.Series, frame: pl.DataFrame, others: Sequence[str]) -> list[pl.Series]:
-    logged = frame[c.ACTION]
-    if choice.dtype != logged.dtype or others:
-        choice, logged = choice.cast(pl.String), logged.cast(pl.String)
-    return exploring(candidate, [choice == logged, *(choice == action for action in others)], frame, others)
-
-
-def of_truth(candidate: Candidate, frame: pl.DataFrame, others: Sequence[str]) -> list[pl.Series]:
-    """For `always = true` or `false`, which files spell in several ways."""
-    spellings = ["true", "1"] if candidate.always else ["false", "0"]
-    taken = frame[c.ACTION].cast(pl.String).str.to_lowercase().is_in(spellings)
-    rest = (pl.repeat(action.lower() in spellings, frame.height, eager=True) for action in others)
-    return exploring(candidate, [taken, *rest], frame, others)
-
-
-@np.errstate(all="ignore")
-def shares_of(candidate: Candidate, scores: Floats, action_set: ActionSet) -> Floats:
-    """Each action's probability within its row: greedy with ties split, or softmax, and then epsilon.
-
-    A score of minus infinity means that the action is not available. NaN spoils its row.
-    """
-    best, available, temperature = action_set.largest(scores), scores > -np.inf, candidate.temperature
-    odds = (scores == best) & available if temperature is None else np.exp((scores - best) / temperature)
-    shares: Floats = odds / action_set.total(odds)
-    if candidate.epsilon:
-        shares = shares * (1 - candidate.epsilon) + candidate.epsilon * available / action_set.total(available)
-    return shares
-
-
-def of_scores(
-    candidate: Candidate, scores: pl.Series | pl.DataFrame, frame: pl.DataFrame, others: Sequence[str]
-) -> list[pl.Series]:
-    """`scores` has a column for each action, or is one column of lists. An empty score: not available."""
-    absent = 0.0 if candidate.form == "probabilities" else -np.inf
-    action_set: ActionSet
-    if isinstance(scores, pl.DataFrame):
-        action_set = Grid(pl.Series(spelled(scores.columns)))
-        numbers = scores.cast(pl.Float64).fill_null(absent).to_numpy().T
+def of_scores(candidate: Candidate, given: pl.Series | pl.DataFrame, frame: pl.DataFrame) -> Scores:
+    """`given` has a column for each action, or is one column of lists. An empty score: not available."""
+    are_probabilities = candidate.form == "probabilities"
+    absent = 0.0 if are_probabilities else -np.inf
+    if isinstance(given, pl.DataFrame):
+        sets = ActionSets.repeated(spelled(given.columns), given.height)
+        values = given.cast(pl.Float64).fill_null(absent).to_numpy(order="c").ravel()
     else:
-        action_set, numbers = _align(candidate.actions, scores, frame, absent)
-    if candidate.form != "probabilities":
-        return action_set.probabilities(shares_of(candidate, numbers, action_set), frame[c.ACTION], others)
-    totals = action_set.total(numbers)
-    if (numbers < 0).any() or not np.allclose(totals, 1, rtol=0, atol=1e-3):
+        sets, values = _aligned(candidate.actions, given, frame, absent)
+    return Scores(sets, _summing_to_one(sets, values, frame) if are_probabilities else values, are_probabilities)
+
+
+def _summing_to_one(sets: ActionSets, probabilities: Floats, frame: pl.DataFrame) -> Floats:
+    """What rounding took from a row's sum is restored. A row without any probability is left to the row rules."""
+    totals = sets.totals(probabilities)
+    wrong = (abs(totals - 1) > sum_slack(np.diff(sets.starts), digits=3)) & (totals != 0)
+    if probabilities.min(initial=0) < 0:
+        wrong |= sets.totals(probabilities.clip(max=0)) < 0
+    if wrong.any():
+        first = int(wrong.argmax())
         message = (
-            f"Each row's probabilities must be 0 or more and sum to 1; sums reach {totals[abs(totals - 1).argmax()]:g}."
+            "Each row's probabilities must be 0 or more and sum to 1; those of row "
+            f"{frame[c.ROW][first]} sum to {totals[first]:g}."
         )
-        raise InputError(Finding("sums_to_one", message, 'If they are scores, declare returns = "scores".'))
-    return action_set.probabilities(numbers, frame[c.ACTION], others)
+        remedy = 'If they are scores, name them as scores, or for code declare returns = "scores".'
+        raise InputError(Finding("sums_to_one", message, remedy))
+    return np.asarray(probabilities / sets.spread(np.where(totals == 0, 1, totals)))
 
 
-def _align(actions: Actions | None, column: pl.Series, frame: pl.DataFrame, absent: float) -> tuple[ActionSet, Floats]:
+def _aligned(
+    actions: Actions | None, column: pl.Series, frame: pl.DataFrame, absent: float
+) -> tuple[ActionSets, Floats]:
     """Lists of scores, each beside its action: named by `actions`, or else numbered from 0."""
     lists = as_lists(column)
     names = as_lists(frame[raw_alias(actions)]) if isinstance(actions, str) else None
@@ -125,34 +88,39 @@ def _align(actions: Actions | None, column: pl.Series, frame: pl.DataFrame, abse
         wrong = "The scores" if lists is None else f"Column {actions!r}"
         message = f"{wrong} must hold a list on each row, with one item for each action."
         raise InputError(Finding("scores", message, 'For a column per action, write scores = {A = "column", ...}.'))
-    scores, lengths = items_of(lists), lists.list.len().fill_null(0)
-    expected = (
-        len(actions) if isinstance(actions, tuple) else actions if names is None else names.list.len().fill_null(0)
-    )
-    if expected is not None and (unequal := lengths != expected).any():
-        first = unequal.arg_max() or 0
-        offered = expected[first] if isinstance(expected, pl.Series) else expected
-        message = f"Row {frame[c.ROW][first]} has {lengths[first]:,} scores for {offered:,} actions."
-        raise InputError(Finding("scores", message, "Give one score for each of the row's actions, in their order."))
-    action_set: ActionSet
+    lengths = lists.list.len().fill_null(0).to_numpy()
     if names is not None:
-        action_set = Ragged.listed(names)
+        names = names.zip_with(lists.is_not_null(), names.clear(len(names))) if lists.has_nulls() else names
+        sets = ActionSets.listed(names)
+        _require_lengths(frame, lists, lengths, np.diff(sets.starts))
     elif isinstance(actions, tuple):
-        action_set = Grid(pl.Series(spelled(actions)))
+        _require_lengths(frame, lists, lengths, np.full(len(lists), len(actions)))
+        sets = ActionSets.numbered(lengths, spelled(actions))
     else:
-        _require_numbered(frame, lengths)
-        same = len(scores) and (lengths == lengths[0]).all()
-        action_set = Grid(pl.int_range(lengths[0], eager=True)) if same else Ragged.numbered(lengths)
-    numbers = scores.cast(pl.Float64, strict=False).fill_null(np.nan).to_numpy()
-    return action_set, action_set.arranged(
-        np.where(scores.is_null().to_numpy(), absent, numbers) if scores.has_nulls() else numbers
-    )
+        if isinstance(actions, int):
+            _require_lengths(frame, lists, lengths, np.full(len(lists), actions))
+        if c.ACTION in frame.columns:
+            _require_numbered(frame, pl.Series(lengths))
+        sets = ActionSets.numbered(lengths)
+    scores = items_of(lists)
+    numbers = scores.cast(pl.Float64, strict=False)
+    if numbers.null_count() > scores.null_count():  # Text that is no number spoils its row.
+        numbers = numbers.set(numbers.is_null() & scores.is_not_null(), np.nan)
+    return sets, numbers.fill_null(absent).to_numpy()
+
+
+def _require_lengths(frame: pl.DataFrame, lists: pl.Series, lengths: Floats, offered: Floats) -> None:
+    """A row without a list has no probability, which the row rules report."""
+    if (unequal := (lengths != offered) & lists.is_not_null().to_numpy()).any():
+        first = int(unequal.argmax())
+        message = f"Row {frame[c.ROW][first]} has {lengths[first]:,} scores for {offered[first]:,} actions."
+        raise InputError(Finding("scores", message, "Give one score for each of the row's actions, in their order."))
 
 
 def _require_numbered(frame: pl.DataFrame, lengths: pl.Series) -> None:
     """If the logs number their actions from 1, each score would go to the wrong one."""
     logged = frame[c.ACTION]
-    number = like(logged, pl.Int64())
+    number = like(as_action(logged), pl.Int64())
     outside = ((number < 0) | (number >= lengths)).fill_null(True) & logged.is_not_null() & (lengths > 0)
     if outside.any():
         first = outside.arg_max() or 0

@@ -5,16 +5,18 @@ from dataclasses import dataclass, field
 import numpy as np
 import polars as pl
 
+from ope._base import Floats, Ints
 from ope.config.candidates import Candidate
 from ope.data import columns as c
 from ope.errors import Finding, InputError
-from ope.tasks.candidates.action_sets import Ragged
+from ope.tasks.candidates.action_sets import ActionSets, as_action, starts_of
+from ope.tasks.candidates.distribution import Scores
 from ope.tasks.candidates.lookup import VALUE
-from ope.tasks.candidates.scores import shares_of
 
+GIVEN, CONTEXT = "@given", "@context"  # a row's value as the table has it, and the number of its context
 _SHOWN = 3
 _LEAST_SLACK, _MOST_SLACK = 1e-3, 0.02  # for sums of rounded probabilities
-_MOST_HABITS = 1_000_000
+_MOST_ACTIONS = 1_000_000
 _FAULTS = {
     "table_duplicates": ("gives more than one row for {count:,} key(s)", "Keep one row for each, or add a key to on."),
     "table_values": ("has {count:,} row(s) whose value is {wrong}", "Correct those rows."),
@@ -35,9 +37,9 @@ def describe(keys: list[str]) -> pl.Expr:
     return pl.concat_str(pairs, separator=", ") if pairs else pl.lit("the whole table")
 
 
-def as_code(actions: pl.Series) -> pl.Series:
-    """Actions as numbers that a float holds exactly, so that one index serves every kind of table."""
-    return (actions.cast(pl.String).hash() // 2**11).cast(pl.Float64).set(actions.is_null(), None)
+def sum_slack(terms: Ints, digits: int) -> Floats:
+    """How far from 1 the sum of so many rounded probabilities may be."""
+    return np.asarray(np.clip(terms * 0.5 * 10.0**-digits, _LEAST_SLACK, _MOST_SLACK) + 1e-9)
 
 
 def _misfits(table: pl.DataFrame, context: list[str], partial: bool) -> pl.DataFrame:
@@ -45,7 +47,7 @@ def _misfits(table: pl.DataFrame, context: list[str], partial: bool) -> pl.DataF
     values = table[VALUE]
     digits = next((n for n in range(1, 9) if ((values.round(n) - values).abs() < 1e-10).all()), 9)
     sums = table.group_by(context or pl.lit(0)).agg(pl.col(VALUE).sum(), pl.len())
-    slack = (pl.col("len") * 0.5 * 10.0**-digits).clip(_LEAST_SLACK, _MOST_SLACK) + 1e-9
+    slack = pl.Series(sum_slack(sums["len"].to_numpy(), digits))
     excess = pl.col(VALUE) - 1
     return sums.filter((excess if partial else excess.abs()) > slack)
 
@@ -56,7 +58,7 @@ class TableRules:
     keys: list[str]
     action: str | None  # the key that holds it; None if each row stands for one decision
     _faults: dict[str, tuple[int, list[str]]] = field(default_factory=dict)
-    _mass: pl.DataFrame | None = None
+    _shares: pl.DataFrame | None = None
     _contexts: int = 0
 
     def __post_init__(self) -> None:
@@ -82,8 +84,10 @@ class TableRules:
         return [key for key in self.keys if key != self.action]
 
     def admit(self, table: pl.DataFrame) -> pl.DataFrame:
-        """Note the rows' faults, and return them with the number that a lookup should give."""
+        """Note the rows' faults, and return them with the number that a lookup should give, a context after another."""
         candidate, value = self.candidate, pl.col(VALUE)
+        if self.action:
+            table = table.with_columns(as_action(table[self.action]))
         if table.select(self.keys).n_unique() < table.height:
             self._note("table_duplicates", table.group_by(self.keys).len().filter(pl.col("len") > 1), self.keys, "len")
         sound = (
@@ -94,39 +98,45 @@ class TableRules:
             else value.is_between(0, 1 + 1e-6)
         )
         self._note("table_values", table.filter(~sound.fill_null(False)), self.keys, VALUE)
-        if candidate.choice:
-            self._tally(table.select(action=value, share=1 - candidate.epsilon), table.height)
-            return table.with_columns(as_code(table[VALUE]))
-        if self.action:
-            first = pl.col("index").min().over(self.context) if self.context else pl.col("index") * 0
-            row = table.with_row_index().select(first).to_series().to_numpy().astype(np.intp)
-            if candidate.scores:
-                shares = shares_of(candidate, table[VALUE].to_numpy(), Ragged(row, table[self.action]))
-                table = table.with_columns(pl.Series(VALUE, shares, nan_to_null=True))
-            elif not self._faults.keys() - {"sums_to_one"}:
-                self._note("sums_to_one", _misfits(table, self.context, candidate.partial), self.context, VALUE)
-            self._tally(table.select(action=self.action, share=value), int((row == np.arange(len(row))).sum()))
+        if not self.action:
+            return table
+        first = pl.col(CONTEXT).min().over(self.context) if self.context else pl.col(CONTEXT) * 0
+        table = table.with_row_index(CONTEXT).with_columns(first, value.alias(GIVEN)).sort(CONTEXT, maintain_order=True)
+        lengths = table[CONTEXT].rle().struct.field("len").to_numpy()
+        if candidate.scores:
+            sets = ActionSets(starts_of(lengths), np.zeros(table.height, np.int32), pl.Series([""]))
+            policy = Scores(sets, table[VALUE].to_numpy()).distribution(candidate.temperature, candidate.epsilon)
+            shares = np.where(sets.spread(policy.known), policy.probabilities, np.nan)
+            table = table.with_columns(pl.Series(VALUE, shares, nan_to_null=True))
+        elif not self._faults.keys() - {"sums_to_one"}:
+            self._note("sums_to_one", _misfits(table, self.context, candidate.partial), self.context, VALUE)
+        self._tally(table.select(action=self.action, share=value), len(lengths))
         return table
 
     def _note(self, check: str, rows: pl.DataFrame, keys: list[str], shown: str) -> None:
         if rows.height:
             count, examples = self._faults.get(check, (0, []))
             rows = rows.sort(keys) if keys else rows
+            unit = " rows" if shown == "len" else ""
             for where, seen in rows.head(_SHOWN).select(describe(keys).alias("where"), shown).iter_rows():
-                examples.append(
-                    f"{where}: {'empty' if seen is None else format(seen, '.6g')}{' rows' * (shown == 'len')}"
-                )
+                examples.append(f"{where}: {'empty' if seen is None else format(seen, '.6g')}{unit}")
             self._faults[check] = count + rows.height, examples[:_SHOWN]
 
     def _tally(self, shares: pl.DataFrame, contexts: int) -> None:
-        if self._mass is None or self._mass.height <= _MOST_HABITS:
+        if self._shares is None or self._shares.height <= _MOST_ACTIONS:
             shares = shares.group_by("action").sum().cast({"action": pl.String, "share": pl.Float64})
-            self._mass = shares if self._mass is None else pl.concat([self._mass, shares]).group_by("action").sum()
+            self._shares = (
+                shares if self._shares is None else pl.concat([self._shares, shares]).group_by("action").sum()
+            )
             self._contexts += contexts
 
     @property
     def action_shares(self) -> pl.DataFrame | None:
-        return None if self._mass is None else self._mass.with_columns(pl.col("share") / self._contexts)
+        """As means over the table's contexts. What rounding took from a whole table's sums is restored."""
+        if self._shares is None:
+            return None
+        whole = not self.candidate.partial and self._shares.height <= _MOST_ACTIONS
+        return self._shares.with_columns(pl.col("share") / (pl.col("share").sum() if whole else self._contexts))
 
     def raise_for_faults(self) -> None:
         wrong = (
@@ -135,7 +145,7 @@ class TableRules:
         findings = []
         for check, (count, examples) in self._faults.items():
             problem, remedy = _FAULTS[check]
-            listing = "; ".join(examples) + "; ..." * (count > len(examples))
+            listing = "; ".join(examples) + ("; ..." if count > len(examples) else "")
             findings.append(
                 Finding(
                     check, f"{self.candidate.table} {problem.format(count=count, wrong=wrong)} ({listing}).", remedy

@@ -12,28 +12,28 @@ from ope._base import Ints
 from ope.config.study import Study
 from ope.data import sequences
 from ope.tasks.candidates.candidates import Candidates
+from ope.tasks.candidates.scored import Scored
 from ope.tasks.models import fitted_q, propensity, reward
 from ope.tasks.models.days import WholeDay, whole_days
-from ope.tasks.models.scored import Scored
 
 
 def with_models(
     study: Study,
-    evaluated: Candidates,
+    candidates: Candidates,
     batches: Iterable[tuple[date | None, pl.DataFrame]],
     part_offsets: Ints,
     columns: Iterable[str],
 ) -> Iterator[tuple[date | None, Callable[[], Scored]]]:
     """The same rows, a day after another. Scoring is left for the caller's threads."""
     for day, rows in whole_days(batches, part_offsets):
-        models = _DayModels(study, evaluated, rows, columns)
+        models = _DayModels(study, candidates, rows, columns)
         yield from ((day, partial(models.score, frame)) for frame in rows.batches())
 
 
 class _DayModels:
     @np.errstate(all="ignore")
-    def __init__(self, study: Study, evaluated: Candidates, day: WholeDay, columns: Iterable[str]) -> None:
-        self.evaluated, self.needed = evaluated, {*columns, *[sequences.FIRST] * bool(study.logs.sequence)}
+    def __init__(self, study: Study, candidates: Candidates, day: WholeDay, columns: Iterable[str]) -> None:
+        self.candidates, self.needed = candidates, {*columns, sequences.FIRST} if study.logs.sequence else {*columns}
         self.propensity: propensity.PropensityModel | None = None
         self.reward: reward.RewardModel | fitted_q.FittedQ | None = None
         if guess := study.models.propensity:
@@ -44,14 +44,14 @@ class _DayModels:
             sample = day.sample(model.sample or (fitted_q.SAMPLE if episodes else reward.SAMPLE), self.needed)
             if sample is not None and episodes:
                 sample = self.propensity.score(sample).frame if self.propensity else sample
-                self.reward = fitted_q.FittedQ(study, model, sample, evaluated)
+                self.reward = fitted_q.FittedQ(study, model, sample, candidates)
             elif sample is not None:
-                self.reward = reward.RewardModel(study, model, sample, evaluated)
+                self.reward = reward.RewardModel(study, model, sample, candidates)
 
     @np.errstate(all="ignore")
     def score(self, frame: pl.DataFrame) -> Scored:
         if not self.needed <= {*frame.columns}:  # validation names the missing column
             return Scored(frame)
         first = self.propensity.score(frame) if self.propensity else Scored(frame)
-        second = self.reward.score(first.frame) if self.reward else Scored(self.evaluated.with_targets(first.frame))
+        second = (self.reward or self.candidates).score(first.frame)
         return replace(second, fits=first.fits | second.fits)

@@ -14,9 +14,12 @@ from scipy import sparse
 from threadpoolctl import ThreadpoolController
 
 from ope._base import Floats, Ints
+from ope.config.logs import Logs
 from ope.data import columns as c
 from ope.data.rules import LARGEST_NUMBER
 from ope.errors import Finding, InputError
+from ope.tasks.candidates.action_sets import ActionSets, as_action
+from ope.tasks.candidates.distribution import Distribution
 from ope.tasks.candidates.policy import raw_alias
 
 Codes = NDArray[np.uint8]  # [row, feature]; 0 is a missing value or a rare category
@@ -37,22 +40,50 @@ def index_in(column: pl.Series, known: Sequence[str]) -> Ints:
     return places.cast(pl.Int64).fill_null(len(known)).to_numpy()
 
 
-def mass_of(frame: pl.DataFrame) -> Floats:
+@dataclass(frozen=True)
+class PricedActions:
+    """The actions that a model tells apart. All the others are taken as one, which comes last."""
+
+    names: pl.Series
+    logged_actions: int
+
+    @classmethod
+    def of(cls, logs: Logs, sample: pl.DataFrame, most: int) -> Self:
+        logged = pl.Series(dtype=pl.String)
+        if logs.action and not logs.kernel:
+            logged = as_action(sample[c.ACTION].cast(pl.String))
+        return cls(pl.Series(commonest(logged, most), dtype=pl.String), logged.n_unique())
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def logged(self, frame: pl.DataFrame) -> Ints:
+        if not len(self):
+            return np.zeros(frame.height, np.intp)
+        return ActionSets.single(frame[c.ACTION]).codes_among(self.names).astype(np.intp)
+
+    def shares(self, candidate: Distribution) -> Floats | None:
+        """[row, action]. A count below the number of logged actions means that the sets vary, and does not say how."""
+        vague = candidate.count is not None and (candidate.count[candidate.known] < self.logged_actions).any()
+        return None if vague else candidate.table(self.names)
+
+
+def sample_weights(frame: pl.DataFrame) -> Floats:
     """How many rows each stands for after down-sampling; 0 for those that are not evaluated."""
-    mass = pl.repeat(1.0, pl.len())
+    weight = pl.repeat(1.0, pl.len())
     if c.DROP_PROBABILITY in frame.columns:
         drop = pl.col(c.DROP_PROBABILITY)
-        mass = pl.when(drop.is_between(0, 1, "left")).then(1 / (1 - drop))
+        weight = pl.when(drop.is_between(0, 1, "left")).then(1 / (1 - drop))
     if c.LEFT_OUT in frame.columns:
-        mass = pl.when(pl.col(c.LEFT_OUT).is_null()).then(mass)
-    return frame.select(mass.fill_null(0)).to_series().to_numpy()
+        weight = pl.when(pl.col(c.LEFT_OUT).is_null()).then(weight)
+    return frame.select(weight.fill_null(0)).to_series().to_numpy()
 
 
 def rewards_of(frame: pl.DataFrame, name: str) -> tuple[Floats, Floats]:
-    """The rewards and `mass_of`, both 0 where the reward is broken: validation reports those rows."""
+    """The rewards and `sample_weights`, both 0 where the reward is broken: validation reports those rows."""
     reward = frame[c.reward(name)].to_numpy()
     sound = np.abs(reward) <= LARGEST_NUMBER
-    return np.where(sound, reward, 0), mass_of(frame) * sound
+    return np.where(sound, reward, 0), sample_weights(frame) * sound
 
 
 @cache

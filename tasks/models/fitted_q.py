@@ -21,10 +21,11 @@ from ope.data import sequences
 from ope.data.batch import Batch
 from ope.data.rules import LARGEST_NUMBER
 from ope.tasks.candidates.candidates import Candidates
+from ope.tasks.candidates.distribution import Distribution
+from ope.tasks.candidates.scored import Scored
 from ope.tasks.models.days import fold_of
-from ope.tasks.models.features import Codes, Encoder, alone, commonest, index_in, rewards_of
+from ope.tasks.models.features import Codes, Encoder, PricedActions, alone, rewards_of
 from ope.tasks.models.quality import reward_errors
-from ope.tasks.models.scored import Scored, shares_over
 from ope.weights.importance import ratio
 
 SAMPLE = 500_000
@@ -98,74 +99,90 @@ def _backwards(steps: _Steps, cells: Ints, count: int, discount: float) -> Float
         weight = steps.weight[rows] + _FAINT
         target = steps.reward[rows] + discount * steps.goes_on[rows] * value.take(rows + 1, mode="wrap")
         at = (cells[rows] * actions + steps.action[rows, None]).ravel()
-        mass, total = (
+        counts, total = (
             np.bincount(at, term.repeat(cells.shape[1]), count * actions).reshape(count, actions)
             for term in (weight, weight * target)
         )
-        of_cell = (total.sum(axis=1) + _FAINT * total.sum() / mass.sum()) / (mass.sum(axis=1) + _FAINT)
-        table[step] = (total + _FAINT * of_cell[:, None]) / (mass + _FAINT)
+        of_cell = (total.sum(axis=1) + _FAINT * total.sum() / counts.sum()) / (counts.sum(axis=1) + _FAINT)
+        table[step] = (total + _FAINT * of_cell[:, None]) / (counts + _FAINT)
         value[rows] = (table[step, cells[rows]].mean(axis=1) * steps.shares[rows]).sum(axis=1)
     return table
 
 
 class FittedQ:
-    def __init__(self, study: Study, settings: Model, sample: pl.DataFrame, evaluated: Candidates) -> None:
-        self.study, self.evaluated, self.encoder = study, evaluated, Encoder.of(sample, settings.features)
-        named = study.logs.action and not study.logs.kernel
-        self.actions = commonest(sample[c.ACTION], MOST_ACTIONS) if named else []
-        self.distinct = sample[c.ACTION].n_unique() if named else 0
-        (reward, mass), step = rewards_of(sample, study.deciding), _step_of(sample)
+    def __init__(self, study: Study, settings: Model, sample: pl.DataFrame, candidates: Candidates) -> None:
+        self.study, self.candidates, self.encoder = study, candidates, Encoder.of(sample, settings.features)
+        self.actions = PricedActions.of(study.logs, sample, MOST_ACTIONS)
+        (reward, sample_weight), step = rewards_of(sample, study.deciding), _step_of(sample)
         episode, fold = sample[sequences.NUMBER].to_numpy(), fold_of(sample, settings.folds)
-        sound = np.bincount(episode, (mass == 0) | (step > sequences.MAX_HORIZON))[episode] == 0
+        sound = np.bincount(episode, (sample_weight == 0) | (step > sequences.MAX_HORIZON))[episode] == 0
         training, codes = [sound & (fold != held_out) for held_out in range(settings.folds)], self.encoder(sample)
         self.cells = [_Cells.of(codes[rows], step[rows], reward[rows], len(self.actions) + 1) for rows in training]
-        found = [cells(codes[rows]).astype(np.int16) for cells, rows in zip(self.cells, training, strict=True)]
+        places = [cells(codes[rows]).astype(np.int16) for cells, rows in zip(self.cells, training, strict=True)]
 
         def solve(steps: _Steps, discount: float) -> list[Floats]:
-            folds = zip(training, found, self.cells, strict=True)
+            folds = zip(training, places, self.cells, strict=True)
             return [_backwards(steps[rows], at.astype(np.intp), cells.count, discount) for rows, at, cells in folds]
 
         logged = self._as_logged(sample)
-        self.means = np.array([reward[rows] @ mass[rows] / max(mass[rows].sum(), 1) for rows in training])
+        self.means = np.array(
+            [reward[rows] @ sample_weight[rows] / max(sample_weight[rows].sum(), 1) for rows in training]
+        )
         self.rewards = solve(logged, discount=0)  # for the quality, which must not depend on any candidate
-        seen_by = ((name, self._as_seen_by(name, sample, logged)[1]) for name in evaluated.policies)
+        seen_by = ((name, self._as_seen_by(name, sample, logged)) for name in candidates.policies)
         self.tables = {name: solve(steps, study.logs.discount) for name, steps in seen_by if steps}
 
     def _as_logged(self, frame: pl.DataFrame) -> _Steps:
-        (reward, mass), step = rewards_of(frame, self.study.deciding), _step_of(frame)
-        action = index_in(frame[c.ACTION], self.actions) if self.actions else np.zeros(frame.height, np.intp)
+        (reward, sample_weight), step = rewards_of(frame, self.study.deciding), _step_of(frame)
+        action = self.actions.logged(frame)
         no_shares = np.zeros((frame.height, len(self.actions) + 1), bool)
-        return _Steps(step, np.roll(step, -1) > 0, reward, mass, action, no_shares)
+        return _Steps(step, np.roll(step, -1) > 0, reward, sample_weight, action, no_shares)
 
-    def _as_seen_by(self, name: str, frame: pl.DataFrame, logged: _Steps) -> tuple[pl.DataFrame, _Steps | None]:
-        frame, shares = shares_over(self.evaluated, name, frame, self.actions, self.distinct)
-        if c.target(name) not in frame.columns or name in self.evaluated.broken:
-            return frame, None
+    def _as_seen_by(self, name: str, frame: pl.DataFrame, logged: _Steps) -> _Steps | None:
+        shares, priced = np.zeros((frame.height, len(self.actions) + 1)), []
+
+        def note(_: str, rows: Ints, candidate: Distribution) -> None:
+            table = self.actions.shares(candidate)
+            priced.append(table is not None)
+            shares[rows] = 0 if table is None else table
+
+        frame = self.candidates.score(frame, [name], note).frame
+        if not {c.target(name), c.PROPENSITY} <= {*frame.columns} or name in self.candidates.broken:
+            return None
         weight = ratio(Batch(frame, np.zeros(0, np.intp)), self.study, name)
         steps = replace(logged, weight=np.where((weight >= 0) & (weight <= LARGEST_NUMBER), weight, 0) * logged.weight)
-        if shares is None:
-            return frame, replace(steps, action=np.zeros(frame.height, np.intp), shares=np.ones((frame.height, 1)))
-        return frame, replace(steps, shares=shares)
+        if priced and all(priced):
+            return replace(steps, shares=shares)
+        return replace(steps, action=np.zeros(frame.height, np.intp), shares=np.ones((frame.height, 1)))
 
     def score(self, frame: pl.DataFrame) -> Scored:
-        fold, codes, rows = fold_of(frame, len(self.cells)), self.encoder(frame), np.arange(frame.height)
-        cells = {index: self.cells[index](codes[fold == index]) for index in np.unique(fold)}
-        logged, values = self._as_logged(frame), {}
+        fold, codes, every = fold_of(frame, len(self.cells)), self.encoder(frame), np.arange(frame.height)
+        logged, cells = self._as_logged(frame), np.zeros((frame.height, _TREES), np.intp)
+        for index in np.unique(fold):
+            cells[fold == index] = self.cells[index](codes[fold == index])
 
-        def predict(tables: list[Floats]) -> Floats:
-            predicted = np.empty((frame.height, tables[0].shape[2]))
-            for index, at in cells.items():
-                step = logged.step[fold == index, None].clip(max=len(tables[index]) - 1)
-                predicted[fold == index] = tables[index][step, at].mean(axis=1)
+        def predict(tables: list[Floats], rows: Ints) -> Floats:
+            predicted = np.empty((len(rows), tables[0].shape[2]))
+            for index, table in enumerate(tables):
+                own = rows[in_fold := fold[rows] == index]
+                predicted[in_fold] = table[logged.step[own, None].clip(max=len(table) - 1), cells[own]].mean(axis=1)
             return predicted
 
-        for name in self.evaluated.policies:
-            frame, steps = self._as_seen_by(name, frame, logged)
-            if steps and name in self.tables:
-                predicted = predict(self.tables[name])
-                values[name] = predicted[rows, steps.action], (predicted * steps.shares).sum(axis=1)
-        guess = predict(self.rewards)[rows, logged.action]
-        return Scored(frame, values, reward_errors(logged.reward, logged.weight, guess, self.means[fold]))
+        values = {name: (np.zeros(frame.height), np.zeros(frame.height)) for name in self.tables}
+        by_action = {name for name, tables in self.tables.items() if tables[0].shape[2] > 1}
+        for name in values.keys() - by_action:
+            values[name][0][:] = values[name][1][:] = predict(self.tables[name], every)[:, 0]
+
+        def price(name: str, rows: Ints, candidate: Distribution) -> None:
+            if name in by_action and (shares := self.actions.shares(candidate)) is not None:
+                predicted, (q_logged, v_target) = predict(self.tables[name], rows), values[name]
+                q_logged[rows] = predicted[np.arange(len(rows)), logged.action[rows]]
+                v_target[rows] = (predicted * shares).sum(axis=1)
+
+        scored = self.candidates.score(frame, price=price)
+        guess = predict(self.rewards, every)[every, logged.action]
+        errors = reward_errors(logged.reward, logged.weight, guess, self.means[fold])
+        return replace(scored, values=values, fits=scored.fits | errors)
 
 
 def _step_of(frame: pl.DataFrame) -> Ints:

@@ -11,10 +11,10 @@ from ope._base import Floats, Ints
 from ope.config.models import Model
 from ope.data import columns as c
 from ope.errors import Finding, InputError
+from ope.tasks.candidates.scored import Scored
 from ope.tasks.models.days import fold_of
-from ope.tasks.models.features import Codes, Encoder, alone, commonest, index_in, mass_of
+from ope.tasks.models.features import Codes, Encoder, alone, commonest, index_in, sample_weights
 from ope.tasks.models.quality import CALIBRATION_EDGES
-from ope.tasks.models.scored import Scored
 
 SAMPLE = 100_000
 MOST_ACTIONS = 100
@@ -27,8 +27,8 @@ class _Fit:
     trees: Any
 
     @classmethod
-    def of(cls, encoder: Encoder, codes: Codes, action: Ints, actions: int, mass: Floats) -> Self:
-        totals = np.bincount(action, mass, actions + 1).astype(np.float64)
+    def of(cls, encoder: Encoder, codes: Codes, action: Ints, actions: int, weight: Floats) -> Self:
+        totals = np.bincount(action, weight, actions + 1).astype(np.float64)
         learn = np.arange(len(action)) % 7 > 0
         check = ~learn & np.isin(action, action[learn])
         if len(action) < _FEWEST_ROWS or not encoder.levels or not np.ptp(action[learn]) or not check.any():
@@ -44,8 +44,8 @@ class _Fit:
             tol=1e-4,
             random_state=0,
         )
-        held = {"X_val": codes[check], "y_val": action[check], "sample_weight_val": mass[check]}
-        return cls(totals, trees.fit(codes[learn], action[learn], mass[learn], **held))
+        held = {"X_val": codes[check], "y_val": action[check], "sample_weight_val": weight[check]}
+        return cls(totals, trees.fit(codes[learn], action[learn], weight[learn], **held))
 
     def _smoothed(self, counts: Floats) -> Floats:
         """As if every action had been seen once more, so that no propensity is 0."""
@@ -73,28 +73,28 @@ class PropensityModel:
             message = f"The logs hold more than {MOST_ACTIONS} actions, too many to estimate propensities for."
             raise InputError(Finding("propensity_model", message, "Log the propensities, or group the actions."))
         codes, action = self.encoder(sample), index_in(sample[c.ACTION], self.actions)
-        mass, fold = mass_of(sample), fold_of(sample, settings.folds)
+        weight, fold = sample_weights(sample), fold_of(sample, settings.folds)
         with alone():
             self.fits = [
-                _Fit.of(self.encoder, codes[rows], action[rows], len(self.actions), mass[rows])
-                for rows in ((fold != held_out) & (mass > 0) for held_out in range(settings.folds))
+                _Fit.of(self.encoder, codes[rows], action[rows], len(self.actions), weight[rows])
+                for rows in ((fold != held_out) & (weight > 0) for held_out in range(settings.folds))
             ]
 
     def score(self, frame: pl.DataFrame) -> Scored:
-        fold, codes, mass = fold_of(frame, len(self.fits)), self.encoder(frame), mass_of(frame)
+        fold, codes, weight = fold_of(frame, len(self.fits)), self.encoder(frame), sample_weights(frame)
         action, predicted = index_in(frame[c.ACTION], self.actions), np.empty((frame.height, len(self.actions) + 1))
         with alone():
             for index in np.unique(fold):
                 predicted[fold == index] = self.fits[index].predict(codes[fold == index])
         logged = predicted[np.arange(frame.height), action]
         rate = np.array([fit.rates for fit in self.fits])[fold, action]
-        edges, masses = np.array(CALIBRATION_EDGES[1:-1]), mass.repeat(predicted.shape[1])
+        edges, weights = np.array(CALIBRATION_EDGES[1:-1]), weight.repeat(predicted.shape[1])
         bins, size = edges.searchsorted(predicted.ravel()), len(edges) + 1
         calibration = [
-            np.bincount(bins, masses, size),
-            np.bincount(bins, masses * predicted.ravel(), size),
-            np.bincount(edges.searchsorted(logged), mass, size),
+            np.bincount(bins, weights, size),
+            np.bincount(bins, weights * predicted.ravel(), size),
+            np.bincount(edges.searchsorted(logged), weight, size),
         ]
-        losses = np.array([mass.sum(), -mass @ np.log(logged), -mass @ np.log(rate)])
+        losses = np.array([weight.sum(), -weight @ np.log(logged), -weight @ np.log(rate)])
         fits = {"propensity": losses, "calibration": np.array(calibration)}
         return Scored(frame.with_columns(pl.Series(c.PROPENSITY, logged)), fits=fits)

@@ -11,23 +11,28 @@ from ope.config.study import Study
 from ope.errors import Check, Finding
 from ope.result import CandidateResult, finite
 
+PRICED_ACTIONS = 64  # that a bandit's model tells apart; the rest get the context's prediction
 CALIBRATION_EDGES = (0, 0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1)
 
 
-def reward_errors(reward: Floats, mass: Floats, predicted: Floats, constant: Floats) -> dict[str, Floats]:
-    return {"reward": np.array([mass.sum(), mass @ (reward - predicted) ** 2, mass @ (reward - constant) ** 2])}
+def reward_errors(reward: Floats, weight: Floats, predicted: Floats, constant: Floats) -> dict[str, Floats]:
+    return {"reward": np.array([weight.sum(), weight @ (reward - predicted) ** 2, weight @ (reward - constant) ** 2])}
 
 
 @np.errstate(all="ignore")
 def figures(fits: Mapping[str, Floats]) -> dict[str, dict[str, Any]]:
-    found: dict[str, dict[str, Any]] = {}
+    models: dict[str, dict[str, Any]] = {}
     if "reward" in fits:
         rows, error, spread = fits["reward"]
-        found["reward"] = {"rows": round(rows), "rmse": finite(np.sqrt(error / rows)), "r2": finite(1 - error / spread)}
+        models["reward"] = {
+            "rows": round(rows),
+            "rmse": finite(np.sqrt(error / rows)),
+            "r2": finite(1 - error / spread),
+        }
     if "propensity" in fits:
         (rows, loss, blind), (pairs, expected, taken) = fits["propensity"], fits["calibration"]
         bins = zip(pairwise(CALIBRATION_EDGES), pairs.tolist(), expected.tolist(), taken.tolist(), strict=True)
-        found["propensity"] = {
+        models["propensity"] = {
             "rows": round(rows),
             "log_loss": finite(loss / rows),
             "log_loss_without_features": finite(blind / rows),
@@ -38,16 +43,16 @@ def figures(fits: Mapping[str, Floats]) -> dict[str, dict[str, Any]]:
                 if n
             ],
         }
-    return found
+    return models
 
 
-def dm_warnings(found: CandidateResult) -> Iterator[Finding]:
+def dm_warnings(candidate: CandidateResult) -> Iterator[Finding]:
     """A model can predict rewards well and still miss what the candidate changes. `dr` shows by how much."""
-    uncapped = {each.estimator: each for each in found.estimates if each.cap is None}
+    uncapped = {each.estimator: each for each in candidate.estimates if each.cap is None}
     dm, dr = uncapped.get("dm"), uncapped.get("dr")
     if not dm or not dr or dm.value is None or dr.value is None or dr.stderr is None:
         return
-    if abs(dm.value - dr.value) > max(3 * dr.stderr, abs(found.lift or 0) / 2, 1e-4 * abs(dr.value)):
+    if abs(dm.value - dr.value) > max(3 * dr.stderr, abs(candidate.lift or 0) / 2, 1e-4 * abs(dr.value)):
         message = (
             f"The model's own estimate, dm, is {dm.value:.4g}, but the logs correct it to {dr.value:.4g}: ignore dm."
         )

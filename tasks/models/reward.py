@@ -4,8 +4,7 @@ That split prices every action for the cost of one prediction, and leaves a mode
 candidates of which only one probability is known.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -16,12 +15,12 @@ from sklearn.linear_model import RidgeCV
 from ope._base import Floats, Ints
 from ope.config.models import Model
 from ope.config.study import Study
-from ope.data import columns as c
 from ope.tasks.candidates.candidates import Candidates
+from ope.tasks.candidates.distribution import Distribution
+from ope.tasks.candidates.scored import Scored
 from ope.tasks.models.days import fold_of
-from ope.tasks.models.features import Codes, Encoder, alone, commonest, index_in, rewards_of
-from ope.tasks.models.quality import reward_errors
-from ope.tasks.models.scored import PRICED_ACTIONS, Scored, shares_over
+from ope.tasks.models.features import Codes, Encoder, PricedActions, alone, rewards_of
+from ope.tasks.models.quality import PRICED_ACTIONS, reward_errors
 
 SAMPLE = 100_000
 _FEWEST_ROWS = 30  # to fit anything but a mean
@@ -36,13 +35,15 @@ class _Fit:
     advantages: Floats  # [one-hot column, action], and a last action of zeros for all the others
 
     @classmethod
-    def of(cls, encoder: Encoder, codes: Codes, action: Ints, actions: int, reward: Floats, mass: Floats) -> Self:
+    def of(
+        cls, encoder: Encoder, codes: Codes, action: Ints, actions: int, reward: Floats, sample_weight: Floats
+    ) -> Self:
         design = encoder.one_hot(codes)
         advantages = np.zeros((design.shape[1], actions + 1))
         if not len(reward):
             return cls(0, (0, 0), None, advantages)
-        mean, trees = float(np.average(reward, weights=mass)), None
-        residual, weights = reward - mean, mass if np.ptp(mass) else None
+        mean, trees = float(np.average(reward, weights=sample_weight)), None
+        residual, weights = reward - mean, sample_weight if np.ptp(sample_weight) else None
         if len(reward) >= _FEWEST_ROWS and encoder.levels and (spread := residual.std()):
             trees = HistGradientBoostingRegressor(
                 learning_rate=0.2,
@@ -59,7 +60,7 @@ class _Fit:
             rows = action == index
             ridge = RidgeCV(_PENALTIES, fit_intercept=False)
             advantages[:, index] = ridge.fit(
-                design[rows], residual[rows], None if weights is None else mass[rows]
+                design[rows], residual[rows], None if weights is None else sample_weight[rows]
             ).coef_
         return cls(mean, (reward.min(), reward.max()), trees, advantages)
 
@@ -71,33 +72,34 @@ class _Fit:
 
 
 class RewardModel:
-    def __init__(self, study: Study, settings: Model, sample: pl.DataFrame, evaluated: Candidates) -> None:
-        self.study, self.evaluated, self.encoder = study, evaluated, Encoder.of(sample, settings.features)
-        named = study.logs.action and not study.logs.kernel
-        self.actions: Sequence[str] = commonest(sample[c.ACTION], PRICED_ACTIONS) if named else []
-        self.distinct = sample[c.ACTION].n_unique() if named else 0
-        (reward, mass), fold = rewards_of(sample, study.deciding), fold_of(sample, settings.folds)
-        codes, action = self.encoder(sample), self._logged(sample)
+    def __init__(self, study: Study, settings: Model, sample: pl.DataFrame, candidates: Candidates) -> None:
+        self.study, self.candidates, self.encoder = study, candidates, Encoder.of(sample, settings.features)
+        self.actions = PricedActions.of(study.logs, sample, PRICED_ACTIONS)
+        (reward, sample_weight), fold = rewards_of(sample, study.deciding), fold_of(sample, settings.folds)
+        codes, action = self.encoder(sample), self.actions.logged(sample)
         with alone():
             self.fits = [
-                _Fit.of(self.encoder, codes[rows], action[rows], len(self.actions), reward[rows], mass[rows])
-                for rows in ((fold != held_out) & (mass > 0) for held_out in range(settings.folds))
+                _Fit.of(self.encoder, codes[rows], action[rows], len(self.actions), reward[rows], sample_weight[rows])
+                for rows in ((fold != held_out) & (sample_weight > 0) for held_out in range(settings.folds))
             ]
-
-    def _logged(self, frame: pl.DataFrame) -> Ints:
-        return index_in(frame[c.ACTION], self.actions) if self.actions else np.zeros(frame.height, np.intp)
 
     def score(self, frame: pl.DataFrame) -> Scored:
         fold, codes = fold_of(frame, len(self.fits)), self.encoder(frame)
         predicted = np.empty((frame.height, len(self.actions) + 1))
         for index in np.unique(fold):
             predicted[fold == index] = self.fits[index].predict(self.encoder, codes[fold == index])
-        logged = predicted[np.arange(frame.height), self._logged(frame)]
-        values = {}
-        for name in self.evaluated.policies:
-            frame, shares = shares_over(self.evaluated, name, frame, self.actions, self.distinct)
-            # Whatever ignores the action is its own expectation under any policy.
-            values[name] = (predicted[:, -1],) * 2 if shares is None else (logged, (predicted * shares).sum(axis=1))
-        reward, mass = rewards_of(frame, self.study.deciding)
-        constant = np.array([fit.mean for fit in self.fits])[fold]
-        return Scored(frame, values, reward_errors(reward, mass, logged, constant))
+        logged = predicted[np.arange(frame.height), self.actions.logged(frame)]
+        # Whatever ignores the action is its own expectation under any policy.
+        blind = predicted[:, -1].copy()
+        values: dict[str, tuple[Floats, Floats]] = {}
+
+        def price(name: str, rows: Ints, candidate: Distribution) -> None:
+            if (shares := self.actions.shares(candidate)) is not None:
+                q_logged, v_target = values.get(name) or values.setdefault(name, (blind.copy(), blind.copy()))
+                q_logged[rows], v_target[rows] = logged[rows], (predicted[rows] * shares).sum(axis=1)
+
+        scored = self.candidates.score(frame, price=price)
+        reward, sample_weight = rewards_of(frame, self.study.deciding)
+        errors = reward_errors(reward, sample_weight, logged, np.array([fit.mean for fit in self.fits])[fold])
+        values = dict.fromkeys(self.candidates.policies, (blind, blind)) | values
+        return replace(scored, values=values, fits=scored.fits | errors)

@@ -1,4 +1,4 @@
-"""From what a pass found to the result."""
+"""From a pass over the logs to the result."""
 
 import os
 from collections.abc import Callable, Iterator, Sequence
@@ -6,17 +6,16 @@ from dataclasses import replace
 from datetime import UTC, date, datetime
 from typing import Any
 
-import polars as pl
-
 from ope._base import total
-from ope.analyse import analyse
+from ope.aggregates.logs import LogSummary
+from ope.analyse import checks_of, judged, result_of
 from ope.config.study import Study
-from ope.errors import Check, InputError, nearest
+from ope.errors import Check
 from ope.gate.checks import Judge, failure, within_bounds
 from ope.result import CandidateResult, Result
-from ope.tasks.candidates.load import load_policy
-from ope.tasks.models.quality import dm_warnings, figures, model_checks
-from ope.tasks.models.scored import PRICED_ACTIONS, knows_every_action
+from ope.tasks.candidates.audit import production_checks
+from ope.tasks.candidates.support import counted_support_check, unlogged_checks
+from ope.tasks.models.quality import PRICED_ACTIONS, dm_warnings, figures, model_checks
 from ope.tasks.scan.batches import Job
 from ope.tasks.scan.calendar import window_days
 from ope.tasks.scan.summarise import Scan, summarise
@@ -26,63 +25,70 @@ from ope.tasks.sources.duplicates import copies
 from ope.tasks.sources.listing import refuse_undated
 
 
-def conclude(study: Study, reading: Scan, checks: Sequence[Check] = (), judge: Judge = within_bounds) -> Result:
-    faults = [failure(finding) for finding in reading.unreadable.values()]
-    faults += [failure(finding, name) for name, findings in reading.broken.items() for finding in findings]
-    audit = total(day.logged.audit for day in reading.days.values())
-    actions = audit.actions if audit else pl.Series(dtype=pl.String)
-    if audit and audit.complete and not study.logs.embedding:  # with one, it lists categories
-        faults += (
-            c for name in study.candidates if name not in reading.broken for c in _unlogged(study, name, actions)
-        )
-    models = figures(total(day.logged.fits for day in reading.days.values()) or {})
-    outside = [*faults, *checks, *join_checks(study, reading.days), *model_checks(study, models)]
-    result = analyse(study, reading.days, outside, judge, all_read=not reading.unreadable)
-    candidates = {name: _with_fair_dm(study, name, found, len(actions)) for name, found in result.candidates.items()}
-    return replace(result, candidates=candidates, models=result.models | models)
+def conclude(study: Study, scan: Scan, checks: Sequence[Check] = (), judge: Judge = within_bounds) -> Result:
+    return scan_result(study, scan, judged([*checks, *scan_checks(study, scan)], judge))
 
 
-def _with_fair_dm(study: Study, name: str, found: CandidateResult, actions: int) -> CandidateResult:
+def scan_checks(study: Study, scan: Scan) -> list[Check]:
+    """Everything that can be checked on a pass, not yet judged."""
+    logged = _logged(scan)
+    checks = [failure(finding) for finding in scan.unreadable.values()]
+    checks += [failure(finding, name) for name, findings in scan.broken.items() for finding in findings]
+    if study.production:
+        checks += production_checks(logged, study.gate.propensity_tolerance)
+    checks += _support_checks(study, scan, logged)
+    checks += join_checks(study, scan.days)
+    checks += model_checks(study, figures(logged.fits))
+    return [*checks, *checks_of(study, scan.days, not scan.unreadable)]
+
+
+def scan_result(study: Study, scan: Scan, checks: Sequence[Check]) -> Result:
+    """`checks` have been judged."""
+    result = result_of(study, scan.days, checks)
+    logged = _logged(scan)
+    if study.models.reward:
+        actions = len(logged.audit.actions) if logged.audit else 0
+        candidates = {
+            name: _with_fair_dm(study, name, each, actions, checks) for name, each in result.candidates.items()
+        }
+        result = replace(result, candidates=candidates)
+    return replace(result, models=result.models | figures(logged.fits))
+
+
+def _logged(scan: Scan) -> LogSummary:
+    return total(day.logged for day in scan.days.values()) or LogSummary()
+
+
+def _support_checks(study: Study, scan: Scan, logged: LogSummary) -> Iterator[Check]:
+    if not logged.audit or study.logs.embedding:  # With one, the audit lists categories.
+        return
+    actions, count = logged.audit.actions, study.production and study.production.count
+    for name, candidate in study.candidates.items():
+        shares = total(day.candidates[name].action_shares for day in scan.days.values() if name in day.candidates)
+        if shares and logged.audit.complete:
+            yield from unlogged_checks(name, candidate, shares, actions)
+        if shares and count:
+            yield counted_support_check(name, count, shares, actions)
+
+
+def _with_fair_dm(
+    study: Study, name: str, candidate: CandidateResult, actions: int, checks: Sequence[Check]
+) -> CandidateResult:
     """A fitted model's `dm` has no honest standard error, since nearly all its error is the model's. Where the model
     cannot price the candidate's actions, `dm` would be production's value, and is left out. `dr` is right either way.
     """
-    if not study.models.reward:
-        return found
-    priced = study.logs.episode or (0 < actions <= PRICED_ACTIONS and knows_every_action(study, name, actions))
-    shown = priced and found.ess and not any(warning.check == "unlogged_actions" for warning in found.warnings)
-    estimates = [replace(each, stderr=None) if each.estimator == "dm" else each for each in found.estimates]
-    found = replace(found, estimates=[each for each in estimates if shown or each.estimator != "dm"])
-    return replace(found, warnings=[*found.warnings, *dm_warnings(found)])
-
-
-def _unlogged(study: Study, name: str, logged: pl.Series) -> Iterator[Check]:
-    """The candidate's probability on actions that the logs never show, where that is known without the rows."""
-    candidate, examples = study.candidates[name], ""
-    try:
-        action_shares = None if candidate.is_code else load_policy(study, name).action_shares
-    except InputError as error:
-        yield from (failure(finding, name) for finding in error.findings)
-        return
-    if action_shares is not None:
-        unseen = action_shares.filter(~pl.col("action").is_in(logged.implode()), pl.col("share") > 0)
-        mass, names = float(unseen["share"].sum()), unseen.sort("share", "action", descending=True)["action"].head(3)
-        if len(names):
-            examples = f", such as {', '.join(map(repr, names))}"
-    elif isinstance(candidate.uniform, int):
-        mass = max(1 - len(logged) / candidate.uniform, 0)
-    else:
-        return
-    hint = nearest(str(candidate.always), logged.sort().head(1000)) if examples and candidate.always else ""
-    yield Check(
-        check="unlogged_actions",
-        candidate=name,
-        kind="support",
-        severity="warning",
-        observed=mass,
-        high=1e-9,
-        message=f"The candidate puts {mass:.1%} of its probability on actions that were never logged{examples}.{hint}",
-        remedy="Have production explore those actions; until then the gate prices them at the worst reward.",
+    settings = study.candidates[name]
+    seen = [check.passed for check in checks if (check.check, check.candidate) == ("unlogged_actions", name)]
+    whole = (
+        seen
+        and study.knows_every_action(settings)
+        and settings.blend is None
+        and (settings.count or actions) >= actions
     )
+    shown = (study.logs.episode or (whole and actions <= PRICED_ACTIONS)) and candidate.ess and all(seen)
+    estimates = [replace(each, stderr=None) if each.estimator == "dm" else each for each in candidate.estimates]
+    candidate = replace(candidate, estimates=[each for each in estimates if shown or each.estimator != "dm"])
+    return replace(candidate, warnings=[*candidate.warnings, *dm_warnings(candidate)])
 
 
 def look(
@@ -96,7 +102,7 @@ def look(
     refuse_undated(study.logs, parts)
     events = {name: list_parts(reward.events, zone) for name, reward in study.rewards.items() if reward.events}
     job = Job(parts, window_days(study, last) if last else None, events, datetime.now(UTC))
-    reading = summarise(study, job, progress=progress)
-    used = [part for part in parts if not reading.part_days.get(part.name, set()).isdisjoint(reading.days)]
-    reading.unreadable.update(copies(study.logs, used))
-    return replace(conclude(study, reading), date=last)
+    scan = summarise(study, job, progress=progress)
+    used = [part for part in parts if not scan.part_days.get(part.name, set()).isdisjoint(scan.days)]
+    scan.unreadable.update(copies(study.logs, used))
+    return replace(conclude(study, scan), date=last)

@@ -1,7 +1,7 @@
 """The one pass over the logs: batches stream through all cores into summaries per day."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import date
 from functools import partial
 from itertools import starmap
@@ -10,16 +10,20 @@ import polars as pl
 
 from ope._base import add
 from ope.aggregates.logs import LogSummary
+from ope.config.logs import Logs
 from ope.config.study import Study
 from ope.data import columns as c
+from ope.data import sequences
 from ope.data.batch import Batch
 from ope.data.columns import Column, Kind
 from ope.data.pairs import part_offsets
 from ope.data.profile import EXAMPLES, Example, Profile, Violation
 from ope.errors import Finding, nearest
-from ope.summarise import DaySummary, Summariser
+from ope.summarise import CandidateSummary, DaySummary, Summariser
 from ope.tasks.candidates.candidates import Candidates
-from ope.tasks.models.scored import Scored
+from ope.tasks.candidates.fingerprint import files_opened
+from ope.tasks.candidates.scored import Scored
+from ope.tasks.candidates.support import bounded
 from ope.tasks.scan.batches import DayBatch, Job, log_columns, pull
 from ope.tasks.sources import Part, column_names
 from ope.tasks.sources.base import ReadLog
@@ -27,64 +31,89 @@ from ope.tasks.sources.threads import on_all_cores
 
 _Work = tuple[date | None, Callable[[], Scored]]
 
+_MOST_TARGETS = 1_000_000  # rows times candidates in one batch, when each has a column for every cap too
+
 
 @dataclass(frozen=True)
 class Scan:
-    """What a pass found. It pickles, and holds no rows."""
+    """What a pass saw. It pickles, and holds no rows."""
 
     days: dict[date | None, DaySummary] = field(default_factory=dict)
     part_days: dict[str, set[date | None]] = field(default_factory=dict)  # every day that each part holds
     unreadable: dict[str, Finding] = field(default_factory=dict)  # faults of parts, whose rows the days may still hold
     broken: dict[str, tuple[Finding, ...]] = field(default_factory=dict)  # candidates that failed to load or run
+    opened: frozenset[tuple[str, str, str]] = frozenset()  # the files that users' functions read
 
 
 def summarise(
     study: Study, job: Job, candidates: Sequence[str] | None = None, progress: Callable[[int], object] = lambda _: None
 ) -> Scan:
     """Summarise the job's rows for some of the candidates, or all. `progress` hears the size of each batch."""
-    read_log, evaluated = ReadLog(), Candidates(study, study.candidates if candidates is None else candidates)
-    policies, names = evaluated.policies, [part.name for part in job.parts]
-    needs: dict[str | None, dict[str, Column]] = {None: log_columns(study)}
-    needs |= {name: policy.needs | _model_column(study, name) for name, policy in policies.items()}
-    columns = {alias: column for scope in needs.values() for alias, column in scope.items()}
-    lacking = _Lacking(study, job.parts, needs)
-    together = Summariser(study, [] if study.models.reward else list(policies), names, lacking)
+    read_log, parts = ReadLog(), [part.name for part in job.parts]
+    policies = Candidates(study, study.candidates if candidates is None else candidates, parts)
+    production, names = policies.production, list(policies.policies)
+    every = [*policies.policies.values(), *filter(None, [production])]
+    shared = log_columns(study) | (production.needs if production else {})
+    own = {name: policies.policies[name].needs | _model_column(study, name) for name in names}
+    columns = {alias: column for needs in (shared, *own.values()) for alias, column in needs.items()}
+    if production and study.logs.propensity == Logs.propensity:  # A column of the default name is audited, if present.
+        del shared[c.PROPENSITY]
+    lacking = _Lacking(study, job.parts, {None: shared, **own})
+    together = Summariser(study, [] if study.models.reward else names, parts, lacking)
     # A fitted model's columns differ between candidates, so each is then summarised from a frame of its own.
-    alone = {name: Summariser(study, [name], names, lacking) for name in policies if study.models.reward}
+    alone = {name: Summariser(study, [name], parts, lacking) for name in names if study.models.reward}
 
-    def work(item: _Work) -> tuple[dict[date | None, DaySummary], int]:
+    def work(item: _Work) -> tuple[date | None, DaySummary, int]:
         day, scored = item[0], item[1]()
-        found = together(scored.frame)
-        if scored.fits:
-            found += DaySummary(LogSummary(fits=scored.fits))
+        summary = together(scored.frame)
         for name, summariser in alone.items():
             fitted = zip((c.q_logged(study.deciding), c.v_target(name)), scored.values.get(name, ()), strict=False)
-            found += DaySummary(candidates=summariser(scored.frame.with_columns(starmap(pl.Series, fitted))).candidates)
-        return {day: found}, scored.frame.height
+            frame = scored.frame.with_columns(starmap(pl.Series, fitted))
+            summary += DaySummary(candidates=summariser(frame).candidates)
+        return day, summary + _beside_the_rows(scored), scored.frame.height
 
-    batches = pull(study, job, columns, read_log, everything=any(policy.everything for policy in policies.values()))
+    batches = pull(study, job, columns, read_log, everything=any(policy.everything for policy in every))
     days: dict[date | None, DaySummary] = {}
-    in_turn = any(policy.takes_turns for policy in policies.values())
-    for found, rows in (map if in_turn else on_all_cores)(work, _to_score(study, evaluated, batches, names)):
-        days = add(days, found)
+    run = map if any(policy.takes_turns for policy in every) else on_all_cores
+    for day, summary, rows in run(work, _to_score(study, policies, batches, shared)):
+        days[day] = _tidied(add(days.get(day), summary), policies)
         progress(rows)
     wanted = {day: notes for day, notes in read_log.counts.items() if job.days is None or day in job.days}
     days = add(days, {day: DaySummary(LogSummary(notes=dict(notes))) for day, notes in wanted.items()})
-    for day, whole in days.items():
-        days[day] = DaySummary(
-            whole.logged, {name: own for name, own in whole.candidates.items() if name not in evaluated.broken}
-        )
-    return Scan(days, dict(read_log.part_days), read_log.unreadable, evaluated.broken)
+    days = {day: _tidied(summary, policies) for day, summary in days.items()}
+    return Scan(days, dict(read_log.part_days), read_log.unreadable, policies.broken, files_opened(study))
 
 
 def _to_score(
-    study: Study, evaluated: Candidates, batches: Iterable[DayBatch], parts: Sequence[str]
+    study: Study, policies: Candidates, batches: Iterable[DayBatch], needed: Iterable[str]
 ) -> Iterator[_Work]:
+    if study.production:
+        split = sequences.split if study.logs.sequence else pl.DataFrame.iter_slices
+        rows = _MOST_TARGETS // max(len(policies.policies), 1)
+        batches = (
+            (day, piece)
+            for day, frame in batches
+            for piece in (split(frame, rows) if {*needed} <= {*frame.columns} else [frame])
+        )
     if study.models.declared:
         from ope.tasks.models.cross_fitting import with_models  # scikit-learn is slow to import
 
-        return with_models(study, evaluated, batches, part_offsets(parts), log_columns(study))
-    return ((day, partial(lambda rows: Scored(evaluated.with_targets(rows)), frame)) for day, frame in batches)
+        return with_models(study, policies, batches, part_offsets(policies.parts), needed)
+    return ((day, partial(policies.score, frame)) for day, frame in batches)
+
+
+def _beside_the_rows(scored: Scored) -> DaySummary:
+    logged = LogSummary(Profile(violations=scored.violations), fits=scored.fits)
+    return DaySummary(
+        logged, {name: CandidateSummary(action_shares=each) for name, each in scored.action_shares.items()}
+    )
+
+
+def _tidied(summary: DaySummary, policies: Candidates) -> DaySummary:
+    """Without the candidates that broke, and with no more actions than a summary may name."""
+    sound = {name: each for name, each in summary.candidates.items() if name not in policies.broken}
+    candidates = {name: replace(each, action_shares=bounded(each.action_shares)) for name, each in sound.items()}
+    return replace(summary, candidates=candidates)
 
 
 def _model_column(study: Study, name: str) -> dict[str, Column]:
@@ -104,7 +133,7 @@ class _Lacking:
             return None
         parts = [self.parts[index] for index in batch.frame[c.PART].unique().sort().head(EXAMPLES)]
         header = column_names(self.study.logs, parts[0])
-        listing = f"It has {', '.join(header[:20])}{', ...' * (len(header) > 20)}."
+        listing = f"It has {', '.join(header[:20])}{', ...' if len(header) > 20 else ''}."
         return Profile(
             absent={
                 name: Violation(len(batch), tuple(Example(p.name, 0, listing + nearest(name, header)) for p in parts))

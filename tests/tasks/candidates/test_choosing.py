@@ -108,6 +108,6 @@ def test_settings_that_cannot_go_together(candidate):
 @given(st.lists(st.lists(st.floats(-800, 800), min_size=1, max_size=5), min_size=1, max_size=8), st.floats(0.1, 10))
 def test_softmax_over_ragged_lists_equals_scipy(scores, temperature):
     frame = pl.DataFrame({c.ACTION: [0] * len(scores)})
-    logged, *each = of_scores(Candidate(scores="s", temperature=temperature), pl.Series(scores), frame, [*"01234"])
-    expected = np.array([np.pad(softmax(np.array(row) / temperature), (0, 5 - len(row))) for row in scores])
-    np.testing.assert_allclose(np.array([logged, *each]).T, np.c_[expected[:, 0], expected], atol=1e-9)
+    given = of_scores(Candidate(scores="s"), pl.Series(scores), frame).distribution(temperature)
+    expected = np.array([np.pad(softmax(np.array(row) / temperature), (0, 6 - len(row))) for row in scores])
+    np.testing.assert_allclose(given.table(pl.Series([*"01234"])), expected, atol=1e-9)

@@ -1,0 +1,200 @@
+"""Whether the declared production is the policy that wrote the logs.
+
+Logged propensities must equal production's, row by row. Logged or not, the actions must look drawn from it: for any
+f that is known before the draw, f(logged action) has the mean sum(p f) and a known variance. The tests take f to be
+log p, which is the score test for the temperature; whether p lies in some bin; and whether it is some action.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from math import log, sqrt
+
+import numpy as np
+import polars as pl
+
+from ope._base import Floats, Ints
+from ope.aggregates.logs import LogSummary
+from ope.config.logs import Logs
+from ope.data import columns as c
+from ope.data.clusters import group_of
+from ope.data.compiled import compiled
+from ope.data.profile import EXAMPLES, Example, Violation
+from ope.errors import Check
+from ope.formatting import counted, figure
+from ope.tasks.candidates.action_sets import ActionSets, Codes
+from ope.tasks.candidates.distribution import Distribution, Flags
+from ope.tasks.candidates.scored import Scored
+
+ALPHA = 1e-4  # the chance that a right production fails
+_SLACK = 2e-3  # the relative error in a probability that scores in single precision, or to 3 decimals, can cause
+_LEAST_LOG = -8.0  # log p is cut off here, so that one rare draw proves nothing
+_BINS = 12  # of probability, each half of the one before
+_ACTIONS = 100  # more are tested in so many groups
+_GROUPS = 128  # of users or episodes, which may keep one action throughout
+_DRAWS, _SHARPNESS, _TOTALS, _ROWS = "draws:", "draws:sharpness", "production_totals", "production"
+_REMEDY = "Declare [production] as it really ran: the same scores, actions, temperature and epsilon."
+
+
+def audited(frame: pl.DataFrame, probability: pl.Series, logs: Logs, parts: Sequence[str]) -> Scored:
+    """The batch with production's probability as its propensity, and the rows that contradict it.
+
+    Those keep the propensity that was logged. Without one, an action that production cannot take is left out.
+    """
+    logarithms, declared = logs.scale == "log", probability.to_numpy()
+    exact = np.log(declared) if logarithms else declared
+    wrong, fits = declared == 0, {}
+    if c.ACTION in frame.columns and frame[c.ACTION].has_nulls():  # The row rules report these.
+        wrong &= frame[c.ACTION].is_not_null().to_numpy()
+    propensity = pl.Series(c.PROPENSITY, exact, nan_to_null=True)
+    unusable = wrong
+    if (logged := frame.get_column(c.PROPENSITY, default=None)) is not None:
+        given, both = logged.to_numpy(), logged.is_not_null().to_numpy() & ~np.isnan(declared)
+        wrong, unusable = wrong | both & _differ(given, exact, _SLACK * (1 if logarithms else declared)), wrong & ~both
+        fits[_TOTALS] = np.array(
+            [np.sum(each, where=both) for each in (np.exp(given) if logarithms else given, declared)]
+        )
+        propensity = propensity.zip_with(pl.Series(~wrong), logged)
+    columns = [propensity]
+    if probability.has_nulls():
+        nothing = pl.when(probability.is_null()).then(pl.lit("[production] gives none"))
+        columns.append(pl.select(nothing.alias(c.unparsed(c.PROPENSITY))).to_series())
+    if unusable.any():
+        before = pl.col(c.LEFT_OUT) if c.LEFT_OUT in frame.columns else None
+        reason = pl.when(pl.Series(unusable)).then(pl.lit("not_production")).otherwise(before)
+        columns.append(frame.select(reason.alias(c.LEFT_OUT)).to_series())
+    if not wrong.any():
+        return Scored(frame.with_columns(columns), fits=fits)
+
+    def example(row: int) -> Example:
+        action = f"action {frame[c.ACTION][row]!r}, " if c.ACTION in frame.columns else ""
+        was = "" if logged is None or logged[row] is None else f"logged {logged[row]:.6g}, "
+        return Example(parts[frame[c.PART][row]], frame[c.ROW][row], f"{action}{was}declared {exact[row]:.6g}")
+
+    rows = np.flatnonzero(wrong)
+    first = rows[np.lexsort((frame[c.ROW].to_numpy()[rows], frame[c.PART].to_numpy()[rows]))[:EXAMPLES]]
+    violation = Violation(len(rows), tuple(sorted(map(example, first.tolist()))))
+    return Scored(frame.with_columns(columns), fits=fits, violations={_ROWS: violation})
+
+
+def _differ(logged: Floats, exact: Floats, slack: Floats | float) -> Flags:
+    """Beyond the slack, and beyond rounding to as many decimals as the logged number has, from two up."""
+    excess = abs(logged - exact) - slack
+    differ = ~(excess <= 0)
+    for decimals in range(2, 10):
+        if not differ.any():
+            break
+        rounded = abs(logged.round(decimals) - logged) <= 1e-7 * abs(logged)  # It may be in single precision.
+        differ &= ~(rounded & (excess <= 0.5 * 10.0**-decimals))
+    return differ
+
+
+def draw_sums(production: Distribution, taken: ActionSets, frame: pl.DataFrame) -> dict[str, Floats]:
+    """For each test: what was observed, what was expected, its variance, and then the gap in each group of rows.
+
+    `taken` and `frame` have a row for each draw.
+    """
+    sets, probabilities = production.sets, production.with_floor(production.sets, production.probabilities)
+    weight = np.ones(frame.height)
+    if c.DROP_PROBABILITY in frame.columns:
+        drop = frame[c.DROP_PROBABILITY].to_numpy()
+        weight = np.where((drop >= 0) & (drop < 1), 1 / (1 - drop), 0)
+    unit = next((alias for alias in (c.USER, c.SEQUENCE) if alias in frame.columns), None)
+    unit = unit or (c.ROW if c.DROP_PROBABILITY in frame.columns else None)
+    group = (group_of(frame[unit]) % _GROUPS).astype(np.intp) if unit else np.zeros(frame.height, np.intp)
+    labels, tests = [f"action {name!r}" for name in sets.names.head(_ACTIONS)], np.arange(len(sets.names))
+    if len(sets.names) > _ACTIONS:
+        labels = [f"one of the actions in group {index + 1} of {_ACTIONS}" for index in range(_ACTIONS)]
+        tests = (group_of(sets.names) % _ACTIONS).astype(np.intp)
+    bins = [f"an action of probability {2.0 ** -(i + 1) * (i + 1 < _BINS):.2g} to {2.0**-i:.2g}" for i in range(_BINS)]
+    keys = [_SHARPNESS, *(_DRAWS + label for label in bins + labels)]
+    observed, expected, variance = np.zeros((_GROUPS, len(keys))), np.zeros((_GROUPS, len(keys))), np.zeros(len(keys))
+    _add_draws(
+        (sets.starts, sets.codes, probabilities, np.log(probabilities)),
+        (taken.codes_among(sets.names), weight, group),
+        tests + 1 + _BINS,
+        (observed, expected, variance),
+    )
+    gaps = observed - expected if unit else np.zeros_like(observed)
+    sums = np.vstack([observed.sum(axis=0), expected.sum(axis=0), variance, gaps]).T
+    return {key: each.copy() for key, each in zip(keys, sums, strict=True) if each[2] > 0}
+
+
+@compiled
+def _add_draws(
+    cells: tuple[Ints, Codes, Floats, Floats],
+    rows: tuple[Codes, Floats, Ints],
+    test_of_action: Ints,
+    sums: tuple[Floats, Floats, Floats],
+) -> None:
+    (starts, codes, probabilities, logarithms), (taken, weights, groups) = cells, rows
+    observed, expected, variance = sums
+    for row in range(len(taken)):
+        weight, group, mean, square, drawn = weights[row], np.uint64(groups[row]), 0.0, 0.0, -1
+        for cell in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
+            probability, score = probabilities[cell], max(logarithms[cell], _LEAST_LOG)
+            mean += probability * score
+            square += probability * score * score
+            drawn = np.intp(cell) if codes[cell] == taken[row] else drawn
+            in_bin, of_action = np.uint64(1 - score / log(2)), np.uint64(test_of_action[np.uint32(codes[cell])])
+            for test in (in_bin, of_action):
+                expected[group, test] += weight * probability
+                variance[test] += weight * weight * probability * (1 - probability)
+        expected[group, 0] += weight * mean
+        variance[0] += weight * weight * (square - mean * mean)
+        if drawn >= 0:
+            score = max(logarithms[drawn], _LEAST_LOG)
+            observed[group, 0] += weight * score
+            observed[group, int(1 - score / log(2))] += weight
+            observed[group, test_of_action[codes[drawn]]] += weight
+
+
+def production_checks(logged: LogSummary, tolerance: float) -> Iterator[Check]:
+    """An error of more than a fifth of the tolerance is invalid. A smaller one that the logs prove still holds, since
+    it can be as large as the lift.
+    """
+    violation = logged.profile.violations.get(_ROWS, Violation(0, ()))
+    examples = "; ".join(f"{each.part} row {each.row}: {each.seen}" for each in violation.examples)
+    message = (
+        f"[production] must give the logged action its logged probability, above 0: {counted(violation.rows, 'row')} "
+    )
+    message += f"of {logged.rows:,} fail ({examples})."
+    yield Check(check="production", kind="audit", observed=violation.rows, message=message, remedy=_REMEDY)
+    if _TOTALS in logged.fits and not violation.rows and (declared := logged.fits[_TOTALS][1]):
+        ratio = float(logged.fits[_TOTALS][0] / declared)
+        message = f"The logged propensities are {figure(ratio)} times those of [production], which is no mere rounding."
+        error = abs(ratio - 1)
+        yield Check(
+            check="production_mean", kind="audit", observed=error, high=tolerance, message=message, remedy=_REMEDY
+        )
+    if worst := _worst_test(logged.fits):
+        error, message = worst
+        invalid = error > max(tolerance / 5, _SLACK)
+        yield Check(
+            check="production_draws",
+            kind="audit",
+            severity="invalid" if invalid else "hold",
+            observed=error,
+            high=_SLACK,
+            message=f"The logged actions were not drawn from [production]: {message}.",
+            remedy=f"{_REMEDY} If a user keeps one action, name logs.user.",
+        )
+
+
+def _worst_test(fits: Mapping[str, Floats]) -> tuple[float, str] | None:
+    """The largest error that the draws prove, in the log odds or the inverse temperature, and what was seen."""
+    tests = {key: sums for key, sums in fits.items() if key.startswith(_DRAWS)}
+
+    def error(key: str) -> float:
+        # Bernstein's inequality. The score test has half of the level, and the others share the rest.
+        observed, expected, variance, *gaps = tests[key].tolist()
+        level, reach = (ALPHA / 4, -_LEAST_LOG) if key == _SHARPNESS else (ALPHA / 4 / len(tests), 1)
+        jump, spread = -log(level) * reach / 3, max(variance, sum(gap * gap for gap in gaps))
+        return float(max(abs(observed - expected) - jump - sqrt(jump**2 - 2 * log(level) * spread), 0) / variance)
+
+    if not tests:
+        return None
+    key = max(sorted(tests), key=error)
+    observed, expected = tests[key][:2]
+    if key == _SHARPNESS:
+        more, lower = ("more", "a lower") if observed > expected else ("less", "a higher")
+        return error(key), f"its likeliest actions were taken {more} often than it says, as with {lower} temperature"
+    return error(key), f"{key.removeprefix(_DRAWS)} was taken {observed:,.0f} times, where it expects {expected:,.0f}"

@@ -1,0 +1,144 @@
+"""A policy's scores for each row's actions, and the probabilities that follow from them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from ope._base import Floats, Ints, once
+from ope.data.compiled import compiled
+from ope.tasks.candidates.action_sets import ActionSets, Codes, places
+
+Flags = NDArray[np.bool_]
+
+
+@dataclass(frozen=True)
+class Distribution:
+    """A policy's probability of each action, on each row."""
+
+    sets: ActionSets
+    probabilities: Floats  # for each cell
+    known: Flags  # for each row; one that is not known has probabilities of 0
+    # A policy may give only the number of its actions. Each of them then has `floor` on top of what its cell says.
+    count: Floats | None = None
+    floor: Floats | None = None
+
+    def of(self, taken: ActionSets) -> pl.Series:
+        """The probability of each row's one action, or null where the row is not known."""
+        sets = self.sets
+        probability = _of_one(sets.starts, sets.codes, self.probabilities, taken.codes_among(sets.names))
+        column = pl.Series(probability if self.floor is None else probability + self.floor)
+        return column if self.known.all() else column.set(pl.Series(~self.known), None)
+
+    def with_floor(self, sets: ActionSets, probabilities: Floats) -> Floats:
+        """These cells' whole probabilities."""
+        return probabilities if self.floor is None else probabilities + sets.spread(self.floor)
+
+    def action_totals(self) -> Floats:
+        """For each of the sets' names, summed over the rows. The floor is not in it."""
+        return _by_code(self.sets.codes, self.probabilities, len(self.sets.names))
+
+    def table(self, actions: pl.Series) -> Floats:
+        """[row, action], with all the other actions taken as a last one."""
+        rows, width = len(self.sets), len(actions) + 1
+        cells = self.sets.spread(np.arange(rows) * width) + places(self.sets.names, actions)[self.sets.codes]
+        table = np.bincount(cells, self.probabilities, rows * width).astype(np.float64).reshape(rows, width)
+        if self.floor is not None:
+            table += self.floor[:, None]
+        table[:, -1] = 1 - table[:, :-1].sum(axis=1)
+        return table
+
+
+@dataclass(frozen=True)
+class Scores:
+    """What a policy makes of each row's actions, before any temperature or epsilon.
+
+    Minus infinity marks an action that is not available, and NaN spoils its row. A choice scores 1 where the other
+    actions score 0, and a uniform policy scores them all 0: ties are split evenly.
+    """
+
+    sets: ActionSets
+    values: Floats  # for each cell
+    are_probabilities: bool = False  # if so they are final, and 0 marks an action that is not available
+    count: Floats | None = None  # of each row's actions, where the sets name only a choice among them, or none
+    explored: Floats | None = None  # 1 on the cells that epsilon covers; by default, all that are available
+
+    @once
+    def _gaps(self) -> tuple[Floats, Flags]:
+        return _behind_the_best(self.sets.starts, self.values)
+
+    @np.errstate(all="ignore")
+    def distribution(self, temperature: float | None = None, epsilon: float = 0) -> Distribution:
+        """Greedy, or a softmax, and then epsilon."""
+        sets = self.sets
+        if self.are_probabilities:
+            known = sets.totals(self.values) > 0
+            return Distribution(
+                sets, self.values if known.all() else np.where(sets.spread(known), self.values, 0), known
+            )
+        gaps, known = self._gaps
+        if temperature is None:
+            odds = (gaps == 0).astype(np.float64)
+        else:
+            odds = gaps / temperature
+            np.exp(odds, out=odds)
+        probabilities = _scaled_to(sets.starts, odds, 1.0 - epsilon)
+        if self.count is not None:
+            has_choice = len(sets.codes) > 0
+            known = (self.count >= 1) & (self.count % 1 == 0) & (known if has_choice else True)
+            floor = np.where(known, (epsilon if has_choice else 1) / self.count, 0)
+            return Distribution(sets, probabilities, known, self.count, floor)
+        if epsilon:
+            explored = (gaps > -np.inf) * (1.0 if self.explored is None else self.explored)
+            known = known & (sets.totals(explored) > 0)
+            probabilities += _scaled_to(sets.starts, explored, float(epsilon))
+        return Distribution(sets, probabilities, known)
+
+
+@compiled
+def _behind_the_best(starts: Ints, scores: Floats) -> tuple[Floats, Flags]:
+    """Each score less its row's best, and whether the row has a best. If not, its actions are all unavailable."""
+    gaps, known = np.empty(len(scores)), np.empty(len(starts) - 1, np.bool_)
+    for row in range(len(known)):
+        best, spoiled = -np.inf, False
+        for cell in range(starts[row], starts[row + 1]):
+            best = scores[cell] if scores[cell] > best else best
+            spoiled |= np.isnan(scores[cell])
+        known[row] = sound = best > -np.inf and not spoiled
+        for cell in range(starts[row], starts[row + 1]):
+            gap = 0.0 if scores[cell] == best else scores[cell] - best
+            gaps[cell] = gap if sound else -np.inf
+    return gaps, known
+
+
+@compiled
+def _scaled_to(starts: Ints, odds: Floats, share: float) -> Floats:
+    """In place, so that each row that has any odds sums to the share."""
+    for row in range(len(starts) - 1):
+        total = 0.0
+        for cell in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
+            total += odds[cell]
+        scale = share / total if total else 0.0
+        for cell in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
+            odds[cell] *= scale
+    return odds
+
+
+@compiled
+def _of_one(starts: Ints, codes: Codes, probabilities: Floats, taken: Codes) -> Floats:
+    chosen = np.empty(len(taken))
+    for row in range(len(taken)):
+        total = 0.0
+        for cell in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
+            total += probabilities[cell] * (codes[cell] == taken[row])
+        chosen[row] = total
+    return chosen
+
+
+@compiled
+def _by_code(codes: Codes, probabilities: Floats, names: int) -> Floats:
+    totals = np.zeros(names)
+    for cell in range(len(codes)):
+        totals[np.uint32(codes[cell])] += probabilities[cell]
+    return totals

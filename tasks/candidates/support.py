@@ -1,0 +1,145 @@
+"""How much of a candidate's probability production does not cover: exactly, or as far as the logged actions show."""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+import polars as pl
+
+from ope._base import Floats, Ints
+from ope.config.candidates import Candidate
+from ope.config.sweep import CAP_GRID
+from ope.data import columns as c
+from ope.data.compiled import compiled
+from ope.errors import Check, nearest
+from ope.tasks.candidates.action_sets import ActionSets, as_action
+from ope.tasks.candidates.distribution import Distribution
+
+MOST_ACTIONS = 10_000  # that a candidate's shares name
+UNNAMED = ""  # the share of all other actions; no action is spelled so
+_NOTHING = 1e-9  # of a probability: what arithmetic leaves behind
+_CAPS = np.array([*CAP_GRID])
+
+
+def lost(candidate: Distribution, production: Distribution, blend: float = 1) -> Floats:
+    """For each row, the probability that is unsupported; then that which each cap loses, until that stops changing.
+
+    `blend` is the share of decisions that follow the candidate, with the rest following production.
+    """
+    sets, new, old = candidate.sets.aligned(candidate.probabilities, production.sets, production.probabilities)
+    new, old = candidate.with_floor(sets, new), production.with_floor(sets, old)
+    losses, rows = np.zeros((1 + len(_CAPS), len(sets))), len(sets)
+    binding = _add_losses(sets.starts, new, old, _CAPS, float(blend), losses)
+    if candidate.floor is not None:
+        # Of the actions that neither policy names, production takes some number. The candidate has the rest alone.
+        new_rest, old_rest = (np.where((rest := 1 - sets.totals(each)) > _NOTHING, rest, 0) for each in (new, old))
+        floor = np.zeros(rows) if production.floor is None else production.floor
+        shared = np.minimum(new_rest, candidate.floor * np.divide(old_rest, floor, np.zeros(rows), where=floor > 0))
+        alone = np.where(new_rest - shared > _NOTHING, new_rest - shared, 0)
+        new, old = np.c_[shared, alone].ravel(), np.c_[old_rest, np.zeros(rows)].ravel()
+        binding = max(binding, _add_losses(2 * np.arange(rows + 1), new, old, _CAPS, float(blend), losses))
+    losses = losses[: 2 + binding]
+    losses[1:] += losses[0]
+    return losses
+
+
+@compiled
+def _add_losses(starts: Ints, new: Floats, old: Floats, caps: Floats, blend: float, losses: Floats) -> int:
+    """The first line gets what is unsupported, and the others what each cap clips. Returns how many caps clip."""
+    binding = 0
+    for row in range(len(starts) - 1):
+        unsupported = first = second = 0.0
+        for cell in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
+            # Most cells pass the first two caps, which are therefore summed without a branch.
+            blended, supported = old[cell] + blend * (new[cell] - old[cell]), old[cell] > 0
+            unsupported += blended * (not supported)
+            first += max(blended - caps[0] * old[cell], 0.0) * supported
+            second += max(blended - caps[1] * old[cell], 0.0) * supported
+            cap = 2
+            while cap < len(caps) and blended * supported > caps[cap] * old[cell]:
+                losses[1 + cap, row] += blended - caps[cap] * old[cell]
+                cap += 1
+                binding = max(binding, cap)
+        losses[0, row] += unsupported
+        losses[1, row] += first
+        losses[2, row] += second
+        binding = max(binding, 2 if second else 1 if first else 0)
+    return binding
+
+
+def summed_shares(names: pl.Series, totals: Floats, rows: float) -> dict[str, float]:
+    """A candidate's probability of each action, summed over so many rows."""
+    taken = np.flatnonzero((totals > 0) & names.is_not_null().to_numpy())
+    if len(taken) > MOST_ACTIONS:
+        taken = taken[np.argpartition(totals[taken], -MOST_ACTIONS)[-MOST_ACTIONS:]]
+    shares = dict(zip(names.gather(taken).to_list(), totals[taken].tolist(), strict=True))
+    return shares | {UNNAMED: max(rows - float(totals[taken].sum()), 0)}
+
+
+def bounded(shares: dict[str, float]) -> dict[str, float]:
+    if len(shares) <= MOST_ACTIONS + 1:
+        return shares
+    named = {action: share for action, share in shares.items() if action != UNNAMED}
+    return summed_shares(pl.Series(list(named)), np.array(list(named.values())), sum(shares.values()))
+
+
+def proven_shares(frame: pl.DataFrame, target: pl.Series) -> dict[str, float]:
+    """For a candidate that gives only the logged action's probability. Where production ignores the context, one
+    probability for each action, with a sum of 1, shows that the candidate takes no other action.
+    """
+    for rows in (64, frame.height):  # The first rows rule out most logs.
+        taken = ActionSets.single(frame[c.ACTION].head(rows))
+        for column in (frame[c.PROPENSITY].head(rows).to_numpy(), target.head(rows).to_numpy()):
+            constants = np.zeros(len(taken.names))
+            constants[taken.codes] = column
+            if not (abs(constants[taken.codes] - column) <= _NOTHING).all():
+                return {UNNAMED: frame.height}
+    if abs(constants.sum() - 1) > 1e-6:
+        return {UNNAMED: frame.height}
+    return summed_shares(taken.names, constants / constants.sum() * frame.height, frame.height)
+
+
+def unlogged_checks(name: str, candidate: Candidate, shares: Mapping[str, float], logged: pl.Series) -> Iterator[Check]:
+    """The candidate's mean probability on actions that the logs never show. There is no check if that is unknown."""
+    if not (rows := sum(shares.values())):
+        return
+    logged = as_action(logged).unique()
+    unseen = sorted(shares.keys() - {UNNAMED, *logged}, key=lambda action: (-shares[action], action))
+    share, unnamed = sum(shares[action] for action in unseen) / rows, shares.get(UNNAMED, 0) / rows
+    if candidate.count:
+        spread = min(unnamed, 1 if candidate.uniform else candidate.epsilon)
+        share, unnamed = share + spread * max(1 - len(logged) / candidate.count, 0), unnamed - spread
+    if unnamed > _NOTHING and not share:
+        return
+    share *= 1 if candidate.blend is None else candidate.blend
+    examples = f", such as {', '.join(map(repr, unseen[:3]))}" if unseen else ""
+    hint = nearest(unseen[0], logged.sort().head(1000)) if unseen and not unseen[0].isdecimal() else ""
+    yield Check(
+        check="unlogged_actions",
+        candidate=name,
+        kind="support",
+        severity="warning",
+        observed=share,
+        high=_NOTHING,
+        message=f"The candidate puts {'at least ' if unnamed > _NOTHING else ''}{share:.1%} of its probability on "
+        f"actions that were never logged{examples}.{hint}",
+        remedy="Check that it spells and numbers actions as the logs do. If it does, have production explore those "
+        "actions; until then the gate prices them at the worst reward.",
+    )
+
+
+def counted_support_check(name: str, count: int, shares: Mapping[str, float], logged: pl.Series) -> Check:
+    """A production that gives only the number of its actions is taken to cover whatever a candidate names. The logs
+    bear that out if they show no more than that number, and all that the candidate names.
+    """
+    logged = as_action(logged).unique()
+    unseen = len(shares.keys() - {UNNAMED, *logged})
+    return Check(
+        check="known_support",
+        candidate=name,
+        kind="support",
+        severity="warning",
+        observed=unseen + max(len(logged) - count, 0),
+        message=f"[production] has {count:,} actions without naming them. The logs show {len(logged):,}, and the "
+        f"candidate takes {unseen:,} more, so what production could not take is unknown.",
+        remedy="List production's actions, or name a column that holds each row's list.",
+    )
