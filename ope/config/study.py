@@ -132,7 +132,7 @@ class Study(Section):
 
     @property
     def reward_columns(self) -> list[str]:
-        return [reward.column or name for name, reward in self.rewards.items()]
+        return [column for name, reward in self.rewards.items() for column in reward.columns(name)]
 
     @property
     def deciding(self) -> str:

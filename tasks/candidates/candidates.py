@@ -30,7 +30,7 @@ _FIRST_ROWS, _FIRST_ROWS_OF_CODE = 2048, 64  # until it is known how many scores
 
 
 @dataclass
-class _Slice:
+class Slice:
     """Some rows. A policy is asked about them once, however many candidates share it."""
 
     frame: pl.DataFrame
@@ -41,12 +41,20 @@ class _Slice:
     def taken(self) -> ActionSets:
         return ActionSets.single(self.frame[c.ACTION])
 
-    def distribution(self, policy: Policy, settings: Candidate) -> Distribution:
+    def scores(self, policy: Policy) -> Scores:
         if self._latest is None or self._latest[0] is not policy:
             assert policy.scores
             self._latest = policy, policy.scores(self.frame)
             self.cells = max(self.cells, len(self._latest[1].values))
-        return self._latest[1].distribution(settings.temperature, settings.epsilon)
+        return self._latest[1]
+
+    def distribution(self, policy: Policy, settings: Candidate) -> Distribution:
+        return self.scores(policy).distribution(settings.temperature, settings.epsilon)
+
+    def as_logger(self, policy: Policy, settings: Candidate) -> tuple[Distribution, pl.Series, dict[str, Floats]]:
+        """Production's distribution, its probability of each logged action, and the sums that audit it."""
+        production = self.distribution(policy, settings)
+        return production, production.of(self.taken), draw_sums(production, self.taken, self.frame)
 
 
 @dataclass
@@ -65,12 +73,12 @@ class Candidates:
         self.broken: dict[str, tuple[Finding, ...]] = {}
         self._loaded: list[tuple[Candidate, Policy]] = []
         with self.as_production():
-            self.production = study.production and self._load(study.production)
+            self.production = study.production and self.load(study.production)
         for name in names:
             with self.as_candidate(name):
-                self.policies[name] = self._load(study.candidates[name])
+                self.policies[name] = self.load(study.candidates[name])
 
-    def _load(self, settings: Candidate) -> Policy:
+    def load(self, settings: Candidate) -> Policy:
         """Candidates that differ only in their knobs share a policy, unless a knob is built into it."""
         plain = replace(settings, blend=None, family=None, knob=None, v_target=None, trained_until=None)
         for other, policy in self._loaded:
@@ -79,6 +87,9 @@ class Candidates:
                 return policy
         self._loaded.append((plain, load_policy(self.study, plain)))
         return self._loaded[-1][1]
+
+    def sliced(self, frame: pl.DataFrame, start: int, rows: int) -> Slice:
+        return Slice(frame.slice(start, rows))
 
     @contextmanager
     def as_candidate(self, name: str) -> Iterator[None]:
@@ -165,12 +176,12 @@ class Candidates:
         runs_code = any(policy and policy.takes_turns for policy in (logger, *whole.values()))
         start, step = 0, _FIRST_ROWS_OF_CODE if runs_code else _FIRST_ROWS
         while start < frame.height and (logger or whole):
-            rows, old = _Slice(frame.slice(start, step)), None
+            rows, old = self.sliced(frame, start, step), None
             if logger and study.production:
                 with self.as_production():
-                    old = rows.distribution(logger, study.production)
-                production.logged.append(old.of(rows.taken))
-                draws = add(draws, draw_sums(old, rows.taken, rows.frame))
+                    old, propensity, sums = rows.as_logger(logger, study.production)
+                production.logged.append(propensity)
+                draws = add(draws, sums)
                 # A number of actions that varies by row says nothing of which they were.
                 old = old if old.count is None or study.production.count else None
             for name, policy in whole.items():
@@ -180,7 +191,7 @@ class Candidates:
                         _note(answers[name], rows, new, old, settings.blend)
                         if price and settings.blend is None:
                             price(name, np.arange(start, start + rows.frame.height), new)
-            start, step = start + step, max(_MOST_CELLS * rows.frame.height // max(rows.cells, 1), 1)
+            start, step = start + rows.frame.height, max(_MOST_CELLS * rows.frame.height // max(rows.cells, 1), 1)
         return production, draws
 
     def _target_columns(self, name: str, frame: pl.DataFrame, target: pl.Series) -> Iterator[pl.Series]:
@@ -201,7 +212,7 @@ class Candidates:
         return proven_shares(frame, target) if plain and {c.ACTION, c.PROPENSITY} <= {*frame.columns} else {}
 
 
-def _note(answers: _Answers, rows: _Slice, new: Distribution, old: Distribution | None, blend: float | None) -> None:
+def _note(answers: _Answers, rows: Slice, new: Distribution, old: Distribution | None, blend: float | None) -> None:
     answers.logged.append(new.of(rows.taken))
     shares = summed_shares(new.sets.names, new.action_totals(), int(new.known.sum()))
     answers.shares = bounded(add(answers.shares, shares))

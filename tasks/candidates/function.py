@@ -127,6 +127,14 @@ def _as_polars(answer: Any, rows: int, for_all: bool) -> Answer:
             raise ValueError(f"it has {answer.ndim} dimensions")
         answer = answer[:, 0] if answer.shape[1:] == (1,) and not for_all else answer
         answer = answer.tolist() if answer.dtype == object else answer
+    if (
+        for_all
+        and isinstance(answer, list | tuple)
+        and any(isinstance(row, list | tuple | np.ndarray) for row in answer)
+    ):
+        # Polars would take the type from the first row, and cut 0.8 to 0 after a row of whole numbers.
+        lists = [row.tolist() if isinstance(row, np.ndarray) else row for row in answer]
+        answer = pl.Series(lists, dtype=pl.List(pl.Float64))
     table = answer if isinstance(answer, pl.DataFrame) else pl.Series(answer, strict=False)
     if len(table) != rows:
         raise ValueError(f"it has {len(table):,} rows, for a batch of {rows:,}")

@@ -18,10 +18,10 @@ from ope.tasks.candidates.support import counted_support_check, unlogged_checks
 from ope.tasks.models.quality import PRICED_ACTIONS, dm_warnings, figures, model_checks
 from ope.tasks.scan.batches import Job
 from ope.tasks.scan.calendar import window_days
+from ope.tasks.scan.checks import scan_checks as meaning_checks
+from ope.tasks.scan.structure import with_guessed_user
 from ope.tasks.scan.summarise import Scan, summarise
-from ope.tasks.scan.unmatched_events import join_checks
 from ope.tasks.sources import frame_part, list_parts
-from ope.tasks.sources.duplicates import copies
 from ope.tasks.sources.listing import refuse_undated
 
 
@@ -37,7 +37,7 @@ def scan_checks(study: Study, scan: Scan) -> list[Check]:
     if study.production:
         checks += production_checks(logged, study.gate.propensity_tolerance)
     checks += _support_checks(study, scan, logged)
-    checks += join_checks(study, scan.days)
+    checks += meaning_checks(study, scan.days)
     checks += model_checks(study, figures(logged.fits))
     return [*checks, *checks_of(study, scan.days, not scan.unreadable)]
 
@@ -100,9 +100,8 @@ def look(
     zone = study.window.timezone
     parts = list_parts(study.logs, zone) if logs is None else [frame_part(logs)]
     refuse_undated(study.logs, parts)
+    study = with_guessed_user(study, parts)
     events = {name: list_parts(reward.events, zone) for name, reward in study.rewards.items() if reward.events}
     job = Job(parts, window_days(study, last) if last else None, events, datetime.now(UTC))
     scan = summarise(study, job, progress=progress)
-    used = [part for part in parts if not scan.part_days.get(part.name, set()).isdisjoint(scan.days)]
-    scan.unreadable.update(copies(study.logs, used))
     return replace(conclude(study, scan), date=last)

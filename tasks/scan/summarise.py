@@ -24,9 +24,9 @@ from ope.tasks.candidates.candidates import Candidates
 from ope.tasks.candidates.fingerprint import files_opened
 from ope.tasks.candidates.scored import Scored
 from ope.tasks.candidates.support import bounded
-from ope.tasks.scan.batches import DayBatch, Job, log_columns, pull
+from ope.tasks.scan.batches import DayBatch, Job, OutOfOrder, log_columns, pull
+from ope.tasks.scan.scan_log import ScanLog
 from ope.tasks.sources import Part, column_names
-from ope.tasks.sources.base import ReadLog
 from ope.tasks.sources.threads import on_all_cores
 
 _Work = tuple[date | None, Callable[[], Scored]]
@@ -49,8 +49,16 @@ def summarise(
     study: Study, job: Job, candidates: Sequence[str] | None = None, progress: Callable[[int], object] = lambda _: None
 ) -> Scan:
     """Summarise the job's rows for some of the candidates, or all. `progress` hears the size of each batch."""
-    read_log, parts = ReadLog(), [part.name for part in job.parts]
-    policies = Candidates(study, study.candidates if candidates is None else candidates, parts)
+    names = list(study.candidates if candidates is None else candidates)
+    try:
+        return _summarise(study, job, names, progress)
+    except OutOfOrder:
+        return _summarise(study, replace(job, expect_order=False), names, progress)
+
+
+def _summarise(study: Study, job: Job, candidates: Sequence[str], progress: Callable[[int], object]) -> Scan:
+    read_log, parts = ScanLog(), [part.name for part in job.parts]
+    policies = Candidates(study, candidates, parts)
     production, names = policies.production, list(policies.policies)
     every = [*policies.policies.values(), *filter(None, [production])]
     shared = log_columns(study) | (production.needs if production else {})
@@ -78,8 +86,7 @@ def summarise(
     for day, summary, rows in run(work, _to_score(study, policies, batches, shared)):
         days[day] = _tidied(add(days.get(day), summary), policies)
         progress(rows)
-    wanted = {day: notes for day, notes in read_log.counts.items() if job.days is None or day in job.days}
-    days = add(days, {day: DaySummary(LogSummary(notes=dict(notes))) for day, notes in wanted.items()})
+    days = add(days, {day: DaySummary(logged) for day, logged in read_log.summaries(job.days).items()})
     days = {day: _tidied(summary, policies) for day, summary in days.items()}
     return Scan(days, dict(read_log.part_days), read_log.unreadable, policies.broken, files_opened(study))
 
