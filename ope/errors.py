@@ -62,6 +62,7 @@ class Check:
     kind: Literal["schema", "support", "audit", "watch"] = "schema"
     severity: Literal["invalid", "hold", "warning"] = "invalid"
     observed: float
+    measured: float | None = None  # the plain figure, where `observed` is a confidence limit on it
     low: float | None = None
     high: float | None = 0
     message: str

@@ -11,6 +11,7 @@ from ope.errors import Check, Finding
 from ope.notebook import Displayable
 
 Goal = Literal["maximize", "minimize"]
+Status = Literal["pass", "fail", "open"]
 Verdict = Literal["launch", "hold", "reject", "invalid"]
 
 
@@ -164,8 +165,10 @@ class Outcome(Figures):
     relative_lift_upper: float | None = None
     reward_ess: float | None = None
     goal: Goal = "maximize"
+    per: str | None = None  # the denominator, if it is a ratio of totals
+    rate: bool = False  # whether it is a share, such as a click rate
     margin: float | None = None  # how much worse than production it may be, in the reward's units
-    status: Literal["pass", "fail", "open"] | None = None  # against that limit; None if the reward has no say
+    status: Status | None = None  # against that limit; None if the reward has no say
 
 
 @dataclass(frozen=True, kw_only=True)

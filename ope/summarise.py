@@ -12,6 +12,7 @@ import polars as pl
 from ope._base import Additive, Floats, add
 from ope.aggregates.grouped import GroupedSums
 from ope.aggregates.logs import LogSummary, certain_rows, observe
+from ope.aggregates.paired import PairedSums, paired_sums
 from ope.aggregates.rows import pair_sums
 from ope.aggregates.summary import RewardSummary, by_label, summarise
 from ope.config.study import Study
@@ -31,7 +32,9 @@ class CandidateSummary(Additive):
     """The part that depends on one candidate. Its counts start from the rows that the logs' own rules let through."""
 
     profile: Profile = field(default_factory=Profile)
+    decisions: int = 0  # rows, steps or positions
     rewards: dict[str, RewardSummary] = field(default_factory=dict)
+    paired: dict[str, PairedSums] = field(default_factory=dict)  # by reward, where support may be known
     segments: dict[str, GroupedSums] = field(default_factory=dict)  # by column
     pairs: Floats | None = None  # see `ope.data.pairs`
     action_shares: dict[str, float] = field(default_factory=dict)  # its probability of each action, summed over rows
@@ -94,7 +97,15 @@ class Summariser:
             rewards[reward] = reduce(add, (summarise(each, *caps) for each in units))
         plain = [replace(units, model=None, residual=None) for units in blocks if study.logs.segments]
         segments = {column: by_label(plain, *batch.cells(c.key(column), column)) for column in study.logs.segments}
-        return CandidateSummary(profile, rewards, segments, pairs, extras=gather(batch, study, name, blocks))
+        return CandidateSummary(
+            profile,
+            len(batch),
+            rewards,
+            paired_sums(batch, study, name),
+            segments,
+            pairs,
+            extras=gather(batch, study, name, blocks),
+        )
 
     def _trained_on(self, batch: Batch, name: str) -> pl.Expr | None:
         until = self.study.candidates[name].trained_until

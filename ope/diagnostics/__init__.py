@@ -45,12 +45,12 @@ def report(found: CandidateResult, extras: Extras, measure: RewardAnalysis, name
         found = replace(found, loggers=loggers.figures(extras.loggers, measure))
     if extras.transitions:
         others.append(by_state := extras.transitions.estimate())
-        if found.verdict == "hold" and by_state.value is not None:
+        if by_state.value is not None:
             message = (
                 f"State weights put its value at {by_state.value:.4g}, but never decide: they assume that "
                 f"{study.logs.markov_state!r} holds all that the past says about the future."
             )
-            found = replace(found, reasons=[*found.reasons, Finding("markov_state", message)])
+            found = replace(found, warnings=[*found.warnings, Finding("markov_state", message)])
     if returns := extras.returns:
         risk = [returns.risk(level, measure.reward.sign, not study.logs.user) for level in sorted({*study.sweep.risk})]
         found = replace(found, risk=risk, distribution=returns.distribution())

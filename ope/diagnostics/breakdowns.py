@@ -1,6 +1,6 @@
-"""A candidate by segment, by day and by step. These explain a verdict, and never decide one."""
+"""A candidate by segment and by day, and the shape of its weights. These explain a verdict."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import date
 
@@ -8,78 +8,92 @@ import numpy as np
 from scipy.special import ndtri
 
 from ope._base import Floats
-from ope.aggregates.delta_method import Mean
 from ope.aggregates.grouped import GroupedSums
 from ope.aggregates.summary import RewardSummary
 from ope.aggregates.sums import Tally
 from ope.aggregates.weight_tails import OCTAVES
 from ope.data.batch import check_segments
-from ope.estimators.terms import Terms, users_of, whole_if_close
+from ope.estimators.terms import Terms, users_of
 from ope.inference.analysis import RewardAnalysis
-from ope.inference.interval import ALPHA, margin, shortfall
+from ope.inference.bounds import Statistic
+from ope.inference.interval import ALPHA
+from ope.inference.lift import self_normalised
 from ope.inference.support import SUSPICION
 from ope.result import DayFigures, Segment, WeightBin
 
 
-def _lift(terms: Terms) -> Mean:
-    """Weighted reward over weight, less the logged value: snips, or for sequences its form pooled over steps."""
-    per_step = terms.weighted_reward.value / terms.weight.value
-    error = (terms.weighted_reward - per_step * terms.weight) * (terms.length / terms.weight.value)
-    return error + per_step * terms.length - terms.logged
+def _shortfall(terms: Terms) -> Floats:
+    """How many standard errors the mean weight lies below 1, which is its expectation under full support."""
+    weight = terms.final_weight
+    return np.asarray(np.nan_to_num((1 - weight.value) / np.maximum(weight.stderr, 1e-9), nan=np.inf))
 
 
-def _unseen(terms: Terms, measure: RewardAnalysis) -> Floats:
-    """The most weight that each cell may lack, where it or the whole window shows that some is missing."""
-    weight, limit = terms.final_weight, -ndtri(SUSPICION)
-    shown = np.maximum(shortfall(terms), shortfall(measure.uncapped)) > limit
-    return np.where(shown, np.clip(1 - weight.value + limit * weight.stderr, 0, 1), 0)
+def _lost(cells: Terms, analysis: RewardAnalysis) -> Floats:
+    """The most weight that each cell may lack: what is known to be lost, or what its mean weight leaves room for."""
+    weight, limit = cells.final_weight, -ndtri(SUSPICION)
+    room = np.clip(1 - weight.value + limit * weight.stderr, 0, 1)
+    if known := analysis.known:
+        lost = known.sums.sample(known.lost).mean[-1] / known.steps
+        return np.minimum(room, lost * known.sums.count / cells.count)
+    return np.where(np.maximum(_shortfall(cells), _shortfall(analysis.uncapped)) > limit, room, 0)
 
 
-def segments(by_column: Mapping[str, GroupedSums], measure: RewardAnalysis, bias: float) -> list[Segment]:
+def segments(by_column: Mapping[str, GroupedSums], analysis: RewardAnalysis) -> list[Segment]:
     """A segment is harmed when its lift is on the wrong side of 0 at a level shared among all the segments."""
-    tail = ALPHA / 2 / max(sum(len(cells.labels) for cells in by_column.values()), 1)
-    found = []
-    for column, cells in by_column.items():
-        check_segments(column, len(cells.labels))
-        terms = replace(measure.uncapped, tally=cells.tally, steps=None)
-        lift, logged = _lift(terms), terms.logged.value
-        value = logged + lift.value
-        # A segment has few rows, and the usual error is 0 when none of the heavy ones was rewarded.
-        room, units = np.abs(terms.ends[:, None] - value), np.minimum(terms.independent, terms.ess)
-        reach = margin(lift.stderr, units, tail, room / np.minimum(users_of(terms), terms.ess))
-        below, above = reach + room * _unseen(terms, measure) + bias
-        lower, upper = lift.value - below, lift.value + above
-        harmed = (-upper if measure.reward.sign == 1 else lower) > 1e-12 * np.abs(logged)  # not by rounding alone
-        found += [
-            Segment(
-                column=column,
-                segment=label,
-                rows=round(terms.count[cell]),
-                ess=terms.ess[cell],
-                mean_weight=terms.final_weight.value[cell],
-                logged_value=logged[cell],
-                value=value[cell],
-                lift=lift.value[cell],
-                lift_lower=lower[cell],
-                lift_upper=upper[cell],
-                harmed=bool(harmed[cell]),
-            )
-            for cell, label in enumerate(cells.labels)
-            if terms.count[cell]
-        ]
-    return found
+    tail = ALPHA / 2 / max(sum(len(sums.labels) for sums in by_column.values()), 1)
+    return [segment for column, sums in by_column.items() for segment in _segments(column, sums, analysis, tail)]
 
 
-def by_day(days: Mapping[date, RewardSummary], rows: Mapping[date, int], measure: RewardAnalysis) -> list[DayFigures]:
+def _segments(column: str, sums: GroupedSums, analysis: RewardAnalysis, tail: float) -> list[Segment]:
+    check_segments(column, len(sums.labels))
+    cells, rewards = replace(analysis.uncapped, tally=sums.tally, steps=None), analysis.rewards
+    lift, logged = self_normalised(cells), cells.logged.value
+    value, lost = logged + lift.value, _lost(cells, analysis)
+    # A segment has few rows, and the usual error is 0 when none of the heavy ones was rewarded.
+    moves = np.sqrt(np.clip(cells.count / cells.ess - 1, 0, 1))
+    one_user = analysis.exposure.user * rewards.user_gap * analysis.users / users_of(cells)
+
+    def bound(side: int) -> Floats:
+        one_unit = moves * np.abs(rewards.extreme_seen(side) * cells.length - value) / cells.ess
+        units, unseen = np.minimum(cells.independent, cells.ess), np.maximum(one_unit, one_user)
+        sampled = Statistic(mean=side * lift.value, stderr=lift.stderr, units=units, unseen=unseen).lower(tail)
+        return side * (sampled - lost * np.abs(rewards.extreme(side) * cells.length - value) - analysis.smoothing_bias)
+
+    lower, upper = bound(1), bound(-1)
+    harmed = (-upper if rewards.sign == 1 else lower) > 1e-12 * np.abs(logged)  # Rounding alone is no harm.
+    return [
+        Segment(
+            column=column,
+            segment=label,
+            rows=round(cells.count[cell]),
+            ess=cells.ess[cell],
+            mean_weight=cells.final_weight.value[cell],
+            logged_value=logged[cell],
+            value=value[cell],
+            lift=lift.value[cell],
+            lift_lower=lower[cell],
+            lift_upper=upper[cell],
+            harmed=bool(harmed[cell]) and not analysis.acts_as_production,
+        )
+        for cell, label in enumerate(sums.labels)
+        if cells.count[cell]
+    ]
+
+
+def daily_terms(analysis: RewardAnalysis, days: Sequence[RewardSummary]) -> Terms:
+    """Uncapped, with a cell for each day."""
+    return replace(analysis.uncapped, tally=Tally.stack([day.tally[[-1]] for day in days]), steps=None)
+
+
+def by_day(days: Mapping[date, RewardSummary], rows: Sequence[int], analysis: RewardAnalysis) -> list[DayFigures]:
     if not days:
         return []
-    tallies = [summary.tally[[-1]] for summary in days.values()]
-    terms = Terms(Tally.stack(tallies), measure.reward_range, measure.uncapped.length)
-    lift = _lift(terms)
+    terms = daily_terms(analysis, list(days.values()))
+    lift = self_normalised(terms)
     return [
         DayFigures(
             date=day,
-            rows=rows[day],
+            rows=rows[index],
             ess=terms.ess[index],
             mean_weight=terms.final_weight.value[index],
             lift=lift.value[index],
@@ -89,19 +103,17 @@ def by_day(days: Mapping[date, RewardSummary], rows: Mapping[date, int], measure
     ]
 
 
-def ess_by_step(measure: RewardAnalysis) -> list[float]:
-    steps = measure.summary.steps
-    if not steps:
-        return []
-    log_total = np.log(np.abs(steps.weighted.term("weight")[-1, :, 0])) + steps.weighted.scale("weight")[-1]
-    return [float(ess) for ess in whole_if_close(np.nan_to_num(np.exp(2 * log_total - steps.log_squares)))]
-
-
-def weight_histogram(measure: RewardAnalysis) -> list[WeightBin]:
-    counts = measure.summary.tails.histogram
+def weight_histogram(analysis: RewardAnalysis) -> list[WeightBin]:
+    counts = analysis.summary.tails.histogram
     return [WeightBin(low=2.0 ** (index - OCTAVES), units=int(units)) for index, units in enumerate(counts) if units]
 
 
-def largest_shares(measure: RewardAnalysis) -> dict[str, float]:
-    held = measure.shares.cumsum()
+def largest_shares(analysis: RewardAnalysis) -> dict[str, float]:
+    held = analysis.shares.cumsum()
     return {str(n): float(held[n - 1]) for n in (1, 3, 10, 30, 100, 300, 1000) if n <= len(held) and held[n - 1] >= 0}
+
+
+def largest_user_share(analysis: RewardAnalysis) -> float:
+    """Of all units. The largest user's group holds others too, whose usual share is taken off."""
+    sizes = analysis.uncapped.tally.term("count")[0, 1:]
+    return float(max(sizes.max() - np.median(sizes), 1) / sizes.sum())

@@ -38,6 +38,7 @@ def logger_checks(candidate: str, cells: GroupedSums | None, measure: RewardAnal
         candidate=candidate,
         kind="audit",
         observed=lows[worst],
+        measured=float(terms.final_weight.value[worst]),
         high=1 + measure.study.gate.propensity_tolerance,
         message=f"Mean weight on the rows of logger {labels[worst]!r} is {terms.final_weight.value[worst]:.3g} "
         f"(at least {lows[worst]:.3g}); right probabilities give at most 1.",

@@ -12,7 +12,7 @@ from ope.result import Cap, Estimate, finite
 
 def sweep(measure: RewardAnalysis) -> tuple[list[Estimate], list[Cap]]:
     settings = measure.study.sweep
-    clipped = dict(zip((*settings.tallied, UNCAPPED), measure.summary.clipped / measure.rows, strict=True))
+    clipped = dict(zip((*settings.tallied, UNCAPPED), measure.summary.clipped / measure.decisions, strict=True))
     quantiles: dict[float, list[float]] = {}
     for quantile in sorted({*settings.quantiles}):
         # The smallest cap of the grid that leaves at least this share of the rows alone.

@@ -4,11 +4,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from math import ceil, inf, isfinite, isnan, nan
 
+from ope.formatting import figure
+from ope.gate.wording import amount
 from ope.inference.analysis import RewardAnalysis
+from ope.inference.lift import paired
 
 _OUT_OF_REACH = 1000.0  # times the present logs
 _WORTHWHILE = 0.05  # the relative lift that days are quoted for when the estimate says little
 _FEW_USERS = 200
+_WORTH_SAYING = 1.3  # times fewer rows
+_IF_IT_HOLDS = "should settle it, if the estimate holds"
+EXPLORE = "Log more exploration of the actions that this candidate prefers."
 _NO_SUPPORT = "More days cannot help, because support is missing. Log the actions that this candidate prefers."
 
 
@@ -25,17 +31,11 @@ class HoldReason:
     unsupported: bool = False  # whether it stays because support is missing
 
 
-def room(measure: RewardAnalysis, side: int, growth: float = 1) -> float:
-    """How far the pessimistic (side 1) or optimistic (side -1) bound lies on the good side of the margin."""
-    sign, recovers = measure.reward.sign, growth > 1 and not measure.support_missing
-    return sign * measure.lift.bound(side * sign, growth, recovers) + (measure.reward.margin or 0)
-
-
-def _growth_to_settle(measure: RewardAnalysis, shift: float = 0) -> float:
+def _growth_to_settle(analysis: RewardAnalysis, shift: float = 0) -> float:
     """How many times these logs would give a launch or a reject, if the estimate moved by `shift` and stayed there."""
 
     def settled(growth: float) -> bool:
-        return room(measure, 1, growth) + shift > 0 or room(measure, -1, growth) + shift < 0
+        return analysis.clearance(1, growth) + shift > 0 or analysis.clearance(-1, growth) + shift < 0
 
     low, high = 1.0, 1e9
     if not settled(high):
@@ -46,41 +46,47 @@ def _growth_to_settle(measure: RewardAnalysis, shift: float = 0) -> float:
     return high
 
 
-def lift_obstacle(measure: RewardAnalysis, check: str, message: str) -> HoldReason:
+def unproven_lift(analysis: RewardAnalysis, check: str, message: str) -> HoldReason:
     """A lift that is not yet on either side of its threshold."""
-    lift, sign, allowed = measure.lift, measure.reward.sign, measure.reward.margin or 0
-    if measure.support_missing:
-        growth = _growth_to_settle(measure)  # it may be all but settled even with the missing part priced at its worst
-        return HoldReason(check, message, growth) if growth <= 2 else HoldReason(check, message, unsupported=True)
-    weight = measure.uncapped.weight
-    if not allowed and weight.stderr[0] < 1e-12 and abs(weight.value[0] / measure.uncapped.length - 1) < 1e-12:
+    lift, sign = analysis.lift, analysis.reward.sign
+    if analysis.acts_as_production and not analysis.margin:
         remedy = "The candidate acts exactly as production does; to accept a tie, give the reward a margin."
         return HoldReason(check, message, inf, remedy)
-    lead = sign * lift.estimate + allowed
-    notable = (lead - room(measure, 1)) / 2
-    notable = max(min(notable, _WORTHWHILE * abs(measure.uncapped.logged.value[0]) or notable), 2 * lift.allowance)
-    remedy, shortcut = "Log more exploration of the actions that this candidate prefers.", _shortcut(measure)
+    if analysis.support_missing and not analysis.step_that_runs_out(analysis.study.gate.min_ess):
+        growth = _growth_to_settle(analysis)  # It may settle even with the missing part priced at its worst.
+        if growth <= (_OUT_OF_REACH if analysis.known else 2):
+            return HoldReason(check, message, growth, outcome=_IF_IT_HOLDS, shortcut=_shortcut(analysis))
+        return HoldReason(check, message, unsupported=True)
+    lead = sign * lift.estimate + analysis.margin
+    notable = (lead - analysis.clearance(1)) / 2
+    notable = max(min(notable, _WORTHWHILE * abs(analysis.logged_value) or notable), 2 * lift.bias)
+    shortcut = _shortcut(analysis)
     if abs(lead) >= notable:
-        outcome = "should settle it, if the estimate holds"
-        return HoldReason(check, message, _growth_to_settle(measure), remedy, outcome, shortcut)
-    outcome = f"should show a lift of {sign * (notable - allowed):+.2g}; a smaller one takes longer"
-    return HoldReason(check, message, _growth_to_settle(measure, notable - lead), remedy, outcome, shortcut)
-
-
-def _shortcut(measure: RewardAnalysis) -> str:
-    logs, seen, terms = measure.study.logs, measure.seen, measure.uncapped
-    if logs.user and measure.users < _FEW_USERS:
-        return f"That takes more users: the logs amount to about {measure.users:.0f} equally active ones."
-    if measure.reward.range is None and seen.low > seen.high - seen.low:
-        return f"Declare a range for {measure.reward_name} to need fewer: without one it is taken to fall as low as 0."
-    worst = (measure.reward_range.low, measure.reward_range.high)[measure.reward.sign == -1]
-    weight_noise = terms.weight.stderr[0] * abs(measure.lift.usual - worst)
-    may_declare = not (
-        logs.exploration_floor or "density" in logs.scale or logs.kernel or measure.study.models.propensity
+        return HoldReason(check, message, _growth_to_settle(analysis), EXPLORE, _IF_IT_HOLDS, shortcut)
+    outcome = (
+        f"should show a lift of {amount(analysis, sign * (notable - analysis.margin), '+')}; a smaller one takes longer"
     )
-    if may_declare and weight_noise > (terms.weighted_reward - terms.weight * measure.lift.usual).stderr:
-        return "If the logger keeps an exploration_floor, declare it to need fewer."
-    return ""
+    return HoldReason(check, message, _growth_to_settle(analysis, notable - lead), EXPLORE, outcome, shortcut)
+
+
+def _shortcut(analysis: RewardAnalysis) -> str:
+    logs, seen, terms = analysis.study.logs, analysis.observed.span, analysis.uncapped
+    if terms.tally.grouped and analysis.users < _FEW_USERS:
+        return f"That takes more users: the logs amount to about {analysis.users:.0f} equally active ones."
+    if analysis.reward.range is None and seen.low > seen.high - seen.low:
+        return f"Declare a range for {analysis.reward_name} to need fewer: without one it is taken to fall as low as 0."
+    if analysis.known or "density" in logs.scale or analysis.study.models.propensity or analysis.support_missing:
+        return ""
+    mean, worst = analysis.logged_value / terms.length, analysis.rewards.extreme(analysis.reward.sign)
+    saving = (paired(terms, worst).stderr[0] / paired(terms, mean).stderr[0]) ** 2
+    if not _WORTH_SAYING < saving < inf:
+        return ""
+    obstacle = f"Unseen actions are priced at the worst {analysis.reward_name}, {figure(worst)}, far from its mean."
+    if analysis.study.production:
+        remedy = "Give the candidate's probability of every action, as scores or probabilities"
+    else:
+        remedy = "Declare [production] and the candidate's scores, or the logger's exploration_floor"
+    return f"{obstacle} {remedy}, to need about {figure(float(f'{saving:.2g}'))} times fewer rows."
 
 
 def _extra_days(growth: float, days: int) -> int:

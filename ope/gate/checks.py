@@ -5,8 +5,12 @@ from collections.abc import Callable, Iterator, Sequence
 from ope.aggregates.logs import LogSummary
 from ope.config.study import Study
 from ope.data.profile import COLUMN_ABSENT, EVALUATED, READ, SET_ASIDE, Profile, Violation
-from ope.data.rules import Rule
+from ope.data.rules import Rule, candidate_rules, log_rules
+from ope.diagnostics.loggers import logger_checks
 from ope.errors import Check, Finding
+from ope.gate.rankings import position_checks
+from ope.gate.window import Window
+from ope.inference.support import audit_checks, weight_checks
 
 Judge = Callable[[Sequence[Check]], list[bool]]
 
@@ -22,6 +26,22 @@ def within_bounds(checks: Sequence[Check]) -> list[bool]:
 def failure(finding: Finding, candidate: str | None = None) -> Check:
     """A fault that was found outside the rows, such as a file that cannot be read."""
     return Check(check=finding.check, candidate=candidate, observed=1, message=finding.message, remedy=finding.remedy)
+
+
+def window_checks(window: Window) -> Iterator[Check]:
+    study, logged = window.study, window.whole.logged
+    tolerance = study.logs.max_bad_fraction
+    yield from row_checks(logged.profile, log_rules(study), tolerance, None)
+    yield from log_checks(study, logged)
+    yield from audit_checks(logged.audit, study.gate)
+    for name in study.candidates:
+        summary = window.summary(name)
+        yield from row_checks(summary.profile, candidate_rules(study, name), tolerance, name)
+        if summary.rewards and (tolerance or not summary.profile.violations):
+            analysis = window.analyses(name)[0]
+            yield from weight_checks(name, analysis.uncapped, study.gate)
+            yield from position_checks(name, analysis)
+            yield from logger_checks(name, summary.extras.loggers, analysis)
 
 
 def row_checks(profile: Profile, rules: Sequence[Rule], tolerance: float, candidate: str | None) -> Iterator[Check]:

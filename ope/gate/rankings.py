@@ -24,6 +24,7 @@ def position_checks(candidate: str, measure: RewardAnalysis) -> Iterator[Check]:
         candidate=candidate,
         kind="audit",
         observed=float(lows[worst]),
+        measured=float(mean.value[worst]),
         high=1 + measure.study.gate.propensity_tolerance,
         message=f"Mean weight in place {worst + 1} of the slate is {mean.value[worst]:.3g} (at least "
         f"{lows[worst]:.3g}); right probabilities give at most 1.",

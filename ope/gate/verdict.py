@@ -1,13 +1,21 @@
-"""The verdict on a candidate whose data is valid, with its reasons."""
+"""The one place in which a candidate gets its verdict, and the reasons for it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
-from math import inf, isfinite
+from math import inf, nan
 
-from ope.errors import Finding
-from ope.gate.advice import HoldReason, advise, lift_obstacle, more_days, room
+from ope.diagnostics.breakdowns import daily_terms
+from ope.errors import Check, Finding
+from ope.formatting import percent
+from ope.gate import wording
+from ope.gate.advice import EXPLORE, HoldReason, advise, more_days, unproven_lift
+from ope.gate.assumptions import has_unknown_bias, undeclared
+from ope.gate.window import Window
 from ope.inference.analysis import RewardAnalysis
+from ope.inference.change import latest_change
 from ope.result import Verdict
+
+_NEGLIGIBLE_SHARE = 0.01  # On never-logged actions. A large catalogue leaves this much unlogged by chance.
 
 
 @dataclass(frozen=True)
@@ -17,86 +25,144 @@ class Decision:
     more_days: int | None = None
 
 
-def with_a_say(measures: Sequence[RewardAnalysis]) -> list[RewardAnalysis]:
-    """The deciding reward, and the guardrails."""
-    return [measures[0], *(measure for measure in measures[1:] if measure.reward.margin is not None)]
+def decide(window: Window, name: str, failed: Sequence[Check], sound: Collection[str]) -> Decision:
+    """`failed` are the failed checks that concern the candidate, and `sound` the candidates that are not invalid."""
+    if invalid := [check.finding for check in failed if check.severity == "invalid"]:
+        return Decision("invalid", invalid)
+    doubts = [check.finding for check in failed if check.severity == "hold"]
+    if not window.analyses(name):
+        message = "No row is left to evaluate: the candidate may have been trained on them all."
+        return Decision("hold", [*doubts, Finding("trained_until", message, "Wait for logs after trained_until.")])
+
+    judged = [analysis for analysis in window.analyses(name) if analysis.has_a_say]
+    doubts += undeclared(window, name)
+    if worse := [analysis for analysis in judged if analysis.status == "fail"]:
+        doubts += _never_logged(failed)
+        changes = [list(_changed(window, name, analysis)) for analysis in worse]
+        if all(changes):
+            doubts += changes[0]
+        return Decision("hold", doubts) if doubts else Decision("reject", list(map(_worse, worse)))
+
+    obstacles = [*_too_few(judged[0]), *_unproven(window, name, judged), *_against_baseline(window, name, sound)]
+    if obstacles:
+        days = len(window.dated(name))
+        reasons = [
+            Finding(obstacle.check, obstacle.message, step)
+            for obstacle, step in zip(obstacles, advise(obstacles, days), strict=True)
+        ]
+        return Decision("hold", doubts + reasons, more_days(obstacles, days))
+
+    doubts += (doubt for analysis in judged for doubt in _changed(window, name, analysis))
+    return Decision("hold", doubts) if doubts else Decision("launch", list(map(_better, judged)))
 
 
-def decide(measures: Sequence[RewardAnalysis], days: int, others: Sequence[HoldReason] = ()) -> Decision:
-    """`measures` starts with the deciding reward. `days` is how many the logs cover, or 0 if they have no time."""
-    deciding, judged = measures[0], with_a_say(measures)
-    if worse := [finding for measure in judged for finding in _worse(measure)]:
-        return Decision("reject", worse)
-    obstacles = [*_sample_size(deciding), *(found for measure in judged for found in _unproven(measure)), *others]
-    if not obstacles:
-        return Decision("launch", [Finding(_check(measure), _proven(measure)) for measure in judged])
-    advice = advise(obstacles, days)
-    reasons = [Finding(found.check, found.message, text) for found, text in zip(obstacles, advice, strict=True)]
-    return Decision("hold", reasons, more_days(obstacles, days))
+def _check(analysis: RewardAnalysis) -> str:
+    return "lift" if analysis.reward_name == analysis.study.deciding else "guardrail"
 
 
-def _check(measure: RewardAnalysis) -> str:
-    return "lift" if measure.reward_name == measure.study.deciding else "guardrail"
+def _better(analysis: RewardAnalysis) -> Finding:
+    limit = f", within the margin of {wording.amount(analysis, analysis.margin)}" if analysis.margin else ""
+    return Finding(_check(analysis), f"{analysis.reward_name} {wording.proven(analysis, 1)}{limit}.")
 
 
-def _bound(measure: RewardAnalysis, side: int) -> str:
-    side *= measure.reward.sign
-    return f"at {'least' if side == 1 else 'most'} {measure.lift.bound(side):+.3g}"
+def _worse(analysis: RewardAnalysis) -> Finding:
+    message = f"{analysis.reward_name} {wording.proven(analysis, -1)}; a launch needs {wording.requirement(analysis)}."
+    return Finding(_check(analysis), message, "Do not launch it.")
 
 
-def _extent(measure: RewardAnalysis) -> str:
-    lower, upper = measure.lift.bound(1), measure.lift.bound(-1)
-    if isfinite(lower) and isfinite(upper):
-        return f"lies between {lower:+.3g} and {upper:+.3g}"
-    return "cannot be bounded from these logs"
+def _never_logged(failed: Sequence[Check]) -> Iterator[Finding]:
+    """Actions that are spelled or numbered differently on the two sides would make any candidate look bad."""
+    for check in failed:
+        if check.check == "unlogged_actions" and check.observed > _NEGLIGIBLE_SHARE:
+            remedy = "Check that both sides spell and number the actions alike. If they do, have production try them."
+            yield Finding(check.check, f"It looks worse, but the logs cannot show that. {check.message}", remedy)
 
 
-def _threshold(measure: RewardAnalysis) -> str:
-    reward = measure.reward
-    return f"{'above' if reward.sign == 1 else 'below'} {-reward.sign * (reward.margin or 0) + 0:g}"
-
-
-def _proven(measure: RewardAnalysis) -> str:
-    return f"The lift in {measure.reward_name} is {_bound(measure, 1)}, safely {_threshold(measure)}."
-
-
-def _worse(measure: RewardAnalysis) -> Iterator[Finding]:
-    if room(measure, -1) < 0:
+def _changed(window: Window, name: str, analysis: RewardAnalysis) -> Iterator[Finding]:
+    """A verdict is about production as it is now. If the lift has changed, the days since must bear it out alone."""
+    days, reward = window.dated(name), analysis.reward_name
+    if len(days) < 2:
+        return
+    change = latest_change(list(days), daily_terms(analysis, [summary.rewards[reward] for summary in days.values()]))
+    if not change:
+        return
+    recent = window.analyses_on(name, [day for day in days if day >= change.since])
+    since = next(each for each in recent if each.reward_name == reward)
+    if since.status != analysis.status:
+        before, after = (wording.amount(analysis, lift, "+") for lift in (change.before, change.after))
         message = (
-            f"The lift in {measure.reward_name} is {_bound(measure, -1)}; the gate needs it {_threshold(measure)}."
+            f"The lift in {reward} changed on {change.since}, from {before} to {after}, by more than chance explains. "
+            f"Since then it {wording.extent(since)}."
         )
-        yield Finding(_check(measure), message, "Keep the production policy.")
+        remedy = (
+            f"Find out what changed. To judge on the days since, wait or shorten the window to start on {change.since}."
+        )
+        yield Finding("lift_changed", message, remedy)
 
 
-def _sample_size(measure: RewardAnalysis) -> Iterator[HoldReason]:
-    gate, unit = measure.study.gate, measure.study.logs.unit
-    ess, units = float(measure.uncapped.ess[0]), float(measure.uncapped.count[0])
-    seen = f"Effective sample size is {_size(ess)} of {units:,.0f} {unit}s"
-    explore = "Log more exploration of the actions that this candidate prefers."
+def _too_few(analysis: RewardAnalysis) -> Iterator[HoldReason]:
+    gate, unit = analysis.study.gate, analysis.study.logs.unit
+    ess, units = float(analysis.uncapped.ess[0]), float(analysis.uncapped.count[0])
+    seen = f"In effect, the estimate rests on {wording.size(ess)} of {units:,.0f} {unit}s"
+    remedy = EXPLORE
+    if step := analysis.step_that_runs_out(max(gate.min_ess, 1)):
+        seen += f", since the weights of long {unit}s multiply: the sample runs out at step {step}"
+        remedy = f"Evaluate only the first {step - 1} steps, discount later ones, or try a candidate nearer production."
     if ess == 0:
-        message = f"Every weight is 0: no logged {unit} could come from this candidate, so snips does not exist."
-        yield HoldReason("min_ess", message, inf, explore)
+        yield HoldReason("min_ess", f"Every weight is 0: no logged {unit} could come from this candidate.", inf, remedy)
     elif ess < gate.min_ess:
-        yield HoldReason("min_ess", f"{seen}; the gate needs {gate.min_ess:,g}.", gate.min_ess / ess, explore)
+        yield HoldReason("min_ess", f"{seen}; a launch needs {gate.min_ess:,g}.", gate.min_ess / ess, remedy)
     if ess < gate.min_ess_fraction * units:
-        message = f"{seen}, or {ess / units:.2%}; the gate needs {gate.min_ess_fraction:.2%}."
-        yield HoldReason("min_ess_fraction", message, inf, explore)
-    if (rewards := measure.summary.tails.reward_ess) < gate.min_reward_ess:
-        message = f"The estimate rests on about {_size(rewards)} rewards; the gate needs {gate.min_reward_ess:,g}."
-        yield HoldReason("min_reward_ess", message, gate.min_reward_ess / max(rewards, 1), explore)
+        message = f"{seen}, or {percent(ess / units)}; a launch needs {percent(gate.min_ess_fraction)}."
+        yield HoldReason("min_ess_fraction", message, inf, remedy)
+    if (rewards := analysis.summary.tails.reward_ess) < gate.min_reward_ess:
+        message = (
+            f"The estimate rests on about {wording.size(rewards)} rewards; a launch needs {gate.min_reward_ess:,g}."
+        )
+        yield HoldReason("min_reward_ess", message, gate.min_reward_ess / max(rewards, 1), remedy)
 
 
-def _size(size: float) -> str:
-    return f"{int(size):,}" if size >= 10 else f"{int(size * 10) / 10:g}"
+def _unproven(window: Window, name: str, judged: Sequence[RewardAnalysis]) -> Iterator[HoldReason]:
+    for analysis in judged:
+        reward = analysis.reward_name
+        if analysis.needs_range:
+            why = "is a cost" if analysis.reward.sign == -1 else "can be negative"
+            message = f"{reward} {why}, and its worst value is not known."
+            yield HoldReason("reward_range", message, inf, f"Declare range = [lowest, highest] for {reward}.")
+        if analysis.clearance(1) > 0:
+            continue
+        message = f"The lift in {reward} {wording.extent(analysis)}; a launch needs {wording.requirement(analysis)}."
+        bias = analysis.smoothing_bias
+        if bias and (analysis.clearance(1) + bias > 0 or analysis.clearance(-1) - bias < 0):
+            message += f" Smoothing may move it by up to {wording.amount(analysis, bias)}, which could account for it."
+            yield HoldReason("smoothing_bias", message, inf, "Use a smaller bandwidth.")
+            continue
+        if analysis.propensity_error:
+            message += f" That allows for propensities that look {percent(analysis.propensity_error)} off."
+        looks = window.study.gate.looks or 1
+        if looks > 1 and analysis.clearance(1, tail=window.tail(name, looks=1)) > 0:
+            message += f" One look, as `ope evaluate` takes, would pass it; but the risk is shared among {looks} looks."
+        yield unproven_lift(analysis, _check(analysis), message)
 
 
-def _unproven(measure: RewardAnalysis) -> Iterator[HoldReason]:
-    name, reward = measure.reward_name, measure.reward
-    if reward.range is None and (reward.sign == -1 or measure.seen.low < 0):
-        message = f"{name} {'is a cost' if reward.sign == -1 else 'can be negative'}, and its worst value is not known."
-        yield HoldReason("reward_range", message, inf, f"Declare range = [lowest, highest] for {name}.")
-    if not room(measure, 1) > 0:
-        message = f"The lift in {name} {_extent(measure)}; the gate needs it safely {_threshold(measure)}."
-        if measure.lift.misstated:
-            message += f" That allows for propensities that look {measure.lift.misstated:.1%} off."
-        yield lift_obstacle(measure, _check(measure), message)
+def _against_baseline(window: Window, name: str, sound: Collection[str]) -> Iterator[HoldReason]:
+    baseline, analysis = window.study.gate.baseline, window.analyses(name)[0]
+    if baseline is None or baseline == name:
+        return
+    if baseline not in sound or has_unknown_bias(window.study, baseline):
+        message = f"It cannot be compared with {baseline}, whose own figures cannot be trusted."
+        yield HoldReason("baseline", message, remedy=f"See the reasons under {baseline}.")
+        return
+    gap = window.compare(name, baseline, analysis.tail)
+    if gap.difference is None or gap.lower is None or gap.upper is None:
+        remedy = f"It takes a day on which both have the same rows; see what is left out here and under {baseline}."
+        yield HoldReason("baseline", f"It cannot be compared with {baseline}.", remedy=remedy)
+        return
+    lead = analysis.reward.sign * gap.difference + analysis.margin
+    least, most = sorted(analysis.reward.sign * bound + analysis.margin for bound in (gap.lower, gap.upper))
+    if least <= 0:
+        lower, upper = (wording.amount(analysis, bound, "+") for bound in (gap.lower, gap.upper))
+        may_be_noise = most > 0 and gap.difference != 0
+        growth = ((lead - least) / lead) ** 2 if lead > 0 else nan if may_be_noise else inf
+        message = f"Its lift over {baseline} lies between {lower} and {upper}."
+        yield HoldReason("baseline", message, growth, f"It looks no better than {baseline}.")

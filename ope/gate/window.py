@@ -1,27 +1,25 @@
-"""A window's summaries, read as each candidate's measures, checks and comparisons."""
+"""A window's summaries, read as each candidate's analyses and comparisons."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from datetime import date
 from functools import cached_property
+from itertools import pairwise
+from typing import Self
 
 import numpy as np
 
 from ope._base import total
 from ope.config.study import Study
 from ope.data.profile import EVALUATED, SET_ASIDE
-from ope.data.rules import candidate_rules, log_rules
-from ope.diagnostics.loggers import logger_checks
 from ope.errors import Check
-from ope.gate.assumptions import widened
-from ope.gate.checks import log_checks, row_checks
-from ope.gate.rankings import position_checks
 from ope.inference.analysis import RewardAnalysis
-from ope.inference.comparison import PairedEstimate, difference
-from ope.inference.lift import tail_per_look
-from ope.inference.support import audit_checks, misstatement, weight_checks
+from ope.inference.bounds import effective_tests, tail_per_look
+from ope.inference.comparison import PairedEstimate, correlation, difference
+from ope.inference.support import misstatement
 from ope.result import Comparison
 from ope.summarise import CandidateSummary, Days, DaySummary
+from ope.weights.continuous import smoothing_bias
 
 
 def _same_rows(first: CandidateSummary, second: CandidateSummary) -> bool:
@@ -34,51 +32,98 @@ def _same_rows(first: CandidateSummary, second: CandidateSummary) -> bool:
 class Window:
     study: Study
     days: Days
-    whole: DaySummary
-    _measures: dict[str, list[RewardAnalysis]] = field(default_factory=dict)
-    _contenders: dict[tuple[str, frozenset[date | None]], PairedEstimate] = field(default_factory=dict)
+    keeps_to_logged_actions: Collection[str] = ()  # the candidates that are known to take no other
+    _analyses: dict[str, list[RewardAnalysis]] = field(default_factory=dict)
+    _estimates: dict[tuple[str, frozenset[date | None]], PairedEstimate] = field(default_factory=dict)
 
-    def evidence(self, name: str) -> CandidateSummary:
+    @classmethod
+    def given(cls, study: Study, days: Days, checks: Iterable[Check]) -> Self:
+        """With what the judged checks have shown of the candidates' actions."""
+        kept = {check.candidate for check in checks if check.check == "unlogged_actions" and check.passed}
+        return cls(study, days, [name for name in study.candidates if name in kept])
+
+    @cached_property
+    def whole(self) -> DaySummary:
+        return total(self.days.values()) or DaySummary()
+
+    def summary(self, name: str) -> CandidateSummary:
         return self.whole.candidates.get(name, CandidateSummary())
 
     def by_day(self, name: str) -> dict[date | None, CandidateSummary]:
-        found = {when: day.candidates.get(name, CandidateSummary()) for when, day in self.days.items()}
-        return {when: evidence for when, evidence in found.items() if evidence.rewards}
+        """The days on which the candidate has rows."""
+        summaries = {when: day.candidates.get(name) for when, day in self.days.items()}
+        return {when: summary for when, summary in summaries.items() if summary and summary.rewards}
 
-    def measures(self, name: str) -> list[RewardAnalysis]:
-        """The candidate on each reward; empty if it has no rows."""
-        if name not in self._measures:
-            self._measures[name] = self._measure(self.evidence(name), len(self.by_day(name)))
-        return self._measures[name]
+    def dated(self, name: str) -> dict[date, CandidateSummary]:
+        """The same in order, without the rows that have no day."""
+        days = self.by_day(name)
+        return {day: days[day] for day in sorted(filter(None, days))}
+
+    def analyses(self, name: str) -> list[RewardAnalysis]:
+        """The candidate on each reward, the deciding one first; empty if it has no rows."""
+        if name not in self._analyses:
+            self._analyses[name] = self._analyse(name, self.summary(name), self.tail(name))
+        return self._analyses[name]
+
+    def analyses_on(self, name: str, days: Collection[date | None]) -> list[RewardAnalysis]:
+        own = self.by_day(name)
+        if len(days) == len(own):
+            return self.analyses(name)
+        summary = total(own[day] for day in own if day in days) or CandidateSummary()
+        return self._analyse(name, summary, self.tail(name))
+
+    def tail(self, name: str, looks: int | None = None) -> float:
+        """The chance that one of the candidate's bounds is wrong: its share of alpha, for one look."""
+        gate = self.study.gate
+        return tail_per_look(gate.alpha / self._tests, looks or gate.looks or 1, max(len(self.by_day(name)), 1))
+
+    @cached_property
+    def _tests(self) -> float:
+        """How many independent tests the candidates amount to. Neighbours in a family are nearly the same test."""
+        families: dict[str, list[PairedEstimate]] = {}
+        for name, candidate in self.study.candidates.items():
+            if candidate.family and (summary := self.summary(name)).rewards:
+                estimate = PairedEstimate.of(self._analyse(name, summary, np.nan)[0], summary.pairs)
+                families.setdefault(candidate.family, []).append(estimate)
+        tests = float(len(self.study.candidates))
+        singles, gate = tests - sum(map(len, families.values())), self.study.gate
+        chains = [
+            [correlation(*pair) for pair in pairwise(member for member in members if member.differs)]
+            for members in families.values()
+        ]
+        for _ in range(3):  # The count depends a little on the level, and falls towards its fixed point.
+            tail = tail_per_look(gate.alpha / tests, gate.looks or 1, max(len(self.days), 1))
+            tests = singles + sum(effective_tests(chain, tail) for chain in chains)
+        return tests
 
     @cached_property
     def _misstated(self) -> float:
         return misstatement(self.whole.logged.audit)
 
-    def _measure(self, evidence: CandidateSummary, days: int) -> list[RewardAnalysis]:
-        gate, rows = self.study.gate, evidence.profile.counts.get(EVALUATED, 0)
-        tail = tail_per_look(gate.alpha / len(self.study.candidates), gate.looks or 1, max(days, 1))
-        observed = self.whole.logged.rewards
+    def _floor(self, name: str) -> float | None:
+        audit = self.whole.logged.audit
+        proven = audit.proven_floor if audit and name in self.keeps_to_logged_actions else None
+        return proven or self.study.logs.exploration_floor
+
+    def _analyse(self, name: str, summary: CandidateSummary, tail: float) -> list[RewardAnalysis]:
+        logged = self.whole.logged
         return [
             RewardAnalysis(
-                self.study, reward, evidence.rewards[reward], observed[reward].span, rows, tail, self._misstated
+                study=self.study,
+                reward_name=reward,
+                summary=summary.rewards[reward],
+                observed=logged.rewards[reward],
+                denominator=logged.per.get(reward),
+                paired=summary.paired.get(reward),
+                decisions=summary.decisions,
+                tail=tail,
+                floor=self._floor(name),
+                misstated=self._misstated,
+                smoothing_bias=smoothing_bias(self.study, name),
             )
             for reward in self.study.rewards
-            if evidence.rewards
+            if summary.rewards
         ]
-
-    def checks(self) -> Iterator[Check]:
-        study, logged = self.study, self.whole.logged
-        yield from row_checks(logged.profile, log_rules(study), study.logs.max_bad_fraction, None)
-        yield from log_checks(study, logged)
-        yield from audit_checks(logged.audit, study.gate)
-        for name in study.candidates:
-            profile = self.evidence(name).profile
-            yield from row_checks(profile, candidate_rules(study, name), study.logs.max_bad_fraction, name)
-            if (measures := self.measures(name)) and (study.logs.max_bad_fraction or not profile.violations):
-                yield from weight_checks(name, measures[0].uncapped, study.gate)
-                yield from position_checks(name, measures[0])
-                yield from logger_checks(name, self.evidence(name).extras.loggers, measures[0])
 
     def compare(self, first: str, second: str, tail: float) -> Comparison:
         """On the days on which both were evaluated on the same rows."""
@@ -86,15 +131,11 @@ class Window:
         shared = frozenset(day for day in ones.keys() & others.keys() if _same_rows(ones[day], others[day]))
         gap = lower = upper = np.nan
         if shared:
-            gap, lower, upper = difference(self._contender(first, shared), self._contender(second, shared), tail)
-        found = Comparison(candidate=first, versus=second, difference=gap, lower=lower, upper=upper)
-        return widened(found, self.study, first, second)
+            gap, lower, upper = difference(self._estimate(first, shared), self._estimate(second, shared), tail)
+        return Comparison(candidate=first, versus=second, difference=gap, lower=lower, upper=upper)
 
-    def _contender(self, name: str, days: frozenset[date | None]) -> PairedEstimate:
-        if (name, days) not in self._contenders:
-            evidence, measure = self.evidence(name), self.measures(name)[0]
-            if len(days) < len(own := self.by_day(name)):
-                evidence = total(own[day] for day in own if day in days) or evidence
-                measure = self._measure(evidence, len(days))[0]
-            self._contenders[name, days] = PairedEstimate.of(measure, evidence.pairs)
-        return self._contenders[name, days]
+    def _estimate(self, name: str, days: frozenset[date | None]) -> PairedEstimate:
+        if (name, days) not in self._estimates:
+            pairs = total(summary.pairs for day, summary in self.by_day(name).items() if day in days)
+            self._estimates[name, days] = PairedEstimate.of(self.analyses_on(name, days)[0], pairs)
+        return self._estimates[name, days]

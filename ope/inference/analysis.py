@@ -1,57 +1,110 @@
-"""One candidate on one reward: its summary, read at the caps that each question needs."""
+"""One candidate on one reward: its sums, read as each question needs them."""
 
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from ope._base import Span
+from ope._base import Floats, Span
+from ope.aggregates.logs import Observed
+from ope.aggregates.paired import PairedSums
 from ope.aggregates.summary import RewardSummary
 from ope.config.rewards import Reward
 from ope.config.study import Study
 from ope.config.sweep import CAP_GRID
-from ope.estimators.terms import UNCAPPED, Terms, users_of
-from ope.inference.interval import Headline, Leverage, headline
+from ope.estimators.ratios import RatioTerms, linearised_range
+from ope.estimators.terms import UNCAPPED, Terms, users_of, whole_if_close
+from ope.inference.exposure import Exposure, Rewards
+from ope.inference.interval import Value
+from ope.inference.known_support import KnownSupport
 from ope.inference.lift import Lift
-from ope.inference.support import FULL_SUPPORT, SUSPICION, mean_weight_range
-from ope.result import Outcome
+from ope.inference.support import CONTRADICTION, FULL_SUPPORT, mean_weight_range
+from ope.result import Outcome, Status
+
+_ROUNDING = 0.01  # Probabilities that were rounded to three decimals make weights differ from 1 by less than this.
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class RewardAnalysis:
     study: Study
     reward_name: str
     summary: RewardSummary
-    seen: Span  # the smallest and largest reward in the logs
-    rows: int
+    observed: Observed  # the reward under production
+    denominator: Observed | None = None  # of a ratio
+    paired: PairedSums | None = None
+    decisions: int  # rows, steps or positions
     tail: float  # the gate's one-sided level
+    floor: float | None = None  # under production's probability of the candidate's actions, declared or proven
     misstated: float = 0  # the relative error that the audit by action has shown in the propensities
+    smoothing_bias: float = 0
 
     @property
     def reward(self) -> Reward:
         return self.study.rewards[self.reward_name]
 
-    @cached_property
-    def reward_range(self) -> Span:
-        low = min(0.0, self.seen.low)
-        low, high = self.reward.range or (low, self.seen.high if self.seen.high > low else low + 1)
-        padded = self.rows < self.summary.horizon * self.summary.tally.term("count")[-1, 0]
-        may_end = bool(self.study.logs.episode) and self.summary.horizon > 1  # even if no logged one ends early
-        return Span(low, high) + Span(0, 0) if padded or may_end else Span(low, high)  # an ended episode earns 0
-
     def at(self, *caps: float) -> Terms:
-        return Terms.at(caps, self.summary, self.study.sweep, self.reward_range, self.study.logs.discount)
+        return self._terms(caps, self.reward_range)
+
+    def _terms(self, caps: tuple[float, ...], reward_range: Span) -> Terms:
+        kind = RatioTerms if self.reward.per else Terms
+        return kind.at(caps, self.summary, self.study.sweep, reward_range, self.study.logs.discount)
 
     @cached_property
     def uncapped(self) -> Terms:
         return self.at(UNCAPPED)
 
     @cached_property
-    def cap_grid(self) -> Terms:
+    def capped(self) -> Terms:
         return self.at(*CAP_GRID, UNCAPPED)
 
+    @property
+    def logged_value(self) -> float:
+        return float(self.uncapped.logged.value[0])
+
     @cached_property
-    def shares(self) -> np.ndarray:
+    def _units(self) -> float:
+        return float(self.summary.tally.term("count")[-1, 0])
+
+    @cached_property
+    def _declared(self) -> Span:
+        seen = self.observed.span
+        low = min(0.0, seen.low)
+        return Span(*(self.reward.range or (low, seen.high if seen.high > low else low + 1)))
+
+    def _of_one_decision(self, span: Span) -> Span:
+        """A sequence that has ended earns 0, and an episode may end sooner than any that was logged."""
+        horizon, denominators = self.summary.horizon, self.denominator and self.denominator.span
+        if self.decisions < horizon * self._units or (self.study.logs.episode and horizon > 1):
+            span, denominators = span + Span(0, 0), denominators and denominators + Span(0, 0)
+        if denominators and isinstance(terms := self._terms((UNCAPPED,), span), RatioTerms):
+            return linearised_range(terms, span, denominators)
+        return span
+
+    @cached_property
+    def reward_range(self) -> Span:
+        # One reward for a whole slate leaves zeros on its other positions, which may lie outside its range.
+        return self._of_one_decision(self._declared + self.observed.span if self.study.logs.shown else self._declared)
+
+    @cached_property
+    def _steps(self) -> float:
+        """The discounted number of decisions in a unit. How long an episode lasts is up to the policy."""
+        return self.uncapped.length if self.study.logs.episode or self.reward.per else self.decisions / self._units
+
+    @cached_property
+    def rewards(self) -> Rewards:
+        observed, scale = self.observed, self.denominator.total / self.denominator.units if self.denominator else 1
+        variance = max(observed.squares / observed.units - (observed.total / observed.units) ** 2, 0)
+        varies = observed.span.low < observed.span.high
+        return Rewards(
+            possible=self.reward_range,
+            seen=self._of_one_decision(observed.span) if varies else self.reward_range,
+            mean=self.logged_value / self._steps,
+            spread=float(np.sqrt(variance) / scale / self._steps) if varies else 0,
+            sign=self.reward.sign,
+        )
+
+    @cached_property
+    def shares(self) -> Floats:
         """The share of all weight that each of the largest weights holds."""
         tally = self.uncapped.tally
         log_total = np.log(tally.term("final_weight")[0, 0]) + tally.scale("final_weight")[0]
@@ -62,51 +115,206 @@ class RewardAnalysis:
         return float(self.shares[0]) if len(self.shares) else float("nan")
 
     @cached_property
+    def _largest_weight(self) -> float:
+        return float(np.exp(self.summary.tails.log_max_weight))
+
+    @cached_property
     def users(self) -> float:
         """The effective number of independent units."""
         return float(users_of(self.uncapped)[0])
 
     @cached_property
-    def leverage(self) -> Leverage:
-        lasts = min(self.rows / self.uncapped.count[0] / self.uncapped.length, 1)
-        floor, heaviest = self.study.logs.exploration_floor, np.exp(self.summary.tails.log_max_weight)
-        possible = np.inf
-        if floor and self.summary.horizon == 1:
-            possible = max(1 / floor, heaviest)
-        elif floor:  # a sequence leaves the weights that were seen in one step, whose ratio is at most 1 / floor
-            clipping = np.compress(self.summary.clipped[:-1] > 0, self.study.sweep.tallied)
-            possible = max(heaviest, clipping.max(initial=1)) / floor
-        return Leverage(lasts / self.users, self.largest_share, float(possible - 1) / self.users)
+    def _independent_units(self) -> float:
+        """Down-sampled rows count by their effective number. What users have in common is allowed for apart."""
+        return self._units if self.uncapped.tally.grouped else self.users
+
+    @cached_property
+    def _moved(self) -> float:
+        """How much probability the candidate takes from production's actions, summed over steps: mean((1 - w)+)."""
+        return max(self.capped.length - float(self.capped.weight.value[0]), 0)
+
+    @cached_property
+    def _lasts(self) -> float:
+        """The share of the horizon that a sequence usually lasts."""
+        return min(self.decisions / self._units / self.uncapped.length, 1)
+
+    def _exposure_to(self, weight: float) -> float:
+        return max(weight - 1, 0) * self.uncapped.length * self._lasts / self._independent_units
+
+    @cached_property
+    def exposure(self) -> Exposure:
+        moved, variance = self._moved, float(self.capped.weight.stderr[0]) ** 2
+        return Exposure(
+            avoided=self._lasts * (variance / moved + moved / self._independent_units) if moved > 1e-12 else 0,
+            heaviest=self._exposure_to(self._largest_weight),
+            user=moved / self.users,
+        )
+
+    @cached_property
+    def _possible_weight(self) -> float:
+        """The largest that a floor leaves room for. A sequence leaves the weights that were seen in one step."""
+        if not self.floor:
+            return np.inf
+        if self.summary.horizon == 1:
+            return max(1 / self.floor, self._largest_weight)
+        clipping = np.compress(self.summary.clipped[:-1] > 0, self.study.sweep.tallied)
+        return float(max(self._largest_weight, clipping.max(initial=1)) / self.floor)
+
+    @cached_property
+    def known(self) -> KnownSupport | None:
+        """Present if both policies are known or production has a floor, and the logs do not say otherwise."""
+        sums = self.paired
+        if not sums or sums.count != self._units or not (sums.exact or self.floor):
+            return None
+        known = KnownSupport(sums, self.uncapped, self._steps)
+        return None if known.contradicted else known
+
+    @cached_property
+    def unsupported(self) -> float | None:
+        """The candidate's probability on actions that production could not take, where that is known."""
+        if self.paired and self.paired.exact and self.paired.count == self._units:
+            return self.paired.unsupported / float(self.summary.tally.term("mass")[-1, 0])
+        return 0.0 if self.known else None
 
     @cached_property
     def support_missing(self) -> bool:
-        """Whether mean weight is below 1 by more than chance explains, under the floor if one is declared."""
-        unseen = self.leverage.possible if self.study.logs.exploration_floor else 0
-        return mean_weight_range(self.uncapped, heavy=unseen)[1] < FULL_SUPPORT
+        """Known, or shown by a mean weight that is below 1 by more than chance explains."""
+        if self.unsupported is not None:
+            return self.unsupported > 1 - FULL_SUPPORT
+        heavy = (self._possible_weight - 1) / self.users if self.floor else 0
+        return mean_weight_range(self.uncapped, heavy=heavy)[1] < FULL_SUPPORT
+
+    def _favoured(self, known: KnownSupport) -> Floats:
+        typical = known.favoured(self._moved) * self._lasts
+        if not known.sums.exact:
+            return np.maximum(typical, self._exposure_to(self._possible_weight))
+        # The caps bound each step's ratio, and their product may still be heavier than any that was drawn.
+        return np.maximum(typical, self.exposure.heaviest if self.summary.horizon > 1 else 0)
 
     @cached_property
-    def headline(self) -> Headline:
-        return headline(self.cap_grid, self.uncapped, self.leverage)
+    def propensity_error(self) -> float:
+        """The relative error that the propensities have been shown to have, even if it is within the tolerance."""
+        too_heavy = mean_weight_range(self.uncapped, CONTRADICTION)[0] > 1
+        return max(self.misstated, float(self.uncapped.final_weight.value[0]) - 1 if too_heavy else 0)
+
+    @property
+    def margin(self) -> float:
+        """How much worse than production the candidate may be, in the reward's units."""
+        return self.reward.allowed_loss(self.logged_value)
+
+    @cached_property
+    def _weight_spread(self) -> float:
+        """The root mean square of w - 1."""
+        weight = self.uncapped.final_weight
+        by_ess = self._units / self.uncapped.ess[0] - 1 if self.uncapped.ess[0] else np.inf
+        return float(np.sqrt(max(np.fmin(weight.stderr[0] ** 2 * self._units, by_ess), 0) + (weight.value[0] - 1) ** 2))
+
+    @property
+    def acts_as_production(self) -> bool:
+        """Whether rounding in logged probabilities could explain all that the weights differ from 1."""
+        return self._weight_spread < (1e-6 if self.known and self.known.sums.exact else _ROUNDING)
+
+    @cached_property
+    def _bias(self) -> float:
+        """An error in the weights moves the lift by at most its size times the rewards' distance from their mean."""
+        if self.acts_as_production:
+            return self._weight_spread * self.rewards.spread * self._steps
+        if not self.propensity_error:
+            return self.smoothing_bias
+        low, high, mean = self.reward_range.low, self.reward_range.high, self.logged_value / self.uncapped.length
+        distance = min(2 * (mean - low) * (high - mean) / (high - low), self.rewards.spread or np.inf)
+        return self.smoothing_bias + self.propensity_error * distance * self.uncapped.length
+
+    @cached_property
+    def ess_by_step(self) -> list[float]:
+        steps = self.summary.steps
+        if not steps:
+            return []
+        log_total = np.log(np.abs(steps.weighted.term("weight")[-1, :, 0])) + steps.weighted.scale("weight")[-1]
+        return [float(ess) for ess in whole_if_close(np.nan_to_num(np.exp(2 * log_total - steps.log_squares)))]
+
+    def step_that_runs_out(self, least: float) -> int | None:
+        """The first step, counted from 1, at which an episode's sample falls from plenty to under `least`."""
+        by_step = self.ess_by_step if self.study.logs.episode else []
+        step = next((step for step, ess in enumerate(by_step, 1) if ess < least), None)
+        return step if step and step > 2 else None
 
     @cached_property
     def lift(self) -> Lift:
-        excess = self.uncapped.final_weight.value[0] - 1 if mean_weight_range(self.uncapped, SUSPICION)[0] > 1 else 0
-        misstated = max(self.misstated, float(excess))
-        return Lift(self.cap_grid, self.uncapped, self.tail, self.leverage, self.reward.sign, misstated)
+        return Lift(
+            capped=self.capped,
+            uncapped=self.uncapped,
+            rewards=self.rewards,
+            exposure=self.exposure,
+            known=self.known,
+            favoured=self._favoured(self.known) if self.known else 0.0,
+            support_missing=self.support_missing,
+            tail=self.tail,
+            bias=self._bias,
+            threshold=-self.reward.sign * self.margin,
+        )
+
+    @cached_property
+    def value(self) -> Value:
+        exact = self.known and self.known.sums.exact
+        return Value(
+            capped=self.capped,
+            rewards=self.rewards,
+            known=self.known,
+            largest_weight=max(self._largest_weight, 1) * self._lasts * self._units / self._independent_units,
+            possible_weight=(max(self._largest_weight, 1) if exact else self._possible_weight) * self._lasts,
+            users=self.users,
+        )
+
+    def clearance(self, side: int, growth: float = 1, tail: float | None = None) -> float:
+        """How far the pessimistic (side 1) or hopeful (side -1) bound lies on the good side of the margin."""
+        sign = self.reward.sign
+        return sign * self.lift.bound(side * sign, growth, tail) + self.margin
+
+    @property
+    def has_a_say(self) -> bool:
+        """Whether it is the deciding reward or a guardrail."""
+        return self.reward_name == self.study.deciding or self.reward.margin is not None
+
+    @property
+    def needs_range(self) -> bool:
+        """Whether its worst value is unknown."""
+        return self.reward.range is None and (self.reward.sign == -1 or self.observed.span.low < 0)
+
+    @cached_property
+    def status(self) -> Status:
+        if self.clearance(-1) < 0:
+            return "fail"
+        return "pass" if self.clearance(1) > 0 and not self.needs_range else "open"
 
     @cached_property
     def outcome(self) -> Outcome:
-        found, logged = self.headline, float(self.uncapped.logged.value[0])
-        lift = found.value - logged
+        logged, bias = self.logged_value, self.smoothing_bias
+        lower, upper = sorted(self.value.limit(side) for side in (1, -1))
+        least, most = sorted(self.value.bound(side) for side in (1, -1))
+        lifts = [self.lift.bound(1), self.lift.bound(-1)]
+        value = float(np.clip(logged + self.lift.estimate if self.known else self.value.estimate, lower, upper))
+        lift = 0.0 if abs(value - logged) <= 1e-14 * abs(logged) else value - logged
+        relative = [each / logged if logged > 0 else None for each in (lift, *lifts)]
+        seen = self.observed
         return Outcome(
             logged_value=logged,
-            value=found.value,
-            lower=found.lower,
-            upper=found.upper,
-            bound_lower=found.bound_lower,
-            bound_upper=found.bound_upper,
-            lift=0.0 if abs(lift) <= 1e-14 * abs(logged) else lift,
-            lift_lower=self.lift.bound(1),
-            lift_upper=self.lift.bound(-1),
+            value=value,
+            lower=lower - bias,
+            upper=upper + bias,
+            bound_lower=min(least, lower) - bias,
+            bound_upper=max(most, upper) + bias,
+            lift=lift,
+            lift_lower=lifts[0] + 0,
+            lift_upper=lifts[1] + 0,
+            relative_lift=relative[0],
+            relative_lift_lower=relative[1],
+            relative_lift_upper=relative[2],
             reward_ess=self.summary.tails.reward_ess,
+            goal=self.reward.goal,
+            margin=None if self.reward.margin is None else self.margin,
+            status=self.status if self.has_a_say else None,
+            per=self.reward.per,
+            rate=seen.span == Span(0, 1)
+            and (bool(self.reward.per) or (seen.total == seen.squares and self._steps == 1)),
         )

@@ -1,51 +1,96 @@
 """Paired differences between candidates. Two intervals can overlap while one candidate clearly beats the other."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
-from ope._base import Floats, Span
+from ope._base import Floats
 from ope.aggregates.delta_method import Mean
+from ope.aggregates.sums import Tally
 from ope.estimators import wpdis
 from ope.inference.analysis import RewardAnalysis
-from ope.inference.interval import margin, tight
+from ope.inference.bounds import Statistic
+from ope.inference.interval import ALPHA
+
+_PAIR_TERMS = ("weight", "weighted_reward", "count", "return", "weighted_denominator", "denominator")
 
 
 @dataclass(frozen=True)
 class PairedEstimate:
-    """A candidate's self-normalised value, with influences in groups that every candidate shares."""
+    """A candidate's self-normalised value and production's, with influences in groups that every candidate shares."""
 
-    estimate: Mean
+    analysis: RewardAnalysis
+    value: Mean
+    logged: Mean
     units: Floats
-    worst: float  # how far one unit can move the estimate
-    slack: tuple[float, float]  # how much further than sampling error its own interval reaches, below and above
-    possible: Span  # the values that the reward's range allows
 
     @classmethod
-    def of(cls, measure: RewardAnalysis, pairs: Floats | None) -> "PairedEstimate":
-        terms = measure.uncapped
-        estimate, units = wpdis(terms), terms.independent_by_step
+    def of(cls, analysis: RewardAnalysis, pairs: Floats | None) -> "PairedEstimate":
+        terms, steps = analysis.uncapped, analysis.summary.steps
+        value, units = wpdis(terms), terms.independent_by_step
         if pairs is not None:
-            weight, weighted_reward = pairs
-            units = np.minimum(units, len(weight))
-            estimate = Mean(estimate.value, (weighted_reward - estimate.value * weight)[None] / weight.sum())
-        elif measure.summary.steps and not terms.steps:
-            steps = measure.summary.steps.weighted[[-1]].ratio("weighted_reward", "weight", units)
-            estimate = Mean(estimate.value, steps.influence[0])
-        lower, upper = tight(terms, measure.largest_share)
-        slack = max(lower - measure.headline.lower, 0), max(measure.headline.upper - upper, 0)
-        possible = Span(*terms.ends.tolist())
-        worst = max(measure.largest_share, 1 / measure.users) * (possible.high - possible.low)
-        return cls(estimate, units, worst, slack, possible)
+            sums = np.hstack([pairs.sum(axis=1, keepdims=True), pairs])[None]
+            terms = replace(terms, tally=Tally(_PAIR_TERMS[: len(pairs)], sums, np.zeros(sums.shape[:2]), grouped=True))
+            return cls(analysis, wpdis(terms), terms.logged, np.minimum(units, pairs.shape[1]))
+        if not steps:
+            return cls(analysis, value, terms.logged, units)
+        per = "denominator" if analysis.reward.per else "mass"
+        logged = Mean(terms.logged.value, steps.plain.ratio("return", per, units).influence[0])
+        if analysis.reward.per or not terms.steps:
+            weighted = steps.weighted[[-1]]
+            pooled = (weighted.values * np.exp(weighted.log_scale)[..., None]).sum(axis=1)
+            tally = Tally(weighted.names, pooled, np.zeros(pooled.shape[:2]), grouped=True)
+            ratio = tally.ratio("weighted_reward", "weighted_denominator" if analysis.reward.per else "weight", units)
+            value = Mean(value.value, ratio.influence * np.nan_to_num(value.value / ratio.value, nan=1)[:, None])
+        return cls(analysis, value, logged, units)
+
+    @cached_property
+    def lift(self) -> Mean:
+        return self.value - self.logged
+
+    @property
+    def differs(self) -> bool:
+        """Whether its lift has any error, which a copy of production's does not."""
+        return not self.lift.stderr[0] <= 1e-9 * self.logged.stderr[0]
+
+    def unseen(self, side: int) -> float:
+        return float(np.max(self.analysis.lift.unseen(side)))
+
+    @cached_property
+    def slack(self) -> dict[int, float]:
+        """For each side, how much further than sampling error the value may lie, for want of support."""
+        analysis, slack = self.analysis, {}
+        for side in (1, -1):
+            if known := analysis.known:
+                lost = known.sums.sample(known.lost).mean[-1]
+                beyond = lost * abs(analysis.rewards.plausible(side) - self.value.value[0] / known.steps)
+            else:
+                sampled = Statistic(mean=self.value.value, stderr=self.value.stderr, units=self.units, unseen=0.0)
+                beyond = side * (self.value.value[0] - analysis.value.limit(side)) - sampled.reach(ALPHA / 2)[0]
+            slack[side] = float(np.fmax(beyond, 0)) + analysis.smoothing_bias
+        return slack
+
+
+def correlation(first: PairedEstimate, second: PairedEstimate) -> float:
+    """Of two candidates' lifts; NaN if their groups differ, as they do when their horizons do."""
+    one, other = first.lift, second.lift
+    if one.influence.shape != other.influence.shape:
+        return np.nan
+    return float(one.covariance(other)[0] / (one.stderr[0] * other.stderr[0]))
 
 
 def difference(first: PairedEstimate, second: PairedEstimate, tail: float) -> tuple[float, float, float]:
     """The first's value less the second's, and bounds that each err with probability `tail`."""
-    if first.estimate.influence.shape != second.estimate.influence.shape:  # horizons differ, and so do the groups
+    if first.value.influence.shape != second.value.influence.shape:
         return np.nan, np.nan, np.nan
-    gap = first.estimate - second.estimate
-    half = margin(gap.stderr, np.minimum(first.units, second.units), tail, max(first.worst, second.worst))[0]
-    value = gap.value[0]
-    lower, upper = value - half - first.slack[0] - second.slack[1], value + half + first.slack[1] + second.slack[0]
-    least, most = first.possible.low - second.possible.high, first.possible.high - second.possible.low
-    return value, np.maximum(lower, min(least, value)), np.minimum(upper, max(most, value))
+    gap, units = first.value - second.value, np.minimum(first.units, second.units)
+    (low, high), (other_low, other_high) = first.analysis.uncapped.ends, second.analysis.uncapped.ends
+
+    def bound(side: int) -> float:
+        unseen = max(first.unseen(side), second.unseen(-side))
+        statistic = Statistic(mean=side * gap.value, stderr=gap.stderr, units=units, unseen=unseen)
+        return float(side * (statistic.lower(tail)[0] - first.slack[side] - second.slack[-side]))
+
+    value = float(gap.value[0])
+    return value, max(bound(1), min(low - other_high, value)), min(bound(-1), max(high - other_low, value))

@@ -1,92 +1,68 @@
-"""The headline value and its intervals. docs/verdicts.md says how to read them."""
+"""A candidate's value and its 95% interval: wide where support is unknown, and tight where it is known."""
 
 from dataclasses import dataclass
-from math import log
 
 import numpy as np
-from scipy.special import stdtrit
 
 from ope._base import Floats
 from ope.config.sweep import CAP_GRID
-from ope.estimators import beta_ips, wpdis
-from ope.estimators.terms import Terms, users_of
+from ope.estimators import beta_ips
+from ope.estimators.terms import Terms
+from ope.inference.bounds import Figure, Statistic
+from ope.inference.exposure import Rewards
+from ope.inference.known_support import KnownSupport
 
 ALPHA = 0.05
-PLAUSIBLE = 4  # weight that went unseen by chance may earn so many times more again, counted from the end of the range
-_SLIGHT, _STRONG = (0.25, 1.25), (1.5, 3.0)  # shortfalls of mean weight, in standard errors, over which doubt grows
-_DOMINANT = (0.025, 0.05)  # the same for the largest weight's share of the total
 
 
-@dataclass(frozen=True)
-class Headline:
-    value: float
-    lower: float
-    upper: float
-    bound_lower: float
-    bound_upper: float
+@dataclass(frozen=True, kw_only=True)
+class Value:
+    """A side is 1 for the lower limit, and -1 for the upper."""
 
+    capped: Terms  # at each cap of the grid, and last uncapped
+    rewards: Rewards
+    known: KnownSupport | None
+    largest_weight: float
+    possible_weight: float  # the largest that known support leaves room for; a typical one if that is exact
+    users: float
 
-@dataclass(frozen=True)
-class Leverage:
-    """The share of the estimate that one unit can hold, be it a row, a sequence or a user."""
+    @property
+    def estimate(self) -> float:
+        """`beta_ips` at the cap nearest the square root of the number of units (Ionides, 2008)."""
+        cap = np.abs(np.log(CAP_GRID) - np.log(self.capped.count[0]) / 2).argmin()
+        return float(beta_ips(self.capped).value[cap])
 
-    typical: float  # with a weight of 1, and of a sequence only the steps that one usually lasts
-    seen: float  # with the largest weight in the logs
-    possible: float  # with the largest that an exploration floor leaves room for; infinite without one
+    def limit(self, side: int) -> float:
+        """Lost probability earns the worst reward at one limit, and as much as is plausible at the other."""
+        price = self.rewards.plausible(side)
+        statistic = self._with_unknown_support(side, price)
+        if self.known:
+            known = self._with_known_support(self.known, side, price)
+            if self.known.sums.exact or known.reach(ALPHA / 2)[-1] <= statistic.reach(ALPHA / 2)[-1]:
+                statistic = known
+        return self._within_range(side, statistic)
 
+    def bound(self, side: int) -> float:
+        """The limit that assumes nothing: all weight that is not seen earns the extreme reward."""
+        return self._within_range(side, self._with_unknown_support(side, self.rewards.extreme(side)))
 
-def margin(stderr: Floats, units: Floats, tail: float, worst: Floats | float) -> Floats:
-    """Sampling error, widened for worst-case units that would each move the estimate by `worst`.
+    def _within_range(self, side: int, statistic: Statistic) -> float:
+        return float(np.clip(side * statistic.lower(ALPHA / 2).max(), *self.capped.ends))
 
-    A sample holds none of -log(tail) expected units with probability `tail`. Infinite when it cannot be known.
-    """
-    found = np.hypot(stdtrit(units - 1, tail) * stderr, log(tail) * worst)
-    return np.where(np.isnan(found), np.inf, found)
+    def _statistic(self, side: int, mean: Floats, stderr: Floats, price: float, weight: Figure) -> Statistic:
+        """The missed unit has the most extreme reward that was seen, or has no weight, or is a user unlike the rest."""
+        terms, rewards = self.capped, self.rewards
+        heavy = weight * max(side * (price - rewards.extreme_seen(side)), 0)
+        one_unit = np.maximum(heavy, abs(price - rewards.mean)) / terms.count[0]
+        unseen = np.maximum(one_unit, rewards.user_gap / self.users) * terms.length
+        return Statistic(mean=side * mean, stderr=stderr, units=terms.independent[0], unseen=unseen)
 
+    def _with_unknown_support(self, side: int, price: float) -> Statistic:
+        terms = self.capped
+        value = terms.weighted_reward - price * (terms.weight - terms.length)
+        return self._statistic(side, value.value, value.stderr, price, self.largest_weight)
 
-def largest(values: Floats) -> float:
-    return float(np.fmax.reduce(values, initial=-np.inf))
-
-
-def shortfall(terms: Terms) -> Floats:
-    """How many standard errors the mean weight lies below 1, which is its expectation under full support."""
-    weight = terms.final_weight
-    return np.asarray(np.nan_to_num((1 - weight.value) / np.maximum(weight.stderr, 1e-9), nan=np.inf))
-
-
-def bounds(cap_grid: Terms, leverage: Leverage) -> Floats:
-    """Limits that need no assumption about support: weight that is clipped or unseen earns the worst reward."""
-    low, high = cap_grid.reward_range.low, cap_grid.reward_range.high
-    spread, limits = (high - low) * cap_grid.length, []
-    for anchor, side in ((low, 1), (high, -1)):
-        gain = side * (cap_grid.weighted_reward - anchor * cap_grid.weight)
-        best = largest(gain.value - margin(gain.stderr, cap_grid.independent, ALPHA / 2, leverage.typical * spread))
-        limits.append(anchor * cap_grid.length + side * min(max(best, 0), spread))
-    return np.sort(limits)
-
-
-def tight(uncapped: Terms, largest_share: float) -> Floats:
-    """The self-normalised estimate and its delta-method margin, which assume support."""
-    estimate, ends = wpdis(uncapped), uncapped.ends
-    worst = np.maximum(largest_share, 1 / users_of(uncapped)) * np.abs(ends - estimate.value)
-    reach = margin(estimate.stderr, uncapped.independent_by_step, ALPHA / 2, worst)
-    return np.clip(estimate.value + reach * [-1, 1], *ends)
-
-
-def _doubt(uncapped: Terms, leverage: Leverage, gaps: Floats) -> Floats:
-    """How far each limit moves from the tight interval (0) to the bounds (1), which lie `gaps` further out."""
-    room, short = np.abs(uncapped.ends - wpdis(uncapped).value), shortfall(uncapped)[0]
-    plausible = np.array([1, np.fmin(PLAUSIBLE * room[0] / room[1], 1)])  # or rare events would widen it vastly
-    slight = np.interp(short, _SLIGHT, (0, 1)) * plausible
-    # Under a floor, all that can be missing is the weight of a few units.
-    slight = np.fmin(slight, -log(ALPHA / 2) * leverage.possible * room / np.abs(gaps))
-    strong = np.interp(short, _STRONG, (0, 1))
-    return np.asarray(np.maximum(slight, max(strong, np.interp(leverage.seen, _DOMINANT, (0, 1)))))
-
-
-def headline(cap_grid: Terms, uncapped: Terms, leverage: Leverage) -> Headline:
-    limits = wide = bounds(cap_grid, leverage)
-    if np.isfinite(narrow := tight(uncapped, leverage.seen)).all():
-        limits = np.sort(wide + (1 - _doubt(uncapped, leverage, wide - narrow)) * (narrow - wide))
-    cap = np.abs(np.log(CAP_GRID) - np.log(cap_grid.count[0]) / 2).argmin()
-    return Headline(float(np.clip(beta_ips(cap_grid).value[cap], *limits)), *limits.tolist(), *wide.tolist())
+    def _with_known_support(self, known: KnownSupport, side: int, price: float) -> Statistic:
+        baseline = float(np.clip(self.estimate / known.steps, self.rewards.possible.low, self.rewards.possible.high))
+        value = known.value(price, baseline)
+        return self._statistic(side, value.mean, value.stderr, baseline, self.possible_weight)

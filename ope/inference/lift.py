@@ -1,111 +1,149 @@
-"""Bounds on the paired lift over the logging policy, at an error rate that holds over candidates and nights."""
+"""The launch rule: bounds on a candidate's lift over production. docs/reference/statistics.md has the equations.
 
-from collections.abc import Iterator
+Every bound is on mean((w - 1)(r - b) - lost (b - price)): the lift if the probability that is clipped or unsupported
+earned `price`. Where `lost` is unknown, its estimate 1 - w stands in, which leaves mean((w - 1)(r - price)).
+"""
+
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
-from math import sqrt
+from functools import cached_property
 
 import numpy as np
-from scipy.special import ndtr, ndtri, owens_t
+from scipy.special import ndtri
 
-from ope._base import Floats
 from ope.aggregates.delta_method import Mean
 from ope.estimators.terms import Terms
-from ope.inference.interval import PLAUSIBLE, Leverage, largest, margin
-from ope.inference.support import SUSPICION, mean_weight_range
+from ope.inference.bounds import Figure, Statistic
+from ope.inference.exposure import Exposure, Rewards
+from ope.inference.known_support import KnownSupport
+
+_SINGLE_PRECISION = 1e-7  # of the rewards' spread: a bound this near 0 is rounding error
+Test = Sequence[Statistic]  # It gives the least of their bounds, at the cap where that is greatest.
 
 
-@lru_cache(maxsize=256)
-def tail_per_look(alpha: float, looks: int, window_days: int) -> float:
-    """The one-sided level for each look, such that any of `looks` nightly ones errs with probability `alpha` at most.
-
-    Neighbouring windows share all but one day, so their tests mostly err together. Hunter's (1976) bound counts only
-    the nights on which an error starts; with a one-day window it is nearly Bonferroni's.
-    """
-    slope = sqrt(1 / (2 * window_days - 1))
-    low, high = -ndtri(alpha), -ndtri(alpha / looks)
-    for _ in range(30):
-        middle = (low + high) / 2
-        errs = ndtr(-middle) + (looks - 1) * 2 * owens_t(middle, slope)
-        low, high = (middle, high) if errs > alpha else (low, middle)
-    return float(ndtr(-high))
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Lift:
-    """The lift of one candidate on one reward.
+    """The lift of one candidate on one reward. A side is 1 for the lower bound, and -1 for the upper."""
 
-    Every bound is on mean((w - 1)(r - anchor)), which prices weight that is clipped, unseen or unsupported at the
-    anchor. Each must hold with production's own mean as the anchor too, which cancels a uniform scale error in the
-    propensities.
-    """
-
-    cap_grid: Terms  # at the ladder's caps, and last uncapped
+    capped: Terms  # at each cap of the grid, and last uncapped
     uncapped: Terms
-    tail: float
-    leverage: Leverage
-    sign: int  # 1 if high rewards are good, -1 for costs
-    misstated: float  # the relative error that the propensities have been shown to have
+    rewards: Rewards
+    exposure: Exposure
+    known: KnownSupport | None
+    favoured: Figure  # with known support, the exposure to a unit that the candidate favours
+    support_missing: bool
+    tail: float  # the chance that a bound is wrong
+    bias: float  # the most that smoothing, or an error that the audit has shown, can add
+    threshold: float  # the lift that a launch has to beat
 
-    @cached_property
-    def usual(self) -> float:
-        """Production's mean reward per step."""
-        return float(self.uncapped.logged.value[0]) / self.uncapped.length
+    def bound(self, side: int, growth: float = 1, tail: float | None = None) -> float:
+        """With `growth`, the bound as it would be on so many times these logs."""
+        bounds = (
+            np.min([each.lower(tail or self.tail, growth) for each in test], axis=0) for test in self._tests[side]
+        )
+        bound = side * (max(float(each.max()) for each in bounds) - self.bias)
+        return 0.0 if abs(bound) < _SINGLE_PRECISION * self.rewards.spread else bound
+
+    def unseen(self, side: int) -> Figure:
+        """How far one missed unit could move the lift, with support taken for granted."""
+        favoured = np.atleast_1d(self.favoured)[-1] if self.known else self.exposure.heaviest
+        return self.exposure.unseen(self.rewards, side, self.rewards.mean, favoured)
+
+    def detectable(self, power: float = 0.8) -> float:
+        """The least gain that logs like these would launch so often, if support is not what stands in its way."""
+        side = self.rewards.sign
+        test = self._tests[side][0][0]
+        clipped = test.mean[-1] - test.mean
+        return float(np.nanmin(test.reach(self.tail) + ndtri(power) * test.stderr + clipped.clip(0), initial=np.inf))
 
     @cached_property
     def estimate(self) -> float:
-        return float(paired(self.uncapped, self.usual).value[0])
+        """With lost probability earning production's mean."""
+        if self.known:
+            return float(self.known.lift(self.rewards.mean, None if self.modelled else self.rewards.mean).mean[-1])
+        return float(paired(self.uncapped, self._step_mean).value[0])
 
     @cached_property
-    def allowance(self) -> float:
-        """The bias that `misstated` can cause: that, times the most that rewards can stray from their mean."""
-        low, high = self.uncapped.reward_range.low, self.uncapped.reward_range.high
-        return self.misstated * 2 * (self.usual - low) * (high - self.usual) / (high - low) * self.uncapped.length
+    def modelled(self) -> bool:
+        """Whether the reward model is the baseline. It is chosen by its error, never by the lift that it gives.
 
-    def bound(self, side: int, growth: float = 1, recovers: bool = False) -> float:
-        """The lower (side 1) or upper (side -1) bound.
-
-        With `growth`, as it would be on so many times these logs, on which the mean weight `recovers` to 1 or does not.
+        A model that has seen the rewards shrinks the lift towards 0, too little to be noticed at times. That cannot
+        fake a gain, but could hide a loss, so a candidate that needs its margin is judged without the model.
         """
-        gain, stderr, worst, luck = self._tests[side]
-        reach = margin(stderr / sqrt(growth), self.uncapped.independent * growth, self.tail, worst / growth)
-        least = gain - recovers * luck * (1 - 1 / sqrt(growth)) - reach
-        return side * (largest(least.min(axis=0)) - self.allowance)
+        if not (self.known and self.known.model_is_sound):
+            return False
+        sign = self.rewards.sign
+        plain, modelled = (self._with_known_support(self.known, sign, choice) for choice in (False, True))
+        needs_margin = self.threshold and modelled.lower(self.tail).max() <= 0
+        return bool(modelled.stderr[-1] < plain.stderr[-1] and not needs_margin)
 
     @cached_property
-    def _tests(self) -> dict[int, Floats]:
-        """For each side, `[part, anchor, test]`: a bound holds if any test passes at both its anchors."""
-        return {side: np.concatenate(list(self._pairs(side)), axis=-1) for side in (1, -1)}
+    def _tests(self) -> dict[int, list[Test]]:
+        return {side: [self._narrowest(side), [self._at_worst_throughout(side)]] for side in (1, -1)}
 
-    def _pairs(self, side: int) -> Iterator[Floats]:
-        rewards, usual = self.cap_grid.reward_range, self.usual
-        worst, best = (rewards.low, rewards.high)[::side]
-        excess = self.uncapped.weight.value[0] - self.cap_grid.length
+    def _narrowest(self, side: int) -> Test:
+        """Taking whichever test came out best would add their errors, so the choice goes by their reach."""
+        if not self.known:
+            return self._with_unknown_support(side)
+        known = self._with_known_support(self.known, side, self.modelled)
+        if self.known.sums.exact:
+            return [known]
+        unknown = self._with_unknown_support(side)  # A tiny floor leaves room for such weights that it is no help.
+        return [known] if known.reach(self.tail)[-1] <= unknown[0].reach(self.tail)[-1] else unknown
 
-        def test(lift: Mean, anchor: float, heavy: float = 0) -> Floats:
-            # The worst unit has no weight and the best reward, or else a `heavy` share and the worst reward.
-            moved = max(self.leverage.typical * abs(best - anchor), heavy * abs(anchor - worst)) * self.cap_grid.length
-            luck = side * (usual - anchor) * excess
-            return np.array(np.broadcast_arrays(side * lift.value, lift.stderr, moved, luck))
+    def _price(self, side: int) -> float:
+        """Where support is plainly missing, nothing says what is plausible."""
+        return self.rewards.extreme(side) if self.support_missing else self.rewards.plausible(side)
 
-        def pair(terms: Terms, anchor: float, heavy: float = 0) -> Floats:
-            return np.stack([test(paired(terms, anchor), anchor, heavy), test(paired(terms, usual), usual)], axis=1)
+    @property
+    def _step_mean(self) -> float:
+        return float(self.uncapped.logged.value[0]) / self.uncapped.length
 
-        yield pair(self.cap_grid, worst)
-        nothing = test(
-            self.uncapped.logged * -1.0 + worst * self.cap_grid.length, worst
-        )  # it earns the worst throughout
-        yield np.stack([nothing * [[1], [1], [1], [0]]] * 2, axis=1)
-        if not mean_weight_range(self.uncapped, SUSPICION)[1] >= 1:
-            return
-        if np.isfinite(self.leverage.possible):
-            yield pair(self.uncapped, usual, self.leverage.possible)
-        if side != self.sign:
-            # A false reject costs less than a false launch, and rare clicks could never be rejected otherwise.
-            plausible = np.clip(usual + PLAUSIBLE * (usual - best), rewards.low, rewards.high)
-            yield pair(self.uncapped, float(plausible), max(self.leverage.seen, self.leverage.typical))
+    def _with_known_support(self, known: KnownSupport, side: int, modelled: bool) -> Statistic:
+        mean = self.rewards.mean
+        lift = known.lift(self._price(side), None if modelled else mean)
+        # Under a floor alone, `favoured` already allows for the heaviest unit that there can be.
+        stderr = np.maximum(lift.stderr, known.null_stderr(modelled)) if known.sums.exact else lift.stderr
+        return Statistic(
+            mean=side * lift.mean,
+            stderr=stderr,
+            skewness=side * lift.skewness,
+            units=self.uncapped.independent,
+            unseen=self.exposure.unseen(self.rewards, side, mean, self.favoured),
+        )
+
+    def _with_unknown_support(self, side: int) -> Test:
+        """It must pass with production's mean as the price too, which cancels a uniform error in the propensities."""
+        terms, mean = self.capped, self._step_mean
+        chance = 0 if self.support_missing else self.uncapped.weight.value[0] - terms.length
+
+        def at(price: float, favoured: float) -> Statistic:
+            lift = paired(terms, price)
+            return Statistic(
+                mean=side * lift.value,
+                stderr=lift.stderr,
+                units=self.uncapped.independent,
+                unseen=self.exposure.unseen(self.rewards, side, price, favoured),
+                luck=side * (mean - price) * chance,
+            )
+
+        return [at(self._price(side), self.exposure.heaviest), at(mean, 0)]
+
+    def _at_worst_throughout(self, side: int) -> Statistic:
+        """No candidate can do worse than earn the extreme reward every time."""
+        terms, rewards = self.uncapped, self.rewards
+        lift = terms.logged * -1.0 + rewards.extreme(side) * terms.length
+        unseen = abs(rewards.extreme(-side) - rewards.extreme(side)) * terms.length / terms.independent
+        return Statistic(mean=side * lift.value, stderr=lift.stderr, units=terms.independent, unseen=unseen)
 
 
-def paired(terms: Terms, anchor: float) -> Mean:
-    """mean((w - 1)(r - anchor)), summed over steps."""
-    return terms.weighted_reward - terms.logged - anchor * (terms.weight - terms.length)
+def paired(terms: Terms, price: float) -> Mean:
+    """mean((w - 1)(r - price)), summed over steps."""
+    return terms.weighted_reward - terms.logged - price * (terms.weight - terms.length)
+
+
+def self_normalised(terms: Terms) -> Mean:
+    """Weighted reward over weight, less the logged value: snips, or for sequences its form pooled over steps."""
+    per_step = terms.weighted_reward.value / terms.weight.value
+    error = (terms.weighted_reward - per_step * terms.weight) * (terms.length / terms.weight.value)
+    return error + per_step * terms.length - terms.logged

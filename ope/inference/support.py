@@ -15,6 +15,7 @@ from ope.estimators.terms import Terms, users_of
 
 AUDIT_ALPHA = 1e-4  # for calling right propensities wrong, in each check on each night
 SUSPICION = 0.01  # for signs that only make the gate stricter
+CONTRADICTION = 1e-3  # for signs that would cost a healthy candidate its launch
 FULL_SUPPORT = 0.999  # a mean weight that rounding can explain
 _REMEDY = (
     "Log the probability with which the action was really taken, unrounded and after any filter, fallback or override. "
@@ -28,6 +29,7 @@ def audit_checks(audit: Audit | None, gate: Gate) -> Iterator[Check]:
             check="propensity_audit",
             kind="audit",
             observed=worst.lower,
+            measured=worst.mean,
             high=1 + gate.propensity_tolerance,
             message=f"Action {worst.action!r} was logged {worst.mean:.3g} times as often as its propensities say "
             f"(at least {worst.lower:.3g}); right propensities give at most 1.",
@@ -37,7 +39,7 @@ def audit_checks(audit: Audit | None, gate: Gate) -> Iterator[Check]:
 
 def misstatement(audit: Audit | None) -> float:
     """The relative error that the audit shows in the propensities, even if it is within the tolerance; or else 0."""
-    worst = audit.worst(SUSPICION) if audit else None
+    worst = audit.worst(CONTRADICTION) if audit else None
     return worst.mean - 1 if worst and worst.lower > 1 else 0.0
 
 
@@ -63,6 +65,7 @@ def weight_checks(candidate: str, uncapped: Terms, gate: Gate) -> Iterator[Check
         candidate=candidate,
         kind="audit",
         observed=low,
+        measured=mean,
         high=1 + gate.propensity_tolerance,
         message=f"Mean weight is {mean:.3g} (at least {low:.3g}); right probabilities give at most 1.",
         remedy=f"{_REMEDY} Check too that the candidate's probabilities sum to 1.",
@@ -73,6 +76,7 @@ def weight_checks(candidate: str, uncapped: Terms, gate: Gate) -> Iterator[Check
         kind="support",
         severity="warning",
         observed=min(high, 2),
+        measured=mean,
         low=FULL_SUPPORT,
         high=None,
         message=f"Mean weight is {mean:.3g}, where full support gives 1: the logs show nothing of about "

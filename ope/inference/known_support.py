@@ -1,0 +1,101 @@
+"""Terms for a candidate whose lost probability is known, so that only that part need be priced at an extreme."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.special import ndtri
+
+from ope._base import Floats
+from ope.aggregates.paired import PairedSums, Sample
+from ope.estimators.ratios import RatioTerms
+from ope.estimators.terms import Terms
+from ope.inference.support import CONTRADICTION, SUSPICION
+
+_TOO_GOOD = 0.02  # A model that leaves less than this share of the variance has probably seen the reward.
+
+
+@dataclass(frozen=True)
+class KnownSupport:
+    """Each term is a row of coefficients on the sums' own. Prices and baselines are rewards for one decision."""
+
+    sums: PairedSums
+    uncapped: Terms
+    steps: float  # the discounted number of decisions in a unit
+
+    def _over_steps(self, name: str) -> Floats:
+        return self.sums.term(name) + self.uncapped.length * self.sums.term(f"final_{name}")
+
+    @cached_property
+    def excess(self) -> Floats:
+        """w - 1"""
+        return self._over_steps("excess")
+
+    @cached_property
+    def lost(self) -> Floats:
+        return self._over_steps("lost")
+
+    @cached_property
+    def _returns(self) -> tuple[Floats, Floats]:
+        """r and (w - 1) r. A ratio's are those of the plain reward that has the same values and errors."""
+        term, terms = self.sums.term, self.uncapped
+        if not isinstance(terms, RatioTerms):
+            return term("return"), term("gain")
+        logged, weighted = terms.logged.value[0], terms.of_totals.value[0]
+        logged_mean, weighted_mean = (each[0] for each in terms.denominators)
+        plain = logged * term("mass") + (term("return") - logged * term("denominator")) / logged_mean
+        gap = term("return") + term("gain") - weighted * (term("denominator") + term("denominator_gain"))
+        return plain, weighted * (term("mass") + self.excess / self.steps) + gap / weighted_mean - plain
+
+    def lift(self, price: float, baseline: float | None) -> Sample:
+        """(w - 1)(r - b) - lost (b - price), whose mean does not depend on b. With no baseline, b is the model's."""
+        return self.sums.sample(self._lift(price, baseline))
+
+    def value(self, price: float, baseline: float) -> Sample:
+        return self.sums.sample(
+            self._lift(price, baseline) + self._returns[0] + self.sums.shift * self.sums.term("mass")
+        )
+
+    def _lift(self, price: float, baseline: float | None) -> Floats:
+        return self._returns[1] + (price - self.sums.shift) * self.lost - self._control(baseline)
+
+    def _control(self, baseline: float | None) -> Floats:
+        """b (w + lost - 1), whose mean is 0."""
+        if baseline is None:
+            return self.sums.term("baseline_gain")
+        return (baseline - self.sums.shift) * (self.excess + self.lost)
+
+    def null_stderr(self, modelled: bool) -> Floats:
+        """The lift's error if weights and rewards were unrelated. It stays right when heavy rows drew no rare event.
+
+        With users, it is their sums of weights that vary as a whole if actions are drawn afresh, and their sums of
+        rewards if each keeps one action. The other pairing would count their dependence twice.
+        """
+        excess = self.sums.sample(self.excess / self.steps)
+        residual = self.sums.sample(self._returns[0] - (self.sums.term("baseline") if modelled else 0))
+        return np.minimum(excess.stderr * np.sqrt(residual.variance), residual.stderr * np.sqrt(excess.variance))
+
+    def favoured(self, moved: float) -> Floats:
+        """The exposure to a typical unit that the candidate moves: mean((w - 1)^2) / mean(|w - 1|), over the units."""
+        excess = self.sums.sample(self.excess)
+        size = 2 * moved + excess.mean
+        return np.where(size > 1e-12, (excess.stderr**2 + excess.mean**2 / self.sums.count) / size, 0)
+
+    @cached_property
+    def contradicted(self) -> bool:
+        """Whether the weights fall short of what they should sum to, as when heavy ones have yet to be drawn."""
+        balance = self.sums.sample(self.excess + self.lost)
+        level = CONTRADICTION if self.sums.exact and self.uncapped.length == 1 else SUSPICION
+        missed = -np.log(level) * self.steps / self.sums.count
+        return not balance.mean[-1] - ndtri(level) * balance.stderr[-1] + missed >= 0
+
+    @cached_property
+    def model_is_sound(self) -> bool:
+        """Whether a model's values behave as if they were fixed before the action was drawn and the reward seen."""
+        if "baseline" not in self.sums.names:
+            return False
+        mean = self.uncapped.logged.value[0] / self.steps
+        change = self.sums.sample(self._control(None) - self._control(mean))
+        plain, residual = (self.sums.sample(self._returns[0] - k * self.sums.term("baseline")) for k in (0, 1))
+        unbiased = abs(change.mean[-1]) <= -ndtri(CONTRADICTION) * change.stderr[-1]
+        return bool(unbiased and residual.variance[-1] >= _TOO_GOOD * plain.variance[-1])
