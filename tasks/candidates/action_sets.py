@@ -127,8 +127,9 @@ class ActionSets:
 def _counted_from_zero(starts: Ints) -> Codes:
     codes = np.empty(starts[-1], np.int32)
     for row in range(len(starts) - 1):
-        for cell in range(starts[row], starts[row + 1]):
-            codes[cell] = cell - starts[row]
+        first = np.uint64(starts[row])
+        for place in range(np.uint64(starts[row + 1]) - first):
+            codes[first + place] = place
     return codes
 
 
@@ -137,7 +138,7 @@ def _totals(starts: Ints, numbers: Floats) -> Floats:
     totals = np.empty(len(starts) - 1)
     for row in range(len(totals)):
         total = 0.0
-        for cell in range(starts[row], starts[row + 1]):
+        for cell in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
             total += numbers[cell]
         totals[row] = total
     return totals

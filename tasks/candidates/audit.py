@@ -10,6 +10,7 @@ from math import log, sqrt
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from ope._base import Floats, Ints
 from ope.aggregates.logs import LogSummary
@@ -28,6 +29,7 @@ ALPHA = 1e-4  # the chance that a right production fails
 _SLACK = 2e-3  # the relative error in a probability that scores in single precision, or to 3 decimals, can cause
 _LEAST_LOG = -8.0  # log p is cut off here, so that one rare draw proves nothing
 _BINS = 12  # of probability, each half of the one before
+_PER_OCTAVE = 1 / log(2)
 _ACTIONS = 100  # more are tested in so many groups
 _GROUPS = 128  # of users or episodes, which may keep one action throughout
 _DRAWS, _SHARPNESS, _TOTALS, _ROWS = "draws:", "draws:sharpness", "production_totals", "production"
@@ -108,7 +110,7 @@ def draw_sums(production: Distribution, taken: ActionSets, frame: pl.DataFrame) 
     keys = [_SHARPNESS, *(_DRAWS + label for label in bins + labels)]
     observed, expected, variance = np.zeros((_GROUPS, len(keys))), np.zeros((_GROUPS, len(keys))), np.zeros(len(keys))
     _add_draws(
-        (sets.starts, sets.codes, probabilities, np.log(probabilities)),
+        (sets.starts, sets.codes, probabilities, np.log(probabilities, dtype=np.float32)),
         (taken.codes_among(sets.names), weight, group),
         tests + 1 + _BINS,
         (observed, expected, variance),
@@ -120,7 +122,7 @@ def draw_sums(production: Distribution, taken: ActionSets, frame: pl.DataFrame) 
 
 @compiled
 def _add_draws(
-    cells: tuple[Ints, Codes, Floats, Floats],
+    cells: tuple[Ints, Codes, Floats, NDArray[np.float32]],
     rows: tuple[Codes, Floats, Ints],
     test_of_action: Ints,
     sums: tuple[Floats, Floats, Floats],
@@ -134,7 +136,7 @@ def _add_draws(
             mean += probability * score
             square += probability * score * score
             drawn = np.intp(cell) if codes[cell] == taken[row] else drawn
-            in_bin, of_action = np.uint64(1 - score / log(2)), np.uint64(test_of_action[np.uint32(codes[cell])])
+            in_bin, of_action = np.uint32(1 - score * _PER_OCTAVE), np.uint32(test_of_action[np.uint32(codes[cell])])
             for test in (in_bin, of_action):
                 expected[group, test] += weight * probability
                 variance[test] += weight * weight * probability * (1 - probability)
@@ -143,7 +145,7 @@ def _add_draws(
         if drawn >= 0:
             score = max(logarithms[drawn], _LEAST_LOG)
             observed[group, 0] += weight * score
-            observed[group, int(1 - score / log(2))] += weight
+            observed[group, int(1 - score * _PER_OCTAVE)] += weight
             observed[group, test_of_action[codes[drawn]]] += weight
 
 

@@ -1,4 +1,7 @@
-"""A policy's scores for each row's actions, and the probabilities that follow from them."""
+"""A policy's scores for each row's actions, and the probabilities that follow from them.
+
+The loops count cells in unsigned numbers, which spares each a test for a negative index.
+"""
 
 from dataclasses import dataclass
 
@@ -81,7 +84,7 @@ class Scores:
         if temperature is None:
             odds = (gaps == 0).astype(np.float64)
         else:
-            odds = gaps / temperature
+            odds = gaps * min(1 / temperature, 1e300)
             np.exp(odds, out=odds)
         probabilities = _scaled_to(sets.starts, odds, 1.0 - epsilon)
         if self.count is not None:
@@ -102,11 +105,11 @@ def _behind_the_best(starts: Ints, scores: Floats) -> tuple[Floats, Flags]:
     gaps, known = np.empty(len(scores)), np.empty(len(starts) - 1, np.bool_)
     for row in range(len(known)):
         best, spoiled = -np.inf, False
-        for cell in range(starts[row], starts[row + 1]):
-            best = scores[cell] if scores[cell] > best else best
+        for cell in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
+            best = max(best, scores[cell])
             spoiled |= np.isnan(scores[cell])
         known[row] = sound = best > -np.inf and not spoiled
-        for cell in range(starts[row], starts[row + 1]):
+        for cell in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
             gap = 0.0 if scores[cell] == best else scores[cell] - best
             gaps[cell] = gap if sound else -np.inf
     return gaps, known
@@ -131,7 +134,7 @@ def _of_one(starts: Ints, codes: Codes, probabilities: Floats, taken: Codes) -> 
     for row in range(len(taken)):
         total = 0.0
         for cell in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
-            total += probabilities[cell] * (codes[cell] == taken[row])
+            total += probabilities[cell] * np.float64(codes[cell] == taken[row])
         chosen[row] = total
     return chosen
 
