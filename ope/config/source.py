@@ -1,17 +1,25 @@
 """Where rows come from, and how they are spelled."""
 
+import re
 from dataclasses import dataclass
 from typing import Literal
 
 from ope.config.section import Section
 from ope.errors import ConfigError, require
 
-Format = Literal["parquet", "csv", "jsonl", "delta", "sql", "vw_cb", "vw_cb_adf", "dsjson"]
+Format = Literal["parquet", "csv", "jsonl", "delta", "iceberg", "sql", "vw_cb", "vw_cb_adf", "dsjson"]
+
+_CREDENTIALS = re.compile(
+    r"""://( .*:.*@                               # a secret, which may hold a slash
+           | [^/]*@(?![\w-]+\.(dfs|blob)\.)       # a user, though Azure puts its container there
+           | .*[?&][\w-]*(sig|signature|token|key|secret|password)= )""",
+    re.IGNORECASE | re.DOTALL | re.VERBOSE,
+)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Source(Section):
-    path: str = ""  # a file, folder or glob, here or under s3://
+    path: str = ""  # a file, folder or glob, here or at an address such as s3://, gs:// or abfs://
     format: Format | None = None  # if absent, told from each file
     time: str | None = None
     time_format: str | None = None  # strftime codes, or epoch_s, epoch_ms, epoch_us, epoch_ns
@@ -29,7 +37,7 @@ class Source(Section):
         # Neither value is repeated in its message, as it may hold a password.
         require(self.url_env.isidentifier(), "url_env must be the name of an environment variable, not the URL itself.")
         require(
-            "://" not in self.path or "@" not in self.path.split("://")[1].split("/")[0],
+            not _CREDENTIALS.search(self.path),
             "path holds credentials; put them in the environment. A database takes table and url_env.",
         )
         require(

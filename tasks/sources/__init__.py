@@ -3,7 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from ope.tasks.sources.listing import Part, frame_part, list_parts
+from ope.tasks.sources.listing import list_parts
+from ope.tasks.sources.parts import Part, frame_part
 
 __all__ = ["Part", "column_names", "frame_part", "list_parts", "read"]
 

@@ -1,9 +1,10 @@
-"""What a caller asks of the parts, and the step from a reader's rows to a batch."""
+"""What a caller asks of the parts, what a reader offers, and the step from a reader's rows to a batch."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date
+from typing import Protocol, runtime_checkable
 
 import polars as pl
 
@@ -14,11 +15,12 @@ from ope.data.columns import Column, Kind
 from ope.errors import Finding
 from ope.tasks.sources.coerce import as_key, as_natural, as_number, decimal_mark
 from ope.tasks.sources.faults import Unreadable
-from ope.tasks.sources.listing import Part
+from ope.tasks.sources.parts import Part
 from ope.tasks.sources.times import as_time
 
 BATCH_ROWS = 250_000
 FULL_ROWS = 100_000  # a batch's fixed cost is small beside so many, so it need not wait for more
+BATCH_BYTES = 32 << 20  # Rows that hold lists may take kilobytes each.
 _FROM_READERS = (c.PART, c.ROW, c.LEFT_OUT, c.DROP_PROBABILITY)
 
 
@@ -27,15 +29,15 @@ def match(header: Iterable[str], names: Iterable[str]) -> dict[str, str]:
     spellings = defaultdict(list)
     for column in header:
         spellings[plain_name(column)].append(column)
-    found = {}
+    spelled = {}
     for name in names:
         alike = spellings[plain_name(name)]
         alike = [column for column in alike if column == name] or alike
         if len(alike) > 1:
             raise Unreadable(f"has {len(alike)} columns that could be {name!r}: {alike}.", "Rename all but one.")
         if alike:
-            found[name] = alike[0]
-    return found
+            spelled[name] = alike[0]
+    return spelled
 
 
 def numbered(rows: pl.DataFrame, index: int, before: int = 0) -> pl.DataFrame:
@@ -102,6 +104,27 @@ class Request:
             return {}
         values = [dict(each.partition) for each in self.parts[part[0] : part[-1] + 1]]
         return {key: pl.Series(key, [v.get(key) for v in values], pl.String).gather(part - part[0]) for key in keys}
+
+
+class Reader(Protocol):
+    """A module that reads one format. It raises `Unreadable` for whatever it cannot read with certainty."""
+
+    def claims(self, source: Source, part: Part) -> bool:
+        """Whether the part is in this format."""
+
+    def header(self, request: Request, index: int) -> list[str]:
+        """The names of the columns in `request.parts[index]`."""
+
+    def stream(self, request: Request, index: int) -> Iterator[pl.DataFrame]:
+        """That part's rows in order, each piece as `request.batch(numbered(rows, index, rows_before))`."""
+
+
+@runtime_checkable
+class GroupReader(Protocol):
+    """A reader that can also save time on many small files."""
+
+    def together(self, request: Request, indexes: Sequence[int]) -> pl.DataFrame | None:
+        """The parts as one batch, or None if they are better read one by one."""
 
 
 @dataclass

@@ -33,10 +33,13 @@ def first_line(error: BaseException) -> str:
     return (redact(str(error)).strip() or type(error).__name__).splitlines()[0][:300].rstrip(".")
 
 
+def not_installed(package: str, extra: str) -> ConfigError:
+    message = f"This source needs {package}, which is not installed."
+    return ConfigError(Finding("config", message, f"pip install 'opegate[{extra}]'"))
+
+
 def optional(module: str, extra: str) -> ModuleType:
     try:
         return import_module(module)
     except ImportError:
-        raise ConfigError(
-            Finding("config", f"This source needs {module}, which is not installed.", f"pip install 'opegate[{extra}]'")
-        ) from None
+        raise not_installed(module, extra) from None

@@ -3,26 +3,26 @@
 import errno
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from importlib import import_module
 from itertools import groupby
-from types import ModuleType
 
 import polars as pl
 
 from ope.config.source import Source
 from ope.data.columns import Column
 from ope.errors import InputError, ServiceError
-from ope.tasks.sources.base import BATCH_ROWS, FULL_ROWS, ReadLog, Request, match
+from ope.tasks.sources.base import BATCH_BYTES, BATCH_ROWS, FULL_ROWS, GroupReader, Reader, ReadLog, Request, match
 from ope.tasks.sources.faults import Unreadable, first_line
-from ope.tasks.sources.files import check_unchanged, open_bytes
-from ope.tasks.sources.listing import Part
+from ope.tasks.sources.files import check_unchanged
+from ope.tasks.sources.formats import frames, parquet, sql, text
+from ope.tasks.sources.parts import Part
 from ope.tasks.sources.threads import in_order
+
+READERS: list[Reader] = [frames, sql, parquet, text]  # A part goes to the first that claims it.
 
 _SMALL_BYTES = 1 << 20
 _GROUP_BYTES = 4 << 20
 _GROUP_FILES = 512
 _REMOTE_THREADS = 8
-_TEXT_SUFFIXES = (".csv", ".tsv", ".txt", ".json", ".jsonl", ".ndjson", ".vw", ".gz")
 _MACHINE_FAULTS = (errno.EIO, errno.ESTALE, errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ETIMEDOUT)
 
 
@@ -30,7 +30,7 @@ def column_names(source: Source, part: Part) -> list[str]:
     """The part's header, with the columns that its folders give it."""
     try:
         with _as_unreadable():
-            names: list[str] = _reader(source, part).header(Request(source, [part]), 0)
+            names = _reader(source, part).header(Request(source, [part]), 0)
             return names + [key for key, _ in part.partition if not match(names, [key])]
     except Unreadable as fault:
         raise InputError(fault.finding(part.name)) from None
@@ -47,23 +47,15 @@ def read(
 ) -> Iterator[pl.DataFrame]:
     """The rows of the parts, in order, under the aliases asked for and with PART and ROW. No batch is empty.
 
-    A large part may yield rows before it proves unreadable, so look at the ledger before trusting any.
+    A large part may yield rows before it proves unreadable, so look at the read log before trusting any.
     """
     return _coalesce(_read(Request(source, parts, columns, timezone, everything), read_log))
 
 
-def _reader(source: Source, part: Part) -> ModuleType:
-    """A module with `header` and `stream`, and for files also `together`."""
-    if part.origin != "file":
-        name = {"frame": "frames", "sql": "sql", "delta": "parquet"}[part.origin]
-    elif source.format:
-        name = "parquet" if source.format == "parquet" else "text"
-    elif part.name.endswith((".parquet", *_TEXT_SUFFIXES)):
-        name = "parquet" if part.name.endswith(".parquet") else "text"
-    else:
-        with open_bytes(part) as file:
-            name = "parquet" if file.read(4) == b"PAR1" else "text"
-    return import_module(f"ope.tasks.sources.formats.{name}")
+def _reader(source: Source, part: Part) -> Reader:
+    if part.fault:
+        raise Unreadable(f"{part.fault}.", "Mend, rename or remove it.")
+    return next(reader for reader in READERS if reader.claims(source, part))
 
 
 @contextmanager
@@ -81,7 +73,8 @@ def _as_unreadable() -> Iterator[None]:
 
 def _read(request: Request, read_log: ReadLog) -> Iterator[pl.DataFrame]:
     def is_small(index: int) -> bool:
-        return 0 < request.parts[index].size < _SMALL_BYTES and not request.parts[index].deleted
+        part = request.parts[index]
+        return 0 < part.size < _SMALL_BYTES and not part.deleted and not part.fault
 
     def at_once(group: list[int]) -> tuple[list[int], list[pl.DataFrame] | None]:
         return group, _at_once(request, group)
@@ -117,7 +110,8 @@ def _groups(parts: Sequence[Part], indexes: list[int]) -> Iterator[list[int]]:
 def _at_once(request: Request, group: list[int]) -> list[pl.DataFrame] | None:
     """The batches of a group of small files, or None if anything is amiss: reading each alone will say what."""
     with suppress(Unreadable), _as_unreadable():
-        rows = _reader(request.source, request.parts[group[0]]).together(request, group)
+        reader = _reader(request.source, request.parts[group[0]])
+        rows = reader.together(request, group) if isinstance(reader, GroupReader) else None
         for index in group:
             check_unchanged(request.parts[index])
         return None if rows is None else [rows]
@@ -141,17 +135,21 @@ def _one_by_one(request: Request, indexes: list[int], read_log: ReadLog) -> Iter
             read_log.unreadable[part.name] = fault.finding(part.name)
 
 
-def _coalesce(frames: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+def _coalesce(batches: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
     held: list[pl.DataFrame] = []
     rows = 0
-    for frame in (piece for whole in frames for piece in whole.iter_slices(BATCH_ROWS)):
-        if held and (rows + frame.height > 1.25 * BATCH_ROWS or frame.schema != held[0].schema):
-            yield pl.concat(held, rechunk=True)
-            held, rows = [], 0
-        held.append(frame)
-        rows += frame.height
-        if rows >= FULL_ROWS:
-            yield pl.concat(held, rechunk=True)
-            held, rows = [], 0
+    for batch in batches:
+        most = BATCH_ROWS
+        if any(dtype.is_nested() for dtype in batch.dtypes):
+            most = min(most, 1 + int(BATCH_BYTES * batch.height / max(batch.estimated_size(), 1)))
+        for piece in batch.iter_slices(most):
+            if held and (rows + piece.height > 1.25 * most or piece.schema != held[0].schema):
+                yield pl.concat(held, rechunk=True)
+                held, rows = [], 0
+            held.append(piece)
+            rows += piece.height
+            if rows >= FULL_ROWS * most // BATCH_ROWS:
+                yield pl.concat(held, rechunk=True)
+                held, rows = [], 0
     if held:
         yield pl.concat(held, rechunk=True)

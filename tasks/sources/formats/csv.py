@@ -39,13 +39,13 @@ class Table:
     def header(self, block: bytes) -> list[str]:
         return [name for name in self.names if name]
 
-    def end(self, text: str) -> int:
+    def split(self, text: str) -> tuple[str, str]:
         end = text.rfind("\n") + 1
         inside = text.count(self.quote, 0, end) % 2 if self.quote and self.quote in text else 0
         while inside and end:
             end, was = text.rfind("\n", 0, end - 1) + 1, end
             inside ^= text.count(self.quote, end, was) % 2
-        return end
+        return text[:end], text[end:]
 
     def parse(self, block: bytes, before: int, request: Request) -> pl.DataFrame:
         ended = block.endswith(b"\n")

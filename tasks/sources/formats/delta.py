@@ -1,12 +1,12 @@
 """Delta tables. The log says which Parquet files are current; each is a part."""
 
-from dataclasses import replace
-from pathlib import Path
 from urllib.parse import unquote
+from zlib import crc32
 
 from ope.errors import Finding, InputError, ServiceError
 from ope.tasks.sources.faults import first_line, optional
-from ope.tasks.sources.listing import Part, day_of
+from ope.tasks.sources.files import address
+from ope.tasks.sources.parts import Part, day_of
 
 _UNDERSTOOD = {
     "deletionVectors",
@@ -18,7 +18,7 @@ _UNDERSTOOD = {
 }
 
 
-def list_data_files(path: str) -> list[Part]:
+def live_parts(path: str) -> list[Part]:
     deltalake = optional("deltalake", "delta")
     try:
         table = deltalake.DeltaTable(path)
@@ -37,29 +37,21 @@ def list_data_files(path: str) -> list[Part]:
         message = f"{path} uses Delta features that are not supported: {', '.join(sorted(unknown))}."
         raise InputError(Finding("source", message, "Copy the logs to a table without them, or to Parquet."))
 
-    root = path.rstrip("/") if "://" in path else Path(path).as_posix()
-    wanted = [name for name in actions.column_names if not name.startswith(("min.", "max.", "null_count."))]
-    parts = []
-    for values in zip(*(actions[name].to_pylist() for name in wanted), strict=True):
-        action = dict(zip(wanted, values, strict=True))
-        name = unquote(action["path"]).removeprefix("file://")
-        name = name if "://" in name or name.startswith("/") else f"{root}/{name}"
-        partition = tuple(
-            (key, None if (value := action[f"partition.{key}"]) is None else str(value))
-            for key in metadata.partition_columns
-        )
-        deleted = "-".join(str(value) for key, value in action.items() if key.startswith("deletion_vector.") and value)
-        size, modified = action["size_bytes"], action["modification_time"]
-        version = f"{size}-{modified}-{deleted}"
-        parts.append(Part(name, version, day_of(partition, name), size, partition, "delta"))
-    kept = {
+    masks = {
         unquote(uri.as_py()).rpartition("/")[2]: mask
         for batch in table.deletion_vectors()
         for uri, mask in zip(batch["filepath"], batch["selection_vector"], strict=True)
     }
-    return [
-        replace(part, deleted=tuple(row for row, keep in enumerate(mask.as_py(), 1) if not keep))
-        if (mask := kept.get(part.name.rpartition("/")[2])) is not None
-        else part
-        for part in parts
-    ]
+    in_utc = tuple(field.name for field in table.schema().fields if field.type.type == "timestamp")
+    keys = metadata.partition_columns
+    wanted = ["path", "size_bytes", "modification_time", *(f"partition.{key}" for key in keys)]
+    parts = []
+    for file, size, modified, *values in zip(*(actions[name].to_pylist() for name in wanted), strict=True):
+        name = unquote(file)
+        name = address(name if "://" in name or name.startswith(("/", "file:/")) else f"{path}/{name}")
+        partition = tuple((key, None if value is None else str(value)) for key, value in zip(keys, values, strict=True))
+        mask = masks.get(name.rpartition("/")[2])
+        deleted = () if mask is None else tuple(row for row, keep in enumerate(mask.as_py(), 1) if not keep)
+        version = f"{size}-{modified}-{crc32(repr(deleted).encode()) if deleted else ''}"
+        parts.append(Part(name, version, day_of(partition, name), size, partition, "delta", deleted, in_utc=in_utc))
+    return parts

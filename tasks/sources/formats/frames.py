@@ -3,9 +3,16 @@
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 import polars as pl
 
+from ope.config.source import Source
 from ope.tasks.sources.base import BATCH_ROWS, Request, numbered
+from ope.tasks.sources.parts import Part
+
+
+def claims(source: Source, part: Part) -> bool:
+    return part.origin == "frame"
 
 
 def header(request: Request, index: int) -> list[str]:
@@ -34,6 +41,8 @@ def _from_pandas(name: str, column: Any) -> pl.Series:
     try:
         return pl.Series(column.rename("column")).alias(name)
     except (ValueError, TypeError, OverflowError):  # Arrow refuses a column that mixes numbers and text
+        if any(isinstance(value, np.ndarray) for value in column):  # or arrays of different types
+            return _from_pandas(name, column.map(lambda value: np.asarray(value).tolist(), na_action="ignore"))
         return _from_pandas(name, column.astype("string"))
 
 

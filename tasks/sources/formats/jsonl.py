@@ -1,34 +1,87 @@
 """JSON Lines. A nested value is named by its path, as in "context.country"."""
 
 import json
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from functools import reduce
+from io import BytesIO
+from itertools import chain, islice, pairwise
 from typing import Any
 
 import numpy as np
 import polars as pl
 
+from ope.config.study import plain_name
 from ope.data import columns as c
 from ope.data.columns import Kind
 from ope.tasks.sources.base import Request, match
 from ope.tasks.sources.faults import Unreadable, cut_off, first_line
 
 Path = tuple[str, ...]
+Fields = Mapping[str, tuple[Path, Any]]  # by name: where a value lies, and its type
+
 _SAMPLE = 100  # lines
+_AT_ONCE = 2000  # lines held as Python objects
+_FEW_KEYS = 64
+_SPARSE = 10  # An object is a map if it has many keys, and a row holds less than one in so many of them.
 
 
-def paths(schema: Mapping[str, Any], above: Path = ()) -> Iterator[tuple[Path, Any]]:
-    for name, dtype in schema.items():
-        yield (*above, name), dtype
-        if isinstance(dtype, pl.Struct):
-            yield from paths(dtype.to_schema(), (*above, name))
+def _widest(values: Sequence[Any], named: Collection[str] | None, name: str = "") -> Any:
+    """One value whose type holds all of these.
+
+    As a struct, a map would take a column for every key, so it stands as text unless it is among the `named`.
+    """
+    kinds = set(map(type, values)) - {type(None)}
+    if kinds == {list}:
+        return [_widest(list(chain.from_iterable(filter(None, values))), named, name)]
+    if kinds == {dict}:
+        members, objects = defaultdict(list), list(filter(None, values))
+        for each in objects:
+            for key, value in each.items():
+                members[key].append(value)
+        paths = {key: f"{name}.{key}" if name else key for key in members}
+        if named is not None and plain_name(name) in named:
+            named = None
+        is_map = len(paths) > _FEW_KEYS and len(paths) * len(objects) > _SPARSE * sum(map(len, objects))
+        if name and named is not None and is_map:
+            paths = {key: path for key, path in paths.items() if plain_name(path) in named}
+            if not paths:
+                return ""
+        return {key: _widest(members[key], named, path) for key, path in paths.items()}
+    if kinds == {int} and max(map(abs, filter(None, values)), default=0) >> 63:
+        return ""
+    if float in kinds and kinds <= {int, float}:
+        return 0.0
+    return "" if len(kinds) > 1 else next((value for value in values if value is not None), None)
 
 
-def infer(block: bytes, lines: int | None = _SAMPLE) -> dict[str, tuple[Path, Any]]:
-    """The path and type of each name that the first lines hold."""
-    schema = pl.scan_ndjson(block, infer_schema_length=lines).collect_schema()
-    return {".".join(path): (path, dtype) for path, dtype in paths(schema)}
+def _fields(example: Mapping[str, Any], above: Path = ()) -> Iterator[tuple[Path, Any]]:
+    for key, value in example.items():
+        yield (*above, key), _dtype(value)
+        if isinstance(value, dict):
+            yield from _fields(value, (*above, key))
+
+
+def _dtype(example: Any) -> Any:
+    if isinstance(example, dict):
+        return pl.Struct({key: _dtype(value) for key, value in example.items()})
+    if isinstance(example, list):
+        return pl.List(_dtype(example[0]))
+    return {float: pl.Float64, int: pl.Int64, bool: pl.Boolean, str: pl.String}.get(type(example), pl.Null)
+
+
+def _infer(block: bytes, most: int | None, named: Collection[str] | None) -> Fields:
+    """What the first lines hold. Polars' own inference is quadratic in the keys of a map."""
+    lines, examples = islice(filter(bytes.strip, BytesIO(block)), most), []
+    named = None if named is None else set(map(plain_name, named))
+    while some := b",".join(islice(lines, _AT_ONCE)):
+        examples.append(_widest(json.loads(b"[" + some + b"]"), named))
+    example = _widest(examples, None) or {}
+    if not all(isinstance(each, dict) for each in examples):
+        raise ValueError("a line is not an object")
+    return {".".join(path): (path, dtype) for path, dtype in _fields(example)}
 
 
 def _nest(types: Mapping[Path, Any]) -> dict[str, Any]:
@@ -38,7 +91,7 @@ def _nest(types: Mapping[Path, Any]) -> dict[str, Any]:
     }
 
 
-def read_fields(block: bytes, before: int, fields: Mapping[str, tuple[Path, Any]]) -> pl.DataFrame:
+def read_fields(block: bytes, before: int, fields: Fields) -> pl.DataFrame:
     """The fields, each read as its type, and ROW."""
     rows = pl.read_ndjson(block, schema=_nest(dict(fields.values())) or {c.ROW: pl.Null})
     lines = np.arange(np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n")) + (not block.endswith(b"\n")))
@@ -51,7 +104,7 @@ def read_fields(block: bytes, before: int, fields: Mapping[str, tuple[Path, Any]
     return pl.DataFrame(columns | {c.ROW: before + 1 + lines})
 
 
-def explain(block: bytes, before: int, error: Exception) -> Unreadable:
+def _explain(block: bytes, before: int, error: Exception) -> Unreadable:
     """Polars does not say which line it could not parse."""
     lines = block.split(b"\n")
     for number, line in enumerate(lines, 1):
@@ -71,43 +124,73 @@ def explain(block: bytes, before: int, error: Exception) -> Unreadable:
     )
 
 
+@contextmanager
+def explained(block: bytes, before: int) -> Iterator[None]:
+    try:
+        yield
+    except (pl.exceptions.PolarsError, ValueError, RecursionError) as error:
+        raise _explain(block, before, error) from None
+
+
+def read_columns(block: bytes, before: int, wanted: Mapping[str, set[Kind]], everything: bool) -> pl.DataFrame:
+    """The wanted columns, with all top-level ones if `everything`, and ROW."""
+
+    def pick(most: int | None) -> tuple[Fields, dict[str, set[Kind]]]:
+        fields = _infer(block, most, wanted)
+        kinds = {name: {Kind.RAW} for name, (path, _) in fields.items() if everything and len(path) == 1}
+        for name, spelled in match(fields, wanted).items():
+            kinds[spelled] = kinds.get(spelled, set()) | wanted[name]
+        return {name: fields[name] for name in kinds}, kinds
+
+    if not everything:
+        fields, kinds = pick(_SAMPLE)
+        # Polars refuses a later value of another type, but would pass over a new key or a first value after nulls.
+        if len(match(fields, wanted)) == len(wanted) and all(_is_settled(dtype) for _, dtype in fields.values()):
+            with suppress(pl.exceptions.ComputeError):
+                numbers = {name: (path, pl.Float64) for name, (path, dtype) in fields.items() if dtype == pl.Int64}
+                numbers = {name: field for name, field in numbers.items() if kinds[name] == {Kind.NUMBER}}
+                return read_fields(block, before, {**fields, **numbers})
+    fields, kinds = pick(None)
+    # Ids and numbers of mixed types are read from their text, which loses no digit.
+    as_text = {name: (path, pl.String) for name, (path, dtype) in fields.items() if not dtype.is_nested()}
+    as_text = {name: field for name, field in as_text.items() if Kind.RAW not in kinds[name]}
+    return read_fields(block, before, {**fields, **as_text})
+
+
+def _is_settled(dtype: Any) -> bool:
+    return _is_settled(dtype.inner) if isinstance(dtype, pl.List) else dtype != pl.Null and not dtype.is_nested()
+
+
+def _one_a_line(text: str) -> str:
+    """Firehose writes objects with nothing between them. Only inside a string can "}{" mean anything else."""
+    unescaped = re.sub(r"\\.", "__", text)
+    starts, quotes, counted = [0], 0, 0
+    for joint in re.finditer(r"\} ?(?=\{)", unescaped):
+        quotes, counted = quotes + unescaped.count('"', counted, joint.end()), joint.end()
+        if quotes % 2 == 0:
+            starts.append(counted)
+    return "\n".join(text[start:end] for start, end in pairwise([*starts, len(text)]))
+
+
 class Lines:
     """A layout with a record on each line and no header."""
 
     preamble = ""
 
-    def end(self, text: str) -> int:
-        return text.rfind("\n") + 1
+    def split(self, text: str) -> tuple[str, str]:
+        end = text.rfind("\n") + 1
+        return text[:end], text[end:]
 
 
 class JsonLines(Lines):
+    def split(self, text: str) -> tuple[str, str]:
+        return super().split(_one_a_line(text) if "}{" in text or "} {" in text else text)
+
     def header(self, block: bytes) -> list[str]:
-        try:
-            return list(infer(block))
-        except pl.exceptions.PolarsError as error:
-            raise explain(block, 0, error) from None
+        with explained(block, 0):
+            return list(_infer(block, _SAMPLE, None))
 
     def parse(self, block: bytes, before: int, request: Request) -> pl.DataFrame:
-        try:
-            return self._parse(block, before, request)
-        except pl.exceptions.PolarsError as error:
-            raise explain(block, before, error) from None
-
-    def _parse(self, block: bytes, before: int, request: Request) -> pl.DataFrame:
-        natural = request.everything or any(column.kind is Kind.RAW for column in request.columns.values())
-        fields = infer(block, None if natural else _SAMPLE)
-        if not natural and len(match(fields, request.names)) < len(request.names):
-            fields = infer(block, None)
-        named = match(fields, request.names).values()
-        picked = request.pick([name for name, (path, _) in fields.items() if name in named or len(path) == 1])
-        fields = {name: fields[name] for name in picked}
-        if natural:
-            return read_fields(block, before, fields)
-
-        def likely(name: str, dtype: Any) -> Any:
-            return pl.Float64 if dtype == pl.Int64 and picked[name] == {Kind.NUMBER} else dtype
-
-        with suppress(pl.exceptions.ComputeError):  # a later line may hold another type than the first ones
-            if all(dtype != pl.Null for _, dtype in fields.values()):
-                return read_fields(block, before, {name: (path, likely(name, t)) for name, (path, t) in fields.items()})
-        return read_fields(block, before, {name: (path, pl.String) for name, (path, _) in fields.items()})
+        wanted = {name: {each.kind for each in request.columns.values() if each.name == name} for name in request.names}
+        with explained(block, before):
+            return read_columns(block, before, wanted, request.everything)

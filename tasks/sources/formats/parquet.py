@@ -7,16 +7,46 @@ from os import SEEK_END
 import numpy as np
 import polars as pl
 
+from ope.config.source import Source
 from ope.data import columns as c
-from ope.tasks.sources.base import BATCH_ROWS, FULL_ROWS, Request, numbered
+from ope.tasks.sources.base import BATCH_BYTES, BATCH_ROWS, FULL_ROWS, Request, numbered
 from ope.tasks.sources.files import open_bytes
-from ope.tasks.sources.listing import Part
+from ope.tasks.sources.parts import Part
 from ope.tasks.sources.threads import one_ahead
 
 _MOST_AT_ONCE = 4 * BATCH_ROWS
 _BYTES_AT_ONCE = 48 << 20
+_FEW_ROWS = 10_000
 _CHUNK_BYTES = 50  # less than a footer spends on one column of one row group
+_VALUE_BYTES = 10  # A number and its share of the offsets and of the marks for nulls.
 _BUFFER_BYTES = 4 << 20
+_TEXT_SUFFIXES = tuple(f".{kind}{packed}" for kind in ("csv", "tsv", "json", "jsonl") for packed in ("", ".gz"))
+
+
+def claims(source: Source, part: Part) -> bool:
+    """Names such as .parquet.gz, or none at all, say too little, so the first bytes decide."""
+    if part.origin != "file" or source.format:
+        return part.origin != "file" or source.format == "parquet"
+    if part.name.endswith((".parquet", *_TEXT_SUFFIXES)):
+        return part.name.endswith(".parquet")
+    with open_bytes(part) as file:
+        return file.read(4) == b"PAR1"
+
+
+def _utc_columns(part: Part, rows: pl.DataFrame, timezone: str) -> set[str]:
+    """The columns that come with no zone and yet hold UTC, as Spark's INT96 times do."""
+    naive = {name for name, dtype in rows.schema.items() if isinstance(dtype, pl.Datetime) and not dtype.time_zone}
+    if not naive or timezone == "UTC":
+        return set()
+    from pyarrow.parquet import read_metadata
+
+    with open_bytes(part) as file:
+        schema = read_metadata(file).schema
+    return naive & {*part.in_utc, *(column.path for column in schema if column.physical_type == "INT96")}
+
+
+def _zoned(rows: pl.DataFrame, names: set[str]) -> pl.DataFrame:
+    return rows.with_columns(rows[name].dt.replace_time_zone("UTC") for name in names) if names else rows
 
 
 def _scan(names: list[str], include_file_paths: str | None = None) -> pl.LazyFrame:
@@ -42,6 +72,8 @@ def _frames(part: Part, request: Request) -> tuple[Iterator[pl.DataFrame], int]:
     if rows > _MOST_AT_ONCE and _footer_bytes(part) < _CHUNK_BYTES * len(names) * rows / BATCH_ROWS:
         return _streamed(part, request), BATCH_ROWS  # its row groups are large, and every slice would read a whole one
     picked = scan.select(pl.nth([names.index(name) for name in request.pick(names)] or [0]))
+    if rows > _FEW_ROWS and any(dtype.is_nested() for dtype in picked.collect_schema().dtypes()):
+        return one_ahead(_streamed(part, request)), BATCH_ROWS  # With lists, one row group may take gigabytes.
     if rows <= BATCH_ROWS:
         return _sliced(picked, rows, BATCH_ROWS), BATCH_ROWS
     group, *_ = picked.select(pl.nth(0)).head(2 * BATCH_ROWS).collect().to_series().chunk_lengths()
@@ -72,8 +104,14 @@ def _streamed(part: Part, request: Request) -> Iterator[pl.DataFrame]:
     with open_bytes(part) as file:
         parquet = ParquetFile(file, buffer_size=_BUFFER_BYTES, pre_buffer=False)
         names = parquet.schema_arrow.names
-        for group in range(parquet.num_row_groups):
-            for rows in parquet.iter_batches(BATCH_ROWS, [group], list(request.pick(names)) or names[:1]):
+        picked = list(request.pick(names)) or names[:1]
+        prefixes = tuple(f"{name}." for name in picked)
+        for place in range(parquet.num_row_groups):
+            group = parquet.metadata.row_group(place)
+            leaves = (group.column(leaf) for leaf in range(group.num_columns))
+            values = sum(leaf.num_values for leaf in leaves if leaf.path_in_schema.startswith(prefixes))
+            size = min(BATCH_ROWS, 1 + BATCH_BYTES * group.num_rows // (_VALUE_BYTES * values + 1))
+            for rows in parquet.iter_batches(size, [place], picked):
                 yield pl.DataFrame(rows)
 
 
@@ -81,7 +119,9 @@ def stream(request: Request, index: int) -> Iterator[pl.DataFrame]:
     part, before = request.parts[index], 0
     frames, size = _frames(part, request)
     for rows in frames:
-        rows, before = numbered(rows, index, before), before + rows.height
+        if not before:
+            in_utc = _utc_columns(part, rows, request.timezone)
+        rows, before = numbered(_zoned(rows, in_utc), index, before), before + rows.height
         batch = request.batch(rows.filter(~pl.col(c.ROW).is_in(part.deleted)) if part.deleted else rows)
         yield from (piece.rechunk() for piece in batch.iter_slices(size))
 
@@ -98,8 +138,11 @@ def together(request: Request, indexes: Sequence[int]) -> pl.DataFrame | None:
     rows = next(iter(scan.collect_batches(chunk_size=_MOST_AT_ONCE)), None)
     if rows is None or rows.height >= _MOST_AT_ONCE:
         return None
+    in_utc, *others = (_utc_columns(request.parts[index], rows, request.timezone) for index in indexes)
+    if any(other != in_utc for other in others):
+        return None
     lengths, paths = rows.drop_in_place(c.PART).rle().struct.unnest()
     counts = lengths.to_numpy().astype(np.int64)
     part = np.repeat(np.array([index_of[path] for path in paths], np.uint32), counts)
     row = np.arange(1, rows.height + 1) - np.repeat(counts.cumsum() - counts, counts)
-    return request.batch(rows.hstack([pl.Series(c.PART, part), pl.Series(c.ROW, row)]))
+    return request.batch(_zoned(rows, in_utc).hstack([pl.Series(c.PART, part), pl.Series(c.ROW, row)]))

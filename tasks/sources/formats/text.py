@@ -19,15 +19,15 @@ from ope.tasks.sources.formats.csv import Table, find_table
 from ope.tasks.sources.formats.dsjson import Dsjson
 from ope.tasks.sources.formats.jsonl import JsonLines
 from ope.tasks.sources.formats.vowpal_wabbit import VowpalAdf, VowpalCb
-from ope.tasks.sources.listing import Part
+from ope.tasks.sources.parts import Part
 from ope.tasks.sources.threads import in_order
 
 BLOCK = 4 << 20  # characters
 LONGEST_RECORD = 32 << 20
 _HEAD = 1 << 18
-_CODECS = {"gz": "gzip", "gzip": "gzip", "bz2": "bz2", "zst": "zstd", "lz4": "lz4"}
+_CODECS = {b"\x1f\x8b": "gzip", b"BZh": "bz2", b"\x28\xb5\x2f\xfd": "zstd", b"\x04\x22\x4d\x18": "lz4"}
 _NOT_TEXT = re.compile(r".*\.(xls[xmb]?|ods|zip|xz|7z|tar(\.\w+)?|tgz|avro|orc|arrow|feather|pkl|db|sqlite)", re.I)
-_VOWPAL_LABEL = re.compile(r"^(\d+ )*\w+:[-+.\deE]+:[.\deE-]+( [^|\n]*)?\|", re.M)
+_VOWPAL_LABEL = re.compile(r"^ *(\d+(:[-+.\deE]+)? +)*\w+:[-+.\deE]+:[.\deE-]+( [^|\n]*)?\|", re.M)
 
 
 class Layout(Protocol):
@@ -39,8 +39,8 @@ class Layout(Protocol):
 
     def header(self, block: bytes) -> list[str]: ...
 
-    def end(self, text: str) -> int:
-        """Where the last whole record ends."""
+    def split(self, text: str) -> tuple[str, str]:
+        """The whole records, and the rest."""
 
     def parse(self, block: bytes, before: int, request: Request) -> pl.DataFrame:
         """The wanted columns and ROW of a block that follows `before` lines. Only a file's last may lack its end."""
@@ -54,11 +54,18 @@ _LAYOUTS: dict[str, Layout] = {
 }
 
 
+def claims(source: Source, part: Part) -> bool:
+    """Any file may be text. One that is not is refused when it is opened."""
+    return True
+
+
 def _format(head: str, name: str) -> str:
+    if '"_label_' in head and re.search(r'^\s*\{.*"_label_(cost|probability)"', head, re.M):
+        return "dsjson"
     if re.match(r"\s*\[\s*\{", head):
         raise Unreadable("is one JSON array, which cannot be streamed.", "Write one object a line: jq -c '.[]'")
     if re.match(r"\s*\{", head) or re.search(r"\.(nd)?jsonl?(\.\w+)?$", name):
-        return "dsjson" if '"_label_' in head and re.search('"_label_(cost|probability)"', head) else "jsonl"
+        return "jsonl"
     if "|" in head and (labels := len(_VOWPAL_LABEL.findall(head))):
         unlabelled = len(re.findall(r"^[^|\n]*\|", head, re.M)) - labels
         in_groups = unlabelled >= labels and re.search(r"\n[ \t]*\n", head)
@@ -78,11 +85,13 @@ def _open(part: Part, source: Source) -> Iterator[TextIOWrapper]:
         raise Unreadable("is in a format that is not supported.", "Save it as Parquet, CSV or JSON Lines.")
     with open_bytes(part) as file:
         stream: Any = file
-        if codec := _CODECS.get(part.name.rpartition(".")[2].lower()):
+        start = file.peek(4)[:4]
+        if codec := next((codec for magic, codec in _CODECS.items() if start.startswith(magic)), None):
             from pyarrow import CompressedInputStream
 
-            stream = CompressedInputStream(file, codec)
-        stream = stream if isinstance(stream, BufferedReader) else BufferedReader(stream)
+            stream = BufferedReader(CompressedInputStream(file, codec))
+            if stream.peek(4).startswith(b"PAR1"):
+                raise Unreadable(f"is a Parquet file inside {codec}.", "Unpack it: Parquet has its own compression.")
         try:
             with TextIOWrapper(stream, source.encoding or json.detect_encoding(stream.peek(4)[:4])) as text:
                 yield text
@@ -96,21 +105,22 @@ def _open(part: Part, source: Source) -> Iterator[TextIOWrapper]:
 
 def _blocks(file: TextIOWrapper, part: Part, source: Source) -> Iterator[tuple[Layout, bytes, int]]:
     """Each block with its layout and the number of lines before it."""
-    text = file.read(min(_HEAD, BLOCK)).removeprefix("\ufeff") + file.readline(LONGEST_RECORD)
+    text = file.read(min(_HEAD, BLOCK)).removeprefix("\ufeff") + file.readline(4 * _HEAD)
     layout = _layout(text, part, source)
     text, before = text[len(layout.preamble) :], layout.preamble.count("\n")
     while more := file.read(BLOCK) + file.readline(BLOCK):
-        if end := layout.end(text):
-            block = text[:end].encode()
+        whole, text = layout.split(text)
+        if whole:
+            block = whole.encode()
             yield layout, block, before
             before += int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n")))
         elif len(text) > LONGEST_RECORD:
             raise Unreadable(
-                f"has a record from line {before + 1:,} that runs past {LONGEST_RECORD >> 20} MB.",
+                f"has a record from line {before + 1:,} that runs past the limit of {LONGEST_RECORD >> 20} MB.",
                 'Look there for a quote that never closes; set quote = "" if the file does not quote its fields.',
             )
-        text = text[end:] + more
-    yield layout, text.encode(), before
+        text += more
+    yield layout, "".join(layout.split(text)).encode(), before
 
 
 def header(request: Request, index: int) -> list[str]:
@@ -151,10 +161,10 @@ def together(request: Request, indexes: Sequence[int]) -> pl.DataFrame | None:
         room -= len(text)
         if not (layout and layout.preamble and text.startswith(layout.preamble)):
             layout, before = _layout(text[:_HEAD], request.parts[index], request.source), layout
-            if before not in (None, layout):
-                return None
-        body = text[len(layout.preamble) :]
-        if room <= 0 or layout.end(body) != len(body):
+            if before not in (None, layout) or isinstance(layout, VowpalAdf | VowpalCb):
+                return None  # Which columns a Vowpal Wabbit file has depends on its own lines.
+        body, rest = layout.split(text[len(layout.preamble) :])
+        if room <= 0 or rest:
             return None
         bodies.append(body)
     assert layout

@@ -11,14 +11,14 @@ from ope.tasks.sources.base import ReadLog
 
 
 def batches(logs, timezone="UTC", everything=False, read_log=None, **columns):
-    """Columns are given as name=Kind. With no ledger, every part must be readable."""
+    """Columns are given as name=Kind. With no read log, every part must be readable."""
     source = Source(path=str(logs)) if isinstance(logs, str | Path) else logs if isinstance(logs, Source) else Source()
     parts = list_parts(source, timezone) if source.path or source.table else [frame_part(logs)]
     wanted = {name: Column(name, kind) for name, kind in columns.items()}
     own = read_log or ReadLog()
-    found = list(read(source, parts, wanted, own, timezone=timezone, everything=everything))
+    read_batches = list(read(source, parts, wanted, own, timezone=timezone, everything=everything))
     assert read_log or not own.unreadable, own.unreadable
-    return found
+    return read_batches
 
 
 def rows(logs, **options):

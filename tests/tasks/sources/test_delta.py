@@ -2,7 +2,7 @@ import json
 import struct
 import sys
 from base64 import b85encode
-from datetime import date
+from datetime import UTC, date, datetime
 
 import polars as pl
 import pytest
@@ -11,7 +11,7 @@ from deltalake import DeltaTable, write_deltalake
 from ope.config.source import Source
 from ope.errors import ConfigError, InputError
 from ope.tasks.sources import list_parts
-from tests.tasks.sources.reading import KEY, NUMBER, rows
+from tests.tasks.sources.reading import KEY, NUMBER, RAW, TIME, rows
 
 LOG = pl.DataFrame(
     {"date": [date(2024, 1, 1)] * 3 + [date(2024, 1, 2)], "shop": ["a b/%"] * 3 + [None], "r": [1.0, 2, 3, 4]}
@@ -70,3 +70,13 @@ def test_a_missing_extra_is_named(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "deltalake", None)
     with pytest.raises(ConfigError, match=r"opegate\[delta\]"):
         list_parts(Source(path=str(tmp_path), format="delta"))
+
+
+def test_times_are_utc_by_the_schema_and_lists_come_whole(tmp_path):
+    moment, lists = datetime(2026, 3, 1, 2, tzinfo=UTC), [[0.5, None], [], None]
+    table = pl.DataFrame({"t": moment, "local": moment.replace(tzinfo=None), "s": lists})
+    write_deltalake(tmp_path, table.to_arrow())
+    (file,) = tmp_path.glob("*.parquet")
+    table.with_columns(pl.col("t").dt.replace_time_zone(None)).write_parquet(file)  # as some writers leave it
+    table = rows(tmp_path, timezone="America/Los_Angeles", t=TIME, local=TIME, s=RAW)
+    assert (table["t"][0], table["local"][0].hour, table["s"].to_list()) == (moment, 10, lists)

@@ -1,6 +1,11 @@
+import gzip
+import json
+
+import polars as pl
 import pytest
 
 from ope.data import columns as c
+from ope.tasks.sources.formats import text
 from tests.tasks.sources.reading import KEY, NUMBER, RAW, refusal, rows
 
 FIRST = '{"id": 7, "r": 1}\n' * 200
@@ -8,8 +13,8 @@ FIRST = '{"id": 7, "r": 1}\n' * 200
 
 @pytest.fixture
 def save(tmp_path):
-    def save(text):
-        (tmp_path / "log.jsonl").write_text(text)
+    def save(content):
+        (tmp_path / "log.jsonl").write_text(content)
         return tmp_path
 
     return save
@@ -38,7 +43,7 @@ def test_nested_values_go_by_their_path(save):
 
 
 @pytest.mark.parametrize(
-    ("text", "message"),
+    ("content", "message"),
     [
         (FIRST + '{"id": 7, "r": 1', "cut off: it stops in the middle of a row, on line 201"),
         (FIRST + '{"id": 7, "r": NaN}\n', "line 201"),
@@ -48,5 +53,35 @@ def test_nested_values_go_by_their_path(save):
         ('[{"r": 1}]', "one JSON array"),
     ],
 )
-def test_a_broken_line_is_named(save, text, message):
-    assert message in refusal(save(text), r=NUMBER)
+def test_a_broken_line_is_named(save, content, message):
+    assert message in refusal(save(content), r=NUMBER)
+
+
+@pytest.mark.parametrize("everything", [False, True])
+@pytest.mark.parametrize("first", [[0, 1], [], None, [None]])
+def test_a_list_is_not_typed_by_its_first_rows(save, first, everything):
+    lists = [first] * 150 + [[0.2, None, 0.8], [], None]
+    logs = save("".join(json.dumps({"s": each}) + "\n" for each in lists))
+    assert rows(logs, everything=everything, s=RAW)["s"].to_list() == lists
+
+
+def test_a_map_is_text_unless_it_is_named(save):
+    logs = save("".join(json.dumps({"r": 1, "m": {f"k{n}": n}, "in": [{f"k{n}": n}]}) + "\n" for n in range(300)))
+    table = rows(logs, everything=True)
+    assert (table["m"][7], table["in"][7].to_list()) == ('{"k7": 7}', ['{"k7": 7}'])
+    assert rows(logs, m=RAW)["m"][299]["k299"] == rows(logs, **{"m.k299": NUMBER})["m.k299"][299] == 299
+
+
+def test_a_wide_object_whose_keys_repeat_is_a_struct(save):
+    logs = save((json.dumps({"x": {f"k{n}": n for n in range(300)}}) + "\n") * 20)
+    assert isinstance(rows(logs, everything=True)["x"].dtype, pl.Struct)
+
+
+@pytest.mark.parametrize("block", [30, 1 << 20])
+def test_firehose_runs_objects_together_and_gzips_with_no_extension(tmp_path, monkeypatch, block):
+    monkeypatch.setattr(text, "BLOCK", block)
+    monkeypatch.setattr(text, "_HEAD", 16)
+    records = [{"note": note, "r": 1} for note in ["}{", '"}{', "\\", "a"] * 20]
+    for name in ("stream-1-abc", "stream-2-abc"):
+        (tmp_path / name).write_bytes(gzip.compress("".join(map(json.dumps, records)).encode()))
+    assert rows(tmp_path, note=RAW, r=NUMBER).select("note", "r").to_dicts() == records * 2

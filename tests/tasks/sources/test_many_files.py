@@ -1,15 +1,18 @@
-from datetime import date
+from datetime import UTC, date, datetime
 from decimal import Decimal
 
+import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from ope.config.source import Source
 from ope.data import columns as c
 from ope.data.columns import Column
 from ope.tasks.sources import list_parts, read
-from ope.tasks.sources.base import ReadLog
+from ope.tasks.sources.base import BATCH_BYTES, ReadLog
 from tests.tasks.sources.reading import KEY, NUMBER, RAW, TIME, batches, refusal, rows
 
 WRITERS = {"parquet": pl.DataFrame.write_parquet, "csv": pl.DataFrame.write_csv, "jsonl": pl.DataFrame.write_ndjson}
@@ -118,3 +121,37 @@ def test_ids_keep_every_digit_or_are_refused():
     assert rows(pl.DataFrame({"id": pl.Series([2**64 - 1], dtype=pl.UInt64)}), id=KEY)["id"][0] == str(2**64 - 1)
     assert "last digits" in refusal(pl.DataFrame({"id": [2.0**60]}), id=KEY)
     assert "single values" in refusal(pl.DataFrame({"id": [[1]]}), id=KEY)
+
+
+@pytest.mark.parametrize("int96", [[True], [True, True], [True, False], [False, True]])
+def test_int96_times_are_utc_and_others_without_a_zone_are_local(tmp_path, int96):
+    for name, spark in enumerate(int96):
+        table = pa.table({"t": [datetime(2026, 3, 1, 2)]})
+        pq.write_table(
+            table, tmp_path / f"{name}.parquet.gz", use_deprecated_int96_timestamps=spark, store_schema=False
+        )
+    times = rows(tmp_path, timezone="America/Los_Angeles", t=TIME)["t"].to_list()
+    assert times == [datetime(2026, 3, 1, 2 if spark else 10, tzinfo=UTC) for spark in int96]
+
+
+def test_athena_quotes_every_value(tmp_path):
+    (tmp_path / "q.csv").write_text('"t","r"\n"2024-03-01 10:00:00.000 UTC","0.5"\n"2024-03-01 10:00:00.000",\n')
+    (tmp_path / "q.csv.metadata").write_bytes(b"\n\x1b\xff\x00")
+    moment = datetime(2024, 3, 1, 10, tzinfo=UTC)
+    assert rows(tmp_path, t=TIME, r=NUMBER).select("t", "r").rows() == [(moment, 0.5), (moment, None)]
+
+
+def test_long_lists_come_whole_in_batches_of_bounded_size(tmp_path):
+    lists = pl.select(s=pl.int_ranges(0, pl.int_range(60_000) % 400)).with_columns(
+        pl.when(pl.int_range(pl.len()) % 7 > 0).then("s")
+    )
+    lists.write_parquet(tmp_path / "a.parquet")
+    for logs in (tmp_path, lists):
+        pieces = batches(logs, s=RAW)
+        assert max(piece["s"].list.len().sum() * 8 for piece in pieces) < 1.3 * BATCH_BYTES
+        assert pl.concat(pieces)["s"].equals(lists["s"])
+
+
+@pytest.mark.parametrize("kind", [list, np.array])
+def test_pandas_lists_are_not_typed_by_the_first(kind):
+    assert rows(pd.DataFrame({"s": [kind([0, 1]), kind([0.2, 0.8])]}), s=RAW)["s"].to_list() == [[0, 1], [0.2, 0.8]]

@@ -1,3 +1,4 @@
+import math
 import sqlite3
 from contextlib import closing
 from datetime import UTC, date, datetime
@@ -9,7 +10,7 @@ from ope.config.source import Source
 from ope.errors import ConfigError, InputError, ServiceError
 from ope.tasks.sources import column_names, list_parts
 from tests.services import free_ports, postgres
-from tests.tasks.sources.reading import KEY, NUMBER, TIME, batches, rows
+from tests.tasks.sources.reading import KEY, NUMBER, RAW, TIME, batches, rows
 
 TABLE = '"Lo;g ""s"'
 SOURCE = Source(format="sql", table='Lo;g "s', time="at")
@@ -112,3 +113,22 @@ def test_sqlite_is_one_part_whose_version_follows_its_rows(tmp_path, monkeypatch
         database.execute("UPDATE log SET r = 0 WHERE r = 1")
     assert len(before) == 1
     assert list_parts(source)[0].version != before[0].version
+
+
+@pytest.mark.slow
+def test_a_zone_that_postgresql_takes_for_an_offset_loses_no_row(execute):
+    execute(f"TRUNCATE {TABLE}; INSERT INTO {TABLE} VALUES ('2024-07-01 22:30Z', 1), ('0001-01-01 00:00Z', 2)")
+    assert [part.day for part in list_parts(SOURCE, "CET")] == [date(2024, 7, 2), None]
+    assert rows(SOURCE, timezone="CET", **{"p %": NUMBER})["p %"].to_list() == [1, 2]
+
+
+@pytest.mark.slow
+def test_lists_and_numerics_come_whole(execute):
+    execute("""CREATE VIEW odd (j, a, n, id) AS VALUES
+        ('[0, 1]'::jsonb, '{0, 1}'::numeric[], 'NaN'::numeric, 1e45 + 1),
+        ('[0.2, null, 0.8]', '{0.2, NULL, 0.8}', 1 / 3::numeric(70, 60), 7),
+        ('[]', '{}', 1e50, 8), (NULL, NULL, NULL, 9)""")
+    table = rows(Source(format="sql", table="odd"), j=RAW, a=RAW, n=NUMBER, id=KEY)
+    assert table["j"].to_list() == table["a"].to_list() == [[0, 1], [0.2, None, 0.8], [], None]
+    assert table["n"].to_list() == pytest.approx([math.nan, 1 / 3, 1e50, None], nan_ok=True)
+    assert table["id"][0] == str(10**45 + 1)

@@ -5,7 +5,7 @@ import pytest
 import ope
 from ope.data import columns as c
 from ope.tasks.sources.formats import text
-from tests.tasks.sources.reading import KEY, NUMBER, refusal, rows
+from tests.tasks.sources.reading import KEY, NUMBER, RAW, refusal, rows
 
 LABEL = {"action": KEY, "reward": NUMBER, "propensity": NUMBER}
 UNIFORM = {"uniform": {"uniform": "actions"}}
@@ -65,8 +65,8 @@ def test_pdrop_weighs_rows_whether_or_not_it_is_asked_for(save, settings):
         summary(save([event(-1, pdrop=1), event(0)]), candidates=UNIFORM, **settings)
 
 
-def test_skipped_events_are_left_out_and_apprentices_give_the_real_outcome(save):
-    logs = save([event(-9, _skipLearn=True), event(-1, _original_label_cost=-3), {"RewardValue": 1, "EventId": "x"}])
+def test_skipped_events_are_left_out(save):
+    logs = save([event(-9, _skipLearn=True), event(-3, _original_label_cost=-3), {"RewardValue": 1, "EventId": "x"}])
     found = rows(logs, reward=NUMBER, **{"c.User.id": KEY})
     assert found[c.LEFT_OUT].to_list() == ["marked _skipLearn", None, "reward without a decision"]
     assert found["c.User.id"][0] == "a"
@@ -107,6 +107,8 @@ def test_adf_actions_are_places_in_their_event(save, monkeypatch, block):
         (ADF.replace("| z", "0:1:0.5 | z"), "second label in one event on line 8"),
         (ADF.replace("| x\n", "| x\n\n"), "rest of an event after a blank line on line 4"),
         ([event(0), {"_outcomes": [event(0)]}], "slate"),
+        ("1:2:0.4 | a\n1:2:0 2:1 | a\n", "unreadable label on line 2"),
+        ([event(-1, _original_label_cost=-1), event(0, _original_label_cost=-1)], "apprentice mode: on line 2"),
         ([event(0), event("n/a")], "unexpected type"),
     ],
 )
@@ -118,3 +120,48 @@ def test_days_with_and_without_pdrop_add_up(tmp_path):
     (tmp_path / "a.json").write_text(json.dumps(event(-1, pdrop=0.9, Timestamp="2024-05-01T10:00:00Z")) + "\n")
     (tmp_path / "b.json").write_text(json.dumps(event(0, Timestamp="2024-05-02T10:00:00Z")) + "\n")
     assert ope.evaluate(tmp_path, time="time", candidates=UNIFORM).logged_value == pytest.approx(10 / 11)
+
+
+@pytest.mark.parametrize("label", [0.5, 0.5 * 0.97])
+def test_pdrop_is_counted_once_whether_or_not_the_label_holds_it(save, label):
+    assert rows(save([event(0, _label_probability=label, pdrop=0.03)]), propensity=NUMBER)["propensity"][0] == 0.5
+
+
+def test_checkpoints_are_skipped_and_observations_may_be_objects(save):
+    checkpoint = [{"offset": 1234}]
+    logs = save([checkpoint, event(-1, o=[{"v": {"dwell": 3}}]), checkpoint, event(-2, o=[{"v": {}}, {"v": 5}])])
+    assert rows(logs, reward=NUMBER, reward_sum=NUMBER).drop(c.PART, c.DROP_PROBABILITY).rows() == [
+        (2, 1, 1),
+        (4, 2, 5),
+    ]
+
+
+def test_a_context_may_be_a_list_of_objects(save):
+    contexts = [[{"hour": 1}, {"user": "a"}], {"user": 7}, [{"hour": 2}], None]
+    logs = save([event(0, c={"FromUrl": context}) for context in contexts])
+    assert rows(logs, **{"c.FromUrl.user": KEY})["c.FromUrl.user"].to_list() == ["a", "7", None, None]
+
+
+def test_item_ids_run_parallel_to_p(save):
+    actions = [{"_tag": "tea"}, {"i": {"id": "juice"}}, {"_tag": "milk"}]
+    logs = save([event(0, a=[2, 3, 1], p=[1, 0, 0], c={"_multi": actions}), event(0), {"RewardValue": 1}])
+    table = rows(logs, item=KEY, items=RAW, a=RAW, p=RAW).select("item", "items", "a", "p")
+    assert table.row(0) == ("juice", ["juice", "milk", "tea"], [2, 3, 1], [1, 0, 0])
+    assert table.row(1) == (None, None, [2, 1], [0.5, 0.5])
+
+
+def test_a_label_may_list_other_actions_and_their_costs(save):
+    logs = save("1:5 2:-1:0.5 3:0:0 tag| x\n1 2:-1:0.5 | x\n1:0:2.5e-1 2 3 4 | x\n2:1:0.5 1:0:0.5 | x\n")
+    table = rows(logs, **LABEL, actions=NUMBER, target=NUMBER)
+    assert table.drop(c.PART, c.ROW).rows() == [
+        ("2", 1, 0.5, 3),
+        ("2", 1, 0.5, 2),
+        ("1", 0, 0.25, 4),
+        ("2", -1, 0.5, 2),
+    ]
+
+
+@pytest.mark.parametrize(("ids", "actions"), [((0, 0), ["a tea", "a juice"]), ((1, 2), ["1", "2"])])
+def test_a_place_is_no_action_where_the_shown_one_comes_first(save, ids, actions):
+    pair = f"{ids[0]}:0:0.5 |a tea\n|a juice\n\n{ids[1]}:-1:0.5 |a juice\n|a tea\n\n"
+    assert rows(save(pair * 20), action=KEY)["action"].to_list() == actions * 20

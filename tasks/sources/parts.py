@@ -1,0 +1,56 @@
+"""Parts, the units of incremental reading."""
+
+from dataclasses import dataclass, field
+from datetime import date
+from functools import lru_cache
+from typing import Any, Literal
+from urllib.parse import unquote
+
+from ope.errors import Finding, InputError
+
+Partition = tuple[tuple[str, str | None], ...]
+
+
+@dataclass(frozen=True)
+class Part:
+    """A file, one day of a database table, or a frame."""
+
+    name: str  # for messages and state keys; a file's path
+    version: str  # changes whenever the content may have
+    day: date | None = None
+    size: int = 0  # bytes; 0 where there is no file
+    partition: Partition = ()  # the columns that `key=value` folders give it
+    origin: Literal["file", "delta", "iceberg", "sql", "frame"] = "file"
+    deleted: tuple[int, ...] = field(default=(), repr=False)  # the rows that a Delta table has struck from this file
+    frame: Any = field(default=None, compare=False, repr=False)
+    in_utc: tuple[str, ...] = ()  # the columns whose times are UTC by their table's schema, whatever the file says
+    fault: str = ""  # why it cannot be opened, where the listing shows that already
+
+    @property
+    def remote(self) -> bool:
+        return "://" in self.name
+
+
+def frame_part(frame: Any) -> Part:
+    """A Polars frame, eager or lazy, or a pandas frame."""
+    libraries = {kind.__module__.partition(".")[0] for kind in type(frame).__mro__}
+    if not libraries & {"polars", "pandas"} or not hasattr(type(frame), "columns"):
+        seen = type(frame).__name__
+        raise InputError(Finding("source", f"The logs are a {seen}.", "Pass a path, or a Polars or pandas frame."))
+    return Part("the frame", "", origin="frame", frame=frame)
+
+
+@lru_cache(maxsize=256)
+def partition_of(folder: str) -> Partition:
+    pairs = (name.split("=", 1) for name in folder.split("/") if "=" in name[1:])
+    return tuple({key: None if v == "__HIVE_DEFAULT_PARTITION__" else unquote(v) for key, v in pairs}.items())
+
+
+def day_of(partition: Partition, name: str) -> date | None:
+    value = next((value for key, value in reversed(partition) if key.casefold() == "date"), None)
+    try:
+        return date.fromisoformat(value) if value else None
+    except ValueError:
+        raise InputError(
+            Finding("source", f"{name} is filed under date={value}, which is no date.", "Use date=YYYY-MM-DD.")
+        ) from None
