@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ope.errors import require
-from ope.formatting import figure, interval, printable
 
 if TYPE_CHECKING:
     import polars as pl
@@ -31,24 +30,20 @@ class Charts(dict[str, Chart]):
 
 
 class Displayable:
+    """A base of `Result`, which is what `self` is here. That module imports this one, and so cannot be named."""
+
     def to_dict(self) -> dict[str, Any]:
         raise NotImplementedError
 
-    def __repr__(self) -> str:
-        result = self.to_dict()
-        logged = f"{result['reward']} is {figure(result['logged_value'])} per {result['unit']}"
-        lines = [f"{result['name']}: {result['rows']:,} rows; production's {logged}"]
-        for name, found in result["candidates"].items():
-            lift = f"{figure(found['lift'], '+')} ({interval(found['lift_lower'], found['lift_upper'], '+')})"
-            figures = f", value {figure(found['value'])}, lift {lift}, ESS {figure(found['ess'])}"
-            lines.append(f"  {name}: {found['verdict']}{figures if found['estimates'] else ''}")
-            lines += [f"    {reason['message']}" for reason in found["reasons"] if found["verdict"] != "launch"]
-        return printable("\n".join(lines))
+    def __repr__(self: Any) -> str:
+        from ope.tasks.report import wording
 
-    def _repr_html_(self) -> str:
-        from ope.tasks.report import table
+        return "\n".join(wording.overview(self))
 
-        return table(self.to_dict())
+    def _repr_html_(self: Any) -> str:
+        from ope.tasks.report import fragment
+
+        return fragment(self)
 
     def to_frame(self, table: str = "candidates") -> pl.DataFrame:
         """A row for each candidate, for each pair, or for each entry of the candidates' list named `table`."""
@@ -58,29 +53,30 @@ class Displayable:
         result = self.to_dict()
         named = result["candidates"].items()
         if table == "candidates":
-            rows = [{"candidate": name, **_flat(found)} for name, found in named]
+            rows = [{"candidate": name, **_flat(candidate)} for name, candidate in named]
         elif table == "comparisons":
             rows = result["comparisons"]
         else:
-            rows = [{"candidate": name, **row} for name, found in named for row in found[table]]
+            rows = [{"candidate": name, **row} for name, candidate in named for row in candidate[table]]
         frame = pl.DataFrame(rows, infer_schema_length=None).cast({pl.Null: pl.Float64})
         return frame.with_columns(pl.col("date").str.to_date()) if "date" in frame.columns else frame
 
-    def charts(self) -> Charts:
-        """The report's charts as SVG, by name: lifts, sweep, clipping, weights, and steps and days if there are any."""
+    def charts(self: Any) -> Charts:
+        """The report's charts as SVG, by name: lifts, sweep, clipping, weights, and any families, steps and days."""
         from ope.tasks.report.charts import charts
+        from ope.tasks.report.style import joined
 
-        return Charts({name: Chart(text) for name, text in charts(self.to_dict()).items()})
+        return Charts({name: Chart(joined(drawn)) for name, drawn in charts(self).items()})
 
-    def report(self, path: str | os.PathLike[str]) -> Path:
+    def report(self: Any, path: str | os.PathLike[str]) -> Path:
         """Write the self-contained HTML report."""
         from ope.tasks.report import render
 
-        Path(path).write_text(render(self.to_dict()), encoding="utf-8")
+        Path(path).write_text(render(self), encoding="utf-8")
         return Path(path)
 
 
-def _flat(found: dict[str, Any]) -> dict[str, Any]:
-    figures = {key: value for key, value in found.items() if not isinstance(value, list | dict)}
+def _flat(candidate: dict[str, Any]) -> dict[str, Any]:
+    figures = {key: value for key, value in candidate.items() if not isinstance(value, list | dict)}
     first = dict.fromkeys(("verdict", "value", "lift", "lift_lower", "lift_upper", "ess", "mean_weight"))
-    return first | figures | {"reason": " ".join(reason["message"] for reason in found["reasons"])}
+    return first | figures | {"reason": " ".join(reason["message"] for reason in candidate["reasons"])}

@@ -2,9 +2,7 @@
 
 import json
 import os
-import sys
 import tomllib
-from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -71,14 +69,11 @@ def evaluate(
         **{key: _value(text) for key, text in (_pairs(settings) or {}).items()},
     }
     study = study_from(config or (None if logs else DEFAULT_CONFIG), keywords)
-    with terminal.progress("Reading") as advance, redirect_stdout(sys.stderr):  # a candidate may print
+    with terminal.progress("Reading") as advance:
         result = look(study, logs, date.date() if date else None, advance)
-    document = result.to_dict()
     if report:
-        from ope.tasks.report import render
-
-        report.write_text(render(document), encoding="utf-8")
-    terminal.show(document, as_json)
+        result.report(report)
+    terminal.show(result, as_json)
     raise typer.Exit(Exit.INVALID if result.invalid else Exit.DONE)
 
 

@@ -5,25 +5,25 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ope.formatting import figure, interval, printable
-from ope.inference.ab_tests import judgement
-from ope.tasks.report import view
-from ope.tasks.report.view import Document
+from ope.formatting import figure, interval, one_line, percent
+from ope.result import Result
+from ope.tasks.report import tables, view, wording
 
 if TYPE_CHECKING:
     from jinja2 import Environment
 
 
-def render(result: Document, *, launches: Sequence[Document] = ()) -> str:
-    """`result` is `Result.to_dict()`. `launches` are past predictions with their A/B results."""
+def render(result: Result | view.Document, *, launches: Sequence[view.Document] = ()) -> str:
+    """`launches` are past predictions with their A/B results."""
     from ope.tasks.report.charts import charts
 
+    result = result if isinstance(result, Result) else Result.from_dict(dict(result))
     page = _templates().get_template("report.html.jinja")
     return page.render(result=result, launches=launches, charts=charts(result, launches))
 
 
-def table(result: Document) -> str:
-    """The verdicts alone, as a fragment for a notebook."""
+def fragment(result: Result) -> str:
+    """The verdicts alone, for a notebook."""
     return _templates().get_template("notebook.html.jinja").render(result=result)
 
 
@@ -35,10 +35,10 @@ def _templates() -> "Environment":
         loader=FileSystemLoader(Path(__file__).with_name("templates")),
         autoescape=True,
         undefined=StrictUndefined,
-        finalize=lambda value: printable(value) if type(value) is str else value,
+        finalize=lambda value: one_line(value) if type(value) is str else value,
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.filters |= {"figure": figure, "count": "{:,}".format, "share": view.share, "words": view.words}
-    templates.globals |= {"interval": interval, "reading": view, "judgement": judgement}
+    templates.filters |= {"figure": figure, "percent": percent}
+    templates.globals |= {"interval": interval, "tables": tables, "view": view, "wording": wording}
     return templates

@@ -1,83 +1,117 @@
 """Charts with one interval to a line: the candidates' lifts, and predictions beside A/B results."""
 
 from collections.abc import Sequence
-from math import isnan
+from dataclasses import dataclass
+from math import ceil, isnan
 
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from ope.tasks.report.palette import GREY, INK, PALETTE, VERDICT_COLOURS
-from ope.tasks.report.style import ROUND, WIDTH, drawable, label, tick
-from ope.tasks.report.view import Document, ranked, sign
+from ope.formatting import NOISE, figure, percent
+from ope.result import Outcome, Result
+from ope.tasks.report import style, view, wording
+from ope.tasks.report.palette import NEUTRAL, VERDICT_SHADES
+from ope.tasks.report.style import LINE, REFERENCE, ROUND, WIDTH, Chart, drawable
 
-LAUNCHES_DRAWN = 20
+_BARS_TO_A_PANEL = 10
+_LAUNCHES_DRAWN = 20
+_BAR = 18  # points of height
 
 
-def lifts(result: Document) -> Figure | None:
-    rows = {name: found for name, found in ranked(result).items() if found["lift"] is not None}
-    if not rows:
+@dataclass(frozen=True)
+class Bar:
+    label: str
+    colour: str
+    span: Sequence[float]  # the estimate, and its lower and upper bounds
+
+
+def lifts(result: Result) -> Chart | None:
+    shown = {name: candidate for name, candidate in view.listed(result).items() if candidate.lift is not None}
+    if not shown:
         return None
-    page, axes = _forest([label(name) for name in rows], result, 0.34)
-    # One hopeless interval must not squeeze the rest into dots: it runs off the chart instead.
-    spans = [_span(found) for found in rows.values()]
+    relative = in_percent(list(shown.values()))
+    bars = [
+        Bar(f"{name}: {candidate.verdict}", VERDICT_SHADES[candidate.verdict][0], lift_span(candidate, relative))
+        for name, candidate in shown.items()
+    ]
+    return forest(bars, _axis_label(result), relative)
+
+
+def reality(result: Result, launches: Sequence[view.Document]) -> Chart | None:
+    bars = [
+        Bar(
+            f"{each['candidate']}, {each['date']}: {side}",
+            colour,
+            drawable(each[side][key] for key in ("lift", "lift_lower", "lift_upper")),
+        )
+        for each in launches[-_LAUNCHES_DRAWN:]
+        for side, colour in zip(("predicted", "observed"), NEUTRAL, strict=False)
+    ]
+    return forest(bars, _axis_label(result), relative=False) if bars else None
+
+
+def in_percent(outcomes: Sequence[Outcome]) -> bool:
+    """Whether every one of these lifts has a meaning as a share of production's value."""
+    return all((outcome.logged_value or 0) > NOISE for outcome in outcomes if outcome.lift is not None)
+
+
+def lift_span(outcome: Outcome, relative: bool) -> list[float]:
+    base = (outcome.logged_value or 1) if relative else 1
+    return [lift / base for lift in drawable((outcome.lift, outcome.lift_lower, outcome.lift_upper))]
+
+
+def lift_tick(value: float, relative: bool) -> str:
+    return percent(value, "+", digits=5) if relative else figure(value, "+", digits=6)
+
+
+def limits(spans: Sequence[Sequence[float]]) -> tuple[float, float]:
+    """A range that holds 0 and the spans. A hopeless one runs off it, so as not to squeeze the rest into dots."""
     widths = sorted(high - low for _, low, high in spans if not isnan(high - low))
     reach = 3 * widths[(len(widths) - 1) // 2] if widths else 0
-    edges = _fit(axes, [x for lift, *ends in spans for x in (lift, *(x for x in ends if abs(x - lift) <= reach))])
-    for line, found in enumerate(rows.values()):
-        colour = VERDICT_COLOURS[found["verdict"]]
-        _interval(axes, line, _span(found), colour, edges)
-        axes.text(1.02, line, found["verdict"], transform=axes.get_yaxis_transform(), color=colour, va="center")
-    return page
+    ends = [x for estimate, *bounds in spans for x in (estimate, *(x for x in bounds if abs(x - estimate) <= reach))]
+    shown = [0.0, *(x for x in ends if not isnan(x))]
+    room = 0.1 * (max(shown) - min(shown))
+    room = room if room > NOISE else 0.01
+    return min(shown) - room, max(shown) + room
 
 
-def reality(result: Document, launches: Sequence[Document]) -> Figure | None:
-    if not (launches := launches[-LAUNCHES_DRAWN:]):
-        return None
-    page, axes = _forest([f"{label(each['candidate'], 18)}, {each['date']}" for each in launches], result, 0.55)
-    sides = {"predicted": (-0.16, PALETTE[0]), "observed": (0.16, INK)}
-    edges = _fit(axes, [x for each in launches for side in sides for x in _span(each[side])])
-    for line, each in enumerate(launches):
-        for side, (shift, colour) in sides.items():
-            _interval(axes, line + shift, _span(each[side]), colour, edges)
-    marks = [Line2D([], [], color=colour, linewidth=3) for _, colour in sides.values()]
-    page.legend(marks, list(sides), loc="upper right", borderaxespad=0, handlelength=1)
-    return page
+def forest(bars: Sequence[Bar], across: str, relative: bool) -> Chart:
+    """Each bar under its whole label. Many bars are dealt over panels that share a scale."""
+    edges = limits([bar.span for bar in bars])
+    size = 2 * ceil(len(bars) / ceil(len(bars) / _BARS_TO_A_PANEL) / 2)  # An even number keeps pairs together.
+    return Chart([_panel(bars[start : start + size], across, relative, edges) for start in range(0, len(bars), size)])
 
 
-def _span(found: Document) -> list[float]:
-    return drawable(found[key] for key in ("lift", "lift_lower", "lift_upper"))
+def _axis_label(result: Result) -> str:
+    better = "right" if view.sign(result) == 1 else "left"
+    return f"Change in {wording.words(result.reward)}; further {better} is better"
 
 
-def _forest(names: Sequence[str], result: Document, pitch: float) -> tuple[Figure, Axes]:
-    height, left = 0.8 + pitch * len(names), 0.3 + 0.085 * max(map(len, names))
-    page = Figure(figsize=(WIDTH, height))
-    axes = page.add_axes((left / WIDTH, 0.52 / height, (WIDTH - left - 1) / WIDTH, 1 - 0.8 / height))
-    for line, name in enumerate(names):  # far quicker than as many ticks
-        axes.text(-0.015, line, name, transform=axes.get_yaxis_transform(), ha="right", va="center", size=10)
-    better = "right" if sign(result) == 1 else "left"
-    axes.set(yticks=[], ylim=(len(names) - 0.5, -0.5))
-    axes.set_xlabel(f"Change in {label(result['reward'])} per {result['unit']}; further {better} is better")
+def _panel(bars: Sequence[Bar], across: str, relative: bool, edges: tuple[float, float]) -> str:
+    labels, caption = [style.wrapped(bar.label, WIDTH - 8) for bar in bars], style.wrapped(across, WIDTH - 8)
+    body = sum(LINE * len(lines) + _BAR for lines in labels)
+    foot = 24 + LINE * len(caption)
+    page = style.blank(body + foot)
+    axes = page.add_axes((28 / WIDTH, foot / (body + foot), 1 - 56 / WIDTH, body / (body + foot)))
+    axes.set(xlim=edges, ylim=(body, 0), yticks=[])
     axes.spines["left"].set_visible(False)
-    axes.xaxis.set_major_locator(MaxNLocator(9, steps=ROUND))
-    axes.xaxis.set_major_formatter(lambda x, _: "+" * int(x > 0) + tick(x))
-    axes.grid(axis="x")
-    axes.axvline(0, color=GREY, linewidth=1, linestyle="--")
-    axes.text(0, 1.02, "production", transform=axes.get_xaxis_transform(), color=GREY, ha="center", va="bottom")
-    return page, axes
+    axes.xaxis.set_major_locator(MaxNLocator(4, steps=ROUND))
+    axes.xaxis.set_major_formatter(lambda value, _: lift_tick(value, relative))
+    top = 0
+    for bar, lines in zip(bars, labels, strict=True):
+        style.write(page, 2, top, lines)
+        top += LINE * len(lines) + _BAR
+        axes.plot([0, 0], [top - _BAR + 1, top - 1], **{**REFERENCE, "linestyle": "-"})
+        _interval(axes, top - _BAR / 2, bar, edges)
+    style.write(page, WIDTH / 2, body + 20, caption, ha="center")
+    return style.svg(page)
 
 
-def _fit(axes: Axes, values: Sequence[float]) -> tuple[float, float]:
-    shown = [0.0, *(value for value in values if not isnan(value))]
-    room = 0.1 * (max(shown) - min(shown)) or 1
-    return axes.set_xlim(min(shown) - room, max(shown) + room)
-
-
-def _interval(axes: Axes, line: float, span: Sequence[float], colour: str, edges: tuple[float, float]) -> None:
-    lift, low, high = span
-    axes.plot([max(low, edges[0]), min(high, edges[1])], [line, line], color=colour, linewidth=3, alpha=0.55)
-    axes.plot(lift, line, "o", color=colour, markersize=7)
+def _interval(axes: Axes, level: float, bar: Bar, edges: tuple[float, float]) -> None:
+    estimate, low, high = bar.span
+    axes.axhline(level, color="#edf0f3", linewidth=1, zorder=0)
+    axes.plot([max(low, edges[0]), min(high, edges[1])], [level, level], color=bar.colour, linewidth=4, alpha=0.5)
+    axes.plot(estimate, level, "o", color=bar.colour, markersize=6)
     for edge, beyond, arrow in ((edges[0], low < edges[0], "<"), (edges[1], high > edges[1], ">")):
         if beyond:
-            axes.plot(edge, line, arrow, color=colour, markersize=7, clip_on=False)
+            axes.plot(edge, level, arrow, color=bar.colour, markersize=7, clip_on=False)

@@ -1,80 +1,116 @@
-"""How a person reads a result: in what order, and in what words."""
+"""The order in which a person reads a result, and what is set side by side."""
 
 from collections.abc import Mapping
 from math import inf
-from typing import Any
+from typing import Any, get_args
 
-from ope.formatting import ABSENT, figure
+from ope.errors import Check
+from ope.result import CandidateResult, Comparison, Estimate, Outcome, Result, Verdict
 
 Document = Mapping[str, Any]
-
-FEATURED = 8  # more lines than this cannot be told apart
-_VERDICTS = ("launch", "hold", "reject", "invalid")
-
-
-def sign(result: Document) -> int:
-    return -1 if result["goal"] == "minimize" else 1
+Candidates = dict[str, CandidateResult]
+VERDICTS: tuple[Verdict, ...] = get_args(Verdict)
 
 
-def assured(result: Document, found: Document) -> float | None:
-    """The pessimistic bound on the lift."""
-    bound: float | None = found["lift_lower" if sign(result) == 1 else "lift_upper"]
-    return bound
+def sign(outcome: Outcome | Result) -> int:
+    return -1 if outcome.goal == "minimize" else 1
 
 
-def ranked(result: Document) -> dict[str, Document]:
+def assured_gain(outcome: Outcome) -> float:
+    """The pessimistic bound on the lift, turned so that more is better."""
+    bound = outcome.lift_lower if sign(outcome) == 1 else outcome.lift_upper
+    return -inf if bound is None else sign(outcome) * bound
+
+
+def ranked(result: Result) -> Candidates:
     """By verdict, then by the pessimistic bound, so that a lucky estimate never comes first."""
-
-    def place(pair: tuple[str, Document]) -> tuple[int, float]:
-        bound = assured(result, pair[1])
-        return _VERDICTS.index(pair[1]["verdict"]), inf if bound is None else -sign(result) * bound
-
-    return dict(sorted(result["candidates"].items(), key=place))
+    return dict(
+        sorted(result.candidates.items(), key=lambda pair: (VERDICTS.index(pair[1].verdict), -assured_gain(pair[1])))
+    )
 
 
-def featured(result: Document) -> dict[str, Document]:
-    """The candidates that the detailed charts show."""
-    return dict([(name, found) for name, found in ranked(result).items() if found["estimates"]][:FEATURED])
+def listed(result: Result) -> Candidates:
+    """The ranked candidates, with one member to stand for each family: its best that may launch, or else its first."""
+    candidates, chosen = ranked(result), dict(result.best)
+    for name, candidate in candidates.items():
+        if candidate.family:
+            chosen.setdefault(candidate.family, name)
+    return {
+        name: candidate
+        for name, candidate in candidates.items()
+        if not candidate.family or name in (chosen[candidate.family], result.baseline)
+    }
 
 
-def tally(result: Document) -> str:
-    verdicts = [found["verdict"] for found in result["candidates"].values()]
-    return ", ".join(f"{verdicts.count(verdict)} {verdict}" for verdict in _VERDICTS if verdict in verdicts)
+def families(result: Result) -> dict[str, Candidates]:
+    """Each family's members, in the order of their settings."""
+    members: dict[str, Candidates] = {}
+    for name, candidate in sorted(result.candidates.items(), key=lambda pair: pair[1].setting or 0):
+        if candidate.family:
+            members.setdefault(candidate.family, {})[name] = candidate
+    return members
 
 
-def duels(result: Document) -> dict[tuple[str, str], dict[str, Any]]:
-    """Each paired difference, seen from both sides. `lead` is 1 or -1 if the interval says which is better."""
-    found = {}
-    for pair in result["comparisons"]:
-        gap, low, high = pair["difference"], pair["lower"], pair["upper"]
-        if None not in (gap, low, high):
-            first, second, lead = pair["candidate"], pair["versus"], sign(result) * ((low > 0) - (high < 0))
-            found[first, second] = {"difference": gap, "lower": low, "upper": high, "lead": lead}
-            found[second, first] = {"difference": 0 - gap, "lower": 0 - high, "upper": 0 - low, "lead": -lead}
-    return found
+def estimated(result: Result) -> Candidates:
+    """The listed candidates that have figures."""
+    return {name: candidate for name, candidate in listed(result).items() if candidate.estimates}
 
 
-def estimates(found: Document) -> tuple[list[float | None], dict[str, dict[float | None, Document]]]:
-    """The caps, with None last, and each estimator's figures at those where it has any."""
-    by_estimator: dict[str, dict[float | None, Document]] = {}
-    for each in found["estimates"]:
-        by_estimator.setdefault(each["estimator"], {})[each["cap"]] = each
-    return [*sorted({each["cap"] for each in found["estimates"]} - {None}), None], by_estimator
+def outcomes(result: Result, candidate: CandidateResult) -> dict[str, Outcome]:
+    """By metric, with the deciding one first."""
+    return {result.reward: candidate, **candidate.rewards}
 
 
-def tuned(result: Document) -> bool:
-    return any(each["chosen_by"] for found in featured(result).values() for each in found["estimates"])
+def rivals(result: Result, name: str) -> dict[str, Comparison]:
+    """The candidate's paired difference from each of the other listed ones, seen from its side."""
+    pairs = {}
+    for pair in result.comparisons:
+        if pair.difference is None or pair.lower is None or pair.upper is None:
+            continue
+        if pair.candidate == name:
+            pairs[pair.versus] = pair
+        elif pair.versus == name:
+            pairs[pair.candidate] = Comparison(
+                candidate=name, versus=pair.candidate, difference=-pair.difference, lower=-pair.upper, upper=-pair.lower
+            )
+    return {rival: pairs[rival] for rival in listed(result) if rival in pairs}
 
 
-def relative(found: Document) -> str:
-    """The lift as a share of production's value, where that means something."""
-    lift, base = found["lift"], found["logged_value"]
-    return f"{lift / base:+,.1%}" if lift is not None and base and base > 0 else ""
+def lead(result: Result, pair: Comparison | None) -> int:
+    """1 if the interval says that the pair's candidate is the better, -1 if the worse, and otherwise 0."""
+    if pair is None or pair.lower is None or pair.upper is None:
+        return 0
+    return sign(result) * ((pair.lower > 0) - (pair.upper < 0))
 
 
-def share(value: float | None) -> str:
-    return ABSENT if value is None else f"{figure(float(f'{100 * value:.3g}'))}%"
+def caps(*candidates: CandidateResult) -> list[float | None]:
+    """Every cap that they were estimated at, with None, for no cap, last."""
+    return [*sorted({each.cap for one in candidates for each in one.estimates if each.cap is not None}), None]
 
 
-def words(key: str) -> str:
-    return key.replace("_", " ")
+def by_estimator(candidate: CandidateResult) -> dict[str, dict[float | None, Estimate]]:
+    """Each estimator's figures, by cap."""
+    table: dict[str, dict[float | None, Estimate]] = {}
+    for each in candidate.estimates:
+        table.setdefault(each.estimator, {})[each.cap] = each
+    return table
+
+
+def step_run_out(result: Result, candidate: CandidateResult) -> int | None:
+    """The first step, counted from 1, whose effective sample size is below the threshold."""
+    return next((step for step, ess in enumerate(candidate.ess_by_step, 1) if ess < (result.min_ess or 0)), None)
+
+
+def checks(result: Result) -> list[Check]:
+    """Less those that passed only because their column is missing."""
+    missing = {check.column for check in result.checks if check.check == "column" and not check.passed}
+    return [check for check in result.checks if not (check.passed and check.column and check.column in missing)]
+
+
+def shared_faults(result: Result) -> list[Check]:
+    """The failed checks that concern every candidate, which are told once."""
+    return [check for check in result.checks if not check.passed and check.candidate is None]
+
+
+def estimates(found: Document) -> tuple[list[float | None], None]:
+    return [*sorted({each["cap"] for each in found["estimates"]} - {None}), None], None
