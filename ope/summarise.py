@@ -90,7 +90,11 @@ class Summariser:
         blocks = list(weigh(batch, study, name, study.deciding))
         first, caps, rewards = blocks[0], (study.sweep.tallied, study.sweep.reportable), {}
         pairs = (
-            pair_sums(first, batch.pair_group) if isinstance(first, WeightedRows) and first.user_group is None else None
+            np.vstack(
+                [pair_sums(each, batch.pair_group) for each in (first, replace(first, weight=np.ones(len(batch))))]
+            )
+            if isinstance(first, WeightedRows) and first.user_group is None
+            else None
         )
         for reward in study.rewards:
             units = blocks if reward == study.deciding else weigh(batch, study, name, reward)

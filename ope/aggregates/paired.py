@@ -64,7 +64,7 @@ class PairedSums:
         )
 
     def term(self, name: str) -> Floats:
-        """The coefficients that pick out one term; zeros if it is not kept. Combine these, and pass them to `sample`."""
+        """The coefficients that pick out one term; zeros if it is not kept. `sample` takes any sum of these."""
         name = "count" if name == "mass" and name not in self.names else name
         return np.array([name == each for each in self.names], np.float64)
 

@@ -37,12 +37,12 @@ def gather(batch: Batch, study: Study, name: str, blocks: list[WeightedRows | We
     )
 
 
-def report(found: CandidateResult, extras: Extras, measure: RewardAnalysis, name: str) -> CandidateResult:
+def report(result: CandidateResult, extras: Extras, analysis: RewardAnalysis, name: str) -> CandidateResult:
     """The result, with the families' figures."""
-    study, others = measure.study, list(regularised.report(extras.variants, measure, name))
+    study, others = analysis.study, list(regularised.report(extras.variants, analysis, name))
     if extras.loggers:
-        others += loggers.variance_weighted(extras.loggers, measure)
-        found = replace(found, loggers=loggers.figures(extras.loggers, measure))
+        others += loggers.variance_weighted(extras.loggers, analysis)
+        result = replace(result, loggers=loggers.figures(extras.loggers, analysis))
     if extras.transitions:
         others.append(by_state := extras.transitions.estimate())
         if by_state.value is not None:
@@ -50,12 +50,12 @@ def report(found: CandidateResult, extras: Extras, measure: RewardAnalysis, name
                 f"State weights put its value at {by_state.value:.4g}, but never decide: they assume that "
                 f"{study.logs.markov_state!r} holds all that the past says about the future."
             )
-            found = replace(found, warnings=[*found.warnings, Finding("markov_state", message)])
+            result = replace(result, warnings=[*result.warnings, Finding("markov_state", message)])
     if returns := extras.returns:
-        risk = [returns.risk(level, measure.reward.sign, not study.logs.user) for level in sorted({*study.sweep.risk})]
-        found = replace(found, risk=risk, distribution=returns.distribution())
-    if not measure.uncapped.has_model and (idle := sorted({"switch", "shrinkage"} & study.sweep.regularisers.keys())):
+        risk = [returns.risk(level, analysis.reward.sign, not study.logs.user) for level in sorted({*study.sweep.risk})]
+        result = replace(result, risk=risk, distribution=returns.distribution())
+    if not analysis.uncapped.has_model and (idle := sorted({"switch", "shrinkage"} & study.sweep.regularisers.keys())):
         message = f"There is no estimate with {' or '.join(idle)} weights, which need a reward model."
         warning = Finding("reward_model", message, "Give q_logged and v_target, or fit a model under [models.reward].")
-        found = replace(found, warnings=[*found.warnings, warning])
-    return replace(found, variants=others)
+        result = replace(result, warnings=[*result.warnings, warning])
+    return replace(result, variants=others)

@@ -14,22 +14,22 @@ from ope.inference.support import AUDIT_ALPHA, mean_weight_range
 from ope.result import Logger, Variant
 
 
-def _terms(cells: GroupedSums, measure: RewardAnalysis) -> tuple[list[str], Terms]:
+def _terms(cells: GroupedSums, analysis: RewardAnalysis) -> tuple[list[str], Terms]:
     present = np.flatnonzero(cells.tally.term("count")[:, 0])
-    terms = replace(measure.uncapped, tally=cells.tally[present], steps=None)
+    terms = replace(analysis.uncapped, tally=cells.tally[present], steps=None)
     return [cells.labels[cell] for cell in present], terms
 
 
-def _balanced(measure: RewardAnalysis) -> bool:
+def _balanced(analysis: RewardAnalysis) -> bool:
     """Whether the propensity is the mixture's, so that one logger's rows estimate nothing on their own."""
-    return measure.study.logs.mixture_propensity == measure.study.logs.propensity
+    return analysis.study.logs.mixture_propensity == analysis.study.logs.propensity
 
 
-def logger_checks(candidate: str, cells: GroupedSums | None, measure: RewardAnalysis) -> Iterator[Check]:
+def logger_checks(candidate: str, cells: GroupedSums | None, analysis: RewardAnalysis) -> Iterator[Check]:
     """The pooled mean weight would hide a small logger whose propensities are wrong."""
-    if not cells or _balanced(measure):
+    if not cells or _balanced(analysis):
         return
-    labels, terms = _terms(cells, measure)
+    labels, terms = _terms(cells, analysis)
     each = (replace(terms, tally=terms.tally[[cell]]) for cell in range(len(labels)))
     lows = [mean_weight_range(one, AUDIT_ALPHA / len(labels))[0] for one in each]
     worst = int(np.argmax(lows))
@@ -39,7 +39,7 @@ def logger_checks(candidate: str, cells: GroupedSums | None, measure: RewardAnal
         kind="audit",
         observed=lows[worst],
         measured=float(terms.final_weight.value[worst]),
-        high=1 + measure.study.gate.propensity_tolerance,
+        high=1 + analysis.study.gate.propensity_tolerance,
         message=f"Mean weight on the rows of logger {labels[worst]!r} is {terms.final_weight.value[worst]:.3g} "
         f"(at least {lows[worst]:.3g}); right probabilities give at most 1.",
         remedy="Give each row its own logger's propensity. If the column is the mixture's, name it as "
@@ -47,9 +47,9 @@ def logger_checks(candidate: str, cells: GroupedSums | None, measure: RewardAnal
     )
 
 
-def figures(cells: GroupedSums, measure: RewardAnalysis) -> list[Logger]:
-    labels, terms = _terms(cells, measure)
-    estimate = pdis(terms) * (np.nan if _balanced(measure) else 1)
+def figures(cells: GroupedSums, analysis: RewardAnalysis) -> list[Logger]:
+    labels, terms = _terms(cells, analysis)
+    estimate = pdis(terms) * (np.nan if _balanced(analysis) else 1)
     return [
         Logger(
             logger=label,
@@ -64,12 +64,12 @@ def figures(cells: GroupedSums, measure: RewardAnalysis) -> list[Logger]:
     ]
 
 
-def variance_weighted(cells: GroupedSums, measure: RewardAnalysis) -> Iterator[Variant]:
+def variance_weighted(cells: GroupedSums, analysis: RewardAnalysis) -> Iterator[Variant]:
     """Each logger's estimate, weighted by n / var. It does not exist if one logger's terms never vary."""
-    if _balanced(measure):
+    if _balanced(analysis):
         return
-    _, terms = _terms(cells, measure)
-    name = "pdis" if measure.study.logs.episode else "ips"
+    _, terms = _terms(cells, analysis)
+    name = "pdis" if analysis.study.logs.episode else "ips"
     for label, estimator in ({name: pdis} | ({"dr": dr} if terms.has_model else {})).items():
         each = estimator(terms)
         varies = each.stderr > 1e-7 * np.abs(each.value)

@@ -28,28 +28,30 @@ def least_mse(bias: Floats, errors: Floats, units: float) -> int:
     return int(np.argmin(errors**2 * (units - 1) / units + bias**2))
 
 
-def _bias_error(measure: RewardAnalysis) -> float:
+def _bias_error(analysis: RewardAnalysis) -> float:
     """Bernstein's bound on the error of a measured bias."""
-    terms, rewards = measure.uncapped, measure.reward_range
+    terms, rewards = analysis.uncapped, analysis.reward_range
     count, rarity = terms.count[0], log(2 / DELTA)
     square = terms.final_weight.value[0] ** 2 * count / terms.ess[0]
-    largest = np.exp(measure.summary.tails.log_max_weight)
+    largest = np.exp(analysis.summary.tails.log_max_weight)
     spread = (rewards.high - rewards.low) * terms.length
     return float(spread * (np.sqrt(2 * square * rarity / count) + 2 * largest * rarity / (3 * count)))
 
 
 def chosen(
-    rules: Sequence[str], values: Floats, errors: Floats, estimator: Estimator, measure: RewardAnalysis
+    rules: Sequence[str], values: Floats, errors: Floats, estimator: Estimator, analysis: RewardAnalysis
 ) -> list[list[str]]:
     """For each estimate, the rules that pick it. Estimates that do not exist are never picked."""
     marks: list[list[str]] = [[] for _ in values]
     usable = np.flatnonzero(np.isfinite(values + errors))
     for rule in dict.fromkeys(rules) if len(usable) else ():
-        units = float(measure.uncapped.independent[0])
+        units = float(analysis.uncapped.independent[0])
         if rule == "slope":
             marks[usable[slope(values[usable], errors[usable], units)]].append(rule)
             continue
-        bias = np.abs(values - estimator(measure.uncapped).value) + (_bias_error(measure) if rule == "mse_bound" else 0)
+        bias = np.abs(values - estimator(analysis.uncapped).value) + (
+            _bias_error(analysis) if rule == "mse_bound" else 0
+        )
         if np.isfinite(bias[usable]).all():
             marks[usable[least_mse(bias[usable], errors[usable], units)]].append(rule)
     return marks

@@ -4,28 +4,31 @@ import numpy as np
 
 from ope.config.sweep import QUANTILE_GRID
 from ope.diagnostics.selection import chosen
-from ope.estimators import suite
+from ope.estimators import suite, wpdis
 from ope.estimators.terms import UNCAPPED
 from ope.inference.analysis import RewardAnalysis
 from ope.result import Cap, Estimate, finite
 
 
-def sweep(measure: RewardAnalysis) -> tuple[list[Estimate], list[Cap]]:
-    settings = measure.study.sweep
-    clipped = dict(zip((*settings.tallied, UNCAPPED), measure.summary.clipped / measure.decisions, strict=True))
+def sweep(analysis: RewardAnalysis) -> tuple[list[Estimate], list[Cap]]:
+    settings = analysis.study.sweep
+    clipped = dict(zip((*settings.tallied, UNCAPPED), analysis.summary.clipped / analysis.decisions, strict=True))
     quantiles: dict[float, list[float]] = {}
     for quantile in sorted({*settings.quantiles}):
         # The smallest cap of the grid that leaves at least this share of the rows alone.
         cap = next((cap for cap in QUANTILE_GRID if 1 - clipped[cap] >= quantile - 1e-12), UNCAPPED)
         quantiles.setdefault(cap, []).append(quantile)
     caps = sorted({*map(float, settings.caps), *quantiles, UNCAPPED})
-    terms = measure.at(*caps)
+    terms = analysis.at(*caps)
+    estimators = suite(analysis.study.logs.unit, terms)
+    if analysis.reward.per:  # A ratio of totals is self-normalised by its nature.
+        estimators = dict.fromkeys(("pdis", "wpdis") if analysis.study.logs.episode else ("ips", "snips"), wpdis)
     estimates = []
-    for name, estimator in suite(measure.study.logs.unit, terms).items():
+    for name, estimator in estimators.items():
         mean = estimator(terms)
         values, errors = mean.value, mean.stderr
         rules = settings.choose if name != "dm" else ()
-        marks = chosen(rules, values[::-1], errors[::-1], estimator, measure)[::-1]  # a tie goes to the larger cap
+        marks = chosen(rules, values[::-1], errors[::-1], estimator, analysis)[::-1]  # a tie goes to the larger cap
         estimates += [
             Estimate(estimator=name, cap=finite(cap), value=value, stderr=error, chosen_by=mark)
             for cap, value, error, mark in zip(caps, values.tolist(), errors.tolist(), marks, strict=True)

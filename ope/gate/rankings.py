@@ -10,14 +10,14 @@ from ope.inference.analysis import RewardAnalysis
 from ope.inference.support import AUDIT_ALPHA, limits
 
 
-def position_checks(candidate: str, measure: RewardAnalysis) -> Iterator[Check]:
-    terms = measure.uncapped
+def position_checks(candidate: str, analysis: RewardAnalysis) -> Iterator[Check]:
+    terms = analysis.uncapped
     if not (terms.by_position and terms.steps):
         return
     weighted, mass = terms.steps.weighted, terms.steps.plain.term("mass")[0]
     weight = weighted.term("weight")[0] * np.exp(weighted.scale("weight")[0])[:, None] / mass[0, 0]
     mean = Mean(weight[:, 0], weight[:, 1:] - weight[:, :1] * mass[:, 1:] / mass[0, 0])
-    lows = np.nan_to_num(limits(mean, terms.independent_by_step, measure.users, AUDIT_ALPHA / len(weight))[0])
+    lows = np.nan_to_num(limits(mean, terms.independent_by_step, analysis.users, AUDIT_ALPHA / len(weight))[0])
     worst = int(lows.argmax())
     yield Check(
         check="position_weight",
@@ -25,7 +25,7 @@ def position_checks(candidate: str, measure: RewardAnalysis) -> Iterator[Check]:
         kind="audit",
         observed=float(lows[worst]),
         measured=float(mean.value[worst]),
-        high=1 + measure.study.gate.propensity_tolerance,
+        high=1 + analysis.study.gate.propensity_tolerance,
         message=f"Mean weight in place {worst + 1} of the slate is {mean.value[worst]:.3g} (at least "
         f"{lows[worst]:.3g}); right probabilities give at most 1.",
         remedy="Give both policies' marginal probabilities of the item at that position.",

@@ -94,9 +94,7 @@ def _changed(window: Window, name: str, analysis: RewardAnalysis) -> Iterator[Fi
             f"The lift in {reward} changed on {change.since}, from {before} to {after}, by more than chance explains. "
             f"Since then it {wording.extent(since)}."
         )
-        remedy = (
-            f"Find out what changed. To judge on the days since, wait or shorten the window to start on {change.since}."
-        )
+        remedy = f"Find out what changed. Then wait, or shorten the window to start on {change.since}."
         yield Finding("lift_changed", message, remedy)
 
 
@@ -116,9 +114,7 @@ def _too_few(analysis: RewardAnalysis) -> Iterator[HoldReason]:
         message = f"{seen}, or {percent(ess / units)}; a launch needs {percent(gate.min_ess_fraction)}."
         yield HoldReason("min_ess_fraction", message, inf, remedy)
     if (rewards := analysis.summary.tails.reward_ess) < gate.min_reward_ess:
-        message = (
-            f"The estimate rests on about {wording.size(rewards)} rewards; a launch needs {gate.min_reward_ess:,g}."
-        )
+        message = f"It rests on about {wording.size(rewards)} rewards; a launch needs {gate.min_reward_ess:,g}."
         yield HoldReason("min_reward_ess", message, gate.min_reward_ess / max(rewards, 1), remedy)
 
 
@@ -138,7 +134,7 @@ def _unproven(window: Window, name: str, judged: Sequence[RewardAnalysis]) -> It
             yield HoldReason("smoothing_bias", message, inf, "Use a smaller bandwidth.")
             continue
         if analysis.propensity_error:
-            message += f" That allows for propensities that look {percent(analysis.propensity_error)} off."
+            message += f" That allows for propensities that look {analysis.propensity_error:.1%} off."
         looks = window.study.gate.looks or 1
         if looks > 1 and analysis.clearance(1, tail=window.tail(name, looks=1)) > 0:
             message += f" One look, as `ope evaluate` takes, would pass it; but the risk is shared among {looks} looks."

@@ -1,6 +1,6 @@
 """A window's summaries, read as each candidate's analyses and comparisons."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from datetime import date
 from functools import cached_property
@@ -16,7 +16,7 @@ from ope.errors import Check
 from ope.inference.analysis import RewardAnalysis
 from ope.inference.bounds import effective_tests, tail_per_look
 from ope.inference.comparison import PairedEstimate, correlation, difference
-from ope.inference.support import misstatement
+from ope.inference.support import error_level, misstatement
 from ope.result import Comparison
 from ope.summarise import CandidateSummary, Days, DaySummary
 from ope.weights.continuous import smoothing_bias
@@ -32,15 +32,19 @@ def _same_rows(first: CandidateSummary, second: CandidateSummary) -> bool:
 class Window:
     study: Study
     days: Days
-    keeps_to_logged_actions: Collection[str] = ()  # the candidates that are known to take no other
+    keeps_to_logged_actions: Collection[str | None] = ()  # the candidates that are known to take no other
+    beyond_production: Collection[
+        str | None
+    ] = ()  # those that take actions which a bare count of production's leaves open
     _analyses: dict[str, list[RewardAnalysis]] = field(default_factory=dict)
     _estimates: dict[tuple[str, frozenset[date | None]], PairedEstimate] = field(default_factory=dict)
 
     @classmethod
-    def given(cls, study: Study, days: Days, checks: Iterable[Check]) -> Self:
+    def given(cls, study: Study, days: Days, checks: Sequence[Check]) -> Self:
         """With what the judged checks have shown of the candidates' actions."""
-        kept = {check.candidate for check in checks if check.check == "unlogged_actions" and check.passed}
-        return cls(study, days, [name for name in study.candidates if name in kept])
+        kept = [check.candidate for check in checks if check.check == "unlogged_actions" and check.passed]
+        beyond = [check.candidate for check in checks if check.check == "known_support" and not check.passed]
+        return cls(study, days, kept, beyond)
 
     @cached_property
     def whole(self) -> DaySummary:
@@ -98,7 +102,7 @@ class Window:
 
     @cached_property
     def _misstated(self) -> float:
-        return misstatement(self.whole.logged.audit)
+        return misstatement(self.whole.logged.audit, error_level(self.study))
 
     def _floor(self, name: str) -> float | None:
         audit = self.whole.logged.audit
@@ -114,7 +118,7 @@ class Window:
                 summary=summary.rewards[reward],
                 observed=logged.rewards[reward],
                 denominator=logged.per.get(reward),
-                paired=summary.paired.get(reward),
+                paired=None if name in self.beyond_production else summary.paired.get(reward),
                 decisions=summary.decisions,
                 tail=tail,
                 floor=self._floor(name),

@@ -18,7 +18,7 @@ from ope.inference.exposure import Exposure, Rewards
 from ope.inference.interval import Value
 from ope.inference.known_support import KnownSupport
 from ope.inference.lift import Lift
-from ope.inference.support import CONTRADICTION, FULL_SUPPORT, mean_weight_range
+from ope.inference.support import FULL_SUPPORT, error_level, mean_weight_range
 from ope.result import Outcome, Status
 
 _ROUNDING = 0.01  # Probabilities that were rounded to three decimals make weights differ from 1 by less than this.
@@ -194,7 +194,7 @@ class RewardAnalysis:
     @cached_property
     def propensity_error(self) -> float:
         """The relative error that the propensities have been shown to have, even if it is within the tolerance."""
-        too_heavy = mean_weight_range(self.uncapped, CONTRADICTION)[0] > 1
+        too_heavy = mean_weight_range(self.uncapped, error_level(self.study))[0] > 1
         return max(self.misstated, float(self.uncapped.final_weight.value[0]) - 1 if too_heavy else 0)
 
     @property

@@ -10,6 +10,7 @@ from ope._base import Floats
 from ope.aggregates.delta_method import Mean
 from ope.aggregates.propensities import Audit
 from ope.config.gate import Gate
+from ope.config.study import Study
 from ope.errors import Check
 from ope.estimators.terms import Terms, users_of
 
@@ -37,9 +38,14 @@ def audit_checks(audit: Audit | None, gate: Gate) -> Iterator[Check]:
         )
 
 
-def misstatement(audit: Audit | None) -> float:
+def error_level(study: Study) -> float:
+    """The level at which an error in the propensities is charged to the lift. Production has its own audit."""
+    return CONTRADICTION if study.production else SUSPICION
+
+
+def misstatement(audit: Audit | None, level: float) -> float:
     """The relative error that the audit shows in the propensities, even if it is within the tolerance; or else 0."""
-    worst = audit.worst(CONTRADICTION) if audit else None
+    worst = audit.worst(level) if audit else None
     return worst.mean - 1 if worst and worst.lower > 1 else 0.0
 
 

@@ -30,7 +30,7 @@ def test_by_hand():
     }
     found = only(logs, **EPISODES, propensity=0.5, discount=0.5)
     assert found.variant("state_ips").value == close(0.8 + 0.5 * (0.8 * 7.5 + 0.2 * 4))
-    assert (found.verdict, found.reasons[-1].check) == ("hold", "markov_state")
+    assert (found.verdict, found.warnings[-1].check) == ("hold", "markov_state")
 
 
 @settings(max_examples=8)

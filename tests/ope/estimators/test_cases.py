@@ -107,7 +107,7 @@ def test_a_log_probability_is_refused_until_declared():
 def test_every_weight_is_zero(keywords):
     found = only(episodes([0, 0], [0, 0], [0]), **keywords)
     assert (found.ess, found.verdict, found.estimate("snips").value) == (0, "hold", None)
-    assert "snips" in found.reasons[0].message
+    assert "Every weight is 0" in found.reasons[0].message
 
 
 def test_down_sampled_rows_stand_for_the_dropped_ones():

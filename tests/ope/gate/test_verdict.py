@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from scipy.stats import norm
 
 import ope
-from ope.inference.lift import tail_per_look
+from ope.inference.bounds import tail_per_look
 from tests.calibration.scenarios import GREEDY, LAST, MISLOGGED, SCENARIOS, bandit, deficient
 from tests.calibration.stresses import STRESSES, hidden_path
 from tests.calibration.trials import evaluate
