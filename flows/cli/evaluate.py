@@ -1,6 +1,5 @@
 """Commands that record nothing."""
 
-import json
 import os
 import tomllib
 from pathlib import Path
@@ -10,8 +9,12 @@ import typer
 
 from ope.errors import ConfigError, require
 from ope.flows.cli.options import DEFAULT_CONFIG, AsJson, Exit, LastDay
+from ope.formatting import printable, to_json
 
 commands = typer.Typer()
+
+_POLICY = """probability of the action, or its keys, as in '{scores="s", temperature=1}'."""
+_WEIGHTINGS = "whole, cascade, independent, pseudo_inverse or position_based."
 
 
 def _column(meaning: str) -> Any:
@@ -28,16 +31,24 @@ def evaluate(
     config: Annotated[Path | None, typer.Option(help="A config file; ope.toml if LOGS is not given.")] = None,
     reward: Annotated[str | None, _column("The reward.")] = None,
     propensity: Annotated[str | None, _column("The logger's probability of the action, or a constant.")] = None,
-    candidate: Annotated[list[str] | None, _many("NAME=COL", "A candidate's probability of the action.")] = None,
+    candidate: Annotated[list[str] | None, _many("NAME=COL", f"A candidate's {_POLICY}")] = None,
+    production: Annotated[str | None, _column(f"Production's {_POLICY}")] = None,
+    goal: Annotated[str | None, typer.Option(help="maximize or minimize.")] = None,
+    margin: Annotated[str | None, typer.Option(help="How much worse the reward may be: 0.01 or 2%.")] = None,
+    where: Annotated[str | None, typer.Option(metavar="SQL", help="A condition that picks the rows.")] = None,
+    id: Annotated[str | None, _column("The decision's id; a repeat counts once.")] = None,
     action: Annotated[str | None, _column("The action, to audit the propensities.")] = None,
-    user: Annotated[str | None, _column("The user, if users have several rows.")] = None,
+    user: Annotated[str | None, _column("The user, if users have several rows; false if there is none.")] = None,
     time: Annotated[str | None, _column("The time of the decision.")] = None,
     episode: Annotated[str | None, _column("The episode.")] = None,
     step: Annotated[str | None, _column("The step within the episode.")] = None,
     discount: Annotated[float | None, typer.Option(help="The discount per step.")] = None,
     slate: Annotated[str | None, _column("The slate, for rankings.")] = None,
     position: Annotated[str | None, _column("The position within the slate.")] = None,
-    weighting: Annotated[str | None, typer.Option(help="whole, cascade, independent or pseudo_inverse.")] = None,
+    shown: Annotated[str | None, _column("The list of items shown, if a row is a whole slate.")] = None,
+    weighting: Annotated[str | None, typer.Option(help=_WEIGHTINGS)] = None,
+    examination: Annotated[list[str] | None, _many("1,0.6,0.4", "The chance that each position is seen.")] = None,
+    assume: Annotated[list[str] | None, _many("NAME,NAME", "The assumptions that a verdict may rest on.")] = None,
     kernel: Annotated[str | None, typer.Option(help="The kernel, for continuous actions.")] = None,
     bandwidth: Annotated[float | None, typer.Option(help="The kernel's bandwidth.")] = None,
     q_logged: Annotated[str | None, _column("A reward model's prediction for the logged action.")] = None,
@@ -61,7 +72,12 @@ def evaluate(
     for own in ("logs", "config", "candidate", "settings", "date", "report", "as_json"):
         del keywords[own]
     keywords |= {
-        "candidates": _pairs(candidate),
+        "candidates": {name: _policy(text) for name, text in (_pairs(candidate) or {}).items()} or None,
+        "production": production and _policy(production),
+        "user": False if user == "false" else user,
+        "margin": margin and _number_or_text(margin),
+        "examination": _items(examination),
+        "assume": _items(assume),
         "v_target": v_target[0] if v_target and "=" not in v_target[0] else _pairs(v_target),
         "caps": _items(caps),
         "segments": _items(segments),
@@ -90,7 +106,7 @@ def init(
     path = logs if "://" in logs else os.path.abspath(logs)  # noqa: PTH100 (a glob is no path)
     text = propose(logs if config.absolute().parent == Path.cwd() else path)
     config.write_text(text, encoding="utf-8")
-    typer.echo(json.dumps({"config": str(config), "text": text}) if as_json else text)
+    typer.echo(to_json({"config": str(config), "text": text}) if as_json else printable(text))
     typer.echo(f"Wrote {config}. Check its guesses, then run `ope check`.", err=True)
 
 
@@ -112,6 +128,15 @@ def _value(text: str) -> Any:
         return tomllib.loads(f"value = {text}")["value"]
     except tomllib.TOMLDecodeError:
         return text
+
+
+def _policy(text: str) -> Any:
+    """A column, or an inline TOML table of a policy's keys."""
+    if not text.startswith("{"):
+        return text
+    policy = _value(text)
+    require(isinstance(policy, dict), f'{text} is not a TOML table; write it as {{scores="s"}}.')
+    return policy
 
 
 def _number_or_text(text: str) -> str | float:

@@ -227,7 +227,7 @@ def checks(result: Result, passed: bool) -> Table:
         [
             Cell(wording.words(check.check), f"column {check.column}" if check.column else ""),
             check.candidate or "the logs",
-            figure(check.observed if getattr(check, "measured", None) is None else check.measured),
+            figure(check.observed if check.measured is None else check.measured),
             _required(check),
             Cell("passed", tone="good") if passed else Cell(check.severity, tone=check.severity),
         ]
@@ -270,7 +270,7 @@ def _estimate(estimate: Estimate | Variant) -> Cell:
 
 
 def _required(check: Check) -> Cell:
-    note = "" if getattr(check, "measured", None) is None else "allowing for chance"
+    note = "" if check.measured is None else "allowing for chance"
     if check.low is None:
         return Cell(f"at most {figure(check.high)}" if check.high else "0", note)
     return Cell(f"at least {figure(check.low)}" if check.high is None else interval(check.low, check.high), note)

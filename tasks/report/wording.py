@@ -148,16 +148,16 @@ def family_summary(result: Result, family: str) -> str:
 
 def metric(result: Result, name: str, outcome: Outcome) -> str:
     """Such as "click rate" or "revenue per slate"."""
-    if per := getattr(outcome, "per", None):
-        return f"{words(name)} per {words(per)}"
-    if getattr(outcome, "rate", False):
+    if outcome.per:
+        return f"{words(name)} per {words(outcome.per)}"
+    if outcome.rate:
         return words(name) if name.lower().endswith(("rate", "ctr")) else f"{words(name)} rate"
     return f"{words(name)} per {result.unit}"
 
 
 def level(outcome: Outcome, value: float | None, digits: int = 3) -> str:
     """A value of the outcome's metric."""
-    return percent(value, digits=digits) if getattr(outcome, "rate", False) else figure(value, digits=digits)
+    return percent(value, digits=digits) if outcome.rate else figure(value, digits=digits)
 
 
 def before_and_after(outcome: Outcome) -> tuple[str, str]:

@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -59,8 +60,40 @@ def test_a_config_that_names_no_logs_is_wrong_usage(tmp_path):
     assert (done.returncode, "`path`" in done.stderr) == (2, True)
 
 
+NOISY = """
+import atexit, ctypes, os, subprocess
+print("import")
+atexit.register(print, "exit")
+
+def f(batch):
+    print("python")
+    os.write(1, b"descriptor\\n")
+    subprocess.run(["echo", "child"])
+    ctypes.CDLL(None).puts(b"library")
+    return batch["target"]
+"""
+
+
 def test_what_a_candidate_prints_stays_out_of_the_document(tmp_path):
-    (tmp_path / "noisy.py").write_text("def f(batch):\n    print('scoring')\n    return batch['target']")
+    (tmp_path / "noisy.py").write_text(NOISY)
     (tmp_path / "ope.toml").write_text(f"logs.path = '{BANDIT}'\ncandidates.noisy.function = 'noisy.py:f'")
     done = ope("evaluate", "--json", cwd=tmp_path)
-    assert (list(json.loads(done.stdout)["candidates"]), done.stderr.strip()) == (["noisy"], "scoring")
+    assert list(json.loads(done.stdout)["candidates"]) == ["noisy"]
+    assert set(done.stderr.split()) == {"import", "python", "descriptor", "child", "library", "exit"}
+
+
+def test_an_error_keeps_to_its_line_and_tells_no_secret(tmp_path):
+    done = ope("evaluate", "--config", os.fsdecode(b"caf\xe9\nLAUNCH c.toml?sig=HUSH"), "--json", cwd=tmp_path)
+    assert done.returncode == 2 and "LAUNCH c.toml" in done.stderr and json.loads(done.stdout)["errors"]
+    assert "\nLAUNCH" not in done.stderr and "HUSH" not in done.stdout + done.stderr
+
+
+def test_policies_filters_and_margins_are_flags(tmp_path):
+    rows = [f"{n % 2},{n % 2},{'ab'[n < 400]}" for n in range(1000)]
+    (tmp_path / "logs.csv").write_text("\n".join(["action,reward,site", *rows]))
+    flags = ["--action", "action", "--production", "{uniform=2}", "--where", "site = 'a'", "--user", "false"]
+    flags += ["--candidate", "c={probabilities={0=0.2, 1=0.8}, blend=[0.5, 1]}", "--margin", "2%", "--json"]
+    result = json.loads(ope("evaluate", "logs.csv", *flags, cwd=tmp_path).stdout)
+    assert result["rows"] == 600
+    figures = {name: (each["value"], each["margin"]) for name, each in result["candidates"].items()}
+    assert figures == {"c/0.5": pytest.approx((0.65, 0.01)), "c/1": pytest.approx((0.8, 0.01))}
