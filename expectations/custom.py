@@ -50,9 +50,9 @@ class OwnSuite:
     def run(self, rows: pl.DataFrame, day: date | None) -> dict[str, Any]:
         """Great Expectations' result, with only its numbers: the values that it quotes are raw rows."""
         outcome = validate(rows.to_pandas(), self._build, "BASIC")
-        for found in outcome["results"]:
-            found["result"] = {key: n for key, n in found["result"].items() if isinstance(n, int | float)}
-            found["exception_info"] = {"raised_exception": _raised(found["exception_info"])}
+        for expectation in outcome["results"]:
+            expectation["result"] = {key: n for key, n in expectation["result"].items() if isinstance(n, int | float)}
+            expectation["exception_info"] = {"raised_exception": _raised(expectation["exception_info"])}
         return outcome | {"meta": {"date": day and str(day)}}
 
 

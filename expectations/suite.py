@@ -1,9 +1,12 @@
 """Great Expectations judges the profile: Polars has measured every row, and each measurement is a `Check`."""
 
 import json
+import sys
 import threading
-from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from math import inf, isnan
 from typing import Any
 
@@ -15,54 +18,88 @@ from great_expectations.data_context.types.base import (
     InMemoryStoreBackendDefaults,
     ProgressBarsConfig,
 )
-from great_expectations.expectations.core.expect_column_values_to_be_between import ExpectColumnValuesToBeBetween
+from great_expectations.expectations.core.expect_column_max_to_be_between import ExpectColumnMaxToBeBetween
 from great_expectations.expectations.metadata_types import FailureSeverity
 
 from ope.errors import Check
-from ope.result import plain
 
 _ONE_AT_A_TIME = threading.Lock()  # Great Expectations' context is global, and threads that share it get wrong results
+_SEVERITIES = {"invalid": FailureSeverity.CRITICAL, "hold": FailureSeverity.WARNING, "warning": FailureSeverity.INFO}
+_LARGEST = sys.float_info.max  # an expectation needs a bound, and JSON has no infinity
+
+
+@contextmanager
+def _context() -> Iterator[Any]:
+    with _ONE_AT_A_TIME:
+        stores = InMemoryStoreBackendDefaults(init_temp_docs_sites=False)
+        quiet = DataContextConfig(store_backend_defaults=stores, progress_bars=ProgressBarsConfig(globally=False))
+        yield gx.get_context(quiet, mode="ephemeral")
 
 
 def validate(frame: pd.DataFrame, suite: Callable[[], gx.ExpectationSuite], result_format: str) -> dict[str, Any]:
     """Great Expectations' result, as strict JSON. The suite is made here, since it binds to the current context."""
-    with _ONE_AT_A_TIME:
-        stores = InMemoryStoreBackendDefaults(init_temp_docs_sites=False)
-        quiet = DataContextConfig(store_backend_defaults=stores, progress_bars=ProgressBarsConfig(globally=False))
-        context = gx.get_context(quiet, mode="ephemeral")
+    with _context() as context:
         asset = context.data_sources.add_pandas("opegate").add_dataframe_asset("frame")
         batch = asset.add_batch_definition_whole_dataframe("whole").get_batch({"dataframe": frame})
-        outcome: Any = batch.validate(suite(), result_format=result_format)  # type: ignore[call-overload]
+        outcome = batch.validate(suite(), result_format=result_format)
     return dict(json.loads(json.dumps(outcome.to_json_dict(), default=str), parse_constant=lambda _: None))
 
 
-_SUBJECT = ("candidate", "column", "observed")
-_SEVERITIES = {"invalid": FailureSeverity.CRITICAL, "hold": FailureSeverity.WARNING, "warning": FailureSeverity.INFO}
+def suite_of(checks: Sequence[Check]) -> ExpectationSuite:
+    """One expectation for each check, on a table of one row that has a column for each, named as `names_of` does."""
+    expectations = [
+        ExpectColumnMaxToBeBetween(
+            column=name,
+            min_value=-_LARGEST if check.low is None and check.high is None else check.low,
+            max_value=check.high,
+            severity=_SEVERITIES[check.severity],
+            meta={"check": check.check, "column": check.column, "candidate": check.candidate},
+        )
+        for name, check in zip(names_of(checks), checks, strict=True)
+    ]
+    return ExpectationSuite("opegate", expectations)
 
 
-def judge(checks: Sequence[Check]) -> tuple[list[bool], dict[str, Any]]:
-    """Which checks pass, and Great Expectations' result.
+def exported(checks: Sequence[Check]) -> dict[str, Any]:
+    """The suite as Great Expectations writes it, and reads it back with `ExpectationSuite(**document)`."""
+    with _context():
+        return dict(suite_of(checks).to_json_dict())
 
-    Checks that share a name and bounds form one column and one expectation, so candidates add rows and little time.
+
+def names_of(checks: Sequence[Check]) -> list[str]:
+    """Such as "v7: range of p_v7". Repeats are numbered."""
+    names, seen = [], Counter[str]()
+    for check in checks:
+        name = f"{check.candidate or 'logs'}: {check.check.replace('_', ' ')}"
+        name += f" of {check.column}" if check.column else ""
+        name = name.replace("{", "(").replace("}", ")")
+        seen[name] += 1
+        names.append(name if seen[name] == 1 else f"{name} #{seen[name]}")
+    return names
+
+
+def judge(checks: Sequence[Check], rows: Mapping[str | None, int]) -> tuple[list[Check], dict[str, Any]]:
+    """The checks as Great Expectations judged them, and its result.
+
+    `rows` says how many rows the rules saw, for the logs (None) and each candidate. The result of a rule on rows
+    gives those counts, as if Great Expectations had seen the rows itself.
     """
-    alike = defaultdict(list)
-    for index, check in enumerate(checks):
-        alike[check.check, check.severity, check.low, check.high].append(index)
-    columns = {f"{number}:{key[0]}": indexes for number, (key, indexes) in enumerate(alike.items())}
-    profile = pd.DataFrame(
-        {column: pd.Series({at: _observed(checks[at]) for at in indexes}) for column, indexes in columns.items()}
-    )
-    expectations = [_expectation(column, checks[indexes[0]]) for column, indexes in columns.items()]
-    outcome = validate(profile, lambda: ExpectationSuite("profile", expectations), "COMPLETE")
-
-    passed: set[int] = set()
-    for found in outcome["results"]:
-        if (failed := found["result"].get("unexpected_index_list")) is None:
-            raise RuntimeError(f"Great Expectations could not judge the profile: {found['exception_info']}")
-        indexes = columns[found["expectation_config"]["kwargs"]["column"]]
-        passed |= {*indexes} - {*failed}
-        found["meta"] = {str(at): {key: plain(getattr(checks[at], key)) for key in _SUBJECT} for at in indexes}
-    return [index in passed for index in range(len(checks))], outcome
+    names = names_of(checks)
+    profile = pd.DataFrame([[_observed(check) for check in checks]], columns=names)
+    outcome = validate(profile, lambda: suite_of(checks), "BASIC")
+    by_name = {result["expectation_config"]["kwargs"]["column"]: result for result in outcome["results"]}
+    judged = []
+    for name, check in zip(names, checks, strict=True):
+        result = by_name[name]
+        if "observed_value" not in result["result"]:
+            raise RuntimeError(f"Great Expectations could not judge {name!r}: {result['exception_info']}")
+        if check.kind == "schema" and check.column and check.high == 0 and (seen := rows.get(check.candidate)):
+            broken = int(check.observed)
+            counts = {"element_count": seen, "unexpected_count": broken, "unexpected_percent": 100 * broken / seen}
+            result["result"] |= counts
+        result["meta"] = {"message": check.message}
+        judged.append(replace(check, passed=result["success"]))
+    return judged, outcome | {"results": [by_name[name] for name in names]}
 
 
 def _observed(check: Check) -> float:
@@ -70,10 +107,3 @@ def _observed(check: Check) -> float:
     if isnan(check.observed):
         return -inf if check.high is None else inf
     return float(check.observed)
-
-
-def _expectation(column: str, check: Check) -> ExpectColumnValuesToBeBetween:
-    low = -inf if check.low is None and check.high is None else check.low
-    return ExpectColumnValuesToBeBetween(
-        column=column, min_value=low, max_value=check.high, severity=_SEVERITIES[check.severity]
-    )

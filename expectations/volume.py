@@ -1,6 +1,6 @@
 """Whether a day with few rows was quiet, or is only partly there."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
 from math import sqrt
@@ -9,7 +9,7 @@ from statistics import median
 from ope.config.watch import Watch
 
 SIGMAS = 5  # days, rewards and nights add up to many looks
-EARLIER_DAYS = 14
+_EARLIER_DAYS = 14
 _ROWS_THAT_SHOW_THE_END = 100
 _HOUR = 3600
 
@@ -34,14 +34,28 @@ class Shortfall:
     as_if_missing: bool
 
 
+def usual_rows(day: date, rows: Mapping[date, int]) -> tuple[float, float]:
+    """The median of the earlier days, and of the other days that fall on its weekday. A day may be like either."""
+    typical = median(rows[before] for before in earlier_days(day, rows))
+    weekly = [count for other, count in rows.items() if other != day and other.weekday() == day.weekday()]
+    return typical, median(weekly) if weekly else typical
+
+
+def earlier_days(day: date, days: Iterable[date]) -> list[date]:
+    return sorted(other for other in days if other < day)[-_EARLIER_DAYS:]
+
+
+def listed(days: Sequence[date]) -> str:
+    return ", ".join(map(str, days[:7])) + (f" and {len(days) - 7} more days" if len(days) > 7 else "")
+
+
 def shortfalls(watch: Watch, extents: Mapping[date, Extent]) -> Iterator[Shortfall]:
-    """Of each day but the first. A weekday may have usual rows of its own."""
-    order = sorted(extents)
-    for at, day in enumerate(order[1:], 1):
-        own, past = extents[day], [extents[before] for before in order[max(at - EARLIER_DAYS, 0) : at]]
-        typical = median(each.rows for each in past)
-        weekly = [extents[other].rows for other in order if other != day and (other - day).days % 7 == 0]
-        usual = min(typical, median(weekly)) if weekly else typical
+    """Of each day but the first."""
+    rows = {day: extent.rows for day, extent in extents.items()}
+    for day in sorted(extents)[1:]:
+        own, past = extents[day], [extents[before] for before in earlier_days(day, extents)]
+        typical, weekly = usual_rows(day, rows)
+        usual = min(typical, weekly)
         share = count_bounds(own.rows)[1] / usual
         least = watch.min_volume if len(past) > 1 else watch.min_volume / 2  # one day says little of what is usual
         cut_off = (hours_early(own, past) or 0) > watch.max_early_hours

@@ -2,55 +2,90 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import asdict, replace
+from dataclasses import dataclass, replace
 from datetime import date, datetime
 from math import ceil
-from typing import Any
 
 from ope.config.pipeline import Config
 from ope.errors import Check, InputError
-from ope.tasks.decide import decide
+from ope.formatting import counted, figure, one_line, percent
+from ope.result import CandidateResult
+from ope.tasks.report import terminal, wording
 from ope.tasks.scan.calendar import last_complete_day, today
+from ope.tasks.scan.evaluate import scan_result
 from ope.tasks.state.file_index import Listing
-from ope.tasks.state.incremental import LogWindow
+from ope.tasks.state.incremental import summarise_window
+from ope.tasks.state.window import WindowPlan, plan_window
+from ope.tasks.validation.window import validate_window
 
 _LONGEST_WINDOW = 3660
+_LABELS = {"invalid": "invalid", "hold": "will hold", "warning": "warning"}
 
 
-def checkup(config: Config, last: date | None, now: datetime) -> dict[str, Any]:
+@dataclass(frozen=True, kw_only=True)
+class Support:
+    """How much the logs can say of one candidate."""
+
+    valid: bool
+    ess: float | None
+    ess_fraction: float | None
+    reward_ess: float | None
+    mean_weight: float | None
+    max_weight: float | None
+    min_ess: float
+    ess_per_window: float | None
+    days_for_min_ess: int | None
+    detectable_lift: float | None  # the least gain that the checked logs would launch four times in five
+    detectable_relative_lift: float | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Checkup:
+    valid: bool
+    name: str
+    rows: int
+    counts: dict[str, int]
+    notes: dict[str, int]
+    checks: list[Check]
+    days: list[date]
+    run_date: date | None  # what `ope run` must be given, if the logs end before yesterday
+    candidates: dict[str, Support]
+
+
+def check_logs(config: Config, last: date | None, now: datetime) -> Checkup:
     """Of the window that ends on `last`, or else of all the logs. The state folder is left alone."""
     logged = [] if last else _logged_days(config)
-    window = LogWindow(config, last, now, keep=False) if last else _all_logs(config, logged, now)
-    window.pull()
-    window.summarise()
-    result = decide(window).result
-    candidates = {name: _support(config, found) for name, found in result["candidates"].items()}
-    shown = {key: result[key] for key in ("name", "rows", "counts", "notes", "checks")}
-    if not last and window.last == today(config, now):  # which no night will see until it is over
-        shown["checks"] = [check for check in shown["checks"] if check["check"] != "incomplete_day"]
-    shown["checks"] += map(asdict, _unchecked(logged, window))
-    days = [str(day) for day in result["days_read"]] if window.timed else []
-    ended = not last and days and window.last < last_complete_day(config, now)
-    return {
-        "valid": all(each["valid"] for each in candidates.values()),
-        **shown,
-        "days": days,
-        "run_date": days[-1] if ended else None,
-        "candidates": candidates,
-    }
+    window = summarise_window(plan_window(config, last, now, keep=False) if last else _all_logs(config, logged, now))
+    plan = window.plan
+    result = scan_result(plan.study, window.scan, validate_window(window).checks)
+    checks = [*result.checks, *_unchecked(logged, plan)]
+    if not last and plan.last == today(config, now):  # which no night will see until it is over
+        checks = [check for check in checks if check.check != "incomplete_day"]
+    days = [day for day, summary in window.scan.days.items() if day and summary.logged.rows]
+    ended = not last and days and plan.last < last_complete_day(config, now)
+    return Checkup(
+        valid=not result.invalid,
+        name=result.name,
+        rows=result.rows,
+        counts=result.counts,
+        notes=result.notes,
+        checks=checks,
+        days=days,
+        run_date=days[-1] if ended else None,
+        candidates={name: _support(config, candidate) for name, candidate in result.candidates.items()},
+    )
 
 
 def _logged_days(config: Config) -> list[date]:
     with suppress(InputError):  # the window's own listing reports it
-        listing = Listing.of(config.logs, config.window.timezone, date(1900, 1, 1), date.max, {})
-        listing.scan()
+        listing = Listing.of(config.logs, config.window.timezone, date(1900, 1, 1), date.max, {}).scanned()
         return sorted({*listing.days, *listing.folders})
     return []
 
 
-def _unchecked(logged: list[date], window: LogWindow) -> Iterator[Check]:
-    future = [day for day in logged if day > window.last]
-    ancient = [day for day in logged if day < window.days[0]]
+def _unchecked(logged: list[date], plan: WindowPlan) -> Iterator[Check]:
+    future = [day for day in logged if day > plan.last]
+    ancient = [day for day in logged if day < plan.days[0]]
     for check, days, when in (("future_dated", future, "after today"), ("too_early", ancient, "over ten years back")):
         if days:
             yield Check(
@@ -64,18 +99,57 @@ def _unchecked(logged: list[date], window: LogWindow) -> Iterator[Check]:
             )
 
 
-def _all_logs(config: Config, days: list[date], now: datetime) -> LogWindow:
+def _all_logs(config: Config, days: list[date], now: datetime) -> WindowPlan:
     days = [day for day in days if day <= today(config, now)] or days or [today(config, now)]
-    span = replace(config.window, days=min((max(days) - min(days)).days + 1, _LONGEST_WINDOW))
-    return LogWindow(replace(config, window=span), max(days), now, keep=False)
+    first = min(day for day in days if (max(days) - day).days < _LONGEST_WINDOW)
+    span = replace(config.window, days=(max(days) - first).days + 1)
+    return plan_window(replace(config, window=span), max(days), now, keep=False)
 
 
-def _support(config: Config, found: dict[str, Any]) -> dict[str, Any]:
-    daily = found["ess"] / len(found["days"]) if found["ess"] and found["days"] else None
-    return {
-        "valid": found["verdict"] != "invalid",
-        **{key: found[key] for key in ("ess", "ess_fraction", "reward_ess", "mean_weight", "max_weight")},
-        "min_ess": config.gate.min_ess,
-        "ess_per_window": daily * config.window.days if daily else found["ess"],
-        "days_for_min_ess": max(ceil(config.gate.min_ess / daily), 1) if daily else None,
-    }
+def _support(config: Config, candidate: CandidateResult) -> Support:
+    daily = candidate.ess / len(candidate.days) if candidate.ess and candidate.days else None
+    lift, logged = candidate.detectable_lift, candidate.logged_value
+    return Support(
+        valid=candidate.verdict != "invalid",
+        ess=candidate.ess,
+        ess_fraction=candidate.ess_fraction,
+        reward_ess=candidate.reward_ess,
+        mean_weight=candidate.mean_weight,
+        max_weight=candidate.max_weight,
+        min_ess=config.gate.min_ess,
+        ess_per_window=daily * config.window.days if daily else candidate.ess,
+        days_for_min_ess=max(ceil(config.gate.min_ess / daily), 1) if daily else None,
+        detectable_lift=lift,
+        detectable_relative_lift=lift / logged if lift is not None and logged and logged > 0 else None,
+    )
+
+
+def show(checkup: Checkup) -> None:
+    out, days = terminal.console(), checkup.days
+    failed = [check for check in checkup.checks if not check.passed]
+    span = f" on {counted(len(days), 'day')}, {days[0]} to {days[-1]}" if days else ""
+    passed = f"{len(checkup.checks) - len(failed)} of {len(checkup.checks)} checks pass"
+    out.print(f"{one_line(checkup.name)}: {counted(checkup.rows, 'row')}{span}. {passed}.")
+    if others := wording.left_out(checkup.counts | checkup.notes):
+        out.print(f"Also counted: {one_line(others)}.")
+    out.print()
+    headings = ("ESS", "Reward ESS", "Mean w", "Max w", "ESS per window", "Needed", "Days to reach it")
+    table = terminal.table("Candidate", "Data", "Can detect", *headings, names=2)
+    for name, support in checkup.candidates.items():
+        figures = (support.ess, support.reward_ess, support.mean_weight, support.max_weight, support.ess_per_window)
+        shown = map(figure, (*figures, support.min_ess, support.days_for_min_ess))
+        table.add_row(one_line(name), "valid" if support.valid else "invalid", _detectable(support), *shown)
+    out.print(table, soft_wrap=False)
+    if any(support.detectable_lift for support in checkup.candidates.values()):
+        out.print("\nCan detect: the smallest gain that this many rows would launch four times in five.")
+    for check in sorted(failed, key=lambda check: list(_LABELS).index(check.severity)):
+        lines = wording.finding_lines([check.finding])
+        out.print(terminal.paragraph(_LABELS[check.severity], check.candidate or "logs", lines))
+    if last := checkup.run_date:
+        out.print(f"\nThe logs end on {last}, and a run is for yesterday by default. Use: ope run --date {last}")
+
+
+def _detectable(support: Support) -> str:
+    if support.detectable_relative_lift is None:
+        return figure(support.detectable_lift, digits=2)
+    return percent(support.detectable_relative_lift, digits=2)

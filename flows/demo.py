@@ -1,5 +1,6 @@
 """The real nightly flow on simulated logs, where the truth is known."""
 
+from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
 from pathlib import Path
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 from ope.errors import ServiceError, require
 from ope.flows.cli.run_nights import run_nights
 from ope.flows.demo_logs import Simulation, simulate
+from ope.result import Result
 from ope.tasks.config import load_config
 
 NIGHTS, WINDOW = 3, 7
@@ -41,22 +43,33 @@ min_ess = 1000
 """
 
 
-def demo(folder: Path, seed: int = 0) -> dict[str, Any]:
-    """The last night's result, with the true values and every night's verdicts added."""
+@dataclass(frozen=True)
+class Demo:
+    config: Path
+    nights: list[Result]
+    true_values: dict[str, float]
+    true_logged_value: float
+
+    def to_dict(self) -> dict[str, Any]:
+        """The last night's result, with the true values and every night's verdicts added."""
+        last = self.nights[-1].to_dict()
+        for name, candidate in last["candidates"].items():
+            candidate["true_value"] = self.true_values[name]
+        nights = [
+            {"date": str(night.date), "verdicts": {name: each.verdict for name, each in night.candidates.items()}}
+            for night in self.nights
+        ]
+        return last | {"config": str(self.config), "true_logged_value": self.true_logged_value, "nights": nights}
+
+
+def demo(folder: Path, seed: int = 0) -> Demo:
     path = _claim(folder)
     simulation = simulate(WINDOW + NIGHTS - 1, WINDOW, seed)
     days = _write_logs(simulation, folder / "logs")
     outcome = run_nights(path, load_config(path), days[-NIGHTS:], backfill=False)
     if outcome.outage:
         raise ServiceError(outcome.outage)
-    nights = outcome.results
-    for name, found in nights[-1]["candidates"].items():
-        found["true_value"] = simulation.true_values[name]
-    verdicts = [
-        {"date": night["date"], "verdicts": {name: found["verdict"] for name, found in night["candidates"].items()}}
-        for night in nights
-    ]
-    return nights[-1] | {"config": str(path), "true_logged_value": simulation.true_logged_value, "nights": verdicts}
+    return Demo(path, outcome.results, simulation.true_values, simulation.true_logged_value)
 
 
 def _claim(folder: Path) -> Path:

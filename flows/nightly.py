@@ -1,19 +1,26 @@
-"""The nightly evaluation: pull, summarise, validate and decide, record, deliver."""
+"""The nightly evaluation."""
 
 import datetime
 from pathlib import Path
 from typing import Any
 
 from prefect import flow
+from prefect.utilities.annotations import opaque
 
-from ope.config.pipeline import Config
-from ope.errors import Finding, InputError, ServiceError
-from ope.flows import steps
-from ope.tasks import deliver as outbox
-from ope.tasks import notify
+from ope.errors import InputError, ServiceError
+from ope.flows.attempt import attempt
+from ope.formatting import redacted
+from ope.result import Result
 from ope.tasks.config import load_config
-from ope.tasks.scan.calendar import day_to_run, today
-from ope.tasks.state.runs import RunStore
+from ope.tasks.decide import decide
+from ope.tasks.deliver import deliver
+from ope.tasks.notify import notify
+from ope.tasks.pull import pull
+from ope.tasks.record import record
+from ope.tasks.scan.calendar import day_to_run
+from ope.tasks.services.prefect import redacted_errors
+from ope.tasks.summarise import summarise
+from ope.tasks.validate import validate
 
 
 class InvalidData(InputError):
@@ -33,47 +40,42 @@ class Undelivered(ServiceError):
 def nightly(
     config: str | Path = "ope.toml", date: datetime.date | None = None, backfill: bool = False
 ) -> dict[str, Any]:
-    """Evaluate the window that ends on `date`, by default the last complete day, and return the result.
+    """Evaluate the window that ends on `date`, by default the last complete day, and return the result's document.
 
-    A backfill sends no alerts. `InvalidData` and `Undelivered` fail the run, and carry the result.
+    A backfill sends no alerts. `InvalidData` and `Undelivered` fail the run, and carry the document.
     """
-    settings = load_config(config).nightly
-    now, store = datetime.datetime.now(datetime.UTC), RunStore(settings)
-    day = day_to_run(settings, date, now)
-    try:
-        with store.locked():
-            outbox.begin(settings, day)
-            previous = store.latest_verdicts()
-            superseded = any(day < later < today(settings, now) for later in store.finished())
-            window = steps.summarise(steps.pull(settings, day))
-            night = steps.decide(window, backfill)
-            steps.record(window, lambda: night)
-            outage = _deliver(settings)
-    except Exception as error:
-        if not backfill:
-            notify.announce_failure(settings, day, str(error) or type(error).__name__)
-        raise
-    if not backfill and not superseded:
-        notify.announce(settings, night, previous, outbox.links(settings).get("candidates") if not outage else None)
-        notify.heartbeat(settings)
+    with redacted_errors():
+        settings = load_config(config).nightly
+    day = day_to_run(settings, date, datetime.datetime.now(datetime.UTC))
+    with attempt(settings, day, alert=not backfill):
+        plan = pull(settings, day)
+        window = summarise(_whole(plan))
+        validation = validate(_whole(window))
+        night = decide(_whole(window), _whole(validation), backfill)
+        previous = record(_whole(window.plan), _whole(night))
+        try:
+            links, outage = deliver(settings), None
+        except ServiceError as error:
+            links, outage = {}, f"{error}\nThe verdict is kept in the state folder, and the next run will deliver it."
+    notify(settings, _whole(night), previous, links.get("candidates"))
     return _outcome(night.result, outage)
 
 
-def _deliver(config: Config) -> str | None:
-    try:
-        steps.deliver(config)
-    except ServiceError as error:
-        return f"{error}\nThe verdict is kept in the state folder, and the next run will deliver it."
-    return None
+def _whole(value: Any) -> Any:
+    """Spare Prefect a search for futures among every file and figure."""
+    return opaque(value)
 
 
-def _outcome(result: dict[str, Any], outage: str | None) -> dict[str, Any]:
-    invalid = [found for found in result["candidates"].values() if found["verdict"] == "invalid"]
-    findings = dict.fromkeys(Finding(**reason) for found in invalid for reason in found["reasons"])
-    if not (invalid or outage):
-        return result
-    error = InvalidData(*findings) if invalid else Undelivered(outage)
-    error.result = result
-    if isinstance(error, InvalidData):
-        error.outage = outage
-    raise error
+def _outcome(result: Result, outage: str | None) -> dict[str, Any]:
+    document: dict[str, Any] = redacted(result.to_dict())
+    if result.invalid:
+        candidates = Result.from_dict(document).candidates.values()
+        reasons = (reason for each in candidates if each.verdict == "invalid" for reason in each.reasons)
+        invalid = InvalidData(*dict.fromkeys(reasons))
+        invalid.result, invalid.outage = document, outage
+        raise invalid
+    if outage:
+        undelivered = Undelivered(outage)
+        undelivered.result = document
+        raise undelivered
+    return document

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import os
 import re
+import shlex
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -17,22 +18,22 @@ from filelock import FileLock, Timeout
 from prefect import flow, get_client, get_run_logger
 from prefect.client.schemas import FlowRun, State
 from prefect.deployments.runner import RunnerDeployment
-from prefect.exceptions import FailedRun
+from prefect.exceptions import FailedRun, ObjectNotFound
 from prefect.runner import Runner
 from prefect.schedules import Cron
 from prefect.states import Completed, Failed, Scheduled
 from prefect.types.entrypoint import EntrypointType
 
 from ope.config.pipeline import Config
-from ope.errors import InputError, ServiceError
+from ope.errors import ConfigError, Finding, InputError, ServiceError, require
+from ope.flows.attempt import exiting_if_stuck
 from ope.flows.nightly import nightly
-from ope.formatting import printable
-from ope.tasks import notify
+from ope.formatting import printable, redact
 from ope.tasks.config import load_config, parse
 from ope.tasks.scan.calendar import last_complete_day
-from ope.tasks.services.mlflow_address import without_secrets
-from ope.tasks.services.prefect import prefect_api
-from ope.tasks.state.schedule import bad_cron, firings_around, last_day_due, missed_days
+from ope.tasks.services import alerts
+from ope.tasks.services.prefect import configured_url, prefect_api, redacted_errors
+from ope.tasks.state.schedule import bad_cron, days_by_either_field, firings_around, last_day_due, missed_days
 
 # For each run's process: the current folder cannot shadow a library, and our warnings reach the Prefect UI.
 _RUN_ENVIRONMENT = {"PYTHONSAFEPATH": "1", "PREFECT_LOGGING_EXTRA_LOGGERS": "ope"}
@@ -41,7 +42,7 @@ _RUN_ENVIRONMENT = {"PYTHONSAFEPATH": "1", "PREFECT_LOGGING_EXTRA_LOGGERS": "ope
 def _tell(contact: dict[str, Any], message: str) -> None:
     """For failures that the nightly flow cannot announce itself."""
     config = parse(Config, contact, "contact")
-    notify.announce_failure(config, last_complete_day(config, datetime.now(UTC)), message)
+    alerts.announce_failure(config, last_complete_day(config, datetime.now(UTC)), message)
 
 
 def _crashed(flow: Any, flow_run: FlowRun, state: State[Any]) -> None:
@@ -62,15 +63,20 @@ def due_nights(config: str, contact: dict[str, Any], until: date | None = None) 
     for logger in ("prefect.engine", "prefect.flow_runs", "prefect.task_runs"):
         logging.getLogger(logger).addFilter(_unexplained)
     try:
-        settings = load_config(config)
+        with redacted_errors():
+            settings = load_config(config)
         until = until or last_complete_day(settings, datetime.now(UTC))
         days = sorted({*missed_days(settings, until), until})
     except Exception as error:
         _tell(contact, str(error))
         raise
     get_run_logger().info("Nights due: %s", ", ".join(map(str, days)))
-    states = {str(day): nightly.with_options(flow_run_name=str(day))(config, day, return_state=True) for day in days}
-    failed = [day for day, state in states.items() if not state.is_completed()]
+    failed = []
+    for day in days:
+        with exiting_if_stuck(settings, day, alert=False):  # `_crashed` tells of that
+            state = nightly.with_options(flow_run_name=str(day))(config, day, return_state=True)
+        if not state.is_completed():
+            failed.append(str(day))
     return Failed(message=f"Invalid or failed: {', '.join(failed)}") if failed else Completed()
 
 
@@ -78,7 +84,7 @@ def serve(path: str | Path = "ope.toml") -> None:
     """Returns on SIGTERM or Ctrl-C."""
     config = load_config(path)
     deployment = _deployment(config, Path(path).absolute())
-    notify.check_alerts(config)
+    alerts.check_alerts(config)
     os.environ.update(_RUN_ENVIRONMENT | dict(os.environ))
     # One run at a time. A limit held by the server would stay taken after a SIGKILL, and block later nights.
     with _alone(config), prefect_api(config, ui=True) as url, _reporting_loss_of(url, config):
@@ -92,15 +98,32 @@ def serve(path: str | Path = "ope.toml") -> None:
                     parameters={"until": str(due)},
                     state=Scheduled(scheduled_time=now),
                 )
-        _greet(config, url)
+        _greet(config, url, "Serving", "Stop with Ctrl-C.")
         with suppress(KeyboardInterrupt):
             asyncio.run(runner.start())
 
 
-def _deployment(config: Config, path: Path) -> RunnerDeployment:
+def deploy(path: str | Path, pool: str) -> None:
+    """Register the schedule with a work pool. Its workers need opegate, and the config and logs at the same paths."""
+    config = load_config(path)
+    deployment = _deployment(config, Path(path).absolute(), pool)
+    require(configured_url(), "A work pool lives on a Prefect server; set PREFECT_API_URL to that server's address.")
+    with prefect_api(config) as url, get_client(sync_client=True) as client:
+        try:
+            client.read_work_pool(pool)
+        except ObjectNotFound:
+            remedy = f"prefect work-pool create {shlex.quote(pool)} --type process"
+            raise ConfigError(Finding("config", f"Prefect has no work pool {pool!r}.", remedy)) from None
+        deployment.apply()
+    _greet(config, url, "Deployed", f"It needs a worker: prefect worker start --pool {shlex.quote(pool)}")
+
+
+def _deployment(config: Config, path: Path, pool: str | None = None) -> RunnerDeployment:
     firings_around(config, datetime.now(UTC))  # its errors name the field, and it refuses dates that never come
     try:
-        schedule = Cron(config.schedule.cron, timezone=config.window.timezone)
+        schedule = Cron(
+            config.schedule.cron, timezone=config.window.timezone, day_or=days_by_either_field(config.schedule.cron)
+        )
     except ValueError:
         raise bad_cron(config, "Prefect does not accept it") from None
     deployment = due_nights.to_deployment(
@@ -108,6 +131,8 @@ def _deployment(config: Config, path: Path) -> RunnerDeployment:
         schedule=schedule,
         parameters={"config": str(path), "contact": _contact(config)},
         entrypoint_type=EntrypointType.MODULE_PATH,
+        work_pool_name=pool,
+        job_variables={"env": _RUN_ENVIRONMENT} if pool else None,
     )
     return cast(RunnerDeployment, deployment)
 
@@ -131,16 +156,16 @@ def _reporting_loss_of(url: str, config: Config) -> Iterator[None]:
     try:
         yield
     except* (httpx.HTTPError, RuntimeError) as errors:
-        message = f"The schedule has stopped: the Prefect server at {without_secrets(url)} does not answer."
+        message = f"The schedule has stopped: the Prefect server at {redact(url)} does not answer."
         _tell(_contact(config), message)
         raise ServiceError(f"{message} Start `ope serve` again; it will catch up.") from errors
 
 
-def _greet(config: Config, url: str) -> None:
+def _greet(config: Config, url: str, doing: str, advice: str) -> None:
     _, upcoming = firings_around(config, datetime.now(UTC))
     lines = [
-        f"Serving {config.name} on {config.schedule.cron!r}; next at {upcoming:%Y-%m-%d %H:%M} {upcoming.tzinfo}.",
-        f"Prefect UI: {os.environ.get('PREFECT_UI_URL') or without_secrets(url).removesuffix('/api')}",
-        "Stop with Ctrl-C.",
+        f"{doing} {config.name} on {config.schedule.cron!r}; next at {upcoming:%Y-%m-%d %H:%M} {upcoming.tzinfo}.",
+        f"Prefect UI: {os.environ.get('PREFECT_UI_URL') or redact(url).removesuffix('/api')}",
+        advice,
     ]
     print(printable("\n".join(lines)), file=sys.stderr)

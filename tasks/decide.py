@@ -1,44 +1,54 @@
-"""From a window's summaries to the record of its night."""
+"""The task that reaches the verdicts."""
 
 from dataclasses import replace
 from datetime import UTC, date, datetime
 from uuid import uuid4
 
-from ope.expectations.custom_checks import suite_checks
-from ope.gate.checks import Judge
-from ope.tasks.scan.evaluate import conclude
+from prefect import get_run_logger
+
+from ope.formatting import one_line
+from ope.tasks.report import wording
+from ope.tasks.scan.evaluate import scan_result
+from ope.tasks.services.prefect import step
 from ope.tasks.state.fingerprints import candidate_parameters, config_versions, parameters
-from ope.tasks.state.incremental import LogWindow
 from ope.tasks.state.run_record import RunRecord
-from ope.tasks.validation.completeness import watch_checks
-from ope.tasks.validation.custom_suite import suite_outcomes
-from ope.tasks.validation.judge import ProfileJudge
+from ope.tasks.state.window import WindowPlan, WindowSummary
+from ope.tasks.validation.window import Validation
 
 
-def decide(window: LogWindow, backfill: bool = False, judge: Judge | None = None) -> RunRecord:
-    """Great Expectations judges, unless another judge is given."""
-    config, gx, outcomes = window.config, ProfileJudge(), suite_outcomes(window)
-    result = conclude(config, window.reading, [*watch_checks(window), *suite_checks(outcomes)], judge or gx)
-    with_rows = [day for day, found in window.reading.days.items() if found.logged.rows]
-    read = sorted({day or window.last for day in with_rows if day in window.days_read})
+@step
+def decide(window: WindowSummary, validation: Validation, backfill: bool = False) -> RunRecord:
+    """The result, with all that it is bound to. Nothing is stored yet."""
+    night = run_record(window, validation, backfill)
+    for name, candidate in night.result.candidates.items():
+        line = f"{candidate.verdict.upper()} {name}: {' '.join(wording.paragraph(night.result, name))}"
+        get_run_logger().info("%s", one_line(line))
+    return night
+
+
+def run_record(window: WindowSummary, validation: Validation, backfill: bool = False) -> RunRecord:
+    plan, config = window.plan, window.plan.config
+    with_rows = [day for day, summary in window.scan.days.items() if summary.logged.rows]
+    read = sorted({day or plan.last for day in with_rows if day in window.days_read | validation.days_read})
     portable, in_place = config_versions(config)
     return RunRecord(
         attempt=uuid4().hex,
-        date=window.last,
+        date=plan.last,
         finished=datetime.now(UTC),
-        result=replace(result, date=window.last, days_read=read).to_dict(),
+        result=replace(scan_result(plan.study, window.scan, validation.checks), date=plan.last, days_read=read),
         config_version=portable,
         config_version_in_place=in_place,
-        candidate_versions=window.versions,
-        data_fingerprint=window.fingerprint([*window.days, None]),
-        newest_logs=max(filter(None, with_rows), default=None) or _newest_listed(window),
+        candidate_versions=dict(plan.candidate_versions),
+        data_fingerprint=plan.fingerprint([*plan.days, None]),
+        newest_logs=max(filter(None, with_rows), default=None) or _newest_listed(plan),
         parameters=parameters(config),
         candidate_parameters={name: candidate_parameters(config, name) for name in config.candidates},
-        expectations=[*gx.results, *outcomes],
+        expectations=validation.expectations,
         backfill=backfill,
+        provisional=plan.timed and not plan.is_over(plan.last),
     )
 
 
-def _newest_listed(window: LogWindow) -> date | None:
-    logs = window.listings.get(None)
-    return max((day for day in (*logs.days, *logs.folders) if day <= window.last), default=None) if logs else None
+def _newest_listed(plan: WindowPlan) -> date | None:
+    logs = plan.listings.get(None)
+    return max((day for day in (*logs.days, *logs.folders) if day <= plan.last), default=None) if logs else None

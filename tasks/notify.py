@@ -1,116 +1,43 @@
-"""Telling people. No alert may fail or stall a night, and no URL may reach a log: they hold tokens."""
+"""The task that tells people of a night."""
 
-import logging
-import os
-import re
-import time
-import urllib.request
-from collections.abc import Callable, Mapping
-from datetime import date
-from functools import partial
-from threading import Thread
-from typing import Any
+from collections.abc import Mapping
 
 from ope.config.pipeline import Config
-from ope.errors import Finding, require
-from ope.formatting import printable, redact
+from ope.formatting import one_line
+from ope.result import Result
+from ope.tasks.report import view, wording
+from ope.tasks.services import alerts
+from ope.tasks.services.prefect import step
 from ope.tasks.state.run_record import RunRecord
+from ope.tasks.state.runs import RunStore
 
-PATIENCE_SECONDS = 20.0
 
-_log = logging.getLogger(__name__)
-_MENTION = re.compile(r"@(?=everyone|here|channel|all|room)|(?<=<)@")
+@step
+def notify(config: Config, night: RunRecord, previous: Mapping[str, str], link: str | None = None) -> None:
+    """Alert and send the heartbeat, unless the night is a backfill or a later one is recorded."""
+    if not night.backfill and (RunStore(config).latest() or night.date) <= night.date:
+        announce(config, night, previous, link)
+        alerts.heartbeat(config)
 
 
 def announce(config: Config, night: RunRecord, previous: Mapping[str, str], link: str | None) -> None:
     """One message for the night, if a verdict differs from `previous` or any data is invalid."""
-    news = {
-        name: found
-        for name, found in night.result["candidates"].items()
-        if found["verdict"] == "invalid" or found["verdict"] != previous.get(name)
-    }
-    if news and not night.backfill:
-        invalid = any(found["verdict"] == "invalid" for found in news.values())
-        paragraphs = [_paragraph(name, found, previous.get(name)) for name, found in news.items()]
-        subject = f"{'invalid data' if invalid else 'new verdict'} for {night.date}"
+    result, listed = night.result, view.listed(night.result)
+    news = [
+        name
+        for name, candidate in view.ranked(result).items()
+        if candidate.verdict == "invalid" or candidate.verdict != previous.get(name)
+        if name in listed or previous.get(name) == "launch"  # a family speaks through one member, but for a lost launch
+    ]
+    if news:
+        paragraphs = [_paragraph(result, name, previous.get(name)) for name in news]
+        subject = f"{'invalid data' if result.invalid else 'new verdict'} for {night.date}"
         # The link leads, since services cut long messages short.
-        _notify(config, subject, "\n\n".join(filter(None, [link, *paragraphs])), "failure" if invalid else "info")
+        body = "\n\n".join(filter(None, [link, *paragraphs]))
+        alerts.send(config, subject, body, "failure" if result.invalid else "info")
 
 
-def announce_failure(config: Config, date: date, message: str) -> None:
-    _notify(config, f"the run for {date} failed", f"{message}\n\nThere is no verdict for this night.", "failure")
-
-
-def heartbeat(config: Config) -> None:
-    """Say that a night has finished, to a monitor that complains when it hears nothing."""
-    _deliver({label: partial(_fetch, url) for label, url in _urls(config.alerts.heartbeat_env).items()})
-
-
-def check_alerts(config: Config) -> None:
-    """Refuse settings that could never deliver, while someone is still watching."""
-    import apprise
-    from apprise.logger import quiet_logs
-
-    for key, variable in vars(config.alerts).items():
-        require(not variable or os.environ.get(variable, "").strip(), f"alerts.{key} names {variable}; set it.")
-    with quiet_logs():
-        for label, url in _urls(config.alerts.urls_env).items():
-            require(apprise.Apprise().add(url), f"{label} is not an Apprise URL, such as slack://... or mailto://...")
-    for label, url in _urls(config.alerts.heartbeat_env).items():
-        require(url.startswith(("http://", "https://")), f"{label} must start with http:// or https://.")
-
-
-def _paragraph(name: str, found: Mapping[str, Any], before: str | None) -> str:
-    change = f" (was {before})" if before not in (None, found["verdict"]) else ""
-    reasons = [str(Finding(reason["check"], reason["message"], reason["remedy"])) for reason in found["reasons"]]
-    return f"{found['verdict'].upper()} {name}{change}: " + "\n".join(reasons)
-
-
-def _notify(config: Config, subject: str, body: str, kind: str) -> None:
-    # Apprise escapes a body for each service's markup, but not always a title; and chats act on @everyone.
-    title = re.sub(r"[^\w.-]+", " ", config.name).strip() + f": {subject}"
-    body = _MENTION.sub("@\N{ZERO WIDTH SPACE}", redact(printable(body)))
-    _deliver({label: partial(_send, url, title, body, kind) for label, url in _urls(config.alerts.urls_env).items()})
-
-
-def _urls(variable: str | None) -> dict[str, str]:
-    """The variable's URLs, each under a label that is safe to show."""
-    urls = os.environ.get(variable or "", "").split()
-    if variable and not urls:
-        _log.warning("Nothing was delivered: the environment variable %s is not set.", variable)
-    return {f"URL {number} in {variable}": url for number, url in enumerate(urls, 1)}
-
-
-def _send(url: str, title: str, body: str, kind: str) -> bool:
-    import apprise
-    from apprise.logger import quiet_logs
-
-    with quiet_logs():
-        service = apprise.Apprise(url, asset=apprise.AppriseAsset(async_mode=False, service_timeout=0))
-        return bool(service.notify(body, title, kind, body_format=apprise.NotifyFormat.TEXT))
-
-
-def _fetch(url: str) -> bool:
-    with urllib.request.urlopen(url, timeout=PATIENCE_SECONDS):  # httpx would log the URL
-        return True
-
-
-def _deliver(deliveries: Mapping[str, Callable[[], bool]]) -> None:
-    """All at once, on threads that can be abandoned."""
-    problems = dict.fromkeys(deliveries, f"no answer in {PATIENCE_SECONDS:g} seconds")
-
-    def attempt(label: str) -> None:
-        try:
-            problems[label] = "" if deliveries[label]() else "it is malformed, unreachable or refused the message"
-        except Exception as error:
-            problems[label] = type(error).__name__  # its text may quote the URL
-
-    threads = [Thread(target=attempt, args=[label], daemon=True) for label in deliveries]
-    deadline = time.monotonic() + PATIENCE_SECONDS
-    for thread in threads:
-        thread.start()
-    for thread in threads:
-        thread.join(max(deadline - time.monotonic(), 0))
-    for label, problem in problems.items():
-        if problem:
-            _log.warning("Nothing was delivered to %s: %s.", label, problem)
+def _paragraph(result: Result, name: str, before: str | None) -> str:
+    verdict = result.candidates[name].verdict
+    change = f" (was {before})" if before not in (None, verdict) else ""
+    return f"{verdict.upper()} {one_line(name)}{change}: " + "\n  ".join(wording.paragraph(result, name))

@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+from dataclasses import replace
 from datetime import UTC, date, datetime, time, timedelta
 from pathlib import Path
 
@@ -9,14 +10,16 @@ import numpy as np
 import polars as pl
 import pytest
 
+from ope.analyse import judged
 from ope.flows.gate import ask
-from ope.gate.checks import within_bounds
 from ope.tasks.config import load_config
-from ope.tasks.decide import decide
+from ope.tasks.decide import run_record
 from ope.tasks.scan.evaluate import look
-from ope.tasks.state.incremental import LogWindow
+from ope.tasks.state.incremental import summarise_window
 from ope.tasks.state.input_files import bound_files
 from ope.tasks.state.runs import RunStore
+from ope.tasks.state.window import plan_window
+from ope.tasks.validation.window import measure_window
 from tests.projects import OPE
 
 START = date(2024, 3, 4)
@@ -93,20 +96,18 @@ class Project:
         return self
 
     def window(self, number, now=None):
-        window = LogWindow(self.config, day(number), now or morning_after(number))
-        window.pull()
-        window.summarise()
-        return window
+        return summarise_window(plan_window(self.config, day(number), now or morning_after(number)))
 
     def night(self, number, now=None):
         """All of a night but Prefect, MLflow and the judging by Great Expectations, which agrees with this judge."""
         store = RunStore(self.config)
         store.begin(day(number))
         window = self.window(number, now)
-        night = decide(window, judge=within_bounds)
-        store.finish(night, bound_files(window))
-        window.keep_only_recent(store.finished()[-1])
-        return night.result
+        measured = measure_window(window)
+        night = run_record(window, replace(measured, checks=judged(measured.checks)))
+        store.finish(night, bound_files(window.plan))
+        window.plan.keep_only_recent(store.latest())
+        return night.result.to_dict()
 
     def scratch(self, number):
         return look(self.config, last=day(number)).to_dict()

@@ -4,10 +4,9 @@ import pytest
 @pytest.fixture(scope="session")
 def prefect_url(tmp_path_factory):
     """The API of one real Prefect server for all tests. It has no scheduler and no pages."""
-    from ope.tasks.services.prefect import throwaway
+    from ope.tasks.services.prefect import temporary_server
 
-    with throwaway(tmp_path_factory.mktemp("prefect") / "server.log") as (url, server):
-        server.wait_until_healthy(f"{url}/health")
+    with temporary_server(tmp_path_factory.mktemp("prefect")) as url:
         yield url
 
 

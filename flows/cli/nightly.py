@@ -1,6 +1,7 @@
 """Checking the logs, and running nights."""
 
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -8,7 +9,8 @@ import typer
 from ope.errors import require
 from ope.flows.cli import gate
 from ope.flows.cli.options import DATE_FORMATS, DEFAULT_CONFIG, AsJson, ConfigPath, Exit, LastDay
-from ope.formatting import printable
+from ope.formatting import one_line, to_json
+from ope.result import plain
 
 commands = typer.Typer()
 
@@ -16,24 +18,29 @@ _MOST_BACKFILL_DAYS = 3660
 
 
 @commands.command()
-def check(config: ConfigPath = DEFAULT_CONFIG, date: LastDay = None, as_json: AsJson = False) -> None:
+def check(
+    config: ConfigPath = DEFAULT_CONFIG,
+    date: LastDay = None,
+    as_json: AsJson = False,
+    suite: Annotated[Path | None, typer.Option(help="Write the checks here, as a Great Expectations suite.")] = None,
+) -> None:
     """Validate the config and all the logs, or one window of them. Nothing is recorded."""
-    import sys
-    from contextlib import redirect_stdout
-
     from ope.tasks.config import load_config
     from ope.tasks.report import terminal
 
     settings = load_config(config).nightly
-    with redirect_stdout(sys.stderr), terminal.progress("Checking"):
-        from ope.flows import check as checkup
+    with terminal.progress("Checking"):
+        from ope.expectations.suite import exported
+        from ope.flows.check import check_logs, show
 
-        found = checkup.checkup(settings, date and date.date(), datetime.now(UTC))
+        checkup = check_logs(settings, date and date.date(), datetime.now(UTC))
+    if suite:
+        suite.write_text(to_json(exported(checkup.checks)), encoding="utf-8")
     if as_json:
-        terminal.show(found, as_json)
+        print(to_json(plain(checkup)))
     else:
-        terminal.show_checkup(found)
-    raise typer.Exit(Exit.DONE if found["valid"] else Exit.INVALID)
+        show(checkup)
+    raise typer.Exit(Exit.DONE if checkup.valid else Exit.INVALID)
 
 
 @commands.command()
@@ -61,7 +68,6 @@ def backfill(
     """Run the nightly flow for each day of a range, without alerts."""
     from ope.flows.cli.run_nights import run_nights
     from ope.tasks.config import load_config
-    from ope.tasks.report import terminal
     from ope.tasks.scan.calendar import day_to_run
 
     settings, count = load_config(config), (last - first).days + 1
@@ -70,11 +76,11 @@ def backfill(
     days = [day_to_run(settings, first.date() + timedelta(n), datetime.now(UTC)) for n in range(count)]
     outcome = run_nights(config, settings, days, backfill=True)
     if as_json:
-        terminal.show({"nights": outcome.results}, as_json)
+        print(to_json({"nights": [result.to_dict() for result in outcome.results]}))
     else:
         for result in outcome.results:
-            verdicts = ", ".join(f"{name} {found['verdict']}" for name, found in result["candidates"].items())
-            typer.echo(printable(f"{result['date']}  {result['rows']:,} rows: {verdicts}"))
+            verdicts = ", ".join(f"{name} {candidate.verdict}" for name, candidate in result.candidates.items())
+            typer.echo(one_line(f"{result.date}  {result.rows:,} rows: {verdicts}"))
     outcome.close()
 
 

@@ -1,16 +1,16 @@
 """Running the nightly flow from a terminal: a Prefect server if one is needed, progress, and an exit code."""
 
 import gc
+import logging
 import os
 import signal
 import sys
 from collections.abc import Sequence
-from contextlib import ExitStack, redirect_stdout
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from datetime import date
 from importlib import import_module
 from pathlib import Path
-from typing import Any
 
 import typer
 
@@ -18,69 +18,97 @@ from ope.config.pipeline import Config
 from ope.errors import ServiceError
 from ope.flows.cli.options import Exit
 from ope.formatting import printable
-from ope.tasks import deliver, notify
+from ope.result import Result
+from ope.tasks import tracking
 from ope.tasks.report import terminal
-from ope.tasks.services.prefect import prefect_api
+from ope.tasks.services import alerts
 from ope.tasks.state.runs import RunStore
-from ope.tasks.validation.judge import judging_aside
+
+# Prefect's pages get its log and ours, tracebacks and all. The terminal gets our warnings and the result.
+_LOGGING = {"PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL": "CRITICAL", "PREFECT_LOGGING_EXTRA_LOGGERS": "ope"}
 
 
 @dataclass
 class Outcome:
-    results: list[dict[str, Any]] = field(default_factory=list)
-    invalid: bool = False
-    outage: str | None = None
+    results: list[Result] = field(default_factory=list)
+    outage: str | None = None  # of the last night, whose delivery would have made up for earlier ones
     links: dict[str, str] = field(default_factory=dict)
 
     def close(self) -> None:
         lines = [f"error: {self.outage}"] if self.outage else [f"{name}: {url}" for name, url in self.links.items()]
         typer.echo(printable("\n".join(["", *lines])), err=True)
-        raise typer.Exit(Exit.INVALID if self.invalid else Exit.FAILED if self.outage else Exit.DONE)
+        if any(result.invalid for result in self.results):
+            raise typer.Exit(Exit.INVALID)
+        raise typer.Exit(Exit.FAILED if self.outage else Exit.DONE)
+
+
+class _ToTerminal(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        print(printable(f"warning: {record.getMessage()}"), file=sys.stderr)
 
 
 def run_nights(path: Path, config: Config, days: Sequence[date], backfill: bool) -> Outcome:
-    # Prefect's pages get its log, tracebacks and all. The terminal gets the result.
-    os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
+    os.environ.update(_LOGGING | dict(os.environ))
     outcome = Outcome()
-
-    def meanwhile() -> None:
-        if not backfill:
-            deliver.begin(config, days[0])
-        _load()
-
-    with ExitStack() as stack:
-        stack.enter_context(redirect_stdout(sys.stderr))
-        stack.enter_context(terminal.progress("Evaluating"))
+    with terminal.progress("Evaluating"), ExitStack() as stack:
         try:
-            if not backfill:
-                RunStore(config).begin(days[0])  # before anything else can fail
-            stack.enter_context(judging_aside())
-            stack.enter_context(prefect_api(config, meanwhile=meanwhile))
+            _prepare(stack, config, None if backfill else days[0])
         except (ServiceError, OSError) as error:  # the flow, which announces its own failures, never began
             if not backfill:
-                notify.announce_failure(config, days[0], str(error))
+                alerts.announce_failure(config, days[0], str(error))
             raise
         for day in days:
             typer.echo(f"Evaluating the window that ends on {day}.", err=True)
-            _run_night(path, day, backfill, outcome)
-        outcome.links = {} if outcome.outage else deliver.links(config)
+            result, outcome.outage = _run_night(path, config, day, backfill)
+            outcome.results.append(result)
+        if not outcome.outage:
+            with suppress(ServiceError):
+                outcome.links = tracking.links(config)
     return outcome
 
 
-def _run_night(path: Path, day: date, backfill: bool, outcome: Outcome) -> None:
+def _prepare(stack: ExitStack, config: Config, day: date | None) -> None:
+    """Close the gate on the day before anything else can fail, and load the libraries while Prefect starts."""
+    if day:
+        with suppress(OSError):  # `close_gate` raises it again, once it has told MLflow
+            RunStore(config).begin(day)
+    from ope.flows.attempt import close_gate
+    from ope.tasks.services.prefect import prefect_api
+
+    logging.getLogger("ope").addHandler(_ToTerminal(logging.WARNING))
+
+    def meanwhile() -> None:
+        if day:
+            close_gate(config, day)
+        for module in ("ope.flows.nightly", "ope.expectations.suite", "mlflow", "matplotlib.figure"):
+            import_module(module)
+        gc.freeze()
+
+    try:
+        stack.enter_context(prefect_api(config, meanwhile=meanwhile))
+    except OSError:
+        if day:
+            close_gate(config, day)
+        raise
+
+
+def _run_night(path: Path, config: Config, day: date, backfill: bool) -> tuple[Result, str | None]:
+    """The result, and why MLflow does not have it yet."""
+    from ope.flows.attempt import exiting_if_stuck
     from ope.flows.nightly import InvalidData, Undelivered, nightly
 
     try:
-        result, outcome.outage = nightly(path.absolute(), day, backfill), None
+        with exiting_if_stuck(config, day, alert=not backfill):
+            document, outage = nightly(path.absolute(), day, backfill), None
     except InvalidData as error:
-        result, outcome.invalid, outcome.outage = error.result, True, error.outage
+        document, outage = error.result, error.outage
     except Undelivered as error:
-        result, outcome.outage = error.result, str(error)
+        document, outage = error.result, str(error)
     except BaseException as error:
         if _terminated(error):
             sys.exit(128 + signal.SIGTERM)
         raise
-    outcome.results.append(result)
+    return Result.from_dict(document), outage
 
 
 def _terminated(error: BaseException | None) -> bool:
@@ -88,9 +116,3 @@ def _terminated(error: BaseException | None) -> bool:
     from prefect.exceptions import TerminationSignal
 
     return bool(error and (isinstance(error, TerminationSignal) or _terminated(error.__context__)))
-
-
-def _load() -> None:
-    for module in ("ope.flows.nightly", "mlflow", "matplotlib.figure"):
-        import_module(module)
-    gc.freeze()

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from ope.flows.cli.options import DEFAULT_CONFIG, AsJson, ConfigPath
-from ope.formatting import figure, printable
+from ope.formatting import figure, printable, to_json
 
 commands = typer.Typer()
 
@@ -21,6 +21,17 @@ def serve(config: ConfigPath = DEFAULT_CONFIG) -> None:
 
 
 @commands.command()
+def deploy(
+    pool: Annotated[str, typer.Option(help="The work pool, on the server at PREFECT_API_URL.")],
+    config: ConfigPath = DEFAULT_CONFIG,
+) -> None:
+    """Schedule the nightly flow on a Prefect work pool, whose workers then run it."""
+    from ope.flows import serve as serving
+
+    serving.deploy(config, pool)
+
+
+@commands.command()
 def demo(
     folder: Annotated[Path, typer.Argument(metavar="[DIR]", help="A new folder, or the demo's own.")] = Path(
         "ope-demo"
@@ -29,22 +40,24 @@ def demo(
     as_json: AsJson = False,
 ) -> None:
     """Run several nights on simulated logs, and show the verdicts beside the truth."""
-    from ope.flows import demo
+    from ope.flows.demo import demo as run_demo
     from ope.tasks.report import terminal
 
-    result = demo.demo(folder, seed)
-    truth = {name: figure(found["true_value"]) for name, found in result["candidates"].items()}
-    terminal.show(result, as_json, extra={"True value": truth})
-    if not as_json:
-        lucky, config = result["candidates"]["long-shot"], f"--config {shlex.quote(result['config'])}"
-        typer.echo(
-            printable(f"""
-Production's true value is {figure(result["true_logged_value"])}. long-shot looks best, at {figure(lucky["value"])}, \
-but that rests on {lucky["ess"]:.0f} rows:
+    shown = run_demo(folder, seed)
+    if as_json:
+        print(to_json(shown.to_dict()))
+        return
+    result, truth = shown.nights[-1], {name: figure(value) for name, value in shown.true_values.items()}
+    terminal.show(result, extra={"True value": truth})
+    lucky, config = result.candidates["long-shot"], f"--config {shlex.quote(str(shown.config))}"
+    typer.echo(
+        printable(f"""
+Production's true value is {figure(shown.true_logged_value)}. long-shot looks best, at {figure(lucky.value)}, \
+but that rests on {lucky.ess:.0f} rows:
 it shows the luckiest of many rarely shown stories, and is truly worth {truth["long-shot"]}.
 
 Try next:
   ope gate personalised {config}   # exits 0, so a CI job may launch it
   ope gate long-shot {config}      # exits 3
   ope ui {config}                  # compare the candidates in MLflow""")
-        )
+    )

@@ -1,7 +1,9 @@
 """A study, and how it is run every night."""
 
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import Annotated, Self
+
+from annotated_types import Interval
 
 from ope.config.mlflow import Mlflow
 from ope.config.section import Section
@@ -13,6 +15,7 @@ from ope.errors import require
 @dataclass(frozen=True, kw_only=True)
 class Schedule(Section):
     cron: str = "0 3 * * *"  # in the window's time zone
+    max_minutes: Annotated[float, Interval(gt=0, le=100_000)] = 360  # for one night, its wait for another run included
 
 
 @dataclass(frozen=True, kw_only=True)

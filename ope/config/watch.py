@@ -15,6 +15,7 @@ class Watch(Section):
     max_volume: Annotated[float, Gt(1)] = 2.0
     max_early_hours: NonNegative = 4  # how much earlier than any other day's the last day's rows may stop
     max_reward_change: NonNegative = 0.25  # relative to the earlier days' mean
+    max_reward_scale: Annotated[float, Gt(1)] = 5  # how many times larger or smaller some days' rewards may be
     max_propensity_shift: NonNegative = 0.2  # the share of rows that would have to move
     bind_files: bool = True  # whether `ope gate` voids a verdict whose files have changed
     suite: str | None = None  # a Great Expectations suite of the user's, run on the rows

@@ -31,4 +31,4 @@ class SummaryCache:
         kept = set(map(str, names))
         for path in self.folder.glob("*") if self.folder else ():
             if path.name not in kept:
-                path.unlink()
+                storage.remove(path)

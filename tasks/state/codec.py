@@ -1,4 +1,7 @@
-"""Our dataclasses as bytes: a line of JSON, then the arrays. Unlike a pickle, loading one runs no code."""
+"""Summaries as bytes: a line of JSON, then the arrays. Unlike a pickle, loading one runs no code.
+
+The bytes name our classes, so they serve only for what can be worked out again.
+"""
 
 import io
 import json
@@ -11,7 +14,6 @@ import numpy as np
 import polars as pl
 
 _COLLECTIONS = {kind.__name__: kind for kind in (list, tuple, set, frozenset)}
-_RELEASED = {("ope.tasks.night", "Night"): ("ope.tasks.state.run_record", "RunRecord")}  # in the outbox of format 1
 
 
 class Outdated(Exception):
@@ -73,7 +75,6 @@ def decode(content: bytes) -> Any:
 
 
 def _record(module: str, name: str, members: dict[str, Any]) -> Any:
-    module, name = _RELEASED.get((module, name), (module, name))
     try:
         kind: Any = getattr(import_module(module), name) if module.startswith("ope.") else None
     except (ImportError, AttributeError):

@@ -1,8 +1,9 @@
 """The parts that may hold a window's rows, and the days that each is known to hold."""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from datetime import date, timedelta
+from typing import Self
 
 import polars as pl
 
@@ -21,7 +22,7 @@ Days = frozenset[date | None]
 Index = dict[str, tuple[str, Days]]  # by the part's name: its version, and its days
 
 
-@dataclass
+@dataclass(frozen=True)
 class Listing:
     """Of one source. Its span is the window, widened by the days that the window's days depend on."""
 
@@ -60,22 +61,27 @@ class Listing:
     def unknown(self) -> list[Part]:
         return [part for part in self.parts if part.name not in self.index and part.name not in self.unreadable]
 
-    def learn(self, parts: Iterable[Part], days: dict[str, set[date | None]], unreadable: dict[str, Finding]) -> None:
-        for part in parts:
-            if part.name in unreadable:
-                self.unreadable[part.name] = unreadable[part.name]
-            else:
-                self.index[part.name] = part.version, frozenset(days.get(part.name, ()))
+    def knowing(
+        self, parts: Sequence[Part], days: Mapping[str, set[date | None]], unreadable: Mapping[str, Finding]
+    ) -> Self:
+        """With what a pass over these parts has shown."""
+        faults = {part.name: unreadable[part.name] for part in parts if part.name in unreadable}
+        read = [part for part in parts if part.name not in faults]
+        index = {part.name: (part.version, frozenset(days.get(part.name, ()))) for part in read}
+        return replace(self, index=self.index | index, unreadable=self.unreadable | faults)
 
-    def scan(self) -> None:
-        """Learn the days of the unknown parts, from their time column alone."""
+    def scanned(self) -> Self:
+        """With the days of the unknown parts, from their time column alone."""
         parts, read_log = self.unknown, ReadLog()
         if self.source.time and parts:
             for _ in self.times(parts, read_log):
                 pass
         else:
             read_log.part_days.update({part.name: {part.day} for part in parts})
-        self.learn(parts, read_log.part_days, read_log.unreadable)
+        return self.knowing(parts, read_log.part_days, read_log.unreadable)
+
+    def scan(self) -> None:
+        self.index.update(self.scanned().index)
 
     def times(self, parts: Sequence[Part], read_log: ReadLog) -> Iterator[pl.DataFrame]:
         """The rows of these parts, with only their time, if any, and their day."""

@@ -1,21 +1,71 @@
-"""The record of one finished night: what is stored, delivered to MLflow, announced and asked by the gate."""
+"""The records of a finished night and of each of its verdicts, as JSON that outlives any layout of this code.
+
+A field may be added to either, with a default. Any other change needs a new format, and a reader for the old one.
+"""
 
 import datetime
 import json
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, Self
 
-STANDING_TAG = "ope.standing"
-STANDING_FORMAT = 1
+from ope.errors import Finding
+from ope.formatting import redacted
+from ope.result import Result, Verdict, plain
+
+VERDICT_TAG = "ope.standing"
+VERDICT_FORMAT = 1
+STANDING_TAG, STANDING_FORMAT = VERDICT_TAG, VERDICT_FORMAT
+_FIGURES = (
+    *("value", "lift", "lift_lower", "lift_upper", "ess"),
+    *("relative_lift", "relative_lift_lower", "relative_lift_upper"),
+)
 _MOST_TAG_CHARACTERS = 5000  # what every MLflow database can hold
 
 
 @dataclass(frozen=True, kw_only=True)
+class VerdictRecord:
+    """What `ope gate` needs to know of one candidate's night, here or on another machine."""
+
+    attempt: str
+    date: datetime.date
+    finished: datetime.datetime
+    newest_logs: datetime.date | None
+    config_versions: list[str]
+    candidate_versions: dict[str, str | None]  # its own and the baseline's
+    data_fingerprint: str
+    verdict: Verdict
+    figures: dict[str, float | None]
+    reasons: list[Finding]
+    provisional: bool = False
+
+    def to_json(self) -> str:
+        """The value of the run's `VERDICT_TAG`, with as many of the reasons as fit."""
+        text = json.dumps({"format": VERDICT_FORMAT} | redacted(plain(self)))
+        if len(text) > _MOST_TAG_CHARACTERS and self.reasons:
+            return replace(self, reasons=self.reasons[:-1]).to_json()
+        return text
+
+    @classmethod
+    def from_json(cls, text: str) -> Self | None:
+        """None if the text is damaged, or in a format that is unknown here."""
+        try:
+            document = json.loads(text)
+            reasons = [Finding(**reason) for reason in document["reasons"]]
+            return (
+                cls(**_fields(cls, document) | {"reasons": reasons}) if document["format"] == VERDICT_FORMAT else None
+            )
+        except (ValueError, TypeError, KeyError):
+            return None
+
+
+@dataclass(frozen=True, kw_only=True)
 class RunRecord:
+    """What is stored, delivered to MLflow and announced."""
+
     attempt: str  # unique to this run of the flow
     date: datetime.date
     finished: datetime.datetime
-    result: dict[str, Any]  # `Result.to_dict()`
+    result: Result
     config_version: str
     candidate_versions: dict[str, str]
     data_fingerprint: str
@@ -23,32 +73,48 @@ class RunRecord:
     candidate_parameters: dict[str, dict[str, str]] = field(default_factory=dict)  # the same, by candidate
     expectations: list[dict[str, Any]] = field(default_factory=list)  # Great Expectations' results, as JSON
     backfill: bool = False
-    config_version_in_place: str = ""  # with paths in full; see `versions.config_versions`
+    config_version_in_place: str = ""  # with paths in full; see `fingerprints.config_versions`
     newest_logs: datetime.date | None = None  # the window's last day with rows, or else the last before it
+    provisional: bool = False  # whether its day was not over, so that it does not displace the day before
 
     @property
     def empty(self) -> bool:
         """Whether the window had no logs at all."""
-        checks = self.result["checks"]
-        return not self.result["rows"] and any(c["check"] == "missing_days" and not c["passed"] for c in checks)
+        missing = any(check.check == "missing_days" and not check.passed for check in self.result.checks)
+        return missing and not self.result.rows
 
-    def standing(self, candidate: str) -> str:
-        """What `ope gate` needs to know, here or on another machine, as the value of the run's `STANDING_TAG`."""
-        found = self.result["candidates"][candidate]
-        bound = filter(None, (candidate, self.result.get("baseline")))
-        standing = {
-            "format": STANDING_FORMAT,
-            "attempt": self.attempt,
-            "date": str(self.date),
-            "finished": self.finished.astimezone(datetime.UTC).isoformat(),
-            "newest_logs": self.newest_logs and str(self.newest_logs),
-            "config_versions": [self.config_version, self.config_version_in_place],
-            "candidate_versions": {name: self.candidate_versions.get(name) for name in bound},
-            "data_fingerprint": self.data_fingerprint,
-            "verdict": found["verdict"],
-            "figures": {key: found.get(key) for key in ("value", "lift", "lift_lower", "lift_upper", "ess")},
-            "reasons": list(found.get("reasons", ())),
-        }
-        while len(text := json.dumps(standing)) > _MOST_TAG_CHARACTERS and standing["reasons"]:
-            standing["reasons"].pop()
-        return text
+    def verdict(self, name: str) -> VerdictRecord:
+        candidate = self.result.candidates[name]
+        return VerdictRecord(
+            attempt=self.attempt,
+            date=self.date,
+            finished=self.finished.astimezone(datetime.UTC),
+            newest_logs=self.newest_logs,
+            config_versions=[self.config_version, self.config_version_in_place],
+            candidate_versions={key: self.candidate_versions.get(key) for key in (name, self.result.baseline) if key},
+            data_fingerprint=self.data_fingerprint,
+            verdict=candidate.verdict,
+            figures={key: getattr(candidate, key) for key in _FIGURES},
+            reasons=candidate.reasons,
+            provisional=self.provisional,
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        document: dict[str, Any] = redacted(plain(self))
+        return document
+
+    @classmethod
+    def from_dict(cls, document: dict[str, Any]) -> Self:
+        return cls(**_fields(cls, document) | {"result": Result.from_dict(document["result"])})
+
+
+def _fields(kind: Any, document: dict[str, Any]) -> dict[str, Any]:
+    """Those that both the class and the document have, with the dates parsed."""
+    day, moment = datetime.date.fromisoformat, datetime.datetime.fromisoformat
+    known = {each.name: document[each.name] for each in fields(kind) if each.name in document}
+    newest = document.get("newest_logs")
+    return known | {
+        "date": day(known["date"]),
+        "finished": moment(known["finished"]),
+        "newest_logs": newest and day(newest),
+    }

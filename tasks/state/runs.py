@@ -1,105 +1,127 @@
 """Which nights were begun and finished, and their verdicts. `ope gate` reads this, so nothing heavy is imported."""
 
 import json
-import sys
+import logging
+import os
+import socket
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, date, datetime
+from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
 from ope.config.pipeline import Config
+from ope.result import Verdict
 from ope.tasks.state import storage
-from ope.tasks.state.run_record import RunRecord
+from ope.tasks.state.outbox import Outbox
+from ope.tasks.state.run_record import RunRecord, VerdictRecord
 
-KEPT_NIGHTS = 400
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Entry:
     """A finished night."""
 
-    finished: str
-    standings: dict[str, dict[str, Any]]  # by candidate; see `Night.standing`
+    finished: datetime
+    verdicts: dict[str, VerdictRecord]  # by candidate
     files: dict[str, Any]  # see `bound_files`
 
 
 class RunStore:
     def __init__(self, config: Config) -> None:
-        self.folder = storage.study_folder(config)
+        self.folder, self.outbox = storage.study_folder(config), Outbox(config)
+        # Where an attempt leaves its mark if the state folder refuses it. A mark can only close the gate.
+        study = sha256(os.fsencode(self.folder.resolve())).hexdigest()[:16]
+        self._marks_elsewhere = Path(os.environ.get("TMPDIR") or "/tmp", f"opegate-unfinished-{study}")
 
     @contextmanager
-    def locked(self) -> Iterator[None]:
+    def locked(self, day: date) -> Iterator[None]:
         """One run of a study at a time. The lock goes with its process, however that ends."""
-        from filelock import FileLock
+        from filelock import FileLock, Timeout
 
-        self.folder.mkdir(parents=True, exist_ok=True)
-        with FileLock(self.folder / "lock"):
+        storage.make_folder(self.folder)
+        path, holder = self.folder / "lock", self.folder / "lock-holder"
+        if path.is_dir():
+            storage.remove(path)
+        lock = FileLock(path)
+        try:
+            held = lock.acquire(timeout=0)
+        except Timeout:
+            _log.warning("Waiting for %s, which holds %s.", (storage.load(holder) or b"another run").decode(), path)
+            held = lock.acquire()
+        with held:
+            where = f"process {os.getpid()} on {socket.gethostname()}, since {datetime.now(UTC):%F %T} UTC"
+            storage.save(holder, f"the run for {day} ({where})".encode())
             yield
 
     def begin(self, day: date) -> None:
+        """Mark the day as unfinished, even if this then fails."""
         marker = self.folder / "unfinished" / str(day)
-        marker.parent.mkdir(parents=True, exist_ok=True)
         try:
-            (self.folder / "spare").replace(marker)  # unlike making a file, this works on a full disk
-        except FileNotFoundError:
+            storage.make_folder(self.folder)
+            storage.make_folder(marker.parent)
+            if (spare := self.folder / "spare").is_file() and not marker.exists():
+                spare.replace(marker)  # unlike making a file, this works on a full disk
             marker.touch()
+        except OSError:
+            self._marks_elsewhere.mkdir(exist_ok=True)
+            (self._marks_elsewhere / str(day)).touch()
+            raise
 
-    def finish(self, night: RunRecord, bound_files: Mapping[str, Any]) -> None:
+    def finish(self, record: RunRecord, bound_files: Mapping[str, Any]) -> None:
         """The night waits in the outbox until MLflow has it."""
-        from ope.tasks.state.codec import encode
-
-        order = f"{night.finished.astimezone(UTC):%Y%m%dT%H%M%S%f}"
-        storage.save(self.folder / "outbox" / f"{night.date}_{order}", encode(night))
-        standings = {name: json.loads(night.standing(name)) for name in night.result["candidates"]}
-        entry = Entry(night.finished.isoformat(), standings, dict(bound_files))
-        storage.save(self.folder / "verdicts" / str(night.date), json.dumps(vars(entry)).encode())
-        with suppress(FileNotFoundError):
-            (self.folder / "unfinished" / str(night.date)).replace(self.folder / "spare")
-        for kind in ("verdicts", "unfinished", "outbox"):
-            for path in self._paths(kind)[:-KEPT_NIGHTS]:
-                if not path.name.startswith(str(night.date)):
-                    path.unlink()
+        self.outbox.add(record)
+        verdicts = {name: json.loads(record.verdict(name).to_json()) for name in record.result.candidates}
+        entry = {"finished": record.finished.isoformat(), "standings": verdicts, "files": bound_files}
+        storage.save(self.folder / "verdicts" / str(record.date), json.dumps(entry).encode())
+        marker = self.folder / "unfinished" / str(record.date)
+        with suppress(OSError):
+            marker.replace(self.folder / "spare")
+        storage.remove(marker)
+        storage.remove(self._marks_elsewhere / str(record.date))
+        for kind in ("verdicts", "unfinished"):
+            storage.prune(storage.dated(self.folder / kind), spare=record.date)
 
     def finished(self) -> list[date]:
-        return [date.fromisoformat(path.name) for path in self._paths("verdicts")]
+        return _days(self.folder / "verdicts")
 
     def unfinished(self) -> list[date]:
-        return [date.fromisoformat(path.name) for path in self._paths("unfinished")]
+        return sorted({*_days(self.folder / "unfinished"), *_days(self._marks_elsewhere)})
 
     def entry(self, day: date) -> Entry | None:
-        content = storage.load(self.folder / "verdicts" / str(day))
-        return Entry(**json.loads(content)) if content else None
+        """None if the day has none, or it is damaged."""
+        if not (content := storage.load(self.folder / "verdicts" / str(day))):
+            return None
+        entry = json.loads(content)
+        parsed = {name: VerdictRecord.from_json(json.dumps(each)) for name, each in entry["standings"].items()}
+        verdicts = {name: verdict for name, verdict in parsed.items() if verdict}
+        return Entry(datetime.fromisoformat(entry["finished"]), verdicts, entry["files"])
 
     def finished_at(self, day: date) -> datetime | None:
         entry = self.entry(day)
-        return datetime.fromisoformat(entry.finished) if entry else None
+        return entry.finished if entry else None
 
-    def latest_verdicts(self) -> dict[str, str]:
-        entry = self.entry(days[-1]) if (days := self.finished()) else None
-        return {name: standing["verdict"] for name, standing in entry.standings.items()} if entry else {}
+    def latest(self) -> date | None:
+        """The newest finished day. One that was run before it was over counts only if there is no other."""
+        days = self.finished()
+        for day in reversed(days):
+            entry = self.entry(day)
+            if not entry or not any(verdict.provisional for verdict in entry.verdicts.values()):
+                return day
+        return max(days, default=None)
 
-    def undelivered(self) -> Iterator[RunRecord]:
-        """Oldest first. A night leaves the outbox once the next is asked for, so one that fails stays."""
-        from ope.tasks.state.codec import Outdated, decode
+    def latest_verdicts(self) -> dict[str, Verdict]:
+        entry = self.entry(day) if (day := self.latest()) else None
+        return {name: record.verdict for name, record in entry.verdicts.items()} if entry else {}
 
-        for path in self._paths("outbox"):
-            night = None
-            with suppress(Outdated):
-                night = decode(content) if (content := storage.load(path)) else None
-            if night:
-                yield night
-                path.unlink()
-            else:
-                aside = path.replace(path.with_name(f"unreadable-{path.name}"))
-                print(
-                    f"warning: {aside} is damaged; MLflow will lack that night until it is run again.", file=sys.stderr
-                )
+    def supersedes(self, record: RunRecord) -> bool:
+        """Whether a later night, or a later attempt at the same one, is recorded."""
+        later_attempt = (self.finished_at(record.date) or record.finished) > record.finished
+        return later_attempt or (self.latest() or record.date) > record.date
 
-    def in_outbox(self, day: date) -> int:
-        """How many attempts at the day wait there."""
-        return sum(path.name.startswith(str(day)) for path in self._paths("outbox"))
 
-    def _paths(self, kind: str) -> list[Path]:
-        return sorted((self.folder / kind).glob("[0-9][0-9][0-9][0-9]-[0-9][0-9]-[0-9][0-9]*"))
+def _days(folder: Path) -> list[date]:
+    return [date.fromisoformat(path.name) for path in storage.dated(folder)]

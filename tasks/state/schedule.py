@@ -25,6 +25,15 @@ def firings_around(config: Config, now: datetime) -> tuple[datetime, datetime]:
         raise bad_cron(config, str(error).lower() or "it never comes") from None
 
 
+def days_by_either_field(cron: str) -> bool:
+    """In cron, a day need match only one of the day of month and the weekday, unless either begins with a star.
+
+    Prefect's library must be told so, or it would fire on other days than those that the gate expects.
+    """
+    _, _, day_of_month, _, weekday = cron.split()
+    return not (day_of_month.startswith("*") or weekday.startswith("*"))
+
+
 def last_day_due(config: Config, now: datetime) -> date:
     """Yesterday, unless today's first run is still to come: until then, its logs may be on their way."""
     last, upcoming = firings_around(config, now + _TOO_SOON)

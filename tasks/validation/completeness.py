@@ -8,39 +8,34 @@ from statistics import median
 from ope.aggregates.logs import LogSummary
 from ope.errors import Check
 from ope.expectations.drift import drift_checks
-from ope.expectations.volume import Extent, Shortfall, hours_early, shortfalls
-from ope.tasks.scan.calendar import end_of
+from ope.expectations.volume import Extent, Shortfall, hours_early, listed, shortfalls
 from ope.tasks.sources.listing import FINISHED
-from ope.tasks.state.incremental import LogWindow
+from ope.tasks.state.days_seen import days_seen
+from ope.tasks.state.window import WindowPlan, WindowSummary
 from ope.tasks.validation.extents import day_extents
 
 _ROWS_THAT_NO_DAY_LACKS = 10  # with fewer on a usual day, an empty day may be chance
 _IF_QUIET = "Run again once the day's logs have all arrived. If it was that quiet, lower watch.min_volume."
 
 
-def watch_checks(window: LogWindow) -> Iterator[Check]:
-    if not window.listings or not window.timed:
+def watch_checks(window: WindowSummary) -> Iterator[Check]:
+    plan = window.plan
+    if not plan.listings or not plan.timed:
         return
-    days = {day: found.logged for day, found in window.reading.days.items() if day and found.logged.rows}
-    extents = day_extents(window, days)
+    days = {day: summary.logged for day, summary in window.scan.days.items() if day and summary.logged.rows}
+    extents = day_extents(plan, days)
     short = {
-        each.day: each
-        for each in shortfalls(window.config.watch, extents)
-        if each.day in days and _is_over(window, each.day)
+        each.day: each for each in shortfalls(plan.config.watch, extents) if each.day in days and plan.is_over(each.day)
     }
     gaps = [each for each in short.values() if each.as_if_missing]
-    yield from _missing(window, days, gaps)
-    unfinished = list(_unfinished(window, extents, short.get(window.last)))
+    yield from _missing(plan, days, gaps)
+    unfinished = list(_unfinished(plan, extents, short.get(plan.last)))
     yield from unfinished
     if any(check.check == "incomplete_day" for check in unfinished):
-        short.pop(window.last, None)
+        short.pop(plan.last, None)
     yield from _quiet([each for each in short.values() if not each.as_if_missing])
-    yield from _unmarked(window)
-    yield from drift_checks(window.config, days)
-
-
-def _is_over(window: LogWindow, day: date) -> bool:
-    return end_of(window.config, day) <= window.now
+    yield from _unmarked(plan)
+    yield from drift_checks(plan.config, days, {day: extent.rows for day, extent in extents.items()})
 
 
 def _hold(check: str, observed: float, high: float, message: str, remedy: str) -> Check:
@@ -49,29 +44,37 @@ def _hold(check: str, observed: float, high: float, message: str, remedy: str) -
     )
 
 
-def _missing(window: LogWindow, days: Mapping[date, LogSummary], gaps: Sequence[Shortfall]) -> Iterator[Check]:
-    logs, allowed = window.listings[None], window.config.watch.max_missing_days
+def _missing(plan: WindowPlan, days: Mapping[date, LogSummary], gaps: Sequence[Shortfall]) -> Iterator[Check]:
+    logs, allowed = plan.listings[None], plan.config.watch.max_missing_days
     if not days:
         newest = max([*logs.days, *logs.folders], default=None)
-        message = f"There are no logs from {window.days[0]} to {window.last}."
+        message = f"There are no logs from {plan.days[0]} to {plan.last}."
         remedy = f"The newest are from {newest}: try --date {newest}." if newest else "Check the path and the date."
-        yield _hold("missing_days", len(window.days), 0, message, remedy)
+        yield _hold("missing_days", len(plan.days), 0, message, remedy)
         return
-    began = min([*days, *logs.days, *(day for day in logs.folders if day < window.days[0])])
-    missing = [day for day in window.days if day >= began and day not in days]
+    began = min([*days, *logs.days, *(day for day in logs.folders if day < plan.days[0])])
+    missing = [day for day in plan.days if day >= began and day not in days]
     if len(days) > 1 and median(each.rows for each in days.values()) < _ROWS_THAT_NO_DAY_LACKS:
         missing = []
-    said = [f"There are no logs for {_listed(missing)}."] * bool(missing) + [each.text for each in gaps[:3]]
-    message, count = " ".join(said) or "No day lacks logs.", len(missing) + len(gaps)
+    deleted = [day for day in days_seen(plan.config) if day in plan.days and day not in days]
+    missing = [day for day in missing if day not in deleted]
+    said = [each.text for each in gaps[:3]]
+    if missing:
+        said.insert(0, f"There are no logs for {listed(missing)}.")
+    if deleted:
+        said.append(f"An earlier run read logs for {listed(deleted)}, which have gone.")
+    message, count = " ".join(said) or "No day lacks logs.", len(missing) + len(deleted) + len(gaps)
     remedy = "Restore those logs and run again. If there was no more traffic, raise watch.max_missing_days."
+    if deleted:
+        remedy = "Restore those logs and run again. If they are meant to go, shorten window.days to leave them out."
     yield _hold("missing_days", count, allowed, message, remedy)
     if 0 < count <= allowed:
         yield Check(check="missing_days", kind="watch", severity="warning", observed=count, message=message)
 
 
-def _unfinished(window: LogWindow, extents: Mapping[date, Extent], short: Shortfall | None) -> Iterator[Check]:
-    config, last = window.config, window.last
-    if not _is_over(window, last):
+def _unfinished(plan: WindowPlan, extents: Mapping[date, Extent], short: Shortfall | None) -> Iterator[Check]:
+    config, last = plan.config, plan.last
+    if not plan.is_over(last):
         message = f"{last} is not over yet in {config.window.timezone}."
         yield _hold(
             "incomplete_day",
@@ -105,23 +108,15 @@ def _quiet(days: Sequence[Shortfall]) -> Iterator[Check]:
         )
 
 
-def _unmarked(window: LogWindow) -> Iterator[Check]:
+def _unmarked(plan: WindowPlan) -> Iterator[Check]:
     """Spark and Hadoop put _SUCCESS in a folder when they are done with it."""
     folders = {
         (part.day, part.name.rpartition("/")[0])
-        for part in window.listings[None].parts
-        if part.day
-        and part.day in window.days
-        and _is_over(window, part.day)
-        and part.origin == "file"
-        and not part.remote
+        for part in plan.listings[None].parts
+        if part.day and part.day in plan.days and plan.is_over(part.day) and part.origin == "file" and not part.remote
     }
     lacking = [day for day, folder in folders if not Path(folder, FINISHED).exists()]
     if len(folders) - len(lacking) >= max(len(lacking), 2):
         unmarked = sorted(set(lacking))
-        message = f"Days that lack the {FINISHED} file that others have: {_listed(unmarked) or 'none'}."
+        message = f"Days that lack the {FINISHED} file that others have: {listed(unmarked) or 'none'}."
         yield _hold("unmarked_day", len(unmarked), 0, message, "Run again once its writer has finished.")
-
-
-def _listed(days: Sequence[date]) -> str:
-    return ", ".join(map(str, days[:7])) + (f" and {len(days) - 7} more days" if len(days) > 7 else "")

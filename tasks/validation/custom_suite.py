@@ -12,33 +12,35 @@ from ope.tasks.scan.batches import dated
 from ope.tasks.sources import read
 from ope.tasks.sources.base import ReadLog
 from ope.tasks.state.fingerprints import digest
-from ope.tasks.state.incremental import LogWindow
+from ope.tasks.state.window import WindowPlan, WindowSummary
 
 MAX_CELLS = 200_000_000  # of one day, which Great Expectations needs in memory
 
 
-def suite_outcomes(window: LogWindow) -> list[dict[str, Any]]:
-    if not window.config.watch.suite:
-        return []
+def suite_outcomes(window: WindowSummary) -> tuple[list[dict[str, Any]], set[date | None]]:
+    """Great Expectations' result for each day, and the days that had to be read for it."""
+    plan, scan = window.plan, window.scan
+    if not plan.config.watch.suite:
+        return [], set()
     from ope.expectations.custom import OwnSuite
 
-    suite, outcomes = OwnSuite(window.config.watch.suite), {}
-    stored = window.cache.get("suite") or {}
-    for day, found in window.reading.days.items():
-        if found.logged.rows and not window.reading.unreadable:
-            key = digest([suite.expectations, day, window.fingerprint([day])])
+    suite, stored = OwnSuite(plan.config.watch.suite), plan.cache.get("suite") or {}
+    outcomes, days_read = {}, set()
+    for day, summary in scan.days.items():
+        if summary.logged.rows and not scan.unreadable:
+            key = digest([suite.expectations, day, plan.fingerprint([day])])
             if key not in stored:
-                stored[key] = suite.run(_rows(window, day, suite.columns), day)
-                window.days_read.add(day)
+                stored[key] = suite.run(_rows(plan, day, suite.columns), day)
+                days_read.add(day)
             outcomes[key] = stored[key]
     if outcomes:
-        window.cache.put("suite", outcomes)
-    return list(outcomes.values())
+        plan.cache.put("suite", outcomes)
+    return list(outcomes.values()), days_read
 
 
-def _rows(window: LogWindow, day: date | None, wanted: set[str] | None) -> pl.DataFrame:
-    logs, zone, read_log = window.config.logs, window.config.window.timezone, ReadLog()
-    parts, columns = window.listings[None].holding([day]), {name: Column(name, Kind.RAW) for name in wanted or ()}
+def _rows(plan: WindowPlan, day: date | None, wanted: set[str] | None) -> pl.DataFrame:
+    logs, zone, read_log = plan.config.logs, plan.config.window.timezone, ReadLog()
+    parts, columns = plan.listings[None].holding([day]), {name: Column(name, Kind.RAW) for name in wanted or ()}
     columns |= {c.TIME: Column(logs.time, Kind.TIME)} if logs.time else {}
     frames, cells = [], 0
     for batch in dated(

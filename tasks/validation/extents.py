@@ -14,7 +14,7 @@ from ope.tasks.scan.reward_events import PENDING
 from ope.tasks.sources import Part
 from ope.tasks.sources.base import ReadLog
 from ope.tasks.state.file_index import SPARE_DAYS, Listing
-from ope.tasks.state.incremental import LogWindow
+from ope.tasks.state.window import WindowPlan
 
 _ENOUGH_DAYS = 3
 
@@ -22,15 +22,15 @@ Piece = tuple[date, int, float | None, float | None]  # a day, some rows of it, 
 Counted = dict[str, tuple[str, list[Piece]]]  # by the part's name: its version, and its pieces
 
 
-def day_extents(window: LogWindow, days: Mapping[date, LogSummary]) -> dict[date, Extent]:
+def day_extents(plan: WindowPlan, days: Mapping[date, LogSummary]) -> dict[date, Extent]:
     pieces = [_summarised(day, each) for day, each in days.items()]
     counts = [each.rows for each in days.values()]
-    if counts and (len(counts) < _ENOUGH_DAYS or min(counts) < window.config.watch.min_volume * max(counts)):
-        pieces += _week_before(window)
+    if counts and (len(counts) < _ENOUGH_DAYS or min(counts) < plan.config.watch.min_volume * max(counts)):
+        pieces += _week_before(plan)
     by_day = defaultdict[date, list[Piece]](list)
     for piece in pieces:
         by_day[piece[0]].append(piece)
-    return {day: _extent(own, end_of(window.config, day).timestamp()) for day, own in by_day.items()}
+    return {day: _extent(own, end_of(plan.config, day).timestamp()) for day, own in by_day.items()}
 
 
 def _summarised(day: date, logged: LogSummary) -> Piece:
@@ -44,15 +44,15 @@ def _extent(pieces: Sequence[Piece], end: float) -> Extent:
     return Extent(sum(piece[1] for piece in pieces), (min(times), max(times)) if times else None)
 
 
-def _week_before(window: LogWindow) -> list[Piece]:
+def _week_before(plan: WindowPlan) -> list[Piece]:
     """From the time column alone, and once for each part. A day with an unreadable part is left out."""
-    logs, week = window.listings[None], {window.days[0] - timedelta(n + 1) for n in range(SPARE_DAYS)}
+    logs, week = plan.listings[None], {plan.days[0] - timedelta(n + 1) for n in range(SPARE_DAYS)}
     parts = {part.name: part for part in (*logs.earlier, *logs.holding(week))}
-    known: Counted = window.cache.get("extents") or {}
+    known: Counted = plan.cache.get("extents") or {}
     counted = {name: entry for name, entry in known.items() if name in parts and parts[name].version == entry[0]}
     counted |= _count(logs, [part for name, part in parts.items() if name not in counted])
     if counted != known:
-        window.cache.put("extents", counted)
+        plan.cache.put("extents", counted)
     week -= {part.day for name, part in parts.items() if name not in counted}
     return [piece for _, pieces in counted.values() for piece in pieces if piece[0] in week]
 
@@ -62,8 +62,8 @@ def _count(logs: Listing, parts: Sequence[Part]) -> Counted:
     for batch in logs.times(parts, read_log) if parts else ():
         if c.DAY in batch.columns:
             seconds = pl.col(c.TIME).to_physical() / 1e6 if c.TIME in batch.columns else pl.lit(None, pl.Float64)
-            found = batch.with_columns(seconds.alias(c.TIME)).group_by(c.PART, c.DAY)
+            groups = batch.with_columns(seconds.alias(c.TIME)).group_by(c.PART, c.DAY)
             ends = pl.col(c.TIME).min().alias("first"), pl.col(c.TIME).max().alias("last")
-            for index, day, count, first, last in found.agg(pl.len(), *ends).iter_rows():
+            for index, day, count, first, last in groups.agg(pl.len(), *ends).iter_rows():
                 counted[parts[index].name][1].append((day, count, first, last))
     return {name: entry for name, entry in counted.items() if name not in read_log.unreadable}

@@ -92,7 +92,7 @@ def test_no_process_is_left_behind(project, ending, tmp_path_factory):
     wait_for((project.folder / "scoring").exists, process)
     assert list(temporary.glob("ope-prefect-*"))
     family = descendants(process)
-    assert survivors(family, "ope.tasks.services.prefect_throwaway")
+    assert survivors(family, "ope.tasks.services.prefect:temporary_app")
     process.send_signal(ending)
     _, errors = process.communicate(timeout=400)
     assert (process.returncode != 0, "Traceback" in errors) == (True, False), errors

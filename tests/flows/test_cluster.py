@@ -53,7 +53,7 @@ def test_episodes_are_spread_by_day_on_a_cluster_at_an_address(prefect_server, t
 
 
 def test_a_cluster_that_is_down_is_a_fault_that_may_pass(prefect_server, tmp_path):
-    from ope.flows.cluster import on_dask
+    from ope.tasks.summarise import on_dask
 
     config = Project(tmp_path, f'dask = "tcp://127.0.0.1:{free_port()}"\n{CONFIG}').config
     with on_dask(config) as spread, pytest.raises(ServiceError, match="The Dask cluster failed"):

@@ -8,7 +8,6 @@ from hypothesis import strategies as st
 
 from ope.tasks.scan.evaluate import conclude, look
 from ope.tasks.state import incremental
-from ope.tasks.state.incremental import LogWindow
 from ope.tasks.state.storage import study_folder
 from tests.nights import (
     CONFIG,
@@ -200,7 +199,7 @@ def test_days_follow_the_time_zone_when_the_clocks_change(tmp_path):
 def test_the_stored_days_do_not_grow(tmp_path):
     project, sizes = Project(tmp_path), []
     for number in range(15):
-        project.log(number, rows=20).window(number).keep_only_recent(day(number))
+        project.log(number, rows=20).window(number).plan.keep_only_recent(day(number))
         sizes.append(len(list((study_folder(project.config) / "days").iterdir())))
     assert sizes[-1] == sizes[-4] == 4 + 7 + 1
 
@@ -264,7 +263,5 @@ def test_any_history_gives_the_result_of_a_run_from_scratch(config, history):
                         path.unlink()
                 else:
                     project.path.write_text(f'{config}\n[candidates.third]\ntarget = "{subject}"')
-            window = LogWindow(project.config, day(last), morning_after(20))
-            window.pull()
-            window.summarise()
-            assert_same_figures(conclude(project.config, window.reading).to_dict(), project.scratch(last))
+            window = project.window(last, morning_after(20))
+            assert_same_figures(conclude(window.plan.study, window.scan).to_dict(), project.scratch(last))

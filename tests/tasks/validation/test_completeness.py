@@ -3,8 +3,8 @@ import shutil
 import polars as pl
 import pytest
 
-from ope.flows import check as checkup
-from ope.tasks.report import terminal
+from ope.flows.check import check_logs, show
+from ope.result import plain
 from ope.tasks.state.file_index import Listing
 from tests.nights import CONFIG, Project, day, decisions, failed, morning_after, read_days, verdicts
 
@@ -163,7 +163,7 @@ def test_decisions_that_await_rewards_do_not_make_a_day_end_early(tmp_path, days
 
 def test_a_check_of_old_logs_gives_the_date_to_run(project, capsys):
     for now, hinted in ((morning_after(40), True), (morning_after(1), False)):
-        terminal.show_checkup(checkup.checkup(project.log(0, 1).config, None, now))
+        show(check_logs(project.log(0, 1).config, None, now))
         assert (f"ope run --date {day(1)}" in capsys.readouterr().out) == hinted
 
 
@@ -173,8 +173,8 @@ def test_a_day_without_rewards_holds_for_as_long_as_it_is_in_the_window(tmp_path
 
 
 def test_a_check_of_live_logs_does_not_fault_today_for_being_unfinished(project):
-    found = checkup.checkup(project.log(0, 1, 2).log(3, rows=200, hours=3).config, None, morning_after(2))
-    assert (found["rows"], failed(found)) == (6200, {})
+    checkup = check_logs(project.log(0, 1, 2).log(3, rows=200, hours=3).config, None, morning_after(2))
+    assert (checkup.rows, failed(plain(checkup))) == (6200, {})
 
 
 def test_each_days_files_without_episode_columns_are_named(tmp_path):

@@ -1,28 +1,39 @@
-"""Summarising on a Dask cluster. Workers are sent paths and settings, and send back summaries."""
+"""The task that reads what is new, here or on a Dask cluster, whose workers are sent only paths and settings."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from typing import Any
 
-from prefect import task
-from prefect.cache_policies import NO_CACHE
+from prefect import get_run_logger
 
 from ope.config.pipeline import Config
 from ope.errors import ConfigError, Finding, ServiceError
+from ope.tasks.scan import summarise as one_pass
 from ope.tasks.scan.batches import Job, parts_add_up
-from ope.tasks.scan.summarise import Scan, summarise
+from ope.tasks.scan.summarise import Scan
+from ope.tasks.services.prefect import step
 from ope.tasks.services.process import LOOPBACK
 from ope.tasks.state.codec import decode, encode
-from ope.tasks.state.incremental import Pass
+from ope.tasks.state.incremental import Pass, here, summarise_window
+from ope.tasks.state.window import WindowPlan, WindowSummary
 
 _JOBS_PER_WORKER = 4  # so that a slow or lost worker costs little
 _PATIENCE = 60  # seconds, for the first worker
 
 
-@task(cache_policy=NO_CACHE, persist_result=False)
+@step
+def summarise(plan: WindowPlan) -> WindowSummary:
+    """Bring the summary of each of the window's days up to date."""
+    with on_dask(plan.config) if plan.config.dask else nullcontext(here) as run:
+        window = summarise_window(plan, run)
+    get_run_logger().info("Read %d of the window's %d days.", len(window.days_read), len(window.scan.days))
+    return window
+
+
+@step
 def summarise_part(config: Config, job: Job, candidates: Sequence[str]) -> bytes:
-    return encode(summarise(config, job, candidates))
+    return encode(one_pass.summarise(config, job, candidates))
 
 
 @contextmanager

@@ -1,0 +1,20 @@
+"""The task that lists a window's logs."""
+
+from datetime import UTC, date, datetime
+
+from prefect import get_run_logger
+
+from ope.config.pipeline import Config
+from ope.tasks.scan.calendar import day_to_run
+from ope.tasks.services.prefect import step
+from ope.tasks.state.window import WindowPlan, plan_window
+
+
+@step
+def pull(config: Config, day: date | None = None) -> WindowPlan:
+    """Plan the window that ends on `day`, by default the last complete one. No row is read."""
+    now = datetime.now(UTC)
+    plan = plan_window(config.nightly, day_to_run(config, day, now), now)
+    for listing in plan.listings.values():
+        get_run_logger().info("%d files or parts, %d of them new or changed.", len(listing.parts), len(listing.unknown))
+    return plan

@@ -1,0 +1,35 @@
+"""The task that stores a night for the gate."""
+
+from prefect.artifacts import create_table_artifact
+
+from ope.formatting import figure, one_line
+from ope.result import Verdict
+from ope.tasks.report import wording
+from ope.tasks.services.prefect import step
+from ope.tasks.state.input_files import bound_files
+from ope.tasks.state.run_record import RunRecord
+from ope.tasks.state.runs import RunStore
+from ope.tasks.state.window import WindowPlan
+
+
+@step
+def record(plan: WindowPlan, night: RunRecord) -> dict[str, Verdict]:
+    """Store the verdicts, put the night in the outbox, and return the verdicts that were the latest until now."""
+    store, result = RunStore(plan.config), night.result
+    previous = store.latest_verdicts()
+    store.finish(night, bound_files(plan))
+    plan.keep_only_recent(store.latest() or night.date)
+    table = [
+        {
+            "candidate": one_line(name),
+            "verdict": candidate.verdict,
+            "value": figure(candidate.value),
+            "lift": wording.change(candidate),
+            "lift bounds": wording.bounds(candidate),
+            "ESS": figure(candidate.ess),
+            "reason": wording.headline(result, name),
+        }
+        for name, candidate in result.candidates.items()
+    ]
+    create_table_artifact(table, key="verdicts", description=f"The verdicts for the window ending {night.date}")
+    return previous

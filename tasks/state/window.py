@@ -1,0 +1,89 @@
+"""One night's view of the logs, before and after they are read."""
+
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from datetime import date, datetime, timedelta
+
+from ope._base import once
+from ope.config.pipeline import Config
+from ope.errors import ConfigError, Finding, InputError
+from ope.tasks.candidates.fingerprint import candidate_fingerprint
+from ope.tasks.scan.batches import reach
+from ope.tasks.scan.calendar import end_of, window_days
+from ope.tasks.scan.structure import with_guessed_user
+from ope.tasks.scan.summarise import Scan
+from ope.tasks.sources import Part
+from ope.tasks.state.cache import SummaryCache
+from ope.tasks.state.file_index import SPARE_DAYS, Listing
+from ope.tasks.state.fingerprints import digest, summary_fingerprint
+from ope.tasks.state.storage import study_folder
+
+
+@dataclass(frozen=True)
+class WindowPlan:
+    """What there is to read for the window that ends on `last`. It holds names and versions, and no rows."""
+
+    config: Config  # as it was loaded
+    study: Config  # the same, with what the logs' columns add to it
+    last: date
+    now: datetime
+    cache: SummaryCache
+    candidate_versions: Mapping[str, str]
+    listings: Mapping[str | None, Listing] = field(default_factory=dict)  # the logs under None, events by reward
+    faults: tuple[Finding, ...] = ()  # why there are no listings
+
+    @once
+    def days(self) -> list[date]:
+        return window_days(self.config, self.last)
+
+    @property
+    def timed(self) -> bool:
+        """If not, the whole source is the window, and its rows are under the day None."""
+        return bool(self.config.logs.time) or any(listing.folders for listing in self.listings.values())
+
+    def is_over(self, day: date) -> bool:
+        return end_of(self.config, day) <= self.now
+
+    def inputs(self, days: Iterable[date | None]) -> dict[str | None, list[Part]]:
+        """The parts that these days' summaries depend on, by source."""
+        steps = range(-reach(self.config), reach(self.config) + 1)
+        near = {day and day + timedelta(step) for day in days for step in steps}
+        return {key: listing.holding(near) for key, listing in self.listings.items()}
+
+    def fingerprint(self, days: Iterable[date | None], without: Collection[str] = ()) -> str:
+        inputs = self.inputs(days).values()
+        return digest([[(part.name, part.version) for part in parts if part.name not in without] for parts in inputs])
+
+    def keep_only_recent(self, newest: date) -> None:
+        backs = range(self.config.window.days + SPARE_DAYS)
+        recent = [last - timedelta(back) for last in (self.last, newest) for back in backs]
+        self.cache.keep_only(["index", "extents", "suite", None, *recent])
+
+
+@dataclass(frozen=True)
+class WindowSummary:
+    plan: WindowPlan  # whose listings now know the days of every part
+    scan: Scan
+    days_read: frozenset[date | None] = frozenset()  # the others came from the cache
+
+
+def plan_window(config: Config, last: date, now: datetime, keep: bool = True) -> WindowPlan:
+    """List the logs. Without `keep`, no summary is taken from the state folder or left there."""
+    cache = SummaryCache(study_folder(config) / "days" if keep else None, summary_fingerprint(config))
+    plan = WindowPlan(config, config, last, now, cache, candidate_versions(config))
+    known, margin = cache.get("index") or {}, timedelta(reach(config))
+    sources = {None: config.logs} | {name: reward.events for name, reward in config.rewards.items()}
+    span = config.window.timezone, plan.days[0] - margin, last + margin
+    try:
+        listings = {key: Listing.of(source, *span, known.get(key, {})) for key, source in sources.items() if source}
+    except ConfigError:
+        raise
+    except InputError as error:
+        return replace(plan, faults=error.findings)
+    logs = listings[None]
+    study = with_guessed_user(config, [part for part in logs.parts if logs.filed_inside(part)])
+    return replace(plan, study=study, listings=listings)
+
+
+def candidate_versions(config: Config) -> dict[str, str]:
+    return {name: candidate_fingerprint(config, name) for name in config.candidates}
