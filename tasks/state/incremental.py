@@ -14,10 +14,10 @@ from ope._base import add
 from ope.config.pipeline import Config
 from ope.errors import ConfigError, Finding, InputError, ServiceError
 from ope.summarise import DaySummary
-from ope.tasks.candidates.fingerprint import changed_opened
-from ope.tasks.candidates.opened import Opened
+from ope.tasks.candidates.fingerprint import Opened, changed_opened
 from ope.tasks.scan.batches import Job, parts_add_up
 from ope.tasks.scan.calendar import end_of
+from ope.tasks.scan.misdated import with_misdated
 from ope.tasks.scan.reward_events import PENDING
 from ope.tasks.scan.summarise import Scan, summarise
 from ope.tasks.state.days_seen import remember_days
@@ -57,7 +57,9 @@ def summarise_window(plan: WindowPlan, run: Pass = here) -> WindowSummary:
         remember_days(plan.config, [day for day, summary in window.scan.days.items() if day and summary.logged.rows])
     if not window.scan.unreadable:  # any day may hold some of an unreadable part's rows
         _store(window)
-    return window
+    logs = window.plan.listings[None]
+    held = {part.name: days for part, days in logs.held()}
+    return replace(window, scan=with_misdated(plan.study, window.scan, logs.parts, held, plan.days))
 
 
 def _unreadable(plan: WindowPlan, findings: Iterable[Finding]) -> WindowSummary:

@@ -1,0 +1,119 @@
+"""Whether each reward was logged, and in the same units, on every day. These need only the days' summaries."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import date
+from itertools import accumulate, groupby
+from math import log, log2, sqrt
+from statistics import median_low
+
+from ope._base import total
+from ope.aggregates.magnitudes import STEPS_PER_OCTAVE, Magnitudes
+from ope.config.pipeline import Config
+from ope.config.study import Study
+from ope.config.watch import Watch
+from ope.data.profile import EVALUATED
+from ope.errors import Check
+from ope.expectations.volume import SIGMAS, listed
+from ope.formatting import counted, figure
+from ope.summarise import Days
+
+_MISSED_EVENTS = 20  # expected in a silence: too many for chance, even if they come in bursts
+_FEWEST_VALUES = 5  # on each side of a comparison of sizes, lest one jackpot pass for a change of units
+_FEWEST_FOR_SPREAD = 20
+
+
+def reward_checks(study: Study, days: Days) -> Iterator[Check]:
+    watch = study.watch if isinstance(study, Config) else Watch()
+    dated = {day: days[day].logged for day in sorted(filter(None, days)) if days[day].logged.rewards}
+    rows = {day: logged.profile.counts[EVALUATED] for day, logged in dated.items()}
+    for name, reward in study.rewards.items():
+        if has_a_say := name == study.deciding or reward.margin is not None:
+            yield from _constant(name, days)
+        sizes = {day: logged.rewards[name].magnitudes for day, logged in dated.items()}
+        yield from _silent(name, {day: each.count for day, each in sizes.items()}, rows, watch.max_reward_change)
+        yield from _rescaled(name, sizes, watch.max_reward_scale, has_a_say)
+        if reward.per:
+            sizes = {day: logged.per[name].magnitudes for day, logged in dated.items()}
+            yield from _rescaled(reward.per, sizes, watch.max_reward_scale, has_a_say)
+
+
+def _constant(name: str, days: Days) -> Iterator[Check]:
+    """Every policy ties on a reward that never varies, and so passes any margin."""
+    if observed := total(summary.logged.rewards.get(name) for summary in days.values()):
+        yield Check(
+            check="constant_reward",
+            column=name,
+            kind="watch",
+            severity="hold",
+            observed=int(observed.span.low == observed.span.high),
+            message=f"{name} is {figure(observed.span.low)} on every row, so the logs cannot show a change in it.",
+            remedy="Check that it is still logged. If it is that rare, lengthen the window or remove its margin.",
+        )
+
+
+def _silent(name: str, events: Mapping[date, int], rows: Mapping[date, int], allowed: float) -> Iterator[Check]:
+    """Runs of days without the reward, where the other days lead one to expect too many events for chance."""
+    alive = [day for day in events if events[day]]
+    if not alive or len(events) < 2:
+        return
+    # A silence is judged by the leaner days, so that a weekend is not held to the rate of a sale.
+    lean = median_low(events[day] / rows[day] for day in alive) * sum(rows[day] for day in alive)
+    count, whole = min(lean, sum(events.values())), sum(rows.values())
+    runs = [list(run) for heard, run in groupby(events, key=lambda day: events[day] > 0) if not heard]
+    # The chance that all the events miss a run is (1 - its share of the rows) to the power of their count.
+    shares = [sum(rows[day] for day in run) / whole for run in runs]
+    missed = [run for run, share in zip(runs, shares, strict=True) if -count * log(1 - share) >= _MISSED_EVENTS]
+    dead = [day for run in missed for day in run]
+    elsewhere = f"the other days have it on {counted(sum(events.values()), 'row')}"
+    yield Check(
+        check="no_rewards",
+        column=name,
+        kind="watch",
+        severity="hold",
+        observed=1 if dead else 0,  # the share of the mean that is lost
+        high=allowed,
+        message=f"{name} is 0 on every row of {listed(dead)}; {elsewhere}." if dead else f"No day lacks {name}.",
+        remedy="Check that those days' rewards have arrived. If they have, raise watch.max_reward_change to 1.",
+    )
+
+
+def _rescaled(name: str, sizes: Mapping[date, Magnitudes], allowed: float, has_a_say: bool) -> Iterator[Check]:
+    """The stretch of days whose values differ most surely in size from the others'. How often they come is not used."""
+    sizes = {day: each for day, each in sizes.items() if each.count}
+    whole = total(sizes.values())
+    if not whole or len(sizes) < 2 or whole.count - len(sizes) < _FEWEST_FOR_SPREAD:
+        return
+    spread = sqrt(sum(each.scatter for each in sizes.values()) / (whole.count - len(sizes)))
+    suspects = []
+    for days, own in _stretches(sizes):
+        if min(own.count, others := whole.count - own.count) >= _FEWEST_VALUES:
+            gap, error = own.mean - (whole.total - own.total) / others, sqrt(1 / own.count + 1 / others)
+            if abs(gap) > max(SIGMAS * spread * error, STEPS_PER_OCTAVE * log2(allowed)):
+                suspects.append((abs(gap) / error, days, gap / STEPS_PER_OCTAVE))
+    message, factor = f"{name} is of one size on all days.", 1.0
+    if suspects:
+        _, days, octaves = max(suspects)
+        factor, direction = 2 ** min(abs(octaves), 1000), "larger" if octaves > 0 else "smaller"
+        message = (
+            f"Where {name} is not 0, it is about {figure(factor, digits=1)} times {direction} on {listed(days)} "
+            "than on the other days, as if it were in other units."
+        )
+    yield Check(
+        check="reward_scale",
+        column=name,
+        kind="watch",
+        severity="hold" if has_a_say else "warning",
+        observed=factor,
+        high=allowed,
+        message=message,
+        remedy="Put all days in the same units. If the change is real, raise watch.max_reward_scale.",
+    )
+
+
+def _stretches(sizes: Mapping[date, Magnitudes]) -> Iterator[tuple[Sequence[date], Magnitudes]]:
+    """Each day alone, and the first and the last days up to half of them. The rest are these stretches' complements."""
+    yield from (([day], each) for day, each in sizes.items())
+    for order in (sorted(sizes), sorted(sizes, reverse=True)):
+        half = order[: len(order) // 2]
+        for length, each in enumerate(accumulate(sizes[day] for day in half), 1):
+            yield sorted(half[:length]), each
