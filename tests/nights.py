@@ -115,7 +115,7 @@ class Project:
     def gate(self, candidate="good", on=3, about=None):
         """The verdict, or else why there is none."""
         answer = ask(load_config(self.path), candidate, None if about is None else day(about), morning_after(on))
-        return answer["verdict"] or answer["reasons"][0]["check"]
+        return answer.verdict or answer.reasons[0].check
 
     def start(self, *arguments, **options):
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}

@@ -1,6 +1,8 @@
 """The flow, in this process, on a real Prefect server and a real MLflow database."""
 
 import json
+import os
+import traceback
 from datetime import UTC, datetime, timedelta
 
 import polars as pl
@@ -8,13 +10,21 @@ import pytest
 from prefect import flow, get_client
 from prefect.artifacts import Artifact
 
-from ope.errors import ConfigError
+from ope.errors import ConfigError, ServiceError
+from ope.flows.attempt import attempt
 from ope.flows.nightly import InvalidData, nightly
-from ope.tasks.deliver import deliver_all
+from ope.tasks.config import load_config
+from ope.tasks.decide import decide
+from ope.tasks.deliver import deliver
+from ope.tasks.notify import notify
+from ope.tasks.pull import pull
+from ope.tasks.record import record
 from ope.tasks.scan.calendar import last_complete_day
 from ope.tasks.state.runs import RunStore
 from ope.tasks.state.schedule import missed_days
-from tests.nights import CONFIG, Project, assert_same_figures, current_runs, day, decisions, verdicts
+from ope.tasks.summarise import summarise
+from ope.tasks.validate import validate
+from tests.nights import CONFIG, Project, assert_same_figures, current_runs, day, decisions, morning_after, verdicts
 from tests.receiver import receiver
 
 
@@ -41,7 +51,7 @@ def test_a_night_inside_a_users_flow_is_recorded_everywhere(prefect_server, proj
     assert current_runs(project) == [(str(day(3)), "bad", "reject", "true"), (str(day(3)), "good", "launch", "true")]
     assert [row["verdict"] for row in json.loads(Artifact.get("verdicts").data)] == ["launch", "reject"]
     stored = json.loads(next(tmp_path.glob(".ope/artifacts/**/expectations.json")).read_text())
-    assert sum(len(found["meta"]) for found in stored[0]["results"]) == len(result["checks"])
+    assert len(stored[0]["results"]) == len(result["checks"])
     elsewhere = Project(tmp_path / "another" / "checkout", project.path.read_text())
     assert (project.gate(), elsewhere.gate(), elsewhere.gate("bad", on=99, about=3)) == ("launch", "launch", "reject")
 
@@ -88,8 +98,7 @@ def test_a_failed_night_is_announced_and_closes_the_gate_everywhere(prefect_serv
 @pytest.mark.slow
 def test_a_look_at_today_does_not_silence_last_night(prefect_server, project, monkeypatch):
     project.append('[alerts]\nheartbeat_env = "SHOP_HEARTBEAT"')
-    monkeypatch.setattr("ope.flows.nightly.today", lambda *_: day(3))
-    project.night(3)
+    project.night(3, now=morning_after(2))
     with receiver() as heard:
         monkeypatch.setenv("SHOP_HEARTBEAT", f"http://{heard.address}/beat")
         nightly(project.path, day(2))
@@ -98,16 +107,54 @@ def test_a_look_at_today_does_not_silence_last_night(prefect_server, project, mo
 
 
 @pytest.mark.slow
-def test_a_delivered_night_is_open_to_the_gate_although_the_next_fails(project, tmp_path):
+def test_a_delivered_night_is_open_to_the_gate_although_the_next_fails(project, tmp_path, monkeypatch):
     project.night(2)
     project.night(3)
-    store = RunStore(project.config)
-    (broken,) = (store.folder / "outbox").glob(f"{day(3)}*")
-    broken.unlink()
-    broken.mkdir()
-    with pytest.raises(IsADirectoryError):
-        deliver_all(project.config)
+    pages = iter(["<p>The only page.</p>"])
+    monkeypatch.setattr("ope.tasks.deliver.render", lambda *_, **__: next(pages))
+    with pytest.raises(StopIteration):
+        deliver.fn(project.config)
     assert Project(tmp_path / "checkout", project.path.read_text()).gate(about=2) == "launch"
+    assert RunStore(project.config).outbox.attempts_at(day(3)) == 1
+
+
+@pytest.mark.slow
+def test_a_user_makes_a_flow_of_the_tasks(prefect_server, project):
+    @flow
+    def my_night(path, day):
+        config = load_config(path)
+        with attempt(config, day):
+            window = summarise(pull(config, day))
+            night = decide(window, validate(window))
+            previous = record(window.plan, night)
+            links = deliver(config)
+        notify(config, night, previous, links.get("candidates"))
+        return night.result
+
+    result = my_night(project.path, day(3))
+    assert (result.candidates["good"].verdict, project.gate()) == ("launch", "launch")
+    assert len(current_runs(project)) == 2
+
+
+@pytest.mark.slow
+def test_a_waiting_run_says_for_what_and_stops_at_its_time_limit(prefect_server, project, caplog):
+    project.night(2)
+    project.append("[schedule]\nmax_minutes = 0.05")
+    with RunStore(project.config).locked(day(1)), pytest.raises(ServiceError, match=r"max_minutes is 0\.05"):
+        nightly(project.path, day(3))
+    assert f"Waiting for the run for {day(1)} (process {os.getpid()}" in caplog.text
+    assert project.gate() == "unfinished"
+
+
+@pytest.mark.slow
+def test_no_secret_reaches_prefect(prefect_server, project, monkeypatch):
+    def refuse(*_):
+        raise KeyError("postgresql://ope:" + "hunter2"[::-1] + "@db/logs")
+
+    monkeypatch.setattr("ope.tasks.pull.plan_window", refuse)
+    state = nightly(project.path, day(3), return_state=True)
+    told = state.message + "".join(traceback.format_exception(state.result(raise_on_failure=False)))
+    assert ("postgresql://db/logs" in told, "2retnuh" in told) == (True, False)
 
 
 def test_missed_days_follow_the_last_finished_one(project):

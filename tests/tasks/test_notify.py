@@ -6,13 +6,16 @@ import pytest
 
 from ope.config.pipeline import Alerts, Config
 from ope.errors import ConfigError
+from ope.result import Result
 from ope.tasks import notify
 from ope.tasks.config import parse
+from ope.tasks.services import alerts
 from ope.tasks.state.run_record import RunRecord
 from tests.receiver import receiver
 
 CONFIG = Config(name="home-feed", alerts=Alerts(urls_env="TEST_ALERTS", heartbeat_env="TEST_HEARTBEAT"))
 DAY = date(2026, 3, 1)
+RESULT = {"name": "feed", "unit": "row", "reward": "click", "goal": "maximize", "rows": 9, "logged_value": 0.5}
 LINK = "http://127.0.0.1:5000/#/experiments/1"
 
 
@@ -25,7 +28,7 @@ def night(**verdicts):
         attempt="a",
         date=DAY,
         finished=datetime(2026, 3, 2, tzinfo=UTC),
-        result={"candidates": candidates},
+        result=Result.from_dict(RESULT | {"candidates": candidates}),
         config_version="c",
         candidate_versions={},
         data_fingerprint="d",
@@ -65,20 +68,20 @@ def test_invalid_data_is_announced_every_night(inbox):
 
 
 def test_a_failure_is_announced_without_passwords(inbox):
-    notify.announce_failure(CONFIG, DAY, "Cannot reach postgresql://ope:hunter@2@db/logs.")
+    alerts.announce_failure(CONFIG, DAY, "Cannot reach postgresql://ope:hunter@2@db/logs.")
     (sent,) = inbox.messages
     assert sent["title"] == "home-feed: the run for 2026-03-01 failed"
     assert sent["message"].startswith("Cannot reach postgresql://db/logs.")
 
 
 def test_the_heartbeat_is_fetched(inbox):
-    notify.heartbeat(CONFIG)
+    alerts.heartbeat(CONFIG)
     assert inbox.fetched == ["/s3cret"]
 
 
 def test_a_config_without_alerts_sends_nothing(inbox, caplog):
-    notify.announce_failure(Config(), DAY, "Failed.")
-    notify.heartbeat(Config())
+    alerts.announce_failure(Config(), DAY, "Failed.")
+    alerts.heartbeat(Config())
     assert inbox.messages == inbox.fetched == caplog.messages == []
 
 
@@ -96,8 +99,8 @@ def test_failed_deliveries_are_logged_without_their_urls_and_do_not_stop_the_oth
     monkeypatch.setenv("TEST_ALERTS", " ".join([*urls, "nonsense://s3cret"]))
     monkeypatch.setenv("TEST_HEARTBEAT", f"http://{inbox.address}/refuse/s3cret")
     with caplog.at_level(logging.INFO):
-        notify.announce_failure(CONFIG, DAY, "Failed.")
-        notify.heartbeat(CONFIG)
+        alerts.announce_failure(CONFIG, DAY, "Failed.")
+        alerts.heartbeat(CONFIG)
     assert len(inbox.messages) == 1
     assert [message.split(":")[0].removeprefix("Nothing was delivered to ") for message in caplog.messages] == [
         "URL 1 in TEST_ALERTS",
@@ -108,15 +111,15 @@ def test_failed_deliveries_are_logged_without_their_urls_and_do_not_stop_the_oth
 
 
 def test_a_service_that_never_answers_is_abandoned(inbox, monkeypatch, caplog):
-    monkeypatch.setattr(notify, "PATIENCE_SECONDS", 0.3)
+    monkeypatch.setattr(alerts, "PATIENCE_SECONDS", 0.3)
     monkeypatch.setenv("TEST_ALERTS", f"json://{inbox.address}/stall?rto=600")
-    notify.announce_failure(CONFIG, DAY, "Failed.")
+    alerts.announce_failure(CONFIG, DAY, "Failed.")
     assert caplog.messages == ["Nothing was delivered to URL 1 in TEST_ALERTS: no answer in 0.3 seconds."]
 
 
 def test_an_unset_variable_is_logged(monkeypatch, caplog):
     monkeypatch.delenv("TEST_HEARTBEAT", raising=False)
-    notify.heartbeat(CONFIG)
+    alerts.heartbeat(CONFIG)
     assert "TEST_HEARTBEAT is not set" in caplog.text
 
 
@@ -131,7 +134,7 @@ def test_an_unset_variable_is_logged(monkeypatch, caplog):
 def test_settings_that_cannot_deliver_are_refused(inbox, monkeypatch, variable, value, problem):
     monkeypatch.setenv(variable, value)
     with pytest.raises(ConfigError, match=problem) as refusal:
-        notify.check_alerts(CONFIG)
+        alerts.check_alerts(CONFIG)
     assert "s3cret" not in str(refusal.value)
 
 

@@ -189,3 +189,41 @@ def test_each_days_files_without_episode_columns_are_named(tmp_path):
 def test_one_rich_day_does_not_excuse_a_day_without_rewards(project):
     project.log(0, 1, 2, 4, rates=(0.1, 0.1)).log(5, rates=(0.9, 0.9)).log(3, rates=(0, 0))
     assert failed(project.night(5))["no_rewards"] == "hold"
+
+
+@pytest.mark.parametrize("timed", [True, False])
+def test_days_that_were_deleted_hold_until_they_leave_the_window(tmp_path, timed):
+    project = windowed(tmp_path, 4, timed).log(0, 1, 2, 3)
+    assert failed(project.night(3)) == {}
+    for gone in ("logs/date=2024-03-04", "logs/date=2024-03-05", ".ope/studies/*/days"):
+        shutil.rmtree(next(tmp_path.glob(gone)))
+    assert f"{day(0)}, {day(1)}, which have gone" in project.night(3)["candidates"]["good"]["reasons"][0]["message"]
+    assert [failed(project.log(number).night(number)) for number in (4, 5)] == [{"missing_days": "hold"}, {}]
+
+
+def stamped(number, year, rows=30):
+    stamp = pl.when(pl.int_range(pl.len()) < rows).then(pl.datetime(year, 1, 1, time_zone="UTC")).otherwise("ts")
+    return decisions(number).with_columns(ts=stamp)
+
+
+@pytest.mark.parametrize("year", [1900, 1970, 2000, 2099, 9999])
+@pytest.mark.parametrize("name", ["logs/date={}/0.parquet", "logs/{}.parquet"])
+def test_rows_with_a_stand_in_for_a_time_are_counted(tmp_path, name, year):
+    project = windowed(tmp_path, 2)
+    for number in range(4):
+        project.write(name.format(day(number)), stamped(number, year, rows=30 * (number == 1)))
+    for result in (project.night(2), project.night(2), project.scratch(2)):
+        assert (failed(result), result["counts"]["misdated"], result["counts"]["read"]) == (
+            {"misdated": "invalid"},
+            30,
+            4000,
+        )
+    assert failed(project.night(3)) == {}
+    project.edit("[logs]", "[logs]\nmax_bad_fraction = 0.01")
+    assert failed(project.night(2)) == {"misdated": "warning"}
+
+
+def test_old_logs_in_the_same_file_and_late_rows_are_not_misdated(tmp_path):
+    project = windowed(tmp_path, 2)
+    project.write("logs/all.parquet", pl.concat(map(decisions, (-701, -700, -40, 0, 1))))
+    assert failed(project.night(1)) == {}
