@@ -2,8 +2,7 @@
 
 Each slot follows a softmax of the remaining items' scores, which is the Plackett-Luce model (Plackett, 1975). At
 temperature 0 it takes the best of them, with ties split. With probability epsilon it takes any of them instead.
-A score of minus infinity means that the item is not available. Results are [slate, position, item], and a position
-for which no item remains has zeros.
+A score of minus infinity means that the item is not available. A position for which no item remains has zeros.
 """
 
 import numpy as np
@@ -17,53 +16,49 @@ _NODES = 32  # of the quadrature, taken at a time
 
 
 @compiled
-def conditional(scores: Floats, shown: Ints, temperature: float, epsilon: float) -> Floats:
-    """Each item's probability given the items shown above it.
+def conditional(
+    scores: Floats, starts: Ints, source: Ints, position: Ints, spent: Ints, temperature: float, epsilon: float
+) -> Floats:
+    """Each item's probability given the items shown above it, for one slot after another.
 
-    `scores` is [slate, 1, item], or [slate, position, item] if they change down the slate.
+    Lists of scores lie end to end, each from its start, and slot i draws from list `source[i]`. Down a slate that may
+    be one list or several. `spent` is the position at which each score's item is shown, or else a larger number.
     """
-    (slates, positions), items = shown.shape, scores.shape[2]
-    shares, remaining, odds = np.empty((slates, positions, items)), np.empty(items), np.empty(items)
-    for slate in range(slates):
-        for position in range(positions):
-            if position < scores.shape[1]:
-                for item in range(items):
-                    remaining[item], odds[item] = scores[slate, position, item], 0
-            for above in range(position):
-                remaining[shown[slate, above]], odds[shown[slate, above]] = -np.inf, 0
-            total = 0.0
+    cells, widest = 0, 0
+    for own in source:
+        cells, widest = cells + starts[own + 1] - starts[own], max(widest, starts[own + 1] - starts[own])
+    shares, odds, cell = np.empty(cells), np.empty(widest), np.uint64(0)
+    for slot in range(len(source)):
+        first, here = np.uint64(starts[source[slot]]), position[slot]
+        items, total = np.uint64(starts[source[slot] + 1]) - first, 0.0
+        if slot and source[slot] == source[slot - 1]:
             for item in range(items):
+                odds[item] *= spent[first + item] >= here
                 total += odds[item]
-            if total < _FADED:
-                total = _fill_odds(odds, remaining, temperature)
-            scale = (1 - epsilon) / total if total else 0.0
+        if total < _FADED:
+            best, total = -np.inf, 0.0
+            for item in range(first, first + items):
+                best = max(best, scores[item] if spent[item] >= here else -np.inf)
             for item in range(items):
-                shares[slate, position, item] = odds[item] * scale
-            if epsilon:
-                available = 0
-                for item in range(items):
-                    available += remaining[item] > -np.inf
-                for item in range(items):
-                    shares[slate, position, item] += epsilon / available if remaining[item] > -np.inf else 0.0
+                score = scores[first + item] if spent[first + item] >= here else -np.inf
+                odds[item] = (best > -np.inf) * 1.0 if score == best else np.exp((score - best) / temperature)
+                total += odds[item]
+        scale = (1 - epsilon) / total if total else 0.0
+        for item in range(items):
+            shares[cell + item] = odds[item] * scale
+        if epsilon:
+            left = 0
+            for item in range(first, first + items):
+                left += spent[item] >= here and scores[item] > -np.inf
+            for item in range(items):
+                if spent[first + item] >= here and scores[first + item] > -np.inf:
+                    shares[cell + item] += epsilon / left
+        cell += items
     return shares
 
 
-@compiled
-def _fill_odds(odds: Floats, scores: Floats, temperature: float) -> float:
-    best, total = -np.inf, 0.0
-    for score in scores:
-        best = max(best, score)
-    for item, score in enumerate(scores):
-        if score == best:
-            odds[item] = best > -np.inf
-        else:
-            odds[item] = np.exp((score - best) / temperature)
-        total += odds[item]
-    return total
-
-
 def marginal(scores: Floats, positions: int, temperature: float, epsilon: float) -> Floats:
-    """Each item's probability at each position, whatever is shown elsewhere. `scores` is [slate, item]."""
+    """[slate, position, item]: the probability, whatever is shown elsewhere. `scores` is [slate, item]."""
     assert not (temperature and epsilon), "such a mixture has no marginals short of listing the slates"
     order = np.argsort(-scores, axis=1)
     if temperature:
