@@ -1,168 +1,141 @@
-"""Tallies of episodes and slates: exact ones of each unit's totals, and per-step ones for the normalisers."""
+"""Episodes and slates to the sums of each one's totals over its steps."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
-from ope._base import Additive, Floats
-from ope.aggregates.sums import NO_WEIGHT, Tally
+from ope._base import Floats, Ints
+from ope.aggregates.sums import NO_WEIGHT, Product, Tally
 from ope.data.clusters import GROUPS
+from ope.data.compiled import compiled, read_only
 from ope.data.groups import Cells
-from ope.weights.units import WeightedSequences
+from ope.weights.units import LARGEST_LOG, SequenceWeights, Units
 
-_STEP_CELLS = 1 << 17  # caps x steps x groups that a per-step tally aims to stay under
-_FEWEST_GROUPS = 16
-_EXTREME = 100  # the log of a weight whose square is still far from the limits of a float
+EXTREME = 100  # the log of a weight whose square is still far from the limits of a float
 
 
 @dataclass(frozen=True)
-class Scaled:
-    """Weights as `weight * exp(log_scale)`, with one scale per step."""
+class Capped:
+    by_cap: Tally  # a cell for each cap that clips a row, and a last one for no cap
+    clipped: Floats  # rows, at every cap and then at none
 
-    weight: Floats  # [step, unit]
-    log_scale: Floats  # [step]; 0 unless the step's largest weight is extreme
-
-
-@dataclass(frozen=True)
-class Capped(Additive):
-    """Each unit's totals, at each cap and then uncapped."""
-
-    by_cap: Tally
-    clipped: Floats  # rows
+    def __add__(self, other: Self) -> "Capped":
+        caps = np.arange(max(len(self.by_cap), len(other.by_cap)))
+        left, right = (sums[caps.clip(max=len(sums) - 1)] for sums in (self.by_cap, other.by_cap))
+        return Capped(left + right, self.clipped + other.clipped)
 
 
-@dataclass(frozen=True)
-class Steps:
-    """Sums per step. A unit's influence on a per-step ratio is known only at the end, so these are always grouped."""
-
-    weighted: Tally  # [reportable cap, step]. The last cell is uncapped, and stands for all caps that clip nothing
-    plain: Tally  # [1, 1]: the count and the model, in the same groups
-    log_squares: Floats  # [step]: of the uncapped weights
-
-    def __add__(self, other: Self) -> "Steps":
-        short, long = sorted((self, other), key=lambda steps: len(steps.log_squares))
-        groups = long.plain.values.shape[-1] - 1
-        caps = list(range(max(len(self.weighted.values), len(other.weighted.values))))
-        weighted, plain, log_squares = short.at(caps), short.plain, short.log_squares
-        if len(log_squares) < len(long.log_squares):
-            last = np.minimum(np.arange(len(long.log_squares)), len(log_squares) - 1)
-            weighted, plain = _fold(weighted, groups), _fold(plain, groups)
-            weighted = replace(weighted, values=weighted.values[:, last], log_scale=weighted.log_scale[:, last])
-            weighted.values[:, len(log_squares) :, 1:] = 0  # ended sequences keep their weight and earn nothing
-            log_squares = log_squares[last]
-        return Steps(long.at(caps) + weighted, long.plain + plain, np.logaddexp(long.log_squares, log_squares))
-
-    def at(self, caps: list[int]) -> Tally:
-        """The cells of these caps, each given by its place among the reportable ones."""
-        held = list(range(len(self.weighted.values)))
-        return self.weighted if caps == held else self.weighted[[min(cap, held[-1]) for cap in caps]]
+def scale_for(log_largest: Floats, cap: float) -> Floats:
+    """The log of the unit in which to hold weights: 0 unless the largest is extreme. Capped ones are never huge."""
+    scale = np.where(np.abs(log_largest) > EXTREME, log_largest, 0)
+    return scale.clip(NO_WEIGHT, 0 if cap < np.inf else np.inf)
 
 
-def _fold(tally: Tally, groups: int) -> Tally:
-    total, pieces = tally.values[..., :1], tally.values[..., 1:]
-    folded = pieces.reshape(*pieces.shape[:-1], groups, -1).sum(axis=-1)
-    return replace(tally, values=np.concatenate([total, folded], axis=-1))
+def in_scale(cap: Floats | float, log_scale: Floats) -> Floats:
+    return cap * np.exp((-log_scale).clip(-LARGEST_LOG, LARGEST_LOG))
 
 
-def scaled(units: WeightedSequences, ceiling: float = np.inf) -> Scaled:
-    """A step with extreme weights is scaled by its largest, or by exp(ceiling) if that is smaller."""
-    largest = units.log_weight.max(axis=1)
-    log_scale = np.where(np.abs(largest) > _EXTREME, largest.clip(NO_WEIGHT, ceiling), 0)
-    relative = units.log_weight - log_scale[:, None]
-    weight = np.exp(relative.clip(max=700, out=relative), out=relative)
-    return Scaled(weight if units.sign is None else weight * units.sign, log_scale)
+class Totals:
+    """Each sequence's terms, summed over its steps."""
+
+    def __init__(self, units: Units[SequenceWeights]) -> None:
+        self.units, self.weights, sequences = units, units.weights, units.weights.sequences
+        self.plain = {"return": sequences.total(units.reward)}
+        if units.model is not None:
+            self.plain["model"] = units.model
+        if units.denominator is not None:
+            self.plain["denominator"] = sequences.total(units.denominator)
+        # The last weights have a scale of their own, since they may be far smaller than those before them.
+        running = self.weights.log_largest_by_step.max()
+        last = self.weights.log_final.max() if self.weights.examination is None else running
+        self.log_largest = np.array([running, last])
+        self.uncapped, self.log_scale, _ = self._weighted(np.arange(len(sequences)), np.inf)
+
+    def _weighted(self, chosen: Ints, cap: float) -> tuple[dict[str, Floats], Floats, int]:
+        """The weighted totals of some sequences, the log scales of (the rest, the last weight), and the rows clipped.
+
+        Measured from the last weight, the sum of a sequence's weights does not depend on how far it is padded.
+        """
+        weights, companions = self.weights, self.units.companions
+        running, last = log_scale = scale_for(self.log_largest, cap)
+        limit, last_limit = in_scale(cap, log_scale)
+        emphasis = weights.discounts if weights.examination is None else weights.examination
+        columns = weights.scaled(running), emphasis, self.units.reward, next(iter(companions.values()), None)
+        final, excess, reward, companion = totals = np.empty((4, len(chosen)))
+        clipped = _total(weights.sequences.bounds, chosen, limit, *map(read_only, columns), totals)
+        if weights.examination is not None:  # The examination-weighted mean stands in for the last weight.
+            final += excess / weights.sequences.lengths.take(chosen)
+            excess[:] = 0
+        if last != running:
+            final[:] = np.minimum(np.exp(weights.log_final.take(chosen) - last), last_limit)
+        if weights.sample_weight is not None:
+            totals *= weights.sample_weight.take(chosen)
+        named = {"final_weight": final, "excess_weight": excess, "weighted_reward": reward}
+        return named | {f"weighted_{name}": companion for name in companions}, log_scale, clipped
+
+    def plain_terms(self, chosen: Ints | slice = slice(None)) -> dict[str, Product]:
+        sample_weight = None if self.weights.sample_weight is None else self.weights.sample_weight[chosen]
+        terms: dict[str, Product] = {} if sample_weight is None else {"mass": (sample_weight, None)}
+        return terms | {name: (total[chosen], sample_weight) for name, total in self.plain.items()}
+
+    def _tally(
+        self, chosen: Ints | slice, weighted: dict[str, Floats], log_scale: Floats, cells: Cells, groups: int = GROUPS
+    ) -> Tally:
+        (running, last), final, user_group = log_scale, weighted["final_weight"], self.weights.user_group
+        plain = self.plain_terms(chosen)
+        terms = plain | {name: (total, None) for name, total in weighted.items()}
+        terms |= {f"final_{name}": (final, plain[name][0]) for name in ("return", "denominator") if name in plain}
+        if user_group is not None:
+            terms["weight_squared"] = final, final
+        tally = Tally.of(terms, cells, None if user_group is None else user_group[chosen], groups)
+        for name in terms.keys() - plain.keys():
+            tally.scale(name)[:] = 2 * last if name == "weight_squared" else last if "final" in name else running
+        return tally
+
+    def by_cell(self, cells: Cells, groups: int = GROUPS) -> Tally:
+        """The uncapped sums of each cell."""
+        return self._tally(slice(None), self.uncapped, self.log_scale, cells, groups)
+
+    def by_cap(self, caps: tuple[float, ...]) -> Capped:
+        """Most sequences are light. Each is worked out at the caps that clip it and at the first that does not, where
+        it settles: its terms at all later caps are the same."""
+        buckets, clipped, tallies = self.weights.buckets(caps), np.zeros(len(caps) + 1), []
+        order, bounds = buckets.sorted
+        for place, cap in enumerate(caps[: buckets.count - 1]):
+            chosen = order[bounds[place] :].astype(np.intp)
+            weighted, log_scale, clipped[place] = self._weighted(chosen, cap)
+            is_clipped = np.ones(len(chosen), np.uint16)
+            is_clipped[: bounds[place + 1] - bounds[place]] = 0
+            tallies.append(self._tally(chosen, weighted, log_scale, Cells(is_clipped, 2)))
+        uncapped = self.by_cell(Cells.single(len(order)))
+        if not tallies:
+            return Capped(uncapped, clipped)
+        both = Tally.stack(tallies)
+        return Capped(Tally.stack([both[::2].cumulative() + both[1::2], uncapped]), clipped)
 
 
-def _capped(units: WeightedSequences, uncapped: Scaled, caps: Floats) -> Iterator[tuple[Scaled, int]]:
-    """The weights at each cap and then uncapped, with the number of real rows clipped."""
-    base = scaled(units, ceiling=0) if uncapped.log_scale.max() > 0 else uncapped
-    for cap in caps:
-        limit = np.exp(np.minimum(np.log(cap) - base.log_scale, 700))[:, None]
-        clipped = np.count_nonzero((base.weight > limit * (1 + 1e-12)) & units.real)
-        yield Scaled(np.minimum(base.weight, limit), base.log_scale), int(clipped)
-    yield uncapped, 0
-
-
-def _per_step(units: WeightedSequences, weights: Scaled) -> dict[str, Floats]:
-    weight = weights.weight if units.mass is None else weights.weight * units.mass
-    terms = {"weight": weight, "weighted_reward": weight * units.reward}
-    return terms if units.residual is None else terms | {"weighted_residual": weight * units.residual}
-
-
-def _plain(units: WeightedSequences) -> dict[str, Floats]:
-    count = np.ones(len(units.group))
-    mass = count if units.mass is None else units.mass
-    terms = {"count": count, "mass": mass, "return": mass * units.reward.sum(axis=0)}
-    return terms if units.model is None else terms | {"model": mass * units.model}
-
-
-def _totals(
-    units: WeightedSequences, plain: dict[str, Floats], per_step: dict[str, Floats], log_scale: Floats
-) -> tuple[list[str], Floats, Floats]:
-    """Each unit's terms: their names, `terms[term, unit]` and their log scales."""
-    running, last = log_scale.max(), log_scale[-1]
-    relative = np.exp(log_scale - running)
-    final = per_step["weight"][-1]
-    # Measured from the last weight, the sum of a unit's weights does not depend on how far it is padded.
-    excess = (relative * units.discounts) @ per_step["weight"] - relative[-1] * units.discounts.sum() * final
-    terms = {name: (term, 0.0) for name, term in plain.items()}
-    terms |= {name: (relative @ term, running) for name, term in per_step.items() if name != "weight"}
-    terms["excess_weight"] = excess, running
-    terms["final_weight"] = final, last
-    terms["final_return"] = final * plain["return"] / plain["mass"], last
-    if units.user_group is not None:
-        terms["weight_squared"] = final**2, 2 * last
-    return list(terms), np.array([term for term, _ in terms.values()]), np.array([s for _, s in terms.values()])
-
-
-def by_cell(units: WeightedSequences, cells: Cells) -> Tally:
-    """The uncapped tally of each cell."""
-    weights, group = scaled(units), units.user_group
-    names, terms, log_scale = _totals(units, _plain(units), _per_step(units, weights), weights.log_scale)
-    members = Cells.of(cells.index[units.first_row], len(cells)).members
-    return Tally.stack(
-        [Tally.of_units(names, terms[:, cell], log_scale, None if group is None else group[cell]) for cell in members]
-    )
-
-
-def by_cap(
-    units: WeightedSequences, uncapped: Scaled, caps: tuple[float, ...], reportable: tuple[float, ...]
-) -> tuple[Capped, Steps]:
-    active = np.array(caps)[np.log(caps) < units.log_weight.max()]  # later caps clip nothing
-    in_groups = _Grouper(units, len(reportable) + 1)
-    plain, tallies, clipped, steps = _plain(units), [], [], []
-    for cap, (weights, rows) in zip([*active, np.inf], _capped(units, uncapped, active), strict=True):
-        per_step = _per_step(units, weights)
-        tallies.append(Tally.of_units(*_totals(units, plain, per_step, weights.log_scale), units.user_group))
-        clipped.append(rows)
-        if cap in reportable or cap == np.inf:
-            steps.append(in_groups(per_step, weights.log_scale))
-    every = np.minimum(np.arange(len(caps) + 1), len(active))
-    log_squares = np.log(np.vecdot(per_step["weight"], per_step["weight"])) + 2 * uncapped.log_scale
-    return (
-        Capped(Tally.stack(tallies)[every], np.array(clipped, np.float64)[every]),
-        Steps(
-            Tally.stack(steps),
-            in_groups({name: term[None] for name, term in plain.items()}, np.zeros(1)),
-            log_squares,
-        ),
-    )
-
-
-class _Grouper:
-    """Sums `[step, unit]` terms within groups. Long horizons get fewer groups, which bounds the summary's size."""
-
-    def __init__(self, units: WeightedSequences, caps: int) -> None:
-        room = max(_STEP_CELLS // (caps * len(units.discounts)), _FEWEST_GROUPS)
-        self.groups = min(1 << (room.bit_length() - 1), GROUPS)
-        self.present, self.starts = np.unique(units.group // (GROUPS // self.groups), return_index=True)
-
-    def __call__(self, terms: dict[str, Floats], log_scale: Floats) -> Tally:
-        values = np.zeros((1, len(log_scale), len(terms), 1 + self.groups))
-        for index, term in enumerate(terms.values()):
-            sums = np.add.reduceat(term, self.starts, axis=1)
-            values[0, :, index, 0] = sums.sum(axis=1)
-            values[0, :, index, 1 + self.present] = sums.T
-        return Tally(tuple(terms), values, np.tile(log_scale[:, None], (1, 1, len(terms))), grouped=True)
+@compiled
+def _total(
+    bounds: Ints,
+    chosen: Ints,
+    limit: float,
+    weight: Floats,
+    emphasis: Floats,
+    reward: Floats,
+    companion: Floats,
+    totals: Floats,
+) -> int:
+    clipped = 0
+    for place in range(len(chosen)):
+        start, end = bounds[chosen[place]], bounds[chosen[place] + 1]
+        final, excess, weighted_reward, weighted_companion = min(weight[end - 1], limit), 0.0, 0.0, 0.0
+        for row in range(np.uint64(start), np.uint64(end)):
+            capped = min(weight[row], limit)
+            clipped += weight[row] > limit * (1 + 1e-12)  # A product of ratios may pass a cap by rounding alone.
+            excess += (capped - final) * (emphasis[row] if len(emphasis) else 1.0)
+            weighted_reward += capped * reward[row]
+            weighted_companion += capped * companion[row] if len(companion) else 0.0
+        totals[0, place], totals[1, place] = final, excess
+        totals[2, place], totals[3, place] = weighted_reward, weighted_companion
+    return clipped

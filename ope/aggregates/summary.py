@@ -1,21 +1,24 @@
 """All that is kept of one candidate and one reward. It is small, and it adds up."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
-from functools import reduce
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
-from ope._base import Additive, Floats, add
-from ope.aggregates import rows, sequences
-from ope.aggregates.grouped import GroupedSums
-from ope.aggregates.moments import Buckets
-from ope.aggregates.positions import Positions
-from ope.aggregates.sequences import Capped, Steps
+from ope._base import Additive, Floats, Ints
+from ope.aggregates import rows
+from ope.aggregates.grouped import GroupedSums, user_groups
+from ope.aggregates.rows import Buckets
+from ope.aggregates.sequences import Capped, Totals
+from ope.aggregates.steps import Steps
 from ope.aggregates.sums import Tally
 from ope.aggregates.weight_tails import Tails
+from ope.config.study import Study
+from ope.data import columns as c
+from ope.data.batch import Batch
 from ope.data.groups import Cells
-from ope.weights.units import WeightedRows, WeightedSequences
+from ope.weights.importance import units_of, weights_of
+from ope.weights.units import RowWeights, SequenceWeights, Units
 
 
 @dataclass(frozen=True)
@@ -23,13 +26,17 @@ class RewardSummary(Additive):
     sums: Buckets | Capped
     tails: Tails
     steps: Steps | None = None
-    positions: Positions | None = None  # at the reportable caps, if positions are weighted independently
     negative: int = 0  # units whose weight is below 0
+
+    def at(self, caps: Ints | list[int]) -> Tally:
+        """The cells of these caps, each given by its place among the tallied ones, or -1 for no cap."""
+        held = self.sums.by_cap
+        return held[np.minimum(caps, len(held) - 1)]
 
     @property
     def tally(self) -> Tally:
         """A cell for each cap, and a last one for no cap."""
-        return self.sums.by_cap
+        return self.at(np.arange(len(self.clipped)))
 
     @property
     def clipped(self) -> Floats:
@@ -38,36 +45,63 @@ class RewardSummary(Additive):
 
     @property
     def horizon(self) -> int:
-        return len(self.steps.log_squares) if self.steps else 1
+        return len(self.steps.reached) if self.steps else 1
 
 
-def summarise(
-    units: WeightedRows | WeightedSequences, caps: tuple[float, ...] = (), reportable: tuple[float, ...] = ()
-) -> RewardSummary:
-    """`reportable` is the part of `caps` at which the per-step estimators are wanted too."""
-    if isinstance(units, WeightedRows):
-        earned = units.weighted_reward if units.reward_span.low >= 0 else np.abs(units.weighted_reward)
-        tails = Tails.of(units.weight, earned, units.mass)
-        return RewardSummary(rows.by_bucket(units, caps), tails)
-    mass = 1 if units.mass is None else units.mass
-    weights = sequences.scaled(units)
-    capped, steps = sequences.by_cap(units, weights, caps, reportable)
-    if units.independent:  # a slate counts with its heaviest position
-        each = np.exp(units.log_weight)
-        tails = Tails.of(each.max(axis=0), np.abs((each * units.reward).sum(axis=0) * mass), units.mass)
-        return RewardSummary(capped, tails, steps, Positions.of(units, reportable))
-    final = weights.weight[-1]
-    tails = Tails.of(np.abs(final), np.abs(final * units.reward.sum(axis=0) * mass), units.mass, weights.log_scale[-1])
-    return RewardSummary(capped, tails, steps, negative=int(np.count_nonzero(final < 0)))
+@dataclass(frozen=True)
+class CandidateSums:
+    """Of one candidate on one batch. All but `rewards` are of the deciding reward."""
+
+    rewards: dict[str, RewardSummary]
+    segments: dict[str, GroupedSums]  # by column
+    pairs: Tally | None  # absent for users and sequences, whose other sums are in groups already
+    units: Units[Any]
 
 
-def by_label(blocks: Iterable[WeightedRows | WeightedSequences], labels: tuple[str, ...], cells: Cells) -> GroupedSums:
-    """The uncapped sums of each cell of a batch's rows. A sequence belongs where its first row does."""
-    sums = (
-        rows.by_cell(units, cells) if isinstance(units, WeightedRows) else sequences.by_cell(units, cells)
-        for units in blocks
+def candidate_sums(batch: Batch, study: Study, candidate: str) -> CandidateSums:
+    weights, sweep = weights_of(batch, study, candidate), study.sweep
+    units = {reward: units_of(batch, study, candidate, reward, weights) for reward in study.rewards}
+    deciding = units[study.deciding]
+    unmodelled = replace(deciding, model=None, residual=None)
+    is_paired = isinstance(weights, RowWeights) and weights.user_group is None
+    return CandidateSums(
+        {reward: summarise(each, sweep.tallied, sweep.reportable) for reward, each in units.items()},
+        {column: by_label(unmodelled, *batch.cells(c.key(column), column)) for column in study.logs.segments},
+        rows.by_pair_group(unmodelled, batch.pair_group) if is_paired else None,
+        deciding,
     )
-    return GroupedSums(labels, reduce(add, sums))
+
+
+def summarise(units: Units[Any], caps: tuple[float, ...] = (), reportable: tuple[float, ...] = ()) -> RewardSummary:
+    """`reportable` is the part of `caps` at which the per-step estimators are wanted too."""
+    if isinstance(units.weights, SequenceWeights):
+        return _of_sequences(units, caps, reportable)
+    weight, sample_weight = units.weights.weight, units.weights.sample_weight
+    reward = units.reward if sample_weight is None else units.reward * sample_weight
+    return RewardSummary(rows.by_bucket(units, caps), Tails.of(weight, (weight, reward), sample_weight))
+
+
+def _of_sequences(
+    units: Units[SequenceWeights], caps: tuple[float, ...], reportable: tuple[float, ...]
+) -> RewardSummary:
+    weights, totals = units.weights, Totals(units)
+    sample_weight, final = weights.sample_weight, totals.uncapped["final_weight"]
+    running, last = totals.log_scale
+    if weights.independent:  # A slate counts with its heaviest position.
+        heaviest, earned = weights.sequences.largest(weights.scaled(running)), totals.uncapped["weighted_reward"]
+        tails = Tails.of(heaviest, (earned, np.ones(len(earned))), sample_weight, running)
+    else:
+        magnitude = np.abs(final if sample_weight is None else final / sample_weight)
+        tails = Tails.of(magnitude, (final, totals.plain["return"]), sample_weight, last)
+    return RewardSummary(totals.by_cap(caps), tails, Steps.of(totals, reportable), int(np.count_nonzero(final < 0)))
+
+
+def by_label(units: Units[Any], labels: tuple[str, ...], cells: Cells) -> GroupedSums:
+    """The uncapped sums of each cell of a batch's units."""
+    units = units[0] if isinstance(units, list) else units  # SHIM
+    if isinstance(units.weights, SequenceWeights):
+        return GroupedSums(labels, Totals(units).by_cell(cells, user_groups(labels)))
+    return GroupedSums(labels, rows.by_cell(units, cells, user_groups(labels)))
 
 
 def geometric_sum(discount: float, horizon: int) -> float:

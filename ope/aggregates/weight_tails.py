@@ -1,11 +1,14 @@
 """The shape of the uncapped weights: one per row, episode or slate."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ope._base import Floats, Ints
+from ope.data.compiled import compiled, read_only
 
 LARGEST = 1000  # how many of the largest weights are kept
 NEGLIGIBLE = 0.01
@@ -14,11 +17,26 @@ _BIN_STARTS = np.r_[0, 1024 - OCTAVES : 1024 + OCTAVES]  # as the exponent bits 
 
 
 def octaves(numbers: Floats) -> Ints:
-    """How many numbers have each binary exponent. Counting in quarter octaves stalls the processor less."""
-    leading = (numbers.view(np.uint64) >> np.uint64(50)).view(np.intp)
-    quarters: Ints = np.bincount(leading, minlength=1 << 14)
-    either_sign: Ints = quarters[: 1 << 13] + quarters[1 << 13 :]
-    return either_sign[::4] + either_sign[1::4] + either_sign[2::4] + either_sign[3::4]
+    """How many numbers have each binary exponent."""
+    counts = np.zeros((2048, 4), np.intp)
+    _count_exponents(read_only(numbers).view(np.uint64), counts)
+    return np.asarray(counts @ np.ones(4, np.intp))
+
+
+@compiled
+def _count_exponents(bits: NDArray[np.uint64], counts: Ints) -> None:
+    for row in range(len(bits)):  # Neighbours add to different counts, so that none waits for the one before.
+        counts[(bits[row] >> np.uint64(52)) & np.uint64(2047), np.uint64(row & 3)] += 1
+
+
+@partial(compiled, reorder=True)
+def _magnitudes(left: Floats, right: Floats) -> tuple[float, float]:
+    """The sums of the products' magnitudes and of their squares."""
+    total = squares = 0.0
+    for row in range(len(left)):
+        product = left[row] * right[row]
+        total, squares = total + abs(product), squares + product * product
+    return total, squares
 
 
 @dataclass(frozen=True)
@@ -31,22 +49,26 @@ class Tails:
     log_reward_squares: float  # log sum (w r)^2
 
     @classmethod
-    def of(cls, weight: Floats, weighted_reward: Floats, mass: Floats | None, log_scale: float = 0) -> Self:
-        """The first two hold magnitudes, in units of exp(log_scale)."""
+    def of(
+        cls, weight: Floats, earned: tuple[Floats, Floats], sample_weight: Floats | None, log_scale: float = 0
+    ) -> Self:
+        """`weight` holds magnitudes, and `earned` two factors of w r. Both are in units of exp(log_scale)."""
         true = weight * np.exp(min(log_scale, 700)) if log_scale else weight
-        exponents, largest = octaves(true), weight if mass is None else weight * mass
+        exponents, largest = octaves(true), weight if sample_weight is None else weight * sample_weight
         if len(weight) > LARGEST:
             # Only weights in the top octaves can be among the largest, and those are few.
             octave = 2047 - exponents[::-1].cumsum().searchsorted(LARGEST)
-            few = weight.compress(true >= 2.0 ** (octave - 1023)) if octave > 0 and mass is None else largest
-            largest = np.partition(few, -LARGEST)[-LARGEST:]
+            if octave > 0 and sample_weight is None:
+                largest = weight.compress(true >= 2.0 ** (octave - 1023))
+            largest = np.partition(largest, -LARGEST)[-LARGEST:]
+        reward_sum, reward_squares = _magnitudes(*map(read_only, earned))
         return cls(
             log_largest=np.log(np.sort(largest[largest > 0])[::-1]) + log_scale,
-            log_max_weight=float(np.log((largest if mass is None else weight).max()) + log_scale),
+            log_max_weight=float(np.log((largest if sample_weight is None else weight).max()) + log_scale),
             histogram=np.add.reduceat(exponents, _BIN_STARTS).astype(np.float64),
             negligible=int(np.count_nonzero(true < NEGLIGIBLE)),
-            log_reward_sum=float(np.log(weighted_reward.sum()) + log_scale),
-            log_reward_squares=float(np.log(weighted_reward.dot(weighted_reward)) + 2 * log_scale),
+            log_reward_sum=float(np.log(reward_sum) + log_scale),
+            log_reward_squares=float(np.log(reward_squares) + 2 * log_scale),
         )
 
     def __add__(self, other: Self) -> "Tails":

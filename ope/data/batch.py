@@ -1,17 +1,16 @@
 """A frame in canonical columns, with the arrays that all candidates share."""
 
 from dataclasses import dataclass, field
-from itertools import accumulate
 
 import numpy as np
 import polars as pl
 
 from ope._base import Floats, Ints, Span, once
 from ope.data import columns as c
-from ope.data import sequences
 from ope.data.clusters import group_of
 from ope.data.groups import Cells
 from ope.data.pairs import pair_groups
+from ope.data.sequences import FIRST, NUMBER, Sequences
 from ope.errors import Finding, InputError
 
 MAX_SEGMENTS = 250  # values of one column
@@ -68,7 +67,7 @@ class Batch:
     def without(self, rows: pl.Expr) -> "Batch":
         """The batch less these rows, and less all of any episode or slate that has one."""
         rows = rows.fill_null(False)
-        kept = self.frame.filter(~(rows.any().over(sequences.NUMBER) if sequences.NUMBER in self else rows))
+        kept = self.frame.filter(~(rows.any().over(NUMBER) if NUMBER in self else rows))
         return Batch(kept, self.part_offsets)
 
     @once
@@ -77,7 +76,9 @@ class Batch:
 
     @once
     def user_group(self) -> Ints | None:
-        return group_of(self.frame[c.USER]) if c.USER in self else None
+        if c.USER not in self:
+            return None
+        return self.sequence_group.repeat(self.sequences.lengths) if FIRST in self else group_of(self.frame[c.USER])
 
     @once
     def pair_group(self) -> Ints | int:
@@ -86,25 +87,27 @@ class Batch:
     @once
     def starts(self) -> Ints:
         """The first row of each episode or slate."""
-        return np.flatnonzero(self.frame[sequences.FIRST].to_numpy())
+        return np.flatnonzero(self.frame[FIRST].to_numpy())
 
     @once
-    def blocks(self) -> list[sequences.Block]:
-        ids = self.frame[c.USER if c.USER in self else c.SEQUENCE].gather(self.starts)
-        return list(sequences.blocks(self.starts, len(self), group_of(ids)))
+    def sequences(self) -> Sequences:
+        return Sequences(np.append(self.starts, len(self)))
+
+    @once
+    def sequence_group(self) -> Ints:
+        """The group of each episode or slate: its user's if users are declared, or else that of its own id."""
+        return group_of(self.frame[c.USER if c.USER in self else c.SEQUENCE].gather(self.starts))
 
     def cells(self, alias: str, column: str) -> tuple[tuple[str, ...], Cells]:
-        """The values of a column as sorted labels, and the rows that have each."""
+        """The values of a column as sorted labels, and the units that have each. A sequence has its first row's."""
         if alias not in self._cells:
-            values = self._columns[alias].alias("label")
+            values = self._columns[alias].gather(self.starts) if FIRST in self else self._columns[alias]
             values = values.cast(pl.String).fill_null(MISSING) if values.has_nulls() else values
-            # Hashes group twice as fast as text. Two of 250 values share one in under 1 of 10^14 cases.
-            groups = values.hash().to_frame().with_row_index().group_by("label").agg("index")
-            check_segments(column, groups.height)
-            found = {str(values[rows[0]]): rows.to_numpy() for rows in groups["index"]}
-            labels, members = zip(*sorted(found.items()), strict=True)
-            order = np.concatenate(members, dtype=np.intp)
-            self._cells[alias] = labels, Cells(order, [0, *accumulate(map(len, members))])
+            labelled = Cells.by_value(values, MAX_SEGMENTS)
+            if labelled is None:
+                check_segments(column, values.n_unique())
+            assert labelled
+            self._cells[alias] = labelled
         return self._cells[alias]
 
 

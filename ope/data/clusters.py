@@ -4,23 +4,45 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from ope._base import Floats
+from ope._base import Floats, Ints
+from ope.data.compiled import compiled, read_only
 
 GROUPS = 1024
-_LONGEST_ID = 256  # bytes; ids that differ only after these share a group, which is harmless
+_LONGEST_ID = 264  # bytes; ids that differ only after these share a group, which is harmless
 _BITS_REVERSED = np.array([int(f"{group:010b}"[::-1], 2) for group in range(GROUPS)], np.intp)
 
 Hashes = NDArray[np.uint64]
 
 
-def _mix(x: Hashes) -> Hashes:
+@compiled
+def _mix(x: np.uint64) -> np.uint64:
     """The finaliser of SplitMix64."""
-    x = x + np.uint64(0x9E3779B97F4A7C15)
-    for shift, multiplier in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-        x ^= x >> np.uint64(shift)
-        x *= np.uint64(multiplier)
-    x ^= x >> np.uint64(31)
-    return x
+    x += np.uint64(0x9E3779B97F4A7C15)
+    x = (x ^ (x >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    x = (x ^ (x >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return x ^ (x >> np.uint64(31))
+
+
+@compiled
+def _digest(text: NDArray[np.uint8], lengths: NDArray[np.uint32], digests: Hashes) -> None:
+    """A number for each of the ids that are joined in the text, from its bytes taken eight at a time."""
+    start = 0
+    for row in range(len(lengths)):
+        digest, length = np.uint64(0), min(lengths[row], _LONGEST_ID)
+        for first in range(0, length, 8):
+            word = np.uint64(0)
+            for byte in range(8):  # The text is padded, so reading a whole word is safe.
+                word |= np.uint64(text[np.uint64(start + first + byte)]) << np.uint64(8 * byte)
+            word &= ~np.uint64(0) >> np.uint64(8 * max(first + 8 - length, 0))
+            digest += (word ^ (word >> np.uint64(29))) * (_mix(np.uint64(first // 8)) | np.uint64(1))
+        digests[row] = _mix(digest)
+        start += lengths[row]
+
+
+@compiled
+def _scatter(numbers: Hashes, groups: Ints) -> None:
+    for row in range(len(numbers)):
+        groups[row] = _BITS_REVERSED[(numbers[row] + _mix(numbers[row] >> np.uint64(10))) & np.uint64(GROUPS - 1)]
 
 
 def _as_integers(ids: pl.Series) -> Hashes:
@@ -31,18 +53,19 @@ def _as_integers(ids: pl.Series) -> Hashes:
     whole = text.cast(pl.Int64, strict=False)
     if not whole.has_nulls():
         return _as_integers(whole)
-    words = 1 + min(int(text.str.len_bytes().to_numpy().max(initial=0)), _LONGEST_ID) // 8
-    padded = (text + "\0" * 8 * words).cast(pl.Binary).bin.head(8 * words)
-    matrix: Hashes = padded.bin.reinterpret(dtype=pl.Array(pl.UInt64, words)).to_numpy()
-    digest = (matrix ^ (matrix >> np.uint64(29))) @ (_mix(np.arange(words, dtype=np.uint64)) | np.uint64(1))
-    return np.where(whole.is_null().to_numpy(), _mix(digest), _as_integers(whole))
+    joined, digests = text.str.join("").cast(pl.Binary).item() + bytes(8), np.empty(len(ids), np.uint64)
+    _digest(np.frombuffer(joined, np.uint8), read_only(text.str.len_bytes().to_numpy()), digests)
+    if whole.null_count() == len(ids):
+        return digests
+    return np.where(whole.is_null().to_numpy(), digests, _as_integers(whole))
 
 
-def group_of(ids: pl.Series) -> NDArray[np.intp]:
+def group_of(ids: pl.Series) -> Ints:
     """Each id's group, below `GROUPS`. Ids scatter at random, but consecutive integers fill the groups evenly, and
     still do when neighbouring groups are merged."""
-    numbers = _as_integers(ids)
-    return _BITS_REVERSED.take(((numbers + _mix(numbers >> np.uint64(10))) & np.uint64(GROUPS - 1)).view(np.intp))
+    groups = np.empty(len(ids), np.intp)
+    _scatter(_as_integers(ids), groups)
+    return groups
 
 
 def effective_users(sizes: Floats) -> Floats:

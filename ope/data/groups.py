@@ -1,55 +1,102 @@
-"""Rows sorted into cells: the buckets between neighbouring caps, or the values of a column."""
+"""Units sorted into cells: the buckets between neighbouring caps, or the values of a column."""
 
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Self
 
 import numpy as np
+import polars as pl
 from numpy.typing import NDArray
 
 from ope._base import Floats, Ints, once
+from ope.data.clusters import Hashes
+from ope.data.compiled import compiled, read_only
 
-Index = NDArray[np.uint8]  # [row]: its cell
+Index = NDArray[np.uint16]
+Order = NDArray[np.uint32]
+
+_TRAILING_BITS = 48  # of a float; the rest place it within a sixteenth of an octave
 
 
 @dataclass(frozen=True)
 class Cells:
-    order: Ints  # the rows, cell after cell
-    bounds: list[int]  # where in that order each cell starts, and the last one ends
+    index: Index  # [unit]: its cell
+    count: int
 
     @classmethod
-    def of(cls, index: Index, count: int) -> Self:
-        order = index.argsort(kind="stable")
-        return cls(order, index.searchsorted(np.arange(count + 1, dtype=index.dtype), sorter=order).tolist())
+    def single(cls, units: int) -> Self:
+        return cls(np.zeros(units, np.uint16), 1)
 
-    def __len__(self) -> int:
-        return len(self.bounds) - 1
+    @classmethod
+    def by_cap(cls, weight: Floats, caps: tuple[float, ...]) -> Self:
+        """Cell i holds the weights that exceed exactly i of the rising caps. The heaviest's is the last."""
+        index, weight = np.empty(len(weight), np.uint16), read_only(weight)
+        _bucket(weight, weight.view(np.int64), *_bucket_table(caps), index)
+        return cls(index, int(index.max()) + 1)
+
+    @classmethod
+    def by_value(cls, values: pl.Series, most: int) -> tuple[tuple[str, ...], Self] | None:
+        """The sorted labels of the values, and a cell for each; or None if there are too many.
+
+        Hashes stand for the values. Two of 250 values share one in under 1 of 10^14 cases.
+        """
+        slots, first_rows = np.empty(len(values), np.uint16), np.full(16 << most.bit_length(), -1)
+        if not _place(read_only(values.hash().to_numpy()), most, slots, first_rows):
+            return None
+        taken = np.flatnonzero(first_rows >= 0)
+        slot_of = dict(zip(map(str, values.gather(first_rows[taken])), taken, strict=True))
+        labels, cell_of = tuple(sorted(slot_of)), np.zeros(len(first_rows), np.uint16)
+        cell_of[[slot_of[label] for label in labels]] = range(len(labels))
+        return labels, cls(cell_of.take(slots), len(labels))
 
     @once
-    def index(self) -> Index:
-        index = np.empty(len(self.order), np.uint8)
-        index[self.order] = np.arange(len(self), dtype=np.uint8).repeat(np.diff(self.bounds))
-        return index
-
-    @property
-    def members(self) -> list[Ints]:
-        return np.split(self.order, self.bounds[1:-1])
+    def sorted(self) -> tuple[Order, Ints]:
+        """The units cell after cell, and where in that order each cell starts and the last one ends."""
+        order, bounds = np.empty(len(self.index), np.uint32), np.zeros(self.count + 2, np.intp)
+        _counting_sort(self.index, order, bounds)
+        return order, bounds[:-1]
 
 
-def buckets(weight: Floats, caps: tuple[float, ...]) -> tuple[Index, int]:
-    """How many caps each weight exceeds, and the number of buckets up to the heaviest's.
-
-    A table look-up on the weights' leading bits is far faster than a search.
-    """
-    table, edges, crowding = _bucket_table(caps)
-    bucket = table.take(weight.view(np.int64) >> 48, mode="clip")
-    for _ in range(crowding):
-        bucket += weight > edges.take(bucket)
-    return bucket, int(bucket.max(initial=0)) + 1
+@compiled
+def _counting_sort(index: Index, order: Order, bounds: Ints) -> None:
+    for unit in range(len(index)):
+        bounds[index[unit] + np.uint64(2)] += 1
+    for cell in range(1, len(bounds)):
+        bounds[cell] += bounds[cell - 1]
+    for unit in range(len(index)):
+        following = index[unit] + np.uint64(1)  # Its bound moves up from this cell's start to this cell's end.
+        order[np.uint64(bounds[following])] = unit
+        bounds[following] += 1
 
 
 @lru_cache(maxsize=16)
-def _bucket_table(caps: tuple[float, ...]) -> tuple[Index, Floats, int]:
-    within = np.bincount(np.array(caps, np.float64).view(np.int64) >> 48, minlength=1 << 15)
-    table = (within.cumsum() - within).astype(np.min_scalar_type(len(caps) + 1))
-    return table, np.array([*caps, np.inf]), int(within.max())
+def _bucket_table(caps: tuple[float, ...]) -> tuple[Index, Floats]:
+    """How many caps are certainly exceeded by a weight with given leading bits. That is far faster than a search."""
+    edges = np.array([*caps, np.inf])
+    floors = (np.arange(1 << (63 - _TRAILING_BITS)) << _TRAILING_BITS).view(np.float64)
+    return edges[:-1].searchsorted(floors, side="right").astype(np.uint16), edges
+
+
+@compiled
+def _bucket(weight: Floats, bits: Ints, table: Index, edges: Floats, index: Index) -> None:
+    for unit in range(len(weight)):
+        cell = np.uint64(table[np.uint64((max(bits[unit], 1) - 1) >> _TRAILING_BITS)])
+        while weight[unit] > edges[cell]:
+            cell += np.uint64(1)
+        index[unit] = cell
+
+
+@compiled
+def _place(hashes: Hashes, most: int, slots: Index, first_rows: Ints) -> bool:
+    """Give each row the slot of its hash in an open table, unless there are more than so many hashes."""
+    mask, taken = np.uint64(len(first_rows) - 1), 0
+    for row in range(len(hashes)):
+        slot = hashes[row] & mask
+        while first_rows[slot] >= 0 and hashes[first_rows[slot]] != hashes[row]:
+            slot = (slot + np.uint64(1)) & mask
+        if first_rows[slot] < 0:
+            first_rows[slot], taken = row, taken + 1
+            if taken > most:
+                return False
+        slots[row] = slot
+    return True

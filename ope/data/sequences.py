@@ -1,4 +1,4 @@
-"""From rows in any order to episodes or slates, laid out as [step, unit] blocks."""
+"""From rows in any order to episodes or slates, each a run of neighbouring rows."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -6,16 +6,15 @@ from itertools import pairwise
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
-from ope._base import Floats, Ints
+from ope._base import Floats, Ints, once
 from ope.data import columns as c
+from ope.data.compiled import compiled, read_only
 
 MAX_HORIZON = 20_000
 NUMBER = "@sequence_number"  # which sequence of the frame a row belongs to
 FIRST = "@first"  # whether the row opens its sequence
 LAST_DAY = "@last_day"
-_BLOCK_CELLS = 1 << 18
 
 
 def arrange(frame: pl.DataFrame) -> pl.DataFrame:
@@ -36,28 +35,56 @@ def arrange(frame: pl.DataFrame) -> pl.DataFrame:
 
 
 @dataclass(frozen=True)
-class Block:
-    """Sequences of similar length, so that padding at most doubles the work."""
+class Sequences:
+    """Where the episodes or slates lie among a batch's rows."""
 
-    rows: Ints  # [step, unit]: the frame's row; a sequence's last row stands in past its end
-    real: NDArray[np.bool_]
-    group: Ints  # [unit], rising
+    bounds: Ints  # the first row of each, and then the number of rows
 
-    def padded(self, column: Floats) -> Floats:
-        """The column as [step, unit], with zeros past the ends."""
-        cells = column.take(self.rows)
-        return cells if self.real[-1].all() else np.where(self.real, cells, 0)
+    def __len__(self) -> int:
+        return len(self.bounds) - 1
+
+    @once
+    def lengths(self) -> Ints:
+        return np.diff(self.bounds)
+
+    @once
+    def horizon(self) -> int:
+        return int(self.lengths.max())
+
+    @once
+    def last_rows(self) -> Ints:
+        return self.bounds[1:] - 1
+
+    @once
+    def steps(self) -> Ints:
+        """Each row's place in its sequence, from 0."""
+        return np.arange(self.bounds[-1]) - self.bounds[:-1].repeat(self.lengths)
+
+    def running_total(self, column: Floats) -> Floats:
+        """[row]: the sum of the column from the start of its sequence."""
+        return self._accumulated(column, largest=False)
+
+    def total(self, column: Floats) -> Floats:
+        """[sequence]"""
+        return self.running_total(column).take(self.last_rows)
+
+    def largest(self, column: Floats) -> Floats:
+        """[sequence]"""
+        return self._accumulated(column, largest=True).take(self.last_rows)
+
+    def _accumulated(self, column: Floats, largest: bool) -> Floats:
+        running = np.empty(len(column))
+        _accumulate(self.bounds, read_only(column), largest, running)
+        return running
 
 
-def blocks(starts: Ints, rows: int, group: Ints) -> Iterator[Block]:
-    lengths = np.diff(starts, append=rows)
-    size_class = np.ceil(np.log2(lengths)).astype(np.intp)
-    for size in np.unique(size_class):
-        similar = np.flatnonzero(size_class == size)
-        for part in np.array_split(similar, min(len(similar), 1 + lengths[similar].sum() // _BLOCK_CELLS)):
-            units = part[np.argsort(group[part].astype(np.uint16), kind="stable")]
-            step = np.arange(lengths[units].max())[:, None]
-            yield Block(starts[units] + np.minimum(step, lengths[units] - 1), step < lengths[units], group[units])
+@compiled
+def _accumulate(bounds: Ints, column: Floats, largest: bool, running: Floats) -> None:
+    for sequence in range(len(bounds) - 1):
+        so_far = -np.inf if largest else 0.0
+        for row in range(np.uint64(bounds[sequence]), np.uint64(bounds[sequence + 1])):
+            so_far = max(so_far, column[row]) if largest else so_far + column[row]
+            running[row] = so_far
 
 
 def split(arranged: pl.DataFrame, rows: int) -> Iterator[pl.DataFrame]:

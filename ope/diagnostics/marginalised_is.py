@@ -14,7 +14,7 @@ from ope._base import Floats, Ints
 from ope.config.study import Study
 from ope.data import columns as c
 from ope.data.batch import Batch
-from ope.data.clusters import GROUPS, group_of
+from ope.data.clusters import GROUPS
 from ope.errors import Finding, InputError
 from ope.result import Variant
 from ope.weights.importance import ratio
@@ -37,14 +37,12 @@ class Transitions:
         state = text.cast(pl.Enum(labels)).to_physical().to_numpy().astype(np.intp)
         following = np.roll(state, -1)
         following[starts - 1] = _ENDED
-        episode = np.repeat(np.arange(len(starts)), np.diff(starts, append=len(batch)))
-        step = np.arange(len(batch)) - starts[episode]
-        group = group_of(batch.frame[c.USER if c.USER in batch else c.SEQUENCE].gather(starts))
-        mass = np.ones(len(batch)) if batch.mass is None else batch.mass[starts][episode]
-        weight = mass * ratio(batch, study, candidate)
+        lengths, step = batch.sequences.lengths, batch.sequences.steps
+        count = np.ones(len(batch)) if batch.mass is None else batch.mass
+        weight = count * ratio(batch, study, candidate)
         earned = weight * batch[c.reward(study.deciding)] * study.logs.discount**step
-        cells = np.array([step, state, following, (group // (GROUPS // ERROR_GROUPS))[episode]])
-        return cls._merged(tuple(labels), cells, np.array([mass, weight, earned]))
+        cells = np.array([step, state, following, (batch.sequence_group // (GROUPS // ERROR_GROUPS)).repeat(lengths)])
+        return cls._merged(tuple(labels), cells, np.array([count, weight, earned]))
 
     @classmethod
     def _merged(cls, labels: tuple[str, ...], cells: Ints, sums: Floats) -> Self:
@@ -72,13 +70,13 @@ class Transitions:
         from scipy.sparse import csr_array, eye_array
         from scipy.sparse.linalg import spsolve_triangular
 
-        (step, state, following, group), (mass, weight, earned) = self.cells, self.sums
+        (step, state, following, group), (count, weight, earned) = self.cells, self.sums
         nodes, node = np.unique(step * len(self.labels) + state, return_inverse=True)
         end = len(nodes)
         after = np.where(following == _ENDED, end, nodes.searchsorted((step + 1) * len(self.labels) + following))
         total = np.bincount(node, weight)[node]
         per_weight = np.where(total > 0, 1 / total, 0)  # where the candidate matches no action, the episode is lost
-        start = mass * (step == 0) / mass[step == 0].sum()
+        start = count * (step == 0) / count[step == 0].sum()
         system = eye_array(end + 1, format="csr") - csr_array((weight * per_weight, (node, after)), (end + 1, end + 1))
         to_go = spsolve_triangular(system, np.bincount(node, earned * per_weight, end + 1), lower=False)
         visits = spsolve_triangular(system.T, np.bincount(node, start, end + 1), lower=True)[node]
@@ -87,12 +85,12 @@ class Transitions:
             to_go[node] - value
         )
         groups = np.float64(len(np.unique(group)))
-        by_rows = visits / np.bincount(node, mass)[node]
+        by_rows = visits / np.bincount(node, count)[node]
         return Variant(
             estimator="state_ips",
             value=value if weight[step == 0].any() else None,
             stderr=np.sqrt(np.sum(np.bincount(group, surprise) ** 2) * groups / (groups - 1)),
-            mean_weight=by_rows @ weight / (by_rows @ mass),
+            mean_weight=by_rows @ weight / (by_rows @ count),
         )
 
 

@@ -1,12 +1,12 @@
-"""The same estimators under other weights: tamed ones, other bandwidths, and the loggers' mixture."""
+"""The same estimators under other weights: regularised ones, other bandwidths, and the loggers' mixture."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import reduce
+from typing import Any
 
 import numpy as np
 
-from ope._base import Floats, add
+from ope._base import Floats
 from ope.aggregates.summary import RewardSummary, summarise
 from ope.config.study import Study
 from ope.config.sweep import Sweep
@@ -17,32 +17,32 @@ from ope.estimators import suite
 from ope.estimators.terms import UNCAPPED, Terms
 from ope.inference.analysis import RewardAnalysis
 from ope.result import Variant, finite
-from ope.weights.importance import weigh
-from ope.weights.units import WeightedRows, WeightedSequences
+from ope.weights.importance import units_of, weights_of
+from ope.weights.units import Units
 
 
-def switch(rows: WeightedRows, limit: float) -> Floats:
+def switch(weight: Floats, reward: Floats, limit: float) -> Floats:
     """w if w <= lambda, or else 0, which leaves those rows to the model (Wang et al., 2017)."""
-    return np.where(rows.weight <= limit, rows.weight, 0)
+    return np.where(weight <= limit, weight, 0)
 
 
-def shrinkage(rows: WeightedRows, strength: float) -> Floats:
+def shrinkage(weight: Floats, reward: Floats, strength: float) -> Floats:
     """lambda w / (w^2 + lambda) (Su et al., 2020)."""
-    return strength * rows.weight / (rows.weight**2 + strength)
+    return strength * weight / (weight**2 + strength)
 
 
-def sub_gaussian(rows: WeightedRows, strength: float) -> Floats:
+def sub_gaussian(weight: Floats, reward: Floats, strength: float) -> Floats:
     """w / (1 - lambda + lambda w) (Metelli et al., 2021)."""
-    return np.where(rows.weight > 0, rows.weight / (1 - strength + strength * rows.weight), 0)
+    return np.where(weight > 0, weight / (1 - strength + strength * weight), 0)
 
 
-def log_smoothing(rows: WeightedRows, strength: float) -> Floats:
+def log_smoothing(weight: Floats, reward: Floats, strength: float) -> Floats:
     """The weight that turns w r into log(1 + lambda w r) / lambda (Sakhi et al., 2024); mirrored where r < 0."""
-    size = strength * rows.weight * np.abs(rows.reward)
-    return rows.weight * np.where(size > 0, np.log1p(size) / size, 1)
+    size = strength * weight * np.abs(reward)
+    return weight * np.where(size > 0, np.log1p(size) / size, 1)
 
 
-REGULARISERS: dict[str, Callable[[WeightedRows, float], Floats]] = {
+REGULARISERS: dict[str, Callable[[Floats, Floats, float], Floats]] = {
     regulariser.__name__: regulariser for regulariser in (switch, shrinkage, sub_gaussian, log_smoothing)
 }
 ESTIMATORS = {
@@ -78,44 +78,40 @@ def _asked(study: Study, name: str) -> dict[str, list[_Weighting]]:
     }
 
 
-def _reweighed(
-    batch: Batch, study: Study, name: str, blocks: list[WeightedRows | WeightedSequences], way: _Weighting
-) -> Iterable[WeightedRows | WeightedSequences]:
+def _reweighed(batch: Batch, study: Study, name: str, units: Units[Any], way: _Weighting) -> Units[Any]:
     if way.method == "kernel":
-        return weigh(batch, replace(study, logs=replace(study.logs, bandwidth=way.parameter)), name, study.deciding)
-    (rows,) = (units for units in blocks if isinstance(units, WeightedRows))  # the rest are refused for sequences
+        study = replace(study, logs=replace(study.logs, bandwidth=way.parameter))
+        return units_of(batch, study, name, study.deciding, weights_of(batch, study, name))
+    weight = units.weights.weight  # The other methods are refused for sequences.
     if way.method == "balanced":
         own, mixed = batch[c.PROPENSITY], batch[c.MIXTURE]
-        change = np.exp(own - mixed) if study.logs.scale.startswith("log") else own / mixed
-        return [replace(rows, weight=rows.weight * change)]
-    return [replace(rows, weight=REGULARISERS[way.method](rows, way.parameter))]
+        weight = weight * (np.exp(own - mixed) if study.logs.scale.startswith("log") else own / mixed)
+    else:
+        weight = REGULARISERS[way.method](weight, units.reward, way.parameter)
+    return replace(units, weights=replace(units.weights, weight=weight))
 
 
-def gather(
-    batch: Batch, study: Study, name: str, blocks: list[WeightedRows | WeightedSequences]
-) -> dict[str, RewardSummary]:
-    return {
-        way.key: reduce(add, map(summarise, _reweighed(batch, study, name, blocks, way)))
-        for ways in _asked(study, name).values()
-        for way in ways
-    }
+def gather(batch: Batch, study: Study, name: str, units: Units[Any]) -> dict[str, RewardSummary]:
+    units = units[0] if isinstance(units, list) else units  # SHIM
+    asked = (way for ways in _asked(study, name).values() for way in ways)
+    return {way.key: summarise(_reweighed(batch, study, name, units, way)) for way in asked}
 
 
-def report(summaries: dict[str, RewardSummary], measure: RewardAnalysis, name: str) -> Iterator[Variant]:
-    study = measure.study
+def report(summaries: dict[str, RewardSummary], analysis: RewardAnalysis, name: str) -> Iterator[Variant]:
+    study = analysis.study
     for method, ways in _asked(study, name).items():
         each = [
-            Terms.at([UNCAPPED], summaries[way.key], Sweep(caps=()), measure.reward_range, study.logs.discount)
+            Terms.at([UNCAPPED], summaries[way.key], Sweep(caps=()), analysis.reward_range, study.logs.discount)
             for way in ways
         ]
-        for label, estimator in suite(study.logs.unit, each[0]).items():
+        for label, estimator in suite(study.logs, each[0]).items():
             if label not in ESTIMATORS[method]:
                 continue
             means = [estimator(terms) for terms in each]
             values, errors = np.array([(mean.value[0], mean.stderr[0]) for mean in means]).T
             # No bandwidth is free of bias, so there is nothing to measure the others' bias against.
             rules = [rule for rule in study.sweep.choose if method != "kernel" or rule not in MEASURABLE]
-            marks = chosen(rules if method != "balanced" else (), values, errors, estimator, measure)
+            marks = chosen(rules if method != "balanced" else (), values, errors, estimator, analysis)
             for way, terms, value, error, mark in zip(ways, each, values, errors, marks, strict=True):
                 yield Variant(
                     estimator=f"{method}_{label}",

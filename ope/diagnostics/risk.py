@@ -1,7 +1,7 @@
 """The distribution of returns under the candidate: self-normalised weights on each return (Chandak et al., 2021)."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from ope._base import Floats
 from ope.aggregates.sums import NO_WEIGHT
 from ope.result import Return, Risk
-from ope.weights.units import WeightedRows, WeightedSequences
+from ope.weights.units import RowWeights, Units
 
 MAX_BINS = 8192
 SHOWN = 256  # the most points of the distribution that a result holds
@@ -30,16 +30,17 @@ class Returns:
     dropped_bits: int
 
     @classmethod
-    def of(cls, units: WeightedRows | WeightedSequences) -> Self:
-        if isinstance(units, WeightedRows):
-            returns, weight, log_scale = units.reward + 0.0, units.weight, 0.0
+    def of(cls, units: Units[Any]) -> Self:
+        weights = units.weights
+        if isinstance(weights, RowWeights):
+            returns, weight, log_scale = units.reward + 0.0, weights.weight, 0.0  # Adding 0 turns -0 into 0.
         else:
-            log_scale = float(units.log_weight[-1].max(initial=NO_WEIGHT))
-            returns, weight = units.reward.sum(axis=0) + 0.0, np.exp(units.log_weight[-1] - log_scale)
-        mass = np.ones(len(returns)) if units.mass is None else units.mass
-        weight, bits = weight * mass, returns.view(np.uint64)
+            log_scale = float(weights.log_final.max(initial=NO_WEIGHT))
+            returns, weight = weights.sequences.total(units.reward), np.exp(weights.log_final - log_scale)
+        count = np.ones(len(returns)) if weights.sample_weight is None else weights.sample_weight
+        weight, bits = weight * count, returns.view(np.uint64)
         keys = np.where(returns < 0, ~bits, bits | _SIGN)
-        return cls._binned(keys, np.array([weight, weight * returns, weight**2, mass, mass * returns]), log_scale, 0)
+        return cls._binned(keys, np.array([weight, weight * returns, weight**2, count, count * returns]), log_scale, 0)
 
     @classmethod
     def _binned(cls, keys: Keys, sums: Floats, log_scale: float, dropped: int) -> Self:
@@ -62,26 +63,26 @@ class Returns:
         if not self.dropped_bits:
             exact = np.where(self.keys >= _SIGN, self.keys ^ _SIGN, ~self.keys).view(np.float64)
             return exact, exact
-        weight, weighted, _, mass, total = self.sums
-        return np.where(weight > 0, weighted / weight, total / mass), total / mass
+        weight, weighted, _, count, total = self.sums
+        return np.where(weight > 0, weighted / weight, total / count), total / count
 
     def distribution(self) -> list[Return]:
         """The share of returns at or below each value."""
-        weight, _, _, mass, _ = self.sums
-        share, logged = weight.cumsum() / weight.sum(), mass.cumsum() / mass.sum()
-        shown = np.arange(len(mass))
+        weight, _, _, count, _ = self.sums
+        share, logged = weight.cumsum() / weight.sum(), count.cumsum() / count.sum()
+        shown = np.arange(len(count))
         if len(shown) > SHOWN:
             grid = np.linspace(0, 1, SHOWN // 2)
-            shown = np.unique(np.r_[share.searchsorted(grid), logged.searchsorted(grid)].clip(max=len(mass) - 1))
+            shown = np.unique(np.r_[share.searchsorted(grid), logged.searchsorted(grid)].clip(max=len(count) - 1))
         _, values = self._values()
         return [Return(value=values[at], share=share[at], logged_share=logged[at]) for at in shown]
 
     def risk(self, level: float, sign: int, independent: bool) -> Risk:
         """Of the worst `level` of returns: the lowest, or with a `sign` of -1 the highest."""
-        weight, _, squares, mass, _ = self.sums[:, ::sign]
+        weight, _, squares, count, _ = self.sums[:, ::sign]
         values, logged = (sign * each[::sign] for each in self._values())
         quantile, cvar = _tail(values, weight, level)
-        logged_quantile, logged_cvar = _tail(logged, mass, level)
+        logged_quantile, logged_cvar = _tail(logged, count, level)
         influence = np.minimum(values - quantile, 0) / level - (cvar - quantile)
         worst = values <= quantile
         return Risk(

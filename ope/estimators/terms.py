@@ -1,7 +1,7 @@
 """The means that estimators are made of, read from a tally: one value per cap or segment, each with its error."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from ope._base import Floats, Span
 from ope.aggregates.delta_method import Mean
-from ope.aggregates.sequences import Steps
+from ope.aggregates.steps import Steps
 from ope.aggregates.summary import RewardSummary, geometric_sum
 from ope.aggregates.sums import Tally
 from ope.config.sweep import Sweep
@@ -27,7 +27,6 @@ class Terms:
     length: float = 1  # the discounted number of steps in a unit
     steps: Steps | None = None  # present when every cell has per-step sums
     by_position: bool = False  # each position has a weight of its own, so the last says nothing of the rest
-    least_ess: Floats | None = None  # [cell]: then, that of the position where it is least; present with `steps`
 
     @classmethod
     def at(
@@ -35,18 +34,11 @@ class Terms:
     ) -> Self:
         """The terms of a summary at some of the caps of the sweep that it was made with."""
         steps, reportable = summary.steps, (*sweep.reportable, UNCAPPED)
-        positions, least_ess = summary.positions, None
-        if steps and summary.horizon > 1 and set(caps) <= set(reportable):
-            shown = [reportable.index(cap) for cap in caps]
-            steps, least_ess = (
-                replace(steps, weighted=steps.at(shown)),
-                positions.ess[shown] if positions else None,
-            )
-        else:
-            steps = None
+        by_position = steps is not None and steps.independent
+        by_step = steps and len(steps.log_squares) > 1 and set(caps) <= set(reportable)
+        steps = steps.at([reportable.index(cap) for cap in caps]) if steps and by_step else None
         cells = [-1 if cap == UNCAPPED else sweep.tallied.index(cap) for cap in caps]
-        length = geometric_sum(discount, summary.horizon)
-        return cls(summary.tally[cells], reward_range, length, steps, positions is not None, least_ess)
+        return cls(summary.at(cells), reward_range, geometric_sum(discount, summary.horizon), steps, by_position)
 
     @property
     def has_model(self) -> bool:
@@ -73,7 +65,7 @@ class Terms:
         return np.minimum(self.independent, _effective(self.steps.plain)[0]) if self.steps else self.independent
 
     def ratio(self, name: str, per: str = "mass") -> Mean:
-        return self.tally.ratio(name, per, _pieces(self.tally))
+        return self.tally.ratio(name, per, _components(self.tally))
 
     @cached_property
     def logged(self) -> Mean:
@@ -98,19 +90,22 @@ class Terms:
         """sum_t sum(name_t) / sum(W_t), plus the plain mean of another term."""
         if not self.steps:
             return self.ratio(name, per="final_weight") + (self.ratio(plus) if plus else 0)
-        pieces = _pieces(self.steps.plain)
-        each = self.steps.weighted.ratio(name, "weight", pieces)
+        components = _components(self.steps.plain)
+        each = self.steps.weighted.ratio(name, "weight", components)
         mean = Mean(each.value.sum(axis=1), each.influence.sum(axis=1))
         if not plus:
             return mean
-        extra = self.steps.plain.ratio(plus, "mass", pieces)
+        extra = self.steps.plain.ratio(plus, "mass", components)
         return mean + Mean(extra.value[0], extra.influence[0])
 
     @cached_property
     def ess(self) -> Floats:
-        """(sum w)^2 / sum w^2, of the last step's weights; 0 if negative weights cancel the rest."""
-        if self.steps and self.least_ess is not None:
-            return whole_if_close(self.least_ess)
+        """(sum w)^2 / sum w^2, of the last step's weights; 0 if negative weights cancel the rest.
+
+        Positions that each have their own weight are as weak as the weakest.
+        """
+        if self.steps and self.by_position:
+            return whole_if_close(self.steps.ess.min(axis=1))
         weight = self.tally.term("final_weight")
         squares = self.tally.term("weight_squared")[:, 0] if self.tally.grouped else (weight[:, 1:] ** 2).sum(axis=1)
         return whole_if_close(np.where((squares > 0) & (weight[:, 0] > 0), weight[:, 0] ** 2 / squares, 0))
@@ -121,7 +116,7 @@ def whole_if_close(size: Floats) -> Floats:
     return np.where(np.abs(size - size.round()) < 1e-12 * size, size.round(), size)
 
 
-def _pieces(tally: Tally) -> Floats:
+def _components(tally: Tally) -> Floats:
     count = tally.term("count")
     return np.asarray(np.count_nonzero(count[..., 1:], axis=-1), np.float64) if tally.grouped else count[..., 0]
 

@@ -1,46 +1,96 @@
-"""Estimator families beyond plain importance weights. docs/estimators.md says which fits which logs."""
+"""The kinds of log. A new one is a `LogKind`, in a file of its own if it needs one, and an entry in a table here."""
 
+from ope.config.logs import Assumption, Logs
 from ope.config.study import Study, plain_name
 from ope.data import columns as c
 from ope.data.columns import Column, Kind
 from ope.errors import require
+from ope.weights import continuous, sequential
+from ope.weights.kind import Layout, LogKind, Seen
+
+DECISIONS = Layout(
+    applies=lambda logs: not logs.sequence, estimators={name: name for name in ("ips", "snips", "beta_ips")}
+)
 
 
-def columns(study: Study) -> dict[str, Column]:
-    """Further log columns that the declared families need. Settings that cannot go together are refused first."""
-    _check(study)
-    logs = study.logs
-    named = {
-        c.ACTION: (logs.kernel and logs.action, Kind.NUMBER),
-        c.EMBEDDING: (logs.embedding, Kind.KEY),
-        c.LOGGER: (logs.logger, Kind.KEY),
-        c.MIXTURE: (logs.mixture_propensity, Kind.NUMBER),
-        c.STATE: (logs.markov_state, Kind.KEY),
-    }
-    return {alias: Column(name, kind) for alias, (name, kind) in named.items() if name}
-
-
-def _check(study: Study) -> None:
-    logs, sweep = study.logs, study.sweep
-    require(logs.kernel or not sweep.bandwidths, "bandwidths is for continuous actions; give kernel and bandwidth too.")
-    require(
-        not (logs.sequence and sweep.regularisers),
-        f"{' and '.join(sweep.regularisers)}: these weights are for single decisions; for {logs.unit}s, use caps.",
-    )
-    require(
-        not sweep.risk or logs.weighting in ("whole", "cascade"),
-        f'risk needs the weight of the whole slate, which weighting = "{logs.weighting}" does not give.',
-    )
-    for name, candidate in study.candidates.items() if logs.embedding and not study.marginals else ():
-        by_action = logs.action and plain_name(logs.action) in map(plain_name, candidate.on)
+def _check_embedding(study: Study) -> None:
+    action = study.logs.action
+    for name, candidate in study.candidates.items() if not study.marginals else ():
+        by_action = action and plain_name(action) in map(plain_name, candidate.on)
         require(
             candidate.form == "probability" and candidate.uniform is None and not by_action,
             f"candidates.{name} gives the probabilities of actions, where embedding needs those of categories. Name a "
             "column that holds them, or add [marginals] to have them worked out.",
         )
-    for name, candidate in study.candidates.items() if logs.kernel else ():
-        require(
-            candidate.target and candidate.scale in (None, "density", "log_density"),
-            f"candidates.{name}: with a kernel, target names the column of the candidate's action, or else of its "
-            'density, with scale = "density".',
-        )
+
+
+# Weights on the actions' categories (Saito and Joachims, 2022).
+EMBEDDING = LogKind(
+    applies=lambda logs: logs.embedding,
+    check=_check_embedding,
+    columns=lambda logs: {c.EMBEDDING: Column(str(logs.embedding), Kind.KEY)},
+    assumes={"no_direct_effect": "actions of one category earn the same"},
+)
+_MIXED: dict[Assumption, str] = {
+    "mixed_baseline": "the policy to beat is the mixture of all the loggers, not the best or the latest"
+}
+LOGGERS = LogKind(
+    applies=lambda logs: logs.logger,
+    columns=lambda logs: {c.LOGGER: Column(str(logs.logger), Kind.KEY)},
+    assumes=_MIXED,
+    relies=lambda logs, seen: seen.loggers > 1,
+)
+MIXTURE = LogKind(
+    applies=lambda logs: logs.mixture_propensity,
+    columns=lambda logs: {c.MIXTURE: Column(str(logs.mixture_propensity), Kind.NUMBER)},
+    assumes=_MIXED,
+    relies=lambda logs, seen: not logs.logger,
+)
+MARKOV_STATES = LogKind(
+    applies=lambda logs: logs.markov_state, columns=lambda logs: {c.STATE: Column(str(logs.markov_state), Kind.KEY)}
+)
+
+LAYOUTS = (
+    DECISIONS,
+    sequential.EPISODES,
+    sequential.WHOLE,
+    sequential.CASCADE,
+    sequential.INDEPENDENT,
+    sequential.PSEUDO_INVERSE,
+    sequential.POSITION_BASED,
+)
+KINDS = (*LAYOUTS, continuous.CONTINUOUS, EMBEDDING, LOGGERS, MIXTURE, MARKOV_STATES)
+
+
+def layout_of(logs: Logs) -> Layout:
+    return next(layout for layout in LAYOUTS if layout.applies(logs))
+
+
+def kinds_of(logs: Logs) -> list[LogKind]:
+    """The logs' layout, and whatever else describes them."""
+    return [kind for kind in KINDS if kind.applies(logs)]
+
+
+def columns(study: Study) -> dict[str, Column]:
+    """The further columns that these logs need. Settings that cannot go together are refused first."""
+    logs = study.logs
+    require(
+        logs.kernel or not study.sweep.bandwidths,
+        "bandwidths is for continuous actions; give kernel and bandwidth too.",
+    )
+    needed: dict[str, Column] = {}
+    for kind in kinds_of(logs):
+        kind.check(study)
+        needed |= kind.columns(logs)
+    return needed
+
+
+def assumptions(logs: Logs, horizon: int, loggers: int) -> dict[Assumption, str]:
+    """What a verdict on these logs would assume, each with its meaning."""
+    relied_on = (kind for kind in kinds_of(logs) if kind.relies(logs, Seen(horizon, loggers)))
+    return {name: meaning for kind in relied_on for name, meaning in kind.assumes.items()}
+
+
+def bias(study: Study, candidate: str) -> float:
+    """The most by which the weights' design can move the candidate's value, as far as the config bounds it."""
+    return sum(kind.bias(study, candidate) for kind in kinds_of(study.logs))

@@ -7,7 +7,12 @@ from math import pi, sqrt
 import numpy as np
 
 from ope._base import Floats
+from ope.config.logs import Logs
 from ope.config.study import Study
+from ope.data import columns as c
+from ope.data.columns import Column, Kind
+from ope.errors import require
+from ope.weights.kind import LogKind
 
 
 @dataclass(frozen=True)
@@ -24,10 +29,10 @@ KERNELS = {
 }
 
 
-def log_density(study: Study, chosen: Floats, logged: Floats) -> Floats:
+def log_density(logs: Logs, chosen: Floats, logged: Floats) -> Floats:
     """log(K((chosen - logged) / h) / h)."""
-    bandwidth = study.logs.bandwidth or 1.0
-    return KERNELS[str(study.logs.kernel)].log_density(np.abs(chosen - logged) / bandwidth) - float(np.log(bandwidth))
+    bandwidth = logs.bandwidth or 1.0
+    return KERNELS[str(logs.kernel)].log_density(np.abs(chosen - logged) / bandwidth) - float(np.log(bandwidth))
 
 
 def smoothing_bias(study: Study, candidate: str) -> float:
@@ -36,3 +41,20 @@ def smoothing_bias(study: Study, candidate: str) -> float:
     if not study.smoothed(candidate):
         return 0.0
     return (logs.max_slope or 0) * (logs.bandwidth or 0) * KERNELS[str(logs.kernel)].mean_distance
+
+
+def _check(study: Study) -> None:
+    for name, candidate in study.candidates.items():
+        require(
+            candidate.target and candidate.scale in (None, "density", "log_density"),
+            f"candidates.{name}: with a kernel, target names the column of the candidate's action, or else of its "
+            'density, with scale = "density".',
+        )
+
+
+CONTINUOUS = LogKind(
+    applies=lambda logs: logs.kernel,
+    check=_check,
+    columns=lambda logs: {c.ACTION: Column(str(logs.action), Kind.NUMBER)},
+    bias=smoothing_bias,
+)

@@ -1,45 +1,115 @@
 """Weighted units: all that estimators know of the logs. The kind of log decides only how these are filled."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Generic, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
 
-from ope._base import Floats, Ints, Span, once
+from ope._base import Floats, Ints, once
+from ope.data.groups import Cells
+from ope.data.sequences import Sequences
+
+LARGEST_LOG = 700.0  # of a number that a float can hold
 
 
 @dataclass(frozen=True, kw_only=True)
-class Units:
-    reward: Floats
-    residual: Floats | None = None  # shaped like `reward`: what the weights must correct in the reward model
-    model: Floats | None = None  # [unit]: the reward model's value of the candidate
-    mass: Floats | None = None  # [unit]: how many units each stands for, after down-sampling
+class Weights:
+    """One candidate's weights, which all rewards share."""
+
+    sample_weight: Floats | None = None  # [unit]: how many units each stands for, after down-sampling
     user_group: Ints | None = None  # [unit]: set when units of one user depend on each other
+    _buckets: dict[tuple[float, ...], Cells] = field(default_factory=dict, init=False)
+
+    @property
+    def heaviest(self) -> Floats:
+        """[unit]: its largest weight."""
+        raise NotImplementedError
+
+    def buckets(self, caps: tuple[float, ...]) -> Cells:
+        """The units by how many of the caps clip them."""
+        if caps not in self._buckets:
+            self._buckets[caps] = Cells.by_cap(self.heaviest, caps)
+        return self._buckets[caps]
 
 
 @dataclass(frozen=True, kw_only=True)
-class WeightedRows(Units):
-    """One decision a unit. Arrays are [unit]."""
+class RowWeights(Weights):
+    """One decision a unit."""
 
     weight: Floats
-    reward_span: Span
 
-    @once
-    def weighted_reward(self) -> Floats:
-        return self.weight * (self.reward if self.mass is None else self.reward * self.mass)
+    @property
+    def heaviest(self) -> Floats:
+        return self.weight
 
 
 @dataclass(frozen=True, kw_only=True)
-class WeightedSequences(Units):
-    """Episodes or slates. Arrays are [step, unit], and rewards and residuals are already discounted.
+class SequenceWeights(Weights):
+    """Episodes or slates. A sequence that has ended counts as keeping its last weight, with reward 0."""
 
-    A sequence that has ended keeps its last weight, with reward 0.
-    """
-
-    log_weight: Floats  # of the weight's magnitude
-    sign: Floats | None = None  # for weights that can be negative
+    sequences: Sequences
+    group: Ints  # [unit]: of the user if one is declared, or else of the sequence
+    log_weight: Floats  # [row]: of the weight's magnitude
+    sign: Floats | None = None  # [row]: for weights that can be negative
+    discounts: Floats | None = None  # [row]
     independent: bool = False  # each step's weight stands alone, so the last is not the whole unit's
-    first_row: Ints  # [unit]: where it starts in its batch
-    real: NDArray[np.bool_]  # False past a sequence's end
-    discounts: Floats  # [step]
-    group: Ints  # [unit], in rising order: of the user if one is declared, or else of the sequence
+    examination: Floats | None = None  # [row]: if set, only a unit's mean weight under these has a known mean
+
+    @once
+    def weight(self) -> Floats:
+        weight = np.exp(np.minimum(self.log_weight, LARGEST_LOG))
+        return weight if self.sign is None else weight * self.sign
+
+    def scaled(self, log_scale: Floats | float) -> Floats:
+        """[row]: the weights in units of exp(log_scale)."""
+        if not np.any(log_scale):
+            return self.weight
+        weight = np.exp(np.minimum(self.log_weight - log_scale, LARGEST_LOG))
+        return weight if self.sign is None else weight * self.sign
+
+    @property
+    def heaviest(self) -> Floats:
+        return self.sequences.largest(self.weight)
+
+    @once
+    def log_final(self) -> Floats:
+        """[unit]"""
+        return self.log_weight.take(self.sequences.last_rows)
+
+    @once
+    def log_largest_by_step(self) -> Floats:
+        largest = np.full(self.sequences.horizon, -np.inf)
+        np.maximum.at(largest, self.sequences.steps, self.log_weight)
+        return largest
+
+
+W = TypeVar("W", bound=Weights, covariant=True)
+
+
+@dataclass(frozen=True)
+class Units(Generic[W]):
+    """The weights with one reward. In sequences, all values are already discounted."""
+
+    weights: W
+    reward: Floats  # [row]
+    residual: Floats | None = None  # [row]: what the weights must correct in the reward model
+    model: Floats | None = None  # [unit]: the reward model's value of the candidate
+    denominator: Floats | None = None  # [row]: of a ratio of totals, which takes no reward model
+
+    @property
+    def companions(self) -> dict[str, Floats]:
+        """The column that is weighted beside the reward, if there is one."""
+        columns = {"residual": self.residual, "denominator": self.denominator}
+        return {name: column for name, column in columns.items() if column is not None}
+
+
+@dataclass(frozen=True)
+class WeightedRows(Units[RowWeights]):  # SHIM
+    weight: Floats | None = None
+
+    @property
+    def user_group(self) -> Ints | None:
+        return self.weights.user_group
+
+
+WeightedSequences = Units  # SHIM

@@ -24,7 +24,7 @@ def simulate(seed, units=120, longest=1):
         {
             "episode": episode,
             "step": np.concatenate([np.arange(length) for length in lengths]),
-            "user": episode // 3,
+            "owner": episode // 3,
             "country": rng.choice(["DE", "FR"], units)[episode],
             "reward": rng.random(rows),
             "propensity": 0.25,
@@ -50,12 +50,12 @@ def close_to(found):
     return {key: pytest.approx(x, rel=1e-7, abs=1e-10) if isinstance(x, float) else x for key, x in found.items()}
 
 
-@given(seeds, st.sampled_from([{}, {"user": "user"}, EPISODES, EPISODES | {"user": "user"}]), st.integers(1, 100))
+@given(seeds, st.sampled_from([{}, {"user": "owner"}, EPISODES, EPISODES | {"user": "owner"}]), st.integers(1, 100))
 def test_any_split_or_shuffle_gives_the_same_result(tmp_path_factory, seed, keywords, cut):
     logs, folder = simulate(seed, longest=6), tmp_path_factory.mktemp("split")
     shuffled = logs.sample(fraction=1, shuffle=True, seed=seed)
     # Files whose types differ are summarised apart, and their summaries added.
-    shuffled[:cut].with_columns(pl.col("user").cast(pl.String)).write_parquet(folder / "a.parquet")
+    shuffled[:cut].with_columns(pl.col("owner").cast(pl.String)).write_parquet(folder / "a.parquet")
     shuffled[cut:].write_parquet(folder / "b.parquet")
     keywords = keywords | MODEL | {"segments": ["country"]}
     assert figures(folder, **keywords) == close_to(figures(logs, **keywords))
@@ -72,7 +72,7 @@ def test_episodes_that_spill_to_disk_give_the_same_result(tmp_path, monkeypatch)
     assert figures(tmp_path, **EPISODES, **MODEL) == close_to(expected)
 
 
-@given(seeds, st.sampled_from([{}, {"user": "user"}]))
+@given(seeds, st.sampled_from([{}, {"user": "owner"}]))
 def test_one_step_episodes_equal_a_bandit(seed, keywords):
     logs = simulate(seed, units=1500)
     bandit, episodes = (ope.evaluate(logs, **MODEL, **keywords, **kind).candidates["target"] for kind in ({}, EPISODES))
@@ -85,7 +85,7 @@ def test_one_step_episodes_equal_a_bandit(seed, keywords):
         assert getattr(episodes, name) == pytest.approx(getattr(bandit, name), rel=1e-9)
 
 
-@given(seeds, st.sampled_from([{}, {"user": "user"}, EPISODES]))
+@given(seeds, st.sampled_from([{}, {"user": "owner"}, EPISODES]))
 def test_a_shift_of_the_rewards_shifts_snips_and_leaves_its_error(seed, keywords):
     logs = simulate(seed)
     before, after = (

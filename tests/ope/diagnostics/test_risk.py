@@ -7,9 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import ope
-from ope._base import Span
 from ope.diagnostics import risk
-from ope.weights.units import WeightedRows
+from ope.weights.units import RowWeights, Units
 from tests.ope.families_kit import close, in_days, only, reference, same
 
 LOGS, PEER = reference("trajectories")
@@ -67,11 +66,7 @@ def test_large_logs_stay_small_close_and_free_of_order(tmp_path, offset):
 @given(st.lists(st.floats(-1e9, 1e9), min_size=2, max_size=40), st.randoms())
 def test_bins_do_not_depend_on_how_rows_are_merged(values, random):
     def of(rewards):
-        return risk.Returns.of(
-            WeightedRows(
-                reward=np.array(rewards), reward_span=Span(min(rewards), max(rewards)), weight=np.ones(len(rewards))
-            )
-        )
+        return risk.Returns.of(Units(RowWeights(weight=np.ones(len(rewards))), np.array(rewards)))
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(risk, "MAX_BINS", 6)

@@ -1,0 +1,52 @@
+"""What a kind of log says about itself. Everything above the weights asks this, and never looks at the config."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ope._base import Floats
+from ope.config.logs import Assumption, Logs
+from ope.config.study import Study
+from ope.data.columns import Column
+from ope.data.rules import Rule
+from ope.data.sequences import Sequences
+
+Signed = tuple[Floats, Floats | None]  # the log of a weight's magnitude, and its sign if it can be negative
+
+
+@dataclass(frozen=True)
+class Seen:
+    """What the logs turned out to hold."""
+
+    horizon: int  # the most steps in a unit
+    loggers: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class LogKind:
+    applies: Callable[[Logs], object]
+    check: Callable[[Study], None] = lambda study: None  # refuses the settings that cannot go with it
+    columns: Callable[[Logs], Mapping[str, Column]] = lambda logs: {}  # further ones to read, by alias
+    rules: Callable[[Logs], Iterable[Rule]] = lambda logs: ()
+    assumes: Mapping[Assumption, str] = field(default_factory=dict)  # each with its meaning
+    relies: Callable[[Logs, Seen], object] = lambda logs, seen: True  # whether a verdict would rest on those
+    bias: Callable[[Study, str], float] = lambda study, candidate: 0.0  # the most that a value may be off by design
+
+
+@dataclass(frozen=True, kw_only=True)
+class Layout(LogKind):
+    """A kind that says what a unit is and how its rows are weighted. Every log has exactly one."""
+
+    estimators: Mapping[str, str]  # for each label in the results, a function of `ope.estimators`
+    combine: Callable[[Floats, Sequences], Signed] | None = None  # the rows' log ratios to their weights
+    cumulative: bool = False  # a row's weight is the product of the ratios so far
+    independent: bool = False  # each row's weight stands alone, so the last is not the whole unit's
+    examined: bool = False  # only the examination-weighted mean of a unit's weights has a known mean
+
+    def weights(self, ratio: Floats, sequences: Sequences) -> Floats:
+        """Each row's weight from each row's ratio, as plain floats that may overflow."""
+        if self.combine is None or self.independent:
+            return ratio
+        log_weight, sign = self.combine(np.log(ratio), sequences)
+        return np.exp(log_weight) if sign is None else np.exp(log_weight) * sign
