@@ -1,132 +1,243 @@
 """Whether a recorded verdict still stands. In any doubt it does not, and an older one never takes its place."""
 
-import sys
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from datetime import date, datetime, timedelta
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, date, datetime, timedelta
+from functools import cached_property
 from typing import Any
 
 from ope.config.pipeline import Config
 from ope.errors import Finding, ServiceError, nearest, require
-from ope.tasks.candidates.fingerprint import candidate_fingerprint
+from ope.result import Verdict, plain
+from ope.tasks.candidates.fingerprint import candidate_fingerprint, changed_opened, pinned_model
 from ope.tasks.scan.calendar import today
 from ope.tasks.services.mlflow_address import is_private
 from ope.tasks.state.fingerprints import config_versions
-from ope.tasks.state.input_files import changed_file
-from ope.tasks.state.run_record import STANDING_FORMAT
+from ope.tasks.state.input_files import changed_file, logs_origin
+from ope.tasks.state.run_record import VerdictRecord
 from ope.tasks.state.runs import RunStore
 from ope.tasks.state.schedule import firings_around
-from ope.tasks.tracking import verdicts as noticeboard
+from ope.tasks.tracking import verdicts
+from ope.tasks.tracking.verdicts import Attempt
 
-Standing = Mapping[str, Any]
+_PREFERENCE = ("launch", "hold", "reject", "invalid", None)
 
 
 @dataclass(frozen=True)
-class _Record:
-    """The last attempt at a day, as the state folder or MLflow has it."""
+class Answer:
+    candidate: str
+    date: date | None
+    reasons: list[Finding]
+    record: VerdictRecord | None = None  # absent if there is no current verdict, and then the reasons say why
+    warnings: list[Finding] = field(default_factory=list)  # what the gate could not check
 
-    order: tuple[str, str] = ("", "")  # its day, and when it finished
-    standings: Mapping[str, Standing] = field(default_factory=dict)
-    files: Mapping[str, Any] = field(default_factory=dict)
-    unfinished: Sequence[date] = ()
-    may_lag: bool = False  # whether a later night could have run without leaving a trace here
+    @property
+    def verdict(self) -> Verdict | None:
+        return self.record.verdict if self.record else None
 
+    @property
+    def model_uri(self) -> str | None:
+        """The version in the registry that was evaluated."""
+        return pinned_model(self.record.candidate_versions.get(self.candidate)) if self.record else None
 
-def ask(config: Config, candidate: str, day: date | None, now: datetime) -> dict[str, Any]:
-    """The verdict for that day, or the current one. It is None if there is none, and the reasons say why."""
-    known = config.candidates
-    require(candidate in known, f"The config has no candidate {candidate!r}.{nearest(candidate, known)}")
-    record = _newest(config, day)
-    standing = record.standings.get(candidate)
-    doubt = (
-        _unfinished(standing, record.unfinished, day)
-        or _unbound(config.nightly, candidate, standing, day)
-        or (standing and not day and _too_old(config, standing, today(config, now)))
-        or (standing and not day and record.may_lag and _overdue(config, standing, now))
-        or (standing and config.watch.bind_files and _data_changed(config, standing, record.files))
-    )
-    if doubt or not standing:
-        when = standing["date"] if standing else day and str(day)
-        return {"candidate": candidate, "date": when, "verdict": None, "reasons": [vars(doubt)]}
-    shown = {key: standing[key] for key in ("date", "verdict", "reasons", "finished", "data_fingerprint")}
-    return {"candidate": candidate, **shown, **standing["figures"]}
+    def to_dict(self) -> dict[str, Any]:
+        keys = ("candidate", "date", "verdict", "reasons", "warnings", "model_uri")
+        document = {key: getattr(self, key) for key in keys}
+        if record := self.record:
+            document |= {"finished": record.finished, "data_fingerprint": record.data_fingerprint, **record.figures}
+        return dict(plain(document))
 
 
-def _newest(config: Config, day: date | None) -> _Record:
-    """Other checkouts may write to an MLflow that is not private, so it is asked even if there is a verdict here."""
-    store = RunStore(config)
-    here = _in_journal(store, day)
-    answers = here.order[0] or any(day in (None, each) for each in here.unfinished)
-    if is_private(config) and (answers or store.finished()):
-        return here
-    try:
-        standings, unfinished = noticeboard.read(config, day)
-    except ServiceError as error:
-        if not answers:
-            raise
-        print(f"warning: {error} Only the state folder's verdicts are known.", file=sys.stderr)
-        return replace(here, may_lag=True)
-    there = _Record(noticeboard.last_attempt(standings.values()), standings, may_lag=True)
-    return replace(there if there.order > here.order else here, unfinished=sorted({*here.unfinished, *unfinished}))
+def ask(config: Config, name: str, day: date | None, now: datetime) -> Answer:
+    """The verdict for that day, or the current one. A family's name stands for its best member."""
+    families = {candidate.family for candidate in config.candidates.values() if candidate.family}
+    known = [*config.candidates, *sorted(families)]
+    require(name in known, f"The config has no candidate {name!r}.{nearest(name, known)}")
+    members = [member for member, candidate in config.candidates.items() if candidate.family == name]
+    return best(map(_Gate(config, day, now).answer, [name] if name in config.candidates else members))
 
 
-def _in_journal(store: RunStore, day: date | None) -> _Record:
-    unfinished, finished = store.unfinished(), [each for each in store.finished() if day in (None, each)]
-    if not finished:
-        return _Record(unfinished=unfinished)
-    if entry := store.entry(finished[-1]):
-        return _Record(noticeboard.last_attempt(entry.standings.values()), entry.standings, entry.files, unfinished)
-    return _Record((str(finished[-1]), str(datetime.max)), unfinished=unfinished)  # damaged: only a later day outranks
+def ask_all(config: Config, day: date | None, now: datetime) -> list[Answer]:
+    return list(map(_Gate(config, day, now).answer, config.candidates))
 
 
-def _run(day: object) -> str:
+def best(answers: Iterable[Answer]) -> Answer:
+    """The one that is nearest to a launch."""
+    return min(answers, key=lambda each: (_PREFERENCE.index(each.verdict), each.record.rank if each.record else 0))
+
+
+def recorded_here(store: RunStore, day: date) -> Attempt:
+    if not (entry := store.entry(day)):
+        return Attempt(day, datetime.max.isoformat(), "")  # It is damaged, and only a later day outranks it.
+    origin = next((record.origin for record in entry.verdicts.values()), "")
+    return Attempt(day, entry.finished.astimezone(UTC).isoformat(), origin, entry.verdicts)
+
+
+class _Gate:
+    """The attempts that have a say, as the state folder and MLflow have them."""
+
+    def __init__(self, config: Config, day: date | None, now: datetime) -> None:
+        self.config, self.day, self.now, self.today = config.nightly, day, now, today(config, now)
+        self.store, self.warnings = RunStore(config), list[Finding]()
+        last = (day if day in self.store.finished() else None) if day else self.store.latest()
+        here = [recorded_here(self.store, last)] if last else []
+        self.origins = {logs_origin(config), *(attempt.origin for attempt in here)}  # of the logs that are ours
+        shared, marks = self._shared(answers_alone=bool(here or self._relevant(self.store.unfinished(), None)))
+
+        ours = [attempt for attempt in (*here, *shared) if attempt.origin in self.origins]
+        newest = {attempt.origin: attempt for attempt in sorted(shared, key=lambda attempt: attempt.order)}
+        attempts = [attempt for attempt in newest.values() if attempt.origin not in self.origins]
+        own = max(ours, key=lambda attempt: attempt.order, default=None)
+        attempts = sorted([*attempts, own] if own else attempts, key=lambda attempt: attempt.order)
+        # A run on other logs stops counting as it ages, and one by the first release once any other follows it.
+        current = [each for each in attempts[:-1] if each.origin and (day or not self._is_old(each.date))]
+        current += attempts[-1:]
+        self.is_own = own in current
+        self.attempt = own if self.is_own else current[-1] if current else None
+        self.rivals = [attempt for attempt in current if attempt is not self.attempt]
+
+        counted = {*map(verdicts.mark_of, self.origins), verdicts.ANY_LOGS}
+        unfinished = {*self.store.unfinished(), *(each for each in marks if marks[each] & counted or not self.is_own)}
+        self.unfinished = self._relevant(unfinished, self.attempt)
+
+    def _shared(self, answers_alone: bool) -> tuple[list[Attempt], dict[date, set[str]]]:
+        """Other checkouts may write to an MLflow that is not private, so it is asked even with a verdict here."""
+        if is_private(self.config) and (answers_alone or self.store.finished()):
+            return [], {}
+        try:
+            return verdicts.read(self.config, self.day)
+        except ServiceError as error:
+            if not answers_alone:
+                raise
+            self.warnings.append(Finding("mlflow_down", f"{error} Only the state folder's verdicts are known."))
+            return [], {}
+
+    def _relevant(self, unfinished: Iterable[date], attempt: Attempt | None) -> list[date]:
+        if self.day:
+            return [day for day in unfinished if day == self.day]
+        since = attempt.date if attempt else date.min
+        return sorted(day for day in unfinished if day == since or since < day < self.today)
+
+    def _is_old(self, day: date) -> bool:
+        return (self.today - day).days > self.config.gate.max_age_days
+
+    def answer(self, name: str) -> Answer:
+        record = self.attempt.verdicts.get(name) if self.attempt else None
+        doubt = _unfinished(self.unfinished) or self._unbound(name, record)
+        if record and not doubt:
+            doubt = self._stale(record) or self._disputed(name, record) or self._data_changed
+        if doubt or not record:
+            return Answer(name, record.date if record else self.day, [doubt] if doubt else [], None, [*self.warnings])
+        return Answer(name, record.date, record.reasons, record, [*self.warnings, *self._unchecked(name, record)])
+
+    def _unbound(self, name: str, record: VerdictRecord | None) -> Finding | None:
+        """Whether there is no verdict for this config, these policies and the files that they read."""
+        run = _run(self.day)
+        if not record:
+            return Finding("never_run", f"No verdict is recorded{f' for {self.day}' if self.day else ''}.", run)
+        since = f"since the verdict of {record.date}"
+        if not record.origin:
+            message = (
+                f"The verdict of {record.date} was {record.verdict}, but an earlier release of opegate reached it, "
+                "with fewer checks. It needs a new run."
+            )
+            return Finding("earlier_release", message, run)
+        if not {*config_versions(self.config)} & {*record.config_versions}:
+            return Finding("config_changed", f"The config has changed {since}.", run)
+        for each in filter(None, (name, self.config.gate.baseline)):
+            if candidate_fingerprint(self.config, each) != record.candidate_versions.get(each):
+                subject = f"{each} or production" if self.config.production else each
+                return Finding("candidate_changed", f"{subject} has changed {since}, or its files are not here.", run)
+        if path := changed_opened(self.config, record.opened):
+            return Finding(
+                "candidate_changed", f"{path}, which a policy reads, has changed {since} or is not here.", run
+            )
+        return None
+
+    def _stale(self, record: VerdictRecord) -> Finding | None:
+        if self.day:
+            return None
+        for subject, day in (
+            ("The latest verdict is for", record.date),
+            ("Its newest logs are from", record.newest_logs),
+        ):
+            if day and self._is_old(day):
+                age, limit = (self.today - day).days, self.config.gate.max_age_days
+                message = f"{subject} {day}, {age:,} days ago; gate.max_age_days allows {limit}."
+                remedy = f"Run `ope run` on current logs, or give both it and the gate that day: --date {day}."
+                return Finding("too_old", message, remedy)
+        mlflow_down = any(warning.check == "mlflow_down" for warning in self.warnings)
+        return (
+            _overdue(self.config, record, self.now) if mlflow_down or (self.attempt and self.attempt.run_id) else None
+        )
+
+    def _dissent(self, name: str, record: VerdictRecord) -> list[tuple[Attempt, str]]:
+        """The runs on other logs that do not give the same verdict for the same thing, and what they say."""
+        dissent = []
+        for rival in self.rivals:
+            other = rival.verdicts.get(name)
+            says = other.verdict if other and not self._unbound(name, other) else "nothing about this version"
+            if says != record.verdict:
+                dissent.append((rival, f"The run for {rival.date} on {rival.origin or 'unknown logs'} says {says}"))
+        return dissent
+
+    def _disputed(self, name: str, record: VerdictRecord) -> Finding | None:
+        """The machine that has the logs trusts its own verdict, unless it is an older launch. Others cannot choose."""
+        for rival, says in self._dissent(name, record):
+            if not self.is_own or (record.verdict == "launch" and rival.date > record.date):
+                message = f"{says}, but the run for {record.date} on {record.origin} says {record.verdict}."
+                remedy = "In MLflow, delete the runs that are not production's. Give trial runs a name of their own."
+                return Finding("other_logs", message, remedy)
+        return None
+
+    @cached_property
+    def _data_changed(self) -> Finding | None:
+        attempt = self.attempt
+        if not attempt or not self.config.watch.bind_files:
+            return None
+        try:
+            if not self.is_own:
+                raise ServiceError(f"They are {attempt.origin}, which is not what this machine reads.")
+            if attempt.run_id:
+                files = verdicts.input_files(self.config, attempt.run_id)
+            else:
+                files = entry.files if (entry := self.store.entry(attempt.date)) else {}
+            change = changed_file(self.config, files)
+        except ServiceError as error:
+            self.warnings.append(Finding("data_unchecked", f"The logs were not checked for changes. {error}"))
+            return None
+        if change:
+            return Finding("data_changed", f"{change} since the verdict of {attempt.date}.", _run(attempt.date))
+        return None
+
+    def _unchecked(self, name: str, record: VerdictRecord) -> list[Finding]:
+        warnings = [
+            Finding("other_logs", f"{says}; those logs are not ours.") for _, says in self._dissent(name, record)
+        ]
+        model = self.config.candidates[name].model or ""
+        if "://" in model and not model.startswith(("models:", "runs:", "file:")):
+            message = f"What {model} holds was not checked for changes."
+            warnings.append(Finding("model_unchecked", message, "Register the model, and name it as models:/NAME/1."))
+        return warnings
+
+
+def _run(day: date | None) -> str:
     return f"Run `ope run --date {day}`." if day else "Run `ope run`."
 
 
-def _unfinished(standing: Standing | None, unfinished: Sequence[date], day: date | None) -> Finding | None:
-    since = standing["date"] if standing else ""
-    if found := [each for each in unfinished if (each == day if day else str(each) >= since)]:
-        message = f"The last attempt at {found[-1]} is still running, or did not finish."
-        return Finding("unfinished", message, f"Wait for it, or else run `ope run --date {found[-1]}`.")
-    return None
+def _unfinished(days: Sequence[date]) -> Finding | None:
+    if not days:
+        return None
+    message = f"The last attempt at {days[-1]} is still running, or did not finish."
+    return Finding("unfinished", message, f"Wait for it, or else run `ope run --date {days[-1]}`.")
 
 
-def _unbound(config: Config, candidate: str, standing: Standing | None, day: date | None) -> Finding | None:
-    if not standing or standing.get("format") != STANDING_FORMAT:
-        return Finding("never_run", f"No verdict is recorded{f' for {day}' if day else ''}.", _run(day))
-    if not {*config_versions(config)} & {*standing["config_versions"]}:
-        return Finding("config_changed", f"The config has changed since the verdict of {standing['date']}.", _run(day))
-    for name in filter(None, (candidate, config.gate.baseline)):
-        if candidate_fingerprint(config, name) != standing["candidate_versions"].get(name):
-            message = f"{name} has changed since the verdict of {standing['date']}, or its files are not here."
-            return Finding("candidate_changed", message, _run(day))
-    return None
-
-
-def _too_old(config: Config, standing: Standing, today: date) -> Finding | None:
-    limit, when = config.gate.max_age_days, standing["date"]
-    for subject, day in (("The latest verdict is for", when), ("Its newest logs are from", standing["newest_logs"])):
-        if day and (age := (today - date.fromisoformat(day)).days) > limit:
-            message = f"{subject} {day}, {age:,} days ago; gate.max_age_days allows {limit}."
-            remedy = f"Run `ope run` on current logs, or give both it and the gate that day: --date {day}."
-            return Finding("too_old", message, remedy)
-    return None
-
-
-def _overdue(config: Config, standing: Standing, now: datetime) -> Finding | None:
+def _overdue(config: Config, record: VerdictRecord, now: datetime) -> Finding | None:
     """Only the schedule can tell of a night that could not reach MLflow, or that ran elsewhere while it is down."""
     due, _ = firings_around(config, now)
-    expected, when = due.date() - timedelta(1), standing["date"]
-    if date.fromisoformat(when) < expected and datetime.fromisoformat(standing["finished"]) < due:
-        message = (
-            f"The latest verdict to be found is for {when}, but a run for {expected} was due at {due:%F %H:%M %Z}."
-        )
-        remedy = f"Run `ope run`, set schedule.cron to when it runs, or ask about that day: --date {when}."
-        return Finding("overdue", message, remedy)
-    return None
-
-
-def _data_changed(config: Config, standing: Standing, files: Mapping[str, Any]) -> Finding | None:
-    if change := changed_file(config, files):
-        return Finding("data_changed", f"{change} since the verdict of {standing['date']}.", _run(standing["date"]))
-    return None
+    expected, when = due.date() - timedelta(1), record.date
+    if when >= expected or record.finished >= due:
+        return None
+    message = f"The latest verdict to be found is for {when}, but a run for {expected} was due at {due:%F %H:%M %Z}."
+    remedy = f"Run `ope run`, set schedule.cron to when it runs, or ask about that day: --date {when}."
+    return Finding("overdue", message, remedy)

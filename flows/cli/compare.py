@@ -1,6 +1,5 @@
 """Comparing candidates with each other and with reality."""
 
-import json
 import re
 import sys
 from contextlib import ExitStack, suppress
@@ -13,7 +12,7 @@ import typer
 
 from ope.errors import ConfigError, ServiceError, require
 from ope.flows.cli.options import DATE_FORMATS, DEFAULT_CONFIG, AsJson, ConfigPath
-from ope.formatting import figure, interval, printable
+from ope.formatting import to_json
 
 commands = typer.Typer()
 
@@ -35,14 +34,14 @@ def ui(
 
     settings = load_config(config)
     settings = replace(settings, mlflow=replace(settings.mlflow, port=port or settings.mlflow.port))
-    pages, server = links(settings), None
+    pages, server = links(settings, settings.mlflow.port), None
     if "report" not in pages:
         typer.echo("MLflow holds no night yet, so these pages are empty until `ope run` records one.", err=True)
     with suppress(KeyboardInterrupt), ExitStack() as stack:
         if mlflow_address.is_database(mlflow_address.tracking_uri(settings)) and not settings.mlflow.ui_url:
             typer.echo("Starting MLflow. Ctrl-C stops it.", err=True)
             server = stack.enter_context(serving(settings))
-        typer.echo(json.dumps(pages) if as_json else "\n".join(f"{name:<11}{url}" for name, url in pages.items()))
+        typer.echo(to_json(pages) if as_json else "\n".join(f"{name:<11}{url}" for name, url in pages.items()))
         if browser and sys.stdout.isatty():
             webbrowser.open(pages["candidates"])
         if server:
@@ -67,7 +66,7 @@ def observe(
     as_json: AsJson = False,
 ) -> None:
     """Attach an A/B test's result to a night's prediction. Later reports show the two side by side."""
-    from ope.inference.ab_tests import Lift, judgement, lift_in_rate
+    from ope.inference.ab_tests import Lift, lift_in_rate
     from ope.tasks.config import load_config
     from ope.tasks.tracking import ab_tests
 
@@ -82,13 +81,7 @@ def observe(
         raise ConfigError("Give either --lift X [--interval LOW HIGH], or both --treatment K/N and --control K/N.")
     require(len(note) <= 1000, f"--note has {len(note):,} characters; the limit is 1,000.")
     record = ab_tests.observe(load_config(config), candidate, date.date(), observed, note)
-    lines = [f"{candidate}, {record['verdict']} on {record['date']}"]
-    for side in ("predicted", "observed"):
-        found = record[side]
-        span = interval(found["lift_lower"], found["lift_upper"], "+")
-        lines.append(f"  {side:<9} lift {figure(found['lift'], '+')} ({span})")
-    lines.append(judgement(record["predicted"], observed))
-    typer.echo(json.dumps(record) if as_json else printable("\n".join(lines)))
+    typer.echo(to_json(record) if as_json else "\n".join(ab_tests.described(record)))
 
 
 def _counts(flag: str, text: str) -> tuple[int, int]:

@@ -2,6 +2,7 @@
 
 import os
 import re
+import socket
 from pathlib import Path
 from urllib.parse import quote, unquote
 
@@ -40,12 +41,22 @@ def is_database(uri: str) -> bool:
     return re.match(r"(sqlite|postgresql|mysql|mssql)[+:]", uri) is not None
 
 
-def without_secrets(uri: str) -> str:
-    return redact(uri)
+def port_file(config: Config) -> Path:
+    """Where a running `ope ui` says which port it has."""
+    return Path(config.state, "mlflow-server.port")
 
 
-def ui_address(config: Config) -> str:
-    """Where a browser finds MLflow. A database is served by `ope ui`."""
+def ui_address(config: Config, port: int | None = None) -> str:
+    """Where a browser finds MLflow. A database is served by `ope ui`, on this port or else the one it is using."""
     uri = tracking_uri(config)
-    address = config.mlflow.ui_url or (uri if is_server(uri) else f"http://127.0.0.1:{config.mlflow.port}")
+    address = config.mlflow.ui_url or (uri if is_server(uri) else f"http://127.0.0.1:{port or _port_in_use(config)}")
     return redact(address).partition("?")[0].rstrip("/")
+
+
+def _port_in_use(config: Config) -> int:
+    try:
+        port = int(port_file(config).read_text())
+        socket.create_connection(("127.0.0.1", port), timeout=1).close()  # A killed `ope ui` leaves its file behind.
+    except (OSError, ValueError, OverflowError):
+        return config.mlflow.port
+    return port

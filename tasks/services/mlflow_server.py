@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ope.config.pipeline import Config
 from ope.errors import ServiceError
-from ope.tasks.services.mlflow_address import tracking_uri
+from ope.tasks.services.mlflow_address import port_file, tracking_uri
 from ope.tasks.services.process import LOOPBACK, Server, started
 
 
@@ -32,4 +32,8 @@ def serving(config: Config) -> Iterator[Server]:
     }
     with started(command, Path(config.state, "mlflow-server.log"), environment) as server:
         server.wait_until_healthy(f"http://{LOOPBACK}:{port}/health")
-        yield server
+        port_file(config).write_text(str(port))
+        try:
+            yield server
+        finally:
+            port_file(config).unlink(missing_ok=True)

@@ -1,9 +1,11 @@
-"""The local files behind a verdict, so that the gate can tell that they have changed. Mostly a listing is enough."""
+"""Which logs a verdict was reached on, so that the gate can tell that they have changed. Mostly a listing is enough."""
 
 from __future__ import annotations
 
 import hashlib
 import os
+import re
+import socket
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from datetime import date
@@ -12,31 +14,55 @@ from typing import TYPE_CHECKING, Any
 
 from ope.config.pipeline import Config
 from ope.config.source import Source
-from ope.errors import InputError
+from ope.errors import ConfigError, InputError, ServiceError
+from ope.formatting import one_line
 from ope.tasks.sources import Part, list_parts
 from ope.tasks.sources.listing import file_version
 from ope.tasks.state.fingerprints import digest, relative
 from ope.tasks.state.runs import RunStore
 
 if TYPE_CHECKING:
-    from ope.tasks.state.incremental import LogWindow
+    from ope.tasks.state.window import WindowPlan
 
 MOST_HASHED_BYTES = 256 * 2**20  # of one source's files in a window
+_THIS_MACHINE = re.compile(r"^/|:///|://(localhost|127\.0\.0\.1|\[::1\])")
 
 
-def bound_files(window: LogWindow) -> dict[str, Any]:
+def logs_origin(config: Config) -> str:
+    """Where the logs are, in words that differ between production and a laptop that runs the same config."""
+    sources = [config.logs, *(reward.events for reward in config.rewards.values() if reward.events)]
+    places = list(dict.fromkeys(map(_place, sources)))
+    origin = one_line(" and ".join(places))[:2000]
+    if not any(_THIS_MACHINE.search(word) for place in places for word in place.split(" at ")):
+        return origin
+    # A container gets a new host name each time it is made, so the state folder's last night knows better.
+    store = RunStore(config)
+    entry = store.entry(days[-1]) if (days := store.finished()) else None
+    earlier = next((record.origin for record in entry.verdicts.values()), "") if entry else ""
+    return earlier if earlier.rpartition(" on ")[0] == origin else f"{origin} on {socket.gethostname()}"
+
+
+def _place(source: Source) -> str:
+    if source.table:
+        return f"{source.table} at {one_line(os.environ.get(source.url_env, '')).partition('?')[0]}"
+    if source.path.startswith("s3://") and (endpoint := os.environ.get("AWS_ENDPOINT_URL")):
+        return f"{source.path} at {one_line(endpoint)}"
+    return source.path
+
+
+def bound_files(plan: WindowPlan) -> dict[str, Any]:
     """By source ("" for the logs, else the reward).
 
-    The window's files have `versions` and, if they are small, `contents`. The `others` held none of its `days`, and
-    folders from before `since` were not looked at.
+    The window's parts have `versions` and, if they are small local files, `contents`. The `others` held none of its
+    `days`, and folders from before `since` were not looked at.
     """
-    config, bound, store = window.config, {}, RunStore(window.config)
-    days = [str(window.days[0]), str(window.last)] if window.timed else None
-    earlier = [day for day in store.finished() if day <= window.last]
+    config, bound, store = plan.config, {}, RunStore(plan.config)
+    days = [str(plan.days[0]), str(plan.last)] if plan.timed else None
+    earlier = [day for day in store.finished() if day <= plan.last]
     previous = entry.files if earlier and (entry := store.entry(earlier[-1])) else {}
-    for key, listing in window.listings.items():
-        if listing.parts and all(part.origin == "file" and not part.remote for part in listing.parts):
-            parts = [*listing.holding({*window.days, None}), *(part for part in listing.parts if _filed(part, days))]
+    for key, listing in plan.listings.items():
+        if listing.parts:
+            parts = [*listing.holding({*plan.days, None}), *(part for part in listing.parts if _filed(part, days))]
             inside = {relative(config, part.name): part for part in parts}
             bound[key or ""] = {
                 "days": days,
@@ -49,41 +75,61 @@ def bound_files(window: LogWindow) -> dict[str, Any]:
 
 
 def changed_file(config: Config, bound: Mapping[str, Any]) -> str | None:
-    """What has happened to the first file that differs."""
+    """What has happened to the first part that differs. Raises `ServiceError` if a source is out of reach."""
+    unreachable = None
     for key, was in bound.items():
-        source = config.rewards[key].events if key else config.logs
-        try:
-            parts = {relative(config, part.name): part for part in list_parts(source)} if source else {}
-        except InputError:
-            parts = {}
-        for name, version in was["versions"].items():
-            if name not in parts:
-                return f"{name} has gone"
-            if parts[name].version != version:
-                if not (content := was.get("contents", {}).get(name)):
-                    return f"{name} may have changed"
-                if parts[name].size > MOST_HASHED_BYTES or _content(parts[name]) != content:
-                    return f"{name} has changed"
-        outside = [part for name, part in parts.items() if name not in was["versions"]]
-        if arrived := next((part for part in outside if _filed(part, was["days"])), None):
-            return f"{relative(config, arrived.name)} has arrived"
-        if source and source.time and (late := _late(config, source, outside, was)):
-            return f"{relative(config, late[0].name)} has brought rows of the window"
+        if source := config.rewards[key].events if key else config.logs:
+            try:
+                if change := _change(config, source, was):
+                    return change
+            except (ServiceError, ConfigError) as error:  # Credentials or a driver may be missing here.
+                unreachable = ServiceError(str(error))
+    if unreachable:
+        raise unreachable
+    return None
+
+
+def _change(config: Config, source: Source, was: Mapping[str, Any]) -> str | None:
+    try:
+        listed = list_parts(source, config.window.timezone, since=date.fromisoformat(was["since"]))
+    except ConfigError:
+        raise
+    except InputError:
+        listed = []
+    parts = {relative(config, part.name): part for part in listed}
+    for name, version in was["versions"].items():
+        if name not in parts:
+            return f"{name} has gone"
+        if parts[name].version != version:
+            if not (content := was["contents"].get(name)):
+                return f"{name} may have changed" if _is_local_file(parts[name]) else f"{name} has changed"
+            if parts[name].size > MOST_HASHED_BYTES or _content(parts[name]) != content:
+                return f"{name} has changed"
+    outside = [part for name, part in parts.items() if name not in was["versions"]]
+    if arrived := next((part for part in outside if _filed(part, was["days"])), None):
+        return f"{relative(config, arrived.name)} has arrived"
+    if source.time and (late := _late(config, source, outside, was)):
+        return f"{relative(config, late[0].name)} has brought rows of the window"
     return None
 
 
 def _late(config: Config, source: Source, outside: Sequence[Part], was: Mapping[str, Any]) -> list[Part]:
     """The new or changed parts whose times fall in the window. One that is still being written shows no times."""
-    seen, since = {*was.get("others", ())}, was.get("since", "")
+    seen, since = {*was["others"]}, was["since"]
     new = [part for part in outside if str(part.day or since) >= since and _mark(config, part) not in seen]
+    new = [part for part in new if not (source.table and part.day)]  # A database's day holds no other day's rows.
     if not new:
         return []
     from ope.tasks.state.file_index import Listing  # and so Polars
 
     first, last = map(date.fromisoformat, was["days"])
-    listing = Listing(source, config.window.timezone, first, last, parts=new, folders=[])
-    listing.scan()
+    listing = Listing(source, config.window.timezone, first, last, parts=new, folders=[]).scanned()
     return listing.holding({day for day in listing.days if first <= day <= last})
+
+
+def _is_local_file(part: Part) -> bool:
+    """Only these have versions that a copy or a `touch` changes."""
+    return part.origin == "file" and not part.remote
 
 
 def _filed(part: Part, days: list[str] | None) -> bool:
@@ -95,7 +141,7 @@ def _mark(config: Config, part: Part) -> str:
 
 
 def _contents(parts: Mapping[str, Part], previous: Mapping[str, Any]) -> dict[str, str | None]:
-    if sum(part.size for part in parts.values()) > MOST_HASHED_BYTES:
+    if sum(part.size for part in parts.values()) > MOST_HASHED_BYTES or not all(map(_is_local_file, parts.values())):
         return {}
     known = {(name, previous["versions"][name]): content for name, content in previous.get("contents", {}).items()}
     return {name: known.get((name, part.version)) or _content(part) for name, part in parts.items()}

@@ -5,21 +5,21 @@ A field may be added to either, with a default. Any other change needs a new for
 
 import datetime
 import json
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, fields
 from typing import Any, Self
 
 from ope.errors import Finding
 from ope.formatting import redacted
 from ope.result import Result, Verdict, plain
+from ope.tasks.candidates.fingerprint import PRODUCTION, Opened
+from ope.tasks.report import view, wording
 
-VERDICT_TAG = "ope.standing"
 VERDICT_FORMAT = 1
-STANDING_TAG, STANDING_FORMAT = VERDICT_TAG, VERDICT_FORMAT
-_FIGURES = (
+FIGURES = (
     *("value", "lift", "lift_lower", "lift_upper", "ess"),
     *("relative_lift", "relative_lift_lower", "relative_lift_upper"),
 )
-_MOST_TAG_CHARACTERS = 5000  # what every MLflow database can hold
+_MOST_REASONS = 20
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,13 +37,13 @@ class VerdictRecord:
     figures: dict[str, float | None]
     reasons: list[Finding]
     provisional: bool = False
+    origin: str = ""  # where the logs were; the first release did not say
+    opened: list[Opened] = field(default_factory=list)  # what its own, the baseline's and production's functions read
+    headline: str = ""
+    rank: int = 0  # among the night's candidates, the best first
 
     def to_json(self) -> str:
-        """The value of the run's `VERDICT_TAG`, with as many of the reasons as fit."""
-        text = json.dumps({"format": VERDICT_FORMAT} | redacted(plain(self)))
-        if len(text) > _MOST_TAG_CHARACTERS and self.reasons:
-            return replace(self, reasons=self.reasons[:-1]).to_json()
-        return text
+        return json.dumps({"format": VERDICT_FORMAT} | redacted(plain(self)))
 
     @classmethod
     def from_json(cls, text: str) -> Self | None:
@@ -76,6 +76,9 @@ class RunRecord:
     config_version_in_place: str = ""  # with paths in full; see `fingerprints.config_versions`
     newest_logs: datetime.date | None = None  # the window's last day with rows, or else the last before it
     provisional: bool = False  # whether its day was not over, so that it does not displace the day before
+    origin: str = ""  # see `logs_origin`
+    input_files: dict[str, Any] = field(default_factory=dict)  # see `bound_files`
+    opened: list[Opened] = field(default_factory=list)
 
     @property
     def empty(self) -> bool:
@@ -84,19 +87,27 @@ class RunRecord:
         return missing and not self.result.rows
 
     def verdict(self, name: str) -> VerdictRecord:
-        candidate = self.result.candidates[name]
+        candidate, bound = self.result.candidates[name], [*filter(None, (name, self.result.baseline))]
+        ranking = [
+            *view.listed(self.result),
+            *view.ranked(self.result),
+        ]  # A family's best member comes before its others.
         return VerdictRecord(
             attempt=self.attempt,
             date=self.date,
             finished=self.finished.astimezone(datetime.UTC),
             newest_logs=self.newest_logs,
             config_versions=[self.config_version, self.config_version_in_place],
-            candidate_versions={key: self.candidate_versions.get(key) for key in (name, self.result.baseline) if key},
+            candidate_versions={key: self.candidate_versions.get(key) for key in bound},
             data_fingerprint=self.data_fingerprint,
             verdict=candidate.verdict,
-            figures={key: getattr(candidate, key) for key in _FIGURES},
-            reasons=candidate.reasons,
+            figures={key: getattr(candidate, key) for key in FIGURES},
+            reasons=candidate.reasons[:_MOST_REASONS],
             provisional=self.provisional,
+            origin=self.origin,
+            opened=[each for each in self.opened if each[0] in (*bound, PRODUCTION)],
+            headline=wording.headline(self.result, name, "It"),
+            rank=ranking.index(name),
         )
 
     def to_dict(self) -> dict[str, Any]:
@@ -117,4 +128,5 @@ def _fields(kind: Any, document: dict[str, Any]) -> dict[str, Any]:
         "date": day(known["date"]),
         "finished": moment(known["finished"]),
         "newest_logs": newest and day(newest),
+        "opened": [tuple(each) for each in document.get("opened", ())],
     }

@@ -2,38 +2,58 @@
 
 import datetime
 import json
+import time
 from typing import Any
 
 from ope.config.pipeline import Config
 from ope.errors import ConfigError, nearest
-from ope.formatting import printable
-from ope.inference.ab_tests import Lift
+from ope.formatting import figure, interval, one_line, redacted
+from ope.inference.ab_tests import Lift, judgement
 from ope.tasks.services.mlflow import Connection, connect
+from ope.tasks.tracking.markdown import escaped
 from ope.tasks.tracking.runs import subject_of
-from ope.tasks.tracking.tags import DATE, KIND, SUBJECT
+from ope.tasks.tracking.tags import DATE, DESCRIPTION, KIND, SUBJECT
 
 RECORD = "ope.launch"
+_SIDES = ("predicted", "observed")
 
 
 def launches(config: Config) -> list[dict[str, Any]]:
     """Oldest first. Each has `candidate`, `date`, `verdict`, `note`, and the lift `predicted` and `observed`."""
     with connect(config) as mlflow:
         records = [json.loads(run.data.tags[RECORD]) for run in mlflow.runs({KIND: "launch"})]
-    return sorted(records, key=lambda record: (record["date"], record["candidate"]))
+    newest = {(record["date"], record["candidate"]): record for record in reversed(records)}
+    return [newest[key] for key in sorted(newest)]
 
 
 def observe(config: Config, candidate: str, date: datetime.date, observed: Lift, note: str = "") -> dict[str, Any]:
     """The prediction is copied, so no later run can alter it. A second call corrects the observation alone."""
+    from mlflow.entities import Metric
+
     tags = {KIND: "launch", SUBJECT: subject_of(candidate), DATE: str(date)}
     with connect(config) as mlflow:
-        run = next(iter(mlflow.runs(tags)), None)
-        frozen = json.loads(run.data.tags[RECORD]) if run else _prediction(mlflow, candidate, date)
+        earlier = mlflow.runs(tags)
+        frozen = json.loads(earlier[0].data.tags[RECORD]) if earlier else _prediction(mlflow, candidate, date)
         record: dict[str, Any] = frozen | {"observed": observed, "note": note or frozen["note"]}
-        tags[RECORD] = json.dumps(record, allow_nan=False, ensure_ascii=False)
-        if run:
-            mlflow.tag(run, tags)
-        mlflow.client.set_terminated(run.info.run_id if run else mlflow.start(f"{printable(candidate)} A/B", tags))
+        tags[RECORD] = json.dumps(redacted(record), allow_nan=False, ensure_ascii=False)
+        tags[DESCRIPTION] = "\n\n".join(escaped(line.strip()) for line in [*described(record), record["note"]])[:5000]
+        run_id, now = mlflow.start(f"{one_line(candidate)} A/B", tags), time.time_ns() // 1_000_000
+        figures = {f"{side}/{key}": value for side in _SIDES for key, value in record[side].items()}
+        metrics = [Metric(key, value, now, 0) for key, value in figures.items() if value is not None]
+        mlflow.client.log_batch(run_id, metrics, synchronous=True)
+        mlflow.client.set_terminated(run_id)
+        for replaced in earlier:  # MLflow cannot take a figure back, so a correction is a new run.
+            mlflow.client.delete_run(replaced.info.run_id)
     return record
+
+
+def described(record: dict[str, Any]) -> list[str]:
+    lines = [f"{one_line(record['candidate'])}, {record['verdict']} on {record['date']}"]
+    for side in _SIDES:
+        lift = record[side]
+        bounds = interval(lift["lift_lower"], lift["lift_upper"], "+")
+        lines.append(f"  {side:<9} lift {figure(lift['lift'], '+')} ({bounds})")
+    return [*lines, judgement(record["predicted"], record["observed"])]
 
 
 def _prediction(mlflow: Connection, candidate: str, date: datetime.date) -> dict[str, Any]:

@@ -2,103 +2,192 @@
 
 A run is first written under private tags, where no reader looks. Only then is the day settled, from what MLflow
 holds: older runs step down before the new one gets its public tags. So a kill can leave a day without a current run
-until the next delivery, but never with two, or with half of one.
+until the next delivery, but never with two, or with half of one. A night replaces only nights on the same logs.
 """
 
 from __future__ import annotations
 
+import html
 import time
-from collections.abc import Mapping
-from datetime import UTC
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, date
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
 from ope.config.pipeline import Config
+from ope.tasks.report.palette import GREY, PALETTE
 from ope.tasks.services.mlflow import Connection, connect
+from ope.tasks.services.mlflow_address import is_private
 from ope.tasks.state.run_record import RunRecord
-from ope.tasks.tracking import trends
+from ope.tasks.tracking import registry, views
 from ope.tasks.tracking.runs import REFERENCE, Contents, artifacts, contents
-from ope.tasks.tracking.tags import DATE, EMPTY, KIND, ORDER, SHOWN, SUBJECT
-from ope.tasks.tracking.views import save_views
+from ope.tasks.tracking.tags import (
+    COLOUR,
+    DATE,
+    DESCRIPTION,
+    EMPTY,
+    KIND,
+    ORDER,
+    ORIGIN,
+    PROVISIONAL,
+    SHOWN,
+    SOURCE,
+    SUBJECT,
+)
+from ope.tasks.tracking.trends import Trends
 
 if TYPE_CHECKING:
     from mlflow.entities import Run
 
 
-def deliver(config: Config, night: RunRecord, report_html: str) -> None:
-    """Safe to repeat, and to call for nights in any order. Raises `ServiceError` when MLflow is down."""
+def deliver(config: Config, night: RunRecord, report_html: str, *, superseded: bool = False) -> None:
+    """Safe to repeat, and to call for nights in any order. Raises `ServiceError` when MLflow is down.
+
+    `superseded` says that a later night is recorded, though MLflow may not have it yet.
+    """
     from filelock import FileLock
 
-    order = f"{night.date} {night.finished.astimezone(UTC):%Y-%m-%dT%H:%M:%S.%f} {night.attempt}"
-    day, runs = {KIND: "night", DATE: str(night.date)}, contents(night)
-    attempt = {ORDER: order} | ({EMPTY: "true"} if night.empty else {})
     Path(config.state).mkdir(parents=True, exist_ok=True)
     with FileLock(Path(config.state, "mlflow.lock")), connect(config) as mlflow:
-        earlier = [run for run in mlflow.runs(day, deleted_too=True) if _whole(run) and _order(run) == order]
-        for run in runs:
-            if all(other.data.tags[SUBJECT] != run.subject for other in earlier):
-                _write(mlflow, run, day | attempt | {SUBJECT: run.subject}, artifacts(night, run, report_html))
+        delivery, runs = _Delivery(config, mlflow, night), contents(night)
         shown = mlflow.runs({SHOWN: "true"})
-        latest = not any(_outranks(run.data.tags, attempt) for run in (*shown, *_newest(mlflow)))
-        for other in (run for run in shown if latest and _order(run) != order):
-            mlflow.tag(other, _latest(other, False))
-        rivals, trend_runs = mlflow.runs(day, deleted_too=True), trends.Trends(mlflow)
-        for run in runs:
-            own = [rival for rival in rivals if rival.data.tags[SUBJECT] == run.subject]
-            if (current := _settle(mlflow, own, trend_runs)) and _order(current) == order:
-                mlflow.tag(current, run.public | _latest(current, latest))
-                if run.subject != REFERENCE:
-                    trend_runs.add(current)
+        delivery.write(runs, _colours(runs, shown), report_html)
+        latest = delivery.is_latest(shown)
+        rivals = delivery.take_over(shown) if latest else []
+        delivery.settle(runs, latest)
         if latest:
-            save_views(mlflow, night.result)
+            views.save_views(mlflow, night.result)
+        if latest and not superseded:
+            is_old = (night.finished.date() - (night.newest_logs or night.date)).days > config.gate.max_age_days
+            alias = None if night.backfill or is_old else config.mlflow.launch_alias
+            disputed = {
+                run.data.tags.get("candidate", "") for run in rivals if run.data.tags.get("verdict") != "launch"
+            }
+            registry.hand_off(mlflow.client, night, alias, disputed)
 
 
-def _write(mlflow: Connection, run: Contents, tags: dict[str, str], files: dict[str, str]) -> None:
-    from mlflow.entities import Metric, Param
+@dataclass(frozen=True)
+class _Delivery:
+    config: Config
+    mlflow: Connection
+    night: RunRecord
 
-    run_id = mlflow.start(run.name, run.tags | tags)
-    now = time.time_ns() // 1_000_000
-    metrics = [Metric(key, value, now, step) for key, value, step in run.metrics]
-    mlflow.client.log_batch(run_id, metrics, [Param(*pair) for pair in run.parameters.items()], synchronous=True)
-    with TemporaryDirectory() as folder:
-        for name, text in files.items():
-            Path(folder, name).write_text(text, encoding="utf-8")
-        mlflow.client.log_artifacts(run_id, folder)
-    mlflow.client.set_terminated(run_id)
+    @property
+    def day(self) -> dict[str, str]:
+        return {KIND: "night", DATE: str(self.night.date)}
+
+    @property
+    def order(self) -> str:
+        return f"{self.night.date} {self.night.finished.astimezone(UTC):%Y-%m-%dT%H:%M:%S.%f} {self.night.attempt}"
+
+    @property
+    def attempt(self) -> dict[str, str]:
+        flags = {EMPTY: self.night.empty, PROVISIONAL: self.night.provisional}
+        origin = {ORIGIN: self.night.origin} if self.night.origin else {}
+        return {ORDER: self.order} | origin | {key: "true" for key, flag in flags.items() if flag}
+
+    def is_ours(self, run: Run) -> bool:
+        """Whether it is on the same logs. The first release did not say, and a private database has one writer."""
+        origin = self.night.origin
+        return not origin or run.data.tags.get(ORIGIN, origin) == origin or is_private(self.config)
+
+    def ours(self, runs: Iterable[Run]) -> list[Run]:
+        return list(filter(self.is_ours, runs))
+
+    def write(self, runs: Sequence[Contents], colours: Mapping[str, str], report_html: str) -> None:
+        from mlflow.entities import Metric, Param
+
+        earlier, client = self.mlflow.runs(self.day, deleted_too=True), self.mlflow.client
+        written = {run.data.tags[SUBJECT] for run in earlier if _whole(run) and _order(run) == self.order}
+        for run in (run for run in runs if run.subject not in written):
+            private = self.day | self.attempt | {SUBJECT: run.subject, COLOUR: colours[run.subject]}
+            run_id, now = self.mlflow.start(run.name, run.tags | private), time.time_ns() // 1_000_000
+            metrics = [Metric(key, value, now, step) for key, value, step in run.metrics]
+            client.log_batch(run_id, metrics, [Param(*pair) for pair in run.parameters.items()], synchronous=True)
+            with TemporaryDirectory() as folder:
+                for name, text in artifacts(self.night, run, report_html).items():
+                    Path(folder, name).write_text(text, encoding="utf-8")
+                client.log_artifacts(run_id, folder)
+            client.set_terminated(run_id)
+
+    def is_latest(self, shown: Sequence[Run]) -> bool:
+        """A kill may have left no night shown, so production's rows count too: each is its night's first run."""
+        later = f"tags.`{SUBJECT}` = '{REFERENCE}' and attributes.status = 'FINISHED'"
+        ids, by_order = [self.mlflow.experiment.experiment_id], [f"tags.`{ORDER}` DESC"]
+        newest = self.mlflow.client.search_runs(ids, later, max_results=_NIGHTS_COMPARED, order_by=by_order)
+        return not any(_outranks(run.data.tags, self.attempt) for run in self.ours([*shown, *newest]))
+
+    def take_over(self, shown: Sequence[Run]) -> list[Run]:
+        """Earlier nights step down. Those on other logs stay until they are too old to count, and are returned."""
+        rivals = []
+        for run in shown:
+            age = (self.night.date - date.fromisoformat(run.data.tags[DATE])).days
+            if not self.is_ours(run) and age <= self.config.gate.max_age_days:
+                rivals.append(run)
+            elif _order(run) != self.order:
+                self.mlflow.tag(run, _latest(run.data.tags, False))
+        return rivals
+
+    def settle(self, runs: Sequence[Contents], latest: bool) -> None:
+        """Of each subject's runs for the day, leave the newest whole one."""
+        of_the_day = self.ours(self.mlflow.runs(self.day, deleted_too=True))
+        trends = Trends(self.mlflow, self.night.origin, self.is_ours)
+        for run in runs:
+            attempts = [each for each in of_the_day if each.data.tags[SUBJECT] == run.subject]
+            winner = max(filter(_whole, attempts), key=lambda each: (_order(each), _active(each), each.info.run_id))
+            for loser in attempts:
+                if loser is not winner and _active(loser) and _order(loser) <= _order(winner):
+                    if "candidate" in loser.data.tags:
+                        trends.withdraw(loser, winner)
+                    self._supersede(loser, winner)
+            if _active(winner) and _order(winner) == self.order:
+                self.mlflow.tag(winner, run.public | _latest(run.public, latest))
+                if run.public:
+                    trends.add(winner)
+
+    def _supersede(self, old: Run, new: Run) -> None:
+        """It goes to MLflow's deleted runs, where links still lead, so it must no longer show its verdict."""
+        link, words = views.report_link(self.config, new), f"The night of {self.night.date} was run again."
+        tags = {"superseded_by": new.info.run_id, DESCRIPTION: f"**SUPERSEDED** {words} See [the new result]({link})."}
+        tags |= {key: "superseded" for key in ("verdict", "why", "reason", SOURCE) if key in old.data.tags}
+        self.mlflow.tag(old, _latest(old.data.tags, False) | tags)
+        with suppress(OSError):  # Its files may be in the state folder of a machine that is gone.
+            page = _SUPERSEDED.format(words=words, link=html.escape(link))
+            self.mlflow.client.log_text(old.info.run_id, page, "report.html")
+        self.mlflow.client.delete_run(old.info.run_id)
 
 
-def _settle(mlflow: Connection, rivals: list[Run], trend_runs: trends.Trends) -> Run | None:
-    """Of one subject's runs for one day, leave the newest whole one. The others go to MLflow's deleted runs."""
-    winner = max(filter(_whole, rivals), key=lambda run: (_order(run), _active(run), run.info.run_id))
-    for run in rivals:
-        if run is not winner and _active(run) and _order(run) <= _order(winner):
-            if "candidate" in run.data.tags:
-                trend_runs.withdraw(run, winner)
-            mlflow.tag(run, _latest(run, False) | {"superseded_by": winner.info.run_id})
-            mlflow.client.delete_run(run.info.run_id)
-    return winner if _active(winner) else None
+_NIGHTS_COMPARED = 50
+_SUPERSEDED = """<!doctype html><meta charset="utf-8"><title>Superseded</title>
+<body style="font: 16px system-ui, sans-serif; margin: 2em"><h1>Superseded</h1>
+<p>{words} The new result is at <a href="{link}" target="_blank">{link}</a>.</p>"""
 
 
-def _newest(mlflow: Connection) -> list[Run]:
-    """The newest nights, back to one that had logs. A reference row is written first, so it stands for its night."""
-    query = f"tags.`{SUBJECT}` = '{REFERENCE}' and attributes.status = 'FINISHED'"
-    ids, by_order = [mlflow.experiment.experiment_id], [f"tags.`{ORDER}` DESC"]
-    count = 1 + len(mlflow.runs({SUBJECT: REFERENCE, EMPTY: "true"}))
-    return list(mlflow.client.search_runs(ids, query, max_results=count, order_by=by_order))
+def _colours(runs: Sequence[Contents], shown: Sequence[Run]) -> dict[str, str]:
+    """By subject. Each keeps the colour that it has, and a newcomer gets the one that is least in use."""
+    had = {run.data.tags[SUBJECT]: run.data.tags.get(COLOUR, GREY) for run in shown}
+    colours = {run.subject: had[run.subject] for run in runs if run.subject in had} | {REFERENCE: GREY}
+    for run in runs:
+        in_use = [*colours.values(), *had.values()]
+        colours.setdefault(run.subject, min(PALETTE, key=in_use.count))
+    return colours
 
 
 def _outranks(one: Mapping[str, str], other: Mapping[str, str]) -> bool:
-    """The later day does. But between a night with logs and a later empty one, it is the one that was run last."""
+    """The later day does, if it was over. Between a night with logs and a later empty one, the one run last does."""
+    if (PROVISIONAL in one) != (PROVISIONAL in other):
+        return PROVISIONAL in other
     earlier, later = sorted((one, other), key=lambda tags: tags[ORDER])
     if EMPTY in later and EMPTY not in earlier:
         return one[ORDER].partition(" ")[2] > other[ORDER].partition(" ")[2]
     return one[ORDER] > other[ORDER]
 
 
-def _latest(run: Run, latest: bool) -> dict[str, str]:
-    keys = [SHOWN] if run.data.tags[SUBJECT] == REFERENCE else [SHOWN, "latest"]
-    return dict.fromkeys(keys, str(latest).lower())
+def _latest(tags: Mapping[str, str], latest: bool) -> dict[str, str]:
+    return dict.fromkeys([SHOWN, "latest"] if "candidate" in tags else [SHOWN], str(latest).lower())
 
 
 def _order(run: Run) -> str:

@@ -1,24 +1,27 @@
-"""What a night's runs hold: one for each candidate, and a reference row for the logging policy."""
+"""What a night's runs hold: one for each candidate, a row for production, and the curves of each family."""
 
 import hashlib
-import html
-import json
 import re
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from math import isfinite
 
-from ope.formatting import printable
-from ope.tasks.report.palette import GREY, PALETTE
-from ope.tasks.report.view import Document, estimates
-from ope.tasks.state.run_record import STANDING_TAG, RunRecord
-from ope.tasks.tracking.tags import COLOUR
+from ope.formatting import counted, figure, one_line, to_json
+from ope.result import CandidateResult, Result
+from ope.tasks.report import wording
+from ope.tasks.state.run_record import RunRecord
+from ope.tasks.tracking.markdown import escaped
+from ope.tasks.tracking.tags import DESCRIPTION, SOURCE, VIEW
+from ope.tasks.tracking.verdicts import INPUTS_FILE, verdict_tags
 
 Point = tuple[str, float, int]  # a metric's name, value and step
 
 REFERENCE = "reference"
 CAP = "clipping/cap"
-HEADLINE = ("lift", "lift_lower", "lift_upper", "value", "lower", "upper", "ess", "mean_weight", "max_weight")
+SETTING = "family/setting"
+LIFTS = ("lift", "lift_lower", "lift_upper", "relative_lift", "relative_lift_lower", "relative_lift_upper")
+HEADLINE = (*LIFTS, "value", "lower", "upper", "logged_value", "ess", "mean_weight", "max_weight", "unsupported")
+LONGEST_NAME = 48  # characters that the table has room for
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,8 +30,8 @@ class Contents:
     name: str
     tags: dict[str, str]
     metrics: list[Point]
-    parameters: dict[str, str]
-    result: Document
+    parameters: dict[str, str] = field(default_factory=dict)
+    result: Result
     public: dict[str, str] = field(default_factory=dict)  # tags that readers search by; set once the run is whole
 
 
@@ -37,85 +40,125 @@ def subject_of(candidate: str) -> str:
 
 
 def contents(night: RunRecord) -> list[Contents]:
-    return [_reference(night), *(_candidate(night, name) for name in night.result["candidates"])]
+    candidates, labels = night.result.candidates, _labels(night.result.candidates)
+    families = dict.fromkeys(candidate.family for candidate in candidates.values() if candidate.family)
+    return [
+        _reference(night),
+        *(_candidate(night, name, labels[name]) for name in candidates),
+        *(_family(night.result, family) for family in families),
+    ]
 
 
-def _candidate(night: RunRecord, name: str) -> Contents:
-    result, found = night.result, night.result["candidates"][name]
-    findings = found["reasons"] + found["warnings"]
-    lines = [f"**{found['verdict'].upper()}** {_text(name)}, on the window ending {night.date}."]
-    lines += [_text(each["message"] + (f" Next: {each['remedy']}" if each["remedy"] else "")) for each in findings]
+def _labels(names: Iterable[str]) -> dict[str, str]:
+    """The table cuts off a name's end, which is where long names tend to differ, so these lose their middle."""
+    labels, half = {name: one_line(name) for name in names}, LONGEST_NAME // 2
+    short = {name: f"{text[: half - 8]}…{text[-half - 7 :]}" for name, text in labels.items() if len(text) > 2 * half}
+    alike = len({*short.values()}) < len(short)
+    return labels | {name: f"{index} {text}" if alike else text for index, (name, text) in enumerate(short.items(), 1)}
+
+
+def _candidate(night: RunRecord, name: str, label: str) -> Contents:
+    result, candidate = night.result, night.result.candidates[name]
+    lines = wording.paragraph(result, name)
+    title = f"**{candidate.verdict.upper()}** {escaped(name)}, on the window ending {night.date}."
     own = {"candidate_version": night.candidate_versions.get(name, "")} | night.candidate_parameters.get(name, {})
-    pairs = [pair for pair in result["comparisons"] if name in (pair["candidate"], pair["versus"])]
-    checks = [check for check in result["checks"] if check["candidate"] in (None, name)]
     return Contents(
         subject=subject_of(name),
-        name=printable(name),
+        name=label,
         tags={
-            "reason": printable(" ".join(each["message"] for each in found["reasons"]))[:1000],
+            # MLflow's table cuts a number short, exponent and all, so it is given these as text.
+            "change": wording.change(candidate),
+            "bounds": wording.bounds(candidate),
+            "effective rows": figure(candidate.ess, digits=3),
+            "why": wording.short_reason(result, name),
+            SOURCE: f"{candidate.verdict} {wording.change(candidate)}",
+            "reason": one_line(" ".join(each.message for each in candidate.reasons))[:1000],
             "data_fingerprint": night.data_fingerprint,
-            COLOUR: PALETTE[list(result["candidates"]).index(name) % len(PALETTE)],
-            "mlflow.note.content": "\n\n".join(lines)[:5000],
+            DESCRIPTION: "\n\n".join([title, *map(escaped, lines)])[:5000],
+            VIEW: "candidates",
+            **verdict_tags(night.verdict(name)),
         },
-        metrics=[(key, x, step) for key, x, step in _metrics(found) if x is not None and isfinite(x)],
+        metrics=_finite(_metrics(candidate)),
         parameters=_parameters(night, own),
-        result={**result, "candidates": {name: found}, "comparisons": pairs, "checks": checks},
-        public={
-            "candidate": name,
-            "date": str(night.date),
-            "verdict": found["verdict"],
-            STANDING_TAG: night.standing(name),
-        },
+        result=replace(
+            result,
+            candidates={name: candidate},
+            comparisons=[pair for pair in result.comparisons if name in (pair.candidate, pair.versus)],
+            checks=[check for check in result.checks if check.candidate in (None, name)],
+        ),
+        public={"candidate": name, "date": str(night.date), "verdict": candidate.verdict},
     )
 
 
 def _reference(night: RunRecord) -> Contents:
-    value = night.result["logged_value"]
-    figures = {"value": value, "lift": 0.0, "lift_lower": 0.0, "mean_weight": 1.0}
-    if night.result["unit"] == "row":
-        figures["ess"] = night.result["rows"]
-    reason = f"The logging policy, on {night.result['rows']:,} rows. Lifts are measured against it."
+    result = night.result
+    figures = {"value": result.logged_value, "mean_weight": 1.0, "ess": result.rows if result.unit == "row" else None}
+    figures |= dict.fromkeys(LIFTS, 0.0)
+    reason = f"The logging policy, on {counted(result.rows, 'row')}. Lifts are measured against it."
     return Contents(
         subject=REFERENCE,
         name="production (logged)",
-        tags={"reason": reason, "mlflow.note.content": reason, COLOUR: GREY},
-        metrics=[] if value is None else [(key, float(x), 0) for key, x in figures.items()],
+        tags={"why": "The policy to beat", "reason": reason, DESCRIPTION: reason, VIEW: "candidates"},
+        metrics=[] if result.logged_value is None else _finite((key, x, 0) for key, x in figures.items()),
         parameters=_parameters(night, {}),
-        result=night.result,
+        result=result,
     )
 
 
-def _metrics(found: Document) -> Iterator[tuple[str, float | None, int]]:
-    """MLflow's steps are whole numbers, so they count the caps, and `CAP` says which is which. The last is none."""
-    caps, _ = estimates(found)
-    steps = {cap: step for step, cap in enumerate(caps)}
-    if found["estimates"]:
-        clips_nothing = max(filter(None, [found["max_weight"], *caps]), default=1)
+def _family(result: Result, family: str) -> Contents:
+    """MLflow's steps are whole numbers, so they count the settings, and `SETTING` says which is which."""
+    members = {name: candidate for name, candidate in result.candidates.items() if candidate.family == family}
+    in_order = sorted(members.values(), key=lambda member: member.setting or 0)
+    best = result.best.get(family)
+    summary = f"The best setting that may launch is {escaped(best)}." if best else "No setting may launch."
+    keys = ("setting", *LIFTS, "ess")
+    return Contents(
+        subject=f"family-{subject_of(family)}",
+        name=one_line(f"{family} by {in_order[0].knob}"),
+        tags={DESCRIPTION: summary[:5000], VIEW: "families"},
+        metrics=_finite(
+            (f"family/{key}", getattr(each, key), step) for step, each in enumerate(in_order) for key in keys
+        ),
+        result=replace(result, candidates=members, comparisons=[]),
+    )
+
+
+def _finite(points: Iterable[tuple[str, float | None, int]]) -> list[Point]:
+    return [(key, float(value), step) for key, value, step in points if value is not None and isfinite(value)]
+
+
+def _metrics(candidate: CandidateResult) -> Iterator[tuple[str, float | None, int]]:
+    """Steps count the caps, and `CAP` says which is which. The last is none."""
+    caps = sorted({each.cap for each in candidate.estimates if each.cap is not None})
+    steps = {cap: step for step, cap in enumerate([*caps, None])}
+    if candidate.estimates:
+        clips_nothing = max(filter(None, [candidate.max_weight, *caps]), default=1)
         yield from ((CAP, cap or clips_nothing, step) for cap, step in steps.items())
-    yield from ((key, found[key], 0) for key in (*HEADLINE, "logged_value"))
-    for reward, outcome in found["rewards"].items():
-        yield from ((f"rewards/{_key(reward)}/{key}", outcome[key], 0) for key in HEADLINE[:4])
-    for each in found["estimates"]:
-        yield f"sweep/{_key(each['estimator'])}", each["value"], steps[each["cap"]]
-    for each in found["variants"]:
-        parameter = "" if each["parameter"] is None else f"/{each['parameter']:g}".replace("+", "")
-        yield f"variants/{_key(each['estimator'])}{parameter}", each["value"], 0
-    for each in found["risk"]:
-        yield f"cvar/{each['level']:g}", each["cvar"], 0
-    lost = {each["cap"]: each["weight_lost"] for each in found["sweep"]}  # several quantiles may share a cap
+    yield from ((key, getattr(candidate, key), 0) for key in HEADLINE)
+    for reward, outcome in candidate.rewards.items():
+        yield from ((f"rewards/{_key(reward)}/{key}", getattr(outcome, key), 0) for key in (*LIFTS, "value"))
+    for estimate in candidate.estimates:
+        yield f"sweep/{_key(estimate.estimator)}", estimate.value, steps[estimate.cap]
+    for variant in candidate.variants:
+        parameter = "" if variant.parameter is None else f"/{variant.parameter:g}".replace("+", "")
+        yield f"variants/{_key(variant.estimator)}{parameter}", variant.value, 0
+    for risk in candidate.risk:
+        yield f"cvar/{risk.level:g}", risk.cvar, 0
+    lost = {each.cap: each.weight_lost for each in candidate.sweep}  # Several quantiles may share a cap.
     yield from (("clipping/weight_lost", lost[cap], step) for cap, step in steps.items() if cap in lost)
 
 
 def _parameters(night: RunRecord, own: Mapping[str, str]) -> dict[str, str]:
     common = {"config_version": night.config_version, "data_fingerprint": night.data_fingerprint}
-    return {_key(key): printable(value)[:6000] for key, value in {**night.parameters, **common, **own}.items()}
+    return {_key(key): one_line(value)[:6000] for key, value in {**night.parameters, **common, **own}.items()}
 
 
 def artifacts(night: RunRecord, run: Contents, report_html: str) -> dict[str, str]:
     return {
         "report.html": report_html,
-        "result.json": json.dumps(run.result, allow_nan=False),
-        "expectations.json": json.dumps(night.expectations),
+        "result.json": to_json(run.result.to_dict()),
+        "expectations.json": to_json(night.expectations),
+        INPUTS_FILE: to_json(night.input_files),
     }
 
 
@@ -124,8 +167,3 @@ def _key(name: str) -> str:
     if re.fullmatch(r"\w[\w\-. ]{0,199}", name):
         return name
     return re.sub(r"[^\w\-]", "_", name)[:180] + "-" + subject_of(name)[:6]
-
-
-def _text(text: str) -> str:
-    """Descriptions are Markdown, in which users' text must not become a link or an image."""
-    return re.sub(r"([\\`*_\[\]])", r"\\\1", html.escape(printable(text), quote=False))

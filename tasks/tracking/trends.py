@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING
 
 from ope.tasks.services.mlflow import Connection
-from ope.tasks.tracking.tags import COLOUR, DATE, KIND, SUBJECT
+from ope.tasks.tracking.tags import COLOUR, DATE, KIND, ORIGIN, SUBJECT
 
 if TYPE_CHECKING:
     from mlflow.entities import Run
 
-TRENDED = ("lift", "ess", "lift_lower", "lift_upper", "mean_weight")
+TRENDED = ("relative_lift", "lift", "ess", "lift_lower", "lift_upper", "mean_weight")
+# MLflow shows times in the browser's zone. This hour of UTC is on the same date from Honolulu to Auckland.
+_HOUR = timedelta(hours=10)
 
 
 class Trends:
-    def __init__(self, mlflow: Connection) -> None:
-        self.mlflow, self.runs = mlflow, {run.data.tags[SUBJECT]: run for run in mlflow.runs({KIND: "trend"})}
+    def __init__(self, mlflow: Connection, origin: str, is_ours: Callable[[Run], bool]) -> None:
+        self.mlflow, self.origin, self.is_ours = mlflow, origin, is_ours
+        self.runs = {run.data.tags[SUBJECT]: run for run in mlflow.runs({KIND: "trend"}) if is_ours(run)}
 
     def withdraw(self, old: Run, new: Run) -> None:
         """MLflow cannot take a point back, so a night whose figures changed costs the whole line."""
@@ -26,14 +29,18 @@ class Trends:
 
     def add(self, night: Run) -> None:
         subject = night.data.tags[SUBJECT]
-        if subject in self.runs and self.runs[subject].info.status == "FINISHED":
-            self._log(self.runs[subject].info.run_id, [night])
+        line = self.runs.get(subject)
+        if line and line.info.status == "FINISHED" and line.data.tags.get(ORIGIN, "") == self.origin:
+            self.mlflow.tag(line, {COLOUR: night.data.tags[COLOUR]})
+            self._log(line.info.run_id, [night])
             return
         self._drop(subject)
-        tags = {KIND: "trend", SUBJECT: subject, COLOUR: night.data.tags[COLOUR]}
+        tags = {KIND: "trend"} | {
+            key: night.data.tags[key] for key in (SUBJECT, ORIGIN, COLOUR) if key in night.data.tags
+        }
         run_id = self.mlflow.start(f"{night.info.run_name} by night", tags)
         nights = self.mlflow.runs({KIND: "night", SUBJECT: subject})
-        self._log(run_id, [run for run in nights if "candidate" in run.data.tags])
+        self._log(run_id, [run for run in nights if "candidate" in run.data.tags and self.is_ours(run)])
         self.mlflow.client.set_terminated(run_id)
 
     def _drop(self, subject: str) -> None:
@@ -46,8 +53,8 @@ class Trends:
 
         metrics = []
         for night in nights:
-            noon = datetime.fromisoformat(night.data.tags[DATE]).replace(tzinfo=UTC) + timedelta(hours=12)
-            stamp, step = int(noon.timestamp() * 1000), int(f"{noon:%Y%m%d}")
+            moment = datetime.fromisoformat(night.data.tags[DATE]).replace(tzinfo=UTC) + _HOUR
+            stamp, step = int(moment.timestamp() * 1000), int(f"{moment:%Y%m%d}")
             metrics += [Metric(f"nightly/{key}", value, stamp, step) for key, value in _figures(night).items()]
         self.mlflow.client.log_batch(run_id, metrics, synchronous=True)
 

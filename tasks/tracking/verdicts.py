@@ -1,45 +1,122 @@
-"""What the gate needs from MLflow: the runs' standings, and a tag on the experiment for each unfinished night."""
+"""What the gate keeps in MLflow: each run's verdict, and a tag on the experiment for each unfinished night."""
 
 import json
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
 from datetime import date
+from itertools import count, takewhile
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from ope.config.pipeline import Config
-from ope.tasks.services.light_client import experiment_of
-from ope.tasks.state.run_record import STANDING_TAG
-from ope.tasks.tracking.tags import EMPTY
+from ope.tasks.services.mlflow import Connection, client_of, connect_to_read
+from ope.tasks.state.fingerprints import digest
+from ope.tasks.state.input_files import logs_origin
+from ope.tasks.state.run_record import VerdictRecord
+from ope.tasks.tracking.tags import EMPTY, KIND, PROVISIONAL, VERDICT
+
+INPUTS_FILE = "inputs.json"
+ANY_LOGS = "true"  # the mark of the first release, which did not say on which logs it ran
 
 _UNFINISHED = "ope.unfinished."
+_NO_MARKS = "false"
+_TAG_CHARACTERS = 5000  # what every MLflow database can hold
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """A finished run of one night."""
+
+    date: date
+    finished: str  # in UTC, as text that sorts
+    origin: str
+    verdicts: dict[str, VerdictRecord] = field(default_factory=dict)
+    run_id: str | None = None  # of one of its runs, if it was read from MLflow
+
+    @property
+    def order(self) -> tuple["date", str]:
+        return self.date, self.finished
+
+
+def mark_of(origin: str) -> str:
+    return digest(origin)
 
 
 def post_unfinished(config: Config, day: date) -> None:
-    with experiment_of(config) as experiment:
-        if experiment and f"{_UNFINISHED}{day}" not in experiment.tags:
-            experiment.set_tag(f"{_UNFINISHED}{day}")
+    """The tag lists the logs on which the day is unfinished, so that a run on other logs cannot clear it."""
+    with connect_to_read(config) as mlflow:
+        if mlflow:
+            marks = _marks(mlflow).get(day, set()) | {mark_of(logs_origin(config))}
+            mlflow.tag_experiment(f"{_UNFINISHED}{day}", " ".join(sorted(marks)))
 
 
 def clear_unfinished(config: Config, day: date) -> None:
-    with experiment_of(config) as experiment:
-        if experiment and f"{_UNFINISHED}{day}" in experiment.tags:
-            experiment.delete_tag(f"{_UNFINISHED}{day}")
+    from mlflow import MlflowException
+
+    with connect_to_read(config) as mlflow:
+        if mlflow and (marks := _marks(mlflow).get(day)):
+            others = marks - {mark_of(logs_origin(config)), ANY_LOGS}
+            mlflow.tag_experiment(f"{_UNFINISHED}{day}", " ".join(sorted(others)) or _NO_MARKS)
+            if not others:
+                with suppress(MlflowException):  # This only tidies up, and servers before 3.2 cannot do it.
+                    mlflow.client.delete_experiment_tag(mlflow.experiment.experiment_id, f"{_UNFINISHED}{day}")
 
 
-def read(config: Config, day: date | None) -> tuple[dict[str, dict[str, Any]], list[date]]:
-    """The candidates' standings from the last attempt at that day, or at the latest; and the unfinished days."""
-    with experiment_of(config) as experiment:
-        if not experiment:
-            return {}, []
+def _marks(mlflow: Connection) -> dict[date, set[str]]:
+    marks = {}
+    for key, value in mlflow.experiment.tags.items():
+        if key.startswith(_UNFINISHED) and value != _NO_MARKS:
+            with suppress(ValueError):
+                marks[date.fromisoformat(key.removeprefix(_UNFINISHED))] = set(value.split())
+    return marks
+
+
+def verdict_tags(record: VerdictRecord) -> dict[str, str]:
+    """A record that is too long for one tag goes on in further ones."""
+    text = record.to_json()
+    starts = range(0, len(text), _TAG_CHARACTERS)
+    return {_verdict_tag(index): text[start : start + _TAG_CHARACTERS] for index, start in enumerate(starts)}
+
+
+def _verdict_tag(index: int) -> str:
+    return f"{VERDICT}.{index}" if index else VERDICT
+
+
+def _verdict(tags: Mapping[str, str]) -> VerdictRecord | None:
+    keys = takewhile(tags.__contains__, map(_verdict_tag, count()))
+    return VerdictRecord.from_json("".join(tags[key] for key in keys))
+
+
+def read(config: Config, day: date | None) -> tuple[list[Attempt], dict[date, set[str]]]:
+    """The attempts at that day, or the latest on each of the logs; and the marks of the unfinished days."""
+    with connect_to_read(config) as mlflow:
+        if not mlflow:
+            return [], {}
+        if day:
+            return _attempts(mlflow.runs({"date": str(day)})), _marks(mlflow)
         # An empty night may have given up `latest` to an earlier day, which must not open the gate again.
-        wanted = {"date": str(day)} if day else {"latest": "true", EMPTY: "true"}
-        runs = [run for key, value in wanted.items() for run in experiment.run_tags(key, value)]
-    found = [(run["candidate"], json.loads(run[STANDING_TAG])) for run in runs if {STANDING_TAG, "candidate"} <= {*run}]
-    newest = last_attempt(each for _, each in found)
-    standings = {name: each for name, each in found if last_attempt([each]) == newest}
-    marks = [key.removeprefix(_UNFINISHED) for key in experiment.tags if key.startswith(_UNFINISHED)]
-    return standings, sorted(map(date.fromisoformat, marks))
+        empty = [run for run in mlflow.runs({EMPTY: "true"}) if PROVISIONAL not in run.data.tags]
+        return _attempts([*mlflow.runs({"latest": "true"}), *empty]), _marks(mlflow)
 
 
-def last_attempt(standings: Iterable[Mapping[str, Any]]) -> tuple[str, str]:
-    """Its day, and when it finished."""
-    return max(((each.get("date", ""), each.get("finished", "")) for each in standings), default=("", ""))
+def read_all(config: Config) -> list[Attempt]:
+    with connect_to_read(config) as mlflow:
+        return _attempts(mlflow.runs({KIND: "night"})) if mlflow else []
+
+
+def _attempts(runs: Iterable[Any]) -> list[Attempt]:
+    verdicts, run_ids = defaultdict[tuple[date, str, str], dict[str, VerdictRecord]](dict), {}
+    for run in runs:
+        if "candidate" in run.data.tags and (record := _verdict(run.data.tags)):
+            key = record.date, record.finished.isoformat(), record.origin
+            verdicts[key][run.data.tags["candidate"]], run_ids[key] = record, run.info.run_id
+    return [Attempt(*key, records, run_ids[key]) for key, records in verdicts.items()]
+
+
+def input_files(config: Config, run_id: str) -> dict[str, Any]:
+    """The versions of the logs behind a run. They are too many for a tag."""
+    with client_of(config) as client, TemporaryDirectory() as folder:
+        return dict(json.loads(Path(client.download_artifacts(run_id, INPUTS_FILE, folder)).read_bytes()))

@@ -50,7 +50,8 @@ def test_an_unfinished_night_never_falls_back_to_an_older_launch(project):
     RunStore(project.config).begin(day(1))
     assert (project.gate(), project.gate(about=1)) == ("launch", "unfinished")
     RunStore(project.config).begin(day(4))
-    assert (project.gate(), project.gate(about=3)) == ("unfinished", "launch")
+    assert project.gate(on=3) == "launch"  # That day is not over yet.
+    assert (project.gate(on=4), project.gate(about=3)) == ("unfinished", "launch")
     project.log(4).night(4)
     assert project.gate(on=4) == "launch"
 

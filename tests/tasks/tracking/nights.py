@@ -45,11 +45,12 @@ def night(day=1, attempt=0, candidates=("ranker-v7", "popularity"), rows=2000, *
         attempt=f"{day}-{attempt}",
         date=when,
         finished=datetime(2027, 6, 1, tzinfo=UTC) + timedelta(minutes=attempt),
-        result=result.to_dict(),
+        result=result,
         config_version="c1",
         candidate_versions=dict.fromkeys(candidates, "v1"),
         data_fingerprint=f"data-{day}-{attempt}",
         parameters={"gate.min_ess": "100"},
+        origin="logs on production",
         expectations=[{"success": True}],
     )
 

@@ -1,0 +1,44 @@
+"""Handing a night's verdicts to the model registry."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Collection
+from typing import TYPE_CHECKING
+
+from ope.formatting import one_line
+from ope.tasks.candidates.fingerprint import pinned_model
+from ope.tasks.candidates.mlflow_model import registered
+from ope.tasks.report import view
+from ope.tasks.state.run_record import RunRecord
+
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
+
+_log = logging.getLogger(__name__)
+
+
+def hand_off(client: MlflowClient, night: RunRecord, alias: str | None, disputed: Collection[str]) -> None:
+    """Tag each evaluated version with its best candidate's verdict, and move the alias to a model's best launch.
+
+    A launch that a run on other logs disputes is left out. The registry's refusal must not hold up later nights.
+    """
+    from mlflow import MlflowException
+
+    tagged, aliased = set(), set()
+    for name, candidate in view.ranked(night.result).items():
+        version = registered(pinned_model(night.candidate_versions.get(name)) or "")
+        launches = candidate.verdict == "launch"
+        if not version or version in tagged or (launches and name in disputed):
+            continue
+        tagged.add(version)
+        model, number = version
+        tags = {"verdict": candidate.verdict, "date": night.date, "candidate": name, "study": night.result.name}
+        try:
+            for key, value in tags.items():
+                client.set_model_version_tag(model, number, f"ope.{key}", one_line(str(value))[:5000])
+            if alias and launches and model not in aliased:
+                aliased.add(model)
+                client.set_registered_model_alias(model, alias, number)
+        except MlflowException as error:
+            _log.warning("%s", one_line(f"The registry did not take the verdict on {model}, version {number}: {error}"))
