@@ -151,5 +151,5 @@ def show(checkup: Checkup) -> None:
 
 def _detectable(support: Support) -> str:
     if support.detectable_relative_lift is None:
-        return figure(support.detectable_lift, digits=2)
-    return percent(support.detectable_relative_lift, digits=2)
+        return figure(support.detectable_lift, "+", 2)
+    return percent(support.detectable_relative_lift, "+", 2)

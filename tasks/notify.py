@@ -14,8 +14,8 @@ from ope.tasks.state.runs import RunStore
 
 @step
 def notify(config: Config, night: RunRecord, previous: Mapping[str, str], link: str | None = None) -> None:
-    """Alert and send the heartbeat, unless the night is a backfill or a later one is recorded."""
-    if not night.backfill and (RunStore(config).latest() or night.date) <= night.date:
+    """Alert and send the heartbeat, unless the night is a backfill, is not over, or has been overtaken."""
+    if not (night.backfill or night.provisional) and (RunStore(config).latest() or night.date) <= night.date:
         announce(config, night, previous, link)
         alerts.heartbeat(config)
 

@@ -1,4 +1,5 @@
 import logging
+import re
 from dataclasses import replace
 from datetime import UTC, date, datetime
 
@@ -9,6 +10,7 @@ from ope.errors import ConfigError
 from ope.result import Result
 from ope.tasks import notify
 from ope.tasks.config import parse
+from ope.tasks.report import wording
 from ope.tasks.services import alerts
 from ope.tasks.state.run_record import RunRecord
 from tests.receiver import receiver
@@ -44,27 +46,29 @@ def inbox(monkeypatch):
 
 
 def test_a_changed_verdict_is_announced_with_its_reason_and_link(inbox):
-    notify.announce(CONFIG, night(v1="launch", v2="hold", v3="reject"), {"v1": "hold", "v2": "hold"}, LINK)
+    record = night(v1="launch", v2="hold", v3="reject")
+    notify.announce(CONFIG, record, {"v1": "hold", "v2": "hold"}, LINK)
     (sent,) = inbox.messages
     assert (sent["title"], sent["type"]) == ("home-feed: new verdict for 2026-03-01", "info")
     assert sent["message"].split("\n\n") == [
         LINK,
-        "LAUNCH v1 (was hold): Why v1.\n  Next: Do this.",
-        "REJECT v3: Why v3.\n  Next: Do this.",
+        f"LAUNCH v1 (was hold): {wording.headline(record.result, 'v1')}\n  Why v1.\n  Next: Do this.",
+        f"REJECT v3: {wording.headline(record.result, 'v3')}\n  Why v3.\n  Next: Do this.",
     ]
 
 
-def test_unchanged_verdicts_and_backfills_are_silent(inbox):
+def test_unchanged_verdicts_backfills_and_looks_at_today_are_silent(inbox):
     notify.announce(CONFIG, night(v1="launch"), {"v1": "launch"}, LINK)
-    notify.announce(CONFIG, replace(night(v1="invalid"), backfill=True), {"v1": "launch"}, LINK)
-    assert inbox.messages == []
+    for kind in ("backfill", "provisional"):
+        notify.notify.fn(CONFIG, replace(night(v1="invalid"), **{kind: True}), {"v1": "launch"}, LINK)
+    assert (inbox.messages, inbox.fetched) == ([], [])
 
 
 def test_invalid_data_is_announced_every_night(inbox):
     notify.announce(CONFIG, night(v1="invalid"), {"v1": "invalid"}, None)
     (sent,) = inbox.messages
     assert (sent["title"], sent["type"]) == ("home-feed: invalid data for 2026-03-01", "failure")
-    assert sent["message"].startswith("INVALID v1: Why v1.")
+    assert re.match(r"INVALID v1: .*\n  Why v1\.", sent["message"])
 
 
 def test_a_failure_is_announced_without_passwords(inbox):
