@@ -11,6 +11,7 @@ from ope.tasks.report import wording
 from ope.tasks.scan.evaluate import scan_result
 from ope.tasks.services.prefect import step
 from ope.tasks.state.fingerprints import candidate_parameters, config_versions, parameters
+from ope.tasks.state.input_files import bound_files, logs_origin
 from ope.tasks.state.run_record import RunRecord
 from ope.tasks.state.window import WindowPlan, WindowSummary
 from ope.tasks.validation.window import Validation
@@ -45,6 +46,9 @@ def run_record(window: WindowSummary, validation: Validation, backfill: bool = F
         candidate_parameters={name: candidate_parameters(config, name) for name in config.candidates},
         expectations=validation.expectations,
         backfill=backfill,
+        origin=logs_origin(config),
+        input_files=bound_files(plan),
+        opened=sorted(window.scan.opened),
         provisional=plan.timed and not plan.is_over(plan.last),
     )
 

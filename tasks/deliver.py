@@ -14,7 +14,7 @@ def deliver(config: Config) -> dict[str, str]:
     store, launches = RunStore(config), tracking.launches(config)
     for night in store.outbox.drain():
         verdicts.post_unfinished(config, night.date)  # MLflow may have been down when it began
-        tracking.deliver(config, night, render(night.result, launches=launches))
+        tracking.deliver(config, night, render(night.result, launches=launches), superseded=store.supersedes(night))
         if store.outbox.attempts_at(night.date) == 1 and night.date not in store.unfinished():
             verdicts.clear_unfinished(config, night.date)
     return tracking.links(config)

@@ -6,7 +6,6 @@ from ope.formatting import figure, one_line
 from ope.result import Verdict
 from ope.tasks.report import wording
 from ope.tasks.services.prefect import step
-from ope.tasks.state.input_files import bound_files
 from ope.tasks.state.run_record import RunRecord
 from ope.tasks.state.runs import RunStore
 from ope.tasks.state.window import WindowPlan
@@ -17,7 +16,7 @@ def record(plan: WindowPlan, night: RunRecord) -> dict[str, Verdict]:
     """Store the verdicts, put the night in the outbox, and return the verdicts that were the latest until now."""
     store, result = RunStore(plan.config), night.result
     previous = store.latest_verdicts()
-    store.finish(night, bound_files(plan))
+    store.finish(night)
     plan.keep_only_recent(store.latest() or night.date)
     table = [
         {

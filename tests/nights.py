@@ -16,7 +16,6 @@ from ope.tasks.config import load_config
 from ope.tasks.decide import run_record
 from ope.tasks.scan.evaluate import look
 from ope.tasks.state.incremental import summarise_window
-from ope.tasks.state.input_files import bound_files
 from ope.tasks.state.runs import RunStore
 from ope.tasks.state.window import plan_window
 from ope.tasks.validation.window import measure_window
@@ -105,7 +104,7 @@ class Project:
         window = self.window(number, now)
         measured = measure_window(window)
         night = run_record(window, replace(measured, checks=judged(measured.checks)))
-        store.finish(night, bound_files(window.plan))
+        store.finish(night)
         window.plan.keep_only_recent(store.latest())
         return night.result.to_dict()
 

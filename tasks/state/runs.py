@@ -4,7 +4,7 @@ import json
 import logging
 import os
 import socket
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, date, datetime
@@ -71,11 +71,11 @@ class RunStore:
             (self._marks_elsewhere / str(day)).touch()
             raise
 
-    def finish(self, record: RunRecord, bound_files: Mapping[str, Any]) -> None:
+    def finish(self, record: RunRecord) -> None:
         """The night waits in the outbox until MLflow has it."""
         self.outbox.add(record)
         verdicts = {name: json.loads(record.verdict(name).to_json()) for name in record.result.candidates}
-        entry = {"finished": record.finished.isoformat(), "standings": verdicts, "files": bound_files}
+        entry = {"finished": record.finished.isoformat(), "standings": verdicts, "files": record.input_files}
         storage.save(self.folder / "verdicts" / str(record.date), json.dumps(entry).encode())
         marker = self.folder / "unfinished" / str(record.date)
         with suppress(OSError):
