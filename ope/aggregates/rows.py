@@ -23,6 +23,7 @@ _UNWEIGHTED = {
     "weighted_residual": "residual",
     "weighted_denominator": "denominator",
 }
+_PAIRED = ("weight", "weighted_reward", "mass", "return", "weighted_denominator", "denominator")
 
 
 @dataclass(frozen=True)
@@ -80,24 +81,24 @@ def by_bucket(rows: Units[RowWeights], caps: tuple[float, ...]) -> Buckets:
     return Buckets(by_cell(rows, rows.weights.buckets(caps)), caps)
 
 
-def by_pair_group(rows: Units[RowWeights], groups: Ints | int) -> Tally:
-    """The uncapped sums as one cell, in the groups that all candidates share. See `ope.data.pairs`."""
-    terms, size = {"count": (None, None)} | _terms(rows), len(rows.reward)
-    values = np.zeros((1, len(terms), 1 + PAIR_GROUPS))
-    for term, factors in enumerate(terms.values()):
+def by_pair_group(rows: Units[RowWeights], groups: Ints | int) -> Floats:
+    """[term, group]: the sums of w, w r, 1 and r, and for a ratio of w d and d. See `ope.data.pairs`."""
+    terms, size = {"mass": (None, None)} | _terms(rows), len(rows.reward)
+    paired = [terms[name] for name in _PAIRED if name in terms]
+    sums = np.zeros((1, len(paired), 1 + PAIR_GROUPS))
+    for term, factors in enumerate(paired):
         left, right = map(read_only, factors)
         if isinstance(groups, int):
-            _add_in_cycles(left, right, size, groups, values[0, term, 1:])
+            _add_in_cycles(left, right, size, groups, sums[0, term, 1:])
         else:
-            add_by_group(left, right, np.zeros(size, np.uint16), read_only(groups), term, values)
-    values[..., 0] = values[..., 1:].sum(axis=-1)
-    return Tally(tuple(terms), values, np.zeros((1, len(terms))), grouped=True)
+            add_by_group(left, right, np.zeros(size, np.uint16), read_only(groups), term, sums)
+    return sums[0, :, 1:]
 
 
 def pair_sums(rows: Units[RowWeights], groups: Ints | int) -> Floats | None:  # SHIM
     if (weight := vars(rows).get("weight")) is not None:
         rows = replace(rows, weights=replace(rows.weights, weight=weight))
-    return by_pair_group(rows, groups).values[0, 1:3, 1:]
+    return by_pair_group(rows, groups)[:2]
 
 
 @compiled

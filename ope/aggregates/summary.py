@@ -54,7 +54,7 @@ class CandidateSums:
 
     rewards: dict[str, RewardSummary]
     segments: dict[str, GroupedSums]  # by column
-    pairs: Tally | None  # absent for users and sequences, whose other sums are in groups already
+    pairs: Floats | None  # absent for users and sequences, whose other sums are in groups already
     units: Units[Any]
 
 
@@ -67,7 +67,7 @@ def candidate_sums(batch: Batch, study: Study, candidate: str) -> CandidateSums:
     return CandidateSums(
         {reward: summarise(each, sweep.tallied, sweep.reportable) for reward, each in units.items()},
         {column: by_label(unmodelled, *batch.cells(c.key(column), column)) for column in study.logs.segments},
-        rows.by_pair_group(unmodelled, batch.pair_group) if is_paired else None,
+        rows.by_pair_group(deciding, batch.pair_group) if is_paired else None,
         deciding,
     )
 
