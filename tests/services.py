@@ -8,6 +8,7 @@ import signal
 import socket
 import subprocess
 import time
+from base64 import b64encode
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -20,9 +21,9 @@ def free_ports(count):
 
 
 def _program(name, *folders):
-    found = shutil.which(name, path=os.pathsep.join([*map(str, folders), os.environ["PATH"]]))
-    assert found, f"{name} is not installed; .ci/run shows how to install it"
-    return found
+    program = shutil.which(name, path=os.pathsep.join([*map(str, folders), os.environ["PATH"]]))
+    assert program, f"{name} is not installed; .ci/run shows how to install it"
+    return program
 
 
 @contextmanager
@@ -112,3 +113,39 @@ def s3(bucket="logs"):
                 "AWS_ALLOW_HTTP": "true",
                 "AWS_EC2_METADATA_DISABLED": "true",
             }
+
+
+def _listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+@contextmanager
+def azure():
+    """Azurite's blob service. Yields the environment variables that lead a client to it, and nowhere else."""
+    (port,), key = free_ports(1), b64encode(secrets.token_bytes(32)).decode()
+    command = [_program("azurite-blob"), "--blobHost", "127.0.0.1", "--blobPort", str(port), "--disableTelemetry"]
+    command += ["--inMemoryPersistence", "--skipApiVersionCheck", "--silent"]
+    environment = os.environ | {"AZURITE_ACCOUNTS": f"tests:{key}"}
+    with (
+        TemporaryDirectory(prefix="ope-azure-") as folder,
+        _running(command, folder, lambda: _listening(port), signal.SIGKILL, env=environment),
+    ):
+        account = f"AccountName=tests;AccountKey={key};BlobEndpoint=http://127.0.0.1:{port}/tests"
+        yield {"AZURE_STORAGE_CONNECTION_STRING": f"DefaultEndpointsProtocol=http;{account}"}
+
+
+@contextmanager
+def gcs():
+    """A Cloud Storage emulator. Yields the environment variables that lead a client to it, and nowhere else."""
+    (port,) = free_ports(1)
+    command = [_program("gcp-storage-emulator"), "start", "--host", "127.0.0.1", "--port", str(port), "--in-memory"]
+    with (
+        TemporaryDirectory(prefix="ope-gcs-") as folder,
+        _running([*command, "--default-bucket", "logs"], folder, lambda: _listening(port), signal.SIGKILL),
+    ):
+        yield {
+            "STORAGE_EMULATOR_HOST": f"http://127.0.0.1:{port}",
+            "NO_GCE_CHECK": "true",
+            "GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT": "false",  # It speaks gRPC, which the emulator does not.
+        }

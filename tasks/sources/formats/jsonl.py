@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 import polars as pl
+from pydantic_core import from_json
 
 from ope.config.study import plain_name
 from ope.data import columns as c
@@ -23,7 +24,7 @@ Path = tuple[str, ...]
 Fields = Mapping[str, tuple[Path, Any]]  # by name: where a value lies, and its type
 
 _SAMPLE = 100  # lines
-_AT_ONCE = 2000  # lines held as Python objects
+_AT_ONCE = 500  # lines held as Python objects
 _FEW_KEYS = 64
 _SPARSE = 10  # An object is a map if it has many keys, and a row holds less than one in so many of them.
 
@@ -77,7 +78,7 @@ def _infer(block: bytes, most: int | None, named: Collection[str] | None) -> Fie
     lines, examples = islice(filter(bytes.strip, BytesIO(block)), most), []
     named = None if named is None else set(map(plain_name, named))
     while some := b",".join(islice(lines, _AT_ONCE)):
-        examples.append(_widest(json.loads(b"[" + some + b"]"), named))
+        examples.append(_widest(from_json(b"[" + some + b"]"), named))
     example = _widest(examples, None) or {}
     if not all(isinstance(each, dict) for each in examples):
         raise ValueError("a line is not an object")

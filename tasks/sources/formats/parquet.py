@@ -16,7 +16,7 @@ from ope.tasks.sources.threads import one_ahead
 
 _MOST_AT_ONCE = 4 * BATCH_ROWS
 _BYTES_AT_ONCE = 48 << 20
-_FEW_ROWS = 10_000
+_FEW_ROWS = 2000
 _CHUNK_BYTES = 50  # less than a footer spends on one column of one row group
 _VALUE_BYTES = 10  # A number and its share of the offsets and of the marks for nulls.
 _BUFFER_BYTES = 4 << 20
@@ -72,13 +72,20 @@ def _frames(part: Part, request: Request) -> tuple[Iterator[pl.DataFrame], int]:
     if rows > _MOST_AT_ONCE and _footer_bytes(part) < _CHUNK_BYTES * len(names) * rows / BATCH_ROWS:
         return _streamed(part, request), BATCH_ROWS  # its row groups are large, and every slice would read a whole one
     picked = scan.select(pl.nth([names.index(name) for name in request.pick(names)] or [0]))
-    if rows > _FEW_ROWS and any(dtype.is_nested() for dtype in picked.collect_schema().dtypes()):
-        return one_ahead(_streamed(part, request)), BATCH_ROWS  # With lists, one row group may take gigabytes.
+    if rows > _FEW_ROWS and _is_wide(picked):
+        return one_ahead(_streamed(part, request)), BATCH_ROWS
     if rows <= BATCH_ROWS:
         return _sliced(picked, rows, BATCH_ROWS), BATCH_ROWS
     group, *_ = picked.select(pl.nth(0)).head(2 * BATCH_ROWS).collect().to_series().chunk_lengths()
     size = group if FULL_ROWS <= group < 2 * BATCH_ROWS else BATCH_ROWS  # whole row groups need no copying
     return one_ahead(_sliced(picked, rows, size)), size
+
+
+def _is_wide(scan: pl.LazyFrame) -> bool:
+    """Whether its lists are so long that a row group, which Polars decodes whole, may take hundreds of megabytes."""
+    if not any(dtype.is_nested() for dtype in scan.collect_schema().dtypes()):
+        return False
+    return scan.head(_FEW_ROWS).collect().estimated_size() / _FEW_ROWS * BATCH_ROWS > 2 * BATCH_BYTES
 
 
 def _sliced(scan: pl.LazyFrame, rows: int, size: int) -> Iterator[pl.DataFrame]:
