@@ -222,7 +222,7 @@ class RewardAnalysis:
         if not self.propensity_error:
             return self.smoothing_bias
         low, high, mean = self.reward_range.low, self.reward_range.high, self.logged_value / self.uncapped.length
-        distance = min(2 * (mean - low) * (high - mean) / (high - low), self.rewards.spread or np.inf)
+        distance = min(2 * (mean - low) * (high - mean) / (high - low), self.rewards.user_gap)
         return self.smoothing_bias + self.propensity_error * distance * self.uncapped.length
 
     @cached_property

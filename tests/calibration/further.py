@@ -49,7 +49,7 @@ def drift(n: int, rng: Rng, lift: float | None = None) -> Log:
         "action": action,
         "time": np.datetime64("2026-03-01T12", "us") + day.astype("timedelta64[D]"),
     }
-    return Log(columns, *values(theta), floor=0.03, settings={"time": "time"})
+    return Log(columns, *values(theta), floor=0.03, settings={"time": "time"}, policies=(logger[day], MILD))
 
 
 def modelled(n: int, rng: Rng, lift: float | None = None, *, error: float) -> Log:
@@ -80,7 +80,7 @@ def returning_users(n: int, rng: Rng, lift: float | None = None) -> Log:
         "episode": np.repeat(np.arange(n), 5),
         "step": np.tile(np.arange(5), n),
     }
-    return Log(columns, 5 * (0.4 + 0.7 * theta), 5 * (0.4 + 0.5 * theta), floor=0.5)
+    return Log(columns, 5 * (0.4 + 0.7 * theta), 5 * (0.4 + 0.5 * theta), floor=0.5, policies=(np.full(2, 0.5), np.array([0.3, 0.7])))
 
 
 FURTHER: dict[str, Scenario] = {

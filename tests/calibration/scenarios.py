@@ -17,7 +17,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Protocol
 
@@ -38,6 +38,15 @@ class Log:
     reward_bounds: tuple[float, float] | None = (0.0, 1.0)  # per row; None if unbounded
     floor: float | None = None  # the least probability that the logger gives any action, if there is one
     settings: dict[str, Any] = field(default_factory=dict)
+    policies: tuple[Floats, Floats] | None = None  # production's and the candidate's probabilities, as [row, action]
+
+    def with_production(self) -> Log:
+        """As a user would declare it who has both policies' probabilities of every action."""
+        rows = len(self.columns["reward"])
+        lists = (np.ascontiguousarray(np.broadcast_to(table, (rows, table.shape[-1]))) for table in self.policies)
+        declared = {"production": {"probabilities": "old"}, "candidates": {"target": {"probabilities": "new"}}}
+        columns = self.columns | dict(zip(("old", "new"), lists, strict=True))
+        return replace(self, columns=columns, settings=self.settings | declared)
 
     @property
     def keywords(self) -> dict[str, Any]:
@@ -125,7 +134,8 @@ def bandit(
         "target": pi[cell],
         "action": cell % 10,
     }
-    return Log(columns, *values(theta), bounds, float(p.min()) or None)
+    policies = tuple(table.reshape(-1, 10)[cell // 10] for table in (p, pi))
+    return Log(columns, *values(theta), bounds, float(p.min()) or None, policies=policies)
 
 
 def deficient(n: int, rng: Rng, lift: float | None = None, *, mass: float, pays: float = 0.0) -> Log:
@@ -186,7 +196,7 @@ def repeated_users(n: int, rng: Rng, lift: float | None = None) -> Log:
         "action": action,
         "user": user,
     }
-    return Log(columns, *values(theta), floor=0.1)
+    return Log(columns, *values(theta), floor=0.1, policies=(UNIFORM, MILD))
 
 
 def chain(
@@ -242,7 +252,8 @@ def chain(
         "state": visited,
     }
     floor = min(logger, (1 - logger) / others)
-    return Log(columns, *values(theta), floor=floor, settings={"discount": discount})
+    policies = tuple(np.r_[first, np.full(others, (1 - first) / others)] for first in (logger, candidate))
+    return Log(columns, *values(theta), floor=floor, settings={"discount": discount}, policies=policies)
 
 
 _revenue = partial(bandit, base=2.5, knob=TOP3, theta=1.0, bounds=None)

@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 
 from tests.calibration.scenarios import (
+    GREEDY,
     MILD,
     SCENARIOS,
     TOP3,
@@ -45,7 +46,7 @@ def few_users(n: int, rng: Rng, lift: float | None = None, *, users: int, skew: 
     reward = _bernoulli(0.6 + TOP3[action] * (theta + taste), rng)
     columns = {"reward": reward, "propensity": UNIFORM[action], "target": MILD[action], "action": action}
     ids = rng.integers(2**40, size=users)
-    return Log(columns | {"user": ids[user]}, 0.6 + 0.6 * (theta - 0.03), 0.6 + 0.3 * (theta - 0.03), floor=0.1)
+    return Log(columns | {"user": ids[user]}, 0.6 + 0.6 * (theta - 0.03), 0.6 + 0.3 * (theta - 0.03), floor=0.1, policies=(UNIFORM, MILD))
 
 
 def sticky_users(n: int, rng: Rng, lift: float | None = None, *, users: int) -> Log:
@@ -56,7 +57,7 @@ def sticky_users(n: int, rng: Rng, lift: float | None = None, *, users: int) -> 
     action = rng.integers(10, size=users)[user]
     reward = _bernoulli(0.3 + theta * TOP3[action], rng)
     columns = {"reward": reward, "propensity": UNIFORM[action], "target": MILD[action], "action": action, "user": user}
-    return Log(columns, 0.3 + 0.6 * theta, 0.3 + 0.3 * theta, floor=0.1)
+    return Log(columns, 0.3 + 0.6 * theta, 0.3 + 0.3 * theta, floor=0.1, policies=(UNIFORM, MILD))
 
 
 def hidden_path(n: int, rng: Rng, lift: float | None = None, *, horizon: int = 12) -> Log:
@@ -75,17 +76,30 @@ def hidden_path(n: int, rng: Rng, lift: float | None = None, *, horizon: int = 1
         "reward": _bernoulli(np.where(lost, 0, 0.5 + theta * action * ~special).ravel(), rng),
         "propensity": np.full(n * horizon, 0.5),
         "target": np.where(special, action, 0.45 + 0.1 * action).ravel(),
+        "action": action.ravel(),
         "episode": np.repeat(np.arange(n), horizon),
         "step": np.tile(np.arange(horizon), n),
     }
-    return Log(columns, *values(theta), floor=0.5)
+    candidate = np.where(special.repeat(horizon)[:, None], [0, 1.0], [0.45, 0.55])
+    return Log(columns, *values(theta), floor=0.5, policies=(np.full(2, 0.5), candidate))
 
 
 def offset(n: int, rng: Rng, lift: float | None = None) -> Log:
     """`easy`, with a million added to every reward. `lift` is relative to the value before that."""
     log = SCENARIOS["easy"](n, rng, lift)
     columns = log.columns | {"reward": log.columns["reward"] + 1e6}
-    return Log(columns, log.candidate_value + 1e6, log.logger_value + 1e6, (1e6, 1e6 + 1), log.floor)
+    return Log(columns, log.candidate_value + 1e6, log.logger_value + 1e6, (1e6, 1e6 + 1), log.floor, policies=log.policies)
+
+
+def rare_cost(n: int, rng: Rng, lift: float | None = None, *, events: float, candidate: Floats) -> Log:
+    """So many costly events are expected in the whole log. `lift` is the share of them that the candidate saves."""
+    log = bandit(n, rng, lift and -lift, candidate=candidate, base=events / n, knob=TOP3, theta=-0.3 * events / n)
+    return replace(log, settings={"goal": "minimize"})
+
+
+def rare_failure(n: int, rng: Rng, lift: float | None = None, *, events: float) -> Log:
+    """The same events, seen as a success rate near 1."""
+    return bandit(n, rng, lift, candidate=GREEDY, base=1 - events / n, knob=TOP3, theta=0.3 * events / n)
 
 
 def false_floor(n: int, rng: Rng, lift: float | None = None, *, scenario: str) -> Log:
@@ -105,6 +119,9 @@ STRESSES: dict[str, Scenario] = {
     "users_unequal": partial(few_users, users=2000, skew=1.2),
     "sticky_users": partial(sticky_users, users=300),
     "hidden_path": hidden_path,
+    "rare_cost_20": partial(rare_cost, events=20, candidate=MILD),
+    "rare_cost_200": partial(rare_cost, events=200, candidate=GREEDY),
+    "rare_failure_50": partial(rare_failure, events=50),
     "offset_million": offset,
 }
 

@@ -59,40 +59,44 @@ def _bootstrap(log: Log) -> Floats:
     return np.quantile((top / np.maximum(bottom, 1e-300)).sum(axis=1), [0.025, 0.975])
 
 
-def _rivals(log: Log, found: CandidateResult) -> dict[str, float]:
+def _rivals(log: Log, candidate: CandidateResult) -> dict[str, float]:
     """The usual intervals and gates. All but the bootstrap use the product's own estimates and standard errors."""
-    usual, plain = map(found.estimate, ("wpdis", "pdis") if "episode" in log.columns else ("snips", "ips"))
+    usual, plain = map(candidate.estimate, ("wpdis", "pdis") if "episode" in log.columns else ("snips", "ips"))
     sign, (low, high) = -1 if log.settings.get("goal") == "minimize" else 1, _bootstrap(log)
 
     def launches(estimate: Estimate, errors: float) -> bool:
-        return found.ess >= 100 and sign * (estimate.value - found.logged_value) > errors * estimate.stderr
+        return candidate.ess >= 100 and sign * (estimate.value - candidate.logged_value) > errors * estimate.stderr
 
     return {
         "normal_covers": abs(usual.value - log.candidate_value) <= 1.96 * usual.stderr,
         "bootstrap_covers": low <= log.candidate_value <= high,
-        "width": (found.upper - found.lower) / (2 * 1.96 * usual.stderr) if usual.stderr else np.inf,
         "ess_launches": launches(usual, 0),
         "normal_launches": launches(usual, 1.645),
         "plain_launches": launches(plain, 1.645),
     }
 
 
-def _trial(log: Log) -> dict[str, float]:
-    study = study_of(log)
-    reading = read(study, log.columns)
-    found = floored = conclude(study, reading).candidates["target"]
-    if log.floor:
-        floored = conclude(replace(study, logs=replace(study.logs, exploration_floor=log.floor)), reading)
-        floored = floored.candidates["target"]
-    return _rivals(log, found) | {
-        "covers": found.lower <= log.candidate_value <= found.upper,
-        "floor_covers": floored.lower <= log.candidate_value <= floored.upper,
-        "bounds_cover": found.bound_lower <= log.candidate_value <= found.bound_upper,
-        "launches": found.verdict == "launch",
-        "floor_launches": floored.verdict == "launch",
-        "rejects": found.verdict == "reject",
-        "floor_rejects": floored.verdict == "reject",
-        "invalid": found.verdict == "invalid",
+def declared(log: Log, knowledge: str) -> Log | None:
+    """The log with "nothing" declared of production, its "floor", or the whole "production"; None if there is none."""
+    if knowledge == "floor":
+        return replace(log, settings=log.settings | {"exploration_floor": log.floor}) if log.floor else None
+    if knowledge == "production":
+        return log.with_production() if log.policies else None
+    return log
+
+
+def _trial(log: Log, knowledge: str) -> dict[str, float]:
+    candidate, truth = evaluate(log).candidates["target"], log.candidate_value
+    if candidate.value is None:
+        return {"invalid": True, "launches": False, "rejects": False}
+    usual = candidate.estimate("wpdis" if "episode" in log.columns else "snips")
+    return (_rivals(log, candidate) if knowledge == "nothing" else {}) | {
+        "covers": candidate.lower <= truth <= candidate.upper,
+        "bounds_cover": candidate.bound_lower <= truth <= candidate.bound_upper,
+        "width": (candidate.upper - candidate.lower) / (2 * 1.96 * usual.stderr) if usual.stderr else np.inf,
+        "launches": candidate.verdict == "launch",
+        "rejects": candidate.verdict == "reject",
+        "invalid": candidate.verdict == "invalid",
     }
 
 
@@ -105,6 +109,7 @@ class Cell:
     size: int
     lift: float | None
     trials: int
+    knowledge: str = "nothing"
 
     def logs(self) -> Iterator[Log]:
         rng = seeded(self.name, self.size, self.lift)
@@ -112,9 +117,14 @@ class Cell:
 
 
 def measure(cell: Cell) -> dict[str, float]:
-    """The rate of each outcome, and the median width. Empty if the scenario cannot have the cell's lift."""
+    """The rate of each outcome, and the median width. Empty if the scenario lacks the cell's lift or knowledge."""
+    outcomes = []
     try:
-        trials = pl.DataFrame([{key: float(value) for key, value in _trial(log).items()} for log in cell.logs()])
+        for log in cell.logs():
+            if not (log := declared(log, cell.knowledge)):
+                return {}
+            outcomes.append({key: float(value) for key, value in _trial(log, cell.knowledge).items()})
     except ImpossibleLift:
         return {}
-    return trials.select(pl.exclude("width").mean(), pl.col("width").median()).row(0, named=True)
+    trials = pl.DataFrame(outcomes, infer_schema_length=None)
+    return trials.select(pl.exclude("width").mean(), pl.col("^width$").median()).row(0, named=True)
