@@ -143,11 +143,16 @@ class RewardAnalysis:
 
     @cached_property
     def exposure(self) -> Exposure:
-        moved, variance = self._moved, float(self.capped.weight.stderr[0]) ** 2
+        weight, ess = self.capped.final_weight, self.capped.ess
+        variance = weight.value**2 * (self._units / ess - 1)  # of one unit's weight, at each cap
+        shortfall = 1 - weight.value[0]
+        size = np.fmin(variance[0] / shortfall + shortfall, 1) if shortfall > 1e-12 else 0
+        # A user who keeps one action counts as one large unit. The mean weight's error shows how far users do.
+        together = np.clip(np.nan_to_num(weight.stderr[-1] ** 2 / variance[-1]), 1 / self._independent_units, 1 / self.users)
         return Exposure(
-            avoided=self._lasts * (variance / moved + moved / self._independent_units) if moved > 1e-12 else 0,
+            avoided=float(size * together * self.uncapped.length * self._lasts),
             heaviest=self._exposure_to(self._largest_weight),
-            user=moved / self.users,
+            user=self._moved / self.users,
         )
 
     @cached_property

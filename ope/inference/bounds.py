@@ -29,10 +29,11 @@ class Statistic:
 
         The quantile is Student's, with the first Cornish-Fisher term for skewness (Johnson, 1978). A sample holds none
         of -log(tail) expected units with probability `tail`, so that many of the worst kind may have been missed.
+        Those act as skewness does, through their cube.
         """
         z = -stdtrit(self.units * growth - 1, tail)
         z = z + np.maximum(-self.skewness, 0) * (2 * z**2 + 1) / (6 * sqrt(growth))
-        reach = np.hypot(z * self.stderr / sqrt(growth), log(tail) * self.unseen / growth)
+        reach = np.cbrt((z * self.stderr / sqrt(growth)) ** 3 + (-log(tail) * self.unseen / growth) ** 3)
         return np.where(np.isnan(reach), np.inf, reach)
 
     def lower(self, tail: float, growth: float = 1) -> Floats:

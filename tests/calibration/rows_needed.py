@@ -40,7 +40,6 @@ def draw(world: World, rows: int, rng, users: bool = False, sticky: bool = False
         "target": world.candidate.ravel()[cell],
         "production_scores": world.production_scores[context],
         "candidate_scores": world.candidate_scores[context],
-        "true_baseline": (world.production * world.mean).sum(axis=1)[context],
         "lost": (world.candidate * (world.production == 0)).sum(axis=1)[context],
     }
     return pl.DataFrame(columns | ({"user": user} if users else {}))
@@ -72,17 +71,17 @@ def rows_needed(name: str, trials: int, users: bool = False, tried: float = 1.15
     sign, gain = 1 if world.goal == "maximize" else -1, abs(world.candidate_value - world.production_value)
     rival = world.rows_needed("mean_anchor" if users else "efficient")
     rows, more = round(tried * rival), more or ({"user": "user"} if users else {"features": ["history"]})
-    launches, reaches, noise, errors = [], [], [], []
+    launches, lifts, reaches, errors = [], [], [], []
     for _ in range(trials):
         logs = draw(world, rows, rng, users)
         candidate = ope.evaluate(logs, **keywords(world, **more)).candidates["new"]
-        bound = sign * (candidate.lift_lower if sign == 1 else candidate.lift_upper)
+        lift = sign * (candidate.lift - candidate.unsupported * (candidate.logged_value - world.range[sign == -1]))
         launches.append(candidate.verdict == "launch")
-        reaches.append(bound)
-        noise.append(abs(candidate.detectable_lift))
+        lifts.append(lift)
+        reaches.append(lift - sign * (candidate.lift_lower if sign == 1 else candidate.lift_upper))
         errors += [clustered_stderr(world, logs)] if users else []
+    spread = np.std(lifts, ddof=1)
     if users:
-        rival = rows * ((Z_LEVEL + Z_POWER) * np.sqrt(np.mean(np.square(errors))) / gain) ** 2
-    print("detect", rows * (np.mean(noise) / gain) ** 2 / rival, np.round(np.sort(noise)[[0,-1]]/gain,2))
-    needed = rows * ((gain - np.mean(reaches) + Z_POWER * np.std(reaches, ddof=1)) / gain) ** 2
+        rival = rows * ((Z_LEVEL * np.mean(errors) + Z_POWER * spread) / gain) ** 2
+    needed = rows * ((np.mean(reaches) + Z_POWER * spread) / gain) ** 2
     return Need(float(np.mean(launches)), rows / rival, needed / rival, world.rows_needed("ab_test") / rival, rival)
