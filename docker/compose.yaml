@@ -58,7 +58,10 @@ services:
     environment:
       PGPASSWORD: *password
       MLFLOW_BACKEND_STORE_URI: postgresql+psycopg://ope@postgres:5432/mlflow
-      MLFLOW_SERVER_ALLOWED_HOSTS: mlflow:5000,localhost:*,127.0.0.1:*
+      # To share the pages behind a proxy, put its host name in docker/.env as MLFLOW_UI_HOST.
+      # Without the origin they open, but every table in them stays empty.
+      MLFLOW_SERVER_ALLOWED_HOSTS: mlflow:5000,localhost:*,127.0.0.1:*,${MLFLOW_UI_HOST:-localhost}
+      MLFLOW_SERVER_CORS_ALLOWED_ORIGINS: https://${MLFLOW_UI_HOST:-localhost},http://${MLFLOW_UI_HOST:-localhost}
       MLFLOW_SERVER_ENABLE_JOB_EXECUTION: "false"
       MLFLOW_DISABLE_TELEMETRY: "true"
       MLFLOW_MODEL_CATALOG_URI: ""

@@ -62,7 +62,7 @@ def deliver(config: Config, night: RunRecord, report_html: str, *, superseded: b
             views.save_views(mlflow, night.result)
         if latest and not superseded:
             is_old = (night.finished.date() - (night.newest_logs or night.date)).days > config.gate.max_age_days
-            alias = None if night.backfill or is_old else config.mlflow.launch_alias
+            alias = None if night.backfill or night.provisional or is_old else config.mlflow.launch_alias
             disputed = {
                 run.data.tags.get("candidate", "") for run in rivals if run.data.tags.get("verdict") != "launch"
             }

@@ -1,19 +1,23 @@
 import shutil
 import socket
+import sqlite3
 import subprocess
 import sys
+from dataclasses import dataclass, replace
 from datetime import timedelta
+from pathlib import Path
 
 import polars as pl
 import pytest
 
+from ope.config.gate import Gate
 from ope.errors import ConfigError
-from ope.flows.gate import ask
+from ope.flows.gate import ask, recorded_here
 from ope.tasks.state import input_files
 from ope.tasks.state.fingerprints import config_versions
 from ope.tasks.state.runs import RunStore
 from ope.tasks.state.storage import study_folder
-from ope.tasks.tracking import verdicts as noticeboard
+from ope.tasks.tracking import verdicts
 from tests.nights import CONFIG, Project, day, decisions, morning_after
 
 TABLE = '[candidates.table]\ntable = "table.csv"\non = ["action"]'
@@ -130,9 +134,9 @@ def test_with_no_new_file_the_gate_does_not_import_polars(project):
     script = """if True:
         import datetime, sys
         from ope.tasks.config import load_config
-        from ope.flows.gate import ask
+        from ope.flows.gate import ask, recorded_here
         answer = ask(load_config(sys.argv[1]), "good", datetime.date(2024, 3, 7), datetime.datetime.now(datetime.UTC))
-        print(answer["verdict"], "polars" in sys.modules)
+        print(answer.verdict, "polars" in sys.modules)
     """
     assert subprocess.check_output([sys.executable, "-c", script, project.path], text=True) == "launch False\n"
 
@@ -154,17 +158,17 @@ def test_only_new_files_are_hashed_and_only_while_they_are_small(project, monkey
     monkeypatch.setattr(input_files, "MOST_HASHED_BYTES", 1000)
     project.night(4)
     (project.folder / f"logs/date={day(2)}/0.parquet").touch()
-    assert "may have changed" in ask(project.config, "good", None, morning_after(4))["reasons"][0]["message"]
+    assert "may have changed" in ask(project.config, "good", None, morning_after(4)).reasons[0].message
 
 
-def test_without_its_shared_mlflow_the_state_folder_answers_until_a_night_is_due(project, capsys):
+def test_without_its_shared_mlflow_the_state_folder_answers_until_a_night_is_due(project):
     with socket.socket() as refusing:
         refusing.bind(("127.0.0.1", 0))
         project.append(f'[gate]\nmax_age_days = 9999\n[mlflow]\nuri = "http://127.0.0.1:{refusing.getsockname()[1]}"')
         now = RunStore(project.config).finished_at(day(3))
-        assert ask(project.config, "good", None, now)["verdict"] == "launch"
-        assert "Only the state folder" in capsys.readouterr().err
-        assert ask(project.config, "good", None, now + timedelta(2))["reasons"][0]["check"] == "overdue"
+        assert ask(project.config, "good", None, now).verdict == "launch"
+        assert "Only the state folder" in ask(project.config, "good", None, now).warnings[0].message
+        assert ask(project.config, "good", None, now + timedelta(2)).reasons[0].check == "overdue"
 
 
 @pytest.mark.parametrize("path", ["logs", "../logs", "{here}/logs", "/data/logs", "s3://bucket/logs"])
@@ -177,16 +181,100 @@ def test_another_checkout_of_a_config_shares_a_version(tmp_path, path):
 
 
 def test_from_afar_a_verdict_lapses_when_the_next_night_is_due(project, monkeypatch):
-    standings = RunStore(project.config).entry(day(3)).standings
+    attempt = replace(recorded_here(RunStore(project.config), day(3)), run_id="1")
     shutil.rmtree(project.folder / ".ope")
-    monkeypatch.setattr(noticeboard, "read", lambda config, asked: (standings, []))  # all that MLflow ever heard
+    project.append("[watch]\nbind_files = false")
+    monkeypatch.setattr(verdicts, "read", lambda config, asked: ([attempt], {}))  # all that MLflow ever heard
 
     def gate(finished, now, about=None):
-        standings["good"]["finished"] = finished.isoformat()
+        attempt.verdicts["good"] = replace(attempt.verdicts["good"], finished=finished)
         answer = ask(project.config, "good", about, now)
-        return answer["verdict"] or answer["reasons"][0]["check"]
+        return answer.verdict or answer.reasons[0].check
 
     ran, due, minute = morning_after(3), morning_after(4), timedelta(minutes=1)
     assert [gate(ran, due - minute), gate(ran, due + minute)] == ["launch", "overdue"]
     assert gate(ran, due + minute, about=day(3)) == "launch"
     assert gate(due + minute, due + 2 * minute) == "launch"  # run by hand since
+
+
+def test_a_key_that_a_later_release_adds_voids_nothing_until_it_is_set(project):
+    @dataclass(frozen=True, kw_only=True)
+    class LaterGate(Gate):
+        novel: int = 7
+
+    def versions(**keys):
+        return config_versions(replace(project.config, gate=LaterGate(**vars(project.config.gate), **keys)))
+
+    assert versions() == config_versions(project.config) != versions(novel=8)
+
+
+def test_a_reward_with_no_keys_and_the_order_of_rewards_count(tmp_path):
+    texts = ("[rewards.a]", "[rewards.a]\n[rewards.b]", "[rewards.b]\n[rewards.a]")
+    assert len({config_versions(Project(tmp_path, text).config) for text in texts}) == 3
+
+
+def test_a_changed_production_voids_every_verdict_and_summary(project):
+    project.write("production.csv", pl.DataFrame({"action": [0, 1], "probability": [0.5, 0.5]}))
+    project.append('[production]\ntable = "production.csv"\non = ["action"]')
+    project.night(3)
+    assert project.gate() == "launch"
+    project.write("production.csv", pl.DataFrame({"action": [0, 1], "probability": [0.3, 0.7]}))
+    assert project.gate() == "candidate_changed"
+    project.night(3)
+    assert project.gate() == "invalid"
+
+
+def test_a_verdict_of_the_first_release_is_named_and_needs_a_new_run(tmp_path):
+    project = Project(tmp_path)
+    shutil.copytree(Path(__file__).parents[1] / "tasks/state/format-1", study_folder(project.config))
+    (reason,) = ask(project.config, "good", None, morning_after(0)).reasons
+    assert reason.check == "earlier_release" and "2024-03-04 was launch" in reason.message
+
+
+def test_a_run_for_today_leaves_yesterdays_verdict_standing(project):
+    project.log(4, hours=2, rows=100).night(4, now=morning_after(3))
+    assert ask(project.config, "good", None, morning_after(3)).date == day(3)
+
+
+def test_a_family_answers_with_its_best_member(project):
+    project.append("[candidates.one]\nalways = 1\nactions = 2\nepsilon = [1, 0.2, 0.6]")
+    project.append("[candidates.zero]\nalways = 0\nactions = 2\nepsilon = [0.2, 0.6]")
+    best = project.night(3)["best"]
+    answer = ask(project.config, "one", None, morning_after(3))
+    assert (answer.candidate, answer.verdict, best) == ("one/0.2", "launch", {"one": "one/0.2"})
+    assert (project.gate("one/1"), project.gate("zero")) == ("hold", "reject")
+
+
+def window(**options):
+    return pl.concat(decisions(number, **options) for number in range(4))
+
+
+def test_a_delta_table_may_grow_but_not_change_under_the_window(tmp_path):
+    from deltalake import write_deltalake
+
+    project, table = Project(tmp_path), tmp_path / "logs"
+    for rows, mode, expected in (
+        (decisions(4), "append", "launch"),
+        (decisions(3, 5, seed=1), "append", "data_changed"),
+        (window(rates=(0.6, 0.2)), "overwrite", "data_changed"),
+    ):
+        write_deltalake(table, window().to_arrow(), mode="overwrite")
+        project.night(3)
+        write_deltalake(table, rows.to_arrow(), mode=mode)
+        assert project.gate() == expected
+
+
+def test_a_database_is_checked_where_it_can_be_reached(tmp_path, monkeypatch):
+    project = Project(tmp_path, CONFIG.replace('path = "logs"', 'format = "sql"\ntable = "logs"'))
+    monkeypatch.setenv("OPE_DATABASE_URL", f"sqlite:///{tmp_path}/logs.db")
+    rows = window().with_columns(pl.col("ts").dt.to_string("%F %T"))
+    database = sqlite3.connect(tmp_path / "logs.db", isolation_level=None)
+    rows.to_pandas().to_sql("logs", database, index=False)
+    project.night(3)
+    assert project.gate() == "launch"
+    database.execute("update logs set click = 1 - click")
+    database.close()
+    assert project.gate() == "data_changed"
+    monkeypatch.delenv("OPE_DATABASE_URL")
+    (warning,) = ask(project.config, "good", None, morning_after(3)).warnings
+    assert warning.check == "data_unchecked" and "OPE_DATABASE_URL" in warning.message

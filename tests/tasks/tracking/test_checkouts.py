@@ -6,9 +6,12 @@ from uuid import uuid4
 
 import pytest
 
-from ope.tasks import deliver
+from ope.flows.attempt import close_gate
+from ope.flows.gate import ask
+from ope.flows.history import history
+from ope.tasks.deliver import deliver
 from ope.tasks.services.mlflow import connect
-from tests.nights import CONFIG, Project, current_runs, day
+from tests.nights import CONFIG, Project, current_runs, day, morning_after
 
 
 @pytest.fixture
@@ -17,26 +20,83 @@ def checkouts(tmp_path, mlflow_uri):
     return Project(tmp_path / "here", text), Project(tmp_path / "there", text)
 
 
+@pytest.fixture
+def ci(checkouts, tmp_path):
+    return Project(tmp_path / "ci", checkouts[0].path.read_text())
+
+
 def run(project, number):
     project.night(number)
-    deliver.deliver_all(project.config)
+    deliver.fn(project.config)
 
 
 def latest(project):
     return {(when, verdict) for when, name, verdict, flag in current_runs(project) if (name, flag) == ("good", "true")}
 
 
-def test_the_newer_verdict_counts_wherever_it_was_reached(checkouts):
+def test_on_the_same_logs_the_newer_verdict_counts_wherever_it_was_reached(checkouts):
     here, there = checkouts
+    for project in checkouts:
+        project.edit('"logs"', f'"{here.folder}/logs"')
     run(here.log(0, 1, 2, 3), 3)
-    assert here.gate() == "launch"
-    deliver.begin(there.config, day(3))
+    assert (here.gate(), there.gate()) == ("launch", "launch")
+    here.log(0, 1, 2, 3, rates=(0.6, 0.2))
+    assert there.gate() == "data_changed"  # Only MLflow could tell it which files to look at.
+    close_gate(there.config, day(3))
     assert here.gate() == "unfinished"
-    run(there.log(0, 1, 2, 3, rates=(0.6, 0.2)), 3)
+    run(there, 3)
     assert (here.gate(), here.gate(about=3)) == ("reject", "reject")
-    here.night(3)  # which MLflow has yet to hear of
+    here.log(0, 1, 2, 3).night(3)  # which MLflow has yet to hear of
     assert here.gate() == "launch"
-    assert here.log(2, seed=1).gate() == "data_changed"
+
+
+@pytest.mark.parametrize("laptop_day", [3, 4])
+def test_a_run_on_other_logs_does_not_overrule_production(checkouts, ci, laptop_day):
+    production, laptop = checkouts
+    run(production.log(0, 1, 2, 3, rates=(0.6, 0.2)), 3)
+    (warning,) = ask(ci.config, "good", None, morning_after(3)).warnings
+    assert (ci.gate(), warning.check) == ("reject", "data_unchecked")
+    run(laptop.log(0, 1, 2, 3, 4), laptop_day)
+    assert (production.gate(on=4), ci.gate(on=4)) == ("reject", "other_logs")
+    assert latest(ci) == {(str(day(3)), "reject"), (str(day(laptop_day)), "launch")}
+    assert history(ci.config).filter(candidate="good")["verdict"].to_list() == ["reject", "launch"]
+    with connect(ci.config) as mlflow:
+        for each in mlflow.runs({"ope.logs": ask(laptop.config, "good", None, morning_after(4)).record.origin}):
+            mlflow.client.delete_run(each.info.run_id)
+    assert ci.gate() == "reject"
+
+
+def test_a_run_on_other_logs_neither_clears_nor_causes_productions_failure(checkouts, ci):
+    production, laptop = checkouts
+    run(production.log(0, 1, 2, 3), 3)
+    close_gate(laptop.config, day(3))
+    assert (production.gate(), ci.gate()) == ("launch", "unfinished")
+    close_gate(production.config, day(3))
+    run(laptop.log(0, 1, 2, 3), 3)
+    assert ci.gate() == "unfinished"
+    run(production, 3)
+    assert ci.gate() == "launch"
+
+
+def test_logs_that_moved_take_over_once_the_old_verdict_has_aged(checkouts, ci):
+    old, new = checkouts
+    run(old.log(0, 1, 2, 3, rates=(0.6, 0.2)), 3)
+    run(new.log(3, 4, 5, 6), 6)
+    assert (ci.gate(on=6), latest(ci)) == ("launch", {(str(day(6)), "launch")})
+
+
+def test_what_a_function_read_is_checked_in_ci_however_much_it_was(checkouts, ci):
+    production = checkouts[0].log(0, 1, 2, 3)
+    for project in (production, ci):
+        project.edit('target = "good"', 'function = "policy.py:f"')
+        code = "from pathlib import Path\nfor n in range(200): (Path(__file__).parent / f'w{n}').read_text()\n"
+        (project.folder / "policy.py").write_text(f"{code}def f(rows): return rows['good']")
+        for number in range(200):
+            (project.folder / f"w{number}").write_text("1")
+    run(production, 3)
+    assert ci.gate() == "launch"
+    (ci.folder / "w99").write_text("2")
+    assert ci.gate() == "candidate_changed"
 
 
 def test_an_empty_night_gives_up_latest_but_keeps_the_gate_closed(checkouts):

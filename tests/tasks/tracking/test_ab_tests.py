@@ -11,7 +11,7 @@ from ope.errors import ConfigError
 from ope.flows.cli.compare import commands
 from ope.tasks.report import render
 from ope.tasks.tracking import deliver, launches
-from tests.tasks.tracking.nights import night
+from tests.tasks.tracking.nights import night, search
 
 
 @pytest.fixture
@@ -33,8 +33,10 @@ def test_the_prediction_is_frozen_and_the_observation_can_be_corrected(config, o
     deliver(config, night(1, 1, ("ranker-v7",)), "")
     record = json.loads(observe("ranker-v7 --date 2026-03-01 --lift 0.1 --json"))
     assert launches(config) == [record]
-    assert record["predicted"]["lift"] == first.result["candidates"]["ranker-v7"]["lift"]
+    assert record["predicted"]["lift"] == first.result.candidates["ranker-v7"].lift
     assert record["observed"] == {"lift": 0.1, "lift_lower": None, "lift_upper": None}
+    (run,) = search(config, "attributes.run_name = 'ranker-v7 A/B'")
+    assert run.data.metrics == {"observed/lift": 0.1} | {f"predicted/{k}": x for k, x in record["predicted"].items()}
     page = render(first.result, launches=[record])
     assert 'id="chart-reality"' in page and "within the predicted bounds" in page and "&lt;i&gt;" in page
     with pytest.raises(ConfigError, match="Did you mean 'ranker-v7'"):
@@ -67,7 +69,7 @@ def test_each_open_bandit_arm_against_the_other(config, observe, public_data):
     for attempt, (name, policy, logged, live) in enumerate(arms):
         columns = {"reward": "click", "propensity": "propensity_score", "action": "item_id"}
         result = ope.evaluate(public_data / f"obd_{logged}_men.csv.gz", candidates={name: policy}, **columns)
-        deliver(config, replace(night(1, attempt), date=date(2019, 11, 30), result=result.to_dict()), "")
+        deliver(config, replace(night(1, attempt), date=date(2019, 11, 30), result=result), "")
         said = observe(f"{name} --date 2019-11-30 --treatment {clicks[live]}/10000 --control {clicks[logged]}/10000")
         assert "within the predicted bounds. The logs could not tell the direction." in said
     seen = {each["candidate"]: (each["verdict"], each["observed"]["lift"]) for each in launches(config)}

@@ -1,0 +1,64 @@
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+from uuid import uuid4
+
+import pytest
+
+from ope.config.mlflow import Mlflow
+from ope.errors import ConfigError
+from ope.tasks.services.mlflow import client_of
+from ope.tasks.tracking import deliver
+from tests.tasks.tracking.nights import night
+
+VERSIONS = {"popularity": 1, "ranker-v7": 2}
+
+
+@pytest.fixture
+def hand_off(config):
+    """Delivers a night on two versions of a model, and returns their verdicts and the aliases."""
+    model = f"ranker {uuid4()}"
+    with client_of(config) as client:
+        client.create_registered_model(model)
+        for _ in VERSIONS:
+            client.create_model_version(model, "file:///models/ranker")
+
+    def run(day=1, alias="approved", superseded=False, versions=VERSIONS, days_late=1, **changes):
+        record = night(day, rows=20_000)
+        finished = datetime(2026, 3, day, 3, tzinfo=UTC) + timedelta(days_late)
+        pinned = {name: f"digest models:/{model}/{number}" for name, number in versions.items()}
+        record = replace(record, finished=finished, attempt=uuid4().hex, candidate_versions=pinned, **changes)
+        deliver(replace(config, mlflow=replace(config.mlflow, launch_alias=alias)), record, "", superseded=superseded)
+        with client_of(config) as client:
+            verdicts = [client.get_model_version(model, number).tags.get("ope.verdict") for number in ("1", "2")]
+            return verdicts, {key: int(number) for key, number in client.get_registered_model(model).aliases.items()}
+
+    return run
+
+
+def test_versions_are_tagged_and_the_alias_moves_only_if_asked(hand_off):
+    assert hand_off(1, alias=None) == (["reject", "launch"], {})
+    assert hand_off(3) == (["reject", "launch"], {"approved": 2})
+    assert hand_off(2, versions={"popularity": 2, "ranker-v7": 1}) == (["reject", "launch"], {"approved": 2})
+
+
+@pytest.mark.parametrize("why", [{"backfill": True}, {"superseded": True}, {"provisional": True}, {"days_late": 9}])
+def test_only_a_current_night_moves_the_alias(hand_off, why):
+    assert hand_off(**why)[1] == {}
+
+
+def test_a_launch_that_other_logs_dispute_is_not_handed_off(hand_off):
+    production = night(rows=20_000).result
+    rejected = replace(production, candidates=dict.fromkeys(VERSIONS, production.candidates["popularity"]))
+    hand_off(result=rejected)
+    assert hand_off(origin="logs on a laptop") == (["reject", "reject"], {})
+
+
+def test_a_version_that_is_gone_does_not_hold_up_the_night(hand_off, caplog):
+    assert hand_off(versions={"popularity": 1, "ranker-v7": 9}) == (["reject", None], {})
+    assert "version 9" in caplog.text
+
+
+@pytest.mark.parametrize("alias", ["latest", "v2", "two words", ""])
+def test_an_alias_that_mlflow_would_refuse_is_a_config_error(alias):
+    with pytest.raises(ConfigError, match="launch_alias"):
+        Mlflow(launch_alias=alias)
