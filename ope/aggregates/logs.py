@@ -54,7 +54,7 @@ class LogSummary(Additive):
 
 def certain_rows(batch: Batch, study: Study) -> int:
     sure = {"probability": 1, "log": 0}.get(study.logs.scale)
-    if sure is None or c.PROPENSITY not in batch or batch.span(c.PROPENSITY).high < sure:
+    if sure is None or c.JOINT in batch or c.PROPENSITY not in batch or batch.span(c.PROPENSITY).high < sure:
         return 0
     return int(np.count_nonzero(batch[c.PROPENSITY] == sure))
 
@@ -75,7 +75,7 @@ def observe(batch: Batch, study: Study) -> LogSummary:
         logged = replace(logged, openings={"0": len(batch.starts) - from_one, "1": from_one})
     if logs.embedding:  # the propensities are the categories', so those are what can be audited
         batch = Batch(batch.frame.with_columns(pl.col(c.EMBEDDING).alias(c.ACTION)), batch.part_offsets)
-    if (logs.action or logs.embedding) and "density" not in logs.scale:
+    if (logs.action or logs.embedding) and "density" not in logs.scale and c.JOINT not in batch:
         logged = replace(logged, audit=Audit.of(batch, propensity))
     return logged
 

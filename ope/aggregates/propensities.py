@@ -6,12 +6,15 @@ from typing import Self
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 from scipy.special import stdtrit
 
-from ope._base import Floats
+from ope._base import Floats, Ints, add
+from ope.aggregates.meanings import side_sums
 from ope.data import columns as c
 from ope.data.batch import Batch
 from ope.data.clusters import GROUPS, effective_users
+from ope.data.compiled import compiled
 
 MAX_CELLS = 100_000  # past this the rarest actions are forgotten, which only lowers their sums
 USER_GROUPS = 64  # with users declared, an action's sums are kept for each of so many groups of them
@@ -33,6 +36,7 @@ class Audit:
     cells: pl.DataFrame  # action, group; the number, sum and sum of squares of 1 / propensity; its least and most
     mass: Floats  # [group]: the rows in each
     mass_squares: float  # summed over rows
+    sides: dict[str, Floats]  # by action, while there are at most two: see `side_sums`
     complete: bool = True  # whether every logged action is still there
 
     @classmethod
@@ -40,19 +44,22 @@ class Audit:
         inverses = (1 if batch.mass is None else batch.mass) / propensity
         if c.EXAMINATION in batch:  # the propensities are then shares of exposure
             inverses = inverses * batch[c.EXAMINATION]
-        frame = pl.DataFrame({"action": batch.frame[c.ACTION], "inverse": inverses, "propensity": propensity})
-        inverse = pl.col("inverse")
-        sums = {"rows": pl.len().cast(pl.Int64), "total": inverse.sum(), "squares": (inverse * inverse).sum()}
-        sums |= {"least": pl.col("propensity").min(), "most": pl.col("propensity").max()}
-        if batch.user_group is None:
-            cells = frame.group_by("action").agg(**sums).with_columns(group=pl.lit(0, pl.Int64))
-            mass = np.array([len(batch) if batch.mass is None else batch.mass.sum()], np.float64)
+        action, weights = batch.frame[c.ACTION], np.empty(0) if batch.mass is None else batch.mass
+        hashes, users = action.hash().to_numpy(), batch.user_group
+        group = np.zeros(len(batch), np.intp) if users is None else users // (GROUPS // USER_GROUPS)
+        first_rows, sums = _cell_sums(hashes, group, inverses, propensity)
+        cells = pl.DataFrame(
+            {"action": action.gather(first_rows).cast(pl.String), "group": group[first_rows]}
+            | dict(zip((*_SUMS, "least", "most"), sums.T, strict=True))
+        )
+        sides = {}
+        if cells.height <= 2 * USER_GROUPS and len(named := cells["action"].unique(maintain_order=True)) <= 2:
+            sides = dict(zip(named, side_sums(hashes == hashes[0], propensity, weights), strict=False))
+        if batch.mass is None:
+            by_group, squares = np.bincount(cells["group"].to_numpy(), sums[:, 0], USER_GROUPS), float(len(batch))
         else:
-            group = batch.user_group // (GROUPS // USER_GROUPS)
-            cells = frame.with_columns(group=group).group_by("action", "group").agg(**sums)
-            mass = np.bincount(group, batch.mass, USER_GROUPS).astype(np.float64)
-        squares = float(len(batch) if batch.mass is None else batch.mass.dot(batch.mass))
-        return cls(cells.select(pl.col("action").cast(pl.String), "group", *sums), mass, squares)._trimmed()
+            by_group, squares = np.bincount(group, batch.mass, USER_GROUPS), float(batch.mass.dot(batch.mass))
+        return cls(cells, by_group[: 1 if users is None else None].astype(np.float64), squares, sides)._trimmed()
 
     def _trimmed(self) -> Self:
         if self.cells.height <= MAX_CELLS:
@@ -62,11 +69,17 @@ class Audit:
     def __add__(self, other: Self) -> Self:
         cells = _merged(pl.concat([self.cells, other.cells]), "action", "group")
         squares, complete = self.mass_squares + other.mass_squares, self.complete and other.complete
-        return type(self)(cells, self.mass + other.mass, squares, complete)._trimmed()
+        sides = add(self.sides, other.sides) if self.sides and other.sides else {}
+        return type(self)(cells, self.mass + other.mass, squares, sides if len(sides) <= 2 else {}, complete)._trimmed()
 
     @property
     def actions(self) -> pl.Series:
         return self.cells["action"].unique()
+
+    @property
+    def rows_per_user(self) -> float:
+        """By how much users who keep their action can widen the errors' variance."""
+        return float(self.mass.sum() / effective_users(self.mass)) if len(self.mass) > 1 else 1.0
 
     @property
     def proven_floor(self) -> float | None:
@@ -103,3 +116,27 @@ class Audit:
 
 def _merged(cells: pl.DataFrame, *by: str) -> pl.DataFrame:
     return cells.group_by(by).agg(pl.col(_SUMS).sum(), pl.col("least").min(), pl.col("most").max())
+
+
+@compiled
+def _cell_sums(hashes: NDArray[np.uint64], group: Ints, inverses: Floats, propensity: Floats) -> tuple[Ints, Floats]:
+    """The first row of each action and group, and its columns of `Audit.cells`, through a hash table."""
+    table = np.zeros(2 ** int(np.log2(len(hashes)) + 2), np.int32)  # a cell's number plus 1, or 0 where free
+    first_rows, sums, count = np.empty(len(hashes), np.intp), np.empty((len(hashes), 5)), 0
+    keys = np.empty(len(hashes), np.uint64)
+    for row, inverse in enumerate(inverses):
+        key = hashes[row] + np.uint64(group[row])
+        slot = np.intp(key & np.uint64(len(table) - 1))
+        while table[slot] and keys[table[slot] - 1] != key:
+            slot = (slot + 67) & (len(table) - 1)
+        if not table[slot]:
+            keys[count], first_rows[count], sums[count] = key, row, (0.0, 0.0, 0.0, np.inf, 0.0)
+            count += 1
+            table[slot] = count
+        cell = table[slot] - 1
+        sums[cell, 0] += 1
+        sums[cell, 1] += inverse
+        sums[cell, 2] += inverse * inverse
+        sums[cell, 3] = min(sums[cell, 3], propensity[row])
+        sums[cell, 4] = max(sums[cell, 4], propensity[row])
+    return first_rows[:count], sums[:count].copy()

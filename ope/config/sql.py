@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator
+from itertools import starmap
 
 from ope.errors import ConfigError, nearest, require
 
@@ -19,11 +20,11 @@ _BEYOND_THE_ROW = frozenset(
     current_timestamp""".split()  # noqa: SIM905
 )
 FUNCTIONS = frozenset(
-    """abs acos array_contains array_get array_length array_lower array_mean array_sum array_upper asin atan atan2 cast
-    cbrt ceil ceiling char_length coalesce concat concat_ws cos date date_part date_trunc div ends_with exp extract floor
-    greatest if ifnull least left length ln log log10 log1p log2 lower ltrim mod nullif pi position pow power regexp_like
-    replace right round rtrim sign sin split_part sqrt starts_with strftime strpos strptime substr substring tan timestamp
-    trim try_cast upper""".split()  # noqa: SIM905
+    """abs acos array_contains array_get array_length array_lower array_mean array_sum array_upper asin atan
+    atan2 cast cbrt ceil ceiling char_length coalesce concat concat_ws cos date date_part date_trunc div
+    ends_with exp extract floor greatest if ifnull least left length ln log log10 log1p log2 lower ltrim mod
+    nullif pi position pow power regexp_like replace right round rtrim sign sin split_part sqrt starts_with
+    strftime strpos strptime substr substring tan timestamp trim try_cast upper""".split()  # noqa: SIM905
 )
 
 
@@ -34,8 +35,19 @@ def columns_of(expression: str) -> list[str]:
 
 def renamed(expression: str, rename: Callable[[str], str]) -> str:
     """The expression with other names for its columns."""
-    return " ".join(
-        '"{}"'.format(rename(column).replace('"', '""')) if column else token for token, column in _parsed(expression)
+
+    def spelled(token: str, column: str | None) -> str:
+        if column:
+            return '"{}"'.format(rename(column).replace('"', '""'))
+        # Polars takes 0.2 for a decimal, which rounds and refuses to divide by zero, and 0.2e0 for a float.
+        return f"{token}e0" if re.fullmatch(r"\d*\.\d+", token) else token
+
+    return " ".join(starmap(spelled, _parsed(expression)))
+
+
+def reads_whole_lists(expression: str) -> bool:
+    return any(
+        token == "[" or (token.lower().startswith("array_") and not column) for token, column in _parsed(expression)
     )
 
 

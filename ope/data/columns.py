@@ -34,6 +34,8 @@ USER = "@user"
 ID = "@id"
 SEQUENCE = "@sequence"  # the episode or slate
 PLACE = "@place"  # the step or position
+SLATE_ROW = "@slate_row"  # only where a row of the logs is a whole slate: which row of its batch a position came from
+JOINT = "@joint"  # present if a slate's one propensity stands on its last position, with 1 on the others
 LOGGER = "@logger"
 MIXTURE = "@mixture"  # the action's probability under all the loggers together
 EMBEDDING = "@embedding"  # the action's category; propensities and targets are then those of the category
@@ -75,6 +77,10 @@ def v_target(candidate: str) -> str:
     return f"@v_target:{candidate}"
 
 
+def terminal(column: str) -> str:
+    return f"@terminal:{column}"
+
+
 def key(column: str) -> str:
     """A user's column read as an id, for joins and segments."""
     return f"@key:{column}"
@@ -82,3 +88,13 @@ def key(column: str) -> str:
 
 def unparsed(alias: str) -> str:
     return f"{alias}:unparsed"
+
+
+def filler(alias: str) -> str:
+    """True on the positions that hold 0 because the slate's one number is on its last."""
+    return f"{alias}:filler"
+
+
+def list_fault(check: str) -> str:
+    """What is wrong with a slate's lists, or null."""
+    return f"@list_fault:{check}"

@@ -14,10 +14,9 @@ from ope.data import sequences
 
 LARGEST_NUMBER = 1e50  # for rewards and weights, so that sums of their squares stay finite
 _SLACK = 1e-6  # for probabilities that were summed in single precision
-_LOG_HINT = (
-    'If it holds logarithms, as negative values suggest, declare scale = "log"; if densities, scale = "density".'
-)
-
+_LOG_HINT = 'If it holds logarithms, as its negative values suggest, declare scale = "log".'
+_DENSITY_HINT = 'If it holds densities, declare scale = "density".'
+_STEPS_HINT = " If the steps are times, which only give the order, set logs.step_is_time = true."
 _POSITIONS_HINT = (
     " Weights are normalised place by place, and a gap would mix different positions in one place. If the same "
     "positions are never logged, number the rest 1, 2, 3, ..."
@@ -34,6 +33,12 @@ class Rule:
     remedy: str
     tolerable: bool = True  # whether `max_bad_fraction` may set its rows aside
     safe: Span | None = None  # values that keep the rule: a full column within it needs no closer look
+    if_negative: str = ""  # more advice, for when some of the broken values are negative
+
+    @property
+    def optional(self) -> bool:
+        """Whether it concerns a column that most logs lack, so that its passing is no news."""
+        return self.alias == c.DROP_PROBABILITY and self.column == "pdrop"
 
     @property
     def name(self) -> str:
@@ -73,8 +78,9 @@ def _probability(logs: Logs, alias: str, column: str) -> Iterator[Rule]:
         "log": (-LARGEST_NUMBER, _SLACK, "must be at most 0, as the log of a probability"),
         "log_density": (-LARGEST_NUMBER, LARGEST_NUMBER, "must be the log of a density"),
     }[logs.scale]
-    remedy = f"Log the probability with which production chose the action; it cannot be 0. {_LOG_HINT}"
-    yield _if_finite(_range("propensity_range", alias, column, Span(low, high), requirement, remedy))
+    remedy = f"Log the probability with which production chose the action; it cannot be 0. {_DENSITY_HINT}"
+    rule = _if_finite(_range("propensity_range", alias, column, Span(low, high), requirement, remedy))
+    yield replace(rule, if_negative=_LOG_HINT)
 
 
 def _propensity(logs: Logs) -> Iterator[Rule]:
@@ -112,7 +118,7 @@ def _denominator(alias: str, column: str) -> Iterator[Rule]:
 def _sequence(logs: Logs) -> Iterator[Rule]:
     unit, column, noun = logs.unit, str(logs.place), "step" if logs.episode else "position"
     place, first = pl.col(c.PLACE), pl.col(sequences.FIRST)
-    gap = place - place.shift()
+    gap, hint = place - place.shift(), _STEPS_HINT if logs.episode else _POSITIONS_HINT
     yield _present(c.SEQUENCE, str(logs.sequence))
     yield from _number(c.PLACE, column)
     for check, broken, requirement, remedy in (
@@ -121,7 +127,7 @@ def _sequence(logs: Logs) -> Iterator[Rule]:
             "missing_step",
             pl.when(first).then((place != 0) & (place != 1)).otherwise((gap != 1) & (gap != 0)),
             f"must count up by one from 0 or 1, but a {noun} is missing before these",
-            f"Restore the missing rows, or remove those {unit}s whole.{_POSITIONS_HINT * bool(logs.slate)}",
+            f"Restore the missing rows, or remove those {unit}s whole.{hint}",
         ),
         (
             "horizon",
@@ -131,7 +137,10 @@ def _sequence(logs: Logs) -> Iterator[Rule]:
         ),
     ):
         yield Rule(check, c.PLACE, column, broken, requirement, remedy)
-    for alias, name in ((c.USER, logs.user), (c.DROP_PROBABILITY, logs.drop_probability or "pdrop")):
+    constant = {c.DROP_PROBABILITY: logs.drop_probability or "pdrop"}
+    if logs.user and not logs.user_is_guessed:
+        constant[c.USER] = logs.user
+    for alias, name in constant.items():
         varies, requirement = ~first & (pl.col(alias) != pl.col(alias).shift()), f"must not vary within one {unit}"
         remedy = f"Each {unit} has one user, and is kept or dropped whole: give all its rows the same value."
         yield Rule(f"varies_within_{unit}", alias, str(name), varies, requirement, remedy)
@@ -140,6 +149,18 @@ def _sequence(logs: Logs) -> Iterator[Rule]:
     yield Rule(
         "episode_days", sequences.LAST_DAY, str(logs.sequence), too_long, requirement, "Raise logs.episode_days."
     )
+
+
+def _lists(logs: Logs) -> Iterator[Rule]:
+    tolerate = "To set a few such slates aside, raise logs.max_bad_fraction."
+    for check, requirement, remedy in (
+        ("empty_slate", "must list at least one item", "Do not log the requests that showed nothing."),
+        ("list_length", "must be as long as each list beside it", "Log one value for each shown item, in order."),
+        ("repeated_item", "must not hold an item twice", "If each position is drawn on its own, set logs.repeats."),
+        ("not_offered", "must hold only items that were offered", "Log all that production could have shown."),
+    ):
+        alias = c.list_fault(check)
+        yield Rule(check, alias, str(logs.action), pl.col(alias).is_not_null(), requirement, f"{remedy} {tolerate}")
 
 
 def log_rules(study: Study) -> list[Rule]:
@@ -152,18 +173,31 @@ def log_rules(study: Study) -> list[Rule]:
             rules += _denominator(c.per(name), reward.per)
         if reward.q_logged:
             rules += _number(c.q_logged(name), reward.q_logged)
-    keys = {c.USER: logs.user, c.EMBEDDING: logs.embedding, c.LOGGER: logs.logger, c.STATE: logs.markov_state}
+    for flag in logs.terminal:
+        broken, remedy = ~pl.col(c.terminal(flag)).is_in([0.0, 1.0]).fill_null(False), "Flag each episode's last row."
+        rules.append(Rule("terminal", c.terminal(flag), flag, broken, "must be true or false", remedy, tolerable=False))
+    keys = {
+        c.USER: logs.user,
+        c.ID: logs.id,
+        c.EMBEDDING: logs.embedding,
+        c.LOGGER: logs.logger,
+        c.STATE: logs.markov_state,
+    }
     if logs.action:
         rules += _number(c.ACTION, logs.action) if logs.kernel else [_present(c.ACTION, logs.action)]
     rules += [_present(alias, name) for alias, name in keys.items() if name]
     if logs.time:
         broken, remedy = pl.col(c.TIME).is_null(), "Correct those times, or declare how they are spelled."
-        rules.append(Rule("time", c.TIME, logs.time, broken, "must be a date or a time", remedy))
+        rules.append(Rule("time", c.TIME, logs.time, broken, "must be a date or a time", remedy, safe=Span(-inf, inf)))
     column, alias = logs.drop_probability or "pdrop", c.DROP_PROBABILITY  # a reader may supply it unasked
     broken = ~pl.col(alias).is_between(0, 1, "left").fill_null(False)
     remedy = "A row that was kept cannot have been certain to be dropped: correct the column."
-    rules.append(Rule("drop_probability", alias, column, broken, "must lie in [0, 1)", remedy))
-    return rules + (list(_sequence(logs)) if logs.sequence else [])
+    rules.append(Rule("drop_probability", alias, column, broken, "must lie in [0, 1)", remedy, safe=Span(0, 1 - 1e-16)))
+    if logs.ranked and logs.action:
+        rules += _lists(logs)
+    if logs.episode or logs.slate:
+        rules += _sequence(logs)
+    return rules
 
 
 def candidate_rules(study: Study, name: str) -> list[Rule]:
@@ -179,8 +213,9 @@ def candidate_rules(study: Study, name: str) -> list[Rule]:
         ]
     requirement, high = _TARGETS[scale]
     safe = Span(-inf if scale.startswith("log") else 0, high)
-    remedy = f"Give the candidate's probability of the logged action. {_LOG_HINT}"
-    rules = [_present(alias, column), _range("target_range", alias, column, safe, requirement, remedy)]
+    remedy = f"Give the candidate's probability of the logged action. {_DENSITY_HINT}"
+    in_range = replace(_range("target_range", alias, column, safe, requirement, remedy), if_negative=_LOG_HINT)
+    rules = [_present(alias, column), in_range]
     if candidate.table:
         remedy = 'Add the missing rows to the table, or declare uncovered = "zero" if the candidate never does this.'
         rules[0] = replace(rules[0], check="table_covers", requirement="must be given by the table", remedy=remedy)

@@ -4,24 +4,30 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, timedelta
+from functools import partial
 from zoneinfo import ZoneInfo
 
 import polars as pl
 
 from ope import weights
+from ope.aggregates.logs import LogSummary
 from ope.config.study import Study
 from ope.data import columns as c
-from ope.data import sequences
 from ope.data.columns import Column, Kind
 from ope.tasks.candidates.marginals import context_columns, with_marginals
 from ope.tasks.candidates.policy import raw
-from ope.tasks.scan import reward_events
+from ope.tasks.scan import metrics, ordering, repeats, reward_events, structure
+from ope.tasks.scan.ordering import OutOfOrder
+from ope.tasks.scan.scan_log import ScanLog
 from ope.tasks.sources import Part, read
-from ope.tasks.sources.base import BATCH_ROWS, FULL_ROWS, ReadLog
-from ope.tasks.sources.shuffle import shuffle, stack
+from ope.tasks.sources.base import FULL_ROWS, ReadLog
+from ope.tasks.sources.shuffle import stack
 
 _MOST_WAITING = 1_000_000  # rows, over all days
 
+__all__ = ["DayBatch", "Job", "OutOfOrder", "dated", "log_columns", "parts_add_up", "pull", "reach"]
+
+Batches = Iterable[pl.DataFrame]
 DayBatch = tuple[date | None, pl.DataFrame]
 
 
@@ -36,38 +42,40 @@ class Job:
     expect_order: bool = True  # whether to try episodes and slates as they come, before sorting them
 
 
-class OutOfOrder(Exception):
-    """The rows of some episode or slate lie apart, so the pass must start again without `expect_order`."""
-
-
 def reach(study: Study) -> int:
     """How many days to either side a day's summary depends on."""
     windows = [reward.events.window for reward in study.rewards.values() if reward.events]
     waiting = -(-max(windows, default=timedelta()) // timedelta(days=1))
-    return waiting + (study.logs.episode_days if study.logs.episode or study.logs.slate else 0)
+    logs = study.logs
+    return waiting + (logs.episode_days if logs.episode or logs.slate else 0) + (logs.id_days if logs.id else 0)
 
 
 def parts_add_up(study: Study) -> bool:
     """Whether a day's summary is the sum of those of its parts. If not, a day is summarised from all its parts."""
-    return not reach(study) and not study.models.declared
+    logs = study.logs
+    return not (reach(study) or study.models.declared or logs.id or logs.episode or logs.slate)
 
 
 def log_columns(study: Study) -> dict[str, Column]:
     """The columns that every candidate needs."""
     logs = study.logs
     is_logged = isinstance(logs.propensity, str) and not (study.models.propensity or study.marginals)
-    named = {
+    named: dict[str, tuple[object, Kind]] = {
         c.PROPENSITY: (logs.propensity if is_logged else None, Kind.NUMBER),
         c.DROP_PROBABILITY: (logs.drop_probability, Kind.NUMBER),
         c.TIME: (logs.time, Kind.TIME),
         c.ACTION: (logs.action, Kind.KEY),
         c.USER: (logs.user, Kind.KEY),
-        c.SEQUENCE: (logs.sequence, Kind.KEY),
-        c.PLACE: (logs.place, Kind.NUMBER),
+        c.ID: (logs.id, Kind.KEY),
     }
+    if logs.terminal:
+        named |= {c.terminal(flag): (flag, Kind.NUMBER) for flag in logs.terminal}
+    else:
+        named[c.SEQUENCE] = logs.episode or logs.slate, Kind.KEY
+        named[c.PLACE] = logs.step or logs.position, Kind.NUMBER
     named |= {c.key(column): (column, Kind.KEY) for column in logs.segments}
     for name, reward in study.rewards.items():
-        named[c.reward(name)] = None if reward.events else reward.column or name, Kind.NUMBER
+        named[c.reward(name)] = None if reward.events or reward.expression else reward.column or name, Kind.NUMBER
         named[c.per(name)] = reward.per, Kind.NUMBER
         named[c.q_logged(name)] = reward.q_logged, Kind.NUMBER
     columns = {alias: Column(name, kind) for alias, (name, kind) in named.items() if name and isinstance(name, str)}
@@ -84,28 +92,66 @@ def log_columns(study: Study) -> dict[str, Column]:
 
 
 def pull(
-    study: Study, job: Job, columns: Mapping[str, Column], read_log: ReadLog, everything: bool = False
+    study: Study, job: Job, columns: Mapping[str, Column], log: ScanLog, everything: bool = False
 ) -> Iterator[DayBatch]:
     """`everything` adds all the source's columns, under their own names."""
-    zone = study.window.timezone
-    batches = read(study.logs, job.parts, columns, read_log, timezone=zone, everything=everything)
-    batches = dated(batches, job.parts, zone, read_log)
+    logs, zone = study.logs, study.window.timezone
+    metrics.refuse_biased_filter(study)
+    _, spare = structure.spare_columns(study, job.parts)
+    suspects = structure.suspects(logs, spare)
+    watched = structure.suspect_columns(suspects) | repeats.likely_id(logs, spare)
+    wanted = {**columns, **metrics.inputs(study), **watched}
+    batches = dated(read(logs, job.parts, wanted, log, timezone=zone, everything=everything), job.parts, zone, log)
+    for day, rows in _by_day(_units(study, job, _decisions(study, job, batches, log), log), merge=not logs.sequence):
+        samples = structure.structure_samples(rows, suspects) | repeats.repeat_samples(rows, logs, job.parts)
+        if samples:
+            log.enter(day, LogSummary(samples=samples))
+        yield day, rows.drop(watched, strict=False) if watched else rows
+
+
+def _decisions(study: Study, job: Job, batches: Batches, log: ScanLog) -> Batches:
+    """Each decision once, with its rewards."""
+    logs = study.logs
+    if logs.terminal:
+        batches = ordering.numbered_by_flags(batches, logs.terminal, job.parts, log)
     if job.days is not None:
         near = {day + timedelta(n) for day in job.days for n in range(-reach(study), reach(study) + 1)}
         batches = _within(batches, near)
+    if logs.where or any(reward.expression for reward in study.rewards.values()):
+        batches = map(metrics.Formulas(study, job.parts), batches)
+    if logs.id:
+        keys = [c.ID, c.PLACE] if logs.step or logs.position else [c.ID]
+        # One look at all the logs has every day at hand, so it need not limit how late a repeat may be.
+        days_apart = None if job.days is None and logs.id_days else logs.id_days
+        batches = repeats.without_repeats(batches, keys, days_apart, job.parts, log)
     for name, reward in study.rewards.items():
         if reward.events:
             parts, now = job.event_parts.get(name, ()), job.now or datetime.now(UTC)
-            batches = reward_events.join_events(batches, name, reward, parts, read_log, timezone=zone, now=now)
-    if study.marginals:
-        batches = with_marginals(study, study.marginals, batches)
-    elif not isinstance(study.logs.propensity, str):
-        batches = (batch.with_columns(pl.lit(float(study.logs.propensity)).alias(c.PROPENSITY)) for batch in batches)
-    if study.logs.sequence:
-        batches = _arranged(batches)
+            zone = study.window.timezone
+            batches = reward_events.join_events(batches, name, reward, parts, log, timezone=zone, now=now)
+    return batches
+
+
+def _units(study: Study, job: Job, batches: Batches, log: ScanLog) -> Batches:
+    """The job's rows that meet `where`, in whole episodes or slates."""
+    logs = study.logs
+    if logs.episode or logs.slate:
+        batches = ordering.arranged(batches, logs, job.expect_order)
     if job.days is not None and reach(study):
         batches = _within(batches, job.days)
-    return _by_day(batches, merge=not study.logs.sequence)
+    if logs.where:  # Only now, so that the events of the rows left out have found their decisions.
+        batches = (metrics.without_filtered(rows, log, job.parts, logs.unit) for rows in batches)
+    batches = (rows for rows in batches if rows.height)
+    if logs.user_is_guessed:
+        batches = map(structure.with_user_filled_in, batches)
+    if study.marginals:
+        batches = with_marginals(study, study.marginals, batches)
+    elif not isinstance(logs.propensity, str):
+        batches = (rows.with_columns(pl.lit(float(logs.propensity)).alias(c.PROPENSITY)) for rows in batches)
+    for name, reward in study.rewards.items():
+        if reward.winsorize_at is not None:
+            batches = map(partial(metrics.winsorized, name=name, cap=reward.winsorize_at, log=log), batches)
+    return batches
 
 
 def dated(
@@ -151,23 +197,8 @@ def _local_days(times: pl.Series, zone: str) -> pl.Expr:
 
 def _within(batches: Iterable[pl.DataFrame], days: Collection[date]) -> Iterator[pl.DataFrame]:
     wanted = pl.col(c.DAY).is_in(list(days)) | pl.col(c.DAY).is_null()
-    return (batch.filter(wanted) if c.DAY in batch.columns else batch for batch in batches)
-
-
-def _arranged(batches: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
-    lacking: dict[date | None, pl.DataFrame] = {}  # a day's first is enough to name the missing column
-
-    def complete() -> Iterator[pl.DataFrame]:
-        for batch in batches:
-            if {c.SEQUENCE, c.PLACE} <= {*batch.columns}:
-                yield batch
-            else:
-                for day, rows in _split_days(batch):
-                    lacking.setdefault(day, rows)
-
-    for frame in shuffle(complete(), [c.SEQUENCE]):
-        yield from sequences.split(sequences.arrange(frame), BATCH_ROWS)
-    yield from lacking.values()
+    kept = (batch.filter(wanted) if c.DAY in batch.columns else batch for batch in batches)
+    return (batch for batch in kept if batch.height)
 
 
 def _by_day(batches: Iterable[pl.DataFrame], merge: bool) -> Iterator[DayBatch]:

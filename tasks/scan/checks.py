@@ -2,11 +2,27 @@
 
 from collections.abc import Iterator
 
+from ope._base import total
+from ope.aggregates.meanings import treatment_checks
 from ope.config.study import Study
 from ope.errors import Check
 from ope.summarise import Days
+from ope.tasks.scan.metrics import winsorizing_checks
+from ope.tasks.scan.ordering import ending_checks
+from ope.tasks.scan.repeats import repeat_checks
+from ope.tasks.scan.structure import structure_checks
 from ope.tasks.scan.unmatched_events import join_checks
 
 
-def scan_checks(study: Study, days: Days) -> Iterator[Check]:
+def meaning_checks(study: Study, days: Days) -> Iterator[Check]:
     yield from join_checks(study, days)
+    yield from repeat_checks(study.logs, days)
+    yield from structure_checks(study.logs, days)
+    yield from ending_checks(days)
+    yield from winsorizing_checks(study, days)
+    audits = [day.logged.audit for day in days.values() if day.logged.audit]
+    if all(audit.sides for audit in audits) and (audit := total(audits)):
+        yield from treatment_checks(audit.sides, audit.rows_per_user, str(study.logs.propensity))
+
+
+scan_checks = meaning_checks

@@ -40,5 +40,5 @@ def outages(
         .with_columns(since=pl.col("last").forward_fill(), until=pl.col("first").backward_fill())
     )
     gaps = hours.filter(~heard & suspect & pl.col("until").is_not_null()).select("since", "until")
-    spans = [(a, b) for a, b in gaps.unique(maintain_order=True).rows() if a is None or b - a > max_silence]
+    spans = [(a, b) for a, b in gaps.unique(maintain_order=True).rows() if b - (a or hours["hour"][0]) > max_silence]
     return [*spans, (min(now, hours["since"][-1] + max_silence), None)]

@@ -1,6 +1,6 @@
 """What the steps before the summary learn of the rows: those that they take out, and samples of the rest."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from datetime import date
 
@@ -28,8 +28,8 @@ class ScanLog(ReadLog):
             self.enter(day, LogSummary(Profile({READ: count, reason: count})))
         return rows.filter(~marked)
 
-    def note(self, rows: pl.DataFrame, marked: pl.Series, name: str) -> None:
-        for day, count in _per_day(rows, marked):
+    def note(self, rows: pl.DataFrame, counts: pl.Series, name: str) -> None:
+        for day, count in _per_day(rows, counts):
             self.counts[day][name] += count
 
     def summaries(self, days: Collection[date | None] | None) -> dict[date | None, LogSummary]:
@@ -40,8 +40,9 @@ class ScanLog(ReadLog):
         return dict(add(summaries, wanted))
 
 
-def _per_day(rows: pl.DataFrame, marked: pl.Series) -> Iterator[tuple[date | None, int]]:
-    if c.DAY in rows.columns:
-        yield from rows[c.DAY].filter(marked).value_counts().iter_rows()
-    elif count := int(marked.sum()):
-        yield None, count
+def _per_day(rows: pl.DataFrame, counts: pl.Series) -> list[tuple[date | None, int]]:
+    """The totals that are not 0."""
+    totals = [(None, int(counts.sum()))]
+    if totals[0][1] and c.DAY in rows.columns:
+        totals = pl.DataFrame({"day": rows[c.DAY], "count": counts}).group_by("day").sum().rows()
+    return [(day, count) for day, count in totals if count]

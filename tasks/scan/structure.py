@@ -1,22 +1,34 @@
 """Users, slates and episodes that the columns show but the config does not declare."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import TypeVar
 
 import polars as pl
 
+from ope.aggregates.samples import Sample
 from ope.config import names
 from ope.config.logs import Logs
 from ope.config.study import Study, plain_name
+from ope.data import columns as c
 from ope.data.columns import Column, Kind
-from ope.errors import InputError
+from ope.errors import Check, InputError
+from ope.summarise import Days
 from ope.tasks.sources import Part, column_names, read
 from ope.tasks.sources.base import ReadLog
 
 S = TypeVar("S", bound=Study)
 _PARTS_TRIED = 3  # the newest may be empty or half written
+_MOST_GROUPS, _MOST_PLACES = 4, 2  # columns that are read on suspicion
+_COMMON = 0.1  # the share of rows that must have company in their group
+_MOSTLY = 0.75  # of such groups; two rows with random places out of two are numbered one by one half the time
+
+Suspect = tuple[
+    str, ...
+]  # "slate" or "episode", the group's column, the place's column or "", and the sign to look for
+_SHARED, _NUMBERED, _FLAGGED = "shared", "numbered", "flagged"
 
 
 def with_guessed_user(study: S, parts: Sequence[Part]) -> S:
@@ -48,9 +60,109 @@ def spare_columns(study: Study, parts: Sequence[Part]) -> tuple[Sequence[Part], 
 def _holds_ids(logs: Logs, parts: Sequence[Part], column: str) -> bool:
     """A flag holds none, and neither does a column that cannot be read as a key."""
     read_log = ReadLog()
-    ids = next(read(logs, parts, {"ids": Column(column, Kind.KEY)}, read_log), pl.DataFrame()).get_column(
-        "ids", default=None
-    )
-    if ids is None:
+    rows = next(read(logs, parts, {c.USER: Column(column, Kind.KEY)}, read_log), pl.DataFrame())
+    if c.USER not in rows.columns:
         return not read_log.unreadable
-    return str(ids.drop_nulls().first()).lower() not in ("true", "false")
+    return str(rows[c.USER].drop_nulls().first()).lower() not in ("true", "false")
+
+
+def with_user_filled_in(rows: pl.DataFrame) -> pl.DataFrame:
+    """A guess must not spoil the logs, so a row that has no user is a user of its own."""
+    users = rows.get_column(c.USER, default=None)
+    if users is not None and not users.has_nulls():
+        return rows
+    own = -rows[c.ROW] - rows[c.PART].cast(pl.Int64) * 2**32
+    return rows.with_columns((own if users is None else users.fill_null(own.cast(users.dtype))).alias(c.USER))
+
+
+def suspects(logs: Logs, header: Sequence[str]) -> list[Suspect]:
+    """The columns that may tie rows into slates or episodes, judged by their names alone."""
+    if logs.sequence:
+        return []
+    suspected: list[Suspect] = []
+    for kind, own, places in (("slate", names.SLATE, names.POSITION), ("episode", names.EPISODE, names.STEP)):
+        if getattr(logs, kind) is None:
+            numbers = names.matching(places, header)[:_MOST_PLACES]
+            named = names.matching(own, header)[:1]
+            suspected += [(kind, group, numbers[0] if numbers else "", _SHARED) for group in named]
+            groups = [group for group in names.matching(names.GROUP, header) if group not in (*named, *numbers)]
+            suspected += [(kind, group, place, _NUMBERED) for group in groups[:_MOST_GROUPS] for place in numbers]
+    if logs.episode is None:
+        suspected += [("episode", flag, flag, _FLAGGED) for flag in names.matching(names.TERMINAL, header)[:1]]
+    return suspected
+
+
+def suspect_columns(suspected: Sequence[Suspect]) -> dict[str, Column]:
+    columns = (column for _, group, place, _ in suspected for column in (group, place) if column)
+    return {suspect_alias(column): Column(column, Kind.RAW) for column in columns}
+
+
+def suspect_alias(column: str) -> str:
+    return f"@suspect:{column}"
+
+
+def structure_samples(rows: pl.DataFrame, suspected: Sequence[Suspect]) -> dict[tuple[str, ...], Sample]:
+    """For each suspect, a sample of its groups with the places that their rows hold."""
+    samples: dict[tuple[str, ...], Sample] = {}
+    for suspect in suspected:
+        groups, places = (rows.get_column(suspect_alias(column), default=None) for column in suspect[1:3])
+        if groups is None or groups.dtype.is_nested():
+            continue
+        if places is None or not (places.dtype.is_numeric() or places.dtype == pl.Boolean):
+            places = pl.zeros(rows.height, eager=True)
+        known = pl.DataFrame({"group": groups, "value": places.cast(pl.Float64)}).drop_nulls()
+        samples[suspect] = Sample.of(known["group"].hash(), partial(_places, known["value"]))
+    return samples
+
+
+def _places(places: pl.Series, chosen: pl.Series) -> pl.DataFrame:
+    return places.gather(chosen).to_frame().with_columns(part=pl.lit(""))
+
+
+def borne_out(suspect: Suspect, samples: Sequence[Sample]) -> bool:
+    """Whether the values show the structure. Each sample is of one day, as ids may start afresh each day."""
+    value, sign = pl.col("value"), suspect[3]
+    by_group = {"rows": pl.col("rows").sum(), "places": pl.len(), "low": value.min(), "high": value.max()}
+    groups = pl.concat(sample.entries.group_by("key").agg(**by_group) for sample in samples)
+    if sign == _FLAGGED:
+        return set(groups["low"]) == {0, 1}
+    several = groups.filter(pl.col("rows") > 1)
+    if not several.height or several["rows"].sum() < _COMMON * groups["rows"].sum():
+        return False
+    one_by_one = (pl.col("places") == pl.col("rows")) & (pl.col("high") - pl.col("low") + 1 == pl.col("rows"))
+    return sign == _SHARED or several.filter(one_by_one).height >= _MOSTLY * several.height
+
+
+def structure_checks(logs: Logs, days: Days) -> Iterator[Check]:
+    if logs.user_is_guessed:
+        yield Check(
+            check="guessed_user",
+            column=str(logs.user),
+            kind="watch",
+            severity="warning",
+            observed=1,
+            message=f"Column {logs.user!r} was taken to be the user, so rows that share it count as one unit.",
+            remedy=f'Set logs.user = "{logs.user}" to confirm it, or user = false if it names no user.',
+        )
+    by_suspect: dict[Suspect, list[Sample]] = {}
+    for day in days.values():
+        for suspect, sample in day.logged.samples.items():
+            if suspect[0] in ("slate", "episode"):
+                by_suspect.setdefault(suspect, []).append(sample)
+    shown = [suspect for suspect, samples in by_suspect.items() if borne_out(suspect, samples)]
+    for kind, group, place, sign in {suspect[0]: suspect for suspect in reversed(shown)}.values():
+        place_key = "position" if kind == "slate" else "step"
+        keys = (
+            f'terminal = "{group}"' if sign == _FLAGGED else f'{kind} = "{group}" and {place_key} = "{place or "..."}"'
+        )
+        seen = "flags the ends of episodes" if sign == _FLAGGED else f"ties rows into {kind}s"
+        yield Check(
+            check=f"undeclared_{kind}",
+            column=group,
+            kind="watch",
+            severity="hold",
+            observed=1,
+            message=f"It looks as if column {group!r} {seen}, but each row was weighed as a decision of its own. "
+            f"That is wrong if an action bears on the rest of its {kind}.",
+            remedy=f"Set {keys} under [logs], or {kind} = false if the rows are single decisions.",
+        )

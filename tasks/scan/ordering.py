@@ -1,0 +1,195 @@
+"""Rows into whole episodes and slates. Those that come in order are neither sorted nor spilled."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import date
+from hashlib import blake2b
+from itertools import chain
+from tempfile import TemporaryFile
+
+import numpy as np
+import polars as pl
+
+from ope.config.logs import Logs
+from ope.data import columns as c
+from ope.data import sequences
+from ope.data.sequences import FIRST, LAST_DAY, MAX_HORIZON, NUMBER
+from ope.errors import Check
+from ope.summarise import Days
+from ope.tasks.scan.scan_log import ScanLog
+from ope.tasks.sources import Part
+from ope.tasks.sources.base import BATCH_ROWS
+from ope.tasks.sources.shuffle import shuffle, stack
+from ope.tasks.sources.times import as_time
+
+UNFINISHED = "episodes without a terminal flag"
+_FEW_UNFINISHED = 0.01  # of the episodes
+_GLANCE = 20_000  # rows, which spare most logs that are out of order a false start
+
+
+class OutOfOrder(Exception):
+    """The rows of some episode or slate lie apart, so the pass must start again without `expect_order`."""
+
+
+def arranged(batches: Iterable[pl.DataFrame], logs: Logs, expect_order: bool) -> Iterator[pl.DataFrame]:
+    """Frames of whole sequences, each in order and under the day on which it began."""
+    lacking: dict[date | None, pl.DataFrame] = {}  # a day's first rows are enough to name the missing column
+
+    def complete() -> Iterator[pl.DataFrame]:
+        for batch in batches:
+            if {c.SEQUENCE, c.PLACE} <= {*batch.columns}:
+                yield _with_times_as_numbers(batch) if logs.episode else batch
+            else:
+                for rows in batch.partition_by(c.DAY) if c.DAY in batch.columns else [batch]:
+                    lacking.setdefault(rows[c.DAY][0] if c.DAY in rows.columns else None, rows)
+
+    rest = complete()
+    first = next(rest, None)
+    every = rest if first is None else chain([first], rest)
+    if expect_order and first is not None and _in_order(_marked(first[:_GLANCE])):
+        frames = _as_they_come(every)
+    else:
+        frames = (_marked(_sorted(rows)) for rows in shuffle(every, [c.SEQUENCE]))
+    for rows in frames:
+        rows = _dated(rows)
+        yield from sequences.split(_counted(rows, logs.step_is_time) if logs.episode else rows, 2 * BATCH_ROWS)
+    yield from lacking.values()
+
+
+def _with_times_as_numbers(rows: pl.DataFrame) -> pl.DataFrame:
+    """Steps that are times were no numbers to the reader, which kept their text."""
+    if (alias := c.unparsed(c.PLACE)) not in rows.columns:
+        return rows
+    times, unparsed = as_time(rows[alias].alias("step"), None, "UTC", rows[c.ROW])
+    rows = rows.drop(alias).with_columns(pl.coalesce(times.to_physical().cast(pl.Float64), c.PLACE).alias(c.PLACE))
+    return rows if unparsed is None else rows.with_columns(unparsed.alias(alias))
+
+
+def _sorted(rows: pl.DataFrame) -> pl.DataFrame:
+    return rows.sort([key for key in (c.SEQUENCE, c.DAY, c.PLACE) if key in rows.columns], nulls_last=True)
+
+
+def _marked(rows: pl.DataFrame) -> pl.DataFrame:
+    """With the first row of each run of one id marked, and the runs numbered."""
+    ids, place = rows[c.SEQUENCE], rows[c.PLACE]
+    same = ids[1:] == ids[:-1]
+    if c.DAY in rows.columns:  # An id that starts afresh on a later day is a new sequence, not a duplicate.
+        same &= (rows[c.DAY][1:] == rows[c.DAY][:-1]) | (place[1:] > place[:-1]) | (place[1:] > 1)
+    first = pl.Series(FIRST, [True]).append(~same.fill_null(False)).rechunk()
+    return rows.with_columns(first, first.cum_sum().alias(NUMBER))
+
+
+def _in_order(rows: pl.DataFrame) -> bool:
+    """Whether steps rise within each run, and no id has two runs."""
+    place, first = rows[c.PLACE], rows[FIRST]
+    rising = (first[1:] | (place[1:] > place[:-1])).fill_null(False).all()
+    return rising and _openings(rows).n_unique() == first.sum()
+
+
+def _openings(rows: pl.DataFrame) -> pl.Series:
+    """A hash for each run, of its id and of the day on which that starts afresh."""
+    starts = rows.select(each for each in (c.SEQUENCE, c.DAY, c.PLACE) if each in rows.columns).filter(rows[FIRST])
+    afresh = [pl.when(pl.col(c.PLACE) <= 1).then(c.DAY)] if c.DAY in rows.columns else []
+    return starts.select(pl.col(c.SEQUENCE).cast(pl.String), *afresh).hash_rows().alias("opening")
+
+
+def _as_they_come(batches: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+    """Raises OutOfOrder, at the latest once all have been seen, unless every sequence came in one run."""
+    with TemporaryFile(prefix="ope-") as seen:
+        first_steps: set[float] = set()
+        for rows in _whole_runs(batches):
+            if c.DAY in rows.columns:  # A run that goes on from an earlier one does not start as the others do.
+                first_steps.update(rows[c.PLACE].filter(rows[FIRST]).clip(upper_bound=2).unique())
+            if len(first_steps) > 1 or not _in_order(rows):
+                raise OutOfOrder
+            seen.write(_openings(rows).to_numpy().tobytes())
+            yield rows
+        seen.seek(0)
+        blocks = iter(lambda: seen.read(8 * BATCH_ROWS), b"")
+        for hashes in shuffle((pl.DataFrame({"hash": np.frombuffer(block, np.int64)}) for block in blocks), ["hash"]):
+            if hashes["hash"].n_unique() < hashes.height:
+                raise OutOfOrder
+
+
+def _whole_runs(batches: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+    """Marked frames. A batch's last run waits for the next batch, which may continue it."""
+    ready = None
+    for batch in batches:
+        if ready is not None:
+            cut = int(ready[FIRST].arg_true()[-1])
+            if ready.height - cut > BATCH_ROWS:
+                raise OutOfOrder
+            if cut:
+                yield ready[:cut]
+            batch = stack([ready[cut:].drop(FIRST, NUMBER), batch]).rechunk()
+        ready = _marked(batch)
+    if ready is not None:
+        yield ready
+
+
+def _dated(rows: pl.DataFrame) -> pl.DataFrame:
+    if c.DAY not in rows.columns:
+        return rows
+    days = rows[c.DAY]
+    if not days.has_nulls() and (rows[FIRST][1:] | (days[1:] == days[:-1])).all():
+        return rows.with_columns(days.alias(LAST_DAY))
+    day, number = pl.col(c.DAY), pl.col(NUMBER).set_sorted()
+    return rows.with_columns(day.max().over(number).alias(LAST_DAY), day.min().over(number))
+
+
+def _counted(rows: pl.DataFrame, step_is_time: bool) -> pl.DataFrame:
+    """Steps that are times become 0, 1, 2, ... No count starts past the longest horizon, so such steps are times."""
+    if not step_is_time and not (rows[c.PLACE] > MAX_HORIZON).any():
+        return rows
+    place = pl.col(c.PLACE)
+
+    def at_start(values: pl.Expr) -> pl.Expr:
+        return pl.when(FIRST).then(values).forward_fill()
+
+    changes = (place != place.shift()).fill_null(True).cum_sum().cast(pl.Float64)
+    is_time = place.is_finite() & (step_is_time | (at_start(place) > MAX_HORIZON))
+    return rows.with_columns(pl.when(is_time).then(changes - at_start(changes)).otherwise(place).alias(c.PLACE))
+
+
+def numbered_by_flags(
+    batches: Iterable[pl.DataFrame], flags: Sequence[str], parts: Sequence[Part], log: ScanLog
+) -> Iterator[pl.DataFrame]:
+    """Episodes and steps for rows that only flag each episode's last. A part's end also ends an episode."""
+    aliases = [c.terminal(flag) for flag in flags]
+    digests = [blake2b(part.name.encode(errors="replace"), digest_size=7).digest() for part in parts]
+    offsets = np.array([int.from_bytes(digest) for digest in digests])
+    last = None  # the latest row, while its episode is open
+    for rows in batches:
+        if not {*aliases} <= {*rows.columns}:
+            yield rows
+            continue
+        ends = rows.select(pl.any_horizontal(pl.col(aliases) == 1).fill_null(False)).to_series()
+        part, index = rows[c.PART].to_numpy(), np.arange(rows.height)
+        part_ends = np.append(part[1:] != part[:-1], False)
+        log.note(rows, ~ends & pl.Series(part_ends), UNFINISHED)
+        opens = np.append(True, (ends.to_numpy() | part_ends)[:-1])
+        start = np.maximum.accumulate(np.where(opens, index, 0))
+        episode, step = (offsets[part] + rows[c.ROW].to_numpy())[start], (index - start).astype(np.float64)
+        if last is not None and last[c.PART][0] == part[0]:
+            episode[start == 0] = last[c.SEQUENCE][0]
+            step[start == 0] += last[c.PLACE][0] + 1
+        elif last is not None:
+            log.note(last, pl.Series([True]), UNFINISHED)
+        rows = rows.with_columns(pl.Series(c.SEQUENCE, episode), pl.Series(c.PLACE, step))
+        last = None if ends[-1] else rows[-1:]
+        yield rows
+    if last is not None:
+        log.note(last, pl.Series([True]), UNFINISHED)
+
+
+def ending_checks(days: Days) -> Iterator[Check]:
+    if unfinished := sum(day.logged.notes.get(UNFINISHED, 0) for day in days.values()):
+        episodes = sum(sum(day.logged.openings.values()) for day in days.values())
+        yield Check(
+            check="unfinished_episodes",
+            kind="watch",
+            severity="hold" if unfinished > max(1, _FEW_UNFINISHED * episodes) else "warning",
+            observed=unfinished,
+            message=f"{unfinished:,} of {episodes:,} episodes reach the end of their file without a terminal flag. "
+            "Each was taken to end there.",
+            remedy="Keep each episode in one file, or name its rows with episode and step.",
+        )

@@ -1,0 +1,206 @@
+"""Rows that were logged twice. Counted twice, they would make every interval too narrow.
+
+With `id`, each counts once. Without it, samples of hashes tell when rows repeat more than chance allows.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import date
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+from scipy.special import bdtrc
+
+from ope._base import total
+from ope.aggregates.samples import Sample
+from ope.config import names
+from ope.config.logs import Logs
+from ope.data import columns as c
+from ope.data.columns import Column, Kind
+from ope.data.compiled import compiled
+from ope.errors import Check, Finding, InputError
+from ope.formatting import percent
+from ope.summarise import Days
+from ope.tasks.scan.scan_log import ScanLog
+from ope.tasks.sources import Part
+from ope.tasks.sources.base import BATCH_ROWS
+from ope.tasks.sources.shuffle import shuffle
+
+REPEATED = "repeated"  # how the counts name the repeats of an id
+LIKELY_ID = "@likely_id"  # an undeclared column that is named like an id
+_BY_ID, _BY_MOMENT, _BY_RUN = ("repeats", "id"), ("repeats", "moment"), ("repeats", "run")
+_HARMLESS = 0.02  # a share of repeats that narrows an interval by 2%
+_FEWEST = 20  # repeats in a sample, before they count as a pattern
+_NEARLY_ALL = 0.9
+_RUN_COLUMNS = 4
+
+
+def without_repeats(
+    batches: Iterable[pl.DataFrame], keys: Sequence[str], days_apart: int | None, parts: Sequence[Part], log: ScanLog
+) -> Iterator[pl.DataFrame]:
+    """Each decision's earliest row. A row is a repeat if the one before it with its keys is so few days earlier."""
+
+    def with_keys(rows: pl.DataFrame) -> pl.DataFrame:
+        if c.ID not in rows.columns:
+            message = f"{parts[rows[c.PART][0]].name} has no column of the name that logs.id gives."
+            raise InputError(Finding("column", message, "Name the right column in the config, or add it to the logs."))
+        return rows.with_columns(pl.lit(None, pl.Float64).alias(key) for key in keys if key not in rows.columns)
+
+    for rows in shuffle(map(with_keys, batches), [c.ID]):
+        shared = rows.select(pl.struct(keys).is_duplicated() & pl.col(c.ID).is_not_null()).to_series()
+        if shared.any():
+            repeats = _repeats(rows.with_row_index("@index").filter(shared), keys, days_apart, parts)
+            rows = log.leave_out(rows, pl.repeat(False, rows.height, eager=True).scatter(repeats, True), REPEATED)
+        yield from rows.iter_slices(BATCH_ROWS)
+
+
+def _repeats(rows: pl.DataFrame, keys: Sequence[str], days_apart: int | None, parts: Sequence[Part]) -> pl.Series:
+    def as_before(alias: str) -> pl.Expr:
+        return pl.col(alias).eq_missing(pl.col(alias).shift())
+
+    rows = rows.sort([key for key in (*keys, c.DAY, c.TIME, c.PART, c.ROW) if key in rows.columns], nulls_last=True)
+    repeat = pl.all_horizontal(map(as_before, keys))
+    if c.DAY in rows.columns and days_apart is not None:
+        repeat &= (pl.col(c.DAY).diff().dt.total_days() <= days_apart).fill_null(True)
+    same = pl.all_horizontal(True, *(as_before(alias) for alias in (c.ACTION, c.USER) if alias in rows.columns))
+    if c.PROPENSITY in rows.columns and rows[c.PROPENSITY].dtype == pl.Float64:
+        same &= pl.col(c.PROPENSITY).is_close(pl.col(c.PROPENSITY).shift(), rel_tol=1e-3, nans_equal=True)
+    if len(clashes := rows.select(repeat & ~same).to_series().arg_true()):
+        one, other = (f"{parts[rows[c.PART][at]].name}, row {rows[c.ROW][at]:,}" for at in (clashes[0] - 1, clashes[0]))
+        message = (
+            f"The id {rows[c.ID][clashes[0]]!r} names two decisions that differ in action, user or propensity: "
+            f"{one}, and {other}."
+        )
+        remedy = "Name a column with one value a decision. If ids start afresh each day, set logs.id_days = 0; if "
+        raise InputError(Finding("id", message, remedy + "they name rankings, set slate and position too."))
+    return rows.filter(repeat)["@index"].sort()
+
+
+def likely_id(logs: Logs, header: Sequence[str]) -> dict[str, Column]:
+    named = names.matching(names.ID, header) if logs.id is None else []
+    return {LIKELY_ID: Column(named[0], Kind.RAW)} if named else {}
+
+
+def repeat_samples(rows: pl.DataFrame, logs: Logs, parts: Sequence[Part]) -> dict[tuple[str, ...], Sample]:
+    """Of one day's rows."""
+    part_names = pl.Series("part", [part.name.encode(errors="replace").decode() for part in parts])
+    content = [alias for alias in rows.columns if _is_content(alias)]
+
+    def sample(keys: pl.Series, places: pl.Series | None = None, valued: bool = False) -> Sample:
+        def describe(chosen: pl.Series) -> pl.DataFrame:
+            chosen = chosen if places is None else places.gather(chosen)
+            value = rows.select(content)[chosen].hash_rows() if valued else pl.lit(0, pl.UInt64)
+            return part_names.gather(rows[c.PART].gather(chosen)).to_frame().with_columns(value=value)
+
+        return Sample.of(keys, describe)
+
+    def hashes(alias: str) -> pl.Series:
+        return rows.select(alias, c.PLACE).hash_rows() if c.PLACE in rows.columns else rows[alias].hash()
+
+    if logs.id is not None:
+        return {_BY_ID: sample(hashes(c.ID))} if logs.id and logs.id_days else {}
+    samples = {}
+    if LIKELY_ID in rows.columns and not rows[LIKELY_ID].has_nulls() and content:
+        samples[_BY_MOMENT] = sample(hashes(LIKELY_ID), valued=True)
+    elif c.TIME in rows.columns and content and _tells_rows_apart(rows):
+        samples[_BY_MOMENT] = sample(hashes(c.TIME), valued=True)
+    if parts[0].origin == "file" and len((runs := _runs(rows, content))[0]):
+        samples[_BY_RUN] = sample(pl.Series(runs[0]), pl.Series(runs[1]))
+    return samples
+
+
+def _is_content(alias: str) -> bool:
+    roles = (c.PROPENSITY, c.ACTION, c.USER, c.reward(""), c.target(""), c.key(""))
+    return alias.startswith(roles) and not alias.endswith(c.unparsed(""))
+
+
+def _tells_rows_apart(rows: pl.DataFrame) -> bool:
+    """One user may well have two like rows within a second, and is one unit whatever those are."""
+    times = rows[c.TIME]
+    return not times.has_nulls() and (c.USER not in rows.columns or (times.head(100).to_physical() % 10**6 > 0).any())
+
+
+def _runs(rows: pl.DataFrame, content: Sequence[str]) -> tuple[NDArray[np.uint64], NDArray[np.int64]]:
+    columns = [rows[alias].to_physical() for alias in (c.TIME, *content) if alias in rows.columns]
+    words = [each.to_numpy().view(np.uint64) for each in columns if each.dtype in (pl.Int64, pl.Float64)]
+    digest = np.zeros(rows.height, np.uint64)
+    for column in words[:_RUN_COLUMNS]:
+        digest *= np.uint64(0x9E3779B97F4A7C15)
+        digest += column
+    return _run_hashes(digest, rows[c.PART].to_numpy())
+
+
+@compiled
+def _run_hashes(digest: NDArray[np.uint64], part: NDArray[np.uint32]) -> tuple[NDArray[np.uint64], NDArray[np.int64]]:
+    """At each row that differs from the last, a hash of the latest 64 such changes and the distances between them.
+
+    Single rows may be alike by chance, but so many in the same order cannot. Each shift forgets the oldest change.
+    """
+    hashes, places = np.empty(len(digest), np.uint64), np.empty(len(digest), np.int64)
+    count, changes, latest, rolling = 0, 0, 0, np.uint64(0)
+    for row in range(1, len(digest)):
+        if part[row] != part[row - 1]:
+            changes = 0
+        elif digest[row] != digest[row - 1]:
+            mixed = (digest[row] ^ (digest[row] >> np.uint64(32)) ^ np.uint64(row - latest)) * np.uint64(
+                0xBF58476D1CE4E5B9
+            )
+            rolling = (rolling << np.uint64(1)) + (mixed ^ (mixed >> np.uint64(32)))
+            changes, latest = changes + 1, row
+            if changes > 64:
+                hashes[count], places[count] = rolling * np.uint64(0x94D049BB133111EB), row
+                count += 1
+    return hashes[:count], places[:count]
+
+
+def repeat_checks(logs: Logs, days: Days) -> Iterator[Check]:
+    """One check, on the day with the most repeats."""
+    repeats: list[tuple[float, date | None, pl.DataFrame]] = []
+    for day, summary in days.items():
+        for purpose, repeated in ((_BY_MOMENT, _identical), (_BY_RUN, _copied)):
+            if (sample := summary.logged.samples.get(purpose)) and _has_repeats(sample):
+                repeats.append((_share(entries := repeated(sample.entries), sample), day, entries))
+    remedy = "Remove the copies, or set logs.id to the column that names a decision, so that each counts once. "
+    remedy += "If rows that are alike are different decisions, set id = false."
+    if (ids := total(day.logged.samples.get(_BY_ID) for day in days.values())) and _has_repeats(ids):
+        entries = ids.entries.filter(pl.col("rows").sum().over("key") > 1)
+        repeats.append((_share(entries, ids), None, entries))
+        remedy = f"Some ids return after more than {logs.id_days} day(s): raise logs.id_days to cover that."
+    share, day, entries = max(repeats, key=lambda each: each[0], default=(0, None, pl.DataFrame()))
+    if share:
+        *others, first = entries.filter(pl.col("key") == entries["key"][0])["part"].unique().sort(descending=True)
+        where = f"{others[-1]} repeats the rows of {first}" if others else f"Rows of {first} repeat each other"
+        rows = f"the rows of {day}" if day else "the rows"
+        yield Check(
+            check="copied_file" if others else "repeated_rows",
+            severity="invalid" if share > _HARMLESS else "warning",
+            observed=share,
+            message=f"{where}: about {percent(share, digits=2)} of {rows} would count twice.",
+            remedy=remedy,
+        )
+
+
+def _has_repeats(sample: Sample) -> bool:
+    return bool(sample.entries["rows"].sum() > sample.entries["key"].n_unique())
+
+
+def _share(repeated: pl.DataFrame, sample: Sample) -> float:
+    """Of the rows, those beyond the first of each key."""
+    return float(repeated["rows"].sum() - repeated["key"].n_unique()) / float(sample.entries["rows"].sum())
+
+
+def _identical(entries: pl.DataFrame) -> pl.DataFrame:
+    """Rows that share an id or a time, if nearly all such rows are alike, and far more often than any two are."""
+    keys = entries.group_by("key").agg(pl.col("rows").sum(), alike=pl.col("value").n_unique() == 1)
+    shared = keys.filter(pl.col("rows") > 1)
+    alike = shared.filter("alike")["key"]
+    values = entries.group_by("value").agg(pl.col("rows").sum())["rows"].to_numpy()
+    by_chance = bdtrc(len(alike) - 1, shared.height, ((values / values.sum()) ** 2).sum())
+    telling = len(alike) >= max(_FEWEST, _NEARLY_ALL * shared.height) and by_chance < 1e-9
+    return entries.filter(pl.col("key").is_in(alike.implode()) & telling)
+
+
+def _copied(entries: pl.DataFrame) -> pl.DataFrame:
+    """Runs that several files hold, unless the rows follow a cycle, which repeats its runs within one file too."""
+    copied = entries.filter(pl.len().over("key") > 1)
+    return copied if (copied["rows"] == 1).sum() >= max(_FEWEST, _NEARLY_ALL * copied.height) else copied.clear()
