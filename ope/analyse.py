@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import combinations
+from typing import Any
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from ope import diagnostics
 from ope.config.study import Study
 from ope.data.profile import EVALUATED
 from ope.diagnostics import breakdowns
+from ope.diagnostics.direct_method import with_fair_dm
 from ope.diagnostics.sweep import sweep
 from ope.errors import Check
 from ope.gate.checks import Judge, window_checks, within_bounds
@@ -38,8 +40,10 @@ def judged(checks: Sequence[Check], judge: Judge = within_bounds) -> list[Check]
 
 
 @np.errstate(all="ignore")
-def result_of(study: Study, days: Days, checks: Sequence[Check]) -> Result:
-    """`checks` are all of the window's, already judged."""
+def result_of(
+    study: Study, days: Days, checks: Sequence[Check], models: dict[str, dict[str, Any]] | None = None
+) -> Result:
+    """`checks` are all of the window's, already judged. `models` says how well any fitted models predicted."""
     window = Window.given(study, days, checks)
     failed = {
         name: [check for check in checks if not check.passed and check.candidate in (None, name)]
@@ -51,6 +55,10 @@ def result_of(study: Study, days: Days, checks: Sequence[Check]) -> Result:
         name: _candidate(window, name, decide(window, name, failed[name], sound), failed[name], name in usable)
         for name in study.candidates
     }
+    if study.models.reward:
+        candidates = {
+            name: with_fair_dm(each, name, checks, bool(study.logs.episode)) for name, each in candidates.items()
+        }
     logged = window.whole.logged
     observed, per = logged.rewards.get(study.deciding), logged.per.get(study.deciding)
     return Result(
@@ -68,6 +76,7 @@ def result_of(study: Study, days: Days, checks: Sequence[Check]) -> Result:
         counts=logged.profile.counts,
         notes=logged.notes,
         checks=list(checks),
+        models=models or {},
     )
 
 

@@ -9,7 +9,7 @@ from zoneinfo import ZoneInfo
 import numpy as np
 import polars as pl
 
-from ope._base import Additive, Floats, add
+from ope._base import Additive, Floats, Span, add
 from ope.aggregates.grouped import GroupedSums
 from ope.aggregates.logs import LogSummary, certain_rows, observe
 from ope.aggregates.paired import PairedSums, paired_sums
@@ -38,6 +38,7 @@ class CandidateSummary(Additive):
     segments: dict[str, GroupedSums] = field(default_factory=dict)  # by column
     pairs: Floats | None = None  # see `ope.data.pairs`
     action_shares: dict[str, float] = field(default_factory=dict)  # its probability of each action, summed over rows
+    spans: dict[bool, Span] = field(default_factory=dict)  # the times of the rows with its values, and of the rest
     extras: Extras = field(default_factory=Extras)
 
 
@@ -49,6 +50,11 @@ class DaySummary(Additive):
 
 Days = Mapping[date | None, DaySummary]  # None holds the rows of logs without time, and rows whose time is broken
 Lacking = Callable[[Batch, str | None], Profile | None]  # the columns that a batch lacks, for the logs or a candidate
+
+
+def own_q_logged(candidate: str) -> str:
+    """The column of a fitted model's predictions, which differ between candidates."""
+    return f"@own_q_logged:{candidate}"
 
 
 class Summariser:
@@ -67,7 +73,7 @@ class Summariser:
             return DaySummary(LogSummary(profile, certain=certain))
         with np.errstate(all="ignore"):
             logged = replace(observe(batch, self.study), profile=profile, certain=certain)
-            return DaySummary(logged, {name: self._evidence(batch, name) for name in self.candidate_rules})
+            return DaySummary(logged, {name: self._candidate(batch, name) for name in self.candidate_rules})
 
     def _admit(
         self, batch: Batch, candidate: str | None, rules: list[Rule], reason: pl.Expr | None
@@ -82,11 +88,16 @@ class Summariser:
             batch = batch.without(pl.col(c.ROW).is_not_null())
         return batch, reduce(add, (left_out, set_aside, lacking), profile)
 
-    def _evidence(self, batch: Batch, name: str) -> CandidateSummary:
+    def _candidate(self, batch: Batch, name: str) -> CandidateSummary:
         study = self.study
+        if own_q_logged(name) in batch:
+            q_logged = batch.frame[own_q_logged(name)].alias(c.q_logged(study.deciding))
+            batch = Batch(batch.frame.with_columns(q_logged), self.offsets)
+        aliases = [c.target(name), c.v_target(name)] if study.candidates[name].v_target else [c.target(name)]
+        spans = _value_spans(batch, aliases) if c.DAY in batch else {}
         batch, profile = self._admit(batch, name, self.candidate_rules[name], self._trained_on(batch, name))
         if not len(batch):
-            return CandidateSummary(profile)
+            return CandidateSummary(profile, spans=spans)
         blocks = list(weigh(batch, study, name, study.deciding))
         first, caps, rewards = blocks[0], (study.sweep.tallied, study.sweep.reportable), {}
         pairs = (
@@ -108,6 +119,7 @@ class Summariser:
             paired_sums(batch, study, name),
             segments,
             pairs,
+            spans=spans,
             extras=gather(batch, study, name, blocks),
         )
 
@@ -123,3 +135,19 @@ class Summariser:
         if c.TIME in batch:
             return pl.when(pl.col(c.TIME) <= moment.astimezone(UTC)).then(pl.lit("trained_on"))
         return pl.when(pl.col(c.DAY) <= moment.astimezone(zone).date()).then(pl.lit("trained_on"))
+
+
+def _value_spans(batch: Batch, aliases: list[str]) -> dict[bool, Span]:
+    """In seconds since the epoch: the times of the rows that have all these columns' values, and of the rest."""
+    alias, seconds = (c.TIME, 1e-6) if c.TIME in batch else (c.DAY, 86_400)
+    ticks = batch.frame[alias].to_physical()
+    groups = {all(alias in batch for alias in aliases): ticks}
+    if True in groups and any(batch.frame[alias].has_nulls() for alias in aliases):
+        full = reduce(pl.Series.__and__, (batch.frame[alias].is_not_null() for alias in aliases))
+        groups = {True: ticks.filter(full), False: ticks.filter(~full)}
+    ends = {full: (each.min(), each.max()) for full, each in groups.items()}
+    return {
+        full: Span(first * seconds, last * seconds)
+        for full, (first, last) in ends.items()
+        if isinstance(first, int) and isinstance(last, int)
+    }

@@ -86,6 +86,8 @@ def proven_shares(frame: pl.DataFrame, target: pl.Series) -> dict[str, float]:
     """For a candidate that gives only the logged action's probability. Where production ignores the context, one
     probability for each action, with a sum of 1, shows that the candidate takes no other action.
     """
+    if target.has_nulls():  # These rows are not evaluated.
+        frame, target = frame.select(c.ACTION, c.PROPENSITY).filter(target.is_not_null()), target.drop_nulls()
     for rows in (64, frame.height):  # The first rows rule out most logs.
         taken = ActionSets.single(frame[c.ACTION].head(rows))
         for column in (frame[c.PROPENSITY].head(rows).to_numpy(), target.head(rows).to_numpy()):

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from ope._base import Floats
+from ope.config.candidates import Candidate
 from ope.config.study import Study
-from ope.errors import Check, Finding
-from ope.result import CandidateResult, finite
+from ope.errors import Check
+from ope.result import finite
 
 PRICED_ACTIONS = 64  # that a bandit's model tells apart; the rest get the context's prediction
 CALIBRATION_EDGES = (0, 0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1)
@@ -46,17 +47,12 @@ def figures(fits: Mapping[str, Floats]) -> dict[str, dict[str, Any]]:
     return models
 
 
-def dm_warnings(candidate: CandidateResult) -> Iterator[Finding]:
-    """A model can predict rewards well and still miss what the candidate changes. `dr` shows by how much."""
-    uncapped = {each.estimator: each for each in candidate.estimates if each.cap is None}
-    dm, dr = uncapped.get("dm"), uncapped.get("dr")
-    if not dm or not dr or dm.value is None or dr.value is None or dr.stderr is None:
-        return
-    if abs(dm.value - dr.value) > max(3 * dr.stderr, abs(candidate.lift or 0) / 2, 1e-4 * abs(dr.value)):
-        message = (
-            f"The model's own estimate, dm, is {dm.value:.4g}, but the logs correct it to {dr.value:.4g}: ignore dm."
-        )
-        yield Finding("reward_model", message, "Give the model the features that the candidate acts on.")
+def prices_every_action(study: Study, candidate: Candidate, logged_actions: int) -> bool:
+    """Whether a bandit's model is asked about the candidate's own actions, as `dm` needs."""
+    # A count smaller than the number of actions means that the sets vary by row, and does not say how.
+    named = (candidate.count or logged_actions) >= logged_actions and not isinstance(candidate.uniform, str)
+    whole = study.knows_every_action(candidate) and candidate.blend is None
+    return whole and named and logged_actions <= PRICED_ACTIONS
 
 
 def model_checks(study: Study, models: Mapping[str, Mapping[str, Any]]) -> Iterator[Check]:

@@ -11,22 +11,23 @@ from ope.aggregates.logs import LogSummary
 from ope.analyse import checks_of, judged, result_of
 from ope.config.study import Study
 from ope.errors import Check
-from ope.gate.checks import Judge, failure, within_bounds
-from ope.result import CandidateResult, Result
+from ope.gate.checks import failure
+from ope.result import Result
 from ope.tasks.candidates.audit import production_checks
 from ope.tasks.candidates.support import counted_support_check, unlogged_checks
-from ope.tasks.models.quality import PRICED_ACTIONS, dm_warnings, figures, model_checks
+from ope.tasks.models.quality import figures, model_checks, prices_every_action
 from ope.tasks.scan.batches import Job
 from ope.tasks.scan.calendar import window_days
 from ope.tasks.scan.checks import scan_checks as meaning_checks
+from ope.tasks.scan.late_start import from_their_starts, start_checks
 from ope.tasks.scan.structure import with_guessed_user
 from ope.tasks.scan.summarise import Scan, summarise
 from ope.tasks.sources import frame_part, list_parts
 from ope.tasks.sources.listing import refuse_undated
 
 
-def conclude(study: Study, scan: Scan, checks: Sequence[Check] = (), judge: Judge = within_bounds) -> Result:
-    return scan_result(study, scan, judged([*checks, *scan_checks(study, scan)], judge))
+def conclude(study: Study, scan: Scan) -> Result:
+    return scan_result(study, scan, judged(scan_checks(study, scan)))
 
 
 def scan_checks(study: Study, scan: Scan) -> list[Check]:
@@ -38,21 +39,14 @@ def scan_checks(study: Study, scan: Scan) -> list[Check]:
         checks += production_checks(logged, study.gate.propensity_tolerance)
     checks += _support_checks(study, scan, logged)
     checks += meaning_checks(study, scan.days)
+    checks += start_checks(scan.days)
     checks += model_checks(study, figures(logged.fits))
-    return [*checks, *checks_of(study, scan.days, not scan.unreadable)]
+    return [*checks, *checks_of(study, from_their_starts(scan.days), not scan.unreadable)]
 
 
 def scan_result(study: Study, scan: Scan, checks: Sequence[Check]) -> Result:
     """`checks` have been judged."""
-    result = result_of(study, scan.days, checks)
-    logged = _logged(scan)
-    if study.models.reward:
-        actions = len(logged.audit.actions) if logged.audit else 0
-        candidates = {
-            name: _with_fair_dm(study, name, each, actions, checks) for name, each in result.candidates.items()
-        }
-        result = replace(result, candidates=candidates)
-    return replace(result, models=result.models | figures(logged.fits))
+    return result_of(study, from_their_starts(scan.days), checks, figures(_logged(scan).fits))
 
 
 def _logged(scan: Scan) -> LogSummary:
@@ -67,28 +61,13 @@ def _support_checks(study: Study, scan: Scan, logged: LogSummary) -> Iterator[Ch
         shares = total(day.candidates[name].action_shares for day in scan.days.values() if name in day.candidates)
         if shares and logged.audit.complete:
             yield from unlogged_checks(name, candidate, shares, actions)
+        if study.models.reward and prices_every_action(study, candidate, len(actions)):
+            message = "The reward model cannot tell this candidate's actions apart, so dm is left out."
+            yield Check(
+                check="priced_actions", candidate=name, kind="support", severity="warning", observed=0, message=message
+            )
         if shares and count:
             yield counted_support_check(name, count, shares, actions)
-
-
-def _with_fair_dm(
-    study: Study, name: str, candidate: CandidateResult, actions: int, checks: Sequence[Check]
-) -> CandidateResult:
-    """A fitted model's `dm` has no honest standard error, since nearly all its error is the model's. Where the model
-    cannot price the candidate's actions, `dm` would be production's value, and is left out. `dr` is right either way.
-    """
-    settings = study.candidates[name]
-    seen = [check.passed for check in checks if (check.check, check.candidate) == ("unlogged_actions", name)]
-    whole = (
-        seen
-        and study.knows_every_action(settings)
-        and settings.blend is None
-        and (settings.count or actions) >= actions
-    )
-    shown = (study.logs.episode or (whole and actions <= PRICED_ACTIONS)) and candidate.ess and all(seen)
-    estimates = [replace(each, stderr=None) if each.estimator == "dm" else each for each in candidate.estimates]
-    candidate = replace(candidate, estimates=[each for each in estimates if shown or each.estimator != "dm"])
-    return replace(candidate, warnings=[*candidate.warnings, *dm_warnings(candidate)])
 
 
 def look(

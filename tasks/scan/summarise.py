@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import date
 from functools import partial
-from itertools import starmap
 
 import polars as pl
 
@@ -19,7 +18,7 @@ from ope.data.columns import Column, Kind
 from ope.data.pairs import part_offsets
 from ope.data.profile import EXAMPLES, Example, Profile, Violation
 from ope.errors import Finding, nearest
-from ope.summarise import CandidateSummary, DaySummary, Summariser
+from ope.summarise import CandidateSummary, DaySummary, Summariser, own_q_logged
 from ope.tasks.candidates.candidates import Candidates
 from ope.tasks.candidates.fingerprint import files_opened
 from ope.tasks.candidates.scored import Scored
@@ -67,18 +66,11 @@ def _summarise(study: Study, job: Job, candidates: Sequence[str], progress: Call
     if production and study.logs.propensity == Logs.propensity:  # A column of the default name is audited, if present.
         del shared[c.PROPENSITY]
     lacking = _Lacking(study, job.parts, {None: shared, **own})
-    together = Summariser(study, [] if study.models.reward else names, parts, lacking)
-    # A fitted model's columns differ between candidates, so each is then summarised from a frame of its own.
-    alone = {name: Summariser(study, [name], parts, lacking) for name in names if study.models.reward}
+    summariser = Summariser(study, names, parts, lacking)
 
     def work(item: _Work) -> tuple[date | None, DaySummary, int]:
         day, scored = item[0], item[1]()
-        summary = together(scored.frame)
-        for name, summariser in alone.items():
-            fitted = zip((c.q_logged(study.deciding), c.v_target(name)), scored.values.get(name, ()), strict=False)
-            frame = scored.frame.with_columns(starmap(pl.Series, fitted))
-            summary += DaySummary(candidates=summariser(frame).candidates)
-        return day, summary + _beside_the_rows(scored), scored.frame.height
+        return day, summariser(_with_predictions(scored)) + _beside_the_rows(scored), scored.frame.height
 
     batches = pull(study, job, columns, read_log, everything=any(policy.everything for policy in every))
     days: dict[date | None, DaySummary] = {}
@@ -107,6 +99,13 @@ def _to_score(
 
         return with_models(study, policies, batches, part_offsets(policies.parts), needed)
     return ((day, partial(policies.score, frame)) for day, frame in batches)
+
+
+def _with_predictions(scored: Scored) -> pl.DataFrame:
+    columns = []
+    for name, (q_logged, v_target) in scored.values.items():
+        columns += [pl.Series(own_q_logged(name), q_logged), pl.Series(c.v_target(name), v_target)]
+    return scored.frame.hstack(columns)
 
 
 def _beside_the_rows(scored: Scored) -> DaySummary:

@@ -41,7 +41,7 @@ def test_no_row_is_scored_by_a_model_that_saw_its_user():
     action = np.random.default_rng(0).integers(2, size=100)[user]
     logs = pl.DataFrame({"user": user, "z": user.astype(str), "action": action, "reward": 1, "target": 0.5})
     keywords = {"action": "action", "models": {"propensity": {"features": ["z"]}}}
-    assert ope.evaluate(logs, **keywords).models["propensity"]["log_loss"] < 0.1
+    assert ope.evaluate(logs, user=False, **keywords).models["propensity"]["log_loss"] < 0.1
     assert ope.evaluate(logs, user="user", **keywords).models["propensity"]["log_loss"] > 0.65
 
 
