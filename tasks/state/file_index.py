@@ -80,9 +80,6 @@ class Listing:
             read_log.part_days.update({part.name: {part.day} for part in parts})
         return self.knowing(parts, read_log.part_days, read_log.unreadable)
 
-    def scan(self) -> None:
-        self.index.update(self.scanned().index)
-
     def times(self, parts: Sequence[Part], read_log: ReadLog) -> Iterator[pl.DataFrame]:
         """The rows of these parts, with only their time, if any, and their day."""
         columns = {c.TIME: Column(self.source.time, Kind.TIME)} if self.source.time else {}

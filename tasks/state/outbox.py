@@ -3,7 +3,7 @@
 import json
 import logging
 from collections.abc import Iterator
-from datetime import UTC, date
+from datetime import UTC
 from pathlib import Path
 from typing import Any
 from zlib import crc32
@@ -24,13 +24,12 @@ class Outbox:
     def add(self, record: RunRecord) -> None:
         night = record.to_dict()
         document = {"format": FORMAT, "checksum": _checksum(night), "night": night}
-        name = f"{record.date}_{record.finished.astimezone(UTC):%Y%m%dT%H%M%S%f}.json"
-        storage.write(self.folder / name, json.dumps(document).encode())
-        storage.prune(self._waiting(), spare=record.date)
+        storage.write(self.folder / f"{_name(record)}.json", json.dumps(document).encode())
+        storage.prune(self._paths(), spare=record.date)
 
-    def drain(self) -> Iterator[RunRecord]:
-        """Oldest first. A night leaves the outbox once the next is asked for, so one that fails stays."""
-        for path in self._waiting():
+    def waiting(self) -> Iterator[RunRecord]:
+        """Oldest first. A damaged file is set aside."""
+        for path in self._paths():
             try:
                 record = RunRecord.from_dict(_night(path))
             except (ValueError, TypeError, LookupError, AttributeError):
@@ -38,13 +37,17 @@ class Outbox:
                 _log.warning("%s is damaged; MLflow will lack that night until it is run again.", aside)
             else:
                 yield record
-                path.unlink()
 
-    def attempts_at(self, day: date) -> int:
-        return sum(path.name.startswith(str(day)) for path in self._waiting())
+    def remove(self, record: RunRecord) -> None:
+        for path in self.folder.glob(f"{_name(record)}*"):
+            storage.remove(path)
 
-    def _waiting(self) -> list[Path]:
+    def _paths(self) -> list[Path]:
         return [path for path in storage.dated(self.folder, "_*") if path.is_file()]
+
+
+def _name(record: RunRecord) -> str:
+    return f"{record.date}_{record.finished.astimezone(UTC):%Y%m%dT%H%M%S%f}"
 
 
 def _night(path: Path) -> dict[str, Any]:

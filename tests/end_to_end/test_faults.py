@@ -1,5 +1,6 @@
 """Real faults in the real command. After each, the next run gives the right numbers and one run a candidate and day."""
 
+import os
 import resource
 import signal
 import sys
@@ -13,6 +14,7 @@ from ope.tasks.services.process import free_port, started
 from ope.tasks.state.storage import DRAFT, study_folder
 from tests.nights import CONFIG, Project, assert_same_figures, current_runs, day, verdicts
 from tests.projects import descendants, eventually, own_environment, survivors
+from tests.receiver import receiver
 
 pytestmark = pytest.mark.slow
 SLOW = """
@@ -156,3 +158,20 @@ def test_prefect_down(project):
     nowhere = own_environment(PREFECT_API_URL=f"http://127.0.0.1:{free_port()}/api")
     code, _, errors = project.command("run", "--date", day(3), env=nowhere)
     assert (code, "does not answer" in errors, project.gate()) == (1, True, "unfinished")
+
+
+def test_a_proxy_is_not_used_for_a_local_server(prefect_server, project):
+    with receiver() as proxy:
+        environment = os.environ | {"HTTP_PROXY": f"http://{proxy.address}", "NO_PROXY": "", "no_proxy": ""}
+        assert project.command("run", "--date", day(3), env=environment)[0] == 0
+    assert (proxy.fetched, proxy.messages) == ([], [])
+
+
+def test_a_night_that_is_stuck_in_a_thread_ends_at_its_time_limit(prefect_server, project):
+    (project.folder / "slow.py").write_text(SLOW)
+    project.edit("[schedule]", "[schedule]\nmax_minutes = 0.2")
+    project.append('[candidates.slow]\nfunction = "slow.py:f"')
+    process = project.start("run", "--date", day(3))
+    _, errors = process.communicate(timeout=400)
+    assert (process.returncode, "max_minutes is 0.2" in errors, "Traceback" in errors) == (1, True, False), errors
+    assert project.gate() == "unfinished"

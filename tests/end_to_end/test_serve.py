@@ -1,4 +1,5 @@
 import json
+import os
 import re
 from datetime import UTC, date, datetime, timedelta
 from itertools import pairwise
@@ -6,6 +7,8 @@ from zoneinfo import ZoneInfo
 
 import httpx
 import pytest
+from prefect import get_client
+from prefect.client.schemas.actions import WorkPoolCreate
 
 from ope.config.pipeline import Config, Schedule
 from ope.config.study import Window
@@ -165,6 +168,23 @@ def test_failures_outside_a_night_are_announced(tmp_path):
             assert server.wait(300) == 1
             assert "The schedule has stopped" in inbox.messages[-1]["message"]
             assert log.read_text().splitlines()[-1].startswith("error: The schedule has stopped")
+
+
+@pytest.mark.slow
+def test_a_process_worker_runs_a_night_from_a_work_pool(prefect_server, tmp_path):
+    yesterday, prefect = datetime.now(UTC).date() - timedelta(1), OPE.with_name("prefect")
+    project = write_project(tmp_path / "project", yesterday)
+    options = {"cwd": project, "env": os.environ | {"PREFECT_HOME": str(tmp_path / "home")}}
+    assert "prefect work-pool create nights" in run(OPE, "deploy", "--pool", "nights", exit=2, **options).stderr
+    with get_client(sync_client=True) as client:
+        client.create_work_pool(WorkPoolCreate(name="nights", type="process"))
+        run(OPE, "deploy", "--pool", "nights", **options)
+        deployment = client.read_deployment_by_name("ope-schedule/feed")
+        assert (deployment.work_pool_name, deployment.schedules[0].schedule.cron) == ("nights", "0 3 * * *")
+        due = client.create_flow_run_from_deployment(deployment.id)
+        run(prefect, "worker", "start", "--pool", "nights", "--run-once", **options | {"cwd": tmp_path})
+        assert client.read_flow_run(due.id).state.is_completed()
+    assert json.loads(run(OPE, "gate", "target", "--json", exit=3, **options).stdout)["date"] == str(yesterday)
 
 
 @pytest.mark.slow

@@ -3,6 +3,7 @@
 import json
 import os
 import traceback
+from contextlib import nullcontext
 from datetime import UTC, datetime, timedelta
 
 import polars as pl
@@ -107,15 +108,19 @@ def test_a_look_at_today_does_not_silence_last_night(prefect_server, project, mo
 
 
 @pytest.mark.slow
-def test_a_delivered_night_is_open_to_the_gate_although_the_next_fails(project, tmp_path, monkeypatch):
+@pytest.mark.parametrize("bad", [2, 3])
+def test_a_night_that_cannot_be_delivered_holds_up_no_other(project, tmp_path, monkeypatch, bad):
+    def page(result, **_):
+        return "\ud800" if result.date == day(bad) else "<p>Fine.</p>"
+
     project.night(2)
     project.night(3)
-    pages = iter(["<p>The only page.</p>"])
-    monkeypatch.setattr("ope.tasks.deliver.render", lambda *_, **__: next(pages))
-    with pytest.raises(StopIteration):
+    monkeypatch.setattr("ope.tasks.deliver.render", page)
+    with pytest.raises(ServiceError, match="was not delivered") if bad == 3 else nullcontext():
         deliver.fn(project.config)
-    assert Project(tmp_path / "checkout", project.path.read_text()).gate(about=2) == "launch"
-    assert RunStore(project.config).outbox.attempts_at(day(3)) == 1
+    elsewhere = Project(tmp_path / "checkout", project.path.read_text())
+    assert (elsewhere.gate(about=5 - bad), elsewhere.gate(about=bad)) == ("launch", "unfinished")
+    assert [night.date for night in RunStore(project.config).outbox.waiting()] == [day(bad)]
 
 
 @pytest.mark.slow

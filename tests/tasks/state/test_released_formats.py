@@ -13,10 +13,12 @@ def test_format_1_verdicts_and_undelivered_nights_open(tmp_path):
     store = RunStore(Project(tmp_path).config)
     shutil.copytree(Path(__file__).with_name("format-1"), store.folder)
     assert store.latest_verdicts() == {"good": "launch", "bad": "reject"}
-    (night,) = store.outbox.drain()
+    (night,) = store.outbox.waiting()
     assert (night.date, night.result.rows, night.result.candidates["good"].lift) == (day(0), 600, 0.1486111513638223)
     assert store.entry(day(0)).verdicts["good"].finished == night.finished
     assert "good is ready to launch" in render(night.result)
+    store.outbox.remove(night)
+    assert not list(store.outbox.folder.iterdir())
 
 
 def test_the_outbox_is_plain_json_that_names_no_code(tmp_path):
@@ -25,4 +27,4 @@ def test_the_outbox_is_plain_json_that_names_no_code(tmp_path):
     (path,) = store.outbox.folder.iterdir()
     document = json.loads(path.read_bytes())
     assert (document["format"], document["night"]["result"], "ope.tasks" in path.read_text()) == (2, result, False)
-    assert [night.result.to_dict() for night in store.outbox.drain()] == [result]
+    assert [night.result.to_dict() for night in store.outbox.waiting()] == [result]

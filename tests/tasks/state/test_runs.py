@@ -31,7 +31,7 @@ def test_nothing_stray_in_the_state_folder_blocks_a_night(project, stray):
     for number in (2, 3):
         with store.locked(day(number)):
             assert verdicts(project.night(number))["good"] == "launch"
-    assert (project.gate(), [night.date for night in store.outbox.drain()]) == ("launch", [day(2), day(3)])
+    assert (project.gate(), [night.date for night in store.outbox.waiting()]) == ("launch", [day(2), day(3)])
 
 
 def test_a_damaged_night_is_set_aside_and_named(project, caplog):
@@ -40,7 +40,7 @@ def test_a_damaged_night_is_set_aside_and_named(project, caplog):
     outbox = RunStore(project.config).outbox
     first = min(outbox.folder.iterdir())
     first.write_text(first.read_text().replace('"reject"', '"launch"'))
-    assert [night.date for night in outbox.drain()] == [day(3)]
+    assert [night.date for night in outbox.waiting()] == [day(3)]
     assert f"unreadable-{first.name} is damaged" in caplog.text
 
 
