@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 
 from ope._base import Additive, Floats, Span
+from ope.aggregates.magnitudes import Magnitudes
 from ope.aggregates.propensities import Audit
 from ope.aggregates.samples import Sample
 from ope.aggregates.weight_tails import octaves
@@ -28,6 +29,7 @@ class Observed(Additive):
     total: float  # of the discounted returns
     squares: float
     span: Span  # of single rows
+    magnitudes: Magnitudes = field(default_factory=Magnitudes)  # of single rows
 
 
 @dataclass(frozen=True)
@@ -82,11 +84,12 @@ def observe(batch: Batch, study: Study) -> LogSummary:
 
 def _observed(batch: Batch, logs: Logs, alias: str) -> Observed:
     rewards = returns = batch[alias]
-    mass = batch.mass
+    sample_weight = batch.mass
     if logs.sequence:
-        place = batch[c.PLACE]
-        steps = place - np.repeat(place[batch.starts], np.diff(batch.starts, append=len(batch)))
-        discounted = rewards if logs.discount == 1 else rewards * logs.discount**steps
-        returns, mass = np.add.reduceat(discounted, batch.starts), None if mass is None else mass[batch.starts]
-    weighted, units = (returns, len(returns)) if mass is None else (returns * mass, mass.sum())
-    return Observed(float(units), float(weighted.sum()), float(np.dot(weighted, returns)), batch.span(alias))
+        discounted = rewards if logs.discount == 1 else rewards * logs.discount**batch.sequences.steps
+        returns = batch.sequences.total(discounted)
+        sample_weight = None if sample_weight is None else sample_weight[batch.starts]
+    weighted = returns if sample_weight is None else returns * sample_weight
+    units = len(returns) if sample_weight is None else sample_weight.sum()
+    sums = float(units), float(weighted.sum()), float(np.dot(weighted, returns))
+    return Observed(*sums, batch.span(alias), Magnitudes.of(rewards))

@@ -98,6 +98,7 @@ def screen(batch: Batch, rules: Sequence[Rule], parts: Sequence[str]) -> tuple[B
 
 
 def _sparing_fillers(batch: Batch, rule: Rule) -> Rule:
+    """Fillers stand in for a value that is judged elsewhere."""
     filler = c.filler(rule.alias)
     return replace(rule, broken=rule.broken & ~pl.col(filler)) if filler in batch else rule
 

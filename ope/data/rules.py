@@ -45,7 +45,7 @@ class Rule:
         return f"{self.check}({self.column})"
 
 
-def _present(alias: str, column: str, remedy: str = "Fill it in at the source, or remove those rows.") -> Rule:
+def present(alias: str, column: str, remedy: str = "Fill it in at the source, or remove those rows.") -> Rule:
     return Rule("not_null", alias, column, pl.col(alias).is_null(), "must not be empty", remedy, safe=Span(-inf, inf))
 
 
@@ -64,14 +64,14 @@ def _with_rounding(low: float, high: float) -> Span:
     return Span(low - below, high + above)
 
 
-def _number(alias: str, column: str) -> Iterator[Rule]:
-    yield _present(alias, column)
+def number(alias: str, column: str) -> Iterator[Rule]:
+    yield present(alias, column)
     finite = Span(-LARGEST_NUMBER, LARGEST_NUMBER)
     yield _range("finite", alias, column, finite, "must be a finite number", "Correct those values at the source.")
 
 
-def _probability(logs: Logs, alias: str, column: str) -> Iterator[Rule]:
-    yield from _number(alias, column)
+def probability(logs: Logs, alias: str, column: str) -> Iterator[Rule]:
+    yield from number(alias, column)
     low, high, requirement = {
         "probability": (1 / LARGEST_NUMBER, 1 + _SLACK, "must lie in (0, 1]"),
         "density": (1 / LARGEST_NUMBER, LARGEST_NUMBER, "must be above 0"),
@@ -85,9 +85,9 @@ def _probability(logs: Logs, alias: str, column: str) -> Iterator[Rule]:
 
 def _propensity(logs: Logs) -> Iterator[Rule]:
     column, floor = str(logs.propensity), logs.exploration_floor
-    yield from _probability(logs, c.PROPENSITY, column)
+    yield from probability(logs, c.PROPENSITY, column)
     if logs.mixture_propensity:
-        yield from _probability(logs, c.MIXTURE, logs.mixture_propensity)
+        yield from probability(logs, c.MIXTURE, logs.mixture_propensity)
     if floor is not None:
         least = floor * (1 - 1e-3)  # logs are often rounded
         below = pl.col(c.PROPENSITY) < (log(least) if logs.scale.startswith("log") else least)
@@ -98,7 +98,7 @@ def _propensity(logs: Logs) -> Iterator[Rule]:
 
 def _reward(alias: str, column: str, declared: tuple[float, float] | None) -> Iterator[Rule]:
     """A reward out of range, an infinite one too, is never set aside: it may be the very worst outcome."""
-    present, finite = _number(alias, column)
+    present, finite = number(alias, column)
     is_nan = pl.col(alias).is_nan()
     yield from (present, replace(finite, broken=is_nan))
     outside = replace(finite, check="reward_range")
@@ -110,17 +110,17 @@ def _reward(alias: str, column: str, declared: tuple[float, float] | None) -> It
 
 
 def _denominator(alias: str, column: str) -> Iterator[Rule]:
-    yield from _number(alias, column)
+    yield from number(alias, column)
     remedy = "A ratio is per a count or an amount, such as impressions: correct the column, or name another as per."
     yield _if_finite(_range("per_range", alias, column, Span(0, LARGEST_NUMBER), "must be 0 or more", remedy))
 
 
-def _sequence(logs: Logs) -> Iterator[Rule]:
+def sequence_rules(logs: Logs) -> Iterator[Rule]:
     unit, column, noun = logs.unit, str(logs.place), "step" if logs.episode else "position"
     place, first = pl.col(c.PLACE), pl.col(sequences.FIRST)
     gap, hint = place - place.shift(), _STEPS_HINT if logs.episode else _POSITIONS_HINT
-    yield _present(c.SEQUENCE, str(logs.sequence))
-    yield from _number(c.PLACE, column)
+    yield present(c.SEQUENCE, str(logs.sequence))
+    yield from number(c.PLACE, column)
     for check, broken, requirement, remedy in (
         ("duplicate_step", ~first & (gap == 0), f"must not repeat within one {unit}", "Remove the duplicate rows."),
         (
@@ -151,7 +151,7 @@ def _sequence(logs: Logs) -> Iterator[Rule]:
     )
 
 
-def _lists(logs: Logs) -> Iterator[Rule]:
+def list_rules(logs: Logs) -> Iterator[Rule]:
     tolerate = "To set a few such slates aside, raise logs.max_bad_fraction."
     for check, requirement, remedy in (
         ("empty_slate", "must list at least one item", "Do not log the requests that showed nothing."),
@@ -172,7 +172,7 @@ def log_rules(study: Study) -> list[Rule]:
         if reward.per:
             rules += _denominator(c.per(name), reward.per)
         if reward.q_logged:
-            rules += _number(c.q_logged(name), reward.q_logged)
+            rules += number(c.q_logged(name), reward.q_logged)
     for flag in logs.terminal:
         broken, remedy = ~pl.col(c.terminal(flag)).is_in([0.0, 1.0]).fill_null(False), "Flag each episode's last row."
         rules.append(Rule("terminal", c.terminal(flag), flag, broken, "must be true or false", remedy, tolerable=False))
@@ -184,8 +184,8 @@ def log_rules(study: Study) -> list[Rule]:
         c.STATE: logs.markov_state,
     }
     if logs.action:
-        rules += _number(c.ACTION, logs.action) if logs.kernel else [_present(c.ACTION, logs.action)]
-    rules += [_present(alias, name) for alias, name in keys.items() if name]
+        rules += number(c.ACTION, logs.action) if logs.kernel else [present(c.ACTION, logs.action)]
+    rules += [present(alias, name) for alias, name in keys.items() if name]
     if logs.time:
         broken, remedy = pl.col(c.TIME).is_null(), "Correct those times, or declare how they are spelled."
         rules.append(Rule("time", c.TIME, logs.time, broken, "must be a date or a time", remedy, safe=Span(-inf, inf)))
@@ -194,9 +194,9 @@ def log_rules(study: Study) -> list[Rule]:
     remedy = "A row that was kept cannot have been certain to be dropped: correct the column."
     rules.append(Rule("drop_probability", alias, column, broken, "must lie in [0, 1)", remedy, safe=Span(0, 1 - 1e-16)))
     if logs.ranked and logs.action:
-        rules += _lists(logs)
+        rules += list_rules(logs)
     if logs.episode or logs.slate:
-        rules += _sequence(logs)
+        rules += sequence_rules(logs)
     return rules
 
 
@@ -204,10 +204,10 @@ def candidate_rules(study: Study, name: str) -> list[Rule]:
     """The rules whose breach spoils only this candidate."""
     candidate, alias, scale = study.candidates[name], c.target(name), study.target_scale(name)
     column = candidate.target or f"probability under {name}"
-    model = list(_number(c.v_target(name), candidate.v_target)) if candidate.v_target else []
+    model = list(number(c.v_target(name), candidate.v_target)) if candidate.v_target else []
     if study.smoothed(name):
         return [
-            *_number(alias, column),
+            *number(alias, column),
             *_weight(study, alias, column, pl.lit(-log(study.logs.bandwidth or 1))),
             *model,
         ]
@@ -215,7 +215,7 @@ def candidate_rules(study: Study, name: str) -> list[Rule]:
     safe = Span(-inf if scale.startswith("log") else 0, high)
     remedy = f"Give the candidate's probability of the logged action. {_DENSITY_HINT}"
     in_range = replace(_range("target_range", alias, column, safe, requirement, remedy), if_negative=_LOG_HINT)
-    rules = [_present(alias, column), in_range]
+    rules = [present(alias, column), in_range]
     if candidate.table:
         remedy = 'Add the missing rows to the table, or declare uncovered = "zero" if the candidate never does this.'
         rules[0] = replace(rules[0], check="table_covers", requirement="must be given by the table", remedy=remedy)
