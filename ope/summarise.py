@@ -13,8 +13,7 @@ from ope._base import Additive, Floats, Span, add
 from ope.aggregates.grouped import GroupedSums
 from ope.aggregates.logs import LogSummary, certain_rows, observe
 from ope.aggregates.paired import PairedSums, paired_sums
-from ope.aggregates.rows import pair_sums
-from ope.aggregates.summary import RewardSummary, by_label, summarise
+from ope.aggregates.summary import RewardSummary, candidate_sums
 from ope.config.study import Study
 from ope.data import columns as c
 from ope.data.batch import Batch
@@ -23,8 +22,6 @@ from ope.data.profile import COLUMN_ABSENT, EVALUATED, READ, Profile, leave_out,
 from ope.data.rules import Rule, candidate_rules, log_rules
 from ope.diagnostics import Extras, gather
 from ope.errors import ConfigError
-from ope.weights.importance import weigh
-from ope.weights.units import WeightedRows
 
 
 @dataclass(frozen=True)
@@ -98,29 +95,16 @@ class Summariser:
         batch, profile = self._admit(batch, name, self.candidate_rules[name], self._trained_on(batch, name))
         if not len(batch):
             return CandidateSummary(profile, spans=spans)
-        blocks = list(weigh(batch, study, name, study.deciding))
-        first, caps, rewards = blocks[0], (study.sweep.tallied, study.sweep.reportable), {}
-        pairs = (
-            np.vstack(
-                [pair_sums(each, batch.pair_group) for each in (first, replace(first, weight=np.ones(len(batch))))]
-            )
-            if isinstance(first, WeightedRows) and first.user_group is None
-            else None
-        )
-        for reward in study.rewards:
-            units = blocks if reward == study.deciding else weigh(batch, study, name, reward)
-            rewards[reward] = reduce(add, (summarise(each, *caps) for each in units))
-        plain = [replace(units, model=None, residual=None) for units in blocks if study.logs.segments]
-        segments = {column: by_label(plain, *batch.cells(c.key(column), column)) for column in study.logs.segments}
+        sums = candidate_sums(batch, study, name)
         return CandidateSummary(
-            profile,
-            len(batch),
-            rewards,
-            paired_sums(batch, study, name),
-            segments,
-            pairs,
+            profile=profile,
+            decisions=len(batch),
+            rewards=sums.rewards,
+            paired=paired_sums(batch, study, name),
+            segments=sums.segments,
+            pairs=sums.pairs,
             spans=spans,
-            extras=gather(batch, study, name, blocks),
+            extras=gather(batch, study, name, [sums.units]),
         )
 
     def _trained_on(self, batch: Batch, name: str) -> pl.Expr | None:

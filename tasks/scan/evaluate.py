@@ -18,7 +18,7 @@ from ope.tasks.candidates.support import counted_support_check, unlogged_checks
 from ope.tasks.models.quality import figures, model_checks, prices_every_action
 from ope.tasks.scan.batches import Job
 from ope.tasks.scan.calendar import window_days
-from ope.tasks.scan.checks import scan_checks as meaning_checks
+from ope.tasks.scan.checks import meaning_checks
 from ope.tasks.scan.late_start import from_their_starts, start_checks
 from ope.tasks.scan.structure import with_guessed_user
 from ope.tasks.scan.summarise import Scan, summarise

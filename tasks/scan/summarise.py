@@ -23,7 +23,8 @@ from ope.tasks.candidates.candidates import Candidates
 from ope.tasks.candidates.fingerprint import files_opened
 from ope.tasks.candidates.scored import Scored
 from ope.tasks.candidates.support import bounded
-from ope.tasks.scan.batches import DayBatch, Job, OutOfOrder, log_columns, pull
+from ope.tasks.scan.batches import DayBatch, Job, log_columns, pull
+from ope.tasks.scan.ordering import OutOfOrder
 from ope.tasks.scan.scan_log import ScanLog
 from ope.tasks.sources import Part, column_names
 from ope.tasks.sources.threads import on_all_cores
