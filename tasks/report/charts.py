@@ -16,6 +16,7 @@ from ope.tasks.report.palette import GREY, INK, NEUTRAL, VERDICT_SHADES
 from ope.tasks.report.style import (
     MARKERS,
     REFERENCE,
+    ROUND,
     Chart,
     Pen,
     drawable,
@@ -150,7 +151,7 @@ def steps(result: Result, group: Candidates) -> Chart | None:
     reaching = max((candidate.units_by_step for candidate in group.values()), key=sum)
     axes.plot(range(1, len(reaching) + 1), reaching, **_REACHING)
     _ess_scale(axes, result, [*reaching, *(ess for one in group.values() for ess in one.ess_by_step)])
-    axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=(1, 2, 5, 10)))
+    axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=ROUND))
     named = [(f"{result.unit}s that reach the step", _REACHING)] if reaching else []
     return Chart([svg(axes)], _key(group, *named, *_threshold(result)))
 
@@ -163,7 +164,14 @@ def days(result: Result, group: Candidates) -> Chart | None:
     gaps: dict[float, float | None] = dict.fromkeys(range(count))  # A day without logs breaks the line.
     lift = panel(f"Change in {wording.words(result.reward)}", "Day")
     size, weight = panel("Effective sample size", "Day"), panel("Mean weight (should be near 1)", "Day")
-    _lines(lift, group, lambda one: gaps | {(day.date - first).days: day.lift for day in one.days})
+    relative = forest.in_percent(list(group.values()))
+
+    def lifts(candidate: CandidateResult) -> Curve:
+        base = (candidate.logged_value or 1) if relative else 1
+        return gaps | {(day.date - first).days: day.lift and day.lift / base for day in candidate.days}
+
+    _lines(lift, group, lifts)
+    lift.yaxis.set_major_formatter(lambda value, _: forest.lift_tick(value, relative))
     _lines(size, group, lambda one: gaps | {(day.date - first).days: day.ess for day in one.days})
     _lines(weight, group, lambda one: gaps | {(day.date - first).days: day.mean_weight for day in one.days})
     lift.axhline(0, **REFERENCE)

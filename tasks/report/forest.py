@@ -66,7 +66,7 @@ def lift_tick(value: float, relative: bool) -> str:
 
 def limits(spans: Sequence[Sequence[float]]) -> tuple[float, float]:
     """A range that holds 0 and the spans. A hopeless one runs off it, so as not to squeeze the rest into dots."""
-    widths = sorted(high - low for _, low, high in spans if not isnan(high - low))
+    widths = sorted(high - low for _, low, high in spans if high - low > NOISE)
     reach = 3 * widths[(len(widths) - 1) // 2] if widths else 0
     ends = [x for estimate, *bounds in spans for x in (estimate, *(x for x in bounds if abs(x - estimate) <= reach))]
     shown = [0.0, *(x for x in ends if not isnan(x))]

@@ -49,13 +49,14 @@ def metrics(result: Result, candidate: CandidateResult) -> Table:
         return [
             Cell(wording.metric(result, name, outcome), direction if directed else ""),
             *wording.before_and_after(outcome),
-            Cell(wording.change(outcome), f"could be {wording.bounds(outcome)}" if outcome.lift is not None else ""),
+            wording.change(outcome),
+            wording.bounds(outcome),
             limit if outcome.status else "",
             status,
         ]
 
     outcomes = view.outcomes(result, candidate) if candidate.estimates else {}
-    headings = ["Metric", "Production", "Candidate", "Change", "Must be", "Result"]
+    headings = ["Metric", "Production", "Candidate", "Change", "Could be", "Must be", "Result"]
     return table("metrics", headings, (row(name, outcome) for name, outcome in outcomes.items()))
 
 
@@ -75,11 +76,12 @@ def family(result: Result, members: view.Candidates) -> Table:
 
 
 def head_to_head(result: Result, name: str) -> Table:
+    base = result.logged_value
     readings = {1: Cell("better", tone="good"), -1: Cell("worse", tone="bad"), 0: Cell("the logs cannot tell")}
     rows = (
         [
             rival,
-            Cell(figure(pair.difference, "+"), interval(pair.lower, pair.upper, "+")),
+            Cell(wording.difference(pair.difference, base), wording.between(pair.lower, pair.upper, base)),
             readings[view.lead(result, pair)],
         ]
         for rival, pair in view.rivals(result, name).items()
@@ -128,10 +130,7 @@ def segments(result: Result, candidate: CandidateResult) -> Table:
             figure(each.ess, digits=3),
             wording.level(candidate, each.logged_value),
             wording.level(candidate, each.value),
-            Cell(
-                wording.difference(each.lift, each.logged_value),
-                " to ".join(wording.difference(end, each.logged_value) for end in (each.lift_lower, each.lift_upper)),
-            ),
+            Cell(wording.change(each), wording.bounds(each)),
             Cell("harmed", tone="bad") if each.harmed else "",
         ]
         for each in candidate.segments
@@ -272,5 +271,5 @@ def _estimate(estimate: Estimate | Variant) -> Cell:
 def _required(check: Check) -> Cell:
     note = "" if check.measured is None else "allowing for chance"
     if check.low is None:
-        return Cell(f"at most {figure(check.high)}" if check.high else "0", note)
+        return Cell({None: ABSENT, 0: "0"}.get(check.high, f"at most {figure(check.high)}"), note)
     return Cell(f"at least {figure(check.low)}" if check.high is None else interval(check.low, check.high), note)

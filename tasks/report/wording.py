@@ -6,8 +6,8 @@ Every text is a single line, so that users' names and values cannot forge anothe
 from collections.abc import Iterable, Iterator, Mapping
 
 from ope.errors import Finding
-from ope.formatting import ABSENT, NOISE, counted, figure, interval, one_line, percent
-from ope.result import CandidateResult, Outcome, Result
+from ope.formatting import ABSENT, NOISE, counted, figure, one_line, percent
+from ope.result import CandidateResult, Outcome, Result, Segment
 from ope.tasks.report import view
 
 _SHORT = 32  # characters that MLflow's table shows
@@ -18,8 +18,10 @@ _SHORT_REASONS = {
     "baseline": "Not shown to beat the baseline",
     "min_reward_ess": "Rests on too few rewards",
     "reward_range": "Needs the metric's range",
+    "lift_changed": "The lift changed in the window",
     "smoothing_bias": "Within the smoothing bias",
     "trained_until": "No rows since its training",
+    "unlogged_actions": "Takes actions never logged",
 }
 
 
@@ -58,10 +60,10 @@ def headline(result: Result, name: str, subject: str | None = None) -> str:
     if broken := _guardrail(candidate, "fail"):
         outcome = candidate.rewards[broken]
         text = f"{subject} breaks a guardrail: {_movement(result, broken, outcome)}. The limit is {limit(outcome)}"
+    elif candidate.verdict == "reject" and candidate.reasons[0].check == "guardrail":
+        text = f"{subject} breaks a guardrail"  # The first release did not store which.
     elif candidate.verdict == "reject" and candidate.margin:
         text += f": worse than the margin of {_margin(candidate)} allows"
-    elif candidate.verdict == "reject" and not _is_shown_worse(candidate):
-        text = f"{subject} breaks a guardrail"
     elif candidate.verdict == "launch" and view.assured_gain(candidate) <= 0:
         within = f"within the margin of {_margin(candidate)}" if candidate.margin else "within the margin"
         text += f": worse than production, but {within}" if is_worse(candidate) else f", which is {within}"
@@ -83,7 +85,11 @@ def summary(result: Result) -> list[str]:
             lines.append("It harms some segments.")
         if runner_up := next((name for name, other in others if other.verdict == "launch"), None):
             lead = view.lead(result, view.rivals(result, leader).get(runner_up))
-            ending = {1: "but loses head to head", -1: "and wins head to head", 0: "and the logs cannot part the two"}
+            ending = {
+                1: "but loses head to head",
+                -1: "and wins head to head",
+                0: "and the logs cannot tell which is better",
+            }
             lines.append(one_line(f"{runner_up} passes too, {ending[lead]}."))
     tempting = [name for name, other in others if other.verdict != "launch" and _gain(other) > max(_gain(first), 0)]
     return lines + [headline(result, name) for name in tempting[:2]]
@@ -103,6 +109,8 @@ def paragraph(result: Result, name: str, said: Iterable[str] = ()) -> list[str]:
     """The lines that follow a candidate's verdict and name, less the messages that were already `said`."""
     candidate = result.candidates[name]
     skipped = set(said)
+    if candidate.verdict == "launch":  # The headline gives the reason.
+        skipped |= {reason.message for reason in candidate.reasons if reason.check == "lift"}
     findings = [each for each in candidate.reasons + candidate.warnings if each.message not in skipped]
     lines = [headline(result, name, "It"), *finding_lines(findings), *asides(result, candidate)]
     return list(dict.fromkeys(lines))
@@ -122,15 +130,22 @@ def asides(result: Result, candidate: CandidateResult) -> Iterator[str]:
     if candidate.verdict != "invalid" and (others := left_out(candidate.counts)):
         yield one_line(f"Rows left out for this candidate: {others}.")
     if harmed := [segment for segment in candidate.segments if segment.harmed]:
-        named = [f"{each.column} = {each.segment} ({difference(each.lift, each.logged_value)})" for each in harmed]
+        named = [f"{each.column} = {each.segment} ({change(each)})" for each in harmed]
         more = f" and {len(named) - _MOST_SEGMENTS} more" if named[_MOST_SEGMENTS:] else ""
         yield one_line(f"It harms {', '.join(named[:_MOST_SEGMENTS])}{more}.")
-    if step := view.step_run_out(result, candidate):
-        reached = counted(candidate.units_by_step[step - 1], result.unit) if candidate.units_by_step else "those"
-        yield (
-            f"Its sample runs out at step {step} of {len(candidate.ess_by_step):,}: the {reached} that get there "
-            f"are worth {int(candidate.ess_by_step[step - 1]):,}, and {figure(result.min_ess)} are needed."
-        )
+
+
+def steps_summary(result: Result, name: str) -> str:
+    """The step at which the candidate's sample runs out."""
+    candidate = result.candidates[name]
+    steps, step = len(candidate.ess_by_step), view.step_run_out(result, candidate)
+    if step is None:
+        return one_line(f"{name}: the sample lasts for all {counted(steps, 'step')}.")
+    text = f"{name}: the sample runs out at step {step:,} of {steps:,}"
+    if candidate.units_by_step:
+        text += f", which is reached by {counted(candidate.units_by_step[step - 1], result.unit)}"
+    worth = counted(int(candidate.ess_by_step[step - 1]), result.unit)
+    return one_line(f"{text}. There it is worth {worth}, and a launch needs {figure(result.min_ess)}.")
 
 
 def family_summary(result: Result, family: str) -> str:
@@ -168,26 +183,33 @@ def before_and_after(outcome: Outcome) -> tuple[str, str]:
     return next((pair for pair in pairs if pair[0] != pair[1]), pairs[0])
 
 
-def difference(amount: float | None, base: float | None, sign: str = "+") -> str:
+def difference(amount: float | None, base: float | None, sign: str = "+", digits: int = 2) -> str:
     """A change as a share of production's value, or in the metric's own units where a share has no meaning."""
     if amount is not None and base and base > NOISE:
-        return percent(amount / base, sign, digits=2)
+        return percent(amount / base, sign, digits)
     return figure(amount, sign, digits=3)
 
 
-def change(outcome: Outcome) -> str:
+def change(outcome: Outcome | Segment) -> str:
     return difference(outcome.lift, outcome.logged_value)
 
 
-def bounds(outcome: Outcome) -> str:
-    if outcome.lift_lower is None or outcome.lift_upper is None:
-        return interval(outcome.lift_lower, outcome.lift_upper, "+")
-    return " to ".join(difference(bound, outcome.logged_value) for bound in (outcome.lift_lower, outcome.lift_upper))
+def bounds(outcome: Outcome | Segment) -> str:
+    return between(outcome.lift_lower, outcome.lift_upper, outcome.logged_value)
+
+
+def between(lower: float | None, upper: float | None, base: float | None) -> str:
+    """Such as "+53% to +62%"."""
+    if lower is None:
+        return ABSENT if upper is None else f"under {difference(upper, base)}"
+    if upper is None:
+        return f"over {difference(lower, base)}"
+    return f"{difference(lower, base)} to {difference(upper, base)}"
 
 
 def limit(outcome: Outcome) -> str:
     """The worst change that the metric may show."""
-    return difference(-view.sign(outcome) * (outcome.margin or 0), outcome.logged_value)
+    return difference(-view.sign(outcome) * (outcome.margin or 0), outcome.logged_value, digits=3)
 
 
 def is_worse(outcome: Outcome) -> bool:
@@ -213,13 +235,8 @@ def _gain(outcome: Outcome) -> float:
     return view.sign(outcome) * lift if abs(lift) > NOISE * max(abs(outcome.logged_value or 0), 1) else 0
 
 
-def _is_shown_worse(outcome: Outcome) -> bool:
-    best = outcome.lift_upper if view.sign(outcome) == 1 else outcome.lift_lower
-    return best is not None and view.sign(outcome) * best < 0
-
-
 def _margin(outcome: Outcome) -> str:
-    return difference(outcome.margin, outcome.logged_value, sign="")
+    return difference(outcome.margin, outcome.logged_value, sign="", digits=3)
 
 
 def _guardrail(candidate: CandidateResult, status: str) -> str | None:
@@ -246,7 +263,7 @@ def _movement(result: Result, name: str, outcome: Outcome) -> str:
 
 
 def _rests_on(result: Result, candidate: CandidateResult) -> str:
-    return counted(max(candidate.ess or 0, 1), result.unit)
+    return counted(max(int(candidate.ess or 0), 1), result.unit)
 
 
 def _why_held(result: Result, candidate: CandidateResult, subject: str) -> str:
@@ -262,6 +279,8 @@ def _why_held(result: Result, candidate: CandidateResult, subject: str) -> str:
     outcome = view.outcomes(result, candidate)[unsettled]
     if outcome.lift_lower is None or outcome.lift_upper is None:
         return first.message
+    if first.check == "lift" and max(abs(outcome.lift_lower), abs(outcome.lift_upper)) < NOISE:
+        return f"{subject} does exactly as well as production, and no better."
     text = f"{subject} looks {looks}, but the change in {metric(result, unsettled, outcome)} could be {bounds(outcome)}"
     return f"{text}, and the limit is {limit(outcome)}." if outcome.margin else f"{text}."
 

@@ -1,4 +1,6 @@
+import json
 import re
+from html import unescape
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -7,8 +9,9 @@ import polars as pl
 import pytest
 
 import ope
+from ope.result import Result
 from ope.tasks.keywords import study_from
-from ope.tasks.report import render, view
+from ope.tasks.report import render, tables, terminal, view, wording
 from ope.tasks.scan.evaluate import look
 from tests.tasks.tracking.nights import POLICIES, logs
 
@@ -20,15 +23,26 @@ pytestmark = pytest.mark.filterwarnings(
 REFERENCE = Path(__file__).parents[2] / "reference"
 HOSTILE = '_<img src=x onerror="alert(1)"> $\\bad{$ 模型\x1b'
 
+LONG_NAMES = [
+    name
+    for number in range(10)
+    for name in (
+        f"recommendation_ranker_two_tower_{number}_with_diversity_reranking_and_freshness",
+        f"おすすめランキングモデル第{number}版・多様性と鮮度を考慮した再ランキング付き",
+    )
+]
+
 
 def page(rows, **keywords):
-    return render(look(study_from(None, keywords), rows).to_dict())
+    return render(look(study_from(None, keywords), rows))
 
 
 def charts(html):
     """The texts of each chart, which must be well-formed."""
-    found = re.findall(r'id="chart-(\w+)".*?(<svg.*?</svg>)', html, re.DOTALL)
-    return {name: [text.strip() for text in ElementTree.fromstring(svg).itertext()] for name, svg in found}
+    _, *parts = re.split(r'id="chart-(\w+)"', html)
+    pictures = [map(ElementTree.fromstring, re.findall(r"<svg.*?</svg>", part, re.DOTALL)) for part in parts[1::2]]
+    texts = ["".join(text.text for svg in svgs for text in svg.iterfind(".//{*}text")) for svgs in pictures]
+    return dict(zip(parts[::2], texts, strict=True))
 
 
 def episodes(count, steps):
@@ -37,23 +51,32 @@ def episodes(count, steps):
     return pl.DataFrame(rows | {"reward": rng.random(count * steps), "target": rng.choice([0.2, 0.8], count * steps)})
 
 
+def family():
+    rng = np.random.default_rng(0)
+    action = rng.integers(3, size=6000)
+    reward = (rng.random(len(action)) < np.array([0.1, 0.15, 0.2])[action]).astype(float)
+    rows = pl.DataFrame({"action": action, "reward": reward, "scores": np.tile([0.0, 1, 2], (len(action), 1))})
+    candidates = {"v7": {"scores": "scores", "temperature": [0.1, 0.2, 0.3, 0.5, 0.7, 1, 2, 3, 5, 10]}}
+    return ope.evaluate(rows, action="action", propensity=1 / 3, candidates=candidates)
+
+
 def test_the_safest_launch_leads_and_not_the_highest_estimate():
     result = ope.evaluate(logs(20_000, 700), candidates=list(POLICIES), time="ts", segments=["country"])
     assert max(result.candidates, key=lambda name: result.candidates[name].value) == "long-shot"
-    html = render(result.to_dict())
+    html = render(result)
     assert "ranker-v7 is ready to launch" in html and "but loses head to head" in html
     assert list(charts(html)) == ["lifts", "weights", "sweep", "clipping", "days"]
-    assert [text for text in charts(html)["lifts"] if text in POLICIES][::3] == ["ranker-v7", "popularity"]
+    assert re.findall("|".join(POLICIES), charts(html)["lifts"])[::3] == ["ranker-v7", "popularity"]
     assert "popularity: 3 of 3 shown to be harmed" in html and "ranker-v7: none of 3" in html
-    assert all(reason.message in html for found in result.candidates.values() for reason in found.reasons)
+    assert all(reason.message in unescape(html) for one in result.candidates.values() for reason in one.reasons)
 
 
 def test_with_a_cost_lower_is_better():
     keywords = {"candidates": ["ranker-v7", "popularity"], "goal": "minimize", "reward_range": (0, 1)}
-    result = ope.evaluate(logs(20_000), **keywords).to_dict()
+    result = ope.evaluate(logs(20_000), **keywords)
     assert list(view.ranked(result)) == ["popularity", "ranker-v7"]
-    duel = view.duels(result)["popularity", "ranker-v7"]
-    assert duel["lead"] == 1 and duel["lower"] < duel["difference"] < duel["upper"] < 0
+    pair = view.rivals(result, "popularity")["ranker-v7"]
+    assert view.lead(result, pair) == 1 and pair.lower < pair.difference < pair.upper < 0
 
 
 def test_users_text_stays_text():
@@ -79,7 +102,9 @@ def test_users_text_stays_text():
 def test_absent_figures_are_never_spelled_as_code(change, headline):
     html = page(change(logs().with_columns(target="propensity")))
     assert f"<h2>{headline}" in html
-    assert not re.search(r"\b(None|nan)\b|>[+-]?inf\b", html)
+    assert not re.search(
+        r"\b(None|nan)\b|>[+-]?inf\b|\de[+-]\d", re.sub(r"<(path|use|g|clipPath) .*?>", "", html, flags=re.DOTALL)
+    )
 
 
 @pytest.mark.parametrize(("count", "steps"), [(300, 12), (5, 4000)])
@@ -87,18 +112,70 @@ def test_episodes_show_the_sample_size_by_step(count, steps):
     assert "Steps into the episode" in charts(page(episodes(count, steps), episode="episode", step="step"))["steps"]
 
 
-def test_fifty_candidates_are_all_listed_and_eight_are_detailed():
-    names = [f"model-{number:02}" for number in range(50)]
-    html = page(logs(500), candidates=dict.fromkeys(names, "ranker-v7"))
-    assert set(names) <= set(charts(html)["lifts"])
-    assert len(set(names) & set(charts(html)["sweep"])) == 8 and "show the first 8 candidates" in html
+def test_long_episodes_show_where_the_sample_runs_out():
+    """Half of the episodes end after five steps, and the candidate takes one of two actions for certain."""
+    episode, step = pl.col("episode"), pl.col("step")
+    rows = episodes(1024, 20).with_columns(target=((episode // 2**step) % 2).cast(float))
+    html = page(rows.filter((step < 5) | (episode >= 512)), episode="episode", step="step")
+    assert "runs out at step 4 of 20, which is reached by 1,024 episodes. There it is worth 64 episodes" in html
+    assert "episodes that reach the step" in charts(html)["steps"] and "a launch: 100" in charts(html)["steps"]
+    assert re.search(r">Step 6</th>\s*<td[^>]*>512<", html)
+
+
+def test_twenty_long_names_are_all_told_apart_and_detailed():
+    html = page(logs(500), candidates=dict.fromkeys(LONG_NAMES, "ranker-v7"))
+    assert all(name in texts for name in LONG_NAMES for texts in charts(html).values())
+    assert all(f"<summary>{name}</summary>" in html for name in LONG_NAMES)
+
+
+def test_each_metric_shows_its_direction_limit_and_status():
+    rows = logs(40_000).with_columns(cost=1 + 3 * pl.col("reward"), wait=200 - 100 * pl.col("reward"))
+    limits = {"cost": ((0, 4), "50%"), "wait": ((0, 200), "2%")}
+    rewards = {name: {"goal": "minimize", "range": span, "margin": margin} for name, (span, margin) in limits.items()}
+    result = ope.evaluate(rows, rewards=rewards, candidates=["ranker-v7", "popularity"])
+    shown = [
+        [(row[0].note, row[-2].text, row[-1].text, row[-1].tone) for row in tables.metrics(result, candidate).rows]
+        for candidate in result.candidates.values()
+    ]
+    assert shown == [
+        [("lower is better", "below +50%", "pass", "warning"), ("lower is better", "below +2%", "pass", "good")],
+        [("lower is better", "below +50%", "pass", "good"), ("lower is better", "below +2%", "fail", "bad")],
+    ]
+    assert wording.headline(result, "ranker-v7").endswith("worse than production, but within the margin of 50%.")
+    assert wording.headline(result, "popularity").startswith("popularity breaks a guardrail: wait per row rises")
+
+
+def test_a_family_is_one_verdict_with_a_chart_of_its_settings(capsys):
+    result = family()
+    best, html = result.best["v7"], render(result)
+    assert list(view.listed(result)) == [best] and html.count('class="card') == 1
+    assert f"The best temperature that may launch is {result.candidates[best].setting:g}" in html
+    assert all(f"<small>{name}</small>" in html for name in result.candidates)
+    assert "Temperature" in "".join(ElementTree.fromstring(result.charts()["families"]).itertext())
+    terminal.show(result)
+    assert len(capsys.readouterr().out.splitlines()) < 10
+
+
+def test_checks_show_plain_figures_and_none_passes_on_a_missing_column():
+    study = study_from(None, {"candidates": ["long-shot"]})
+    result = look(study, logs())
+    observed = {row[0].text: row[2].text for row in tables.checks(result, passed=True).rows}
+    assert float(observed["mean weight"]) == pytest.approx(result.candidates["long-shot"].mean_weight, rel=1e-3)
+    passed = tables.checks(look(study, logs().drop("reward")), passed=True).rows
+    assert passed and "column reward" not in [row[0].note for row in passed]
+
+
+def test_a_result_of_the_first_release_renders():
+    html = render(Result.from_dict(json.loads(Path(__file__).with_name("first_release.json").read_text())))
+    assert "cheap is ready to launch" in html and "a saving of at least" in html and "slow breaks a guardrail" in html
+    assert "higher is better" not in html  # It did not store that the guardrail is a cost.
 
 
 def test_what_was_asked_for_beside_the_verdict_is_shown():
     rewards = {"reward": {}, "again": {"column": "reward"}}
     extras = {"choose": ["slope"], "shrinkage": [10], "risk": [0.1], "logger": "country", "rewards": rewards}
     html = page(logs(), candidates=["ranker-v7"], **extras)
-    for mark in ("chosen by slope", 'class="variants"', 'class="loggers"', 'id="risk"', 'id="rewards"', "outcomes"):
+    for mark in ("chosen by slope", 'class="variants', 'class="loggers', 'class="risk', "again rate", "outcomes"):
         assert mark in html
 
 

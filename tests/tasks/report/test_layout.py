@@ -1,0 +1,82 @@
+"""Only a browser can tell whether text is cut off."""
+
+import shutil
+import subprocess
+
+import polars as pl
+import pytest
+from playwright.sync_api import sync_playwright
+
+import ope
+from ope.tasks.report import render
+from tests.tasks.report.test_report import LONG_NAMES, episodes, family
+from tests.tasks.tracking.nights import POLICIES, logs
+
+pytestmark = pytest.mark.slow
+QUIET = ["--disable-background-networking", "--disable-component-update", "--host-resolver-rules=MAP * ~NOTFOUND"]
+A4 = 703  # pixels between the margins
+
+# Each piece of text that leaves its cell, its chart or the page, or is too small to read.
+FAULTY_TEXT = """() => {
+    const faults = [], walker = document.createTreeWalker(document.body, NodeFilter.SHOW_TEXT);
+    while (walker.nextNode()) {
+        const text = walker.currentNode.data.trim(), parent = walker.currentNode.parentElement;
+        const range = document.createRange();
+        range.selectNodeContents(walker.currentNode);
+        const box = range.getBoundingClientRect();
+        if (!text || !box.width) continue;
+        const frame = parent.closest("svg, td, th, body").getBoundingClientRect();
+        const scale = parent.getScreenCTM ? parent.getScreenCTM().a : 1;
+        if (box.left < frame.left - 1 || box.right > Math.min(frame.right, innerWidth) + 1) faults.push("cut: " + text);
+        if (parseFloat(getComputedStyle(parent).fontSize) * scale < 10) faults.push("small: " + text);
+    }
+    return faults;
+}"""
+
+
+def crowded():
+    """Long names, a guardrail, tiny figures, and every optional table."""
+    rows = logs().with_columns(
+        tiny=pl.col("reward") * 3e-7, wait=123_456 + pl.col("reward"), q=0.2, country=pl.col("country") + "W" * 60
+    )
+    rewards = {"tiny": {"q_logged": "q"}, "wait": {"goal": "minimize", "range": (0, 200_000), "margin": "2%"}}
+    candidates = dict(zip(LONG_NAMES[:8], [*POLICIES] * 2, strict=True))
+    extras = {"segments": ["country"], "risk": [0.1], "shrinkage": [10], "choose": ["slope"], "v_target": "q"}
+    return ope.evaluate(rows, rewards=rewards, candidates=candidates, time="ts", **extras)
+
+
+def long_episodes():
+    return ope.evaluate(episodes(300, 20), episode="episode", step="step")
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=QUIET)
+        yield browser
+        browser.close()
+
+
+@pytest.fixture(scope="module", params=[crowded, long_episodes, family])
+def html(request):
+    return render(request.param())
+
+
+@pytest.mark.parametrize(("media", "width"), [("screen", 390), ("screen", 730), ("screen", 1440), ("print", A4)])
+def test_no_text_is_cut_off_or_too_small(browser, html, media, width):
+    with browser.new_page(viewport={"width": width, "height": 800}) as page:
+        page.emulate_media(media=media)
+        page.set_content(html.replace("<details", "<details open"))
+        assert page.evaluate(FAULTY_TEXT) == []
+        assert page.evaluate("document.documentElement.scrollWidth") <= width
+
+
+def test_print_has_the_closed_sections_and_the_colours(browser, tmp_path):
+    result, file = ope.evaluate(logs(), candidates=["ranker-v7"]), tmp_path / "report.pdf"
+    with browser.new_page() as page:
+        page.set_content(render(result))
+        page.pdf(path=file, format="A4")
+    text = subprocess.check_output(["pdftotext", "-layout", file, "-"], text=True)
+    assert all(word in text for word in ("Pareto k", "beta_ips", "No cap", "Observed", "Required", "Mean weight"))
+    first_page = subprocess.check_output(["pdftoppm", "-r", "30", "-singlefile", file])
+    assert bytes.fromhex("e6f4ea") * 50 in first_page  # the banner's green
