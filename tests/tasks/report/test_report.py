@@ -167,7 +167,7 @@ def test_checks_show_plain_figures_and_none_passes_on_a_missing_column():
 
 def test_a_result_of_the_first_release_renders():
     html = render(Result.from_dict(json.loads(Path(__file__).with_name("first_release.json").read_text())))
-    assert "cheap is ready to launch" in html and "a saving of at least" in html and "slow breaks a guardrail" in html
+    assert "cheap is ready to launch" in html and "a saving of at least" in html and "It breaks a guardrail" in html
     assert "higher is better" not in html  # It did not store that the guardrail is a cost.
 
 
