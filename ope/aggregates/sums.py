@@ -24,8 +24,8 @@ _SAME_AS = {
     "final_return": "weighted_reward",
     "final_denominator": "weighted_denominator",
 }
-_MOST_TERMS = 12
-_BLOCK = 512  # units whose terms fit in the processor's first cache
+_MOST_COLUMNS = 12
+_BLOCK = 264  # units whose terms fit in the processor's first cache; a power of two would crowd some of its lines
 
 Product = tuple[Floats | None, Floats | None]  # a term of each unit, as two factors; None is 1
 
@@ -49,15 +49,14 @@ class Tally:
     def of(cls, terms: Mapping[str, Product], cells: Cells, group: Ints | None, groups: int = GROUPS) -> Self:
         """The count and the terms of each cell's units. `group` is below `GROUPS`, and is merged into fewer."""
         names = ("count", *terms)
-        factors = [read_only(factor) for product in ((None, None), *terms.values()) for factor in product]
-        values = np.zeros((cells.count, len(names), 1 + (len(names) if group is None else groups)))
+        products = [(None, None), *terms.values()]
         if group is None:
-            padded = (*factors, *[factors[0]] * (2 * _MOST_TERMS - len(factors)))  # One length compiles once.
-            _factorise(padded, *cells.sorted, np.empty((len(names), _BLOCK)), values)
+            values = _triangular(products, cells)
         else:
+            values = np.zeros((cells.count, len(names), 1 + groups))
             group = read_only(group if groups == GROUPS else group // (GROUPS // groups))
-            for term in range(len(names)):
-                add_by_group(factors[2 * term], factors[2 * term + 1], cells.index, group, term, values)
+            for term, (left, right) in enumerate(products):
+                add_by_group(read_only(left), read_only(right), cells.index, group, term, values)
             values[..., 0] = values[..., 1:].sum(axis=-1)
         return cls(names, values, np.zeros(values.shape[:-1]), group is not None)
 
@@ -145,37 +144,70 @@ def add_by_group(left: Floats, right: Floats, cell: Index, group: Ints, term: in
         values[cell[unit], np.uint64(term), np.uint64(1 + group[unit])] += product
 
 
-@compiled
-def _factorise(factors: tuple[Floats, ...], order: Order, bounds: Ints, block: Floats, values: Floats) -> None:
+def _triangular(products: list[Product], cells: Cells) -> Floats:
+    """The values of an ungrouped tally. Each column is gathered once, however many terms it is a factor of."""
+    distinct = {id(factor): factor for product in products for factor in product}  # The first is the count's None.
+    factors = np.array([[list(distinct).index(id(factor)) for factor in product] for product in products])
+    columns = [*map(read_only, distinct.values())]
+    columns += columns[:1] * (_MOST_COLUMNS - len(columns))  # A tuple of one length compiles once.
+    memory = np.ones((len(distinct) + len(products)) * _BLOCK + 8)
+    scratch = memory[-memory.ctypes.data % 64 // 8 :][: len(memory) - 8].reshape(-1, _BLOCK)  # Aligned, it is faster.
+    values = np.zeros((cells.count, len(products), 1 + len(products)))
+    gathered, block = scratch[: len(distinct)], scratch[len(distinct) :]
+    _factorise(tuple(columns), factors, *cells.sorted, gathered, block, np.empty(len(products)), values)
+    return values
+
+
+@partial(compiled, reorder=True)
+def _factorise(
+    columns: tuple[Floats, ...],
+    factors: Ints,
+    order: Order,
+    bounds: Ints,
+    gathered: Floats,
+    block: Floats,
+    dots: Floats,
+    values: Floats,
+) -> None:
     """Work out the terms of each cell's units, a block at a time, and take them into the cell's values."""
     for cell in range(len(values)):
         for start in range(bounds[cell], bounds[cell + 1], _BLOCK):
             units = order[start : min(start + _BLOCK, bounds[cell + 1])]
-            for term in range(len(block)):
-                left, right = factors[2 * term], factors[2 * term + 1]
+            for place in range(1, len(gathered)):
+                column = columns[place]
                 for i in range(len(units)):
-                    block[term, i] = (left[units[i]] if len(left) else 1.0) * (right[units[i]] if len(right) else 1.0)
-            _absorb(block, len(units), values[cell])
+                    gathered[place, i] = column[units[i]]
+            for term in range(len(block)):
+                left, right, total = np.uint64(factors[term, 0]), np.uint64(factors[term, 1]), 0.0
+                for i in range(len(units)):
+                    block[term, i] = product = gathered[left, i] * gathered[right, i]
+                    total += product
+                dots[term] = total  # The first term is the count, so a total is a dot product with it.
+                values[cell, term, 0] += total
+            _reflect(block, len(units), dots, values[cell])
 
 
 @partial(compiled, reorder=True)
-def _absorb(block: Floats, units: int, values: Floats) -> None:
-    """Update a triangular factor with more units, by one Householder reflection for each term."""
+def _reflect(block: Floats, units: int, dots: Floats, values: Floats) -> None:
+    """Update a triangular factor with more units, by one Householder reflection for each term.
+
+    `dots` holds each term's dot product with the pivot. Those with the next pivot are taken in the same pass.
+    """
     for pivot in range(len(block)):
-        before = norm = values[pivot, 1 + pivot]
-        for term in range(pivot, len(block)):
-            dot = 0.0
-            for i in range(units):
-                dot += block[pivot, i] * block[term, i]
-            if pivot == 0:  # The first term is the count, so this is the term's total.
-                values[term, 0] += dot
-            if term == pivot:
-                if dot == 0:
-                    break
-                norm = values[pivot, 1 + pivot] = sqrt(before * before + dot)
-                continue
-            old = values[term, 1 + pivot]
-            new = values[term, 1 + pivot] = (before * old + dot) / norm
-            share = (old + new) / (before + norm)
-            for i in range(units):
-                block[term, i] -= share * block[pivot, i]
+        before = values[pivot, 1 + pivot]
+        norm = values[pivot, 1 + pivot] = sqrt(before * before + dots[pivot])
+        for term in range(pivot + 1, len(block)):
+            share = dot = 0.0
+            if norm > 0:
+                old = values[term, 1 + pivot]
+                new = values[term, 1 + pivot] = (before * old + dots[term]) / norm
+                share = (old + new) / (before + norm)
+            if term == pivot + 1:  # As a loop of its own, this lets the compiler see that the rows below differ.
+                for i in range(units):
+                    block[term, i] = rest = block[term, i] - share * block[pivot, i]
+                    dot += rest * rest
+            else:
+                for i in range(units):
+                    block[term, i] = rest = block[term, i] - share * block[pivot, i]
+                    dot += rest * block[pivot + 1, i]
+            dots[term] = dot

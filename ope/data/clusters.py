@@ -12,6 +12,7 @@ _LONGEST_ID = 264  # bytes; ids that differ only after these share a group, whic
 _BITS_REVERSED = np.array([int(f"{group:010b}"[::-1], 2) for group in range(GROUPS)], np.intp)
 
 Hashes = NDArray[np.uint64]
+Bytes = NDArray[np.uint8]
 
 
 @compiled
@@ -24,19 +25,39 @@ def _mix(x: np.uint64) -> np.uint64:
 
 
 @compiled
-def _digest(text: NDArray[np.uint8], lengths: NDArray[np.uint32], digests: Hashes) -> None:
-    """A number for each of the ids that are joined in the text, from its bytes taken eight at a time."""
-    start = 0
+def _whole_number(text: Bytes, start: int, end: int) -> tuple[bool, np.uint64]:
+    """Whether the bytes spell a number that fits 64 bits with a sign, and if so its bits."""
+    negative = text[start] == ord("-")
+    first, number = start + 1 if negative or text[start] == ord("+") else start, np.uint64(0)
+    for place in range(first, end):
+        if not ord("0") <= text[place] <= ord("9") or number > np.uint64(2**63 // 10):
+            return False, number
+        number = number * np.uint64(10) + np.uint64(text[place] - ord("0"))
+    if negative:
+        return first < end and number <= np.uint64(2**63), np.uint64(0) - number
+    return first < end and number < np.uint64(2**63), number
+
+
+@compiled
+def _digest(text: Bytes, start: int, end: int) -> np.uint64:
+    """The bytes, taken eight at a time. The text is padded, so that a whole word can always be read."""
+    digest = np.uint64(0)
+    for first in range(start, end, 8):
+        word = np.uint64(0)
+        for byte in range(8):
+            word |= np.uint64(text[np.uint64(first + byte)]) << np.uint64(8 * byte)
+        word &= ~np.uint64(0) >> np.uint64(8 * max(first + 8 - end, 0))
+        digest += (word ^ (word >> np.uint64(29))) * (_mix(np.uint64((first - start) // 8)) | np.uint64(1))
+    return _mix(digest)
+
+
+@compiled
+def _read_ids(text: Bytes, lengths: NDArray[np.uint32], numbers: Hashes) -> None:
+    end = 0
     for row in range(len(lengths)):
-        digest, length = np.uint64(0), min(lengths[row], _LONGEST_ID)
-        for first in range(0, length, 8):
-            word = np.uint64(0)
-            for byte in range(8):  # The text is padded, so reading a whole word is safe.
-                word |= np.uint64(text[np.uint64(start + first + byte)]) << np.uint64(8 * byte)
-            word &= ~np.uint64(0) >> np.uint64(8 * max(first + 8 - length, 0))
-            digest += (word ^ (word >> np.uint64(29))) * (_mix(np.uint64(first // 8)) | np.uint64(1))
-        digests[row] = _mix(digest)
-        start += lengths[row]
+        start, end = end, end + lengths[row]
+        is_whole, number = _whole_number(text, start, end)
+        numbers[row] = number if is_whole else _digest(text, start, min(end, start + _LONGEST_ID))
 
 
 @compiled
@@ -50,14 +71,9 @@ def _as_integers(ids: pl.Series) -> Hashes:
     if ids.dtype.is_integer():
         return ids.fill_null(0).to_numpy().astype(np.uint64)
     text = ids.cast(pl.String).fill_null("")
-    whole = text.cast(pl.Int64, strict=False)
-    if not whole.has_nulls():
-        return _as_integers(whole)
-    joined, digests = text.str.join("").cast(pl.Binary).item() + bytes(8), np.empty(len(ids), np.uint64)
-    _digest(np.frombuffer(joined, np.uint8), read_only(text.str.len_bytes().to_numpy()), digests)
-    if whole.null_count() == len(ids):
-        return digests
-    return np.where(whole.is_null().to_numpy(), digests, _as_integers(whole))
+    joined, numbers = text.str.join("").cast(pl.Binary).item() + bytes(8), np.empty(len(ids), np.uint64)
+    _read_ids(np.frombuffer(joined, np.uint8), read_only(text.str.len_bytes().to_numpy()), numbers)
+    return numbers
 
 
 def group_of(ids: pl.Series) -> Ints:

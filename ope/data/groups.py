@@ -15,6 +15,7 @@ from ope.data.compiled import compiled, read_only
 Index = NDArray[np.uint16]
 Order = NDArray[np.uint32]
 
+_LANES = 4  # stretches of the units that are sorted side by side, so that no count waits for the one before
 _TRAILING_BITS = 48  # of a float; the rest place it within a sixteenth of an octave
 
 
@@ -52,21 +53,33 @@ class Cells:
     @once
     def sorted(self) -> tuple[Order, Ints]:
         """The units cell after cell, and where in that order each cell starts and the last one ends."""
-        order, bounds = np.empty(len(self.index), np.uint32), np.zeros(self.count + 2, np.intp)
-        _counting_sort(self.index, order, bounds)
-        return order, bounds[:-1]
+        order, counts = np.empty(len(self.index), np.uint32), np.zeros((self.count, _LANES), np.uint32)
+        _count(self.index, counts)
+        ends = counts.cumsum(dtype=np.uint32).reshape(counts.shape)
+        _deal(self.index, ends - counts, order)
+        return order, np.append(0, ends[:, -1]).astype(np.intp)
 
 
 @compiled
-def _counting_sort(index: Index, order: Order, bounds: Ints) -> None:
-    for unit in range(len(index)):
-        bounds[index[unit] + np.uint64(2)] += 1
-    for cell in range(1, len(bounds)):
-        bounds[cell] += bounds[cell - 1]
-    for unit in range(len(index)):
-        following = index[unit] + np.uint64(1)  # Its bound moves up from this cell's start to this cell's end.
-        order[np.uint64(bounds[following])] = unit
-        bounds[following] += 1
+def _count(index: Index, counts: Order) -> None:
+    length = -(-len(index) // _LANES)
+    for place in range(length):
+        for lane in range(_LANES):
+            unit = np.uint64(lane * length + place)
+            if unit < np.uint64(len(index)):
+                counts[index[unit], lane] += 1
+
+
+@compiled
+def _deal(index: Index, vacant: Order, order: Order) -> None:
+    length = -(-len(index) // _LANES)
+    for place in range(length):
+        for lane in range(_LANES):
+            unit = np.uint64(lane * length + place)
+            if unit < np.uint64(len(index)):
+                cell = index[unit]
+                spot = vacant[cell, lane]
+                order[spot], vacant[cell, lane] = unit, spot + 1
 
 
 @lru_cache(maxsize=16)

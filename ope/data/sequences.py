@@ -1,4 +1,4 @@
-"""From rows in any order to episodes or slates, each a run of neighbouring rows."""
+"""Episodes and slates, each a run of neighbouring rows."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -8,30 +8,12 @@ import numpy as np
 import polars as pl
 
 from ope._base import Floats, Ints, once
-from ope.data import columns as c
 from ope.data.compiled import compiled, read_only
 
 MAX_HORIZON = 20_000
 NUMBER = "@sequence_number"  # which sequence of the frame a row belongs to
 FIRST = "@first"  # whether the row opens its sequence
 LAST_DAY = "@last_day"
-
-
-def arrange(frame: pl.DataFrame) -> pl.DataFrame:
-    """Sort whole sequences into order, and give each the day on which it began."""
-    sequence, place, day = pl.col(c.SEQUENCE), pl.col(c.PLACE), pl.col(c.DAY)
-    dated = c.DAY in frame.columns
-    same = sequence == sequence.shift()
-    if dated:
-        # An id that starts afresh on a later day is a new sequence, not a duplicate.
-        same &= (day == day.shift()) | (place > place.shift()) | (place > 1)
-    in_order = (sequence > sequence.shift()) | (same & (place > place.shift()))
-    if not frame.select(in_order.fill_null(False).slice(1).all()).item():
-        frame = frame.sort(c.SEQUENCE, *[c.DAY] * dated, c.PLACE, nulls_last=True)
-    frame = frame.with_columns((~same).fill_null(True).alias(FIRST)).with_columns(pl.col(FIRST).cum_sum().alias(NUMBER))
-    if dated:
-        frame = frame.with_columns(day.max().over(NUMBER).alias(LAST_DAY), day.min().over(NUMBER))
-    return frame
 
 
 @dataclass(frozen=True)
