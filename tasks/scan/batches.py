@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, timedelta
 from functools import partial
+from math import inf
 from zoneinfo import ZoneInfo
 
 import polars as pl
@@ -19,6 +20,7 @@ from ope.tasks.candidates.policy import raw
 from ope.tasks.scan import metrics, ordering, repeats, reward_events, structure
 from ope.tasks.scan.ordering import OutOfOrder
 from ope.tasks.scan.scan_log import ScanLog
+from ope.tasks.slates import lists
 from ope.tasks.sources import Part, read
 from ope.tasks.sources.base import FULL_ROWS, ReadLog
 from ope.tasks.sources.shuffle import stack
@@ -40,6 +42,7 @@ class Job:
     event_parts: Mapping[str, Sequence[Part]] = field(default_factory=dict)  # by reward
     now: datetime | None = None  # decides which reward windows have closed
     expect_order: bool = True  # whether to try episodes and slates as they come, before sorting them
+    most_rows: int | None = None  # stop after the batch that reaches so many
 
 
 def reach(study: Study) -> int:
@@ -53,7 +56,8 @@ def reach(study: Study) -> int:
 def parts_add_up(study: Study) -> bool:
     """Whether a day's summary is the sum of those of its parts. If not, a day is summarised from all its parts."""
     logs = study.logs
-    return not (reach(study) or study.models.declared or logs.id or logs.episode or logs.slate)
+    fits_by_day = study.models.declared or (logs.weighting == "position_based" and not logs.examination)
+    return not (reach(study) or fits_by_day or logs.id or logs.episode or logs.slate)
 
 
 def log_columns(study: Study) -> dict[str, Column]:
@@ -100,13 +104,16 @@ def pull(
     _, spare = structure.spare_columns(study, job.parts)
     suspects = structure.suspects(logs, spare)
     watched = structure.suspect_columns(suspects) | repeats.likely_id(logs, spare)
-    wanted = {**columns, **metrics.inputs(study), **watched}
+    wanted = {**(lists.as_read(columns, logs) if logs.shown else columns), **metrics.inputs(study), **watched}
     batches = dated(read(logs, job.parts, wanted, log, timezone=zone, everything=everything), job.parts, zone, log)
-    for day, rows in _by_day(_units(study, job, _decisions(study, job, batches, log), log), merge=not logs.sequence):
+    units, left = _units(study, job, _decisions(study, job, batches, log), log), job.most_rows or inf
+    for day, rows in _by_day(units, merge=not (logs.episode or logs.slate)):
         samples = structure.structure_samples(rows, suspects) | repeats.repeat_samples(rows, logs, job.parts)
         if samples:
             log.enter(day, LogSummary(samples=samples))
         yield day, rows.drop(watched, strict=False) if watched else rows
+        if (left := left - rows.height) <= 0:
+            return
 
 
 def _decisions(study: Study, job: Job, batches: Batches, log: ScanLog) -> Batches:
@@ -127,8 +134,10 @@ def _decisions(study: Study, job: Job, batches: Batches, log: ScanLog) -> Batche
     for name, reward in study.rewards.items():
         if reward.events:
             parts, now = job.event_parts.get(name, ()), job.now or datetime.now(UTC)
-            zone = study.window.timezone
-            batches = reward_events.join_events(batches, name, reward, parts, log, timezone=zone, now=now)
+            join = partial(reward_events.join_events, name=name, reward=reward, event_parts=parts, read_log=log)
+            join = partial(join, timezone=study.window.timezone, now=now)
+            item = lists.item_key(logs, reward.events.on)
+            batches = lists.joined_by_item(batches, c.key(item), c.reward(name), join) if item else join(batches)
     return batches
 
 

@@ -26,6 +26,7 @@ from ope.tasks.candidates.support import bounded
 from ope.tasks.scan.batches import DayBatch, Job, log_columns, pull
 from ope.tasks.scan.ordering import OutOfOrder
 from ope.tasks.scan.scan_log import ScanLog
+from ope.tasks.slates.rankers import Rankers
 from ope.tasks.sources import Part, column_names
 from ope.tasks.sources.threads import on_all_cores
 
@@ -58,7 +59,7 @@ def summarise(
 
 def _summarise(study: Study, job: Job, candidates: Sequence[str], progress: Callable[[int], object]) -> Scan:
     read_log, parts = ScanLog(), [part.name for part in job.parts]
-    policies = Candidates(study, candidates, parts)
+    policies = (Rankers if study.logs.ranked else Candidates)(study, candidates, parts)
     production, names = policies.production, list(policies.policies)
     every = [*policies.policies.values(), *filter(None, [production])]
     shared = log_columns(study) | (production.needs if production else {})
@@ -76,7 +77,11 @@ def _summarise(study: Study, job: Job, candidates: Sequence[str], progress: Call
     batches = pull(study, job, columns, read_log, everything=any(policy.everything for policy in every))
     days: dict[date | None, DaySummary] = {}
     run = map if any(policy.takes_turns for policy in every) else on_all_cores
-    for day, summary, rows in run(work, _to_score(study, policies, batches, shared)):
+    if isinstance(policies, Rankers) and not study.models.declared:
+        to_score = policies.work(batches, columns)
+    else:
+        to_score = _to_score(study, policies, batches, shared)
+    for day, summary, rows in run(work, to_score):
         days[day] = _tidied(add(days.get(day), summary), policies)
         progress(rows)
     days = add(days, {day: DaySummary(logged) for day, logged in read_log.summaries(job.days).items()})

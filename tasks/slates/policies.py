@@ -1,6 +1,5 @@
 """Which policies rank, and which settings go with which weighting."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -9,9 +8,8 @@ import polars as pl
 from ope.config.candidates import Candidate
 from ope.config.logs import Logs
 from ope.config.study import Study
-from ope.data import columns as c
 from ope.data import sequences
-from ope.errors import Check, Finding, InputError, require
+from ope.errors import Finding, InputError, require
 from ope.tasks.candidates.action_sets import ActionSets
 from ope.tasks.candidates.distribution import Scores
 from ope.tasks.candidates.load import load_policy
@@ -81,18 +79,3 @@ def check_settings(study: Study) -> None:
     named = {"production": study.production} | {f"candidates.{name}": each for name, each in study.candidates.items()}
     for where, policy in named.items():
         require(policy and study.knows_every_action(policy), f"{where}: {why}; give its scores or its choices.")
-
-
-def independence_checks(study: Study, positions: int) -> Iterator[Check]:
-    """The pseudo-inverse weight is a sum of ratios only if production fills each position on its own."""
-    production, logs = study.production, study.logs
-    if logs.weighting == "pseudo_inverse" and production and never_repeats(production, logs) and positions > 1:
-        yield Check(
-            check="independent_draws",
-            kind="support",
-            severity="hold",
-            observed=1,
-            message='weighting = "pseudo_inverse" is biased here: it needs positions that are filled independently, '
-            "and [production] never shows an item twice.",
-            remedy='Use "whole", or with a reward for each position "cascade", "independent" or "position_based".',
-        )

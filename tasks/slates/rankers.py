@@ -56,7 +56,8 @@ class Rankers(Candidates):
     ) -> Iterator[tuple[date | None, Callable[[], Scored]]]:
         """The scoring of each batch, for the caller's threads. `columns` are those that were asked of the logs."""
         logs = self.study.logs
-        self._numbers = {alias: each.name for alias, each in columns.items() if each.kind is Kind.NUMBER}
+        self._numbers = {c.reward(name): name for name in self.study.rewards}  # Events and expressions give some.
+        self._numbers |= {alias: each.name for alias, each in columns.items() if each.kind is Kind.NUMBER}
         if logs.weighting != "position_based" or logs.examination:
             yield from ((day, partial(self.score, piece)) for day, frame in batches for piece in self._pieces(frame))
             return
