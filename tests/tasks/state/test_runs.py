@@ -1,5 +1,5 @@
 import asyncio
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 
 import pytest
 from prefect.server.schemas.schedules import CronSchedule
@@ -70,5 +70,7 @@ def test_a_look_at_today_leaves_the_gate_on_yesterday(project):
 def test_prefect_fires_when_the_gate_expects(cron):
     start, config = datetime(2026, 1, 1, tzinfo=UTC), Config(schedule=Schedule(cron=cron))
     fired = asyncio.run(CronSchedule(cron=cron, timezone="UTC", day_or=days_by_either_field(cron)).get_dates(20, start))
-    expected = [firings_around(config, before + timedelta(minutes=1))[1] for before in [start, *fired[:-1]]]
+    expected = [
+        firings_around(config, datetime.fromtimestamp(t.timestamp() + 60, UTC))[1] for t in [start, *fired[:-1]]
+    ]
     assert fired == expected
