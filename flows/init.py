@@ -2,56 +2,31 @@
 
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
 import polars as pl
 
+from ope.config import names
+from ope.config.logs import Logs
 from ope.config.source import Source
 from ope.config.study import MAX_CANDIDATES
-from ope.data import columns as c
-from ope.errors import Finding, InputError
-from ope.tasks.sources import Part, list_parts, read
-from ope.tasks.sources.base import ReadLog
+from ope.flows import log_sample as values
+from ope.flows.log_sample import LogSample, items
+from ope.tasks.scan import structure
 from ope.tasks.sources.coerce import as_key
-from ope.tasks.sources.faults import Unreadable
 from ope.tasks.sources.listing import fixed_folder
-from ope.tasks.sources.times import as_time
 
-# Names in snake case, the likeliest first.
-_PROPENSITY = (r".*(propensity|pscore).*", r"(log_?)?(\w*(action|logg|behavio|prod)\w*_)?(p|prob\w*)(_log\w*|_action)?")
-_TARGET = (r"(.*_)?(target|candidate|new|policy|pi|p|prob|probability)(_.*)?",)
-_REWARD = (
-    r"reward",
-    r"(is_|has_)?(click|visit|conver|purchase|order|bought|revenue|spend|outcome|success)[a-z]*|reward_.*|y|r",
-)
-_COST = (r"cost|loss|latency(_ms)?",)
-_ACTION = (r"(logged_|chosen_)?(action|arm|treatment|variant)(_id)?", r"(item|product|ad|article|offer)(_id)?|a")
-_ARM = (r"segment|group|bucket|cell",)  # an action only where the logs look like an A/B test
-_USER = (r"(.*_)?(user|customer|visitor|member|account|patient)(_?id)?|uid", r"(client|device|cookie|session)(_?id)?")
-_TIME = (r"(.*_)?(time_?stamp|ts|datetime|time)", r".*_at|(.*_)?(date|day|dt)")
-_EPISODE = (r"(episode|trajectory|mdp)(_?id)?", r"session(_?id)?")
-_STEP = (r"(time_?)?step|t|sequence_number",)
 _MOST_ARMS = 10
-_PARTS_SAMPLED = 20
+_MOST_LISTED = 8
+_FEW_GAPS_OF_1 = 0.05
+_ANY = (r".*",)
 
 
-def propose(path: str) -> str:
-    parts = list_parts(Source(path=path))
-    logs = _Guesses(path, *_sample(path, parts[-_PARTS_SAMPLED:]), in_days=parts[-1].day is not None)
-    return "\n".join(logs.lines()) + "\n"
-
-
-def _sample(path: str, parts: list[Part]) -> tuple[pl.DataFrame, str | None]:
-    """The first batch of the last few parts, and the encoding in which it was read."""
-    problems: list[Finding] = []
-    for encoding in (None, "cp1252"):
-        read_log = ReadLog()
-        for batch in read(Source(path=path, encoding=encoding), parts, {}, read_log, everything=True):
-            return batch.drop(c.PART, c.ROW, c.LEFT_OUT, c.DROP_PROBABILITY, strict=False), encoding
-        problems = problems or list(read_log.unreadable.values())
-    raise InputError(*problems or [Finding("source", f"{path} has no rows.", "Point at logs that hold decisions.")])
+def propose(path: str, encoding: str | None = None) -> str:
+    source = Source(path=path, encoding=encoding)
+    return "\n".join(_Proposal(source, LogSample.of(source)).lines()) + "\n"
 
 
 def _text(value: object) -> str:
@@ -67,150 +42,254 @@ def _line(setting: str, comment: str) -> str:
     return f"{setting:<34}  # {comment}"
 
 
-def _snake(name: str) -> str:
-    return re.sub(r"[\W_]+", "_", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name)).strip("_").lower()
-
-
-def _has_values(column: pl.Series) -> bool:
-    return column.null_count() < len(column)
-
-
-def _is_number(column: pl.Series) -> bool:
-    return column.dtype.is_numeric() or column.dtype == pl.Boolean
-
-
-def _is_probability(column: pl.Series) -> bool:
-    return column.dtype.is_numeric() and column.cast(pl.Float64).is_between(0, 1).sum() > 0.9 * len(column)
-
-
-def _is_logarithm(column: pl.Series) -> bool:
-    return column.dtype.is_float() and "log" in column.name.lower() and (column < 0).any() and (column <= 0).all()
-
-
-def _is_time(column: pl.Series) -> bool:
-    try:
-        return as_time(column.head(1000), None, "UTC", pl.int_range(1000, eager=True))[0].is_not_null().any()
-    except Unreadable:  # times whose order of day and month `ope check` will ask about
-        return column.dtype == pl.String
+def _guess(key: str, column: pl.Series, why: str = "") -> str:
+    return _line(f"{key} = {_text(column.name)}", f"guess: {why}" if why else "guess")
 
 
 @dataclass
-class _Guesses:
-    path: str
-    unclaimed: pl.DataFrame  # the sample, less the columns that have been given a role
-    encoding: str | None
-    in_days: bool
+class _Proposal:
+    """Each section claims its columns in turn, and later ones build on what the earlier claimed."""
 
-    def _matching(self, patterns: tuple[str, ...], fits: Callable[[pl.Series], bool]) -> Iterator[pl.Series]:
-        for pattern in patterns:
-            for column in self.unclaimed.get_columns():
-                if re.fullmatch(pattern, _snake(column.name)) and not column.dtype.is_nested() and fits(column):
-                    yield column
-
-    def _claim(self, patterns: tuple[str, ...], fits: Callable[[pl.Series], bool] = _has_values) -> pl.Series | None:
-        column = next(self._matching(patterns, fits), None)
-        return None if column is None else self.unclaimed.drop_in_place(column.name)
-
-    def _claim_all(self, patterns: tuple[str, ...], fits: Callable[[pl.Series], bool]) -> list[pl.Series]:
-        found = []
-        while (column := self._claim(patterns, fits)) is not None:
-            found.append(column)
-        return found
+    source: Source
+    sample: LogSample
+    time: pl.Series | None = None
+    propensity: pl.Series | None = None
+    action: pl.Series | None = None
+    shown: pl.Series | None = None
+    offered: pl.Series | None = None
 
     def lines(self) -> Iterator[str]:
-        rows = self.unclaimed.height
-        stem = PurePosixPath(fixed_folder(self.path) if "*" in self.path else self.path).name.partition(".")[0]
-        yield f'# Proposed from {rows:,} rows. Check each line marked "guess", then run `ope check`.'
+        path, sample = self.source.path, self.sample
+        stem = PurePosixPath(fixed_folder(path) if "*" in path else path).name.partition(".")[0]
+        yield f'# Proposed from {sample.unclaimed.height:,} rows. Check each line marked "guess", then run `ope check`.'
         yield _line(f"name = {_text(stem.strip() or 'opegate')}", "also the MLflow experiment")
-        yield from ("", "[logs]", f"path = {_text(self.path)}")
-        if self.encoding:
-            yield _line(f"encoding = {_text(self.encoding)}", "guess: the text is not UTF-8")
-        propensity = self._claim(_PROPENSITY, lambda column: _is_probability(column) or _is_logarithm(column))
-        action = self._claim(_ACTION + _ARM * (propensity is None))
-        yield from self._logs(propensity, action)
+        yield from ("", "[logs]", f"path = {_text(path)}")
+        if self.source.encoding:
+            yield f"encoding = {_text(self.source.encoding)}"
+        self._claim_decision()
+        production = list(self._production())
+        yield from self._decision(has_production="[production]" in production)
+        yield from self._sequences()
+        yield from self._units()
+        yield from production
         yield from self._rewards()
-        yield from self._candidates(propensity, action)
+        yield from list(self._candidates()) or self._starting_candidates()
         yield from ("", "[window]", _line("days = 14", "how many days each night's verdict rests on"))
         yield _line('timezone = "UTC"', "of those days, and of times that carry no offset")
         yield from ("", "[gate]", _line("min_ess = 100", "no launch on fewer effective decisions than this"))
-        if others := self.unclaimed.columns:
-            yield from ("", f"# Columns not used: {', '.join(map(_text, others[:8]))}{', ...' * (len(others) > 8)}")
+        if others := sample.unclaimed.columns:
+            more = ", ..." if len(others) > _MOST_LISTED else ""
+            yield from ("", f"# Columns not used: {', '.join(map(_text, others[:_MOST_LISTED]))}{more}")
 
-    def _logs(self, propensity: pl.Series | None, action: pl.Series | None) -> Iterator[str]:
-        time = self._claim(_TIME[:1] if self.in_days else (*_TIME, r".*"), self._fits_time)
-        if time is not None:
-            yield _line(f"time = {_text(time.name)}", "guess")
-        elif not self.in_days:
+    def _numbers(self, column: pl.Series) -> pl.Series:
+        """The column, or the items of its lists if those run beside the shown items."""
+        return items(column) if values.runs_beside(column, self.shown) else column
+
+    def _claim_decision(self) -> None:
+        sample = self.sample
+        self.shown = sample.claim(names.SHOWN, values.is_id_list)
+        self.propensity = sample.claim(names.PROPENSITY, lambda column: values.is_propensity(self._numbers(column)))
+        if self.shown is None:
+            self.action = sample.claim(names.ACTION + (names.ARM if self.propensity is None else ()), values.is_key)
+        self.offered = sample.claim(names.OFFERED, values.is_id_list)
+        self.time = sample.claim(names.TIME[:1] if sample.in_days else names.TIME, values.is_time)
+        if self.time is None and not sample.in_days:
+            self.time = sample.claim(_ANY, lambda column: isinstance(column.dtype, pl.Datetime))
+
+    def _decision(self, has_production: bool) -> Iterator[str]:
+        if self.time is not None:
+            yield _guess("time", self.time)
+        elif not self.sample.in_days:
             yield _line('# time = "timestamp"', "none found, so every row is in the window")
-        if propensity is not None:
-            yield _line(
-                f"propensity = {_text(propensity.name)}", "guess: the logger's probability of the logged action"
-            )
-            yield from [_line('scale = "log"', "guess: no value is above 0")] * _is_logarithm(propensity)
-        else:
-            # Left for the user to switch on: equal shares in a log do not prove that it was randomised.
-            arms = 2 if action is None else action.n_unique()
+        if self.propensity is not None:
+            yield _guess("propensity", self.propensity, "the logger's probability of the logged action")
+            if values.is_logarithm(items(self.propensity)):
+                yield _line('scale = "log"', "guess: no value is above 0")
+        elif not has_production:
+            # This is left for the user to switch on, since equal shares in a log do not prove that it was randomised.
+            arms = 2 if self.action is None else self.action.n_unique()
             yield "# EDIT: no propensity column was found. Name it, or, if the actions were assigned at random"
             yield f"# with equal chances (1 in {arms}), remove the # from the next line."
             yield f"# propensity = {1 / arms}"
-        yield '# action = "item_id"' if action is None else _line(f"action = {_text(action.name)}", "guess")
-        if (
-            next(self._matching(_EPISODE, _has_values), None) is not None
-            and (step := self._claim(_STEP, _is_number)) is not None
-        ):
-            episode = self._claim(_EPISODE)
-            assert episode is not None
-            yield _line(f"episode = {_text(episode.name)}", "guess: remove it and step if actions have no later effect")
-            yield _line(f"step = {_text(step.name)}", "guess")
-        if (user := self._claim(_USER)) is not None:
-            yield _line(f"user = {_text(user.name)}", "guess: one user's rows are not independent")
+        if self.shown is not None:
+            yield _guess("shown", self.shown, "each row is a slate, top first")
+            yield _line('weighting = "whole"', "assumes nothing; `ope check` shows what the others would buy")
+        else:
+            yield '# action = "item_id"' if self.action is None else _guess("action", self.action)
+
+    def _sequences(self) -> Iterator[str]:
+        """The slates or episodes on which a run would otherwise hold."""
+        rows = self.sample.unclaimed
+        suspects = structure.suspects(Logs(), rows.columns) if self.shown is None else []
+        samples = [
+            structure.structure_samples(piece.rename(structure.suspect_alias), suspects) for piece in self.sample.pieces
+        ]
+        shown = [
+            s
+            for s in suspects
+            if s in samples[0] and structure.borne_out(s, [each[s] for each in samples if s in each])
+        ]
+        if not shown:
+            return
+        kind, group, place, _ = min(shown, key=lambda suspect: not suspect[2])
+        why = "if actions have no later effect, replace these by episode = false"
+        if group == place:
+            flags = self.sample.claim_all(names.TERMINAL + names.CUT_SHORT, values.is_flag)
+            yield _line(f"terminal = [{', '.join(_text(flag.name) for flag in flags)}]", f"guess: {why}")
+            return
+        groups = rows.drop_in_place(group)
+        places = rows.drop_in_place(place) if place else self.time if kind == "episode" else None
+        if places is None:
+            yield f"# EDIT: {_text(group)} seems to name {kind}s. Set {kind} and the column that orders their rows,"
+            yield f"# or else {kind} = false."
+        elif kind == "slate":
+            yield from (_guess("slate", groups, "its rows are one ranking"), _guess("position", places))
+        else:
+            yield from (_guess("episode", groups, why), _guess("step", places))
+            if not _counts_steps(groups, places):
+                yield _line("step_is_time = true", "guess: the steps only give the order")
+
+    def _units(self) -> Iterator[str]:
+        sample = self.sample
+        if (user := sample.claim(names.USER, values.is_id)) is not None:
+            yield _guess("user", user, "one user's rows are not independent")
         else:
             yield _line('# user = "user_id"', "none found; if users return, intervals are too narrow without it")
-        if (drop := self._claim((r"p_?drop|drop_prob\w*",), _is_probability)) is not None:
-            yield _line(f"drop_probability = {_text(drop.name)}", "guess: the chance that a row was down-sampled away")
+        if (ids := sample.claim(names.ID, self._names_decisions)) is not None:
+            yield _guess("id", ids, "a row that is logged twice counts once")
+            if ids.dtype.is_integer() and (ids <= 1).any():
+                yield _line("id_days = 0", "guess: a counter like this may start afresh each day")
+        if (drop := sample.claim(names.DROP_PROBABILITY, values.is_probability)) is not None:
+            yield _guess("drop_probability", drop, "the chance that a row was down-sampled away")
 
-    @staticmethod
-    def _fits_time(column: pl.Series) -> bool:
-        named = any(re.fullmatch(pattern, _snake(column.name)) for pattern in _TIME)
-        return isinstance(column.dtype, pl.Datetime) or (named and _is_time(column))
+    def _names_decisions(self, ids: pl.Series) -> bool:
+        """Whether each id has one row, but for copies. Where folders give the days, those are taken one by one."""
+        pieces = self.sample.pieces if self.sample.in_days else [pl.concat(self.sample.pieces)]
+        return (
+            values.is_id(ids)
+            and not ids.has_nulls()
+            and all(
+                (distinct := rows[ids.name].n_unique()) > rows.height / 10
+                and distinct == rows.select(~pl.selectors.nested()).n_unique()
+                for rows in pieces
+            )
+        )
+
+    def _is_scores(self, column: pl.Series) -> bool:
+        """Lists of numbers, one for each action. Without a list of the actions, each one's number is its place."""
+        if not (values.is_list(column) and items(column).dtype.is_numeric()):
+            return False
+        if self.offered is not None:
+            return values.runs_beside(column, self.offered)
+        taken = self.action if self.shown is None else items(self.shown)
+        return (
+            taken is not None and taken.dtype.is_integer() and (taken < values.as_list(column).list.len().max()).all()
+        )
+
+    def _temperature(self, scores: pl.Series, given: pl.Series | None) -> float | None:
+        if self.action is None or given is None:
+            return None
+        return values.temperature_behind(scores, self.offered, self.action, given)
+
+    def _policy(self, column: pl.Series, temperature: float | None = None) -> Iterator[str]:
+        is_scores = names.matching(names.SCORES, [column.name])
+        yield _guess("scores" if is_scores else "probabilities", column)
+        if self.offered is not None:
+            yield _guess("actions", self.offered, "what those numbers belong to")
+        if is_scores and temperature:
+            yield _line(f"temperature = {temperature:g}", "at which the scores give the logged probabilities")
+        elif is_scores:
+            yield _line("temperature = 1", "guess: it samples by a softmax; remove this if it takes the highest")
+
+    def _production(self) -> Iterator[str]:
+        def is_production(column: pl.Series) -> bool:
+            own = names.matching(names.PRODUCTION, [column.name]) or names.snake(column.name) in (
+                "p",
+                "scores",
+                "logits",
+            )
+            return bool(own) and self._is_scores(column)
+
+        column = self.sample.claim(names.SCORES + names.PROBABILITIES, is_production)
+        if column is None:
+            return
+        temperature = self._temperature(column, self.propensity)
+        lines = ["[production]", *self._policy(column, temperature)]
+        compared = self.action is not None and self.propensity is not None
+        if compared and not temperature and names.matching(names.SCORES, [column.name]):
+            note = "# EDIT: no softmax of these scores gives the propensities. Say how production chooses, if you can:"
+            lines = [note, *(f"# {line}" for line in lines)]
+        yield from ("", *lines)
 
     def _rewards(self) -> Iterator[str]:
+        def fits(column: pl.Series) -> bool:
+            return values.is_number(self._numbers(column))
+
         # A column named just "reward" is the one; beside it, "cost" or "reward_sum" is only another view of it.
-        rewards = self._claim_all(_REWARD[:1], _is_number) or self._claim_all(_REWARD, _is_number)
-        costs = [] if rewards else self._claim_all(_COST, _is_number)
+        rewards = self.sample.claim_all(names.REWARD[:1], fits) or self.sample.claim_all(names.REWARD, fits)
+        costs = [] if rewards else self.sample.claim_all(names.COST, fits)
         if not rewards + costs:
             yield from ("", "[rewards.reward]", _line('column = "reward"', "EDIT: no reward column was found"))
         for place, column in enumerate(rewards + costs):
             role = "guess: reported beside the first" if place else "guess: the first reward decides"
             yield from ("", _line(f"[rewards.{_key(column.name)}]", role), f"column = {_text(column.name)}")
-            yield from [_line('goal = "minimize"', "guess")] * bool(costs)
-            values = column.cast(pl.Float64).drop_nulls()
-            if binary := next((b for b in ([0, 1], [-1, 0]) if values.is_in([float(v) for v in b]).all()), None):
+            if costs:
+                yield _line('goal = "minimize"', "guess")
+            seen = items(column).cast(pl.Float64)
+            if binary := next((ends for ends in ([0, 1], [-1, 0]) if seen.is_in([*map(float, ends)]).all()), None):
                 yield _line(f"range = {binary}", "guess: only these two values were seen")
             else:
-                seen = f"# range = [{values.min()!r}, {values.max()!r}]"
-                yield _line(seen, "as seen; give the possible range, needed for costs and negatives")
+                span = f"# range = [{seen.min()!r}, {seen.max()!r}]"
+                yield _line(span, "as seen; give the possible range, needed for costs and negatives")
+            if place:
+                yield _line('# margin = "2%"', "makes it a guardrail, which may be this much worse")
 
-    def _candidates(self, propensity: pl.Series | None, action: pl.Series | None) -> Iterator[str]:
-        logged_as_log = propensity is not None and _is_logarithm(propensity)
-        targets = self._claim_all(
-            _TARGET, lambda s: not re.match(r"[vq]_", _snake(s.name)) and (_is_probability(s) or _is_logarithm(s))
-        )
-        for column in targets[:MAX_CANDIDATES]:
+    def _candidates(self) -> Iterator[str]:
+        propensity = None if self.propensity is None else self._numbers(self.propensity)
+
+        def is_target(column: pl.Series) -> bool:
+            numbers = self._numbers(column)
+            fits = values.is_probability(numbers) or values.is_logarithm(numbers)
+            return fits and values.weighs_like_a_policy(numbers, propensity)
+
+        targets = self.sample.claim_all(names.TARGET, is_target)
+        scored = self.sample.claim_all(names.SCORES + names.PROBABILITIES, self._is_scores)[:MAX_CANDIDATES]
+        taken = {column.name for column in (*targets, *scored)}
+        for column in scored:
+            # A target column that these scores explain is the same candidate, and the scores say more.
+            same = {each.name: t for each in targets if (t := self._temperature(column, each))}
+            targets = [each for each in targets if each.name not in same]
+            short = re.sub(r"(?i)_(scores?|logits|probs|probabilities)$", "", column.name)
+            taken.add(name := column.name if short in taken else short)
+            yield from ("", f"[candidates.{_key(name)}]", *self._policy(column, next(iter(same.values()), None)))
+        logged_as_log = propensity is not None and values.is_logarithm(propensity)
+        for column in targets[: MAX_CANDIDATES - len(scored)]:
             yield from ("", f"[candidates.{_key(column.name)}]")
-            yield _line(f"target = {_text(column.name)}", "guess: the candidate's probability of the logged action")
-            if _is_logarithm(column) != logged_as_log:
+            yield _guess("target", column, "the candidate's probability of the logged action")
+            if values.is_logarithm(items(column)) != logged_as_log:
                 yield _line(f'scale = "{"probability" if logged_as_log else "log"}"', "guess")
-        if targets:
-            return
+
+    def _starting_candidates(self) -> Iterator[str]:
         yield from ("", "# No column looks like a candidate's probability, so here is a start. To add your own:")
         yield from ("# [candidates.mine]", '# target = "p_mine"')
-        if (available := self._claim((r"(n_|num_)?actions",), lambda s: s.dtype.is_integer())) is not None:
-            yield from ("", "[candidates.uniform]", _line(f"uniform = {_text(available.name)}", "each row's actions"))
+        available = self.sample.claim(names.ACTION_COUNT, lambda column: column.dtype.is_integer())
+        available = self.offered if available is None else available
+        action = self.action if self.shown is None else items(self.shown)
+        if available is not None:
+            yield from ("", "[candidates.uniform]", _guess("uniform", available, "each row's actions"))
         elif action is None:
             yield from ("", "[candidates.uniform]", _line("uniform = 0", "EDIT: the number of actions"))
-        elif propensity is None and action.n_unique() <= _MOST_ARMS:
+        elif self.propensity is None and self.shown is None and action.n_unique() <= _MOST_ARMS:
             for arm in as_key(action).drop_nulls().unique().sort():
                 yield from ("", f"[candidates.{_key(f'always {arm}')}]", f"always = {_text(arm)}")
         else:
             yield from ("", "[candidates.uniform]", _line(f"uniform = {action.n_unique()}", "guess: the actions seen"))
+
+
+def _counts_steps(episodes: pl.Series, steps: pl.Series) -> bool:
+    """Whether steps often follow one another by 1, as counts do even when some rows are missing."""
+    if not steps.dtype.is_numeric():
+        return False
+    rows = pl.DataFrame({"episode": episodes, "step": steps.cast(pl.Float64)}).sort("episode", "step")
+    gaps = rows.select(pl.col("step").diff().over("episode")).to_series().drop_nulls()
+    return (gaps == 1).sum() >= _FEW_GAPS_OF_1 * len(gaps)

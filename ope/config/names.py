@@ -30,19 +30,23 @@ POSITION = (r"(.*_)?(position|pos|rank|slot)(_?(id|index|idx))?",)
 GROUP = (r"(request|req|query|search|impression|page_?view|list|session)(_?id)?|qid", r".*_(id|uuid)")
 
 SHOWN = (r"(items?_)?(shown|displayed|served|ranked|recommended)(_items?|_ids?|_item_ids)?|slate|ranking|impressions",)
-OFFERED = (r"(.*_)?(offered|candidates?|eligible|pool|available|retrieved|possible)(_.*)?", r"items|item_ids|actions")
+OFFERED = (r"(.*_)?(offered|candidates?|eligible|pool|available|retrieved|possible)(_.*)?", r"a|items|item_ids|actions")
 PRODUCTION = (r"(.*_)?(production|prod|logging|logger|logged|live|control|current|behaviou?r|baseline|old)(_.*)?",)
 SCORES = (r"(.*_)?(scores?|logits?)(_.*)?",)
 
-PROPENSITY = (
-    r".*(propensity|pscore).*",
-    r"(log_?)?(\w*(action|logg|behavio|prod|assignment)\w*_)?(log_?)?(p|probs?|probability)(_log\w*|_action)?",
+_PROBABILITY = r"(log_?)?(p|probs?|probability|propensity(_score)?|pscore)(_log)?"
+_LOGGED = (
+    r"(action|logging|logger|logged|behaviou?r|production|prod|assignment|selection|sampling|arm|treatment|policy)"
 )
-_PROBABILITY = r"(log_?)?(p|pi|probs?|probability|propensity|pscore)"
-_POLICY = r"(target|candidate|new|policy|evaluation|eval|challenger|shadow|v\d+)"
+_NEW = r"(target|candidate|new|evaluation|eval|challenger|shadow|v\d+)"
+PROBABILITIES = (r"(.*_)?(p|probs|probabilities)",)  # a list, with one for each action
+PROPENSITY = (
+    rf"({_LOGGED}_)*(log_?)?(propensity(_score)?|propensities|pscore)(_log)?",
+    rf"({_LOGGED}_)*{_PROBABILITY}(_{_LOGGED})*|pi_(b|0)|pscore_.*",
+)
 TARGET = (
-    rf"(target|candidate|pi_e)(_.*)?|(.*_)?{_POLICY}_(.*_)?{_PROBABILITY}|(.*_)?{_PROBABILITY}_{_POLICY}(_.*)?",
-    r"pi_.*",
+    r"(target|candidate)(?!.*_(score|rate|ratio|share|pct|ctr|cvr|cpa|id|rank|quality)s?$)(_.*)?|pi(_e|_new)?",
+    rf"{_NEW}_(policy_)?(action_)?({_PROBABILITY}(_.*)?|policy)|({_PROBABILITY}|pi|policy)_{_NEW}(_.*)?",
 )
 DROP_PROBABILITY = (r"p_?drop|drop_prob\w*",)
 ACTION = (

@@ -1,13 +1,16 @@
 import tomllib
 
+import numpy as np
 import polars as pl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.special import softmax
 
 import ope
 from ope.flows.init import propose
 from ope.tasks.config import load_config
+from tests.feeds import Feed
 
 
 def evaluate(text, folder):
@@ -49,7 +52,9 @@ def test_randomisation_is_for_the_user_to_confirm(public_data, tmp_path):
 def test_roles_are_guessed_from_names_and_values(tmp_path):
     text = "Event Time;customerId;Item;Clicked;logProb;p_new;p_café\n13.01.2024 10:00;007;a;true;-0,69;0,25;7\n"
     (tmp_path / "log.csv").write_text(text, encoding="cp1252")
-    proposed = propose(str(tmp_path / "log.csv"))
+    with pytest.raises(ope.InputError, match="encoding"):
+        propose(str(tmp_path / "log.csv"))
+    proposed = propose(str(tmp_path / "log.csv"), "cp1252")
     config = tomllib.loads(proposed)
     roles = {"time": "Event Time", "user": "customerId", "action": "Item", "propensity": "logProb", "scale": "log"}
     assert config["logs"] == roles | {"path": str(tmp_path / "log.csv"), "encoding": "cp1252"}
@@ -74,3 +79,76 @@ def test_logs_with_no_rows_are_refused(tmp_path):
     (tmp_path / "log.csv").write_text("reward,propensity\n")
     with pytest.raises(ope.InputError, match="has no rows"):
         propose(str(tmp_path))
+
+
+def proposed(rows, folder):
+    rows.write_parquet(folder / "log.parquet")
+    return tomllib.loads(text := propose(str(folder / "log.parquet"))), text
+
+
+ROW = np.arange(600)
+STEPS = {"actions": ROW % 2, "action_prob": 0.5, "rewards": 1.0}
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        {"eps_id": ROW // 3, "t": ROW % 3, "dones": ROW % 3 == 2, "prev_rewards": 0.0},
+        {"mdp_id": ROW // 3, "sequence_number": 1_714_550_000 + 7 * ROW},
+        {"episode_id": ROW // 3, "step": ROW % 3 * 0.25},
+        {"episode_id": ROW // 3, "timestamp": np.datetime64("2024-05-01", "ms") + 1500 * ROW},
+        {"terminals": ROW % 6 == 2, "timeouts": ROW % 6 == 5},
+    ],
+)
+def test_episodes_as_their_writers_lay_them_out(tmp_path, columns):
+    _, text = proposed(pl.DataFrame(STEPS | columns), tmp_path)
+    assert estimate(evaluate(text, tmp_path)["uniform"], "pdis") == pytest.approx(3)
+
+
+def test_rankings_are_noticed_and_a_position_of_single_decisions_is_not(tmp_path):
+    config, _ = proposed(pl.DataFrame(STEPS | {"request_id": ROW // 3, "rank": ROW % 3}), tmp_path)
+    assert (config["logs"]["slate"], config["logs"]["position"]) == ("request_id", "rank")
+    config, _ = proposed(pl.DataFrame(STEPS | {"request_id": ROW + 9, "rank": ROW % 3}), tmp_path)
+    assert ("slate" in config["logs"], config["logs"]["id"]) == (False, "request_id")
+
+
+def test_features_are_no_candidates_and_flags_no_propensities(tmp_path):
+    share = np.random.default_rng(0).random(600)
+    features = dict.fromkeys(("p_churn", "churn_propensity", "candidate_score", "prob_click", "policy_age"), share)
+    flags = dict.fromkeys(("new_user", "target", "p", "has_propensity", "is_rand"), (share < 0.1) * 1)
+    config, _ = proposed(pl.DataFrame(features | flags | STEPS), tmp_path)
+    assert (config["logs"]["propensity"], list(config["candidates"])) == ("action_prob", ["uniform"])
+    config, _ = proposed(pl.DataFrame(features | flags | STEPS).drop("action_prob"), tmp_path)
+    assert not {"propensity", "user"} & config["logs"].keys()
+
+
+@pytest.mark.parametrize(
+    ("roles", "others"),
+    [
+        ({"user": "subject", "action": "variation", "time": "timestamp"}, ["experiment"]),
+        ({"user": "user_id", "action": "video_id", "time": "time_ms"}, ["play_time_ms", "hourmin", "tab"]),
+    ],
+)
+def test_eppo_and_kuairand(tmp_path, roles, others):
+    columns = dict.fromkeys([*others, *roles.values()], ROW % 7) | {roles["time"]: 1_650_000_000_000 + ROW}
+    assert proposed(pl.DataFrame(columns), tmp_path)[0]["logs"].items() >= roles.items()
+
+
+def test_production_and_its_temperature_are_found_from_scores(tmp_path):
+    scores = np.random.default_rng(0).normal(size=(2, 600, 4))
+    old, new = softmax(scores[0] / 0.5, axis=1), softmax(scores[1], axis=1)
+    action = (old.cumsum(axis=1) < np.random.default_rng(1).random((600, 1))).sum(axis=1)
+    rows = pl.DataFrame({"action": action, "reward": 1.0, "propensity": old[ROW, action], "target": new[ROW, action]})
+    rows = rows.with_columns(production_scores=pl.Series(scores[0]), v7_scores=pl.Series(scores[1]))
+    config, text = proposed(rows, tmp_path)
+    assert config["production"] == {"scores": "production_scores", "temperature": 0.5}
+    assert config["candidates"] == {"v7": {"scores": "v7_scores", "temperature": 1}}
+    assert estimate(evaluate(text, tmp_path)["v7"], "ips") == pytest.approx((new / old)[ROW, action].mean())
+    assert "production" not in proposed(rows.with_columns(propensity=0.2), tmp_path)[0]
+
+
+def test_a_feed_needs_no_edit(tmp_path):
+    config, text = proposed(Feed.build().draw(2000, np.random.default_rng(0)), tmp_path)
+    assert config["logs"].items() >= {"shown": "shown", "user": "user_id", "id": "request_id"}.items()
+    assert list(config["rewards"]) == ["clicks", "revenue"]
+    assert evaluate(text, tmp_path)["candidate"]["mean_weight"] == pytest.approx(1)
