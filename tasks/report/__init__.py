@@ -13,11 +13,10 @@ if TYPE_CHECKING:
     from jinja2 import Environment
 
 
-def render(result: Result | view.Document, *, launches: Sequence[view.Document] = ()) -> str:
+def render(result: Result, *, launches: Sequence[view.Document] = ()) -> str:
     """`launches` are past predictions with their A/B results."""
     from ope.tasks.report.charts import charts
 
-    result = result if isinstance(result, Result) else Result.from_dict(dict(result))
     page = _templates().get_template("report.html.jinja")
     return page.render(result=result, launches=launches, charts=charts(result, launches))
 

@@ -3,19 +3,15 @@
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, redirect_stdout
-from typing import Any
 
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from ope.errors import Finding
-from ope.formatting import figure, one_line, printable, to_json
+from ope.formatting import figure, one_line, to_json
 from ope.result import Result
 from ope.tasks.report import view, wording
 
-Document = Mapping[str, Any]
-_LABELS = {"invalid": "INVALID", "hold": "WILL HOLD", "warning": "WARNING"}
 _COLOURS = {"launch": "green", "reject": "red", "invalid": "magenta"}
 _UNFOLDED = 1000  # columns, when the output goes to a file or a pipe
 
@@ -54,14 +50,11 @@ def paragraph(label: str, subject: str, lines: Iterable[str]) -> Text:
     return Text.assemble("\n", _label(label, label.upper()), f" {one_line(subject)}: {body}")
 
 
-def show(
-    result: Result | Document, as_json: bool = False, extra: Mapping[str, Mapping[str, str]] | None = None
-) -> None:
+def show(result: Result, as_json: bool = False, extra: Mapping[str, Mapping[str, str]] | None = None) -> None:
     """`extra` adds columns: a heading, and the text for each candidate."""
     if as_json:
-        print(to_json(result.to_dict() if isinstance(result, Result) else result))
+        print(to_json(result.to_dict()))
         return
-    result = result if isinstance(result, Result) else Result.from_dict(dict(result))
     out = console()
     out.print(f"{one_line(result.name)}: {wording.scope(result)}")
     if notes := wording.left_out(result.notes):
@@ -95,26 +88,3 @@ def _verdicts(result: Result, extra: Mapping[str, Mapping[str, str]]) -> Table:
             figure(candidate.mean_weight, digits=3),
         )
     return made
-
-
-def show_checkup(found: Document) -> None:
-    out = console()
-    days, failed = found["days"], [check for check in found["checks"] if not check["passed"]]
-    span = f" on {len(days):,} day{'s' * (len(days) > 1)}, {days[0]} to {days[-1]}" if days else ""
-    passed = f"{len(found['checks']) - len(failed)} of {len(found['checks'])} checks pass"
-    out.print(printable(f"{found['name']}: {found['rows']:,} rows{span}. {passed}."), end="\n\n")
-    if notes := [f"{count:,} {what}" for what, count in found["notes"].items() if count]:
-        out.print(printable(f"Also counted: {', '.join(notes)}."), end="\n\n")
-    headings = {"ess": "ESS", "reward_ess": "Reward ESS", "mean_weight": "Mean w", "max_weight": "Max w"}
-    headings |= {"ess_per_window": "ESS per window", "min_ess": "Needed", "days_for_min_ess": "Days to reach it"}
-    made = Table("Candidate", "Data", box=None, pad_edge=False)
-    for heading in headings.values():
-        made.add_column(heading, justify="right")
-    for name, each in found["candidates"].items():
-        made.add_row(printable(name), "valid" if each["valid"] else "invalid", *(figure(each[k]) for k in headings))
-    out.print(made)
-    for check in sorted(failed, key=lambda check: list(_LABELS).index(check["severity"])):
-        finding = Finding(check["check"], check["message"], check["remedy"])
-        out.print(printable(f"\n{_LABELS[check['severity']]} {check['candidate'] or 'logs'}: {finding}"))
-    if last := found["run_date"]:
-        out.print(f"\nThe logs end on {last}, and a run is for yesterday by default. Use: ope run --date {last}")

@@ -110,7 +110,3 @@ def checks(result: Result) -> list[Check]:
 def shared_faults(result: Result) -> list[Check]:
     """The failed checks that concern every candidate, which are told once."""
     return [check for check in result.checks if not check.passed and check.candidate is None]
-
-
-def estimates(found: Document) -> tuple[list[float | None], None]:
-    return [*sorted({each["cap"] for each in found["estimates"]} - {None}), None], None
