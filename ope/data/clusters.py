@@ -25,39 +25,34 @@ def _mix(x: np.uint64) -> np.uint64:
 
 
 @compiled
-def _whole_number(text: Bytes, start: int, end: int) -> tuple[bool, np.uint64]:
-    """Whether the bytes spell a number that fits 64 bits with a sign, and if so its bits."""
-    negative = text[start] == ord("-")
-    first, number = start + 1 if negative or text[start] == ord("+") else start, np.uint64(0)
-    for place in range(first, end):
-        if not ord("0") <= text[place] <= ord("9") or number > np.uint64(2**63 // 10):
-            return False, number
-        number = number * np.uint64(10) + np.uint64(text[place] - ord("0"))
-    if negative:
-        return first < end and number <= np.uint64(2**63), np.uint64(0) - number
-    return first < end and number < np.uint64(2**63), number
-
-
-@compiled
-def _digest(text: Bytes, start: int, end: int) -> np.uint64:
-    """The bytes, taken eight at a time. The text is padded, so that a whole word can always be read."""
-    digest = np.uint64(0)
-    for first in range(start, end, 8):
-        word = np.uint64(0)
-        for byte in range(8):
-            word |= np.uint64(text[np.uint64(first + byte)]) << np.uint64(8 * byte)
-        word &= ~np.uint64(0) >> np.uint64(8 * max(first + 8 - end, 0))
-        digest += (word ^ (word >> np.uint64(29))) * (_mix(np.uint64((first - start) // 8)) | np.uint64(1))
-    return _mix(digest)
-
-
-@compiled
 def _read_ids(text: Bytes, lengths: NDArray[np.uint32], numbers: Hashes) -> None:
+    """The number that each id spells, if it fits 64 bits with a sign, or else a digest of its bytes.
+
+    The ids are joined in the text, which is padded so that a word of eight bytes can always be read.
+    """
     end = 0
     for row in range(len(lengths)):
         start, end = end, end + lengths[row]
-        is_whole, number = _whole_number(text, start, end)
-        numbers[row] = number if is_whole else _digest(text, start, min(end, start + _LONGEST_ID))
+        digest = all_bits = np.uint64(0)
+        for first in range(start, min(end, start + _LONGEST_ID), 8):
+            word = np.uint64(0)
+            for byte in range(8):
+                word |= np.uint64(text[np.uint64(first) + np.uint64(byte)]) << np.uint64(8 * byte)
+            word &= ~np.uint64(0) >> np.uint64(8 * max(first + 8 - end, 0))
+            digest += (word ^ (word >> np.uint64(29))) * (_mix(np.uint64((first - start) // 8)) | np.uint64(1))
+            all_bits |= word
+        numbers[row] = _mix(digest)
+        if all_bits & np.uint64(0x4040404040404040):  # Letters have that bit, and digits and signs do not.
+            continue
+        negative, number = text[start] == ord("-"), np.uint64(0)
+        first = start + 1 if negative or text[start] == ord("+") else start
+        for place in range(first, end):
+            if not ord("0") <= text[place] <= ord("9") or number > np.uint64(2**63 // 10):
+                break
+            number = number * np.uint64(10) + np.uint64(text[place] - ord("0"))
+        else:
+            if first < end and number < np.uint64(2**63) + np.uint64(negative):
+                numbers[row] = np.uint64(0) - number if negative else number
 
 
 @compiled
@@ -71,7 +66,8 @@ def _as_integers(ids: pl.Series) -> Hashes:
     if ids.dtype.is_integer():
         return ids.fill_null(0).to_numpy().astype(np.uint64)
     text = ids.cast(pl.String).fill_null("")
-    joined, numbers = text.str.join("").cast(pl.Binary).item() + bytes(8), np.empty(len(ids), np.uint64)
+    joined = pl.concat([text, pl.Series([" " * 8])]).str.join("").cast(pl.Binary).item()
+    numbers = np.empty(len(ids), np.uint64)
     _read_ids(np.frombuffer(joined, np.uint8), read_only(text.str.len_bytes().to_numpy()), numbers)
     return numbers
 
