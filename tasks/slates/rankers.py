@@ -86,8 +86,10 @@ class Rankers(Candidates):
 
     def _by_position(self, frame: pl.DataFrame) -> tuple["Rankers", pl.DataFrame]:
         """The batch with a row for each position, and rankers that still know its rows of slates."""
-        if not (self.study.logs.shown and c.ACTION in frame.columns):
+        if not self.study.logs.shown:
             return self, frame
+        if c.ACTION not in frame.columns:  # Validation names the missing column, and could not read these lists.
+            return self, frame.with_columns(pl.lit(0.0).alias(alias) for alias in self._numbers if alias in frame)
         rankers, positions = copy(self), unfolded(frame, self.study, self._numbers, self._offsets)
         rankers._slates = frame.with_columns(positions[c.ACTION].filter(positions[sequences.FIRST]))
         # Only a policy that is asked about each position's own item needs the lists on every row.

@@ -188,7 +188,7 @@ class Slots(Slice):
                     "scores",
                     f"The scores of row {self.frame[c.ROW][int(differs.argmax())]} are not those of its slate's first "
                     f'row, and weighting = "{self.logs.weighting}" needs one set of scores for each slate.',
-                    'Use the weighting "whole" or "cascade"; or if each position is drawn on its own, set logs.repeats.',
+                    'Use "whole" or "cascade"; or if each position is drawn on its own, set logs.repeats.',
                 )
             )
         return top

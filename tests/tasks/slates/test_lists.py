@@ -1,0 +1,175 @@
+"""A row for each slate: where it may come from, its kinds of reward, and lists that cannot be right."""
+
+import sqlite3
+from contextlib import closing
+from datetime import UTC, datetime, timedelta
+
+import numpy as np
+import polars as pl
+import pytest
+
+import ope
+from tests.feeds import CANDIDATE, PRODUCTION, by_position
+from tests.tasks.slates.kit import LONG, drawn, evaluate, one_request, only, said
+
+START = datetime(2024, 5, 1, tzinfo=UTC)
+
+
+def figures(candidate):
+    return candidate.logged_value, candidate.value, candidate.lift_lower, candidate.ess
+
+
+def same(candidate, other):
+    return figures(candidate) == pytest.approx(figures(other))
+
+
+def as_json(logs):
+    lists = [name for name, dtype in logs.schema.items() if dtype == pl.List]
+    return logs.with_columns(pl.format("[{}]", pl.col(name).cast(pl.List(pl.String)).list.join(",")) for name in lists)
+
+
+@pytest.mark.parametrize("kind", ["parquet", "jsonl", "csv", "delta", "sql", "pandas", "arrays"])
+def test_every_source_gives_the_same_figures(tmp_path, kind):
+    logs, path, keywords = drawn(400, sharper=1.3), tmp_path / f"logs.{kind}", {}
+    expected, source = only(logs), str(path)
+    if kind == "csv":
+        as_json(logs).write_csv(path)
+    elif kind == "sql":
+        with closing(sqlite3.connect(path)) as database, database:
+            database.execute(f"create table feed ({', '.join(logs.columns)})")
+            database.executemany(f"insert into feed values ({', '.join('?' * logs.width)})", as_json(logs).rows())
+        source, keywords = f"sqlite:///{path}", {"table": "feed"}
+    elif kind == "pandas":
+        source = logs.to_pandas()
+    elif kind == "arrays":
+        source = logs.with_columns(pl.col("shown", "clicks").list.to_array(4), pl.col("offered").list.to_array(10))
+    else:
+        getattr(logs, f"write_{kind.replace('jsonl', 'ndjson')}")(path)
+    assert same(only(source, **keywords), expected)
+
+
+def test_ids_may_be_text_and_clicks_may_be_flags():
+    logs = drawn(400, sharper=1.3)
+    named = logs.with_columns(
+        pl.col("shown", "offered").list.eval("sku-" + pl.element().cast(pl.String)),
+        pl.col("clicks").cast(pl.List(pl.Boolean)),
+    )
+    assert same(only(named), only(logs))
+
+
+@pytest.mark.parametrize("weighting", ["whole", "cascade"])
+def test_one_number_for_the_slate_takes_the_whole_slates_weight_and_its_range_is_its_own(weighting):
+    candidate = only(one_request(clicks=4), weighting=weighting, reward_range=[1, 5])
+    assert (candidate.verdict, candidate.logged_value) == ("hold", 4)
+    assert candidate.estimate("ips").value == pytest.approx(4 * 0.6)
+    with pytest.raises(ope.InputError, match="declared range"):
+        only(one_request(clicks=6), weighting=weighting, reward_range=[1, 5])
+
+
+@pytest.mark.parametrize("weighting", ["independent", "position_based"])
+def test_one_number_for_the_slate_is_refused_where_positions_are_weighed_apart(weighting):
+    with pytest.raises(ope.InputError, match="'clicks' is one number for each slate"):
+        only(one_request(clicks=4), weighting=weighting)
+
+
+@pytest.mark.parametrize(
+    ("reward", "logged", "weighted"),
+    [
+        ({"expression": "clicks - 2 * hides"}, 9, 1 / 3 + 8 * 0.6),
+        ({"expression": "array_sum(clicks) - spend"}, 8, 8 * 0.6),
+        ({"column": "clicks", "winsorize_at": 4}, 5, 1 / 3 + 4 * 0.6),
+        ({"column": "spend", "winsorize_at": -1}, -1, -0.6),
+        ({"column": "clicks", "per": "seen"}, 11 / 3, (1 / 3 + 6) / (2 / 3 + 0.6)),
+        ({"column": "clicks", "per": "spend"}, 11 / 3, (1 / 3 + 6) / (3 * 0.6)),
+        ({"column": "clicks", "per": "impressions"}, 11 / 2, (1 / 3 + 6) / (1 / 3 + 0.6)),
+    ],
+)
+def test_metrics_are_worked_out_on_lists_and_on_numbers(reward, logged, weighted):
+    logs = one_request(hides=[0, 1], spend=3, seen=[2, 1], impressions=2)
+    candidate = only(logs, weighting="cascade", reward="metric", rewards={"metric": reward})
+    assert (candidate.logged_value, candidate.estimate("ips").value) == pytest.approx((logged, weighted))
+
+
+@pytest.mark.parametrize("by_item", [True, False])
+def test_rewards_may_be_events_of_the_request_or_of_its_items(tmp_path, by_item):
+    logs = drawn(600, sharper=1.3).with_columns(time=START + pl.duration(minutes=5 * pl.col("request_id")))
+    clicks = by_position(logs).filter(pl.col("clicks") > 0).select("request_id", "time", item="shown")
+    clicks = pl.concat([clicks, clicks.head(1).with_columns(time=pl.lit(START + timedelta(days=3)))])
+    clicks.with_columns(pl.col("time") + pl.duration(seconds=30)).write_parquet(tmp_path / "clicks.parquet")
+    keys = {"on": ["request_id", "shown"], "event_on": ["request_id", "item"]} if by_item else {"on": ["request_id"]}
+    events = {"path": str(tmp_path / "clicks.parquet"), "time": "time", "window": "1h", "max_silence": "2d", **keys}
+    if not by_item:
+        clicks.with_row_index("id").write_parquet(tmp_path / "clicks.parquet")
+        events |= {"id": "id", "aggregate": "sum"}
+    rewards = {"clicks": {"events": events | {"value": 1}}}
+    result = evaluate(logs.drop("clicks"), weighting="cascade", time="time", rewards=rewards)
+    logs = logs if by_item else logs.with_columns(pl.col("clicks").list.sum())
+    assert result.counts == {"read": 600, "evaluated": 600}
+    assert same(result.candidates["new"], only(logs, weighting="cascade", time="time"))
+
+
+def with_row_7(**columns):
+    logs = pl.concat([one_request(request_id=row, shown=["c", "ab"[row % 2]]) for row in range(8)])
+    return pl.concat([logs[:6], one_request(request_id=6, **columns), logs[7:]], how="vertical_relaxed")
+
+
+@pytest.mark.parametrize(
+    ("columns", "check", "remedy"),
+    [
+        ({"shown": ["c", "z"]}, "not_offered", "Log all that production could have shown"),
+        ({"shown": ["c", "c"]}, "repeated_item", "logs.repeats"),
+        ({"clicks": [1]}, "list_length", "one value for each shown item"),
+        ({"clicks": [1, 0, 0]}, "list_length", "one value for each shown item"),
+        ({"shown": [], "clicks": []}, "empty_slate", "showed nothing"),
+        ({"shown": None}, "empty_slate", "showed nothing"),
+        ({"clicks": None}, "not_null", "Fill it in"),
+        ({"clicks": [1, None]}, "not_null", "Fill it in"),
+    ],
+)
+@pytest.mark.parametrize("weighting", ["whole", "position_based"])
+def test_a_bad_list_is_reported_once_with_its_row_and_its_remedy(columns, check, remedy, weighting):
+    with pytest.raises(ope.InputError) as caught:
+        only(with_row_7(**columns), weighting=weighting)
+    (finding,) = caught.value.findings
+    assert finding.check == check and "1 of 8 rows" in finding.message
+    assert "row 7" in finding.message and remedy in finding.remedy
+
+
+def test_a_few_bad_slates_may_be_set_aside_and_are_counted_as_rows():
+    logs = drawn(500, sharper=1.3)
+    bad = pl.when(pl.col("request_id") < 3).then(pl.col("shown") + 5000).otherwise("shown")
+    result = evaluate(logs.with_columns(shown=bad), max_bad_fraction=0.01)
+    assert result.counts == {"read": 500, "evaluated": 497, "set_aside": 3}
+    assert same(result.candidates["new"], only(logs[3:]))
+
+
+@pytest.mark.parametrize(
+    ("columns", "message"),
+    [
+        ({"production_scores": [0.0, 1.0]}, "Row 7 has 2 scores for 3 actions"),
+        ({"offered": ["a", "c", "c"]}, "Row 7 offers the item 'c' twice"),
+    ],
+)
+def test_a_bad_list_of_production_names_its_row(columns, message):
+    with pytest.raises(ope.InputError, match=message):
+        only(with_row_7(**columns))
+
+
+@pytest.mark.parametrize("scores", [[0.0, 1.0], [0.0, np.nan, 1.0], None])
+def test_a_candidates_bad_scores_spoil_only_that_candidate(scores):
+    result = evaluate(with_row_7(candidate_scores=scores), candidates={"new": CANDIDATE, "copy": PRODUCTION})
+    assert [each.verdict for each in result.candidates.values()] == ["invalid", "hold"]
+    assert "row 7" in said(result.candidates["new"]).lower()
+
+
+def test_an_item_shown_twice_is_reported_with_a_row_for_each_position_too():
+    with pytest.raises(ope.InputError, match=r"(?s)row 14: item c.*logs\.repeats"):
+        only(with_row_7(shown=["c", "c"]), layout=LONG)
+
+
+def test_a_column_that_is_no_list_or_is_missing_is_named():
+    with pytest.raises(ope.InputError, match="must hold a list of item ids"):
+        only(one_request(shown="c"))
+    for column in ("shown", "clicks", "offered", "candidate_scores"):
+        with pytest.raises(ope.InputError, match=f"'{column}'"):
+            only(one_request().drop(column))
