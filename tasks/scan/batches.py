@@ -18,7 +18,6 @@ from ope.data.columns import Column, Kind
 from ope.tasks.candidates.marginals import context_columns, with_marginals
 from ope.tasks.candidates.policy import raw
 from ope.tasks.scan import metrics, ordering, repeats, reward_events, structure
-from ope.tasks.scan.ordering import OutOfOrder
 from ope.tasks.scan.scan_log import ScanLog
 from ope.tasks.slates import lists
 from ope.tasks.sources import Part, read
@@ -26,8 +25,6 @@ from ope.tasks.sources.base import FULL_ROWS, ReadLog
 from ope.tasks.sources.shuffle import stack
 
 _MOST_WAITING = 1_000_000  # rows, over all days
-
-__all__ = ["DayBatch", "Job", "OutOfOrder", "dated", "log_columns", "parts_add_up", "pull", "reach"]
 
 Batches = Iterable[pl.DataFrame]
 DayBatch = tuple[date | None, pl.DataFrame]

@@ -23,6 +23,3 @@ def meaning_checks(study: Study, days: Days) -> Iterator[Check]:
     audits = [day.logged.audit for day in days.values() if day.logged.audit]
     if all(audit.sides for audit in audits) and (audit := total(audits)):
         yield from treatment_checks(audit.sides, audit.rows_per_user, str(study.logs.propensity))
-
-
-scan_checks = meaning_checks

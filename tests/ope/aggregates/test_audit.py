@@ -112,3 +112,12 @@ def down_sampled(seed):
 def test_a_few_rows_that_stand_for_many_do_not_make_right_propensities_invalid():
     results = (ope.evaluate(down_sampled(seed), drop_probability="drop", action="action") for seed in range(30))
     assert [found for found in map(failed, results) if found] == []
+
+
+@pytest.mark.parametrize(
+    ("actions", "propensities", "floor"),
+    [("abc", [0.333] * 3, 0.333), ("ab", [0.9, 0.1], 0.1), ("ab", [1 / 3] * 2, None), ("aab", [0.5, 0.6, 0.5], None)],
+)
+def test_logs_prove_production_only_with_all_arms_and_one_propensity_each(actions, propensities, floor):
+    columns = {"action": list(actions), "propensity": propensities, "reward": 1.0, "target": 0.5}
+    assert read(study_of(Log({"action": np.arange(1)}, 1, 1)), columns).days[None].logged.audit.proven_floor == floor

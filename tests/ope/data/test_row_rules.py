@@ -37,3 +37,11 @@ def test_a_missing_column_of_a_sequence_is_named(column):
 def test_gaps_between_positions_are_explained():
     with pytest.raises(ope.InputError, match="normalised place by place"):
         ope.evaluate(STEPS.with_columns(at=2 * pl.col("at") - 1), weighting="independent", **UNITS[1])
+
+
+def test_each_broken_file_has_its_own_count_and_values(tmp_path):
+    for name, propensities in {"a": [0.0] * 30 + [0.5], "b": [7.0] * 2 + [0.5]}.items():
+        pl.DataFrame({"propensity": propensities, "reward": 1, "target": 0.5}).write_parquet(tmp_path / name)
+    with pytest.raises(ope.InputError, match=r"a row 1: 0\.0.*\(30 in all\).*b row 1: 7\.0.*\(2 in all\)") as refusal:
+        ope.evaluate(tmp_path)
+    assert "negative" not in str(refusal.value)

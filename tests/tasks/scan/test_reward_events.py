@@ -145,3 +145,11 @@ def test_a_join_that_spills_equals_a_plain_loop(decisions, events):
     assert rows[REWARD].to_list() == [expected[decision] for decision in decisions]
     assert sum(day.total() for day in counts.values()) == len(events)
     assert sum(day["matched click events"] for day in counts.values()) == rows[REWARD].sum()
+
+
+@pytest.mark.parametrize(("max_silence", "left_out"), [("1d", None), ("1h", "pending")])
+def test_max_silence_covers_the_wait_for_the_first_event(max_silence, left_out):
+    decisions = table([(user, 0) for user in range(2000)], "id", "ts")
+    events = table([*((user, 180) for user in range(200)), (0, 600)], "id", "ts")
+    rows, _ = join(decisions, events, window="4h", max_silence=max_silence)
+    assert rows[c.LEFT_OUT].unique().to_list() == [left_out]

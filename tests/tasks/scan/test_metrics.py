@@ -1,0 +1,133 @@
+"""Filters and formulas give what the same arithmetic on a copy of the logs would."""
+
+from datetime import timedelta
+
+import numpy as np
+import polars as pl
+import pytest
+
+import ope
+from tests.feeds import Feed
+from tests.nights import CONFIG, Project, day, decisions, figures
+
+LOGS = pl.DataFrame(
+    {
+        "Click": [True, True, False, True, False, True],
+        "hide": [False, True, False, False, True, False],
+        "spend": [10, 900, 0, 40, 0, 600],
+        "is_bot": [0, 0, 0, 1, 0, 0],
+        "country": ["DE", "DE", "DE", "DE", "FR", None],
+        "ts": [f"2024-05-01T0{hour}:00:00" for hour in range(6)],
+        "action": [0, 1, 0, 1, 0, 1],
+        "propensity": 0.5,
+        "target": 0.5,
+    }
+)
+
+
+def value(expression, logs=LOGS, **keywords):
+    return ope.evaluate(logs, rewards={"r": {"expression": expression}}, **keywords).logged_value
+
+
+@pytest.mark.parametrize("write", ["write_csv", "write_parquet", "write_ndjson"])
+def test_every_format_gives_the_same(tmp_path, write):
+    getattr(LOGS, write)(tmp_path / "logs")
+    rewards = {"r": {"expression": "click - 0.2 * hide"}}
+    result = ope.evaluate(tmp_path / "logs", where="not is_bot and country = 'DE'", rewards=rewards)
+    assert result.logged_value == pytest.approx(1.8 / 3)
+    assert result.counts == {"read": 6, "filtered": 3, "evaluated": 3}
+
+
+@pytest.mark.parametrize(
+    ("expression", "total"),
+    [("click - hide", 2), ("spend / 20", 77.5), ("case when spend > 20 then 1 else 0.5 end", 4.5), ("spend > 0", 4)],
+)
+def test_expressions(expression, total):
+    assert value(expression) == pytest.approx(total / 6)
+
+
+@pytest.mark.parametrize(
+    ("where", "rows"),
+    [("is_bot", 1), ("country in ('FR', 'IT') or country is null", 2), ("extract(hour from ts) >= 2", 4)],
+)
+@pytest.mark.parametrize("time", [None, "ts"])
+def test_conditions(where, rows, time):
+    assert ope.evaluate(LOGS, reward="click", where=where, time=time).rows == rows
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "spend - avg(spend)",
+        "lag(spend) over (order by ts)",
+        "spend in (select x from read_csv('x.csv'))",
+        "spend in (from self)",
+        "spend) as value from other --",
+        "spend; drop table self",
+        "spend * random()",
+        '"sum"(spend)',
+        "unnest(spend)",
+        "",
+    ],
+)
+def test_an_expression_reads_only_its_row(expression):
+    with pytest.raises(ope.ConfigError):
+        value(expression)
+
+
+@pytest.mark.parametrize(("expression", "said"), [("spnd", "Did you mean 'spend'"), ("country", "not a number")])
+def test_mistakes_are_named(expression, said):
+    with pytest.raises(ope.InputError, match=said):
+        value(expression)
+
+
+@pytest.mark.parametrize("where", ["ACTION = 1", "hide", "propensity > 0.1", "target > 0"])
+def test_a_filter_on_what_follows_from_the_action_is_refused(where):
+    with pytest.raises(ope.ConfigError, match="biases the answer"):
+        value("click - hide", where=where, action="action")
+
+
+def test_a_filter_keeps_episodes_whole():
+    logs = LOGS.with_columns(episode=pl.Series([1, 1, 1, 2, 3, 3]), step=pl.Series([0, 1, 2, 0, 0, 1]))
+    keywords = {"episode": "episode", "step": "step", "reward": "spend"}
+    assert ope.evaluate(logs, where="not is_bot", **keywords).logged_value == 755
+    with pytest.raises(ope.InputError, match="some rows of one episode"):
+        ope.evaluate(logs, where="country is not null", **keywords)
+
+
+def test_winsorizing_reports_its_share():
+    result = ope.evaluate(LOGS, rewards={"spend": {"winsorize_at": 500, "range": [0, 800]}})
+    assert result.logged_value == 1050 / 6
+    assert next(check.observed for check in result.checks if check.check == "winsorized") == 2 / 6
+
+
+def test_lists_are_taken_item_by_item():
+    logs = Feed.build().draw(500, np.random.default_rng(0)).with_columns(bonus=2)
+    policy = {"scores": "production_scores", "actions": "offered", "temperature": 1}
+    keywords = {"shown": "shown", "production": policy, "candidates": {"copy": policy}, "where": "user_id % 2 = 0"}
+    kept = logs.filter(pl.col("user_id") % 2 == 0)
+    clicks, revenue = (kept[name].explode().to_numpy() for name in ("clicks", "revenue"))
+    result = ope.evaluate(
+        logs, rewards={"r": {"expression": "bonus * clicks + revenue", "winsorize_at": 3}}, **keywords
+    )
+    assert result.logged_value == pytest.approx(np.minimum(2 * clicks + revenue, 3).sum() / kept.height)
+    assert result.counts == {"read": 500, "filtered": 500 - kept.height, "evaluated": kept.height}
+    assert value("array_sum(clicks)", logs, **keywords) == pytest.approx(clicks.sum() / kept.height)
+
+
+def test_events_of_filtered_rows_are_not_orphans(tmp_path):
+    logs = decisions(0, 400)
+    logs.select("id", ts=pl.col("ts") + timedelta(seconds=5)).write_parquet(tmp_path / "events.parquet")
+    events = {"path": str(tmp_path / "events.parquet"), "time": "ts", "on": ["id"], "window": "1m", "value": 1}
+    result = ope.evaluate(logs, time="ts", where="user < 50", candidates="good", rewards={"r": {"events": events}})
+    assert "orphaned r events" not in result.notes
+
+
+def test_nights_add_up_to_one_look(tmp_path):
+    config = CONFIG.replace("[logs]", '[logs]\nwhere = "user % 3 > 0"')
+    project = Project(tmp_path, config.replace("range = [0, 1]", 'expression = "5 * click"\nwinsorize_at = 2'))
+    project.log(0, 1, 2).night(2)
+    night, scratch = project.log(3).night(3), project.scratch(3)
+    assert night["days_read"] == [str(day(3))]
+    assert (night["counts"], night["notes"]) == (scratch["counts"], scratch["notes"])
+    assert figures(night) == pytest.approx(figures(scratch))

@@ -1,0 +1,69 @@
+"""Rows that belong together are treated so, or held, though the config says nothing."""
+
+import numpy as np
+import polars as pl
+import pytest
+
+import ope
+from tests.nights import Project, decisions, failed, verdicts
+
+ROW = np.arange(6000)
+CHANCE = np.random.default_rng(0).integers(1 << 30, size=(2, 6000))
+
+
+def good(columns, **keywords):
+    logs = decisions(0, 6000).drop("user", "id").with_columns(**{k: pl.Series(v) for k, v in columns.items()})
+    return ope.evaluate(logs, reward="click", candidates="good", **keywords).candidates["good"]
+
+
+@pytest.mark.parametrize(
+    ("columns", "key"),
+    [
+        ({"request_id": ROW // 10, "position": ROW % 10}, "slate"),
+        ({"auctionId": (ROW % 2000).astype(str), "Slot": 1 + ROW // 2000}, "slate"),
+        ({"slate_id": ROW // 4}, "slate"),
+        ({"eps_id": ROW // 3000, "t": ROW % 3000}, "episode"),
+        ({"session_id": ROW // 5, "step": ROW % 5}, "episode"),
+        ({"mdp_id": ROW // 5, "sequence_number": 1_714_550_000 + 7 * ROW}, "episode"),
+        ({"terminals": ROW % 5 == 4}, "episode"),
+    ],
+)
+def test_undeclared_sequences_hold_until_dismissed(columns, key):
+    held = good(columns)
+    assert held.verdict == "hold"
+    assert f"{key} = false" in held.reasons[0].remedy
+    assert good(columns, user=False, **{key: False}).verdict == "launch"
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        {"user_id": ROW},
+        {"position": CHANCE[0] % 3},
+        {"request_id": ROW, "position": CHANCE[0] % 3},
+        {"session_id": ROW // 2, "position": CHANCE[0] % 2},
+        {"user_id": CHANCE[1] % 2000, "item_id": CHANCE[1] % 40, "rank": CHANCE[0] % 10, "t": ROW},
+        {"user": ROW % 2 == 0, "is_new_user": ROW % 2},
+        {"user": [{"age": 3}] * 6000},
+        {"user_id": [None if row % 2 else row // 4 for row in range(6000)]},
+    ],
+)
+def test_single_decisions_still_launch(columns):
+    assert good(columns).verdict == "launch"
+
+
+def test_a_guessed_user_is_as_good_as_a_declared_one():
+    columns = {"customerId": CHANCE[0] % 40}
+    guessed, declared = good(columns), good(columns, user="customerId")
+    assert guessed.lift_lower == declared.lift_lower != good(columns, user=False).lift_lower
+    assert "customerId" in guessed.warnings[0].message
+
+
+def test_nights_see_what_one_look_sees(tmp_path):
+    project = Project(tmp_path)
+    for half in (0, 1):  # Each file alone holds single decisions.
+        rows = decisions(3, seed=half).with_columns(request_id=ROW[:2000], position=half)
+        project.write(f"logs/{half}.parquet", rows.drop("user") if half == 0 else rows)
+        night = project.night(3)
+    assert failed(night)["undeclared_slate"] == failed(project.scratch(3))["undeclared_slate"] == "hold"
+    assert verdicts(night) == verdicts(project.scratch(3))
