@@ -15,7 +15,8 @@ from ope.errors import Check
 _BINS = 11  # centred on a half, so that p and 1 - p fall in mirrored bins
 _BIN_WIDTH = 0.1013  # No round number lies on an edge, where rounding would part it from its mirror image.
 _BEYOND_CHANCE = 70  # chi-squared; with 11 degrees of freedom, chance gives it once in 10^10
-_FITS_BETTER = 4  # times; logs that lack a third action fit neither reading
+_FITS_BETTER = 4  # times
+_TOLERATED = 2e-3  # misfit a row, which is that of chances that are off by 0.02
 _FEWEST_SLATES = 10
 
 
@@ -53,7 +54,9 @@ def treatment_checks(sides: Mapping[str, Floats], rows_per_user: float, column: 
     misread, treated, untreated = min(
         (misfit(ones, others[:, 2:]), one, other), (misfit(others, ones[:, 2:]), other, one)
     )
-    if declared > max(_BEYOND_CHANCE, _FITS_BETTER * misread):
+    # Logs that lack a third action fit neither reading.
+    fits = misread < _BEYOND_CHANCE + _TOLERATED * (ones + others)[:, ::2].sum() / rows_per_user
+    if fits and declared > max(_BEYOND_CHANCE, _FITS_BETTER * misread):
         yield Check(
             check="chance_of_treatment",
             column=column,

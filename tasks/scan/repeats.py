@@ -30,7 +30,7 @@ REPEATED = "repeated"  # how the counts name the repeats of an id
 LIKELY_ID = "@likely_id"  # an undeclared column that is named like an id
 _BY_ID, _BY_MOMENT, _BY_RUN = ("repeats", "id"), ("repeats", "moment"), ("repeats", "run")
 _HARMLESS = 0.02  # a share of repeats that narrows an interval by 2%
-_FEWEST = 20  # repeats in a sample, before they count as a pattern
+_FEWEST = 25  # repeats in a sample, before they count as a pattern
 _NEARLY_ALL = 0.9
 _RUN_COLUMNS = 4
 

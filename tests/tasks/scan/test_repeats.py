@@ -35,7 +35,7 @@ def test_a_copy_is_refused_by_name(original, name):
 
 def test_the_same_size_or_name_with_other_rows_is_no_copy(original):
     rows = pl.read_csv(original)
-    rows.with_columns(rows["click"].scatter(499, 1 - rows["click"][499])).write_csv(original.with_name("b.csv"))
+    rows.sample(fraction=1, shuffle=True, seed=0).write_csv(original.with_name("b.csv"))
     rows.reverse().write_parquet(original.with_name("a.parquet"))
     assert evaluate(original.parent).rows == 1500
 
