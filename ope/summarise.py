@@ -18,7 +18,7 @@ from ope.config.study import Study
 from ope.data import columns as c
 from ope.data.batch import Batch
 from ope.data.pairs import part_offsets
-from ope.data.profile import COLUMN_ABSENT, EVALUATED, READ, Profile, leave_out, screen
+from ope.data.profile import COLUMN_ABSENT, EVALUATED, READ, Profile, input_rows, leave_out, screen
 from ope.data.rules import Rule, candidate_rules, log_rules
 from ope.diagnostics import Extras, gather
 from ope.errors import ConfigError
@@ -76,11 +76,11 @@ class Summariser:
         self, batch: Batch, candidate: str | None, rules: list[Rule], reason: pl.Expr | None
     ) -> tuple[Batch, Profile]:
         """The rows that may be evaluated, and an account of the rest."""
-        read = len(batch)
+        read = input_rows(batch)
         batch, left_out = (batch, None) if reason is None else leave_out(batch, reason)
         lacking = self.lacking(batch, candidate) if len(batch) else None
         batch, set_aside = screen(batch, rules, self.parts)
-        profile = Profile({READ: read, COLUMN_ABSENT if lacking else EVALUATED: len(batch)})
+        profile = Profile({READ: read, COLUMN_ABSENT if lacking else EVALUATED: input_rows(batch)})
         if lacking:
             batch = batch.without(pl.col(c.ROW).is_not_null())
         return batch, reduce(add, (left_out, set_aside, lacking), profile)

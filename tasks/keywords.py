@@ -17,7 +17,8 @@ from ope.tasks.config import parse, read_config
 _TABLES = {"logs": Logs, "sweep": Sweep, "gate": Gate}
 _TABLE_OF = {field.name: table for table, section in _TABLES.items() for field in fields(section)}
 _TABLE_OF |= {"timezone": "window", "days": "window"}
-_REWARD_KEYS = {"reward_range": "range", "goal": "goal", "q_logged": "q_logged", "margin": "margin"}
+_REWARD_KEYS = {"reward_range": "range"}
+_REWARD_KEYS |= {key: key for key in ("goal", "q_logged", "margin", "expression", "winsorize_at", "per")}
 _CANDIDATE_KEYS = {"v_target": "v_target", "target_scale": "scale", "trained_until": "trained_until"}
 _TOP_KEYS = {field.name for field in fields(Study)} - {"logs"}
 

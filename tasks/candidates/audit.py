@@ -2,7 +2,7 @@
 
 Logged propensities must equal production's, row by row. Logged or not, the actions must look drawn from it: for any
 f that is known before the draw, f(logged action) has the mean sum(p f) and a known variance. The tests take f to be
-log p, which is the score test for the temperature; whether p lies in some bin; and whether it is some action.
+log p, which is the score test for the temperature; whether p lies in or below some bin; and whether it is some action.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -32,7 +32,8 @@ _BINS = 12  # of probability, each half of the one before
 _PER_OCTAVE = 1 / log(2)
 _ACTIONS = 100  # more are tested in so many groups
 _GROUPS = 128  # of users or episodes, which may keep one action throughout
-_DRAWS, _SHARPNESS, _TOTALS, _ROWS = "draws:", "draws:sharpness", "production_totals", "production"
+_DRAWS, _SHARPNESS, _SIZES = "draws:", "draws:sharpness", "draws_by_group"
+_TOTALS, _ROWS = "production_totals", "production"
 _REMEDY = "Declare [production] as it really ran: the same scores, actions, temperature and epsilon."
 
 
@@ -102,22 +103,26 @@ def draw_sums(production: Distribution, taken: ActionSets, frame: pl.DataFrame) 
     unit = next((alias for alias in (c.USER, c.SEQUENCE) if alias in frame.columns), None)
     unit = unit or (c.ROW if c.DROP_PROBABILITY in frame.columns else None)
     group = (group_of(frame[unit]) % _GROUPS).astype(np.intp) if unit else np.zeros(frame.height, np.intp)
-    labels, tests = [f"action {name!r}" for name in sets.names.head(_ACTIONS)], np.arange(len(sets.names))
+    labels, of_action = [f"action {name!r}" for name in sets.names.head(_ACTIONS)], np.arange(len(sets.names))
     if len(sets.names) > _ACTIONS:
         labels = [f"one of the actions in group {index + 1} of {_ACTIONS}" for index in range(_ACTIONS)]
-        tests = (group_of(sets.names) % _ACTIONS).astype(np.intp)
+        of_action = (group_of(sets.names) % _ACTIONS).astype(np.intp)
     bins = [f"an action of probability {2.0 ** -(i + 1) * (i + 1 < _BINS):.2g} to {2.0**-i:.2g}" for i in range(_BINS)]
     keys = [_SHARPNESS, *(_DRAWS + label for label in bins + labels)]
     observed, expected, variance = np.zeros((_GROUPS, len(keys))), np.zeros((_GROUPS, len(keys))), np.zeros(len(keys))
     _add_draws(
         (sets.starts, sets.codes, probabilities, np.log(probabilities, dtype=np.float32)),
         (taken.codes_among(sets.names), weight, group),
-        tests + 1 + _BINS,
+        of_action + 1 + _BINS,
         (observed, expected, variance),
     )
     gaps = observed - expected if unit else np.zeros_like(observed)
     sums = np.vstack([observed.sum(axis=0), expected.sum(axis=0), variance, gaps]).T
-    return {key: each.copy() for key, each in zip(keys, sums, strict=True) if each[2] > 0}
+    # Actions that production never retrieves are spread over the lowest bins, and show best in their total.
+    keys += [f"{_DRAWS}an action of probability under {2.0**-i:.2g}" for i in range(_BINS - 1, 0, -1)]
+    sums = np.vstack([sums, sums[_BINS:1:-1].cumsum(axis=0)])
+    tests = {key: each.copy() for key, each in zip(keys, sums, strict=True) if each[2] > 0}
+    return tests | ({_SIZES: np.bincount(group, weight, _GROUPS).astype(np.float64)} if unit else {})
 
 
 @compiled
@@ -135,7 +140,7 @@ def _add_draws(
             probability, score = probabilities[cell], max(logarithms[cell], _LEAST_LOG)
             mean += probability * score
             square += probability * score * score
-            drawn = np.intp(cell) if codes[cell] == taken[row] else drawn
+            drawn = int(np.intp(cell)) if codes[cell] == taken[row] else drawn
             in_bin, of_action = np.uint32(1 - score * _PER_OCTAVE), np.uint32(test_of_action[np.uint32(codes[cell])])
             for test in (in_bin, of_action):
                 expected[group, test] += weight * probability
@@ -184,13 +189,18 @@ def production_checks(logged: LogSummary, tolerance: float) -> Iterator[Check]:
 def _worst_test(fits: Mapping[str, Floats]) -> tuple[float, str] | None:
     """The largest error that the draws prove, in the log odds or the inverse temperature, and what was seen."""
     tests = {key: sums for key, sums in fits.items() if key.startswith(_DRAWS)}
+    # A heavy user who may keep one action is one draw, so such a group counts for no more than two usual ones.
+    sizes = fits.get(_SIZES, np.ones(_GROUPS))
+    weights = 1 / np.maximum(sizes / (2 * np.median(sizes[sizes > 0] if sizes.any() else 1)), 1)
+    kept = np.average(weights, weights=sizes) if sizes.any() else 1
 
     def error(key: str) -> float:
         # Bernstein's inequality. The score test has half of the level, and the others share the rest.
-        observed, expected, variance, *gaps = tests[key].tolist()
+        (observed, expected, variance), gaps = tests[key][:3], tests[key][3:]
+        gap, spread = observed - expected - (1 - weights) @ gaps, max(kept * variance, np.sum((weights * gaps) ** 2))
         level, reach = (ALPHA / 4, -_LEAST_LOG) if key == _SHARPNESS else (ALPHA / 4 / len(tests), 1)
-        jump, spread = -log(level) * reach / 3, max(variance, sum(gap * gap for gap in gaps))
-        return float(max(abs(observed - expected) - jump - sqrt(jump**2 - 2 * log(level) * spread), 0) / variance)
+        jump = -log(level) * reach / 3
+        return float(max(abs(gap) - jump - sqrt(jump**2 - 2 * log(level) * spread), 0) / (kept * variance))
 
     if not tests:
         return None

@@ -73,7 +73,7 @@ class Candidates:
         self.broken: dict[str, tuple[Finding, ...]] = {}
         self._loaded: list[tuple[Candidate, Policy]] = []
         with self.as_production():
-            self.production = study.production and self.load(study.production)
+            self.production = self.load(study.production) if study.production else None
         for name in names:
             with self.as_candidate(name):
                 self.policies[name] = self.load(study.candidates[name])
@@ -164,7 +164,8 @@ class Candidates:
         self, frame: pl.DataFrame, answers: dict[str, _Answers], price: Pricing | None
     ) -> tuple[_Answers, dict[str, Floats]]:
         """Fill in the answers that take whole distributions. Returns production's, and the sums that audit it."""
-        study, production, draws = self.study, _Answers(), {}
+        study, production = self.study, _Answers()
+        draws: dict[str, Floats] = {}
         logger = self.production if self.production and self.production.scores and study.logs.action else None
         whole = {
             name: policy

@@ -93,7 +93,7 @@ class Scores:
             floor = np.where(known, (epsilon if has_choice else 1) / self.count, 0)
             return Distribution(sets, probabilities, known, self.count, floor)
         if epsilon:
-            explored = (gaps > -np.inf) * (1.0 if self.explored is None else self.explored)
+            explored = np.where(gaps > -np.inf, 1.0 if self.explored is None else self.explored, 0.0)
             known = known & (sets.totals(explored) > 0)
             probabilities += _scaled_to(sets.starts, explored, float(epsilon))
         return Distribution(sets, probabilities, known)

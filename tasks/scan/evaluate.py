@@ -11,6 +11,7 @@ from ope.aggregates.logs import LogSummary
 from ope.analyse import checks_of, judged, result_of
 from ope.config.study import Study
 from ope.errors import Check
+from ope.expectations.rewards import reward_checks
 from ope.gate.checks import failure
 from ope.result import Result
 from ope.tasks.candidates.audit import production_checks
@@ -20,8 +21,11 @@ from ope.tasks.scan.batches import Job
 from ope.tasks.scan.calendar import window_days
 from ope.tasks.scan.checks import meaning_checks
 from ope.tasks.scan.late_start import from_their_starts, start_checks
+from ope.tasks.scan.misdated import misdated_checks, with_misdated
 from ope.tasks.scan.structure import with_guessed_user
 from ope.tasks.scan.summarise import Scan, summarise
+from ope.tasks.slates.checks import slate_checks
+from ope.tasks.slates.examination import examination_figures
 from ope.tasks.sources import frame_part, list_parts
 from ope.tasks.sources.listing import refuse_undated
 
@@ -39,6 +43,9 @@ def scan_checks(study: Study, scan: Scan) -> list[Check]:
         checks += production_checks(logged, study.gate.propensity_tolerance)
     checks += _support_checks(study, scan, logged)
     checks += meaning_checks(study, scan.days)
+    checks += slate_checks(study, logged)
+    checks += misdated_checks(study, logged)
+    checks += reward_checks(study, scan.days)
     checks += start_checks(scan.days)
     checks += model_checks(study, figures(logged.fits))
     return [*checks, *checks_of(study, from_their_starts(scan.days), not scan.unreadable)]
@@ -46,7 +53,8 @@ def scan_checks(study: Study, scan: Scan) -> list[Check]:
 
 def scan_result(study: Study, scan: Scan, checks: Sequence[Check]) -> Result:
     """`checks` have been judged."""
-    return result_of(study, from_their_starts(scan.days), checks, figures(_logged(scan).fits))
+    fits = _logged(scan).fits
+    return result_of(study, from_their_starts(scan.days), checks, figures(fits) | examination_figures(fits))
 
 
 def _logged(scan: Scan) -> LogSummary:
@@ -83,4 +91,6 @@ def look(
     events = {name: list_parts(reward.events, zone) for name, reward in study.rewards.items() if reward.events}
     job = Job(parts, window_days(study, last) if last else None, events, datetime.now(UTC))
     scan = summarise(study, job, progress=progress)
+    if last:
+        scan = with_misdated(study, scan, parts, scan.part_days, window_days(study, last))
     return replace(conclude(study, scan), date=last)

@@ -16,7 +16,7 @@ from ope.data import sequences
 from ope.data.batch import Batch
 from ope.data.columns import Column, Kind
 from ope.data.pairs import part_offsets
-from ope.data.profile import EXAMPLES, Example, Profile, Violation
+from ope.data.profile import EXAMPLES, Example, Profile, Violation, input_rows
 from ope.errors import Finding, nearest
 from ope.summarise import CandidateSummary, DaySummary, Summariser, own_q_logged
 from ope.tasks.candidates.candidates import Candidates
@@ -63,11 +63,13 @@ def _summarise(study: Study, job: Job, candidates: Sequence[str], progress: Call
     production, names = policies.production, list(policies.policies)
     every = [*policies.policies.values(), *filter(None, [production])]
     shared = log_columns(study) | (production.needs if production else {})
-    own = {name: policies.policies[name].needs | _model_column(study, name) for name in names}
+    own: dict[str | None, dict[str, Column]] = {
+        name: policies.policies[name].needs | _model_column(study, name) for name in names
+    }
     columns = {alias: column for needs in (shared, *own.values()) for alias, column in needs.items()}
     if production and study.logs.propensity == Logs.propensity:  # A column of the default name is audited, if present.
         del shared[c.PROPENSITY]
-    lacking = _Lacking(study, job.parts, {None: shared, **own})
+    lacking = _Lacking(study, job.parts, {None: shared} | own)
     summariser = Summariser(study, names, parts, lacking)
 
     def work(item: _Work) -> tuple[date | None, DaySummary, int]:
@@ -148,7 +150,9 @@ class _Lacking:
         listing = f"It has {', '.join(header[:20])}{', ...' if len(header) > 20 else ''}."
         return Profile(
             absent={
-                name: Violation(len(batch), tuple(Example(p.name, 0, listing + nearest(name, header)) for p in parts))
+                name: Violation(
+                    input_rows(batch), tuple(Example(p.name, 0, listing + nearest(name, header)) for p in parts)
+                )
                 for name in sorted(absent)
             }
         )
