@@ -18,7 +18,7 @@ from ope.errors import ConfigError, InputError, ServiceError
 from ope.formatting import one_line
 from ope.tasks.sources import Part, list_parts
 from ope.tasks.sources.listing import file_version
-from ope.tasks.state.fingerprints import digest, relative
+from ope.tasks.state.fingerprints import digest
 from ope.tasks.state.runs import RunStore
 
 if TYPE_CHECKING:
@@ -63,13 +63,15 @@ def bound_files(plan: WindowPlan) -> dict[str, Any]:
     for key, listing in plan.listings.items():
         if listing.parts:
             parts = [*listing.holding({*plan.days, None}), *(part for part in listing.parts if _filed(part, days))]
-            inside = {relative(config, part.name): part for part in parts}
+            inside = {_name(listing.source, part): part for part in parts}
             bound[key or ""] = {
                 "days": days,
                 "versions": {name: part.version for name, part in inside.items()},
                 "contents": _contents(inside, previous.get(key or "", {})),
                 "since": str(min([listing.first, *(part.day for part in listing.parts if part.day)])),
-                "others": [_mark(config, part) for part in listing.parts if relative(config, part.name) not in inside],
+                "others": [
+                    _mark(listing.source, part) for part in listing.parts if _name(listing.source, part) not in inside
+                ],
             }
     return bound
 
@@ -96,7 +98,7 @@ def _change(config: Config, source: Source, was: Mapping[str, Any]) -> str | Non
         raise
     except InputError:
         listed = []
-    parts = {relative(config, part.name): part for part in listed}
+    parts = {_name(source, part): part for part in listed}
     for name, version in was["versions"].items():
         if name not in parts:
             return f"{name} has gone"
@@ -107,16 +109,16 @@ def _change(config: Config, source: Source, was: Mapping[str, Any]) -> str | Non
                 return f"{name} has changed"
     outside = [part for name, part in parts.items() if name not in was["versions"]]
     if arrived := next((part for part in outside if _filed(part, was["days"])), None):
-        return f"{relative(config, arrived.name)} has arrived"
+        return f"{_name(source, arrived)} has arrived"
     if source.time and (late := _late(config, source, outside, was)):
-        return f"{relative(config, late[0].name)} has brought rows of the window"
+        return f"{_name(source, late[0])} has brought rows of the window"
     return None
 
 
 def _late(config: Config, source: Source, outside: Sequence[Part], was: Mapping[str, Any]) -> list[Part]:
     """The new or changed parts whose times fall in the window. One that is still being written shows no times."""
     seen, since = {*was["others"]}, was["since"]
-    new = [part for part in outside if str(part.day or since) >= since and _mark(config, part) not in seen]
+    new = [part for part in outside if str(part.day or since) >= since and _mark(source, part) not in seen]
     new = [part for part in new if not (source.table and part.day)]  # A database's day holds no other day's rows.
     if not new:
         return []
@@ -136,8 +138,14 @@ def _filed(part: Part, days: list[str] | None) -> bool:
     return not days or bool(part.day and days[0] <= str(part.day) <= days[1])
 
 
-def _mark(config: Config, part: Part) -> str:
-    return digest([relative(config, part.name), part.version])
+def _name(source: Source, part: Part) -> str:
+    """From the logs' own folder down, which is the same in a copy of the project and in another checkout."""
+    above = re.split(r"[*?\[]", source.path)[0].rstrip("/").rpartition("/")[0]
+    return part.name.removeprefix(f"{above}/")
+
+
+def _mark(source: Source, part: Part) -> str:
+    return digest([_name(source, part), part.version])
 
 
 def _contents(parts: Mapping[str, Part], previous: Mapping[str, Any]) -> dict[str, str | None]:

@@ -21,7 +21,16 @@ def test_a_run_holds_the_verdict_figures_curves_and_files(config):
     assert (tags["date"], tags["verdict"], tags["latest"]) == ("2026-03-01", candidate["verdict"], "true")
     assert tags["ope.standing"] == first.verdict("ranker-v7").to_json()
     assert escaped(candidate["reasons"][0]["message"]) in tags["mlflow.note.content"]
-    for key in ("ess", "value", "lift", "lift_lower", "mean_weight", "relative_lift", "relative_lift_lower", "relative_lift_upper"):
+    for key in (
+        "ess",
+        "value",
+        "lift",
+        "lift_lower",
+        "mean_weight",
+        "relative_lift",
+        "relative_lift_lower",
+        "relative_lift_upper",
+    ):
         assert run.data.metrics[key] == candidate[key]
     ips = {each["cap"]: each["value"] for each in candidate["estimates"] if each["estimator"] == "ips"}
     assert history(config, run, "sweep/ips") == [(0, ips[0.5]), (1, ips[2]), (2, ips[None])]

@@ -43,7 +43,7 @@ def test_the_order_of_delivery_does_not_matter(config, order):
     (winner,) = search(config, "tags.latest = 'true'")
     (old,) = search(config, "attributes.run_name = 'ranker-v7'", run_view_type=DELETED)
     assert old.data.tags["superseded_by"] == winner.info.run_id
-    assert old.data.tags["verdict"] == "superseded"
+    assert old.data.tags["why"] == old.data.tags.get("verdict", "superseded") == "superseded"
     assert old.data.metrics["ess"] == points(nights[1])[0][1]
     assert len(search(config, "tags.`ope.shown` = 'true'")) == 2
 
