@@ -1,4 +1,4 @@
-"""Cells as text."""
+"""Cells as the kinds that were asked for: text, ids and numbers."""
 
 from collections.abc import Iterable
 
@@ -72,6 +72,7 @@ def as_natural(series: pl.Series, mark: str | None) -> pl.Series:
 
 
 _TRUTH = {"true": "1", "false": "0", "yes": "1", "no": "0", "t": "1", "f": "0"}
+_TYPOGRAPHIC = {"\u2212": "-"} | {chr(ord(sign) + 0xFEE0): sign for sign in "0123456789.+-"}  # full-width forms
 _WITH_DECIMALS = r"^[^{0}\pL]*[{0}]\d+([eE][-+]?\d+)?\s*%?\s*$"
 _EITHER_WAY = r"^\s*[-+]?[1-9]\d{0,2}[.,]\d{3}\s*%?\s*$"
 
@@ -113,7 +114,7 @@ def as_number(series: pl.Series, mark: str | None, rows: pl.Series) -> tuple[pl.
         )
     numbers = (text if mark == "." else respell(text, mark)).cast(pl.Float64, strict=False)
     if numbers.null_count() > text.null_count():
-        words = text.str.to_lowercase().replace(_TRUTH).str.replace("\u2212", "-", literal=True)
+        words = text.str.to_lowercase().replace(_TRUTH).str.replace_many(_TYPOGRAPHIC)
         numbers = respell(words.str.replace(r"\s*%$", ""), mark).cast(pl.Float64, strict=False)
         numbers = (numbers / 100).zip_with(text.str.ends_with("%").fill_null(False), numbers)
     unparsed = leftovers(text, numbers)

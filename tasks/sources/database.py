@@ -73,9 +73,9 @@ def _midnight(column: Any, day: date, timezone: str) -> datetime:
     return datetime.combine(day, time(), ZoneInfo(timezone) if getattr(column.type, "timezone", False) else None)
 
 
-def _has_day(column: Any) -> Any:
+def _has_no_day(column: Any) -> Any:
     """Null, infinity and the ends of the calendar have no day, and share a part."""
-    return sa.func.coalesce(column.between(datetime(1950, 1, 1), datetime(9000, 1, 1)), False)
+    return column.is_(None) | (column < datetime(1950, 1, 1)) | (column >= datetime(9000, 1, 1))
 
 
 def _hash_days(connection: Any, table: Any, column: Any, timezone: str, since: date | None) -> dict[date | None, str]:
@@ -83,10 +83,10 @@ def _hash_days(connection: Any, table: Any, column: Any, timezone: str, since: d
     row_hash = sa.func.hashtextextended(sa.cast(sa.func.row(*table.c), sa.Text), 0)
     query = sa.select(sa.null(), sa.func.count(), sa.func.sum(row_hash))
     if column is not None:
-        quarter = sa.case((_has_day(column), sa.func.floor(sa.func.date_part("epoch", column) / _QUARTER_HOUR)))
+        quarter = sa.case((~_has_no_day(column), sa.func.floor(sa.func.date_part("epoch", column) / _QUARTER_HOUR)))
         query = sa.select(quarter, sa.func.count(), sa.func.sum(row_hash)).group_by(sa.text("1"))
         if since:
-            query = query.where((column >= _midnight(column, since, timezone)) | ~_has_day(column))
+            query = query.where((column >= _midnight(column, since, timezone)) | _has_no_day(column))
     zone = ZoneInfo(timezone if column is not None and getattr(column.type, "timezone", False) else "UTC")
     counts, sums = Counter[date | None](), Counter[date | None]()
     for quarter, count, total in connection.execute(query):
@@ -143,7 +143,7 @@ def fetch(
             if day:
                 start, end = (_midnight(column, day + timedelta(days), timezone) for days in (0, 1))
                 query = query.where(column >= start, column < end)
-            query = query.where(_has_day(column) if day else ~_has_day(column))
+            query = query.where(~_has_no_day(column) if day else _has_no_day(column))
         if connection.dialect.name == "postgresql":
             connection.exec_driver_sql("SET LOCAL TIME ZONE 'UTC'")
         is_json = [isinstance(table.c[name].type, sa.JSON) for name in names]

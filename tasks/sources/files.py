@@ -1,13 +1,15 @@
 """Finding and opening files, here or at any address that fsspec knows."""
 
+import fnmatch
 import hashlib
 import io
 import os
+import posixpath
 import re
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from glob import escape, has_magic
+from glob import has_magic
 from pathlib import Path
 from typing import Any
 
@@ -49,7 +51,7 @@ class _Disk(fsspec.AbstractFileSystem):  # type: ignore[misc]
             raise InputError(Finding("source", message, "Check its permissions.")) from None
 
     def _child(self, folder: str, child: os.DirEntry[str]) -> Entry:
-        name = child.path if folder else child.name
+        name = posixpath.join(folder, child.name)
         try:
             entry = self.info(name)
         except OSError as error:
@@ -124,8 +126,9 @@ def _locate(name: str) -> tuple[Any, str]:
 
 
 def entry_at(name: str) -> Entry | None:
+    """None also where a key may list a prefix but not ask about it. If the key is wrong, the listing says so."""
     filesystem, path = _locate(name)
-    with suppress(OSError), _reaching(name):
+    with suppress(OSError, ConfigError), _reaching(name):
         return dict(filesystem.info(path))
     return None
 
@@ -159,12 +162,13 @@ def search(path: str) -> tuple[str, dict[str, Entry], list[str]]:
     return root, seen, [name for name in seen if matches(name.removeprefix(root))]
 
 
-def holds(folder: str, pattern: str) -> bool:
-    """Whether anything in the folder matches. A key may be limited to its own prefix, so a refusal means no."""
-    filesystem, path = _locate(folder)
-    with suppress(InputError, FileNotFoundError), _reaching(folder):
-        top = f"{path.rstrip('/')}/{pattern.partition('/')[0]}"
-        return bool(filesystem.exists(top) and ("/" not in pattern or filesystem.glob(f"{escape(path)}/{pattern}")))
+def holds(folder: str, marker: str) -> bool:
+    """Whether the folder has the marker: a subfolder, which may be followed by a glob for a file in it."""
+    subfolder, _, pattern = marker.partition("/")
+    filesystem, path = _locate(f"{folder}/{subfolder}")
+    with suppress(InputError, FileNotFoundError), _reaching(folder):  # A key may be limited to its own prefix.
+        names = [entry["name"].rpartition("/")[2] for entry in filesystem.ls(path, detail=True)]
+        return bool(fnmatch.filter(names, pattern or "*"))
     return False
 
 
@@ -188,6 +192,11 @@ class _Download(io.RawIOBase):
         filesystem, path = _locate(url)
         with _reaching(url):
             self.url, self.file, self.place = url, filesystem.open(path, "rb", block_size=_BLOCK_BYTES), 0
+
+    def close(self) -> None:
+        if hasattr(self, "file"):
+            self.file.close()
+        super().close()
 
     def readable(self) -> bool:
         return True

@@ -38,7 +38,7 @@ class TableFormat:
     """A layout that keeps superseded files beside the live ones, so that only its own records tell them apart."""
 
     title: str
-    marker: str  # a glob that matches something in the table's folder
+    marker: str  # a subfolder of the table's, and perhaps a glob for a file in it
     live_parts: Callable[[str], list[Part]]
 
 
@@ -110,13 +110,13 @@ def _parts_below(path: str) -> list[Part]:
 
 def _marked(marker: str, root: str, seen: Iterable[str], names: list[str]) -> list[str]:
     """The folders that hold the marker and some of the files, above the search's root or below it."""
-    pattern = re.compile(rf"(.*/|){re.escape(marker).replace(re.escape('*'), '[^/]*')}(/.*)?", re.DOTALL)
-    top = marker.partition("/")[0]
-    inner = {match[1] for name in seen if top in name and (match := pattern.fullmatch(name))}
-    scheme, mark, location = (root if "://" in root else Path(root).absolute().as_posix()).rpartition("://")
-    outer = [f"{scheme}{mark}{folder}" for folder in PurePosixPath(location).parents[:-1]]
-    marked = [folder.rstrip("/") or "." for folder in sorted(inner) if any(name.startswith(folder) for name in names)]
-    return marked + [folder for folder in outer if names and files.holds(folder, marker)]
+    subfolder, _, pattern = marker.partition("/")
+    inner = {f"/{name}/".partition(f"/{subfolder}/")[0][1:] for name in seen if f"/{subfolder}/" in f"/{name}/"}
+    inner = {folder for folder in inner if not folder or any(name.startswith(f"{folder}/") for name in names)}
+    scheme, mark, location = (root if "://" in root else Path(root).resolve().as_posix()).rpartition("://")
+    outer = [f"{scheme}{mark}{folder}" for folder in PurePosixPath(location, "file").parents[:-1]]
+    marked = [folder or "." for folder in sorted(inner) if not pattern or files.holds(folder or ".", marker)]
+    return [*marked, *(folder for folder in outer if files.holds(folder, marker))] if names else []
 
 
 def _may_be_logs(path_below_root: str) -> bool:

@@ -86,7 +86,7 @@ def _from_epoch(numbers: pl.Series, unit: str | None) -> pl.Series:
 
 
 def _read_each_its_way(series: pl.Series, unit: str | None, timezone: str, rows: pl.Series) -> pl.Series:
-    """Tries readings that never disagree, the likeliest first, each on what the earlier ones left."""
+    """Tries parsers that never disagree, the likeliest first, each on what the earlier ones left."""
     times = pl.Series(dtype=UTC).clear(len(series))
     left = series.is_not_null().arg_true()
 
@@ -102,13 +102,13 @@ def _read_each_its_way(series: pl.Series, unit: str | None, timezone: str, rows:
         return pl.select(pl.coalesce(_parse(iso, f"%Y-%m-%d {clock}", timezone) for clock in _CLOCKS)).to_series()
 
     alike: list[Callable[[pl.Series], pl.Series | None]] = [partial(_like_the_first, timezone=timezone)] * 4
-    for reading in [epoch, fractional_epoch] if unit else [*alike, epoch, fractional_epoch, any_spelling]:
+    for parse in [epoch, fractional_epoch] if unit else [*alike, epoch, fractional_epoch, any_spelling]:
         if not len(left):
             break
-        found = reading(series if len(left) == len(series) else series.gather(left))
-        if found is not None:
-            times = found if len(left) == len(series) else times.scatter(left, found)
-            left = left.filter(found.is_null())
+        parsed = parse(series if len(left) == len(series) else series.gather(left))
+        if parsed is not None:
+            times = parsed if len(left) == len(series) else times.scatter(left, parsed)
+            left = left.filter(parsed.is_null())
     return times
 
 

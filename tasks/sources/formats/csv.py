@@ -19,6 +19,8 @@ from ope.tasks.sources.faults import Unreadable, cut_off
 _SEPARATORS = ",;\t|"
 _LINES_SEARCHED = 60
 _WORD = re.compile(r"\s*[^\W\d]")
+_TOTAL = re.compile(rb'\W*(grand )?(totals?|sum):?"?[,;\t|]', re.IGNORECASE)
+_LONGEST_TOTAL = 1 << 14  # bytes
 _ENOUGH_TO_COMPARE = 20  # rows
 
 Places = NDArray[np.intp]
@@ -66,6 +68,9 @@ class Table:
         rows = rows.hstack([pl.Series(c.ROW, lines)])
         if not ended and filled[-1] and self._last_cell_is_cut(block):
             raise cut_off(lines[-1])
+        total = _TOTAL.match(block[-_LONGEST_TOTAL:].rstrip().rpartition(b"\n")[2])
+        if total and block.count(total[0]) == 1:  # Were it a value, other rows would have it too.
+            raise Unreadable(f"has a row of totals on line {lines[filled][-1]:,}.", "Remove that line.")
         return rows if filled.all() else rows.filter(filled)
 
     def _read(self, block: bytes, names: list[str], numeric: set[str]) -> pl.DataFrame:
@@ -111,7 +116,8 @@ class Table:
                     raise self._stray_quote(lines[row])
                 raise Unreadable(
                     f"has {fields[row]} fields on line {lines[row]:,}, where its header has {len(self.names)}.",
-                    f"Mend or remove that line. A value that holds {self.separator!r} must be in quotes.",
+                    f"Mend or remove that line. A value that holds {self.separator!r} must be in quotes, "
+                    f"and the header within the first {_LINES_SEARCHED} lines.",
                 )
             filled[row] = False
         return lines[:-1], filled
@@ -157,7 +163,9 @@ def find_table(head: str, source: Source) -> Table:
             fits = usual[0][0] - len(cells) in (0, 1) and 2 * words > len(cells) > 1
             options.append(((words * fits, -i, len(cells)), i, cells, separator))
     if not options:
-        raise Unreadable("has no header row.", "Name the columns on its first line.")
+        raise Unreadable(
+            f"has no header row in its first {_LINES_SEARCHED} lines.", "Name the columns on its first line."
+        )
     _, line, names, separator = max(options, key=lambda option: option[0])
     if line == head.count("\n"):
         raise cut_off(line + 1)

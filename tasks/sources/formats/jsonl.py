@@ -189,7 +189,7 @@ class JsonLines(Lines):
 
     def header(self, block: bytes) -> list[str]:
         with explained(block, 0):
-            return list(_infer(block, _SAMPLE, None))
+            return list({**_infer(block, _SAMPLE, None), **_infer(block, None, ())})
 
     def parse(self, block: bytes, before: int, request: Request) -> pl.DataFrame:
         wanted = {name: {each.kind for each in request.columns.values() if each.name == name} for name in request.names}

@@ -30,8 +30,8 @@ def committed_by_stream(folder: str, names: list[str]) -> list[str]:
             except (ValueError, LookupError, AttributeError, TypeError):
                 message = f"{log} should list the files that Spark has committed, but cannot be read."
                 raise InputError(Finding("source", message, "Restore it, or copy the live files elsewhere.")) from None
-    table = Path(folder).absolute()
-    return [name for name in names if _tail(name) in live or not Path(name).absolute().is_relative_to(table)]
+    table = Path(folder).resolve()
+    return [name for name in names if _tail(name) in live or not Path(name).resolve().is_relative_to(table)]
 
 
 def _tail(path: str) -> str:

@@ -117,7 +117,7 @@ def _blocks(file: TextIOWrapper, part: Part, source: Source) -> Iterator[tuple[L
         elif len(text) > LONGEST_RECORD:
             raise Unreadable(
                 f"has a record from line {before + 1:,} that runs past the limit of {LONGEST_RECORD >> 20} MB.",
-                'Look there for a quote that never closes; set quote = "" if the file does not quote its fields.',
+                'Shorten it. In CSV, look for a quote that never closes, or set quote = "" if no field is quoted.',
             )
         text += more
     yield layout, "".join(layout.split(text)).encode(), before

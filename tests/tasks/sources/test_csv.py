@@ -44,14 +44,15 @@ FORMS = {
     "closing separators": CLEAN.replace("5\n", "5,\n"),
     "true and false": CLEAN.replace(",1,", ",TRUE,").replace(",0,", ",false,"),
     "percentages": CLEAN.replace("0.25", "25%").replace("0.125", "12.5 %"),
+    "full-width digits": CLEAN.replace("0.25", "\uff10\uff0e\uff12\uff15"),
     "an id with a point": CLEAN.replace("\n8", "\n8.0"),
 }
 
 
 @pytest.mark.parametrize("form", FORMS)
 def test_every_form_gives_the_clean_rows(save, form):
-    found = rows(save(FORMS[form]), **COLUMNS)
-    assert found.select(list(COLUMNS)).rows() == [("007", "café", 1, 0.25), ("8", "b", 0, 0.125)]
+    table = rows(save(FORMS[form]), **COLUMNS)
+    assert table.select(list(COLUMNS)).rows() == [("007", "café", 1, 0.25), ("8", "b", 0, 0.125)]
 
 
 @pytest.mark.parametrize(("suffix", "codec"), [("gz", "gzip"), ("bz2", "bz2"), ("zst", "zstd"), ("lz4", "lz4")])
@@ -87,6 +88,8 @@ def test_another_encoding_is_named_and_then_read(save):
         ("id;reward\n1;1,234\n", "'1,234' in column 'reward', row 2"),
         ("id;reward\n1;987\n1;1.234\n", "'1.234' in column 'reward', row 3"),
         ("id,reward\n1,1\nid,reward,more\n" + "2,0,x\n" * 9, "a header on line 1 and another on line 3"),
+        (CLEAN + "Total,,1,0.375\n\n", "a row of totals on line 4"),
+        ("# note\n" * 70 + CLEAN, "the first 60 lines"),
         ("", "is empty"),
     ],
 )
@@ -111,9 +114,9 @@ def test_decimal_and_thousands_marks(save, cells, decimal, numbers):
 
 
 def test_text_that_is_no_number_is_kept_and_empty_is_null(save):
-    found = rows(save("id;r\n1;n/a\n2;\n3;0,5\n4;2\n", decimal="."), r=NUMBER)
-    assert found["r"].fill_nan(-1).to_list() == [-1, None, -1, 2]
-    assert found[c.unparsed("r")].to_list() == ["n/a", None, "0,5", None]
+    table = rows(save("id;r\n1;n/a\n2;\n3;0,5\n4;2\n", decimal="."), r=NUMBER)
+    assert table["r"].fill_nan(-1).to_list() == [-1, None, -1, 2]
+    assert table[c.unparsed("r")].to_list() == ["n/a", None, "0,5", None]
 
 
 def test_a_float_after_thousands_of_integers(save):
@@ -143,9 +146,9 @@ def test_any_block_size_gives_the_rows_and_lines_that_were_written(tmp_path, wri
         csv.writer(file).writerows([("note", "r"), *((f"<{note}>", r) for note, r in written)])
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(text, "BLOCK", block)
-        found = rows(tmp_path, note=KEY, r=NUMBER)
-    assert found.select("note", "r").rows() == [(f"<{note}>", r) for note, r in written]
-    assert found[c.ROW][-1] == 1 + len(written) + sum(note.count("\n") for note, _ in written[:-1])
+        table = rows(tmp_path, note=KEY, r=NUMBER)
+    assert table.select("note", "r").rows() == [(f"<{note}>", r) for note, r in written]
+    assert table[c.ROW][-1] == 1 + len(written) + sum(note.count("\n") for note, _ in written[:-1])
 
 
 def test_a_title_may_list_the_columns(save):

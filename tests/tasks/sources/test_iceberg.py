@@ -56,7 +56,7 @@ def test_two_versions_of_one_number_are_not_guessed_between(table):
         values("logs")
 
 
-@pytest.mark.parametrize("path", [".", "logs/data", "logs/**/*.parquet", "*/data/*/*.parquet"])
+@pytest.mark.parametrize("path", [".", "logs/data", "logs/d*", "*/data", "logs/**/*.parquet", "*/data/*/*.parquet"])
 def test_files_inside_a_table_are_not_read_as_plain_parquet(table, path):
     with pytest.raises(InputError, match="is an Iceberg table"):
         values(path)

@@ -22,8 +22,8 @@ def save(tmp_path):
 
 def test_later_lines_may_bring_other_types_and_new_keys(save):
     logs = save(FIRST + '\n{"id": "007", "r": 0.5, "late": 1}\n{"r": true}\n{"r": "0.25"}')
-    found = rows(logs, id=KEY, r=NUMBER, late=NUMBER).tail(4).drop(c.PART)
-    assert found.rows() == [(200, "7", 1, None), (202, "007", 0.5, 1), (203, None, 1, None), (204, None, 0.25, None)]
+    table = rows(logs, id=KEY, r=NUMBER, late=NUMBER).tail(4).drop(c.PART)
+    assert table.rows() == [(200, "7", 1, None), (202, "007", 0.5, 1), (203, None, 1, None), (204, None, 0.25, None)]
 
 
 @pytest.mark.parametrize(("first", "later", "number"), [("true", "0.5", 0.5), ("null", "2", 2), ('"1"', "2", 2)])

@@ -47,16 +47,16 @@ def test_small_files_share_a_batch_and_keep_their_rows(save, tmp_path):
 def test_columns_may_change_between_files(save, tmp_path, later):
     save("a", id=[7], r=[1])
     save("b", **later)
-    found = rows(tmp_path, id=KEY, r=NUMBER)
-    assert found.select(pl.col("id").cast(pl.String), "r").rows() == [("7", 1), ("7", 0.5)]
+    table = rows(tmp_path, id=KEY, r=NUMBER)
+    assert table.select(pl.col("id").cast(pl.String), "r").rows() == [("7", 1), ("7", 0.5)]
 
 
 @pytest.mark.parametrize("names", ["ab", "ba"])
 def test_a_column_that_one_file_lacks_is_absent_from_its_batch(save, tmp_path, names):
     save(names[0], id=[1], x=[1])
     save(names[1], id=[2], x=[1], r=[1])
-    found = {str(batch["id"].item()): "r" in batch for batch in batches(tmp_path, id=KEY, r=NUMBER)}
-    assert found == {"1": False, "2": True}
+    has_column = {str(batch["id"].item()): "r" in batch for batch in batches(tmp_path, id=KEY, r=NUMBER)}
+    assert has_column == {"1": False, "2": True}
 
 
 def test_rows_are_counted_even_if_no_column_is_there(save):
@@ -82,10 +82,10 @@ def test_a_file_that_changes_after_listing_is_set_aside(save, tmp_path, vanishes
 
 
 def test_a_large_file_comes_in_bounded_batches(save):
-    found = batches(save("a", r=range(700_000), s=0), r=NUMBER)
-    assert max(batch.height for batch in found) < 320_000
-    assert all((batch[c.ROW] - save.first_row == batch["r"]).all() for batch in found)
-    assert sum(batch.height for batch in found) == 700_000
+    pieces = batches(save("a", r=range(700_000), s=0), r=NUMBER)
+    assert max(batch.height for batch in pieces) < 320_000
+    assert all((batch[c.ROW] - save.first_row == batch["r"]).all() for batch in pieces)
+    assert sum(batch.height for batch in pieces) == 700_000
 
 
 def test_small_files_that_hold_many_rows_lose_none(tmp_path):
@@ -109,8 +109,8 @@ def test_a_spreadsheet_among_the_logs_is_reported(tmp_path):
 @pytest.mark.parametrize("convert", [lambda frame: frame, pl.DataFrame.lazy, pl.DataFrame.to_pandas])
 def test_frames_of_every_kind(convert):
     frame = pl.DataFrame({"^id$": [7, None], "*": [True, False], "p": [Decimal("0.5")] * 2, "list": [[1], [2]]})
-    found = rows(convert(frame), p=NUMBER, list=RAW, **{"^id$": KEY, "*": NUMBER})
-    assert found.rows() == [(0, 1, 0.5, [1], 7, 1), (0, 2, 0.5, [2], None, 0)]
+    table = rows(convert(frame), p=NUMBER, list=RAW, **{"^id$": KEY, "*": NUMBER})
+    assert table.rows() == [(0, 1, 0.5, [1], 7, 1), (0, 2, 0.5, [2], None, 0)]
 
 
 def test_pandas_columns_may_mix_types():

@@ -15,8 +15,8 @@ LOGS = pd.DataFrame({"reward": [1, 0, 1, 1], "propensity": 0.5, "target": [0.8, 
     ],
 )
 def test_types_of_its_own_serve_as_segments(column, labels):
-    found = ope.evaluate(LOGS.assign(group=column), segments="group").candidates["target"]
-    assert {each.segment for each in found.segments} == labels
+    candidate = ope.evaluate(LOGS.assign(group=column), segments="group").candidates["target"]
+    assert {each.segment for each in candidate.segments} == labels
 
 
 @pytest.mark.parametrize("index", ["reward", ["target", "reward"]])

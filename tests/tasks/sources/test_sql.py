@@ -40,10 +40,10 @@ def test_days_follow_the_time_zone_through_a_clock_change(execute):
     assert [part.day for part in parts] == [date(2024, 3, 30), date(2024, 3, 31), date(2024, 4, 1)]
     assert list_parts(SOURCE, "Europe/Berlin", since=date(2024, 3, 31)) == parts[1:]
     assert column_names(SOURCE, parts[0]) == ["At", "p %", "click", "id"]
-    found = rows(SOURCE, timezone="Europe/Berlin", at=TIME, click=NUMBER, id=KEY, **{"p %": NUMBER})
-    assert found.select("@part", "p %", "click").rows() == [(0, 0.5, 1), (1, 0.125, 0), (1, 1, None), (2, 0.25, 1)]
-    assert found["at"][0] == datetime(2024, 3, 30, 22, 59, tzinfo=UTC)
-    assert found["id"].str.len_chars().to_list() == [36] * 4
+    table = rows(SOURCE, timezone="Europe/Berlin", at=TIME, click=NUMBER, id=KEY, **{"p %": NUMBER})
+    assert table.select("@part", "p %", "click").rows() == [(0, 0.5, 1), (1, 0.125, 0), (1, 1, None), (2, 0.25, 1)]
+    assert table["at"][0] == datetime(2024, 3, 30, 22, 59, tzinfo=UTC)
+    assert table["id"].str.len_chars().to_list() == [36] * 4
 
 
 @pytest.mark.slow
@@ -71,9 +71,9 @@ def test_rows_with_no_time_are_not_lost(execute):
 @pytest.mark.slow
 def test_a_large_day_streams(execute):
     execute("CREATE VIEW many AS SELECT date '2024-01-01' AS at, n FROM generate_series(1, 320000) n")
-    found = batches(Source(format="sql", table="public.many", time="at"), n=NUMBER)
-    assert len(found) > 1
-    assert sum(batch["n"].sum() for batch in found) == 320_000 * 320_001 / 2
+    pieces = batches(Source(format="sql", table="public.many", time="at"), n=NUMBER)
+    assert len(pieces) > 1
+    assert sum(batch["n"].sum() for batch in pieces) == 320_000 * 320_001 / 2
 
 
 @pytest.mark.slow

@@ -58,8 +58,8 @@ def test_clock_changes():
 
 @pytest.mark.parametrize("value", ["soon", "01-02-03", "01/02/24", "2024-02-30", "2024-03-13 15:30 EST", 45364, 1e30])
 def test_what_is_no_time_is_kept_as_text(value):
-    found = rows(pl.DataFrame({"t": [value]}), t=TIME)
-    assert (found["t"][0], found[c.unparsed("t")][0]) == (None, str(value))
+    table = rows(pl.DataFrame({"t": [value]}), t=TIME)
+    assert (table["t"][0], table[c.unparsed("t")][0]) == (None, str(value))
 
 
 def test_day_and_month_are_never_guessed(tmp_path):

@@ -34,8 +34,8 @@ def summary(logs, **settings):
 
 
 def test_public_cb_log(public_data):
-    found = summary(public_data / "vw_cb_eval_rcv1.txt", reward="cost", goal="minimize")
-    assert (found["ips"], found["snips"], found["ess"]) == pytest.approx((0.506, 0.510081, 496), abs=1e-6)
+    figures = summary(public_data / "vw_cb_eval_rcv1.txt", reward="cost", goal="minimize")
+    assert (figures["ips"], figures["snips"], figures["ess"]) == pytest.approx((0.506, 0.510081, 496), abs=1e-6)
 
 
 @pytest.mark.parametrize(
@@ -43,9 +43,9 @@ def test_public_cb_log(public_data):
     [("vw_cb_adf_egreedy.txt", 0.58, 0.285854, 5.77), ("dsjson_cb.jsonl", 12 / 23, 0.153453, 5.68)],
 )
 def test_public_logs_with_action_sets(public_data, name, logged, ips, ess):
-    found = summary(public_data / name, candidates=UNIFORM)
-    assert (found["logged_value"], found["ips"]) == pytest.approx((logged, ips), abs=1e-6)
-    assert found["ess"] == pytest.approx(ess, abs=0.005)
+    figures = summary(public_data / name, candidates=UNIFORM)
+    assert (figures["logged_value"], figures["ips"]) == pytest.approx((logged, ips), abs=1e-6)
+    assert figures["ess"] == pytest.approx(ess, abs=0.005)
 
 
 @pytest.mark.parametrize(
@@ -53,23 +53,23 @@ def test_public_logs_with_action_sets(public_data, name, logged, ips, ess):
     [("reward", 2.703), ("reward_mean", 2.703), ("reward_sum", 7.59), ("reward_first", 2.79), ("reward_max", 3.83)],
 )
 def test_public_log_with_several_observations(public_data, reward, mean):
-    found = summary(public_data / "dsjson_multi_reward.jsonl", reward=reward, candidates=UNIFORM)
-    assert found["logged_value"] == pytest.approx(mean, abs=1e-6)
+    figures = summary(public_data / "dsjson_multi_reward.jsonl", reward=reward, candidates=UNIFORM)
+    assert figures["logged_value"] == pytest.approx(mean, abs=1e-6)
 
 
 @pytest.mark.parametrize("settings", [{}, {"drop_probability": "pdrop"}])
 def test_pdrop_weighs_rows_whether_or_not_it_is_asked_for(save, settings):
-    found = summary(save([event(-1, pdrop=0.9), event(0)]), candidates=UNIFORM, **settings)
-    assert (found["snips"], found["ess"]) == pytest.approx((10 / 11, 121 / 101))
+    figures = summary(save([event(-1, pdrop=0.9), event(0)]), candidates=UNIFORM, **settings)
+    assert (figures["snips"], figures["ess"]) == pytest.approx((10 / 11, 121 / 101))
     with pytest.raises(ope.InputError):
         summary(save([event(-1, pdrop=1), event(0)]), candidates=UNIFORM, **settings)
 
 
 def test_skipped_events_are_left_out(save):
     logs = save([event(-9, _skipLearn=True), event(-3, _original_label_cost=-3), {"RewardValue": 1, "EventId": "x"}])
-    found = rows(logs, reward=NUMBER, **{"c.User.id": KEY})
-    assert found[c.LEFT_OUT].to_list() == ["marked _skipLearn", None, "reward without a decision"]
-    assert found["c.User.id"][0] == "a"
+    table = rows(logs, reward=NUMBER, **{"c.User.id": KEY})
+    assert table[c.LEFT_OUT].to_list() == ["marked _skipLearn", None, "reward without a decision"]
+    assert table["c.User.id"][0] == "a"
     assert summary(logs, candidates=UNIFORM)["logged_value"] == 3
 
 
@@ -79,8 +79,8 @@ def test_p_runs_parallel_to_a(save):
 
 
 def test_cb_labels_tags_and_unlabelled_lines(save):
-    found = rows(save("1:2:0.4 | a:1:2\n\n1 3:-1:0.25 4 'a:b| b\n| c\n2:0:1 |d\n"), **LABEL)
-    assert found.select(c.ROW, *LABEL, c.LEFT_OUT).rows() == [
+    table = rows(save("1:2:0.4 | a:1:2\n\n1 3:-1:0.25 4 'a:b| b\n| c\n2:0:1 |d\n"), **LABEL)
+    assert table.select(c.ROW, *LABEL, c.LEFT_OUT).rows() == [
         (1, "1", -2, 0.4, None),
         (3, "3", 1, 0.25, None),
         (4, None, None, None, "no label"),
@@ -91,9 +91,9 @@ def test_cb_labels_tags_and_unlabelled_lines(save):
 @pytest.mark.parametrize("block", [25, 40, 1 << 20])
 def test_adf_actions_are_places_in_their_event(save, monkeypatch, block):
     monkeypatch.setattr(text, "BLOCK", block)
-    found = rows(save((ADF * 3).strip()), **LABEL, actions=NUMBER)
-    assert found.select(*LABEL, "actions").rows() == [(2, 1, 0.5, 2), (1, -2, 0.25, 3)] * 3
-    assert found[c.ROW].to_list() == [1, 5, 10, 14, 19, 23]
+    table = rows(save((ADF * 3).strip()), **LABEL, actions=NUMBER)
+    assert table.select(*LABEL, "actions").rows() == [(2, 1, 0.5, 2), (1, -2, 0.25, 3)] * 3
+    assert table[c.ROW].to_list() == [1, 5, 10, 14, 19, 23]
 
 
 @pytest.mark.parametrize(
