@@ -85,14 +85,12 @@ def _of_sequences(
     units: Units[SequenceWeights], caps: tuple[float, ...], reportable: tuple[float, ...]
 ) -> RewardSummary:
     weights, totals = units.weights, Totals(units)
-    sample_weight, final = weights.sample_weight, totals.uncapped["final_weight"]
-    running, last = totals.log_scale
+    final, (running, last) = totals.uncapped["final_weight"], totals.log_scale
     if weights.independent:  # A slate counts with its heaviest position.
-        heaviest, earned = weights.sequences.largest(weights.scaled(running)), totals.uncapped["weighted_reward"]
-        tails = Tails.of(heaviest, (earned, np.ones(len(earned))), sample_weight, running)
+        heaviest, earned = weights.sequences.largest(weights.log_weight), totals.uncapped["weighted_reward"]
+        tails = Tails.of_logs(heaviest, (earned, np.ones(len(earned))), weights.sample_weight, running)
     else:
-        magnitude = np.abs(final if sample_weight is None else final / sample_weight)
-        tails = Tails.of(magnitude, (final, totals.plain["return"]), sample_weight, last)
+        tails = Tails.of_logs(weights.log_final, (final, totals.plain["return"]), weights.sample_weight, last)
     return RewardSummary(totals.by_cap(caps), tails, Steps.of(totals, reportable), int(np.count_nonzero(final < 0)))
 
 

@@ -124,7 +124,8 @@ class Tally:
         value = top[..., 0] / bottom[..., 0]
         unbias = np.sqrt(components / (components - 1)) / bottom[..., 0]
         influence = (top[..., 1:] - value[..., None] * bottom[..., 1:]) * unbias[..., None]
-        return Mean(value, influence) * np.exp(self.scale(name) - self.scale(per))
+        factor = np.exp(self.scale(name) - self.scale(per))
+        return Mean(value, influence) * np.where(np.isinf(factor) & (value == 0), 0, factor)  # 0 stays 0 in any scale.
 
 
 def groups_within(budget: int, cells: int) -> int:

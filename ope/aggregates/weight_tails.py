@@ -1,6 +1,6 @@
 """The shape of the uncapped weights: one per row, episode or slate."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Self
 
@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from ope._base import Floats, Ints
 from ope.data.compiled import compiled, read_only
+from ope.weights.units import LARGEST_LOG
 
 LARGEST = 1000  # how many of the largest weights are kept
 NEGLIGIBLE = 0.01
@@ -49,26 +50,40 @@ class Tails:
     log_reward_squares: float  # log sum (w r)^2
 
     @classmethod
-    def of(
-        cls, weight: Floats, earned: tuple[Floats, Floats], sample_weight: Floats | None, log_scale: float = 0
-    ) -> Self:
-        """`weight` holds magnitudes, and `earned` two factors of w r. Both are in units of exp(log_scale)."""
-        true = weight * np.exp(min(log_scale, 700)) if log_scale else weight
-        exponents, largest = octaves(true), weight if sample_weight is None else weight * sample_weight
+    def of(cls, weight: Floats, earned: tuple[Floats, Floats], sample_weight: Floats | None) -> Self:
+        """`weight` holds magnitudes, and `earned` two factors of w r."""
+        exponents, largest = octaves(weight), weight if sample_weight is None else weight * sample_weight
         if len(weight) > LARGEST:
             # Only weights in the top octaves can be among the largest, and those are few.
             octave = 2047 - exponents[::-1].cumsum().searchsorted(LARGEST)
             if octave > 0 and sample_weight is None:
-                largest = weight.compress(true >= 2.0 ** (octave - 1023))
+                largest = weight.compress(weight >= 2.0 ** (octave - 1023))
             largest = np.partition(largest, -LARGEST)[-LARGEST:]
         reward_sum, reward_squares = _magnitudes(*map(read_only, earned))
         return cls(
-            log_largest=np.log(np.sort(largest[largest > 0])[::-1]) + log_scale,
-            log_max_weight=float(np.log((largest if sample_weight is None else weight).max()) + log_scale),
+            log_largest=np.log(np.sort(largest[largest > 0])[::-1]),
+            log_max_weight=float(np.log((largest if sample_weight is None else weight).max())),
             histogram=np.add.reduceat(exponents, _BIN_STARTS).astype(np.float64),
-            negligible=int(np.count_nonzero(true < NEGLIGIBLE)),
-            log_reward_sum=float(np.log(reward_sum) + log_scale),
-            log_reward_squares=float(np.log(reward_squares) + 2 * log_scale),
+            negligible=int(np.count_nonzero(weight < NEGLIGIBLE)),
+            log_reward_sum=float(np.log(reward_sum)),
+            log_reward_squares=float(np.log(reward_squares)),
+        )
+
+    @classmethod
+    def of_logs(
+        cls, log_weight: Floats, earned: tuple[Floats, Floats], sample_weight: Floats | None, log_scale: float
+    ) -> Self:
+        """The same for weights that may overflow or vanish. `earned` is in units of exp(log_scale)."""
+        tails = cls.of(np.exp(log_weight.clip(max=LARGEST_LOG)), earned, sample_weight)
+        if not log_scale:
+            return tails
+        largest = np.sort(log_weight if sample_weight is None else log_weight + np.log(sample_weight))[::-1][:LARGEST]
+        return replace(
+            tails,
+            log_largest=largest[largest > -np.inf],
+            log_max_weight=float(log_weight.max()),
+            log_reward_sum=tails.log_reward_sum + log_scale,
+            log_reward_squares=tails.log_reward_squares + 2 * log_scale,
         )
 
     def __add__(self, other: Self) -> "Tails":

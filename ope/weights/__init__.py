@@ -4,6 +4,7 @@ from ope.config.logs import Assumption, Logs
 from ope.config.study import Study, plain_name
 from ope.data import columns as c
 from ope.data.columns import Column, Kind
+from ope.data.rules import Rule, log_rules, present, probability
 from ope.errors import require
 from ope.weights import continuous, sequential
 from ope.weights.kind import Layout, LogKind, Seen
@@ -29,6 +30,7 @@ EMBEDDING = LogKind(
     applies=lambda logs: logs.embedding,
     check=_check_embedding,
     columns=lambda logs: {c.EMBEDDING: Column(str(logs.embedding), Kind.KEY)},
+    rules=lambda logs: [present(c.EMBEDDING, str(logs.embedding))],
     assumes={"no_direct_effect": "actions of one category earn the same"},
 )
 _MIXED: dict[Assumption, str] = {
@@ -37,17 +39,21 @@ _MIXED: dict[Assumption, str] = {
 LOGGERS = LogKind(
     applies=lambda logs: logs.logger,
     columns=lambda logs: {c.LOGGER: Column(str(logs.logger), Kind.KEY)},
+    rules=lambda logs: [present(c.LOGGER, str(logs.logger))],
     assumes=_MIXED,
     relies=lambda logs, seen: seen.loggers > 1,
 )
 MIXTURE = LogKind(
     applies=lambda logs: logs.mixture_propensity,
     columns=lambda logs: {c.MIXTURE: Column(str(logs.mixture_propensity), Kind.NUMBER)},
+    rules=lambda logs: probability(logs, c.MIXTURE, str(logs.mixture_propensity)),
     assumes=_MIXED,
     relies=lambda logs, seen: not logs.logger,
 )
 MARKOV_STATES = LogKind(
-    applies=lambda logs: logs.markov_state, columns=lambda logs: {c.STATE: Column(str(logs.markov_state), Kind.KEY)}
+    applies=lambda logs: logs.markov_state,
+    columns=lambda logs: {c.STATE: Column(str(logs.markov_state), Kind.KEY)},
+    rules=lambda logs: [present(c.STATE, str(logs.markov_state))],
 )
 
 LAYOUTS = (
@@ -83,6 +89,12 @@ def columns(study: Study) -> dict[str, Column]:
         kind.check(study)
         needed |= kind.columns(logs)
     return needed
+
+
+def rules(study: Study) -> list[Rule]:
+    """The row rules that concern every candidate: those of all logs, and those of these logs' kinds."""
+    own = (rule for kind in kinds_of(study.logs) for rule in kind.rules(study.logs))
+    return list({(rule.name, rule.alias): rule for rule in (*log_rules(study), *own)}.values())
 
 
 def assumptions(logs: Logs, horizon: int, loggers: int) -> dict[Assumption, str]:

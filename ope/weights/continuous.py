@@ -11,6 +11,7 @@ from ope.config.logs import Logs
 from ope.config.study import Study
 from ope.data import columns as c
 from ope.data.columns import Column, Kind
+from ope.data.rules import number
 from ope.errors import require
 from ope.weights.kind import LogKind
 
@@ -56,5 +57,6 @@ CONTINUOUS = LogKind(
     applies=lambda logs: logs.kernel,
     check=_check,
     columns=lambda logs: {c.ACTION: Column(str(logs.action), Kind.NUMBER)},
+    rules=lambda logs: number(c.ACTION, str(logs.action)),
     bias=smoothing_bias,
 )

@@ -1,5 +1,6 @@
 """Episodes, and each way of weighting slates."""
 
+from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 from ope._base import Floats
 from ope.config.logs import Logs, Weighting
 from ope.config.study import Study
+from ope.data.rules import Rule, list_rules, sequence_rules
 from ope.data.sequences import Sequences
 from ope.errors import require
 from ope.weights.kind import Layout, Signed
@@ -60,12 +62,20 @@ def _check_whole(study: Study) -> None:
     )
 
 
+def _slate_rules(logs: Logs) -> Iterator[Rule]:
+    if logs.action:
+        yield from list_rules(logs)
+    if logs.slate:  # Slates that come as lists are in order by construction.
+        yield from sequence_rules(logs)
+
+
 def _weighted(weighting: Weighting, logs: Logs) -> bool:
     return logs.ranked and logs.weighting == weighting
 
 
 _slates = partial(
     Layout,
+    rules=_slate_rules,
     estimators={"ips": "pdis", "snips": "wpdis", "beta_ips": "beta_ips"},  # Each position has a weight of its own.
     relies=lambda logs, seen: seen.horizon > 1,
 )
@@ -73,6 +83,7 @@ _slates = partial(
 EPISODES = Layout(
     applies=lambda logs: logs.episode,
     check=_check,
+    rules=sequence_rules,
     estimators={name: name for name in ("ips", "snips", "pdis", "wpdis", "beta_ips")},
     combine=cascade,
     cumulative=True,
