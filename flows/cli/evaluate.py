@@ -40,10 +40,10 @@ def evaluate(
     action: Annotated[str | None, _column("The action, to audit the propensities.")] = None,
     user: Annotated[str | None, _column("The user, if users have several rows; false if there is none.")] = None,
     time: Annotated[str | None, _column("The time of the decision.")] = None,
-    episode: Annotated[str | None, _column("The episode.")] = None,
+    episode: Annotated[str | None, _column("The episode; false if there is none.")] = None,
     step: Annotated[str | None, _column("The step within the episode.")] = None,
     discount: Annotated[float | None, typer.Option(help="The discount per step.")] = None,
-    slate: Annotated[str | None, _column("The slate, for rankings.")] = None,
+    slate: Annotated[str | None, _column("The slate, for rankings; false if there is none.")] = None,
     position: Annotated[str | None, _column("The position within the slate.")] = None,
     shown: Annotated[str | None, _column("The list of items shown, if a row is a whole slate.")] = None,
     weighting: Annotated[str | None, typer.Option(help=_WEIGHTINGS)] = None,
@@ -74,7 +74,7 @@ def evaluate(
     keywords |= {
         "candidates": {name: _policy(text) for name, text in (_pairs(candidate) or {}).items()} or None,
         "production": production and _policy(production),
-        "user": False if user == "false" else user,
+        **{key: False for key in ("user", "episode", "slate") if keywords[key] == "false"},
         "margin": margin and _number_or_text(margin),
         "examination": _items(examination),
         "assume": _items(assume),
@@ -97,6 +97,7 @@ def evaluate(
 def init(
     logs: Annotated[str, typer.Argument(help="A file, folder or glob.")],
     config: Annotated[Path, typer.Option(help="The file to write.")] = DEFAULT_CONFIG,
+    encoding: Annotated[str | None, typer.Option(help="Of text logs that are not Unicode, such as cp1252.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Propose a commented config from the logs' columns."""
@@ -104,7 +105,7 @@ def init(
 
     require(not config.exists(), f"{config} exists already; remove it, or name another file with --config.")
     path = logs if "://" in logs else os.path.abspath(logs)  # noqa: PTH100 (a glob is no path)
-    text = propose(logs if config.absolute().parent == Path.cwd() else path)
+    text = propose(logs if config.absolute().parent == Path.cwd() else path, encoding)
     config.write_text(text, encoding="utf-8")
     typer.echo(to_json({"config": str(config), "text": text}) if as_json else printable(text))
     typer.echo(f"Wrote {config}. Check its guesses, then run `ope check`.", err=True)

@@ -44,7 +44,7 @@ def charts(result: Result, launches: Sequence[view.Document] = ()) -> dict[str, 
     size = ceil(len(shown) / ceil(len(shown) / len(MARKERS))) if shown else 1
     groups = [dict(shown[start : start + size]) for start in range(0, len(shown), size)]
     with styled():
-        drawn = {
+        drawn: dict[str, list[Chart | None]] = {
             "lifts": [forest.lifts(result)],
             "reality": [forest.reality(result, launches)],
             "families": [family(result, members) for members in view.families(result).values()],
@@ -67,7 +67,9 @@ def family(result: Result, members: Candidates) -> Chart:
     size = panel(f"{name}: effective sample size", knob.capitalize())
     _ess_scale(size, result, [candidate.ess for candidate in candidates])
     sizes = drawable(candidate.ess for candidate in candidates)
-    dots = {verdict: {"color": VERDICT_SHADES[verdict][0], "marker": "o", "linewidth": 0} for verdict in view.VERDICTS}
+    dots: dict[str, Pen] = {
+        verdict: {"color": shades[0], "marker": "o", "linewidth": 0} for verdict, shades in VERDICT_SHADES.items()
+    }
     ring: Pen = {"color": INK, "marker": "o", "markersize": 13, "fillstyle": "none", "linewidth": 0}
     for place, candidate, (_, low, high) in zip(places, candidates, spans, strict=True):
         lift.plot([place, place], [low, high], color=dots[candidate.verdict]["color"], linewidth=4, alpha=0.5)

@@ -28,7 +28,10 @@ class Table:
     rows: Sequence[Sequence[Cell]]  # The first cell names its row.
 
 
-def table(kind: str, headings: Sequence[str], rows: Iterable[Sequence[str | Cell]]) -> Table:
+Rows = Iterable[Sequence[str | Cell]]
+
+
+def table(kind: str, headings: Sequence[str], rows: Rows) -> Table:
     """Columns with nothing in them are left out."""
     cells = [[Cell(cell) if isinstance(cell, str) else cell for cell in row] for row in rows]
     kept = [at for at in range(len(headings)) if any(row[at].text not in ("", ABSENT) for row in cells)]
@@ -61,7 +64,7 @@ def metrics(result: Result, candidate: CandidateResult) -> Table:
 
 
 def family(result: Result, members: view.Candidates) -> Table:
-    rows = (
+    rows: Rows = (
         [
             Cell(figure(member.setting), name),
             Cell(member.verdict, "the best" if name in result.best.values() else "", member.verdict),
@@ -78,7 +81,7 @@ def family(result: Result, members: view.Candidates) -> Table:
 def head_to_head(result: Result, name: str) -> Table:
     base = result.logged_value
     readings = {1: Cell("better", tone="good"), -1: Cell("worse", tone="bad"), 0: Cell("the logs cannot tell")}
-    rows = (
+    rows: Rows = (
         [
             rival,
             Cell(wording.difference(pair.difference, base), wording.between(pair.lower, pair.upper, base)),
@@ -90,7 +93,7 @@ def head_to_head(result: Result, name: str) -> Table:
 
 
 def support(result: Result) -> Table:
-    rows = (
+    rows: Rows = (
         [
             name,
             Cell(figure(one.value), interval(one.lower, one.upper)),
@@ -110,7 +113,7 @@ def support(result: Result) -> Table:
 def steps(result: Result, candidate: CandidateResult) -> Table:
     """The first steps, and the one at which the sample runs out."""
     run_out, reaching = view.step_run_out(result, candidate), dict(enumerate(candidate.units_by_step, 1))
-    rows = (
+    rows: Rows = (
         [
             f"Step {step:,}",
             figure(reaching.get(step)),
@@ -123,7 +126,7 @@ def steps(result: Result, candidate: CandidateResult) -> Table:
 
 
 def segments(result: Result, candidate: CandidateResult) -> Table:
-    rows = (
+    rows: Rows = (
         [
             f"{each.column} = {each.segment}",
             f"{each.rows:,}",
@@ -139,7 +142,7 @@ def segments(result: Result, candidate: CandidateResult) -> Table:
 
 
 def risk(result: Result) -> Table:
-    rows = (
+    rows: Rows = (
         [
             Cell(name, f"the worst {percent(each.level)}"),
             figure(each.quantile),
@@ -172,7 +175,7 @@ def estimates(candidate: CandidateResult) -> Table:
 
 
 def variants(candidate: CandidateResult) -> Table:
-    rows = (
+    rows: Rows = (
         [each.estimator, figure(each.parameter), _estimate(each), figure(each.ess, digits=3), figure(each.mean_weight)]
         for each in candidate.variants
     )
@@ -180,7 +183,7 @@ def variants(candidate: CandidateResult) -> Table:
 
 
 def loggers(result: Result, candidate: CandidateResult) -> Table:
-    rows = (
+    rows: Rows = (
         [
             each.logger,
             f"{each.rows:,}",
@@ -198,7 +201,7 @@ def launches(records: Sequence[view.Document]) -> Table:
     def lift(side: view.Document) -> Cell:
         return Cell(figure(side["lift"], "+"), interval(side["lift_lower"], side["lift_upper"], "+"))
 
-    rows = (
+    rows: Rows = (
         [
             Cell(each["candidate"], each["date"]),
             Cell(each["verdict"], tone=each["verdict"]),
@@ -214,7 +217,7 @@ def launches(records: Sequence[view.Document]) -> Table:
 def counts(result: Result) -> Table:
     """The logs' rows, and those of any candidate that was evaluated on fewer."""
     own = [(name, one.counts) for name, one in view.listed(result).items() if wording.left_out(one.counts)]
-    rows = (
+    rows: Rows = (
         [name, f"{each.get('read', 0):,}", wording.left_out(each) or "none", f"{each.get('evaluated', 0):,}"]
         for name, each in [("The logs", result.counts), *own]
     )
@@ -222,7 +225,7 @@ def counts(result: Result) -> Table:
 
 
 def checks(result: Result, passed: bool) -> Table:
-    rows = (
+    rows: Rows = (
         [
             Cell(wording.words(check.check), f"column {check.column}" if check.column else ""),
             check.candidate or "the logs",
@@ -271,5 +274,5 @@ def _estimate(estimate: Estimate | Variant) -> Cell:
 def _required(check: Check) -> Cell:
     note = "" if check.measured is None else "allowing for chance"
     if check.low is None:
-        return Cell({None: ABSENT, 0: "0"}.get(check.high, f"at most {figure(check.high)}"), note)
+        return Cell(f"at most {figure(check.high)}" if check.high else figure(check.high), note)
     return Cell(f"at least {figure(check.low)}" if check.high is None else interval(check.low, check.high), note)
