@@ -84,17 +84,11 @@ class _Gate:
         self.origins = {logs_origin(config), *(attempt.origin for attempt in here)}  # of the logs that are ours
         shared, marks = self._shared(answers_alone=bool(here or self._relevant(self.store.unfinished(), None)))
 
-        ours = [attempt for attempt in (*here, *shared) if attempt.origin in self.origins]
-        newest = {attempt.origin: attempt for attempt in sorted(shared, key=lambda attempt: attempt.order)}
-        attempts = [attempt for attempt in newest.values() if attempt.origin not in self.origins]
-        own = max(ours, key=lambda attempt: attempt.order, default=None)
-        attempts = sorted([*attempts, own] if own else attempts, key=lambda attempt: attempt.order)
-        # A run on other logs stops counting as it ages, and one by the first release once any other follows it.
-        current = [each for each in attempts[:-1] if each.origin and (day or not self._is_old(each.date))]
-        current += attempts[-1:]
-        self.is_own = own in current
-        self.attempt = own if self.is_own else current[-1] if current else None
-        self.rivals = [attempt for attempt in current if attempt is not self.attempt]
+        own = max((each for each in (*here, *shared) if each.origin in self.origins), default=None)
+        others = sorted({each.origin: each for each in sorted(shared) if each.origin not in self.origins}.values())
+        self.is_own, self.attempt = bool(own), own or (others.pop() if others and not self.store.finished() else None)
+        # A run on other logs stops counting as it ages. One by the first release never counts against another.
+        self.rivals = [each for each in others if each.origin and (day or not self._is_old(each.date))]
 
         counted = {*map(verdicts.mark_of, self.origins), verdicts.ANY_LOGS}
         unfinished = {*self.store.unfinished(), *(each for each in marks if marks[each] & counted or not self.is_own)}
@@ -178,7 +172,7 @@ class _Gate:
             other = rival.verdicts.get(name)
             says = other.verdict if other and not self._unbound(name, other) else "nothing about this version"
             if says != record.verdict:
-                dissent.append((rival, f"The run for {rival.date} on {rival.origin or 'unknown logs'} says {says}"))
+                dissent.append((rival, f"The run for {rival.date} on {rival.origin} says {says}"))
         return dissent
 
     def _disputed(self, name: str, record: VerdictRecord) -> Finding | None:

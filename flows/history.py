@@ -42,7 +42,7 @@ def history(config: str | Path | Config = "ope.toml") -> pl.DataFrame:
                 raise
             _log.warning("%s Only the state folder's nights are known.", error)
     last = {}
-    for attempt in sorted((each for each in attempts if each.verdicts), key=lambda each: each.order):
+    for attempt in sorted(each for each in attempts if each.verdicts):
         last.pop((attempt.date, ""), None)  # The first release did not say which logs it read.
         last[attempt.date, attempt.origin] = attempt
     rows = [_row(name, record) for attempt in last.values() for name, record in attempt.verdicts.items()]

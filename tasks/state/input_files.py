@@ -31,7 +31,7 @@ _THIS_MACHINE = re.compile(r"^/|:///|://(localhost|127\.0\.0\.1|\[::1\])")
 def logs_origin(config: Config) -> str:
     """Where the logs are, in words that differ between production and a laptop that runs the same config."""
     sources = [config.logs, *(reward.events for reward in config.rewards.values() if reward.events)]
-    places = list(dict.fromkeys(map(_place, sources)))
+    places = list(dict.fromkeys(_place(config, source) for source in sources))
     origin = one_line(" and ".join(places))[:2000]
     if not any(_THIS_MACHINE.search(word) for place in places for word in place.split(" at ")):
         return origin
@@ -42,11 +42,13 @@ def logs_origin(config: Config) -> str:
     return earlier if earlier.rpartition(" on ")[0] == origin else f"{origin} on {socket.gethostname()}"
 
 
-def _place(source: Source) -> str:
+def _place(config: Config, source: Source) -> str:
     if source.table:
         return f"{source.table} at {one_line(os.environ.get(source.url_env, '')).partition('?')[0]}"
     if source.path.startswith("s3://") and (endpoint := os.environ.get("AWS_ENDPOINT_URL")):
         return f"{source.path} at {one_line(endpoint)}"
+    if source.path.startswith(f"{config.folder}/"):  # The config may have been reached by a link, or through "..".
+        return os.path.normpath(Path(config.folder).resolve() / source.path.removeprefix(f"{config.folder}/"))
     return source.path
 
 
@@ -56,7 +58,7 @@ def bound_files(plan: WindowPlan) -> dict[str, Any]:
     The window's parts have `versions` and, if they are small local files, `contents`. The `others` held none of its
     `days`, and folders from before `since` were not looked at.
     """
-    config, bound, store = plan.config, {}, RunStore(plan.config)
+    bound, store = {}, RunStore(plan.config)
     days = [str(plan.days[0]), str(plan.last)] if plan.timed else None
     earlier = [day for day in store.finished() if day <= plan.last]
     previous = entry.files if earlier and (entry := store.entry(earlier[-1])) else {}

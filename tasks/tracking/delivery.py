@@ -42,6 +42,11 @@ from ope.tasks.tracking.trends import Trends
 if TYPE_CHECKING:
     from mlflow.entities import Run
 
+_NIGHTS_COMPARED = 50
+_SUPERSEDED = """<!doctype html><meta charset="utf-8"><title>Superseded</title>
+<body style="font: 16px system-ui, sans-serif; margin: 2em"><h1>Superseded</h1>
+<p>{words} The new result is at <a href="{link}" target="_blank">{link}</a>.</p>"""
+
 
 def deliver(config: Config, night: RunRecord, report_html: str, *, superseded: bool = False) -> None:
     """Safe to repeat, and to call for nights in any order. Raises `ServiceError` when MLflow is down.
@@ -158,12 +163,6 @@ class _Delivery:
             page = _SUPERSEDED.format(words=words, link=html.escape(link))
             self.mlflow.client.log_text(old.info.run_id, page, "report.html")
         self.mlflow.client.delete_run(old.info.run_id)
-
-
-_NIGHTS_COMPARED = 50
-_SUPERSEDED = """<!doctype html><meta charset="utf-8"><title>Superseded</title>
-<body style="font: 16px system-ui, sans-serif; margin: 2em"><h1>Superseded</h1>
-<p>{words} The new result is at <a href="{link}" target="_blank">{link}</a>.</p>"""
 
 
 def _colours(runs: Sequence[Contents], shown: Sequence[Run]) -> dict[str, str]:

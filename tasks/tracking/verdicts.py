@@ -26,19 +26,15 @@ _NO_MARKS = "false"
 _TAG_CHARACTERS = 5000  # what every MLflow database can hold
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, order=True)
 class Attempt:
-    """A finished run of one night."""
+    """A finished run of one night. A later day outranks an earlier one, and then the run that finished last."""
 
     date: date
     finished: str  # in UTC, as text that sorts
     origin: str
-    verdicts: dict[str, VerdictRecord] = field(default_factory=dict)
-    run_id: str | None = None  # of one of its runs, if it was read from MLflow
-
-    @property
-    def order(self) -> tuple["date", str]:
-        return self.date, self.finished
+    verdicts: dict[str, VerdictRecord] = field(default_factory=dict, compare=False)
+    run_id: str | None = field(default=None, compare=False)  # of one of its runs, if it was read from MLflow
 
 
 def mark_of(origin: str) -> str:

@@ -78,11 +78,12 @@ def test_a_run_on_other_logs_neither_clears_nor_causes_productions_failure(check
     assert ci.gate() == "launch"
 
 
-def test_logs_that_moved_take_over_once_the_old_verdict_has_aged(checkouts, ci):
+def test_other_logs_take_over_in_ci_once_the_old_verdict_has_aged(checkouts, ci):
     old, new = checkouts
     run(old.log(0, 1, 2, 3, rates=(0.6, 0.2)), 3)
     run(new.log(3, 4, 5, 6), 6)
     assert (ci.gate(on=6), latest(ci)) == ("launch", {(str(day(6)), "launch")})
+    assert old.gate(on=6) == "too_old"
 
 
 def test_what_a_function_read_is_checked_in_ci_however_much_it_was(checkouts, ci):

@@ -1,19 +1,21 @@
 """The saved views use MLflow's internal format, so only a browser can tell that they still work."""
 
 import json
+import os
 import shutil
 import socket
 import subprocess
 from dataclasses import replace
+from urllib.parse import urlsplit
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from ope.config.pipeline import Mlflow
+from ope.config.mlflow import Mlflow
 from ope.tasks.config import load_config
-from ope.tasks.report import render
+from ope.tasks.report import render, wording
 from ope.tasks.report.palette import PALETTE
-from ope.tasks.tracking import deliver
+from ope.tasks.tracking import deliver, links
 from tests.projects import OPE
 from tests.services import free_ports
 from tests.tasks.tracking.nights import POLICIES, current, night
@@ -22,14 +24,14 @@ pytestmark = pytest.mark.slow
 expect.set_options(timeout=60_000)
 UI = [OPE, "ui", "--json"]
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
-QUIET += ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+QUIET += ["--host-resolver-rules=MAP mlflow.test 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
 
 
 @pytest.fixture
 def page():
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=QUIET)
-        page = browser.new_page(viewport={"width": 1700, "height": 1000})
+        page = browser.new_page(viewport={"width": 1440, "height": 900}, timezone_id="Pacific/Auckland")
         page.set_default_timeout(120_000)
         yield page
         browser.close()
@@ -43,11 +45,17 @@ def tonight():
 @pytest.fixture(scope="module")
 def served(tmp_path_factory, mlflow_uri, tonight):
     folder, (port,) = tmp_path_factory.mktemp("ui"), free_ports(1)
-    (folder / "ope.toml").write_text(f'name = "in a browser"\n[mlflow]\nuri = "{mlflow_uri}"\nport = {port}\n')
+    (folder / "ope.toml").write_text(f'name = "in a browser"\n[mlflow]\nuri = "{mlflow_uri}"\n')
+    shared = {  # as the compose file sets them
+        "MLFLOW_SERVER_ALLOWED_HOSTS": "127.0.0.1:*,mlflow.test:*",
+        "MLFLOW_SERVER_CORS_ALLOWED_ORIGINS": f"http://mlflow.test:{port}",
+    }
     config = load_config(folder / "ope.toml")
     deliver(config, night(2, 0, tuple(POLICIES)), "")
     deliver(config, tonight, render(tonight.result))
-    with subprocess.Popen(UI, cwd=folder, stdout=subprocess.PIPE) as ui:
+    with subprocess.Popen(
+        [*UI, "--port", str(port)], cwd=folder, env=os.environ | shared, stdout=subprocess.PIPE
+    ) as ui:
         try:
             yield config, json.loads(ui.stdout.readline())
         finally:
@@ -56,16 +64,49 @@ def served(tmp_path_factory, mlflow_uri, tonight):
         socket.create_connection(("127.0.0.1", port))
 
 
-def test_the_first_link_lands_on_tonights_candidates(page, served, tonight):
-    page.goto(served[1]["candidates"])
+@pytest.fixture
+def remote(served, monkeypatch):
+    """The same server as a team shares it: by its address, and under another name in browsers."""
+    monkeypatch.setenv("MLFLOW_HTTP_REQUEST_TIMEOUT", "120")
+    uri = served[1]["sweep"].partition("/#")[0]
+    return replace(served[0], mlflow=Mlflow(uri=uri, ui_url=uri.replace("127.0.0.1", "mlflow.test")))
+
+
+def cells(page, name):
+    row = page.locator(".ag-row", has=page.get_by_role("link", name=name, exact=True)).get_attribute("row-id")
+    return page.locator(f".ag-row[row-id='{row}']")
+
+
+@pytest.mark.parametrize("where", ["local", "remote"])
+def test_the_first_link_shows_tonights_verdicts_also_after_reload_and_back(page, served, remote, tonight, where):
+    page.goto(links(remote if where == "remote" else served[0])["candidates"])
     expect(page.get_by_text("5 matching runs")).to_be_visible()
-    expect(page.get_by_text("production (logged)")).to_be_visible()
-    for name, found in tonight.result["candidates"].items():
-        row = page.locator(".ag-row", has=page.get_by_role("link", name=name)).get_attribute("row-id")
-        cells = page.locator(f".ag-row[row-id='{row}']")
-        expect(cells.get_by_text(found["verdict"], exact=True)).to_be_in_viewport()
-        for key in ("ess", "lift", "lift_lower", "value", "mean_weight"):
-            expect(cells.get_by_text(repr(found[key])[:12]).first).to_be_in_viewport()
+    for name, candidate in tonight.result.candidates.items():
+        for text in (candidate.verdict, wording.change(candidate), wording.short_reason(tonight.result, name)):
+            cell = cells(page, name).get_by_text(text, exact=True)
+            expect(cell).to_be_in_viewport(ratio=1)
+            assert cell.evaluate("cell => cell.scrollWidth <= cell.clientWidth"), f"{text} is cut off"
+
+    def back():
+        page.get_by_role("link", name="ranker-v7", exact=True).click()
+        expect(page.get_by_text("on the window ending 2026-03-03")).to_be_visible()
+        page.go_back()
+
+    for step in (page.reload, back):
+        step()
+        expect(page.get_by_text("5 matching runs")).to_be_visible()
+        for name, candidate in tonight.result.candidates.items():
+            expect(cells(page, name).get_by_text(candidate.verdict).first).to_be_in_viewport()
+
+
+def test_a_night_that_was_run_again_says_so_on_reload(page, remote):
+    config = replace(remote, name="run again")
+    deliver(config, night(1, 0, ("ranker-v7",)), "<p>LAUNCH</p>")
+    page.goto(links(config)["report"])
+    expect(page.frame_locator("iframe").get_by_text("LAUNCH")).to_be_visible()
+    deliver(config, night(1, 1, ("ranker-v7",)), "<p>HOLD</p>")
+    page.reload()
+    expect(page.frame_locator("iframe").get_by_role("heading")).to_have_text("Superseded")
 
 
 @pytest.mark.parametrize(("view", "axis"), [("sweep", "clipping/cap"), ("trends", "Time")])
@@ -76,6 +117,8 @@ def test_the_other_links_land_on_a_line_for_each_candidate(page, served, view, a
         red, green, blue = bytes.fromhex(colour[1:])
         expect(chart.locator(f".js-line[style*='rgb({red}, {green}, {blue})']").first).to_be_attached()
     expect(chart.locator(".xtitle")).to_have_text(axis)
+    if view == "trends":
+        assert [x[:10] for x in chart.evaluate("chart => chart.data[0].x")] == ["2026-03-02", "2026-03-03"]
 
 
 def test_the_report_opens_inside_mlflow(page, served):
@@ -85,18 +128,20 @@ def test_the_report_opens_inside_mlflow(page, served):
 
 def test_a_configured_server_is_used_and_standard_output_stays_clean(served, tmp_path, capfd, monkeypatch):
     monkeypatch.setenv("MLFLOW_HTTP_REQUEST_TIMEOUT", "120")
-    config, links = served
-    remote = replace(config, mlflow=Mlflow(uri=links["sweep"].partition("/#")[0]), name="over http")
+    config, pages = served
+    remote = replace(config, mlflow=Mlflow(uri=pages["sweep"].partition("/#")[0]), name="over http")
     for attempt in (0, 1):
         deliver(remote, night(1, attempt, ("ranker-v7",)), "")
     assert current(remote) == [("ranker-v7", 1, "data-1-1", "true")]
     assert capfd.readouterr().out == ""
     (tmp_path / "ope.toml").write_text(f'name = "in a browser"\n[mlflow]\nuri = "{remote.mlflow.uri}"\n')
-    assert json.loads(subprocess.check_output(UI, cwd=tmp_path)) == links
+    assert json.loads(subprocess.check_output(UI, cwd=tmp_path)) == pages
 
 
 def test_a_busy_port_is_named(served):
-    second = subprocess.run(UI, cwd=served[0].folder, capture_output=True, text=True)
+    second = subprocess.run(
+        [*UI, "--port", str(urlsplit(served[1]["sweep"]).port)], cwd=served[0].folder, capture_output=True, text=True
+    )
     assert second.returncode == 1 and "--port" in second.stderr
 
 
