@@ -34,6 +34,7 @@ class Source(Section):
         require(not (self.path and self.table), "path and table are both set; give the one that holds the rows.")
         require(self.table or self.format != "sql", 'format is "sql", so table must name a table or view.')
         require(not self.table or self.format == "sql", 'table is for databases; set format = "sql" too.')
+        require("\0" not in self.path, "path holds a null character; remove it.")
         # Neither value is repeated in its message, as it may hold a password.
         require(self.url_env.isidentifier(), "url_env must be the name of an environment variable, not the URL itself.")
         require(

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+import numpy as np
 import polars as pl
 
 from ope.tasks.sources.faults import Unreadable
@@ -26,7 +27,6 @@ def leftovers(text: pl.Series, parsed: pl.Series) -> pl.Series | None:
 
 
 WHOLE_FLOAT = r"^(-?\d+)\.0+$"
-_SAMPLE = 1000
 
 
 def as_key(series: pl.Series) -> pl.Series:
@@ -42,16 +42,19 @@ def as_key(series: pl.Series) -> pl.Series:
         whole = series.cast(pl.Int64, strict=False)
         if whole.null_count() == series.null_count() and (series.dtype.is_integer() or (whole == series).all()):
             return whole
-    if series.dtype == pl.String and series.head(_SAMPLE).n_unique() < _SAMPLE / 2 < len(series) / 4:
-        distinct = series.gather(series.hash().arg_unique())  # few, and nearly always spelled right already
-        if _spelled(distinct).equals(distinct):
-            return series
-    return _spelled(series)
-
-
-def _spelled(ids: pl.Series) -> pl.Series:
-    text = as_text(ids)
+    if series.dtype == pl.String and _is_plain(series):
+        return series
+    text = as_text(series)
     return text.str.replace(WHOLE_FLOAT, "${1}") if text.str.contains(".0", literal=True).any() else text
+
+
+def _is_plain(ids: pl.Series) -> bool:
+    """Whether no id is empty, or has a point or anything but visible ASCII. This is far quicker than respelling."""
+    if not ids.str.len_bytes().min():
+        return False
+    text = ids.str.join("").cast(pl.Binary).item()
+    codes = np.frombuffer(text, np.uint8)
+    return bool(codes.min() > ord(" ") and codes.max() <= ord("~") and b"." not in text)
 
 
 def as_natural(series: pl.Series, mark: str | None) -> pl.Series:

@@ -99,7 +99,7 @@ def _parts_below(path: str) -> list[Part]:
     for folder in _marked(spark.SINK_LOG, root, seen, names):
         names = spark.committed_by_stream(folder, names)
     unique: dict[object, str] = {}
-    for name in spark.committed_by_job(names, seen):
+    for name in spark.committed_by_job(names, (name for name, entry in seen.items() if entry["type"] == "file")):
         # A link such as "latest" must not count its target's rows twice.
         identity = seen[name].get("identity", name)
         is_target = identity not in unique or os.path.realpath(name) == os.path.abspath(name)  # noqa: PTH100

@@ -105,6 +105,7 @@ def test_only_frames_are_frames():
         {"path": "s3://KEY:12/hunter2@bucket/logs"},
         {"path": "gs://hunter2@bucket/logs"},
         {"path": "https://account.example/logs.csv?sv=1&sig=hunter2"},
+        {"path": "a\0b"},
         {"format": "sql"},
         {"table": "logs"},
         {"separator": "tab"},

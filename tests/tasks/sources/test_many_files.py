@@ -155,3 +155,10 @@ def test_long_lists_come_whole_in_batches_of_bounded_size(tmp_path):
 @pytest.mark.parametrize("kind", [list, np.array])
 def test_pandas_lists_are_not_typed_by_the_first(kind):
     assert rows(pd.DataFrame({"s": [kind([0, 1]), kind([0.2, 0.8])]}), s=RAW)["s"].to_list() == [[0, 1], [0.2, 0.8]]
+
+
+@pytest.mark.parametrize(
+    ("cell", "key"), [("a", "a"), (" a", "a"), ("a\u00a0", "a"), ("7.0", "7"), ("", None), (None, None)]
+)
+def test_one_odd_id_among_plain_ones_is_respelled(cell, key):
+    assert rows(pl.DataFrame({"id": ["x"] * 2000 + [cell]}), id=KEY)["id"][-1] == key
