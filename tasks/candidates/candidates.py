@@ -157,6 +157,7 @@ class Candidates:
             else:
                 target = logged[id(policy)] if policy.logged else pl.concat(answer.logged, rechunk=True)
                 added += [*self._target_columns(name, scored.frame, target), *_lost_columns(name, answer.losses)]
+                answer.losses.clear()
                 shares[name] = answer.shares or self._shares_without_scores(name, scored.frame, target)
         return replace(scored, frame=scored.frame.hstack(added), fits=scored.fits | draws, action_shares=shares)
 

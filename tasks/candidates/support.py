@@ -134,7 +134,7 @@ def counted_support_check(name: str, count: int, shares: Mapping[str, float], lo
     bear that out if they show no more than that number, and all that the candidate names.
     """
     logged = as_action(logged).unique()
-    unseen = len(shares.keys() - {UNNAMED, *logged})
+    unseen = len(shares.keys() - {UNNAMED, *logged}) + (len(shares) > MOST_ACTIONS)  # Past the limit, some are unnamed.
     return Check(
         check="known_support",
         candidate=name,

@@ -11,7 +11,7 @@ from ope.data import columns as c
 from ope.errors import Finding, InputError
 from ope.tasks.candidates.action_sets import ActionSets, as_action, starts_of
 from ope.tasks.candidates.distribution import Scores
-from ope.tasks.candidates.lookup import VALUE
+from ope.tasks.candidates.lookup import ROWS_IN_MEMORY, VALUE
 
 GIVEN, CONTEXT = "@given", "@context"  # a row's value as the table has it, and the number of its context
 _SHOWN = 3
@@ -75,7 +75,10 @@ class TableRules:
         if candidate.partial or (len(keys) == 1 and table[VALUE].sum() >= 2):
             return None  # a row for each decision
         if not whole and len(keys) > 1:
-            message = f"{candidate.table} is too large to find out which of its keys is the action."
+            message = (
+                f"{candidate.table} has more than {ROWS_IN_MEMORY:,} rows, the limit for finding out which of its keys "
+                "is the action."
+            )
             raise InputError(Finding("table", message, "Name the action's column as logs.action."))
         return min(keys, key=lambda key: _misfits(table, [other for other in keys if other != key], False).height)
 

@@ -32,7 +32,10 @@ from ope.tasks.sources.threads import on_all_cores
 
 _Work = tuple[date | None, Callable[[], Scored]]
 
-_MOST_TARGETS = 1_000_000  # rows times candidates in one batch, when each has a column for every cap too
+_MOST_BYTES = 24 << 20  # in a batch once it is scored
+_LIST_COST = 3  # Lists wait in a queue for a thread, where several batches of them are held at once.
+_COLUMNS_OF_CAPS = 12  # about so many are added for a candidate when production is known
+_FEWEST_ROWS = 5_000  # below this a batch's fixed cost dominates
 
 
 @dataclass(frozen=True)
@@ -94,19 +97,23 @@ def _summarise(study: Study, job: Job, candidates: Sequence[str], progress: Call
 def _to_score(
     study: Study, policies: Candidates, batches: Iterable[DayBatch], needed: Iterable[str]
 ) -> Iterator[_Work]:
-    if study.production:
-        split = sequences.split if study.logs.sequence else pl.DataFrame.iter_slices
-        rows = _MOST_TARGETS // max(len(policies.policies), 1)
-        batches = (
-            (day, piece)
-            for day, frame in batches
-            for piece in (split(frame, rows) if {*needed} <= {*frame.columns} else [frame])
-        )
+    targets = len(policies.policies) * (_COLUMNS_OF_CAPS if study.production else 1)
+    batches = ((day, piece) for day, frame in batches for piece in _in_pieces(frame, targets))
     if study.models.declared:
         from ope.tasks.models.cross_fitting import with_models  # scikit-learn is slow to import
 
         return with_models(study, policies, batches, part_offsets(policies.parts), needed)
     return ((day, partial(policies.score, frame)) for day, frame in batches)
+
+
+def _in_pieces(frame: pl.DataFrame, added_columns: int) -> Iterator[pl.DataFrame]:
+    """Lists of scores and large families make rows wide, so that fewer fit in a batch."""
+    lists = sum(column.estimated_size() for column in frame if column.dtype.is_nested())
+    pieces = int(_LIST_COST * lists + 8 * added_columns * frame.height) // _MOST_BYTES + 1
+    rows = max(-(-frame.height // pieces), _FEWEST_ROWS)
+    if sequences.FIRST in frame.columns and rows < frame.height:
+        return sequences.split(frame, rows)
+    return frame.iter_slices(rows)
 
 
 def _with_predictions(scored: Scored) -> pl.DataFrame:
