@@ -17,7 +17,8 @@ from ope.expectations.volume import SIGMAS, listed
 from ope.formatting import counted, figure
 from ope.summarise import Days
 
-_MISSED_EVENTS = 20  # expected in a silence: too many for chance, even if they come in bursts
+_MISSED_EVENTS = 15  # expected in a silence; chance leaves one so long as rarely as it gives five standard errors
+_LARGEST_BURST = 4  # of events; days that vary by more do so because their rates differ
 _FEWEST_VALUES = 5  # on each side of a comparison of sizes, lest one jackpot pass for a change of units
 _FEWEST_FOR_SPREAD = 20
 
@@ -56,9 +57,8 @@ def _silent(name: str, events: Mapping[date, int], rows: Mapping[date, int], all
     alive = [day for day in events if events[day]]
     if not alive or len(events) < 2:
         return
-    # A silence is judged by the leaner days, so that a weekend is not held to the rate of a sale.
-    lean = median_low(events[day] / rows[day] for day in alive) * sum(rows[day] for day in alive)
-    count, whole = min(lean, sum(events.values())), sum(rows.values())
+    count = _independent_events([events[day] for day in alive], [rows[day] for day in alive])
+    whole = sum(rows.values())
     runs = [list(run) for heard, run in groupby(events, key=lambda day: events[day] > 0) if not heard]
     # The chance that all the events miss a run is (1 - its share of the rows) to the power of their count.
     shares = [sum(rows[day] for day in run) / whole for run in runs]
@@ -77,19 +77,31 @@ def _silent(name: str, events: Mapping[date, int], rows: Mapping[date, int], all
     )
 
 
+def _independent_events(events: Sequence[int], rows: Sequence[int]) -> float:
+    """A cautious count. It takes the leaner days' rate, so that a weekend is not held to the rate of a sale, and
+    allows for bursts, such as one user's, as far as the days vary by more than chance.
+    """
+    rate, days = sum(events) / sum(rows), list(zip(events, rows, strict=True))
+    dispersion = sum((seen - rate * size) ** 2 / (rate * size) for seen, size in days) / max(len(days) - 1, 1)
+    lean = median_low(seen / size for seen, size in days)
+    return min(lean, rate) * sum(rows) / min(max(dispersion, 1), _LARGEST_BURST)
+
+
 def _rescaled(name: str, sizes: Mapping[date, Magnitudes], allowed: float, has_a_say: bool) -> Iterator[Check]:
     """The stretch of days whose values differ most surely in size from the others'. How often they come is not used."""
     sizes = {day: each for day, each in sizes.items() if each.count}
     whole = total(sizes.values())
     if not whole or len(sizes) < 2 or whole.count - len(sizes) < _FEWEST_FOR_SPREAD:
         return
-    spread = sqrt(sum(each.scatter for each in sizes.values()) / (whole.count - len(sizes)))
+    variance = sum(each.scatter for each in sizes.values()) / (whole.count - len(sizes))
     suspects = []
     for days, own in _stretches(sizes):
         if min(own.count, others := whole.count - own.count) >= _FEWEST_VALUES:
-            gap, error = own.mean - (whole.total - own.total) / others, sqrt(1 / own.count + 1 / others)
-            if abs(gap) > max(SIGMAS * spread * error, STEPS_PER_OCTAVE * log2(allowed)):
-                suspects.append((abs(gap) / error, days, gap / STEPS_PER_OCTAVE))
+            gap = own.mean - (whole.total - own.total) / others
+            error = sqrt(max(variance, own.scatter / (own.count - 1)) / own.count + variance / others)
+            # The gap must be beyond chance, and beyond the limit by its own error.
+            if abs(gap) > max(SIGMAS * error, STEPS_PER_OCTAVE * log2(allowed) + error):
+                suspects.append((gap**2 * own.count * others, days, gap / STEPS_PER_OCTAVE))
     message, factor = f"{name} is of one size on all days.", 1.0
     if suspects:
         _, days, octaves = max(suspects)

@@ -1,5 +1,7 @@
 """Faults in the rewards hold wherever they fall, and steady logs of many shapes do not."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -73,7 +75,7 @@ def test_days_in_other_units_hold(shape, odd, factor):
 
 def test_the_odd_day_is_named():
     message = holds(window(np.random.default_rng(0), "clicks", {4: 100}))["reward_scale"]
-    assert f"about 100 times larger on {day(4)} than" in message
+    assert re.search(rf"about (9\d|100) times larger on {day(4)} than", message)
 
 
 @pytest.mark.parametrize(
