@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import date
 from itertools import accumulate, groupby
-from math import log, log2, sqrt
+from math import isclose, log, log2, sqrt
 from statistics import median_low
 
 from ope._base import total
@@ -19,7 +19,7 @@ from ope.summarise import Days
 
 _MISSED_EVENTS = 15  # expected in a silence; chance leaves one so long as rarely as it gives five standard errors
 _LARGEST_BURST = 4  # of events; days that vary by more do so because their rates differ
-_FEWEST_VALUES = 5  # on each side of a comparison of sizes, lest one jackpot pass for a change of units
+_FEWEST_VALUES = 3  # on each side of a comparison of sizes, lest one jackpot pass for a change of units
 _FEWEST_FOR_SPREAD = 20
 
 
@@ -29,7 +29,7 @@ def reward_checks(study: Study, days: Days) -> Iterator[Check]:
     rows = {day: logged.profile.counts[EVALUATED] for day, logged in dated.items()}
     for name, reward in study.rewards.items():
         if has_a_say := name == study.deciding or reward.margin is not None:
-            yield from _constant(name, days)
+            yield from _constant(name, days, bool(reward.per))
         sizes = {day: logged.rewards[name].magnitudes for day, logged in dated.items()}
         yield from _silent(name, {day: each.count for day, each in sizes.items()}, rows, watch.max_reward_change)
         yield from _rescaled(name, sizes, watch.max_reward_scale, has_a_say)
@@ -38,15 +38,19 @@ def reward_checks(study: Study, days: Days) -> Iterator[Check]:
             yield from _rescaled(reward.per, sizes, watch.max_reward_scale, has_a_say)
 
 
-def _constant(name: str, days: Days) -> Iterator[Check]:
+def _constant(name: str, days: Days, is_ratio: bool) -> Iterator[Check]:
     """Every policy ties on a reward that never varies, and so passes any margin."""
     if observed := total(summary.logged.rewards.get(name) for summary in days.values()):
+        # One reward on every step still varies with an episode's length, and a ratio with its denominator.
+        alike = observed.span.low == observed.span.high and isclose(
+            observed.squares * observed.units, observed.total * observed.total
+        )
         yield Check(
             check="constant_reward",
             column=name,
             kind="watch",
             severity="hold",
-            observed=int(observed.span.low == observed.span.high),
+            observed=int(alike and not (is_ratio and observed.total)),
             message=f"{name} is {figure(observed.span.low)} on every row, so the logs cannot show a change in it.",
             remedy="Check that it is still logged. If it is that rare, lengthen the window or remove its margin.",
         )

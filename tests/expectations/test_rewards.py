@@ -93,3 +93,9 @@ def test_a_reward_that_never_fires_holds_if_it_has_a_say():
         summary.logged.rewards["complaint"] = Observed(5000, 0, 0, Span(0, 0))
     guardrail, shown = ({"reward": Reward(), "complaint": Reward(margin=margin)} for margin in (0.01, None))
     assert (list(holds(days, rewards=guardrail)), holds(days, rewards=shown)) == (["constant_reward"], {})
+
+
+def test_one_reward_a_step_is_no_fault_while_episodes_differ_in_length():
+    for lengths, held in (([3, 5], []), ([4, 4], ["constant_reward"])):
+        observed = Observed(2, sum(lengths), sum(n * n for n in lengths), Span(1, 1))
+        assert list(holds({None: DaySummary(LogSummary(rewards={"reward": observed}))})) == held
