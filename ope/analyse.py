@@ -22,13 +22,6 @@ from ope.result import CandidateResult, Result
 from ope.summarise import Days
 
 
-def analyse(
-    study: Study, days: Days, checks: Sequence[Check] = (), judge: Judge = within_bounds, all_read: bool = True
-) -> Result:
-    """`checks` are any that were made outside the rows. `judge` says which of all the checks pass."""
-    return result_of(study, days, judged([*checks, *checks_of(study, days, all_read)], judge))
-
-
 @np.errstate(all="ignore")
 def checks_of(study: Study, days: Days, all_read: bool = True) -> list[Check]:
     """The checks on the window's rows. A file that could not be read explains a lack of rows by itself."""
@@ -136,7 +129,7 @@ def _candidate(window: Window, name: str, decision: Decision, failed: Sequence[C
         segments=breakdowns.segments(summary.segments, analysis),
         days=breakdowns.by_day(daily, [each.profile.counts[EVALUATED] for each in days.values()], analysis),
         ess_by_step=analysis.ess_by_step,
-        units_by_step=[int(units) for units in getattr(steps, "reached", ())],
+        units_by_step=[int(units) for units in steps.reached] if steps else [],
         weight_histogram=breakdowns.weight_histogram(analysis),
         largest_shares=breakdowns.largest_shares(analysis),
     )

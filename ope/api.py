@@ -1,14 +1,17 @@
-"""`ope.evaluate`. It imports what it needs when called, so that `import ope` costs nothing."""
+"""The Python interface. Each function imports what it needs when called, so that `import ope` costs nothing."""
 
 from __future__ import annotations
 
 import datetime
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ope.errors import ConfigError, InputError
 from ope.result import Result
+
+if TYPE_CHECKING:
+    import polars as pl
 
 
 def evaluate(
@@ -56,3 +59,10 @@ def evaluate(
     if all(found.verdict == "invalid" and not found.estimates for found in result.candidates.values()):
         raise InputError(*dict.fromkeys(check.finding for check in result.checks if not check.passed))
     return result
+
+
+def history(config: str | os.PathLike[str] = "ope.toml") -> pl.DataFrame:
+    """Past verdicts, oldest first: `date`, `candidate`, `verdict` and the headline figures."""
+    from ope.flows.history import history as recorded
+
+    return recorded(os.fspath(config))

@@ -19,6 +19,8 @@ from ope.config.sweep import CAP_GRID
 from ope.data import columns as c
 from ope.data.batch import Batch
 from ope.data.clusters import GROUPS
+from ope.data.sequences import Sequences
+from ope.weights import layout_of
 from ope.weights.importance import ratio
 
 CAPS = CAP_GRID[1:]  # A cap of 1 loses all that a candidate adds.
@@ -44,7 +46,8 @@ class PairedSums:
     groups: Floats | None  # [cap, term, user group]: sums
     exact: bool  # whether `lost` comes from both policies, or is taken as 0
     unsupported: float  # summed over units
-    largest_ratio: float
+    largest_ratio: float  # of one decision
+    largest_weight: float  # at any step of a sequence
     shift: float  # taken off the rewards, whose powers would lose digits far from zero
 
     def __add__(self, other: Self) -> "PairedSums":
@@ -60,6 +63,7 @@ class PairedSums:
             self.exact,
             self.unsupported + other.unsupported,
             max(self.largest_ratio, other.largest_ratio),
+            max(self.largest_weight, other.largest_weight),
             self.shift,
         )
 
@@ -107,7 +111,8 @@ def paired_sums(batch: Batch, study: Study, candidate: str) -> dict[str, PairedS
     decisions = _Decisions.of(batch, study, candidate, lost)
     cells: dict[str, list[_Moments]] = {name: [] for name in study.rewards}
     settled: dict[str, _Moments | None] = dict.fromkeys(study.rewards)
-    largest = float(decisions.rows["ratio"].max())
+    ratios = decisions.rows["ratio"]
+    weights = layout_of(study.logs).weights(ratios, batch.sequences) if study.logs.sequence else ratios
     # Most units are the same from a low cap on, so only the rest are worked out again at the next.
     for place, cap in enumerate(CAPS if lost else (np.inf,), 1):
         changing = decisions.changing_after(place, cap)
@@ -128,7 +133,8 @@ def paired_sums(batch: Batch, study: Study, candidate: str) -> dict[str, PairedS
             None if each[0].groups is None else np.array([cell.groups for cell in each]),
             bool(lost),
             unsupported,
-            largest,
+            float(ratios.max()),
+            float(weights.max()),
             _shift(study, reward),
         )
         for reward, each in cells.items()
@@ -178,21 +184,6 @@ class _Moments:
 
     def __sub__(self, other: Self) -> "_Moments":
         return self + _Moments(other.names, -other.products, None if other.groups is None else -other.groups)
-
-
-def _weights(logs: Logs, ratios: Floats, starts: Ints) -> Floats:
-    lengths = np.diff(starts, append=len(ratios))
-    if logs.episode or logs.weighting == "cascade":
-        weights = ratios.copy()
-        for step in range(1, lengths.max()):
-            rows = starts[lengths > step] + step
-            weights[rows] *= weights[rows - 1]
-        return weights
-    if logs.weighting == "whole":
-        return np.multiply.reduceat(ratios, starts).repeat(lengths)
-    if logs.weighting == "pseudo_inverse":
-        return (1 + np.add.reduceat(ratios - 1, starts)).repeat(lengths)
-    return ratios
 
 
 @dataclass(frozen=True)
@@ -251,7 +242,10 @@ class _Decisions:
         logs, weight = study.logs, np.minimum(self.rows["ratio"], cap)
         whole = weight + self._lost_at(place)
         if self.lengths is not None:
-            weight, whole = (_weights(logs, ratios, self.starts) for ratios in (weight, whole))
+            weight, whole = (
+                layout_of(logs).weights(ratios, Sequences(np.r_[0, self.lengths.cumsum()]))
+                for ratios in (weight, whole)
+            )
         excess, shared = weight - 1, {}
         for name, values in (("excess", excess), ("lost", whole - weight)):
             if logs.episode:
@@ -276,7 +270,7 @@ class _Decisions:
 
     def _baseline_terms(self, logs: Logs, whole: Floats, baseline: Floats) -> dict[str, Floats]:
         """The model's value does not depend on the action, so each step's change in weight times it has mean 0."""
-        if not (logs.episode or logs.weighting == "cascade"):
+        if not layout_of(logs).cumulative:
             return {"baseline": self._total(baseline), "baseline_gain": self._total((whole - 1) * baseline)}
         before = np.roll(whole, 1)
         before[self.starts] = 1

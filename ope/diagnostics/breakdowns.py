@@ -82,7 +82,7 @@ def _segments(column: str, sums: GroupedSums, analysis: RewardAnalysis, tail: fl
 
 def daily_terms(analysis: RewardAnalysis, days: Sequence[RewardSummary]) -> Terms:
     """Uncapped, with a cell for each day."""
-    return replace(analysis.uncapped, tally=Tally.stack([day.tally[[-1]] for day in days]), steps=None)
+    return replace(analysis.uncapped, tally=Tally.stack([day.at([-1]) for day in days]), steps=None)
 
 
 def by_day(days: Mapping[date, RewardSummary], rows: Sequence[int], analysis: RewardAnalysis) -> list[DayFigures]:

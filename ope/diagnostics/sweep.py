@@ -20,7 +20,7 @@ def sweep(analysis: RewardAnalysis) -> tuple[list[Estimate], list[Cap]]:
         quantiles.setdefault(cap, []).append(quantile)
     caps = sorted({*map(float, settings.caps), *quantiles, UNCAPPED})
     terms = analysis.at(*caps)
-    estimators = suite(analysis.study.logs.unit, terms)
+    estimators = suite(analysis.study.logs, terms)
     if analysis.reward.per:  # A ratio of totals is self-normalised by its nature.
         estimators = dict.fromkeys(("pdis", "wpdis") if analysis.study.logs.episode else ("ips", "snips"), wpdis)
     estimates = []

@@ -109,7 +109,7 @@ def advise(obstacles: Sequence[HoldReason], days: int) -> list[str]:
         if obstacle.unsupported or (blocked and obstacle.growth != inf):
             return _NO_SUPPORT
         if isfinite(obstacle.growth) and obstacle is not slowest:
-            return f"The longer wait covers this too. {obstacle.shortcut}"
+            return obstacle.shortcut
         return _advice(obstacle, days)
 
     return [step(obstacle).strip() for obstacle in obstacles]
@@ -124,6 +124,6 @@ def _advice(obstacle: HoldReason, days: int) -> str:
     if growth >= _OUT_OF_REACH:
         return f"It would take over 1,000 times these logs and days. {obstacle.shortcut or obstacle.remedy}"
     if not days:
-        return f"About {max(growth, 1.1):,.1f} times as many logs (and days, at this traffic) {rest}"
+        return f"About {max(growth, 1.1):,.{int(growth < 10)}f} times as many rows {rest}"
     more = _extra_days(growth, days)
     return f"About {more:,} more day{'s' * (more > 1)} at this traffic, in a window of {days + more:,}, {rest}"

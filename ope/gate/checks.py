@@ -58,9 +58,11 @@ def row_checks(profile: Profile, rules: Sequence[Rule], tolerance: float, candid
     tolerated = set_aside <= tolerance * judged
     for rule in {rule.name: rule for rule in rules}.values():
         violation = profile.violations.get(rule.name, Violation(0, ()))
+        if rule.optional and not violation.rows:
+            continue
         message = f"Column {rule.column!r} {rule.requirement}"
         if violation.rows:
-            message += f": {violation.rows:,} of {_rows(judged)} fail ({_examples(violation)})"
+            message += f": {violation.rows:,} of {_rows(judged)} fail ({violation})"
         yield Check(
             check=rule.check,
             column=rule.column,
@@ -68,7 +70,7 @@ def row_checks(profile: Profile, rules: Sequence[Rule], tolerance: float, candid
             severity="warning" if violation.rows and tolerated and rule.tolerable else "invalid",
             observed=violation.rows,
             message=f"{message}.",
-            remedy=rule.remedy,
+            remedy=f"{rule.remedy} {rule.if_negative}" if violation.negative else rule.remedy,
         )
     if tolerance:
         yield Check(
@@ -113,11 +115,3 @@ def log_checks(study: Study, logged: LogSummary) -> Iterator[Check]:
 
 def _rows(count: int) -> str:
     return f"{count:,} row{'s' * (count != 1)}"
-
-
-def _examples(violation: Violation) -> str:
-    by_part: dict[str, list[str]] = {}
-    for example in violation.examples:
-        by_part.setdefault(example.part, []).append(f"row {example.row}: {example.seen}")
-    more = ", ..." * (violation.rows > len(violation.examples))
-    return "; ".join(f"{part} {', '.join(rows)}" for part, rows in by_part.items()) + more

@@ -9,6 +9,7 @@ from typing import Self
 
 import numpy as np
 
+from ope import weights
 from ope._base import total
 from ope.config.study import Study
 from ope.data.profile import EVALUATED, SET_ASIDE
@@ -19,7 +20,6 @@ from ope.inference.comparison import PairedEstimate, correlation, difference
 from ope.inference.support import error_level, misstatement
 from ope.result import Comparison
 from ope.summarise import CandidateSummary, Days, DaySummary
-from ope.weights.continuous import smoothing_bias
 
 
 def _same_rows(first: CandidateSummary, second: CandidateSummary) -> bool:
@@ -123,7 +123,7 @@ class Window:
                 tail=tail,
                 floor=self._floor(name),
                 misstated=self._misstated,
-                smoothing_bias=smoothing_bias(self.study, name),
+                smoothing_bias=weights.bias(self.study, name),
             )
             for reward in self.study.rewards
             if summary.rewards

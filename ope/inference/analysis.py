@@ -148,7 +148,9 @@ class RewardAnalysis:
         shortfall = 1 - weight.value[0]
         size = np.fmin(variance[0] / shortfall + shortfall, 1) if shortfall > 1e-12 else 0
         # A user who keeps one action counts as one large unit. The mean weight's error shows how far users do.
-        together = np.clip(np.nan_to_num(weight.stderr[-1] ** 2 / variance[-1]), 1 / self._independent_units, 1 / self.users)
+        together = np.clip(
+            np.nan_to_num(weight.stderr[-1] ** 2 / variance[-1]), 1 / self._independent_units, 1 / self.users
+        )
         return Exposure(
             avoided=float(size * together * self.uncapped.length * self._lasts),
             heaviest=self._exposure_to(self._largest_weight),
@@ -194,7 +196,7 @@ class RewardAnalysis:
         if not known.sums.exact:
             return np.maximum(typical, self._exposure_to(self._possible_weight))
         # The caps bound each step's ratio, and their product may still be heavier than any that was drawn.
-        return np.maximum(typical, self.exposure.heaviest if self.summary.horizon > 1 else 0)
+        return np.maximum(typical, 0 if known.is_complete else self._exposure_to(known.sums.largest_weight))
 
     @cached_property
     def propensity_error(self) -> float:
@@ -233,10 +235,8 @@ class RewardAnalysis:
     @cached_property
     def ess_by_step(self) -> list[float]:
         steps = self.summary.steps
-        if not steps:
-            return []
-        log_total = np.log(np.abs(steps.weighted.term("weight")[-1, :, 0])) + steps.weighted.scale("weight")[-1]
-        return [float(ess) for ess in whole_if_close(np.nan_to_num(np.exp(2 * log_total - steps.log_squares)))]
+        by_step = steps and len(steps.log_squares) == self.summary.horizon  # Positions that are pooled have none.
+        return whole_if_close(steps.ess[-1]).tolist() if steps and by_step else []
 
     def step_that_runs_out(self, least: float) -> int | None:
         """The first step, counted from 1, at which an episode's sample falls from plenty to under `least`."""

@@ -21,7 +21,7 @@ class Statistic:
     stderr: Floats
     units: Figure  # how many independent ones
     unseen: Figure  # how far one more unit of the worst kind would move the mean
-    skewness: Figure = 0.0  # of the mean; a long lower tail makes the usual bound too hopeful
+    skewness: Figure | None = None  # of the mean; if unknown, as if the error came from such units alone
     luck: Figure = 0.0  # the part of the mean that comes from the mean weight's missing 1 by chance
 
     def reach(self, tail: float, growth: float = 1) -> Floats:
@@ -32,7 +32,8 @@ class Statistic:
         Those act as skewness does, through their cube.
         """
         z = -stdtrit(self.units * growth - 1, tail)
-        z = z + np.maximum(-self.skewness, 0) * (2 * z**2 + 1) / (6 * sqrt(growth))
+        lower_tail = np.fmin(self.unseen / self.stderr, 1) if self.skewness is None else np.maximum(-self.skewness, 0)
+        z = z + lower_tail * (2 * z**2 + 1) / (6 * sqrt(growth))
         reach = np.cbrt((z * self.stderr / sqrt(growth)) ** 3 + (-log(tail) * self.unseen / growth) ** 3)
         return np.where(np.isnan(reach), np.inf, reach)
 

@@ -4,11 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ope._base import Floats
 from ope.config.sweep import CAP_GRID
 from ope.estimators import beta_ips
 from ope.estimators.terms import Terms
-from ope.inference.bounds import Figure, Statistic
+from ope.inference.bounds import Statistic
 from ope.inference.exposure import Rewards
 from ope.inference.known_support import KnownSupport
 
@@ -23,7 +22,7 @@ class Value:
     rewards: Rewards
     known: KnownSupport | None
     largest_weight: float
-    possible_weight: float  # the largest that known support leaves room for; a typical one if that is exact
+    possible_weight: float  # the largest that known support leaves room for; the largest seen if that is exact
     users: float
 
     @property
@@ -38,7 +37,7 @@ class Value:
         statistic = self._with_unknown_support(side, price)
         if self.known:
             known = self._with_known_support(self.known, side, price)
-            if self.known.sums.exact or known.reach(ALPHA / 2)[-1] <= statistic.reach(ALPHA / 2)[-1]:
+            if self.known.is_complete or known.reach(ALPHA / 2)[-1] <= statistic.reach(ALPHA / 2)[-1]:
                 statistic = known
         return self._within_range(side, statistic)
 
@@ -49,20 +48,26 @@ class Value:
     def _within_range(self, side: int, statistic: Statistic) -> float:
         return float(np.clip(side * statistic.lower(ALPHA / 2).max(), *self.capped.ends))
 
-    def _statistic(self, side: int, mean: Floats, stderr: Floats, price: float, weight: Figure) -> Statistic:
+    def _unseen(self, side: int, price: float, weight: float) -> float:
         """The missed unit has the most extreme reward that was seen, or has no weight, or is a user unlike the rest."""
         terms, rewards = self.capped, self.rewards
         heavy = weight * max(side * (price - rewards.extreme_seen(side)), 0)
-        one_unit = np.maximum(heavy, abs(price - rewards.mean)) / terms.count[0]
-        unseen = np.maximum(one_unit, rewards.user_gap / self.users) * terms.length
-        return Statistic(mean=side * mean, stderr=stderr, units=terms.independent[0], unseen=unseen)
+        one_unit = max(heavy, abs(price - rewards.mean)) / terms.count[0]
+        return float(max(one_unit, rewards.user_gap / self.users) * terms.length)
 
     def _with_unknown_support(self, side: int, price: float) -> Statistic:
         terms = self.capped
         value = terms.weighted_reward - price * (terms.weight - terms.length)
-        return self._statistic(side, value.value, value.stderr, price, self.largest_weight)
+        unseen = self._unseen(side, price, self.largest_weight)
+        return Statistic(mean=side * value.value, stderr=value.stderr, units=terms.independent[0], unseen=unseen)
 
     def _with_known_support(self, known: KnownSupport, side: int, price: float) -> Statistic:
         baseline = float(np.clip(self.estimate / known.steps, self.rewards.possible.low, self.rewards.possible.high))
         value = known.value(price, baseline)
-        return self._statistic(side, value.mean, value.stderr, baseline, self.possible_weight)
+        return Statistic(
+            mean=side * value.mean,
+            stderr=value.stderr,
+            skewness=side * value.skewness,
+            units=self.capped.independent[0],
+            unseen=self._unseen(side, baseline, self.possible_weight),
+        )

@@ -23,6 +23,11 @@ class KnownSupport:
     uncapped: Terms
     steps: float  # the discounted number of decisions in a unit
 
+    @property
+    def is_complete(self) -> bool:
+        """Whether every weight that the logs have not shown is counted as lost. Products of ratios are not."""
+        return self.sums.exact and self.uncapped.length == 1
+
     def _over_steps(self, name: str) -> Floats:
         return self.sums.term(name) + self.uncapped.length * self.sums.term(f"final_{name}")
 
@@ -85,7 +90,7 @@ class KnownSupport:
     def contradicted(self) -> bool:
         """Whether the weights fall short of what they should sum to, as when heavy ones have yet to be drawn."""
         balance = self.sums.sample(self.excess + self.lost)
-        level = CONTRADICTION if self.sums.exact and self.uncapped.length == 1 else SUSPICION
+        level = CONTRADICTION if self.is_complete else SUSPICION
         missed = -np.log(level) * self.steps / self.sums.count
         return not balance.mean[-1] - ndtri(level) * balance.stderr[-1] + missed >= 0
 

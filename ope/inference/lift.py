@@ -86,9 +86,9 @@ class Lift:
         if not self.known:
             return self._with_unknown_support(side)
         known = self._with_known_support(self.known, side, self.modelled)
-        if self.known.sums.exact:
+        if self.known.is_complete:
             return [known]
-        unknown = self._with_unknown_support(side)  # A tiny floor leaves room for such weights that it is no help.
+        unknown = self._with_unknown_support(side)  # Known support is no help if it leaves room for huge weights.
         return [known] if known.reach(self.tail)[-1] <= unknown[0].reach(self.tail)[-1] else unknown
 
     def _price(self, side: int) -> float:

@@ -80,7 +80,13 @@ def returning_users(n: int, rng: Rng, lift: float | None = None) -> Log:
         "episode": np.repeat(np.arange(n), 5),
         "step": np.tile(np.arange(5), n),
     }
-    return Log(columns, 5 * (0.4 + 0.7 * theta), 5 * (0.4 + 0.5 * theta), floor=0.5, policies=(np.full(2, 0.5), np.array([0.3, 0.7])))
+    return Log(
+        columns,
+        5 * (0.4 + 0.7 * theta),
+        5 * (0.4 + 0.5 * theta),
+        floor=0.5,
+        policies=(np.full(2, 0.5), np.array([0.3, 0.7])),
+    )
 
 
 FURTHER: dict[str, Scenario] = {

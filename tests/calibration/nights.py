@@ -1,14 +1,12 @@
 """Five candidates that all tie with production, looked at on each of 30 nights through a 7-day window."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from itertools import accumulate
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ope.analyse import analyse
+from ope.analyse import checks_of, judged, result_of
 from ope.gate.window import Window
-from ope.summarise import DaySummary
 from tests.calibration.scenarios import Floats, Log, Rng, _bernoulli
 from tests.calibration.trials import read, seeded, study_of
 
@@ -22,6 +20,7 @@ class Tie:
     logger: Floats
     candidates: Floats  # [candidate, action]
     draw: Callable[[np.ndarray, Rng], Floats]  # rewards, given actions
+    production: bool = False  # whether both policies are declared in full, in place of a floor
 
     def log(self, rng: Rng) -> Log:
         day = np.repeat(np.arange(NIGHTS + DAYS - 1), self.rows)
@@ -33,6 +32,10 @@ class Tie:
         }
         targets = {f"c{k}": candidate[action] for k, candidate in enumerate(self.candidates)}
         settings = {"time": "time", "looks": NIGHTS, "candidates": list(targets)}
+        if self.production:
+            old, *new = ({"probabilities": dict(enumerate(each.tolist()))} for each in (self.logger, *self.candidates))
+            settings |= {"action": "action", "production": old, "candidates": dict(zip(targets, new, strict=True))}
+            return Log(columns | {"action": action}, 0, 0, settings=settings)
         return Log(columns | targets, 0, 0, settings=settings | {"exploration_floor": self.logger.min() or None})
 
 
@@ -45,14 +48,7 @@ TIES = {
     "rare_disasters": Tie(300, _UNIFORM, _OWN, lambda a, rng: np.where(a < 5, rng.random(len(a)) > 0.02, 0.98)),
     "deficient_20": Tie(1000, _NINE, 0.8 * _OWN + 0.2 * np.eye(10)[9], lambda a, rng: _bernoulli(_MEANS[a], rng)),
 }
-
-
-def _windows(days: list[DaySummary]) -> Iterator[DaySummary]:
-    """The sum of each run of `DAYS` days, as the tail of one block of days plus the head of the next."""
-    for start in range(0, NIGHTS, DAYS):
-        tails = list(accumulate(reversed(days[start : start + DAYS])))[::-1]
-        yield tails[0]
-        yield from map(DaySummary.__add__, tails[1:], accumulate(days[start + DAYS : start + 2 * DAYS - 1]))
+TIES |= {f"{name}, production declared": replace(tie, production=True) for name, tie in TIES.items()}
 
 
 @np.errstate(all="ignore")
@@ -61,12 +57,13 @@ def _month(log: Log) -> tuple[bool, bool, bool]:
     study = study_of(log)
     days = sorted(read(study, log.columns).days.items())
     gate = ess_alone = plain = False
-    for night, whole in enumerate(_windows([day for _, day in days])):
-        window = Window(study, dict(days[night : night + DAYS]), whole)
-        measures = [window.measures(name)[0] for name in study.candidates]
-        if not gate and any(measure.lift.bound(1) > 0 for measure in measures):  # no other night can launch
-            gate = any(found.verdict == "launch" for found in analyse(study, window.days).candidates.values())
-        for terms in (measure.uncapped for measure in measures if measure.uncapped.ess[0] >= 100):
+    for night in range(NIGHTS):
+        window = Window(study, dict(days[night : night + DAYS]))
+        analyses = [window.analyses(name)[0] for name in study.candidates]
+        if not gate and any(analysis.lift.bound(1) > 0 for analysis in analyses):  # No other night can launch.
+            result = result_of(study, window.days, judged(checks_of(study, window.days)))
+            gate = any(candidate.verdict == "launch" for candidate in result.candidates.values())
+        for terms in (analysis.uncapped for analysis in analyses if analysis.uncapped.ess[0] >= 100):
             lead = (terms.weighted_reward - terms.logged).value[0]
             ess_alone, plain = ess_alone or lead > 0, plain or lead > 1.645 * terms.weighted_reward.stderr[0]
     return gate, ess_alone, plain

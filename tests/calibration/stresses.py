@@ -46,7 +46,13 @@ def few_users(n: int, rng: Rng, lift: float | None = None, *, users: int, skew: 
     reward = _bernoulli(0.6 + TOP3[action] * (theta + taste), rng)
     columns = {"reward": reward, "propensity": UNIFORM[action], "target": MILD[action], "action": action}
     ids = rng.integers(2**40, size=users)
-    return Log(columns | {"user": ids[user]}, 0.6 + 0.6 * (theta - 0.03), 0.6 + 0.3 * (theta - 0.03), floor=0.1, policies=(UNIFORM, MILD))
+    return Log(
+        columns | {"user": ids[user]},
+        0.6 + 0.6 * (theta - 0.03),
+        0.6 + 0.3 * (theta - 0.03),
+        floor=0.1,
+        policies=(UNIFORM, MILD),
+    )
 
 
 def sticky_users(n: int, rng: Rng, lift: float | None = None, *, users: int) -> Log:
@@ -88,7 +94,9 @@ def offset(n: int, rng: Rng, lift: float | None = None) -> Log:
     """`easy`, with a million added to every reward. `lift` is relative to the value before that."""
     log = SCENARIOS["easy"](n, rng, lift)
     columns = log.columns | {"reward": log.columns["reward"] + 1e6}
-    return Log(columns, log.candidate_value + 1e6, log.logger_value + 1e6, (1e6, 1e6 + 1), log.floor, policies=log.policies)
+    return Log(
+        columns, log.candidate_value + 1e6, log.logger_value + 1e6, (1e6, 1e6 + 1), log.floor, policies=log.policies
+    )
 
 
 def rare_cost(n: int, rng: Rng, lift: float | None = None, *, events: float, candidate: Floats) -> Log:

@@ -12,8 +12,8 @@ from tests.calibration.trials import Cell, measure
 ALL = SCENARIOS | STRESSES | MISLOGGED | breakdowns.CASES
 
 
-def cell(name, size, lift, trials):
-    return Cell(name, ALL[name], size, lift, trials)
+def cell(name, size, lift, trials, knowledge="nothing"):
+    return Cell(name, ALL[name], size, lift, trials, knowledge)
 
 
 def at_most(rate, trials):
@@ -24,31 +24,42 @@ def at_most(rate, trials):
     ("name", "size"), [("easy", 1000), ("tiny_epsilon", 1000), ("deficient_30", 1000), ("users_20", 10_000)]
 )
 def test_ties_are_covered_and_not_launched_where_an_ess_gate_launches(name, size):
-    found = measure(cell(name, size, 0.0, 60))
-    assert found["floor_launches"] <= at_most(0.05, 60)
-    assert found["launches"] <= found["floor_launches"]
-    assert 1 - found["covers"] <= at_most(0.07, 60)
-    assert found["invalid"] == 0
-    assert found["ess_launches"] > 0.3
+    rates = measure(cell(name, size, 0.0, 60))
+    assert rates["launches"] <= at_most(0.05, 60)
+    for knowledge in ("floor", "production"):
+        assert measure(cell(name, size, 0.0, 60, knowledge)).get("launches", 0) <= at_most(0.05, 60)
+    assert 1 - rates["covers"] <= at_most(0.07, 60)
+    assert rates["invalid"] == 0
+    assert rates["ess_launches"] > 0.3
 
 
 @pytest.mark.parametrize(("name", "size"), [("lognormal_2.5", 1000), ("chain_20", 300)])
 def test_heavy_tails_are_covered_where_the_usual_intervals_miss(name, size):
-    found = measure(cell(name, size, None, 40))
-    assert 1 - found["covers"] <= at_most(0.07, 40)
-    assert max(found["normal_covers"], found["bootstrap_covers"]) < found["covers"]
-    assert found["invalid"] == 0
+    rates = measure(cell(name, size, None, 40))
+    assert 1 - rates["covers"] <= at_most(0.07, 40)
+    assert max(rates["normal_covers"], rates["bootstrap_covers"]) < rates["covers"]
+    assert rates["invalid"] == 0
 
 
 def test_healthy_logs_get_a_narrow_interval_and_a_real_lift_launches():
-    found = measure(cell("easy", 10_000, 0.05, 30))
-    assert found["width"] <= 1.2
-    assert found["launches"] >= 0.9
+    rates = measure(cell("easy", 10_000, 0.05, 30))
+    assert rates["width"] <= 1.2
+    assert rates["launches"] >= 0.9
 
 
-def test_a_floor_adds_power():
-    found = measure(cell("greedy_bandit", 10_000, 0.05, 30))
-    assert found["floor_launches"] >= 0.9 > 0.6 > found["launches"]
+@pytest.mark.parametrize("knowledge", ["floor", "production"])
+def test_known_support_adds_power(knowledge):
+    assert measure(cell("greedy_bandit", 10_000, 0.05, 30, knowledge))["launches"] >= 0.9
+    assert measure(cell("greedy_bandit", 10_000, 0.05, 30))["launches"] < 0.6
+
+
+@pytest.mark.parametrize("knowledge", ["nothing", "production"])
+def test_nearly_constant_rewards_with_a_little_support_missing_are_covered(knowledge):
+    assert 1 - measure(cell("near_constant_1", 1000, None, 40, knowledge))["covers"] <= at_most(0.07, 40)
+
+
+def test_a_path_that_long_episodes_have_yet_to_show_does_not_launch_with_production_declared():
+    assert measure(cell("hidden_path", 500, 0.0, 60, "production"))["launches"] <= at_most(0.05, 60)
 
 
 @pytest.mark.parametrize("name", MISLOGGED)
@@ -68,5 +79,5 @@ def test_comparisons_and_segments_allow_for_missing_support():
 
 
 def test_the_command_prints_tables(capsys):
-    main(["--part", "false-floors", "--trials", "1", "--processes", "1"])
-    assert "| `deficient_30, false floor` | 10,000 |" in capsys.readouterr().out
+    main(["--part", "mislogged", "--trials", "1", "--processes", "1"])
+    assert "| `mislogged_scale` | 10,000 |" in capsys.readouterr().out
