@@ -85,6 +85,10 @@ class Slots(Slice):
         nothing = ActionSets.repeated(pl.Series([_NO_ITEM]), len(missing))
         return _plus(distribution, nothing, np.where(missing < 1e-5, 0, missing))
 
+    def names_shares(self, production: Distribution | None) -> bool:
+        """Many items of a catalogue go unshown by chance. If production names its own, `unsupported` says more."""
+        return production is None or production.count is not None
+
     def as_logger(self, policy: Policy, settings: Candidate) -> tuple[Distribution, pl.Series, dict[str, Floats]]:
         """Whatever the weighting, it is the draws given the items above that are audited."""
         drawn = self.conditional(policy, settings)
