@@ -40,13 +40,13 @@ def suite(path: Path) -> list[dict]:
         np.divide(log[f"target_{j}"], log["propensity"], out=w)
         v = log[f"v_target_{j}"]
         sum_w, sum_v, sum_vv = w.sum(), v.sum(), v @ v
-        found: dict = {"ess": sum_w**2 / (w @ w)}
+        figures: dict = {"ess": sum_w**2 / (w @ w)}
         for cap in (None, *CAPS):
             np.minimum(w, cap or np.inf, out=capped)
             np.multiply(capped, r, out=term)
-            found["ips", cap] = interval(term.sum(), term @ term)
+            figures["ips", cap] = interval(term.sum(), term @ term)
             np.multiply(capped, residual, out=term)
-            found["dr", cap] = interval(sum_v + term.sum(), sum_vv + 2 * (v @ term) + term @ term)
+            figures["dr", cap] = interval(sum_v + term.sum(), sum_vv + 2 * (v @ term) + term @ term)
         for name, y, model in (("snips", r, 0), ("sndr", residual, v)):
             mean = w @ y / sum_w
             np.subtract(y, mean, out=term)
@@ -54,6 +54,6 @@ def suite(path: Path) -> list[dict]:
             term *= n / sum_w
             term += model
             term += mean
-            found[name, None] = interval(term.sum(), term @ term)
-        results.append(found)
+            figures[name, None] = interval(term.sum(), term @ term)
+        results.append(figures)
     return results

@@ -36,5 +36,5 @@ def run():
         "The reward join": one | {"time": "ts", "rewards": {"click": {"events": events}}},
         "A per-decision table": {"candidates": {"t": {"table": path, "on": ["request"], "probability": "target_0"}}},
     }.items():
-        found = timed(under_the_cap, path, keywords, repeats=1)
-        row(work, f"{found.value:,}", megabytes(found))
+        timing = timed(under_the_cap, path, keywords, repeats=1)
+        row(work, f"{timing.value:,}", megabytes(timing))

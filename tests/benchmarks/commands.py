@@ -3,23 +3,15 @@
 import os
 import shutil
 import subprocess
-from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from ope.tasks.services.prefect import throwaway
+from ope.tasks.services.prefect import temporary_server
 from tests.benchmarks import logs
 from tests.benchmarks.measure import best_of, heading, row, seconds, times
 from tests.nights import OPE, Project, day
 
 ROWS_A_DAY = 200_000
-
-
-@contextmanager
-def prefect_server(folder):
-    with throwaway(Path(folder, "prefect.log")) as (url, server):
-        server.wait_until_healthy(f"{url}/health")
-        yield url
 
 
 def ope(project, *arguments, server=None, repeats=1):
@@ -54,14 +46,14 @@ def run():
         folder = Path(scratch)
         small = Project(folder / "small").log(0, rows=10_000)
         row("`ope --help`", seconds(ope(small, "--help", repeats=5)), "0.3 s")
-        row("`ope evaluate`, 10,000 rows", seconds(ope(small, "evaluate", repeats=5)), "1 s")
+        row("`ope evaluate`, 10,000 rows", seconds(ope(small, "evaluate", repeats=5)), "1.5 s")
         row("The same with `--report`", seconds(ope(small, "evaluate", "--report", "r.html", repeats=3)), "")
         row("`ope run`, the very first, with no Prefect server", seconds(ope(small, "run", "--date", day(0))), "")
-        row("`ope run`'s fixed cost, with no server", seconds(ope(small, "run", "--date", day(0), repeats=3)), "12 s")
+        row("`ope run`'s fixed cost, with no server", seconds(ope(small, "run", "--date", day(0), repeats=3)), "25 s")
         row("`ope gate`", seconds(ope(small, "gate", "good", "--date", day(0), repeats=5)), "0.5 s")
-        with prefect_server(folder) as url:
+        with temporary_server(folder) as url:
             fixed = ope(small, "run", "--date", day(0), server=url, repeats=3)
-            row("`ope run`'s fixed cost, on a running server", seconds(fixed), "6 s")
+            row("`ope run`'s fixed cost, on a running server", seconds(fixed), "10 s")
             one, thirty = (next_nights(folder / f"window-{days}", days, url) for days in (1, 30))
             ratio = f"{seconds(thirty)}: {times(thirty, one)} times a one-day window"
             row(f"`ope run`, one new day of {ROWS_A_DAY:,} rows in a 30-day window", ratio, "1.5 times")

@@ -3,6 +3,7 @@
 import json
 from dataclasses import dataclass, field
 from datetime import datetime
+from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
@@ -11,8 +12,9 @@ import tomli_w
 from threadpoolctl import threadpool_limits
 
 from ope.tasks.keywords import laid_over
+from ope.tasks.services.prefect import temporary_server
 from tests.benchmarks import logs, policy
-from tests.benchmarks.commands import ope, prefect_server
+from tests.benchmarks.commands import ope
 from tests.benchmarks.measure import evaluate, heading, megabytes, row, seconds, timed, times
 from tests.nights import Project
 
@@ -50,12 +52,12 @@ def drain(scan):
 
 
 def csv(rows):
-    path = logs.cached(f"{rows}.csv", lambda path: fresh(rows).select("user", "country", *FOUR).write_csv(path))
+    path = logs.cached(f"{rows}.csv", lambda path: fresh(rows).select("reader", "country", *FOUR).write_csv(path))
     return Case(path, logs.PLAIN, FOUR, pl.scan_csv)
 
 
 def json_lines(rows):
-    path = logs.cached(f"{rows}.jsonl", lambda path: fresh(rows).select("user", "country", *FOUR).write_ndjson(path))
+    path = logs.cached(f"{rows}.jsonl", lambda path: fresh(rows).select("reader", "country", *FOUR).write_ndjson(path))
     return Case(path, logs.PLAIN, FOUR, pl.scan_ndjson)
 
 
@@ -81,7 +83,7 @@ def small_files(files):
 
 
 def wide_table(rows):
-    others = {f"other_{i}": (pl.col("user") % (i + 2)).cast(pl.Int16) for i in range(300)}
+    others = {f"other_{i}": (pl.col("reader") % (i + 2)).cast(pl.Int16) for i in range(300)}
     return Case(parquet("wide", rows, lambda log: log.select(*FOUR, **others)), logs.PLAIN, FOUR)
 
 
@@ -92,7 +94,7 @@ def fifty_candidates(rows):
 
 
 def shuffled_days(rows):
-    time = pl.lit(datetime(2024, 3, 1)) + pl.duration(seconds=pl.col("user") * 2)
+    time = pl.lit(datetime(2024, 3, 1)) + pl.duration(seconds=pl.col("reader") * 2)
     return Case(
         parquet("days", rows, lambda log: log.with_columns(ts=time)), logs.PLAIN | {"time": "ts"}, [*FOUR, "ts"]
     )
@@ -216,18 +218,18 @@ USUAL = {
 
 
 def config(case, size):
-    found = case(size)
-    return tomli_w.dumps(laid_over({}, found.keywords | {"path": str(found.path), "days": 30}))
+    prepared = case(size)
+    return tomli_w.dumps(laid_over({}, prepared.keywords | {"path": str(prepared.path), "days": 30}))
 
 
 def run_floor(case, size):
-    found = case(size)
-    return found.floor or (lambda: drain(found.scan(found.path).select(found.columns)))
+    prepared = case(size)
+    return prepared.floor or (lambda: drain(prepared.scan(prepared.path).select(prepared.columns)))
 
 
 def run_ours(case, size):
-    found = case(size)
-    return lambda: evaluate(found.path, **found.keywords)["rows"]
+    prepared = case(size)
+    return lambda: evaluate(prepared.path, **prepared.keywords)["rows"]
 
 
 def _row(case, size, folder, server):
@@ -240,7 +242,7 @@ def _row(case, size, folder, server):
 
 def run():
     heading("Other features", "Feature", "Size", "Floor", "Python", "Times the floor", "Memory", "Command", "Flow")
-    with TemporaryDirectory() as folder, prefect_server(folder) as server:
+    with TemporaryDirectory() as folder, temporary_server(Path(folder)) as server:
         ope(Project(folder).log(0), "run", "--date", "2024-03-04", server=server)  # makes MLflow's database
         for case, usual in USUAL.items():
             for size in (usual, 10 * usual):

@@ -59,11 +59,11 @@ def as_log(world):
 
 
 def simulate(rows, seed=0, first_row=0, spread=1.0):
-    """The suite's columns, and an id, a user, two segments and four features."""
+    """The suite's columns, and an id, two segments, four features, and a user under a name that is not guessed."""
     full, rng = world(rows, seed, spread), np.random.default_rng([seed, 1])
     return as_log(full).with_columns(
         request=np.arange(rows) + first_row,
-        user=rng.integers(0, 1_000_000, rows),
+        reader=rng.integers(0, 1_000_000, rows),
         country=pl.Series([f"C{i:02}" for i in range(20)]).gather(rng.integers(0, 20, rows)),
         device=pl.Series(["phone", "tablet", "desktop"]).gather(rng.integers(0, 3, rows)),
         **{f"x{i}": feature.round(3) for i, feature in enumerate(full["x"])},

@@ -53,8 +53,8 @@ def evaluate(logs, **keywords):
 def estimates(document):
     return {
         (name, each["estimator"], each["cap"]): each
-        for name, found in document["candidates"].items()
-        for each in found["estimates"]
+        for name, candidate in document["candidates"].items()
+        for each in candidate["estimates"]
     }
 
 

@@ -48,9 +48,9 @@ def compare(work, python, peer, folder, keywords, target, repeats=1):
     command = [python, Path(__file__).with_name("run_peer.py"), peer, folder / "arrays.npz", str(repeats)]
     theirs = Timing(*json.loads(subprocess.check_output(command, stderr=subprocess.DEVNULL).splitlines()[-1]))
     ours = timed(evaluate, folder / "log.parquet", repeats=5, **keywords)
-    found = estimates(ours.value)
+    figures = estimates(ours.value)
     for *key, value in theirs.value:
-        assert isclose(found[tuple(key)]["value"], value, rel_tol=1e-8), (key, value)
+        assert isclose(figures[tuple(key)]["value"], value, rel_tol=1e-8), (key, value)
     cells = (f"{seconds(side)}, {megabytes(side)}" for side in (theirs, ours))
     row(work, len(theirs.value), *cells, times(theirs, ours), target)
 

@@ -76,7 +76,7 @@ if __name__ == "__main__":
     run, seconds = {"obp": obp, "skdr": skdr, "scope_rl": scope_rl}[peer](arrays, arrays["caps"].tolist()), []
     for _ in range(int(repeats)):
         start = time.perf_counter()
-        found = [run(policy) for policy in arrays["policies"]]
+        figures = [run(policy) for policy in arrays["policies"]]
         seconds.append(time.perf_counter() - start)
-    values = [[str(j), *key, float(value)] for j, each in enumerate(found) for key, value in each.items()]
+    values = [[str(j), *key, float(value)] for j, each in enumerate(figures) for key, value in each.items()]
     print(json.dumps([min(seconds), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1000, values]))

@@ -11,9 +11,9 @@ def check_agreement(document, by_hand):
     for name, theirs in zip(logs.NAMES, by_hand, strict=True):
         assert isclose(document["candidates"][name]["ess"], theirs.pop("ess"), rel_tol=1e-9)
         for (estimator, cap), (value, _, high) in theirs.items():
-            found = ours[name, estimator, cap]
-            assert isclose(found["value"], value, rel_tol=1e-9)
-            assert isclose(found["stderr"] * baseline.Z, high - value, rel_tol=1e-6)
+            estimate = ours[name, estimator, cap]
+            assert isclose(estimate["value"], value, rel_tol=1e-9)
+            assert isclose(estimate["stderr"] * baseline.Z, high - value, rel_tol=1e-6)
 
 
 def run():
@@ -25,8 +25,8 @@ def run():
     row("Bare read, 10M rows", seconds(read), megabytes(read), "", "")
     row("Baseline, 10M rows", seconds(by_hand), megabytes(by_hand), "", "")
     ratios = f"{times(by_hand, ours)} times faster than the baseline; {times(ours, read)} times the read"
-    row("The suite, 10M rows", seconds(ours), megabytes(ours), ratios, "at least 4; at most 2.5")
-    for work, keywords in (("`user`", {"user": "user"}), ("two segment columns", {"segments": ["country", "device"]})):
+    row("The suite, 10M rows", seconds(ours), megabytes(ours), ratios, "at least 4; at most 1.6")
+    for work, keywords in (("`user`", {"user": "reader"}), ("two segment columns", {"segments": ["country", "device"]})):
         more = timed(evaluate, path, **logs.SUITE, **keywords)
         row(f"With {work}", seconds(more), megabytes(more), f"{times(more, ours)} times the suite", "at most 2")
     read = timed(baseline.read_only, logs.bandit(100_000_000), repeats=2)  # also brings the file into the cache

@@ -1,0 +1,114 @@
+"""Everyday jobs through `ope.evaluate`, each beside a bare Polars scan of the same columns.
+
+`OPE_BENCHMARK_ROWS` sets their size. The feed has a fifth as many requests.
+"""
+
+import os
+from datetime import datetime, timedelta
+
+import numpy as np
+import polars as pl
+
+from tests import feeds
+from tests.benchmarks import baseline, logs
+from tests.benchmarks.features import BASIC, ONE, Case, fresh, parquet, reward_join, run_floor, run_ours
+from tests.benchmarks.measure import heading, megabytes, row, seconds, timed, times
+
+ROWS = int(os.environ.get("OPE_BENCHMARK_ROWS", 5_000_000))
+SCORES = 12
+TEMPERATURES = [0.5, 0.6, 0.7, 0.8, 0.9, 1, 1.25, 1.5, 2, 3]
+
+
+def _written(name, rows, make):
+    return logs.cached(f"{name}-{rows}.parquet", lambda path: make().write_parquet(path))
+
+
+def everyday_config(rows):
+    def make():
+        rng, activity = np.random.default_rng(0), np.arange(1, feeds.USERS + 1) ** -0.8
+        ids = pl.Series([f"{number:016x}" for number in rng.integers(2**63, size=feeds.USERS)])
+        offsets = np.sort(rng.integers(timedelta(days=7) // timedelta(microseconds=1), size=rows))
+        return fresh(rows).select(
+            *BASIC,
+            "country",
+            action="item-" + pl.col("action").cast(pl.String),
+            user=ids.gather(rng.choice(feeds.USERS, rows, p=activity / activity.sum())),
+            ts=pl.lit(datetime(2024, 3, 1)) + pl.Series(offsets, dtype=pl.Duration("us")),
+            revenue=pl.col("reward") * pl.Series(rng.lognormal(size=rows)),
+        )
+
+    keywords = ONE | {"user": "user", "action": "action", "segments": ["country"], "time": "ts"}
+    keywords["rewards"] = {"reward": {}, "revenue": {"margin": "2%"}}
+    return Case(_written("everyday", rows, make), keywords, [*BASIC, "country", "action", "user", "ts", "revenue"])
+
+
+def _in_order(rows, keywords):
+    path = parquet("ordered", rows, lambda log: logs.in_episodes(log.select(BASIC), 20), spread=0.15)
+    return Case(path, ONE | keywords, [*BASIC, "episode", "step"])
+
+
+def episodes(rows):
+    return _in_order(rows, {"episode": "episode", "step": "step"})
+
+
+def slates(rows):
+    return _in_order(rows, {"slate": "episode", "position": "step", "weighting": "cascade"})
+
+
+def softmax(rows, temperature=1):
+    def make():
+        rng = np.random.default_rng(0)
+        scores = pl.Series(rng.normal(size=(rows, SCORES))).arr.to_list()
+        action, reward = rng.integers(SCORES, size=rows), 1.0 * (rng.random(rows) < 0.1)
+        return pl.DataFrame({"scores": scores, "action": action, "reward": reward, "propensity": 1 / SCORES})
+
+    keywords = {"action": "action", "candidates": {"softmax": {"scores": "scores", "temperature": temperature}}}
+    return Case(_written("scores", rows, make), keywords, ["scores", "action", "reward", "propensity"])
+
+
+def family(rows):
+    one = softmax(rows)
+    return Case(one.path, softmax(rows, TEMPERATURES).keywords, floor=run_ours(softmax, rows))
+
+
+def feed(rows):
+    path = _written("feed", rows, lambda: feeds.Feed.build(sharper=1.1).draw(rows // 5, np.random.default_rng(0)))
+    keywords = {
+        "shown": "shown",
+        "user": "user_id",
+        "weighting": "cascade",
+        "production": feeds.PRODUCTION,
+        "candidates": {"sharper": feeds.CANDIDATE},
+        "rewards": {"clicks": {}, "revenue": {"margin": "2%"}},
+    }
+    return Case(
+        path, keywords, ["user_id", "offered", "production_scores", "candidate_scores", "shown", "clicks", "revenue"]
+    )
+
+
+def suite(rows):
+    return Case(logs.bandit(rows), logs.SUITE, baseline.COLUMNS)
+
+
+JOBS = {
+    "Text users and actions, a segment, a week, a guardrail": (everyday_config, 5),
+    "Episodes of 20 steps, in order": (episodes, 7),
+    "Slates of 20 positions, in order": (slates, 7),
+    f"A softmax over lists of {SCORES} scores": (softmax, 3),
+    "A feed, with both policies as Plackett-Luce": (feed, 5),
+    "The reward join, over a bare join": (reward_join, 4),
+    "The suite": (suite, 1.6),
+    "A family of ten temperatures, over one": (family, 4),
+}
+
+
+def prepare(case, rows):
+    case(rows)
+
+
+def run():
+    heading(f"Everyday jobs on {ROWS:,} rows", "Job", "Floor", "Time", "Times the floor", "Target", "Peak memory")
+    for job, (case, target) in JOBS.items():
+        timed(prepare, case, ROWS, repeats=1)  # In a process of its own, writing the logs counts toward no peak.
+        floor, ours = (timed(work, case, ROWS, repeats=4, set_up=True) for work in (run_floor, run_ours))
+        row(job, seconds(floor), seconds(ours), times(ours, floor), target, megabytes(ours))
