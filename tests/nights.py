@@ -37,6 +37,7 @@ target = "bad"
 [window]
 days = 4
 """
+NO_USERS = CONFIG.replace("[rewards", "user = false\n[rewards")  # so that no warning tells of a guess
 
 
 def day(number):

@@ -47,9 +47,10 @@ class RunStore:
         if path.is_dir():
             storage.remove(path)
         lock = FileLock(path)
-        try:
+        held = None
+        with suppress(Timeout):
             held = lock.acquire(timeout=0)
-        except Timeout:
+        if not held:
             _log.warning("Waiting for %s, which holds %s.", (storage.load(holder) or b"another run").decode(), path)
             held = lock.acquire()
         with held:

@@ -184,7 +184,7 @@ def test_a_process_worker_runs_a_night_from_a_work_pool(prefect_server, tmp_path
         due = client.create_flow_run_from_deployment(deployment.id)
         run(prefect, "worker", "start", "--pool", "nights", "--run-once", **options | {"cwd": tmp_path})
         assert client.read_flow_run(due.id).state.is_completed()
-    assert json.loads(run(OPE, "gate", "target", "--json", exit=3, **options).stdout)["date"] == str(yesterday)
+    assert json.loads(run(OPE, "gate", "target", "--json", **options).stdout)["date"] == str(yesterday)
 
 
 @pytest.mark.slow

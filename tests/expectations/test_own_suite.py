@@ -6,14 +6,14 @@ import pytest
 
 from ope.errors import ConfigError
 from ope.tasks.state.storage import study_folder
-from tests.nights import Project, day, decisions, failed, read_days, verdicts
+from tests.nights import NO_USERS, Project, day, decisions, failed, read_days, verdicts
 
 IN_RANGE = {"column": "user", "min_value": 0, "max_value": 499}
 
 
 @pytest.fixture
 def project(tmp_path):
-    project = Project(tmp_path).log(0, 1)
+    project = Project(tmp_path, NO_USERS).log(0, 1)
     project.append('[watch]\nsuite = "suite.json"')
     return project
 

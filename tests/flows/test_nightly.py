@@ -3,6 +3,7 @@
 import json
 import os
 import traceback
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from datetime import UTC, datetime, timedelta
 
@@ -145,8 +146,12 @@ def test_a_user_makes_a_flow_of_the_tasks(prefect_server, project):
 def test_a_waiting_run_says_for_what_and_stops_at_its_time_limit(prefect_server, project, caplog):
     project.night(2)
     project.append("[schedule]\nmax_minutes = 0.05")
-    with RunStore(project.config).locked(day(1)), pytest.raises(ServiceError, match=r"max_minutes is 0\.05"):
-        nightly(project.path, day(3))
+    other_run = RunStore(project.config).locked(day(1))
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(other_run.__enter__).result()
+        with pytest.raises(ServiceError, match=r"max_minutes is 0\.05"):
+            nightly(project.path, day(3))
+        thread.submit(other_run.__exit__, None, None, None).result()
     assert f"Waiting for the run for {day(1)} (process {os.getpid()}" in caplog.text
     assert project.gate() == "unfinished"
 

@@ -6,12 +6,12 @@ import pytest
 from ope.flows.check import check_logs, show
 from ope.result import plain
 from ope.tasks.state.file_index import Listing
-from tests.nights import CONFIG, Project, day, decisions, failed, morning_after, read_days, verdicts
+from tests.nights import NO_USERS, Project, day, decisions, failed, morning_after, read_days, verdicts
 
 
 @pytest.fixture
 def project(tmp_path):
-    return Project(tmp_path, CONFIG.replace("days = 4", "days = 14"))
+    return Project(tmp_path, NO_USERS.replace("days = 4", "days = 14"))
 
 
 def test_logs_that_begin_inside_the_window_give_ordinary_verdicts(project):
@@ -75,7 +75,7 @@ def test_days_are_compared_with_the_earlier_ones(project):
 
 
 def windowed(folder, days, timed=True):
-    config = CONFIG.replace("days = 4", f"days = {days}")
+    config = NO_USERS.replace("days = 4", f"days = {days}")
     return Project(folder, config if timed else config.replace('time = "ts"', ""))
 
 
@@ -168,7 +168,7 @@ def test_a_check_of_old_logs_gives_the_date_to_run(project, capsys):
 
 
 def test_a_day_without_rewards_holds_for_as_long_as_it_is_in_the_window(tmp_path):
-    project = Project(tmp_path).log(0, 1, 3, 4, 5, 6).log(2, rates=(0, 0))
+    project = Project(tmp_path, NO_USERS).log(0, 1, 3, 4, 5, 6).log(2, rates=(0, 0))
     assert [failed(project.night(number)).get("no_rewards") for number in (3, 4, 5, 6)] == ["hold"] * 3 + [None]
 
 
@@ -178,7 +178,7 @@ def test_a_check_of_live_logs_does_not_fault_today_for_being_unfinished(project)
 
 
 def test_each_days_files_without_episode_columns_are_named(tmp_path):
-    project = Project(tmp_path, CONFIG.replace('action = "action"', 'episode = "id"\nstep = "step"'))
+    project = Project(tmp_path, NO_USERS.replace('action = "action"', 'episode = "id"\nstep = "step"'))
     for number in range(-1, 4):
         project.write(f"logs/date={day(number)}/0.parquet", decisions(number).with_columns(step=0))
         project.write(f"logs/date={day(number)}/1.parquet", decisions(number, seed=1))
