@@ -5,9 +5,10 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, timedelta
 from functools import partial
+from itertools import pairwise
 from math import inf
-from zoneinfo import ZoneInfo
 
+import numpy as np
 import polars as pl
 
 from ope import weights
@@ -18,13 +19,14 @@ from ope.data.columns import Column, Kind
 from ope.tasks.candidates.marginals import context_columns, with_marginals
 from ope.tasks.candidates.policy import raw
 from ope.tasks.scan import metrics, ordering, repeats, reward_events, structure
+from ope.tasks.scan.local_days import local_days
 from ope.tasks.scan.scan_log import ScanLog
 from ope.tasks.slates import lists
 from ope.tasks.sources import Part, read
 from ope.tasks.sources.base import FULL_ROWS, ReadLog
 from ope.tasks.sources.shuffle import stack
 
-_MOST_WAITING = 1_000_000  # rows, over all days
+_MOST_WAITING = 96 << 20  # bytes, over all days
 
 Batches = Iterable[pl.DataFrame]
 DayBatch = tuple[date | None, pl.DataFrame]
@@ -168,7 +170,7 @@ def dated(
     in_folders = folders.null_count() < len(parts)
     for batch in batches:
         if c.TIME in batch.columns:
-            batch = batch.with_columns(_local_days(batch[c.TIME], zone).alias(c.DAY))
+            batch = batch.with_columns(local_days(batch[c.TIME], zone).alias(c.DAY))
             if in_folders and batch[c.DAY].has_nulls():  # a row left with no day counts in every window
                 batch = batch.with_columns(batch[c.DAY].fill_null(folders.gather(batch[c.PART])))
         elif in_folders:
@@ -183,22 +185,13 @@ def _part_days(batch: pl.DataFrame) -> Iterable[tuple[int, date | None]]:
     if days is None or _one_day(days):
         indexes = part[:1] if part[0] == part[-1] else part.unique()
         return [(index, None if days is None else days[0]) for index in indexes]
+    if part[0] == part[-1]:
+        return [(part[0], day) for day in days.unique()]
     return batch.select(c.PART, c.DAY).unique().iter_rows()
 
 
 def _one_day(days: pl.Series) -> bool:
-    return not days.has_nulls() and days.min() == days.max()
-
-
-def _local_days(times: pl.Series, zone: str) -> pl.Expr:
-    ends = {
-        moment.astimezone(ZoneInfo(zone)).date()
-        for moment in (times.min(), times.max())
-        if isinstance(moment, datetime)
-    }
-    if len(ends) == 1 and not times.has_nulls():
-        return pl.lit(ends.pop())
-    return pl.col(c.TIME).dt.convert_time_zone(zone).dt.date()
+    return not days.has_nulls() and bool(np.ptp(days.to_physical().to_numpy()) == 0)
 
 
 def _within(batches: Iterable[pl.DataFrame], days: Collection[date]) -> Iterator[pl.DataFrame]:
@@ -213,10 +206,10 @@ def _by_day(batches: Iterable[pl.DataFrame], merge: bool) -> Iterator[DayBatch]:
     for batch in batches:
         for day, rows in _split_days(batch):
             waiting[day, tuple(rows.columns)].append(rows)
-        sizes = {key: sum(rows.height for rows in frames) for key, frames in waiting.items()}
+        sizes = {key: sum(rows.estimated_size() for rows in frames) for key, frames in waiting.items()}
         excess = sum(sizes.values()) - _MOST_WAITING
         for key in sorted(sizes, key=sizes.__getitem__, reverse=True):
-            if not merge or sizes[key] >= FULL_ROWS or excess > 0:
+            if not merge or sum(map(len, waiting[key])) >= FULL_ROWS or excess > 0:
                 excess -= sizes[key]
                 yield key[0], stack(waiting.pop(key))
     yield from ((day, stack(frames)) for (day, _), frames in waiting.items())
@@ -230,4 +223,7 @@ def _split_days(batch: pl.DataFrame) -> list[DayBatch]:
     days = batch[c.DAY]
     if _one_day(days):
         return [(days[0], batch)]
+    if not days.has_nulls() and days.is_sorted():  # Slices copy nothing.
+        cuts = 1 + np.flatnonzero(np.diff(days.to_physical().to_numpy()))
+        return [(days[start], batch[start:end]) for start, end in pairwise([0, *cuts.tolist(), batch.height])]
     return [(day, rows) for (day,), rows in batch.partition_by(c.DAY, as_dict=True).items()]

@@ -8,7 +8,9 @@ from tempfile import TemporaryFile
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
+from ope._base import Floats
 from ope.config.logs import Logs
 from ope.data import columns as c
 from ope.data import sequences
@@ -45,7 +47,7 @@ def arranged(batches: Iterable[pl.DataFrame], logs: Logs, expect_order: bool) ->
     rest = complete()
     first = next(rest, None)
     every = rest if first is None else chain([first], rest)
-    if expect_order and first is not None and _in_order(_marked(first[:_GLANCE])):
+    if expect_order and first is not None and _openings(_marked(first[:_GLANCE])):
         frames = _as_they_come(every)
     else:
         frames = (_marked(_sorted(rows)) for rows in shuffle(every, [c.SEQUENCE]))
@@ -70,26 +72,35 @@ def _sorted(rows: pl.DataFrame) -> pl.DataFrame:
 
 def _marked(rows: pl.DataFrame) -> pl.DataFrame:
     """With the first row of each run of one id marked, and the runs numbered."""
-    ids, place = rows[c.SEQUENCE], rows[c.PLACE]
-    same = ids[1:] == ids[:-1]
+    ids, first = rows[c.SEQUENCE], np.ones(rows.height, bool)
+    if ids.dtype == pl.Int64 and not ids.has_nulls():
+        np.not_equal((numbers := ids.to_numpy())[1:], numbers[:-1], out=first[1:])
+    else:
+        first[1:] = (ids[1:] != ids[:-1]).fill_null(True).to_numpy()
     if c.DAY in rows.columns:  # An id that starts afresh on a later day is a new sequence, not a duplicate.
-        same &= (rows[c.DAY][1:] == rows[c.DAY][:-1]) | (place[1:] > place[:-1]) | (place[1:] > 1)
-    first = pl.Series(FIRST, [True]).append(~same.fill_null(False)).rechunk()
-    return rows.with_columns(first, first.cum_sum().alias(NUMBER))
+        day, place = rows[c.DAY].to_physical().to_numpy(), rows[c.PLACE].to_numpy()
+        later = 1 + np.flatnonzero(day[1:] != day[:-1])
+        first[later] |= (place[later] <= place[later - 1]) & (place[later] <= 1)
+    return rows.hstack([pl.Series(FIRST, first), pl.Series(NUMBER, first.cumsum(dtype=np.uint32))])
 
 
-def _in_order(rows: pl.DataFrame) -> bool:
-    """Whether steps rise within each run, and no id has two runs."""
-    place, first = rows[c.PLACE], rows[FIRST]
-    rising = (first[1:] | (place[1:] > place[:-1])).fill_null(False).all()
-    return rising and _openings(rows).n_unique() == first.sum()
+def _openings(rows: pl.DataFrame) -> tuple[NDArray[np.uint64], Floats] | None:
+    """For each run, a hash of its id and of the day on which that starts afresh, and its first step.
+
+    None unless steps rise within each run, and no two runs share a hash.
+    """
+    first, place = rows[FIRST].to_numpy(), rows[c.PLACE].to_numpy()
+    starts = np.flatnonzero(first)
+    hashes = rows[c.SEQUENCE].gather(starts).cast(pl.String).hash().to_numpy()
+    if c.DAY in rows.columns:
+        days = rows[c.DAY].gather(starts).to_physical().fill_null(0).to_numpy()
+        hashes = hashes + (days * (place[starts] <= 1)).astype(np.uint64)
+    rising = (first[1:] | (place[1:] > place[:-1])).all()
+    return (hashes, place[starts]) if rising and _all_different(hashes) else None
 
 
-def _openings(rows: pl.DataFrame) -> pl.Series:
-    """A hash for each run, of its id and of the day on which that starts afresh."""
-    starts = rows.select(each for each in (c.SEQUENCE, c.DAY, c.PLACE) if each in rows.columns).filter(rows[FIRST])
-    afresh = [pl.when(pl.col(c.PLACE) <= 1).then(c.DAY)] if c.DAY in rows.columns else []
-    return starts.select(pl.col(c.SEQUENCE).cast(pl.String), *afresh).hash_rows().alias("opening")
+def _all_different(hashes: NDArray[np.uint64 | np.int64]) -> bool:
+    return bool(np.diff(np.sort(hashes)).all())
 
 
 def _as_they_come(batches: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
@@ -97,16 +108,18 @@ def _as_they_come(batches: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
     with TemporaryFile(prefix="ope-") as seen:
         first_steps: set[float] = set()
         for rows in _whole_runs(batches):
-            if c.DAY in rows.columns:  # A run that goes on from an earlier one does not start as the others do.
-                first_steps.update(rows[c.PLACE].filter(rows[FIRST]).clip(upper_bound=2).unique())
-            if len(first_steps) > 1 or not _in_order(rows):
+            if not (openings := _openings(rows)):
                 raise OutOfOrder
-            seen.write(_openings(rows).to_numpy().tobytes())
+            if c.DAY in rows.columns:  # A run that goes on from an earlier one does not start as the others do.
+                first_steps.update(np.unique(openings[1].clip(max=2)))
+            if len(first_steps) > 1:
+                raise OutOfOrder
+            seen.write(openings[0].tobytes())
             yield rows
         seen.seek(0)
         blocks = iter(lambda: seen.read(8 * BATCH_ROWS), b"")
         for hashes in shuffle((pl.DataFrame({"hash": np.frombuffer(block, np.int64)}) for block in blocks), ["hash"]):
-            if hashes["hash"].n_unique() < hashes.height:
+            if not _all_different(hashes["hash"].to_numpy()):
                 raise OutOfOrder
 
 
@@ -115,7 +128,7 @@ def _whole_runs(batches: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
     ready = None
     for batch in batches:
         if ready is not None:
-            cut = int(ready[FIRST].arg_true()[-1])
+            cut = int(ready[NUMBER].to_numpy().searchsorted(ready[NUMBER][-1]))
             if ready.height - cut > BATCH_ROWS:
                 raise OutOfOrder
             if cut:
@@ -138,7 +151,7 @@ def _dated(rows: pl.DataFrame) -> pl.DataFrame:
 
 def _counted(rows: pl.DataFrame, step_is_time: bool) -> pl.DataFrame:
     """Steps that are times become 0, 1, 2, ... No count starts past the longest horizon, so such steps are times."""
-    if not step_is_time and not (rows[c.PLACE] > MAX_HORIZON).any():
+    if not step_is_time and not (rows[c.PLACE].to_numpy() > MAX_HORIZON).any():
         return rows
     place = pl.col(c.PLACE)
 

@@ -11,13 +11,13 @@ import polars as pl
 from numpy.typing import NDArray
 from scipy.special import bdtrc
 
-from ope._base import total
-from ope.aggregates.samples import Sample
+from ope._base import Floats, Ints, total
+from ope.aggregates.samples import Hashes, Sample
 from ope.config import names
 from ope.config.logs import Logs
 from ope.data import columns as c
 from ope.data.columns import Column, Kind
-from ope.data.compiled import compiled
+from ope.data.compiled import compiled, read_only
 from ope.errors import Check, Finding, InputError
 from ope.formatting import percent
 from ope.summarise import Days
@@ -32,7 +32,8 @@ _BY_ID, _BY_MOMENT, _BY_RUN = ("repeats", "id"), ("repeats", "moment"), ("repeat
 _HARMLESS = 0.02  # a share of repeats that narrows an interval by 2%
 _FEWEST = 25  # repeats in a sample, before they count as a pattern
 _NEARLY_ALL = 0.9
-_RUN_COLUMNS = 4
+_RUN_COLUMNS = 3
+_ODD = np.uint64(0x9E3779B97F4A7C15)
 
 
 def without_repeats(
@@ -83,29 +84,33 @@ def likely_id(logs: Logs, header: Sequence[str]) -> dict[str, Column]:
 
 def repeat_samples(rows: pl.DataFrame, logs: Logs, parts: Sequence[Part]) -> dict[tuple[str, ...], Sample]:
     """Of one day's rows."""
-    part_names = pl.Series("part", [part.name.encode(errors="replace").decode() for part in parts])
-    content = [alias for alias in rows.columns if _is_content(alias)]
+    if logs.id is False or logs.slate or (logs.episode and not logs.terminal):  # A repeated step breaks a rule.
+        return {}
+    part_names, part = tuple(each.name for each in parts), rows[c.PART].to_numpy()
+    content = [column for column in rows if _is_content(column.name)]
 
-    def sample(keys: pl.Series, places: pl.Series | None = None, valued: bool = False) -> Sample:
-        def describe(chosen: pl.Series) -> pl.DataFrame:
-            chosen = chosen if places is None else places.gather(chosen)
-            value = rows.select(content)[chosen].hash_rows() if valued else pl.lit(0, pl.UInt64)
-            return part_names.gather(rows[c.PART].gather(chosen)).to_frame().with_columns(value=value)
+    def plain(places: Ints) -> tuple[Floats, Ints]:
+        return np.zeros(len(places)), part[places].astype(np.intp)
 
-        return Sample.of(keys, describe)
+    def with_content(places: Ints) -> tuple[Floats, Ints]:
+        digest = np.zeros(len(places), np.uint64)
+        for column in content:
+            words = _words(column)
+            digest = digest * _ODD + (column.gather(places).hash().to_numpy() if words is None else words[places])
+            digest ^= digest >> np.uint64(32)
+        return (digest >> np.uint64(11)).astype(np.float64), part[places].astype(np.intp)
 
-    def hashes(alias: str) -> pl.Series:
-        return rows.select(alias, c.PLACE).hash_rows() if c.PLACE in rows.columns else rows[alias].hash()
-
-    if logs.id is not None:
-        return {_BY_ID: sample(hashes(c.ID))} if logs.id and logs.id_days else {}
+    if logs.id:
+        return {_BY_ID: Sample.of(rows[c.ID].hash().to_numpy(), plain, part_names)} if logs.id_days else {}
     samples = {}
-    if LIKELY_ID in rows.columns and not rows[LIKELY_ID].has_nulls() and content:
-        samples[_BY_MOMENT] = sample(hashes(LIKELY_ID), valued=True)
-    elif c.TIME in rows.columns and content and _tells_rows_apart(rows):
-        samples[_BY_MOMENT] = sample(hashes(c.TIME), valued=True)
-    if parts[0].origin == "file" and len((runs := _runs(rows, content))[0]):
-        samples[_BY_RUN] = sample(pl.Series(runs[0]), pl.Series(runs[1]))
+    if moment := _moment(rows):
+        samples[_BY_MOMENT] = Sample.of(rows[moment].hash().to_numpy(), with_content, part_names)
+    times = [rows[c.TIME]] if c.TIME in rows.columns else []
+    varied = [*times, *sorted(content, key=lambda column: not column.name.startswith((c.reward(""), c.target(""))))]
+    words = [each for each in map(_words, varied) if each is not None]
+    if parts[0].origin == "file" and words:
+        runs, places = _run_hashes(*map(read_only, (words * _RUN_COLUMNS)[:_RUN_COLUMNS]), read_only(part))
+        samples[_BY_RUN] = Sample.of(runs, lambda chosen: plain(places[chosen]), part_names)
     return samples
 
 
@@ -114,42 +119,42 @@ def _is_content(alias: str) -> bool:
     return alias.startswith(roles) and not alias.endswith(c.unparsed(""))
 
 
-def _tells_rows_apart(rows: pl.DataFrame) -> bool:
-    """One user may well have two like rows within a second, and is one unit whatever those are."""
-    times = rows[c.TIME]
-    return not times.has_nulls() and (c.USER not in rows.columns or (times.head(100).to_physical() % 10**6 > 0).any())
+def _words(column: pl.Series) -> Hashes | None:
+    """A column's bits, if they can be had without a copy."""
+    is_wide = column.dtype in (pl.Int64, pl.Float64) or isinstance(column.dtype, pl.Datetime)
+    return column.to_physical().to_numpy().view(np.uint64) if is_wide and not column.has_nulls() else None
 
 
-def _runs(rows: pl.DataFrame, content: Sequence[str]) -> tuple[NDArray[np.uint64], NDArray[np.int64]]:
-    columns = [rows[alias].to_physical() for alias in (c.TIME, *content) if alias in rows.columns]
-    words = [each.to_numpy().view(np.uint64) for each in columns if each.dtype in (pl.Int64, pl.Float64)]
-    digest = np.zeros(rows.height, np.uint64)
-    for column in words[:_RUN_COLUMNS]:
-        digest *= np.uint64(0x9E3779B97F4A7C15)
-        digest += column
-    return _run_hashes(digest, rows[c.PART].to_numpy())
+def _moment(rows: pl.DataFrame) -> str | None:
+    """The column that two different decisions seldom share."""
+    if LIKELY_ID in rows.columns and not rows[LIKELY_ID].has_nulls() and not rows[LIKELY_ID].dtype.is_nested():
+        return LIKELY_ID
+    if c.TIME not in rows.columns or rows[c.TIME].has_nulls():
+        return None
+    # One user may well have two like rows within a second, and is one unit whatever those are.
+    in_seconds = not (rows[c.TIME].head(100).to_physical().to_numpy() % 10**6).any()
+    return None if in_seconds and c.USER in rows.columns else c.TIME
 
 
 @compiled
-def _run_hashes(digest: NDArray[np.uint64], part: NDArray[np.uint32]) -> tuple[NDArray[np.uint64], NDArray[np.int64]]:
+def _run_hashes(first: Hashes, second: Hashes, third: Hashes, part: NDArray[np.uint32]) -> tuple[Hashes, Ints]:
     """At each row that differs from the last, a hash of the latest 64 such changes and the distances between them.
 
     Single rows may be alike by chance, but so many in the same order cannot. Each shift forgets the oldest change.
     """
-    hashes, places = np.empty(len(digest), np.uint64), np.empty(len(digest), np.int64)
-    count, changes, latest, rolling = 0, 0, 0, np.uint64(0)
-    for row in range(1, len(digest)):
+    hashes, places = np.empty(len(part), np.uint64), np.empty(len(part), np.intp)
+    count, changes, latest, rolling, before = 0, 0, 0, np.uint64(0), np.uint64(0)
+    for row in range(1, len(part)):
+        digest = (first[row] * _ODD + second[row]) * _ODD + third[row]
         if part[row] != part[row - 1]:
             changes = 0
-        elif digest[row] != digest[row - 1]:
-            mixed = (digest[row] ^ (digest[row] >> np.uint64(32)) ^ np.uint64(row - latest)) * np.uint64(
-                0xBF58476D1CE4E5B9
-            )
+        elif digest != before:
+            mixed = (digest ^ (digest >> np.uint64(32)) ^ np.uint64(row - latest)) * _ODD
             rolling = (rolling << np.uint64(1)) + (mixed ^ (mixed >> np.uint64(32)))
             changes, latest = changes + 1, row
-            if changes > 64:
-                hashes[count], places[count] = rolling * np.uint64(0x94D049BB133111EB), row
-                count += 1
+            hashes[count], places[count] = rolling * _ODD, row
+            count += changes > 64
+        before = digest
     return hashes[:count], places[:count]
 
 
@@ -158,11 +163,11 @@ def repeat_checks(logs: Logs, days: Days) -> Iterator[Check]:
     repeats: list[tuple[float, date | None, pl.DataFrame]] = []
     for day, summary in days.items():
         for purpose, repeated in ((_BY_MOMENT, _identical), (_BY_RUN, _copied)):
-            if (sample := summary.logged.samples.get(purpose)) and _has_repeats(sample):
+            if (sample := summary.logged.samples.get(purpose)) and sample.repeats >= _FEWEST:
                 repeats.append((_share(entries := repeated(sample.entries), sample), day, entries))
     remedy = "Remove the copies, or set logs.id to the column that names a decision, so that each counts once. "
     remedy += "If rows that are alike are different decisions, set id = false."
-    if (ids := total(day.logged.samples.get(_BY_ID) for day in days.values())) and _has_repeats(ids):
+    if (ids := total(day.logged.samples.get(_BY_ID) for day in days.values())) and ids.repeats:
         entries = ids.entries.filter(pl.col("rows").sum().over("key") > 1)
         repeats.append((_share(entries, ids), None, entries))
         remedy = f"Some ids return after more than {logs.id_days} day(s): raise logs.id_days to cover that."
@@ -180,13 +185,9 @@ def repeat_checks(logs: Logs, days: Days) -> Iterator[Check]:
         )
 
 
-def _has_repeats(sample: Sample) -> bool:
-    return bool(sample.entries["rows"].sum() > sample.entries["key"].n_unique())
-
-
 def _share(repeated: pl.DataFrame, sample: Sample) -> float:
     """Of the rows, those beyond the first of each key."""
-    return float(repeated["rows"].sum() - repeated["key"].n_unique()) / float(sample.entries["rows"].sum())
+    return float(repeated["rows"].sum() - repeated["key"].n_unique()) / float(sample.rows.sum())
 
 
 def _identical(entries: pl.DataFrame) -> pl.DataFrame:

@@ -4,13 +4,17 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
+import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from ope.config.events import Events
 from ope.config.rewards import Reward
 from ope.data import columns as c
 from ope.data.columns import Column, Kind
+from ope.data.compiled import compiled
 from ope.errors import Finding, InputError, nearest
+from ope.tasks.scan.local_days import local_days
 from ope.tasks.scan.outages import by_hour, outages
 from ope.tasks.sources import Part, column_names, read
 from ope.tasks.sources.base import BATCH_ROWS, ReadLog
@@ -151,7 +155,7 @@ class _Join:
         )
 
     def _totals(self, line: pl.DataFrame) -> pl.DataFrame:
-        """The reward of each decision that has events. Every event is entered in the ledger."""
+        """The reward of each decision that has events. Every event is counted by its fate."""
 
         def of_decision(column: str) -> pl.Expr:
             return pl.when(~pl.col("event")).then(column).forward_fill()
@@ -178,19 +182,31 @@ class _Join:
             )
         )
         when = pl.when(pl.col("fate").is_in([MATCHED, PENDING])).then("decided").otherwise("time")
-        day = when.dt.convert_time_zone(self.timezone).dt.date()
-        for fate, on, count in events.group_by("fate", day=day).len().rows():
+        day = local_days(events.select(when).to_series(), self.timezone)
+        for fate, on, count in events.with_columns(day=day).group_by("fate", "day").len().rows():
             self.read_log.counts[on][note(fate, self.name)] += count
         value = pl.col("value").fill_null(float("nan"))
         total = {"first": value.first(), "sum": value.sum(), "max": value.nan_max(), "mean": value.mean()}
         return events.filter(pl.col("fate") == MATCHED).group_by(_DECISION).agg(reward=total[self.events.aggregate])
 
 
+@compiled
+def _is_shared(hashes: NDArray[np.uint64]) -> NDArray[np.bool_]:
+    """True for each hash that occurs twice, and for the few others that meet one in a table of counts."""
+    counts = np.zeros(2 ** int(np.log2(len(hashes) + 1) + 4), np.uint8)
+    slots = hashes & np.uint64(len(counts) - 1)
+    for slot in slots:
+        counts[slot] = min(counts[slot] + 1, 2)
+    return counts[slots] > 1
+
+
 def _timeline(keys: list[pl.Series], time: pl.Series, is_event: pl.Series) -> pl.DataFrame:
     """Rows by key and time, a decision before the events of its own instant, with a number for each key."""
     names = [key.name for key in keys]
     line = pl.DataFrame([*keys, time.alias("time"), is_event.alias("event")]).with_row_index("row").drop_nulls("time")
-    line = line.sort(*names, "time", "event", "row")
+    # Most decisions share their key with no event and no other decision, and need no place in the order.
+    key_hashes = line.select(names).hash_rows().to_numpy()
+    line = line.filter(pl.Series(_is_shared(key_hashes)) | line["event"]).sort(*names, "time", "event", "row")
     key = pl.when(pl.all_horizontal(pl.col(names).is_not_null())).then(pl.struct(names).rle_id())
     line = line.select("row", "time", "event", key=key)
     return line.with_columns(tie=(pl.col("key") == pl.col("key").shift()) & (pl.col("time") == pl.col("time").shift()))

@@ -6,8 +6,10 @@ from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
+import numpy as np
 import polars as pl
 
+from ope._base import Floats, Ints
 from ope.aggregates.samples import Sample
 from ope.config import names
 from ope.config.logs import Logs
@@ -110,13 +112,13 @@ def structure_samples(rows: pl.DataFrame, suspected: Sequence[Suspect]) -> dict[
             continue
         if places is None or not (places.dtype.is_numeric() or places.dtype == pl.Boolean):
             places = pl.zeros(rows.height, eager=True)
-        known = pl.DataFrame({"group": groups, "value": places.cast(pl.Float64)}).drop_nulls()
-        samples[suspect] = Sample.of(known["group"].hash(), partial(_places, known["value"]))
+        known = pl.DataFrame({"group": groups, "value": places.cast(pl.Float64).fill_nan(None)}).drop_nulls()
+        samples[suspect] = Sample.of(known["group"].hash().to_numpy(), partial(_places, known["value"].to_numpy()))
     return samples
 
 
-def _places(places: pl.Series, chosen: pl.Series) -> pl.DataFrame:
-    return places.gather(chosen).to_frame().with_columns(part=pl.lit(""))
+def _places(places: Floats, chosen: Ints) -> tuple[Floats, Ints]:
+    return places[chosen], np.zeros(len(chosen), np.intp)
 
 
 def borne_out(suspect: Suspect, samples: Sequence[Sample]) -> bool:

@@ -21,23 +21,26 @@ def join_checks(study: Study, days: Days) -> Iterator[Check]:
     for name, reward in study.rewards.items():
         if not reward.events or not with_decisions:
             continue
-        found, allowed = _count(every, name, MATCHED, PENDING), reward.events.max_unmatched
+        matched, allowed = _count(every, name, MATCHED, PENDING), reward.events.max_unmatched
         # The stream may cover more days than the logs do. That is no fault, provided that some events do match.
-        late, orphaned = (_count(with_decisions.values() if found else every, name, fate) for fate in (LATE, ORPHANED))
-        events = found + late + orphaned
+        late, orphaned = (
+            _count(with_decisions.values() if matched else every, name, fate) for fate in (LATE, ORPHANED)
+        )
+        events = matched + late + orphaned
+        allow = f" If that share is normal, raise rewards.{name}.events.max_unmatched."
         check = Check(
             check="unmatched_events",
             column=name,
             kind="watch",
             severity="hold",
             observed=(late + orphaned) / max(events, 1),
-            high=allowed if found else 0,
-            message=f"Of {events:,} {name} events, {found:,} match a decision: {late:,} are late and {orphaned:,} "
+            high=allowed if matched else 0,
+            message=f"Of {events:,} {name} events, {matched:,} match a decision: {late:,} are late and {orphaned:,} "
             "are orphaned.",
-            remedy=_REMEDY + f" If that share is normal, raise rewards.{name}.events.max_unmatched." * bool(found),
+            remedy=_REMEDY + (allow if matched else ""),
         )
         yield check
-        for first, last, lost in _days_without_a_match(with_decisions, name) if found else ():
+        for first, last, lost in _days_without_a_match(with_decisions, name) if matched else ():
             if lost * (1 - allowed) >= _SURELY_SOME:
                 message = f"None of the {lost:,} {name} events from {first} to {last} matches a decision."
                 yield replace(check, observed=1, high=0, message=message, remedy=_REMEDY)

@@ -10,6 +10,7 @@ import polars as pl
 from ope.tasks.sources.threads import in_order
 
 ROWS_IN_MEMORY = 1_000_000
+_USUAL_ROW_BYTES = 100
 _FAN_OUT = 32
 _DEEPEST = 3  # past this, the rows share so few ids that another split cannot help
 
@@ -42,12 +43,15 @@ def shuffle(batches: Iterable[pl.DataFrame], keys: list[str], depth: int = 0) ->
 
 
 def _loads(batches: Iterable[pl.DataFrame], rows: int) -> Iterator[pl.DataFrame]:
+    """Frames of about so many rows, or of fewer if they are wide."""
     held: list[pl.DataFrame] = []
+    size = 0.0
     for batch in batches:
         held.append(batch)
-        if sum(map(len, held)) >= rows:
+        size += max(batch.height, batch.estimated_size() / _USUAL_ROW_BYTES)
+        if size >= rows:
             yield stack(held)
-            held = []
+            held, size = [], 0
     if held:
         yield stack(held)
 
