@@ -9,6 +9,7 @@ from zoneinfo import ZoneInfo
 import numpy as np
 import polars as pl
 
+from ope import weights
 from ope._base import Additive, Floats, Span, add
 from ope.aggregates.grouped import GroupedSums
 from ope.aggregates.logs import LogSummary, certain_rows, observe
@@ -19,7 +20,7 @@ from ope.data import columns as c
 from ope.data.batch import Batch
 from ope.data.pairs import part_offsets
 from ope.data.profile import COLUMN_ABSENT, EVALUATED, READ, Profile, input_rows, leave_out, screen
-from ope.data.rules import Rule, candidate_rules, log_rules
+from ope.data.rules import Rule, candidate_rules
 from ope.diagnostics import Extras, gather
 from ope.errors import ConfigError
 
@@ -59,7 +60,7 @@ class Summariser:
 
     def __init__(self, study: Study, candidates: Sequence[str], parts: Sequence[str], lacking: Lacking) -> None:
         self.study, self.parts, self.lacking = study, parts, lacking
-        self.rules, self.offsets = log_rules(study), part_offsets(parts)
+        self.rules, self.offsets = weights.rules(study), part_offsets(parts)
         self.candidate_rules = {name: candidate_rules(study, name) for name in candidates}
 
     def __call__(self, frame: pl.DataFrame) -> DaySummary:

@@ -96,10 +96,10 @@ def draw_sums(production: Distribution, taken: ActionSets, frame: pl.DataFrame) 
     `taken` and `frame` have a row for each draw.
     """
     sets, probabilities = production.sets, production.with_floor(production.sets, production.probabilities)
-    weight = np.ones(frame.height)
+    weight = taken.names.is_not_null().to_numpy().astype(np.float64)[taken.codes]  # An empty action is no draw.
     if c.DROP_PROBABILITY in frame.columns:
         drop = frame[c.DROP_PROBABILITY].to_numpy()
-        weight = np.where((drop >= 0) & (drop < 1), 1 / (1 - drop), 0)
+        weight *= np.where((drop >= 0) & (drop < 1), 1 / (1 - drop), 0)
     unit = next((alias for alias in (c.USER, c.SEQUENCE) if alias in frame.columns), None)
     unit = unit or (c.ROW if c.DROP_PROBABILITY in frame.columns else None)
     group = (group_of(frame[unit]) % _GROUPS).astype(np.intp) if unit else np.zeros(frame.height, np.intp)

@@ -51,6 +51,10 @@ class Slice:
     def distribution(self, policy: Policy, settings: Candidate) -> Distribution:
         return self.scores(policy).distribution(settings.temperature, settings.epsilon)
 
+    def names_shares(self, production: Distribution | None) -> bool:
+        """Whether to sum each candidate's probability by action, which tells of those that were never logged."""
+        return True
+
     def as_logger(self, policy: Policy, settings: Candidate) -> tuple[Distribution, pl.Series, dict[str, Floats]]:
         """Production's distribution, its probability of each logged action, and the sums that audit it."""
         production = self.distribution(policy, settings)
@@ -216,8 +220,9 @@ class Candidates:
 
 def _note(answers: _Answers, rows: Slice, new: Distribution, old: Distribution | None, blend: float | None) -> None:
     answers.logged.append(new.of(rows.taken))
-    shares = summed_shares(new.sets.names, new.action_totals(), int(new.known.sum()))
-    answers.shares = bounded(add(answers.shares, shares))
+    if rows.names_shares(old):
+        shares = summed_shares(new.sets.names, new.action_totals(), int(new.known.sum()))
+        answers.shares = bounded(add(answers.shares, shares))
     if old is not None:
         answers.losses.append(lost(new, old, 1 if blend is None else blend))
 

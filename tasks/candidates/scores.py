@@ -40,13 +40,15 @@ def action_column(actions: Actions | None) -> dict[str, Column]:
 
 
 def as_lists(column: pl.Series) -> pl.Series | None:
-    """A column of lists, which a text file spells like [1, 2]; None if it holds anything else."""
+    """A column of lists of single values, which a text file spells like [1, 2]; None if it holds anything else."""
     if column.dtype == pl.String and column.str.starts_with("[").all():
         items = column.str.extract_all(r""""[^"]*"|'[^']*'|[^\[\],\s"'][^\[\],]*""")
         return items.list.eval(pl.element().str.strip_chars("\"' ").replace(["null", "None"], None))
     if column.dtype == pl.Null:
         return column.cast(pl.List(pl.Float64))
-    return column.arr.to_list() if column.dtype == pl.Array else column if column.dtype == pl.List else None
+    if not isinstance(column.dtype, pl.List | pl.Array) or column.dtype.inner.is_nested():
+        return None
+    return column.arr.to_list() if column.dtype == pl.Array else column
 
 
 def of_scores(candidate: Candidate, given: pl.Series | pl.DataFrame, frame: pl.DataFrame) -> Scores:
@@ -86,7 +88,7 @@ def _aligned(
     names = as_lists(frame[raw_alias(actions)]) if isinstance(actions, str) else None
     if lists is None or (isinstance(actions, str) and names is None):
         wrong = "The scores" if lists is None else f"Column {actions!r}"
-        message = f"{wrong} must hold a list on each row, with one item for each action."
+        message = f"{wrong} must hold a list on each row, with one plain value for each action."
         raise InputError(Finding("scores", message, 'For a column per action, write scores = {A = "column", ...}.'))
     lengths = lists.list.len().fill_null(0).to_numpy()
     if names is not None:

@@ -123,6 +123,12 @@ def test_users_who_keep_their_arm_pass(seed):
     assert not failures(evaluate(logs, ARMS, {"always": "treated"}, user="visitor"))
 
 
+def test_rows_without_an_action_are_no_draws():
+    logs = pl.DataFrame({"action": [0, 1, None] * 1000, "reward": 1.0})
+    result = evaluate(logs, {"uniform": [0, 1]}, {"always": 1}, max_bad_fraction=0.5)
+    assert not failures(result) and result.rows == 2000
+
+
 def test_swapped_arms_are_named():
     logs = pl.DataFrame({"action": ["treated"] * 150 + ["control"] * 850, "reward": 1.0})
     message = failures(evaluate(logs, ARMS, {"always": "treated"}))["production_draws"].message
@@ -142,6 +148,7 @@ def test_rows_that_are_left_out_are_not_audited():
         ({"scores": "score"}, {}, "Did you mean 'scores'"),
         ({"scores": "reward"}, {}, r"\[production\]: The scores must hold a list"),
         ({"probabilities": "scores"}, {}, "sum to 1"),
+        ({"function": lambda rows: pl.Series([[[1.0]]] * len(rows)), "returns": "scores"}, {}, "one plain value"),
         (SOFTMAX, {"propensity": "propensty"}, "Did you mean 'propensity'"),
         ({"probabilities": {0: 0.5, 1: 0.4}}, {}, "sum to 0.9"),
         (SOFTMAX | {"blend": 0.5}, {}, "blend is for candidates"),
