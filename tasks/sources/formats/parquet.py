@@ -72,8 +72,8 @@ def _frames(part: Part, request: Request) -> tuple[Iterator[pl.DataFrame], int]:
     if rows > _MOST_AT_ONCE and _footer_bytes(part) < _CHUNK_BYTES * len(names) * rows / BATCH_ROWS:
         return _streamed(part, request), BATCH_ROWS  # its row groups are large, and every slice would read a whole one
     picked = scan.select(pl.nth([names.index(name) for name in request.pick(names)] or [0]))
-    if rows > _FEW_ROWS and _is_wide(picked):
-        return one_ahead(_streamed(part, request)), BATCH_ROWS
+    if rows > _FEW_ROWS and (row_bytes := _nested_row_bytes(picked)) * BATCH_ROWS > 2 * BATCH_BYTES:
+        return _wide(part, request, picked, row_bytes), BATCH_ROWS
     if rows <= BATCH_ROWS:
         return _sliced(picked, rows, BATCH_ROWS), BATCH_ROWS
     group, *_ = picked.select(pl.nth(0)).head(2 * BATCH_ROWS).collect().to_series().chunk_lengths()
@@ -81,11 +81,23 @@ def _frames(part: Part, request: Request) -> tuple[Iterator[pl.DataFrame], int]:
     return one_ahead(_sliced(picked, rows, size)), size
 
 
-def _is_wide(scan: pl.LazyFrame) -> bool:
-    """Whether its lists are so long that a row group, which Polars decodes whole, may take hundreds of megabytes."""
+def _nested_row_bytes(scan: pl.LazyFrame) -> float:
+    """The usual size of a row, or 0 if it holds no lists."""
     if not any(dtype.is_nested() for dtype in scan.collect_schema().dtypes()):
-        return False
-    return scan.head(_FEW_ROWS).collect().estimated_size() / _FEW_ROWS * BATCH_ROWS > 2 * BATCH_BYTES
+        return 0
+    return scan.head(_FEW_ROWS).collect().estimated_size() / _FEW_ROWS
+
+
+def _wide(part: Part, request: Request, scan: pl.LazyFrame, row_bytes: float) -> Iterator[pl.DataFrame]:
+    """Polars decodes lists twice as fast as Arrow, but a whole row group at a time, which may be too much."""
+    from pyarrow.parquet import read_metadata
+
+    metadata = read_metadata(part.name)
+    sizes = [metadata.row_group(place).num_rows for place in range(metadata.num_row_groups)]
+    if max(sizes) * row_bytes > _BYTES_AT_ONCE:
+        return one_ahead(_streamed(part, request))
+    step = max(sizes) * max(int(BATCH_BYTES // (max(sizes) * row_bytes)), 1)
+    return (scan.slice(start, step).collect() for start in range(0, sum(sizes), step))
 
 
 def _sliced(scan: pl.LazyFrame, rows: int, size: int) -> Iterator[pl.DataFrame]:
