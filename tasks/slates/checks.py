@@ -10,7 +10,7 @@ from ope.tasks.slates.policies import never_repeats
 
 
 def slate_checks(study: Study, logged: LogSummary) -> Iterator[Check]:
-    yield from examination_checks(logged.fits)
+    yield from examination_checks(logged.fits, study.logs.examination)
     production, logs = study.production, study.logs
     several = logged.propensities is not None and logged.propensities.sum() > sum(logged.openings.values())
     # The pseudo-inverse weight is a sum of ratios only if production fills each position on its own.

@@ -6,61 +6,59 @@ that item at each position, makes the items the same for j and k. All pairs are 
 Bradley-Terry model (Agarwal et al., 2019, "Estimating position bias without intrusive interventions").
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 
-from ope._base import Floats
+from ope._base import Floats, Ints
 from ope.errors import Check
+from ope.tasks.candidates.action_sets import ActionSets
 from ope.tasks.candidates.distribution import Distribution
-from ope.tasks.slates.slots import Slots
 
 _LARGEST_ERROR = 0.25  # the relative standard error of a day's estimate, beyond which it is no estimate
 _RARE = 0.01  # the share of positions that may go without one, such as the ends of a few long slates
-_FIT = "examination:"
+_TOLERANCE = 0.1  # how far a given examination may surely lie from the estimate, as a share of it
+_SURELY = 4  # standard errors
+_AUDITED = 20  # A given examination is audited for so many positions, so that the sums have one shape.
+_ESTIMATE, _CONTESTS = "examination:", "examination_contests"
 
 
 @dataclass(frozen=True)
 class Contests:
-    """Sums over some rows. They add up."""
+    """Sums over some slates. They add up."""
 
     wins: Floats  # [j, k]: the rewards at j, weighted to the items that k shares with it
-    squares: float  # of what each row adds to the wins
-    rows: Floats  # at each position
+    squares: float = 0.0  # of what each row adds to the wins
 
     @classmethod
-    def of(cls, slots: Slots, production: Distribution, reward: Floats) -> Self:
-        """`production` holds the marginal probabilities."""
-        positions, lengths = slots.place.max() + 1, np.diff(slots.starts)[slots.slate]
-        own = production.of(slots.taken).fill_null(0).to_numpy()
+    def of(cls, production: Distribution, taken: ActionSets, reward: Floats, starts: Ints) -> Self:
+        """From production's marginal probabilities. Each slate's rows begin at its start."""
+        sizes = np.diff(starts)
+        first, length = np.repeat(starts[:-1], sizes), np.repeat(sizes, sizes)
+        place, own = np.arange(len(first)) - first, production.of(taken).fill_null(0).to_numpy()
         earned = np.where((own > 0) & np.isfinite(reward), abs(reward) / own, 0)
-        wins, added = np.zeros((positions, positions)), np.zeros(len(own))
-        for position in range(positions):
-            rival = slots.starts[slots.slate] + np.minimum(position, lengths - 1)  # that position's row in the slate
-            there = production.of(replace(slots.taken, codes=slots.taken.codes[rival])).fill_null(0).to_numpy()
-            won = earned[rival] * np.minimum(own[rival], there) * (position < lengths) * (slots.place != position)
-            wins[position] = np.bincount(slots.place, won, positions)
+        wins, added = np.zeros((sizes.max(), sizes.max())), np.zeros(len(own))
+        for position in range(len(wins)):
+            rival = first + np.minimum(position, length - 1)  # that position's row in each row's slate
+            there = production.of(replace(taken, codes=taken.codes[rival])).fill_null(0).to_numpy()
+            won = earned[rival] * np.minimum(own[rival], there) * (position < length) * (place != position)
+            wins[position] = np.bincount(place, won, len(wins))
             added += np.bincount(rival, won, len(own))
-        return cls(wins, float(added @ added), np.zeros(positions))
+        return cls(wins, float(added @ added))
 
-    @classmethod
-    def unplayed(cls, rows: Floats) -> Self:
-        return cls(np.zeros((len(rows), len(rows))), 0, rows)
+    def resized(self, positions: int) -> Floats:
+        return np.pad(self.wins, (0, max(positions - len(self.wins), 0)))[:positions, :positions]
 
     def __add__(self, other: Self) -> "Contests":
-        short, long = sorted((self, other), key=lambda each: len(each.rows))
-        more = 0, len(long.rows) - len(short.rows)
-        wins, rows = long.wins + np.pad(short.wins, more), long.rows + np.pad(short.rows, more)
-        return Contests(wins, self.squares + other.squares, rows)
+        positions = max(len(self.wins), len(other.wins))
+        return Contests(self.resized(positions) + other.resized(positions), self.squares + other.squares)
 
-    def fitted(self) -> tuple[Floats, dict[str, Floats]]:
-        """Each position's examination, relative to the first; and the sums that report it."""
-        positions = len(self.rows)
-        # In units of one typical reward. A draw between neighbours keeps a position without any evidence finite.
-        wins = self.wins * (self.wins.sum() / self.squares if self.squares else 0)
-        wins += 0.5 * (np.eye(positions, k=1) + np.eye(positions, k=-1))
+    def fitted(self, positions: int) -> tuple[Floats, Floats]:
+        """The log of each position's examination over the first's, and its standard error."""
+        wins = self.resized(positions) * (self.wins.sum() / self.squares if self.squares else 0)  # as counts
+        wins += 0.5 * (np.eye(positions, k=1) + np.eye(positions, k=-1))  # This keeps a position without any finite.
         logs, information = np.zeros(positions), np.zeros((positions, positions))
         for _ in range(50):  # Newton's method, with steps that are kept short.
             share = 1 / (1 + np.exp(logs - logs[:, None]))
@@ -68,25 +66,33 @@ class Contests:
             information = np.diag(links.sum(axis=1)) - links
             gradient = (wins - (wins + wins.T) * share).sum(axis=1)
             logs[1:] += np.linalg.solve(information[1:, 1:], gradient[1:]).clip(-1, 1)
-        errors = np.sqrt(np.r_[0, np.linalg.inv(information[1:, 1:]).diagonal()])
-        sums = self.rows[:, None] * np.c_[np.ones(positions), np.exp(logs), errors > _LARGEST_ERROR]
-        return np.exp(logs), {f"{_FIT}{position}": each for position, each in enumerate(sums)}
+        return logs, np.sqrt(np.r_[0, np.linalg.inv(information[1:, 1:]).diagonal()])
+
+    def estimate(self, rows: Floats) -> tuple[Floats, dict[str, Floats]]:
+        """The examination of positions that have so many rows, and the sums that report it."""
+        logs, errors = self.fitted(len(rows))
+        sums = rows[:, None] * np.c_[np.ones(len(rows)), np.exp(logs), errors > _LARGEST_ERROR]
+        return np.exp(logs), {f"{_ESTIMATE}{position}": each for position, each in enumerate(sums)}
+
+    def audit(self) -> dict[str, Floats]:
+        """The sums against which a given examination is checked."""
+        return {_CONTESTS: np.append(self.resized(_AUDITED), self.squares)}
 
 
-def _sums(fits: Mapping[str, Floats]) -> Floats:
+def _estimates(fits: Mapping[str, Floats]) -> Floats:
     """[position, (rows, their examination, those without an estimate)]"""
-    positions = sum(key.startswith(_FIT) for key in fits)
-    return np.array([fits[f"{_FIT}{position}"] for position in range(positions)]).reshape(-1, 3)
+    positions = sum(key.startswith(_ESTIMATE) for key in fits)
+    return np.array([fits[f"{_ESTIMATE}{position}"] for position in range(positions)]).reshape(-1, 3)
 
 
 def examination_figures(fits: Mapping[str, Floats]) -> dict[str, dict[str, Any]]:
     """The estimate, averaged over the days."""
-    rows, examination, _ = _sums(fits).T
+    rows, examination, _ = _estimates(fits).T
     return {"examination": {"by_position": (examination / rows).tolist()}} if len(rows) else {}
 
 
-def examination_checks(fits: Mapping[str, Floats]) -> Iterator[Check]:
-    rows, _, unsure = _sums(fits).T
+def examination_checks(fits: Mapping[str, Floats], given: Sequence[float]) -> Iterator[Check]:
+    rows, _, unsure = _estimates(fits).T
     if len(rows):
         yield Check(
             check="examination",
@@ -98,4 +104,19 @@ def examination_checks(fits: Mapping[str, Floats]) -> Iterator[Check]:
             f"{_LARGEST_ERROR:.0%} from a day's logs: production seldom moves items between positions, or they earn "
             "too few rewards.",
             remedy="Give logs.examination, one number for each position, or have production shuffle some slates.",
+        )
+    if given and (sums := fits.get(_CONTESTS)) is not None:
+        declared = np.array(given[:_AUDITED]) / given[0]
+        logs, errors = Contests(sums[:-1].reshape(_AUDITED, _AUDITED), sums[-1]).fitted(len(declared))
+        gaps = np.where(errors > _LARGEST_ERROR, 0, abs(logs - np.log(declared)) - _SURELY * errors).clip(min=0)
+        worst = int(gaps.argmax())
+        yield Check(
+            check="examination",
+            kind="support",
+            severity="hold",
+            observed=float(np.expm1(gaps[worst])),
+            high=_TOLERANCE,
+            message=f"The same items earn {np.exp(logs[worst]):.2g} times as much at position {worst + 1} as at the "
+            f"top, where logs.examination says {declared[worst]:.2g}.",
+            remedy="Correct logs.examination, or remove it to have it estimated.",
         )

@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 import polars as pl
 
-from ope._base import Floats, add, total
+from ope._base import Floats, Ints
 from ope.config.candidates import Candidate
 from ope.config.study import Study
 from ope.data import columns as c
@@ -64,9 +64,12 @@ class Rankers(Candidates):
         # Each day has an estimate of its own, so that a night's work never depends on another's.
         for day, rows in whole_days(batches, self._offsets):
             run = map if self.production and self.production.takes_turns else on_all_cores
-            contests = total(run(self._contests, rows.batches())) or Contests.unplayed(np.ones(1))
+            contests, reached = Contests(np.zeros((0, 0))), np.ones(1)
+            for more, place in run(self._contests, rows.batches()):
+                counts = np.bincount(place, minlength=len(reached))
+                contests, reached = contests + more, counts + np.pad(reached, (0, len(counts) - len(reached)))
             rankers = copy(self)
-            rankers._examination, fits = contests.fitted()
+            rankers._examination, fits = contests.estimate(reached)
             for frame in rows.batches():
                 for piece in self._pieces(frame):
                     yield day, partial(rankers._reporting, piece, fits)
@@ -101,11 +104,12 @@ class Rankers(Candidates):
     def sliced(self, frame: pl.DataFrame, start: int, rows: int) -> Slots:
         number = frame[sequences.NUMBER].slice(start)
         positions = frame.slice(start, number.search_sorted(number[min(rows, len(number)) - 1], "right"))
+        slots = partial(Slots, positions, logs=self.study.logs, reward=c.reward(self.study.deciding))
         if self._slates is None:
-            return Slots(positions, logs=self.study.logs, slates=None)
+            return slots(slates=None)
         own = positions[c.SLATE_ROW].filter(positions[sequences.FIRST])
         slates = self._slates.slice(own[0], len(own)) if own[-1] - own[0] < len(own) else self._slates[own]
-        return Slots(positions, logs=self.study.logs, slates=Slice(slates))
+        return slots(slates=Slice(slates))
 
     @np.errstate(all="ignore")
     def score(self, frame: pl.DataFrame, only: Collection[str] | None = None, price: Pricing | None = None) -> Scored:
@@ -162,21 +166,21 @@ class Rankers(Candidates):
         return pl.Series(c.EXAMINATION, examination / np.repeat(means, lengths))
 
     @np.errstate(all="ignore")
-    def _contests(self, frame: pl.DataFrame) -> Contests | None:
+    def _contests(self, frame: pl.DataFrame) -> tuple[Contests, Ints]:
+        """What a batch says of the examination, and the place of each of its rows."""
         rankers, frame = self._by_position(frame)
         production, settings, reward = self.production, self.study.production, c.reward(self.study.deciding)
         assert production and settings
+        contests = Contests(np.zeros((0, 0)))
         if not {sequences.NUMBER, c.ACTION, reward, *production.needs} <= {*frame.columns}:
-            return None
-        contests = Contests.unplayed(np.bincount(places(slate_starts(frame))).astype(np.float64))
+            return contests, np.zeros(0, np.intp)
         counts = pl.col(reward).fill_null(0) != 0
         if c.LEFT_OUT in frame.columns:
             counts &= pl.col(c.LEFT_OUT).is_null()
         rewarded, start = frame.filter(counts.any().over(sequences.NUMBER)), 0  # The other slates add nothing.
         while start < rewarded.height:
             slots = rankers.sliced(rewarded, start, _CONTEST_ROWS)
-            earned = slots.frame[reward] / (1 - slots.frame.get_column(c.DROP_PROBABILITY, default=0))
             with self.as_production():
-                contests = add(contests, Contests.of(slots, slots.marginal(production, settings), earned.to_numpy()))
+                contests += slots.contests(slots.marginal(production, settings))
             start += slots.frame.height
-        return contests
+        return contests, places(slate_starts(frame))

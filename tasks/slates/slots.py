@@ -20,6 +20,7 @@ from ope.tasks.candidates.candidates import Slice
 from ope.tasks.candidates.distribution import Distribution, Flags, Scores
 from ope.tasks.candidates.policy import Policy
 from ope.tasks.slates import draws
+from ope.tasks.slates.examination import Contests
 from ope.tasks.slates.policies import CONDITIONAL, never_repeats
 
 _NO_ITEM = "(no item)"  # what a candidate shows once it has run out
@@ -58,6 +59,7 @@ class Slots(Slice):
     """Whole slates, with a row for each position."""
 
     logs: Logs
+    reward: str  # the alias of the one that decides
     slates: Slice | None  # the same with a row for each slate, if the logs are so
     _laid: tuple[Scores, _Draw] | None = field(default=None, init=False)
 
@@ -95,8 +97,16 @@ class Slots(Slice):
         probability, sums = drawn.of(self.taken), draw_sums(drawn, self.taken, self.frame)
         if self.logs.weighting in CONDITIONAL:
             return drawn, probability, sums
-        weighed = self._weighed(policy, settings)
+        weighed = self.marginal(policy, settings)
+        if self.logs.examination and self.reward in self.frame.columns:
+            sums |= self.contests(weighed).audit()
+        weighed = self._exposure(weighed) if self.logs.weighting == "position_based" else weighed
         return weighed, weighed.of(self.taken) * (probability > 0), sums
+
+    def contests(self, production: Distribution) -> Contests:
+        """What these slates say of each position's examination, given production's marginal probabilities."""
+        earned = self.frame[self.reward] / (1 - self.frame.get_column(c.DROP_PROBABILITY, default=0))
+        return Contests.of(production, self.taken, earned.to_numpy(), self.starts)
 
     def _weighed(self, policy: Policy, settings: Candidate) -> Distribution:
         if self.logs.weighting in CONDITIONAL:

@@ -38,7 +38,7 @@ def test_every_source_gives_the_same_figures(tmp_path, kind):
         with closing(sqlite3.connect(path)) as database, database:
             database.execute(f"create table feed ({', '.join(logs.columns)})")
             database.executemany(f"insert into feed values ({', '.join('?' * logs.width)})", as_json(logs).rows())
-        source, keywords = f"sqlite:///{path}", {"table": "feed"}
+        source, keywords = f"sqlite:///{path}", {"format": "sql", "table": "feed"}
     elif kind == "pandas":
         source = logs.to_pandas()
     elif kind == "arrays":

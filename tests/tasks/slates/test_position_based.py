@@ -84,3 +84,8 @@ def test_steep_examination_raises_no_alarm_in_the_audit_by_action():
 def test_what_it_cannot_work_with_is_refused(keywords, message):
     with pytest.raises(ope.InputError, match=message):
         evaluate(drawn(10), weighting="position_based", **keywords)
+
+
+def test_a_given_examination_that_the_logs_contradict_holds():
+    candidate = only(drawn(20_000, noise=0.3), TOP_K, weighting="position_based", examination=[1, 1, 1, 1])
+    assert candidate.verdict == "hold" and "where logs.examination says 1" in said(candidate)
