@@ -5,26 +5,30 @@ w + lost has mean 1 exactly. That lets the launch rule price only the lost part 
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from itertools import count, takewhile
-from typing import Self
+from typing import Self, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
-from ope._base import Floats, Ints, add
+from ope._base import Floats, Ints, add, once
+from ope.aggregates.sums import Tally, aligned_ones, same_length
 from ope.config.logs import Logs
 from ope.config.study import Study
 from ope.config.sweep import CAP_GRID
 from ope.data import columns as c
 from ope.data.batch import Batch
-from ope.data.clusters import GROUPS
+from ope.data.compiled import compiled
+from ope.data.groups import Cells, Order
 from ope.data.sequences import Sequences
 from ope.weights import layout_of
 from ope.weights.importance import ratio
 
 CAPS = CAP_GRID[1:]  # A cap of 1 loses all that a candidate adds.
-_BLOCK = 16_384  # Units whose products are formed at once, so that they stay in the processor's cache.
+
+Column = TypeVar("Column", Floats, Ints)
 
 
 @dataclass(frozen=True)
@@ -93,14 +97,18 @@ class PairedSums:
         whole, mean = totals @ mass, totals @ term / (totals @ mass)
         centred = term - mean[:, None] * mass
         squares = np.einsum("cij,ci,cj->c", products[:, 0], centred, centred).clip(0)
-        variance, pieces = squares * self.count / whole**2, self.count
+        variance, components = squares * self.count / whole**2, self.count
         if self.groups is None:
             cubes = np.einsum("cijk,ci,cj,ck->c", products, centred, centred, centred)
         else:
             sums = np.einsum("cig,ci->cg", self.groups[: self._witnessed], centred)
-            squares, cubes, pieces = (sums**2).sum(axis=1), (sums**3).sum(axis=1), np.count_nonzero(self.groups[0, 0])
+            squares, cubes, components = (
+                (sums**2).sum(axis=1),
+                (sums**3).sum(axis=1),
+                np.count_nonzero(self.groups[0, 0]),
+            )
         skewness = np.where(squares > 0, cubes / squares**1.5, 0).clip(-1, 1)  # Only rounding can take it further.
-        return Sample(mean, np.sqrt(squares * pieces / np.float64(pieces - 1)) / whole, skewness, variance)
+        return Sample(mean, np.sqrt(squares * components / np.float64(components - 1)) / whole, skewness, variance)
 
 
 def paired_sums(batch: Batch, study: Study, candidate: str) -> dict[str, PairedSums]:
@@ -108,37 +116,38 @@ def paired_sums(batch: Batch, study: Study, candidate: str) -> dict[str, PairedS
     lost = [batch[name] for name in takewhile(batch.__contains__, (c.lost(candidate, cap) for cap in count()))]
     if not lost and not _may_have_floor(batch, study, candidate):
         return {}
-    decisions = _Decisions.of(batch, study, candidate, lost)
-    cells: dict[str, list[_Moments]] = {name: [] for name in study.rewards}
-    settled: dict[str, _Moments | None] = dict.fromkeys(study.rewards)
-    ratios = decisions.rows["ratio"]
-    weights = layout_of(study.logs).weights(ratios, batch.sequences) if study.logs.sequence else ratios
-    # Most units are the same from a low cap on, so only the rest are worked out again at the next.
+    ratios, layout = ratio(batch, study, candidate), layout_of(study.logs)
+    decisions: _Decisions | None = _Decisions(batch, study, candidate, ratios, lost)
+    by_cap: dict[str, list[_Moments]] = {name: [] for name in study.rewards}
+    # Most units are the same from a low cap on. They settle there, and only the rest are worked out at the next.
     for place, cap in enumerate(CAPS if lost else (np.inf,), 1):
-        changing = decisions.changing_after(place, cap)
-        for reward, terms in decisions.terms(study, place, cap):
-            group, table = decisions.units.get("group"), np.array([*terms.values()])
-            cells[reward].append(cell := add(settled[reward], _Moments.of(tuple(terms), table, group)))
-            if changing.any():
-                later = _Moments.of(cell.names, table[:, changing], None if group is None else group[changing])
-                settled[reward] = cell - later
-        if not changing.any():
+        if decisions is None:
             break
-        decisions = decisions.only(changing)
+        changing = decisions.changing_after(place, cap)
+        cells, group = Cells(changing.astype(np.uint16), 2), decisions.of_units(batch.user_group)
+        for reward, terms in decisions.terms(place, cap):
+            by_cap[reward].append(_Moments.of(terms, cells, group))
+        decisions = decisions.only(changing) if changing.any() else None
     unsupported = _unsupported(batch, study.logs, candidate) if lost else 0.0
+    largest = float(ratios.max()), float((layout.weights(ratios, batch.sequences) if layout.combine else ratios).max())
     return {
         reward: PairedSums(
             each[0].names,
-            np.array([cell.products for cell in each]),
-            None if each[0].groups is None else np.array([cell.groups for cell in each]),
+            _with_settled([moments.products for moments in each]),
+            None if c.USER not in batch else _with_settled([moments.groups for moments in each]),
             bool(lost),
             unsupported,
-            float(ratios.max()),
-            float(weights.max()),
+            *largest,
             _shift(study, reward),
         )
-        for reward, each in cells.items()
+        for reward, each in by_cap.items()
     }
+
+
+def _with_settled(by_cap: list[Floats]) -> Floats:
+    """From each cap's (settling, changing) sums, the sums of all units at each cap."""
+    settling, changing = np.stack(by_cap, axis=1)
+    return np.asarray(settling.cumsum(axis=0) + changing)
 
 
 def _may_have_floor(batch: Batch, study: Study, candidate: str) -> bool:
@@ -159,119 +168,143 @@ def _unsupported(batch: Batch, logs: Logs, candidate: str) -> float:
     """Of a sequence, the mean over its decisions."""
     share = batch[c.unsupported(candidate)] * (1 if batch.mass is None else batch.mass)
     if logs.sequence:
-        share = np.add.reduceat(share, batch.starts) / np.diff(batch.starts, append=len(batch))
+        share = batch.sequences.total(share) / batch.sequences.lengths
     return float(share.sum())
 
 
 @dataclass(frozen=True)
 class _Moments:
     names: tuple[str, ...]
-    products: Floats
-    groups: Floats | None
+    products: Floats  # [cell, term, term, term]
+    groups: Floats  # [cell, term, user group]; empty without users
 
     @classmethod
-    def of(cls, names: tuple[str, ...], terms: Floats, group: Ints | None) -> Self:
-        products = np.zeros((len(names),) * 3)
-        for start in range(0, terms.shape[1], _BLOCK):
-            block = terms[:, start : start + _BLOCK]
-            products[0] += block.dot(block.T)
-            for first in range(1, len(names) if group is None else 1):  # The groups' sums give their own skewness.
-                products[first, first:, first:] += (block[first:] * block[first]).dot(block[first:].T)
-        return cls(names, products, None if group is None else np.array([np.bincount(group, x, GROUPS) for x in terms]))
+    def of(cls, terms: dict[str, Floats], cells: Cells, group: Ints | None) -> Self:
+        size = 1 + len(terms)
+        products, groups = np.zeros((cells.count, size, size, size)), np.empty(0)
+        if group is not None:
+            groups = Tally.of({name: (term, None) for name, term in terms.items()}, cells, group).values[..., 1:]
+        firsts = size if group is None else 1  # The groups' sums give their own skewness.
+        _add_products(same_length(terms.values()), *cells.sorted, firsts, aligned_ones(size + 1), products)
+        return cls(("count", *terms), products, groups)
 
-    def __add__(self, other: Self) -> "_Moments":
-        return _Moments(self.names, self.products + other.products, add(self.groups, other.groups))
 
-    def __sub__(self, other: Self) -> "_Moments":
-        return self + _Moments(other.names, -other.products, None if other.groups is None else -other.groups)
+@partial(compiled, reorder=True)
+def _add_products(
+    terms: tuple[Floats, ...], order: Order, bounds: Ints, firsts: int, block: Floats, products: Floats
+) -> None:
+    """The block's first row stays at 1 for the count, and its last holds the product of two terms."""
+    size, width = block.shape[0] - 1, block.shape[1]
+    for cell in range(len(products)):
+        for start in range(bounds[cell], bounds[cell + 1], width):
+            units = order[start : min(start + width, bounds[cell + 1])]
+            for place in range(1, size):
+                term = terms[place - 1]
+                for i in range(len(units)):
+                    block[place, i] = term[units[i]]
+            for first in range(firsts):
+                for second in range(first, size):
+                    for i in range(len(units)):
+                        block[size, i] = block[first, i] * block[second, i]
+                    for third in range(second, size):
+                        total = 0.0
+                        for i in range(len(units)):
+                            total += block[size, i] * block[third, i]
+                        products[cell, first, second, third] += total
 
 
 @dataclass(frozen=True)
 class _Decisions:
-    """Some units of a batch, as flat columns."""
+    """Some whole units of a batch."""
 
-    rows: dict[str, Floats]
-    units: dict[str, Floats | Ints]
-    lost: list[Floats]  # at each cap of the grid, until it stops changing
-    lengths: Ints | None  # None for single decisions
+    batch: Batch
+    study: Study
+    candidate: str
+    ratios: Floats  # [row of the batch]
+    lost: list[Floats]  # the same, at each cap of the grid until it stops changing
+    rows: Ints | None = None  # all of them if None
+    lengths: Ints | None = None  # of the sequences among those
 
-    @classmethod
-    def of(cls, batch: Batch, study: Study, candidate: str, lost: list[Floats]) -> Self:
-        aliases = [c.EXAMINATION, *map(c.reward, study.rewards), *map(c.per, study.rewards)]
-        rows = {alias: batch[alias] for alias in aliases if alias in batch} | {"ratio": ratio(batch, study, candidate)}
-        if c.v_target(candidate) in batch:
-            rows["baseline"] = batch[c.v_target(candidate)]
-        first, lengths = slice(None), None
-        if study.logs.sequence:
-            first, lengths = batch.starts, np.diff(batch.starts, append=len(batch))
-            if study.logs.discount < 1:
-                rows["discount"] = study.logs.discount ** (np.arange(len(batch)) - batch.starts.repeat(lengths))
-        units = {"mass": batch.mass, "group": batch.user_group}
-        return cls(rows, {name: each[first] for name, each in units.items() if each is not None}, lost, lengths)
+    def of_rows(self, column: Column) -> Column:
+        return column if self.rows is None else column.take(self.rows)
 
-    @cached_property
-    def starts(self) -> Ints:
-        assert self.lengths is not None
-        return self.lengths.cumsum() - self.lengths
+    def of_units(self, column: Column | None) -> Column | None:
+        """From a column of the batch's rows."""
+        if column is None:
+            return None
+        return self.of_rows(column)[self.sequences.bounds[:-1]] if self.sequences else self.of_rows(column)
+
+    @once
+    def sequences(self) -> Sequences | None:
+        if not self.study.logs.sequence:
+            return None
+        return self.batch.sequences if self.lengths is None else Sequences(np.r_[0, self.lengths.cumsum()])
+
+    @once
+    def _ratios(self) -> Floats:
+        return self.of_rows(self.ratios)
 
     def _lost_at(self, place: int) -> Floats | float:
-        return self.lost[min(place, len(self.lost) - 1)] if self.lost else 0.0
+        return self.of_rows(self.lost[min(place, len(self.lost) - 1)]) if self.lost else 0.0
 
-    def changing_after(self, place: int, cap: float) -> np.ndarray:
+    def changing_after(self, place: int, cap: float) -> NDArray[np.bool_]:
         """Which units differ at a higher cap."""
-        changes = (self.rows["ratio"] > cap) | (self._lost_at(place) > self._lost_at(len(CAP_GRID)))
-        return changes if self.lengths is None else np.logical_or.reduceat(changes, self.starts)
+        changes = self._ratios > cap
+        if place < len(self.lost) - 1:
+            changes |= self._lost_at(place) > self._lost_at(len(CAP_GRID))
+        return self.sequences.largest(changes.astype(np.float64)) > 0 if self.sequences else changes
 
-    def only(self, kept: np.ndarray) -> "_Decisions":
-        rows = np.flatnonzero(kept if self.lengths is None else kept.repeat(self.lengths))
-        return _Decisions(
-            {name: column[rows] for name, column in self.rows.items()},
-            {name: column[kept] for name, column in self.units.items()},
-            [column[rows] for column in self.lost],
-            None if self.lengths is None else self.lengths[kept],
-        )
+    def only(self, kept: NDArray[np.bool_]) -> Self:
+        lengths = self.sequences.lengths if self.sequences else None
+        rows = np.flatnonzero(kept if lengths is None else kept.repeat(lengths))
+        rows = rows if self.rows is None else self.rows.take(rows)
+        return replace(self, rows=rows, lengths=None if lengths is None else lengths[kept])
+
+    @once
+    def _discounts(self) -> Floats | None:
+        return self.sequences.discounts(self.study.logs.discount) if self.sequences else None
 
     def _total(self, values: Floats) -> Floats:
         """Each unit's discounted sum."""
-        if self.lengths is None:
+        if not self.sequences:
             return values
-        return np.add.reduceat(values * self.rows["discount"] if "discount" in self.rows else values, self.starts)
+        return self.sequences.total(values if self._discounts is None else values * self._discounts)
 
-    def terms(self, study: Study, place: int, cap: float) -> Iterator[tuple[str, dict[str, Floats]]]:
+    def _column(self, alias: str, shift: float = 0) -> Floats:
+        column = self.of_rows(self.batch[alias])
+        return column - shift if shift else column
+
+    def terms(self, place: int, cap: float) -> Iterator[tuple[str, dict[str, Floats]]]:
         """For each reward, each unit's terms at a cap on single decisions' ratios."""
-        logs, weight = study.logs, np.minimum(self.rows["ratio"], cap)
+        batch, study, sequences = self.batch, self.study, self.sequences
+        weight = np.minimum(self._ratios, cap)
         whole = weight + self._lost_at(place)
-        if self.lengths is not None:
-            weight, whole = (
-                layout_of(logs).weights(ratios, Sequences(np.r_[0, self.lengths.cumsum()]))
-                for ratios in (weight, whole)
-            )
-        excess, shared = weight - 1, {}
+        if sequences:
+            weight, whole = (layout_of(study.logs).weights(ratios, sequences) for ratios in (weight, whole))
+        excess, shared, sample_weight = weight - 1, {}, self.of_units(batch.mass)
         for name, values in (("excess", excess), ("lost", whole - weight)):
-            if logs.episode:
+            if sequences and study.logs.episode:
                 # An episode keeps its last weight up to the horizon, which only the whole window knows.
-                assert self.lengths is not None
-                shared[f"final_{name}"] = final = values[self.starts + self.lengths - 1]
-                values = values - final.repeat(self.lengths)
-            shared[name] = self._total(values * self.rows[c.EXAMINATION] if c.EXAMINATION in self.rows else values)
+                shared[f"final_{name}"] = final = values[sequences.last_rows]
+                values = values - final.repeat(sequences.lengths)
+            shared[name] = self._total(values * self._column(c.EXAMINATION) if c.EXAMINATION in batch else values)
         for name in study.rewards:
-            reward = self.rows[c.reward(name)] - _shift(study, name)
+            shift = _shift(study, name)
+            reward = self._column(c.reward(name), shift)
             terms = shared | {"return": self._total(reward), "gain": self._total(excess * reward)}
-            if (denominator := self.rows.get(c.per(name))) is not None:
-                terms |= {
-                    "denominator": self._total(denominator),
-                    "denominator_gain": self._total(excess * denominator),
-                }
-            elif name == study.deciding and "baseline" in self.rows:
-                terms |= self._baseline_terms(logs, whole, self.rows["baseline"] - _shift(study, name))
-            if (mass := self.units.get("mass")) is not None:
-                terms = {"mass": mass} | {key: term * mass for key, term in terms.items()}
-            yield name, {"count": np.ones(len(terms["gain"]))} | terms
+            if c.per(name) in batch:
+                per = self._column(c.per(name))
+                terms |= {"denominator": self._total(per), "denominator_gain": self._total(excess * per)}
+            elif name == study.deciding and c.v_target(self.candidate) in batch:
+                terms |= self._baseline_terms(whole, self._column(c.v_target(self.candidate), shift))
+            if sample_weight is not None:
+                terms = {"mass": sample_weight} | {key: term * sample_weight for key, term in terms.items()}
+            yield name, terms
 
-    def _baseline_terms(self, logs: Logs, whole: Floats, baseline: Floats) -> dict[str, Floats]:
+    def _baseline_terms(self, whole: Floats, baseline: Floats) -> dict[str, Floats]:
         """The model's value does not depend on the action, so each step's change in weight times it has mean 0."""
-        if not layout_of(logs).cumulative:
+        if not (self.sequences and layout_of(self.study.logs).cumulative):
             return {"baseline": self._total(baseline), "baseline_gain": self._total((whole - 1) * baseline)}
-        before = np.roll(whole, 1)
-        before[self.starts] = 1
-        return {"baseline": baseline[self.starts], "baseline_gain": self._total((whole - before) * baseline)}
+        before, starts = np.roll(whole, 1), self.sequences.bounds[:-1]
+        before[starts] = 1
+        return {"baseline": baseline[starts], "baseline_gain": self._total((whole - before) * baseline)}

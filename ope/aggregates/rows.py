@@ -95,12 +95,6 @@ def by_pair_group(rows: Units[RowWeights], groups: Ints | int) -> Floats:
     return sums[0, :, 1:]
 
 
-def pair_sums(rows: Units[RowWeights], groups: Ints | int) -> Floats | None:  # SHIM
-    if (weight := vars(rows).get("weight")) is not None:
-        rows = replace(rows, weights=replace(rows.weights, weight=weight))
-    return by_pair_group(rows, groups)[:2]
-
-
 @compiled
 def _add_in_cycles(left: Floats, right: Floats, rows: int, first_group: int, sums: Floats) -> None:
     for start in range(-first_group, rows, len(sums)):

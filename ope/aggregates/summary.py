@@ -96,7 +96,6 @@ def _of_sequences(
 
 def by_label(units: Units[Any], labels: tuple[str, ...], cells: Cells) -> GroupedSums:
     """The uncapped sums of each cell of a batch's units."""
-    units = units[0] if isinstance(units, list) else units  # SHIM
     if isinstance(units.weights, SequenceWeights):
         return GroupedSums(labels, Totals(units).by_cell(cells, user_groups(labels)))
     return GroupedSums(labels, rows.by_cell(units, cells, user_groups(labels)))

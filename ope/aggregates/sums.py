@@ -1,6 +1,6 @@
 """Sums of per-unit terms, with just enough beside them to give the error of any combination."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from math import sqrt
@@ -145,17 +145,26 @@ def add_by_group(left: Floats, right: Floats, cell: Index, group: Ints, term: in
         values[cell[unit], np.uint64(term), np.uint64(1 + group[unit])] += product
 
 
+def same_length(columns: Iterable[Floats | None]) -> tuple[Floats, ...]:
+    """The columns, padded with empty ones, since a loop is compiled afresh for each length of a tuple."""
+    given = tuple(map(read_only, columns))
+    return given + (read_only(None),) * (_MOST_COLUMNS - len(given))
+
+
+def aligned_ones(rows: int) -> Floats:
+    """Room for some terms of a block of units. Loops are faster when each row starts a line of the cache."""
+    memory = np.ones(rows * _BLOCK + 8)
+    return memory[-memory.ctypes.data % 64 // 8 :][: rows * _BLOCK].reshape(rows, _BLOCK)
+
+
 def _triangular(products: list[Product], cells: Cells) -> Floats:
     """The values of an ungrouped tally. Each column is gathered once, however many terms it is a factor of."""
     distinct = {id(factor): factor for product in products for factor in product}  # The first is the count's None.
     factors = np.array([[list(distinct).index(id(factor)) for factor in product] for product in products])
-    columns = [*map(read_only, distinct.values())]
-    columns += columns[:1] * (_MOST_COLUMNS - len(columns))  # A tuple of one length compiles once.
-    memory = np.ones((len(distinct) + len(products)) * _BLOCK + 8)
-    scratch = memory[-memory.ctypes.data % 64 // 8 :][: len(memory) - 8].reshape(-1, _BLOCK)  # Aligned, it is faster.
+    columns, scratch = same_length(distinct.values()), aligned_ones(len(distinct) + len(products))
     values = np.zeros((cells.count, len(products), 1 + len(products)))
     gathered, block = scratch[: len(distinct)], scratch[len(distinct) :]
-    _factorise(tuple(columns), factors, *cells.sorted, gathered, block, np.empty(len(products)), values)
+    _factorise(columns, factors, *cells.sorted, gathered, block, np.empty(len(products)), values)
     return values
 
 

@@ -7,7 +7,7 @@ import polars as pl
 
 from ope._base import Floats, Ints, Span, once
 from ope.data import columns as c
-from ope.data.clusters import group_of
+from ope.data.clusters import Hashes, as_numbers, group_of
 from ope.data.groups import Cells
 from ope.data.pairs import pair_groups
 from ope.data.sequences import FIRST, NUMBER, Sequences
@@ -75,10 +75,15 @@ class Batch:
         return 1 / (1 - self[c.DROP_PROBABILITY]) if c.DROP_PROBABILITY in self else None
 
     @once
+    def users(self) -> Hashes:
+        """A number for the user of each unit: of each row, or of each episode or slate."""
+        return as_numbers(self.frame[c.USER].gather(self.starts) if FIRST in self else self.frame[c.USER])
+
+    @once
     def user_group(self) -> Ints | None:
         if c.USER not in self:
             return None
-        return self.sequence_group.repeat(self.sequences.lengths) if FIRST in self else group_of(self.frame[c.USER])
+        return self.sequence_group.repeat(self.sequences.lengths) if FIRST in self else group_of(self.users)
 
     @once
     def pair_group(self) -> Ints | int:
@@ -96,7 +101,7 @@ class Batch:
     @once
     def sequence_group(self) -> Ints:
         """The group of each episode or slate: its user's if users are declared, or else that of its own id."""
-        return group_of(self.frame[c.USER if c.USER in self else c.SEQUENCE].gather(self.starts))
+        return group_of(self.users if c.USER in self else self.frame[c.SEQUENCE].gather(self.starts))
 
     def cells(self, alias: str, column: str) -> tuple[tuple[str, ...], Cells]:
         """The values of a column as sorted labels, and the units that have each. A sequence has its first row's."""

@@ -61,7 +61,15 @@ def _scatter(numbers: Hashes, groups: Ints) -> None:
         groups[row] = _BITS_REVERSED[(numbers[row] + _mix(numbers[row] >> np.uint64(10))) & np.uint64(GROUPS - 1)]
 
 
-def _as_integers(ids: pl.Series) -> Hashes:
+@compiled
+def count_with_signs(numbers: Hashes, counts: Floats) -> None:
+    """Add 1 or -1 for each number to one of a power of two of counts. Its hash picks both."""
+    for row in range(len(numbers)):
+        mixed = _mix(numbers[row])
+        counts[mixed & np.uint64(len(counts) - 1)] += 1.0 - 2.0 * (mixed >> np.uint64(63))
+
+
+def as_numbers(ids: pl.Series) -> Hashes:
     """7 and "7" give the same number; other text gives a digest of its bytes."""
     if ids.dtype.is_integer():
         return ids.fill_null(0).to_numpy().astype(np.uint64)
@@ -72,11 +80,11 @@ def _as_integers(ids: pl.Series) -> Hashes:
     return numbers
 
 
-def group_of(ids: pl.Series) -> Ints:
+def group_of(ids: pl.Series | Hashes) -> Ints:
     """Each id's group, below `GROUPS`. Ids scatter at random, but consecutive integers fill the groups evenly, and
     still do when neighbouring groups are merged."""
     groups = np.empty(len(ids), np.intp)
-    _scatter(_as_integers(ids), groups)
+    _scatter(as_numbers(ids) if isinstance(ids, pl.Series) else ids, groups)
     return groups
 
 

@@ -42,6 +42,10 @@ class Sequences:
         """Each row's place in its sequence, from 0."""
         return np.arange(self.bounds[-1]) - self.bounds[:-1].repeat(self.lengths)
 
+    def discounts(self, discount: float) -> Floats | None:
+        """[row]; or None if there is no discount."""
+        return None if discount == 1 else (discount ** np.arange(self.horizon, dtype=np.float64))[self.steps]
+
     def running_total(self, column: Floats) -> Floats:
         """[row]: the sum of the column from the start of its sequence."""
         return self._accumulated(column, largest=False)

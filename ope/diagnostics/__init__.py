@@ -1,8 +1,9 @@
-"""What the families keep beside a candidate's summaries. Each part is made only if it was asked for."""
+"""What the diagnostics keep beside a candidate's summaries. Each part is made only if it was asked for."""
 
 from dataclasses import dataclass, field, replace
+from typing import Any
 
-from ope._base import Additive, total
+from ope._base import Additive
 from ope.aggregates.grouped import GroupedSums
 from ope.aggregates.summary import RewardSummary, by_label
 from ope.config.study import Study
@@ -14,7 +15,7 @@ from ope.diagnostics.risk import Returns
 from ope.errors import Finding
 from ope.inference.analysis import RewardAnalysis
 from ope.result import CandidateResult
-from ope.weights.units import WeightedRows, WeightedSequences
+from ope.weights.units import Units
 
 
 @dataclass(frozen=True)
@@ -27,18 +28,19 @@ class Extras(Additive):
     returns: Returns | None = None
 
 
-def gather(batch: Batch, study: Study, name: str, blocks: list[WeightedRows | WeightedSequences]) -> Extras:
+def gather(batch: Batch, study: Study, name: str, units: Units[Any]) -> Extras:
+    units = units[0] if isinstance(units, list) else units  # SHIM
     logs = study.logs
     return Extras(
-        regularised.gather(batch, study, name, blocks),
-        by_label(blocks, *batch.cells(c.LOGGER, logs.logger)) if logs.logger else None,
+        regularised.gather(batch, study, name, units),
+        by_label(units, *batch.cells(c.LOGGER, logs.logger)) if logs.logger else None,
         Transitions.of(batch, study, name) if logs.markov_state else None,
-        total(map(Returns.of, blocks)) if study.sweep.risk else None,
+        Returns.of(units) if study.sweep.risk else None,
     )
 
 
 def report(result: CandidateResult, extras: Extras, analysis: RewardAnalysis, name: str) -> CandidateResult:
-    """The result, with the families' figures."""
+    """The result, with the diagnostics' figures."""
     study, others = analysis.study, list(regularised.report(extras.variants, analysis, name))
     if extras.loggers:
         others += loggers.variance_weighted(extras.loggers, analysis)

@@ -92,7 +92,6 @@ def _reweighed(batch: Batch, study: Study, name: str, units: Units[Any], way: _W
 
 
 def gather(batch: Batch, study: Study, name: str, units: Units[Any]) -> dict[str, RewardSummary]:
-    units = units[0] if isinstance(units, list) else units  # SHIM
     asked = (way for ways in _asked(study, name).values() for way in ways)
     return {way.key: summarise(_reweighed(batch, study, name, units, way)) for way in asked}
 

@@ -65,7 +65,5 @@ WITH_MODEL: dict[str, Estimator] = {"dm": dm, "dr": dr, "sndr": sndr}
 
 def suite(logs: Logs, terms: Terms) -> dict[str, Estimator]:
     """The estimators that fit these logs, by their labels in the results."""
-    if isinstance(logs, str):  # SHIM
-        logs = {"row": Logs(), "episode": Logs(episode="e", step="s"), "slate": Logs(shown="s")}[logs]  # SHIM
     named = {label: _BY_NAME[name] for label, name in layout_of(logs).estimators.items()}
     return named | WITH_MODEL if terms.has_model else named

@@ -1,6 +1,5 @@
 """From a batch to weighted units."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,7 @@ from ope.config.study import Study
 from ope.data import columns as c
 from ope.data.batch import Batch
 from ope.weights import continuous, layout_of
-from ope.weights.units import RowWeights, SequenceWeights, Units, WeightedRows
+from ope.weights.units import RowWeights, SequenceWeights, Units
 
 
 def log_ratio(batch: Batch, study: Study, candidate: str) -> Floats:
@@ -29,7 +28,7 @@ def ratio(batch: Batch, study: Study, candidate: str) -> Floats:
 
 
 def weights_of(batch: Batch, study: Study, candidate: str) -> RowWeights | SequenceWeights:
-    layout, discount = layout_of(study.logs), study.logs.discount
+    layout = layout_of(study.logs)
     if layout.combine is None:
         return RowWeights(weight=ratio(batch, study, candidate), sample_weight=batch.mass, user_group=batch.user_group)
     sequences = batch.sequences
@@ -38,7 +37,7 @@ def weights_of(batch: Batch, study: Study, candidate: str) -> RowWeights | Seque
         sequences=sequences,
         log_weight=log_weight,
         sign=sign,
-        discounts=None if discount == 1 else (discount ** np.arange(sequences.horizon, dtype=float))[sequences.steps],
+        discounts=sequences.discounts(study.logs.discount),
         independent=layout.independent,
         examination=batch[c.EXAMINATION] if layout.examined else None,
         sample_weight=None if batch.mass is None else batch.mass[batch.starts],
@@ -69,8 +68,3 @@ def units_of(
     elif "model" in columns:
         columns["model"] = weights.sequences.total(columns["model"])
     return Units(weights, **columns)
-
-
-def weigh(batch: Batch, study: Study, candidate: str, reward: str) -> Iterator[Units[Any]]:  # SHIM
-    units = units_of(batch, study, candidate, reward, weights_of(batch, study, candidate))
-    yield WeightedRows(**vars(units)) if isinstance(units.weights, RowWeights) else units

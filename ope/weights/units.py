@@ -101,15 +101,3 @@ class Units(Generic[W]):
         """The column that is weighted beside the reward, if there is one."""
         columns = {"residual": self.residual, "denominator": self.denominator}
         return {name: column for name, column in columns.items() if column is not None}
-
-
-@dataclass(frozen=True)
-class WeightedRows(Units[RowWeights]):  # SHIM
-    weight: Floats | None = None
-
-    @property
-    def user_group(self) -> Ints | None:
-        return self.weights.user_group
-
-
-WeightedSequences = Units  # SHIM

@@ -26,7 +26,10 @@ def run():
     row("Baseline, 10M rows", seconds(by_hand), megabytes(by_hand), "", "")
     ratios = f"{times(by_hand, ours)} times faster than the baseline; {times(ours, read)} times the read"
     row("The suite, 10M rows", seconds(ours), megabytes(ours), ratios, "at least 4; at most 1.6")
-    for work, keywords in (("`user`", {"user": "reader"}), ("two segment columns", {"segments": ["country", "device"]})):
+    for work, keywords in (
+        ("`user`", {"user": "reader"}),
+        ("two segment columns", {"segments": ["country", "device"]}),
+    ):
         more = timed(evaluate, path, **logs.SUITE, **keywords)
         row(f"With {work}", seconds(more), megabytes(more), f"{times(more, ours)} times the suite", "at most 2")
     read = timed(baseline.read_only, logs.bandit(100_000_000), repeats=2)  # also brings the file into the cache

@@ -10,6 +10,7 @@ from scipy.special import logsumexp
 from ope._base import Span, add
 from ope.aggregates.summary import candidate_sums
 from ope.aggregates.sums import Tally
+from ope.aggregates.users import Users
 from ope.config.logs import Logs
 from ope.config.rewards import Reward
 from ope.config.study import Study
@@ -17,7 +18,7 @@ from ope.config.sweep import Sweep
 from ope.data import columns as c
 from ope.data import sequences
 from ope.data.batch import Batch
-from ope.data.clusters import group_of
+from ope.data.clusters import as_numbers, group_of
 from ope.data.groups import Cells
 from ope.data.pairs import PAIR_GROUPS
 from ope.estimators import suite
@@ -166,3 +167,11 @@ def test_segments_with_users_stay_small_and_do_not_depend_on_the_split():
     assert len(whole.labels) == 250
     assert whole.tally.values.nbytes < 1e6
     assert (few + rest).tally.values == pytest.approx(whole.tally.values)
+
+
+@pytest.mark.parametrize("activity", [np.full(3000, 40), np.full(100_000, 1), 1 + 5000 // np.arange(1, 50_000)])
+def test_the_sketch_of_users_is_close_at_any_scale_and_adds_up(activity):
+    ids = as_numbers(pl.Series(np.arange(len(activity)).repeat(activity)))
+    users = Users.of(ids[:777]) + Users.of(ids[777:])
+    assert users.effective == pytest.approx(activity.sum() ** 2 / (activity @ activity), rel=0.05)
+    assert users.largest_share == pytest.approx(activity.max() / activity.sum(), rel=0.02, abs=1e-3)
