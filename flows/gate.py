@@ -191,7 +191,7 @@ class _Gate:
             return None
         try:
             if not self.is_own:
-                raise ServiceError(f"They are {attempt.origin}, which is not what this machine reads.")
+                raise ServiceError(f"This machine does not read {attempt.origin}.")
             if attempt.run_id:
                 files = verdicts.input_files(self.config, attempt.run_id)
             else:

@@ -42,6 +42,7 @@ def ui(
             typer.echo("Starting MLflow. Ctrl-C stops it.", err=True)
             server = stack.enter_context(serving(settings))
         typer.echo(to_json(pages) if as_json else "\n".join(f"{name:<11}{url}" for name, url in pages.items()))
+        typer.echo('MLflow forgets a view when it is reloaded, unless you press "Override saved view".', err=True)
         if browser and sys.stdout.isatty():
             webbrowser.open(pages["candidates"])
         if server:

@@ -44,7 +44,7 @@ if TYPE_CHECKING:
 
 _NIGHTS_COMPARED = 50
 _SUPERSEDED = """<!doctype html><meta charset="utf-8"><title>Superseded</title>
-<body style="font: 16px system-ui, sans-serif; margin: 2em"><h1>Superseded</h1>
+<body style="font: 16px system-ui, sans-serif; margin: 2em; overflow-wrap: anywhere"><h1>Superseded</h1>
 <p>{words} The new result is at <a href="{link}" target="_blank">{link}</a>.</p>"""
 
 

@@ -78,8 +78,8 @@ def _table(result: Result) -> dict[str, Any]:
     """The first columns fit a window of 1440 pixels."""
     longest = min(max(len(name.encode()) for name in result.candidates), LONGEST_NAME)
     # The time of delivery shrinks to its icon.
-    fixed = {"attributes.`Run Name`": max(190, 60 + 7 * longest), "runDateAndNestInfo": 42}
-    tags = {"verdict": 80, "change": 90, "bounds": 160, "why": 250, "effective rows": 120, "date": 100}
+    fixed = {"attributes.`Run Name`": max(190, 40 + 7 * longest), "runDateAndNestInfo": 42}
+    tags = {"verdict": 80, "change": 90, "why": 250, "bounds": 160, "effective rows": 120, "date": 100}
     widths = {f"tags.`{key}`": width for key, width in tags.items()}
     return {"selectedColumns": [*widths], "columnOrder": [*fixed, *widths], "columnWidths": fixed | widths}
 

@@ -19,6 +19,7 @@ from ope.tasks.state.runs import RunStore
 from ope.tasks.state.storage import study_folder
 from ope.tasks.tracking import verdicts
 from tests.nights import CONFIG, Project, day, decisions, morning_after
+from tests.services import s3
 
 TABLE = '[candidates.table]\ntable = "table.csv"\non = ["action"]'
 
@@ -278,3 +279,25 @@ def test_a_database_is_checked_where_it_can_be_reached(tmp_path, monkeypatch):
     monkeypatch.delenv("OPE_DATABASE_URL")
     (warning,) = ask(project.config, "good", None, morning_after(3)).warnings
     assert warning.check == "data_unchecked" and "OPE_DATABASE_URL" in warning.message
+
+
+@pytest.mark.slow
+def test_objects_in_a_store_are_bound_like_files(tmp_path, monkeypatch):
+    import fsspec
+
+    with s3() as environment:
+        for name, value in environment.items():
+            monkeypatch.setenv(name, value)
+
+        def write(number, **options):
+            with fsspec.open(f"s3://logs/feed/date={day(number)}/0.parquet", "wb", skip_instance_cache=True) as file:
+                decisions(number, **options).write_parquet(file)
+
+        for number in range(4):
+            write(number)
+        project = Project(tmp_path, CONFIG.replace('"logs"', '"s3://logs/feed"'))
+        project.night(3)
+        write(4)
+        assert project.gate() == "launch"
+        write(2, seed=1)
+        assert project.gate() == "data_changed"

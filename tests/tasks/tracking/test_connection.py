@@ -8,10 +8,13 @@ import pytest
 
 from ope.config.pipeline import Config, Mlflow
 from ope.errors import ConfigError, ServiceError
-from ope.tasks.services.mlflow import connect
+from ope.tasks import deliver as task
+from ope.tasks.services.mlflow import client_of, connect
 from ope.tasks.services.mlflow_address import tracking_uri, ui_address
+from ope.tasks.services.process import started
 from ope.tasks.tracking import deliver, links
-from tests.services import postgres
+from tests.nights import Project, day
+from tests.services import free_ports, postgres
 from tests.tasks.tracking.nights import current, night
 
 
@@ -73,6 +76,32 @@ def test_a_deleted_experiment_is_named(config):
 def test_postgresql_orders_nights_as_sqlite_does(config):
     with postgres() as uri:
         config = at(config, uri)
-        for day, attempt in (2, 1), (1, 5), (2, 0):
-            deliver(config, night(day, attempt, ("ranker-v7",)), "")
+        for number, attempt in (2, 1), (1, 5), (2, 0):
+            deliver(config, night(number, attempt, ("ranker-v7",)), "")
         assert current(config) == [("ranker-v7", 1, "data-1-5", "false"), ("ranker-v7", 2, "data-2-1", "true")]
+
+
+@pytest.mark.slow
+def test_the_gate_reads_its_own_workspace_and_passes_a_proxy_by(tmp_path, monkeypatch):
+    (port,), projects = free_ports(1), {name: Project(tmp_path / name) for name in ("default", "team", "ci")}
+    command = [sys.executable, "-P", "-m", "mlflow", "server", "--host", "127.0.0.1", "--port", str(port)]
+    command += ["--workers", "1", "--enable-workspaces", "--artifacts-destination", str(tmp_path / "artifacts")]
+    settings = {"MLFLOW_BACKEND_STORE_URI": f"sqlite:///{tmp_path}/db", "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+    with started(command, tmp_path / "server.log", settings) as server, socket.socket() as proxy:
+        server.wait_until_healthy(f"http://127.0.0.1:{port}/health", 600)
+        proxy.bind(("127.0.0.1", 0))
+        for name, value in {
+            "MLFLOW_TRACKING_URI": f"http://127.0.0.1:{port}",
+            "MLFLOW_HTTP_REQUEST_TIMEOUT": "120",
+            "HTTP_PROXY": f"http://127.0.0.1:{proxy.getsockname()[1]}",
+            "NO_PROXY": "",
+            "no_proxy": "",
+        }.items():
+            monkeypatch.setenv(name, value)
+        with client_of(projects["ci"].config) as client:
+            client.create_workspace("team")
+        for workspace, rates in (("default", (0.2, 0.6)), ("team", (0.6, 0.2))):
+            monkeypatch.setenv("MLFLOW_WORKSPACE", workspace)
+            projects[workspace].log(0, 1, 2, 3, rates=rates).night(3)
+            task.deliver.fn(projects[workspace].config)
+        assert projects["ci"].command("gate", "good", "--date", day(3))[0] == 4

@@ -79,13 +79,16 @@ def cells(page, name):
 
 @pytest.mark.parametrize("where", ["local", "remote"])
 def test_the_first_link_shows_tonights_verdicts_also_after_reload_and_back(page, served, remote, tonight, where):
-    page.goto(links(remote if where == "remote" else served[0])["candidates"])
+    page.goto(link := links(remote if where == "remote" else served[0])["candidates"])
     expect(page.get_by_text("5 matching runs")).to_be_visible()
     for name, candidate in tonight.result.candidates.items():
         for text in (candidate.verdict, wording.change(candidate), wording.short_reason(tonight.result, name)):
             cell = cells(page, name).get_by_text(text, exact=True)
             expect(cell).to_be_in_viewport(ratio=1)
             assert cell.evaluate("cell => cell.scrollWidth <= cell.clientWidth"), f"{text} is cut off"
+
+    if where == "local":  # Only there does MLflow open its assistant over the last columns.
+        page.locator("[data-component-id='mlflow.assistant.chat_panel.close']").click()
 
     def back():
         page.get_by_role("link", name="ranker-v7", exact=True).click()
@@ -96,7 +99,13 @@ def test_the_first_link_shows_tonights_verdicts_also_after_reload_and_back(page,
         step()
         expect(page.get_by_text("5 matching runs")).to_be_visible()
         for name, candidate in tonight.result.candidates.items():
-            expect(cells(page, name).get_by_text(candidate.verdict).first).to_be_in_viewport()
+            expect(cells(page, name).get_by_text(candidate.verdict).first).to_be_in_viewport(ratio=1)
+
+    page.goto("about:blank")
+    page.goto(link)
+    page.get_by_role("button", name="Override saved view").click()
+    page.reload()
+    expect(cells(page, "ranker-v7").get_by_text(wording.short_reason(tonight.result, "ranker-v7"))).to_be_visible()
 
 
 def test_a_night_that_was_run_again_says_so_on_reload(page, remote):
