@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Iterator, Sequence
 
+from ope import weights
 from ope.aggregates.logs import LogSummary
 from ope.config.study import Study
 from ope.data.profile import COLUMN_ABSENT, EVALUATED, READ, SET_ASIDE, Profile, Violation
-from ope.data.rules import Rule, candidate_rules, log_rules
+from ope.data.rules import Rule, candidate_rules
 from ope.diagnostics.loggers import logger_checks
 from ope.errors import Check, Finding
 from ope.gate.rankings import position_checks
@@ -31,7 +32,7 @@ def failure(finding: Finding, candidate: str | None = None) -> Check:
 def window_checks(window: Window) -> Iterator[Check]:
     study, logged = window.study, window.whole.logged
     tolerance = study.logs.max_bad_fraction
-    yield from row_checks(logged.profile, log_rules(study), tolerance, None)
+    yield from row_checks(logged.profile, weights.rules(study), tolerance, None)
     yield from log_checks(study, logged)
     yield from audit_checks(logged.audit, study.gate)
     for name in study.candidates:

@@ -1,4 +1,4 @@
-"""The calibration study: `python -m tests.calibration` prints the tables of docs/calibration.md."""
+"""The calibration study: `python -m tests.calibration` prints the tables behind the manual's figures."""
 
 import argparse
 import os
@@ -6,39 +6,47 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import product
 from multiprocessing import get_context
 
 import numpy as np
 
-from tests.calibration import breakdowns, nights
+from tests.calibration import breakdowns, decisiveness, nights
 from tests.calibration.further import FURTHER
+from tests.calibration.later import LATER
+from tests.calibration.rows_needed import rows_needed
 from tests.calibration.scenarios import MISLOGGED, SCENARIOS, Scenario
 from tests.calibration.stresses import FALSE_FLOORS, STRESSES
 from tests.calibration.trials import Cell, measure, seeded
+from tests.worlds import WORLDS
 
 _TWINS = ("tiny_epsilon_good", "deficient_30_good")  # these test coverage; with a set lift their twins stand for them
-_LIFTS = {"own": (None, 1), "tie": (0.0, 1), "better": (0.05, 4), "worse": (-0.3, 8)}  # and what divides the trials
+_LIFTS = {"own": (None, 2), "tie": (0.0, 1), "better": (0.05, 4)}  # and what divides the trials
 _COLUMNS = {
-    "Covers": ("own", "covers"),
-    "Normal": ("own", "normal_covers"),
-    "Bootstrap": ("own", "bootstrap_covers"),
-    "Width": ("own", "width"),
-    "False launch": ("tie", "launches"),
-    "With floor": ("tie", "floor_launches"),
-    "ESS gate": ("tie", "ess_launches"),
-    "ESS and normal": ("tie", "normal_launches"),
-    "Power": ("better", "launches"),
-    "Power with floor": ("better", "floor_launches"),
-    "Reject at -30%": ("worse", "rejects"),
+    "Covers": ("own", "nothing", "covers"),
+    "Covers, no actions": ("own", "no actions", "covers"),
+    "Covers, production": ("own", "production", "covers"),
+    "Normal covers": ("own", "nothing", "normal_covers"),
+    "Bootstrap covers": ("own", "nothing", "bootstrap_covers"),
+    "Width": ("own", "nothing", "width"),
+    "Width, production": ("own", "production", "width"),
+    "False launch": ("tie", "nothing", "launches"),
+    "False launch, no actions": ("tie", "no actions", "launches"),
+    "False launch, production": ("tie", "production", "launches"),
+    "False launch, floor": ("tie", "floor", "launches"),
+    "ESS gate": ("tie", "nothing", "ess_launches"),
+    "ESS and normal": ("tie", "nothing", "normal_launches"),
+    "Power": ("better", "nothing", "launches"),
+    "Power, no actions": ("better", "no actions", "launches"),
+    "Power, production": ("better", "production", "launches"),
 }
 _OVERALL = {
-    "Coverage with a floor": ("own", "floor_covers"),
-    "Coverage of the bounds": ("own", "bounds_cover"),
-    "False reject": ("tie", "rejects"),
-    "False reject with a floor": ("tie", "floor_rejects"),
-    "Power of ESS and normal": ("better", "normal_launches"),
-    "False launch of ESS and normal, on plain IPS": ("tie", "plain_launches"),
-    "Power of ESS and normal, on plain IPS": ("better", "plain_launches"),
+    "Covers at a tie": ("tie", "nothing", "covers"),
+    "Covers at a tie, no actions": ("tie", "no actions", "covers"),
+    "Covers at a tie, production": ("tie", "production", "covers"),
+    "Coverage of the bounds": ("own", "nothing", "bounds_cover"),
+    "False reject": ("tie", "nothing", "rejects"),
+    "False reject, production": ("tie", "production", "rejects"),
 }
 
 
@@ -65,38 +73,86 @@ class Runner:
         """The first so many of 1,000, 10,000 and 100,000 rows, or of 1,000 and 10,000 episodes."""
         cells = []
         for name, scenario in scenarios.items():
-            episodes = "episode" in scenario(10, seeded(), None).columns
+            episodes = "episode" in scenario(1000, seeded(), None).columns
             plan = [(1000, 2), (10_000, 4)] if episodes else [(1000, 1), (10_000, 1), (100_000, 4)]
             plan = plan[: max(sizes - episodes, 1)]
             cells += [Cell(name, scenario, size, None, max(self.trials // fewer, 1)) for size, fewer in plan]
         return cells
 
     def verdicts(self, scenarios: Mapping[str, Scenario], sizes: int) -> None:
-        cells = self.cells(scenarios, sizes)
-        wanted = {
-            (index, kind): replace(cell, lift=lift, trials=max(cell.trials // fewer, 1))
-            for index, cell in enumerate(cells)
-            for kind, (lift, fewer) in _LIFTS.items()
-            if lift is None or cell.name not in _TWINS
-        }
-        found = dict(zip(wanted, self.map(measure, wanted.values()), strict=True))
+        cells, wanted = self.cells(scenarios, sizes), {}
+        for (index, cell), (kind, knowledge, _) in product(enumerate(cells), _COLUMNS.values()):
+            lift, fewer = _LIFTS[kind]
+            if lift is None or cell.name not in _TWINS:
+                trials = max(cell.trials // fewer // (1 + (knowledge == "floor")), 1)
+                wanted[index, kind, knowledge] = replace(cell, lift=lift, trials=trials, knowledge=knowledge)
+        rates = dict(zip(wanted, self.map(measure, wanted.values()), strict=True))
 
-        def column(kind: str, key: str) -> list[float]:
-            return [found.get((index, kind), {}).get(key, np.nan) for index in range(len(cells))]
+        def column(kind: str, knowledge: str, key: str) -> list[float]:
+            return [rates.get((index, kind, knowledge), {}).get(key, np.nan) for index in range(len(cells))]
 
-        columns = [[_figure(value, key) for value in column(kind, key)] for kind, key in _COLUMNS.values()]
+        columns = [[_figure(value, each[-1]) for value in column(*each)] for each in _COLUMNS.values()]
         _table(["Scenario", "Size", *_COLUMNS], [[*_label(c), *row] for c, *row in zip(cells, *columns, strict=True)])
         summaries = (np.nanmin, np.nanmean, np.nanmax)
         _table(
             ["Over these cells", "Least", "Mean", "Most"],
             [
-                [title, *(_figure(summary(column(kind, key)), key) for summary in summaries)]
-                for title, (kind, key) in (_COLUMNS | _OVERALL).items()
+                [title, *(_figure(summary(column(*each)), each[-1]) for summary in summaries)]
+                for title, each in (_COLUMNS | _OVERALL).items()
             ],
         )
-        counts = np.array([(rates["invalid"], 1) for rates in found.values() if rates]).T
-        invalid, logs = counts @ [wanted[key].trials for key, rates in found.items() if rates]
+        counts = np.array([(each["invalid"], 1) for each in rates.values() if each]).T
+        invalid, logs = counts @ [wanted[key].trials for key, each in rates.items() if each]
         print(f"`invalid` on {invalid:,.0f} of {logs:,.0f} logs.\n")
+
+    def rows(self, users: bool) -> None:
+        needs = self.map(partial(rows_needed, trials=max(self.trials // 4, 2), users=users), WORLDS)
+        rival = "clustered t-test" if users else "efficient test"
+        _table(
+            ["World", f"Rows for the {rival}", "Our rows, times that", "An A/B test's", "Tried at", "Launched"],
+            [
+                [
+                    f"`{name}`",
+                    f"{need.rival_rows:,.0f}",
+                    *(f"{x:.2f}" for x in (need.rows, need.ab_test, need.tried)),
+                    _figure(need.power),
+                ]
+                for name, need in zip(WORLDS, needs, strict=True)
+            ],
+        )
+
+    def feeds(self) -> None:
+        rates = self.map(partial(decisiveness.feed_launches, trials=max(self.trials // 20, 1)), decisiveness.FEEDS)
+        _table(["Candidate", "Launched"], zip(decisiveness.FEEDS, map(_figure, rates), strict=True))
+
+    def wrong_production(self) -> None:
+        cases = list(product(decisiveness.WRONG_PRODUCTIONS, (True, False)))
+        rates = self.map(
+            partial(decisiveness.wrong_production, trials=max(self.trials // 4, 1)), *zip(*cases, strict=True)
+        )
+        rows = [
+            [case, "yes" if logged else "no", _figure(rate)] for (case, logged), rate in zip(cases, rates, strict=True)
+        ]
+        _table(["Declared production", "Propensities logged", "Invalid"], rows)
+
+    def family(self) -> None:
+        outcomes = self.map(partial(decisiveness.family, trials=self.trials), decisiveness.FAMILIES)
+        rows = [
+            [case, _figure(rate), f"{cost:.2f}"]
+            for case, (rate, cost) in zip(decisiveness.FAMILIES, outcomes, strict=True)
+        ]
+        _table(["Ten tied settings", "Any launches", "Rows, over those of one"], rows)
+
+    def weeks(self) -> None:
+        rates = self.map(partial(decisiveness.weeks_launch, trials=max(self.trials // 2, 1)), decisiveness.WEEKS)
+        _table(["Fortnight", "Launched"], zip(decisiveness.WEEKS, map(_figure, rates), strict=True))
+
+    def false_floors(self) -> None:
+        cells = [replace(cell, lift=0.0, knowledge="floor") for cell in self.cells(FALSE_FLOORS, 2)]
+        rows = zip(cells, self.map(measure, cells), strict=True)
+        _table(
+            ["Scenario", "Size", "False launch"], [[*_label(cell), _figure(rates["launches"])] for cell, rates in rows]
+        )
 
     def mislogged(self) -> None:
         cells = [replace(cell, lift=0.0) for cell in self.cells(MISLOGGED)]
@@ -112,8 +168,8 @@ class Runner:
         _table(
             ["Scenario", "Rows a day", "False launch", "ESS gate", "ESS and normal"],
             [
-                [f"`{name}`", f"{tie.rows:,}", *map(_figure, found)]
-                for (name, tie), found in zip(nights.TIES.items(), rates, strict=True)
+                [f"`{name}`", f"{tie.rows:,}", *map(_figure, each)]
+                for (name, tie), each in zip(nights.TIES.items(), rates, strict=True)
             ],
         )
 
@@ -131,7 +187,14 @@ PARTS: dict[str, Callable[[Runner], None]] = {
     "standard": lambda runner: runner.verdicts(SCENARIOS, 3),
     "further": lambda runner: runner.verdicts(FURTHER, 2),
     "stresses": lambda runner: runner.verdicts(STRESSES, 2),
-    "false-floors": lambda runner: runner.verdicts(FALSE_FLOORS, 2),
+    "later": lambda runner: runner.verdicts(LATER, 2),
+    "rows": partial(Runner.rows, users=False),
+    "rows-with-users": partial(Runner.rows, users=True),
+    "feeds": Runner.feeds,
+    "wrong-production": Runner.wrong_production,
+    "family": Runner.family,
+    "weeks": Runner.weeks,
+    "false-floors": Runner.false_floors,
     "mislogged": Runner.mislogged,
     "nights": Runner.nights,
     "breakdowns": Runner.breakdowns,
@@ -141,7 +204,7 @@ PARTS: dict[str, Callable[[Runner], None]] = {
 def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser("python -m tests.calibration", description=__doc__)
     parser.add_argument("--part", action="append", choices=PARTS, help="a part to run; all of them by default")
-    parser.add_argument("--trials", type=int, default=600, help="logs in each small cell (default: %(default)s)")
+    parser.add_argument("--trials", type=int, default=200, help="logs in each small cell (default: %(default)s)")
     parser.add_argument("--processes", type=int, default=os.cpu_count(), help="the results do not depend on it")
     options = parser.parse_args(arguments)
     with ProcessPoolExecutor(options.processes, get_context("spawn")) as pool:

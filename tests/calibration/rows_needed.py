@@ -33,6 +33,7 @@ def draw(world: World, rows: int, rng, users: bool = False, sticky: bool = False
     mean = world.mean.ravel()[cell]
     reward = rng.random(rows) < mean if world.shape is None else rng.gamma(world.shape, mean / world.shape)
     columns = {
+        "context": context,
         "history": world.history[context],
         "action": cell % world.mean.shape[1],
         "reward": np.minimum(reward * 1.0, world.range[1]),

@@ -47,10 +47,10 @@ def test_healthy_logs_get_a_narrow_interval_and_a_real_lift_launches():
     assert rates["launches"] >= 0.9
 
 
-@pytest.mark.parametrize("knowledge", ["floor", "production"])
+@pytest.mark.parametrize("knowledge", ["nothing", "floor", "production"])
 def test_known_support_adds_power(knowledge):
     assert measure(cell("greedy_bandit", 10_000, 0.05, 30, knowledge))["launches"] >= 0.9
-    assert measure(cell("greedy_bandit", 10_000, 0.05, 30))["launches"] < 0.6
+    assert measure(cell("greedy_bandit", 10_000, 0.05, 30, "no actions"))["launches"] < 0.6
 
 
 @pytest.mark.parametrize("knowledge", ["nothing", "production"])

@@ -77,7 +77,13 @@ def _rivals(log: Log, candidate: CandidateResult) -> dict[str, float]:
 
 
 def declared(log: Log, knowledge: str) -> Log | None:
-    """The log with "nothing" declared of production, its "floor", or the whole "production"; None if there is none."""
+    """The log with "nothing" declared of production, its "floor", or the whole "production"; None if there is none.
+
+    With "no actions", their column is withheld too, so that the logs cannot prove what production was.
+    """
+    if knowledge == "no actions":
+        columns = {name: column for name, column in log.columns.items() if name != "action"}
+        return replace(log, columns=columns) if len(columns) < len(log.columns) else None
     if knowledge == "floor":
         return replace(log, settings=log.settings | {"exploration_floor": log.floor}) if log.floor else None
     if knowledge == "production":
@@ -90,7 +96,7 @@ def _trial(log: Log, knowledge: str) -> dict[str, float]:
     if candidate.value is None:
         return {"invalid": True, "launches": False, "rejects": False}
     usual = candidate.estimate("wpdis" if "episode" in log.columns else "snips")
-    return (_rivals(log, candidate) if knowledge == "nothing" else {}) | {
+    return (_rivals(log, candidate) if knowledge == "nothing" and "impressions" not in log.columns else {}) | {
         "covers": candidate.lower <= truth <= candidate.upper,
         "bounds_cover": candidate.bound_lower <= truth <= candidate.bound_upper,
         "width": (candidate.upper - candidate.lower) / (2 * 1.96 * usual.stderr) if usual.stderr else np.inf,

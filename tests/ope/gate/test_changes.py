@@ -1,0 +1,42 @@
+"""A launch must beat production as it is now."""
+
+import numpy as np
+import polars as pl
+import pytest
+
+import ope
+from tests.calibration.decisiveness import fortnight
+
+
+def judge(logs, **settings):
+    return ope.evaluate(logs, time="ts", **settings).candidates["target"]
+
+
+@pytest.mark.parametrize("case", ["steady", "quiet, rich weekends", "no gain at weekends"])
+def test_a_weekly_pattern_is_no_change(case):
+    assert judge(fortnight(case, np.random.default_rng(1))).verdict == "launch"
+
+
+def test_a_gain_that_has_ended_holds_and_names_the_day():
+    candidate = judge(fortnight("a loss for the last 3 days", np.random.default_rng(0), 10_000))
+    assert candidate.lift_lower > 0
+    assert (candidate.verdict, [reason.check for reason in candidate.reasons]) == ("hold", ["lift_changed"])
+    assert "2024-03-15" in candidate.reasons[0].message
+
+
+def test_a_loss_that_has_ended_is_not_rejected():
+    logs = fortnight("a loss for the last 3 days", np.random.default_rng(0), 10_000)
+    assert judge(logs.with_columns(target=1 - pl.col("target"))).verdict == "hold"
+
+
+def test_a_guardrail_that_has_begun_to_fail_holds():
+    logs = fortnight("a loss for the last 3 days", np.random.default_rng(0), 10_000)
+    logs = logs.with_columns(click=(pl.col("target") > 0.5) * 1.0)
+    candidate = judge(logs, rewards={"click": {}, "reward": {"margin": "1%"}})
+    assert (candidate.verdict, candidate.reasons[0].check) == ("hold", "lift_changed")
+
+
+def test_a_gain_that_is_smaller_but_still_sure_launches():
+    logs = fortnight("steady", np.random.default_rng(0), 10_000)
+    boosted = (pl.col("ts").dt.day() < 12) & (pl.col("target") > 0.5) & (pl.int_range(pl.len()) % 20 == 0)
+    assert judge(logs.with_columns(reward=pl.when(boosted).then(1.0).otherwise("reward"))).verdict == "launch"
