@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, Self
 
 import numpy as np
@@ -49,13 +50,18 @@ def joined_names(names: pl.Series, more: pl.Series) -> pl.Series:
     return names if names.equals(more) else pl.concat([names, more]).unique(maintain_order=True)
 
 
+@lru_cache(maxsize=16)
+def _numerals(first: int, count: int) -> pl.Series:
+    return pl.Series(first + np.arange(count)).cast(pl.String)
+
+
 def _encoded(ids: pl.Series) -> tuple[Codes, pl.Series]:
     if ids.dtype.is_signed_integer() and len(ids) and not ids.has_nulls():
         numbers = ids.to_numpy()
         low, high = int(numbers.min()), int(numbers.max())
         if high - low < min(len(ids), 2**16):  # Close numbers are their own codes.
             codes = (numbers.astype(np.int64, copy=False) - low).astype(np.int32)
-            return codes, (pl.int_range(high - low + 1, eager=True) + low).cast(pl.String)
+            return codes, _numerals(low, high - low + 1)
     ids = ids.cast(pl.String) if ids.dtype == pl.Null else ids
     distinct = ids.unique(maintain_order=True)
     text = as_action(as_key(distinct).cast(pl.String))
@@ -91,7 +97,7 @@ class ActionSets:
     def numbered(cls, lengths: NDArray[Any], names: pl.Series | None = None) -> Self:
         """Each row has the first so many of the names, which are 0, 1, 2, ... unless given."""
         starts = starts_of(lengths)
-        names = pl.int_range(lengths.max(initial=0), eager=True).cast(pl.String) if names is None else names
+        names = _numerals(0, int(lengths.max(initial=0))) if names is None else names
         return cls(starts, _counted_from_zero(starts), names)
 
     @classmethod

@@ -1,9 +1,11 @@
 """Candidates that give a score, or a probability, for each action."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from ope._base import Floats
 from ope.config.candidates import Action, Actions, Candidate
@@ -102,16 +104,16 @@ def _aligned(
         if isinstance(actions, int):
             _require_lengths(frame, lists, lengths, np.full(len(lists), actions))
         if c.ACTION in frame.columns:
-            _require_numbered(frame, pl.Series(lengths))
+            _require_numbered(frame, lengths)
         sets = ActionSets.numbered(lengths)
     scores = items_of(lists)
     numbers = scores.cast(pl.Float64, strict=False)
     if numbers.null_count() > scores.null_count():  # Text that is no number spoils its row.
         numbers = numbers.set(numbers.is_null() & scores.is_not_null(), np.nan)
-    return sets, numbers.fill_null(absent).to_numpy()
+    return sets, (numbers.fill_null(absent) if numbers.has_nulls() else numbers).to_numpy()
 
 
-def _require_lengths(frame: pl.DataFrame, lists: pl.Series, lengths: Floats, offered: Floats) -> None:
+def _require_lengths(frame: pl.DataFrame, lists: pl.Series, lengths: NDArray[Any], offered: NDArray[Any]) -> None:
     """A row without a list has no probability, which the row rules report."""
     if (unequal := (lengths != offered) & lists.is_not_null().to_numpy()).any():
         first = int(unequal.argmax())
@@ -119,13 +121,13 @@ def _require_lengths(frame: pl.DataFrame, lists: pl.Series, lengths: Floats, off
         raise InputError(Finding("scores", message, "Give one score for each of the row's actions, in their order."))
 
 
-def _require_numbered(frame: pl.DataFrame, lengths: pl.Series) -> None:
+def _require_numbered(frame: pl.DataFrame, lengths: NDArray[Any]) -> None:
     """If the logs number their actions from 1, each score would go to the wrong one."""
     logged = frame[c.ACTION]
-    number = like(as_action(logged), pl.Int64())
-    outside = ((number < 0) | (number >= lengths)).fill_null(True) & logged.is_not_null() & (lengths > 0)
-    if outside.any():
-        first = outside.arg_max() or 0
+    number = like(as_action(logged), pl.Int64()).to_numpy()
+    outside = ~((number >= 0) & (number < lengths)) & (lengths > 0)
+    if outside.any() and (outside := outside & logged.is_not_null().to_numpy()).any():
+        first = int(outside.argmax())
         message = (
             f"Row {frame[c.ROW][first]} logs the action {logged[first]!r}, but its {lengths[first]:,} scores are "
             f"taken to be for the actions 0 to {lengths[first] - 1:,}."
