@@ -77,7 +77,11 @@ def observe(batch: Batch, study: Study) -> LogSummary:
         logged = replace(logged, openings={"0": len(batch.starts) - from_one, "1": from_one})
     if logs.embedding:  # the propensities are the categories', so those are what can be audited
         batch = Batch(batch.frame.with_columns(pl.col(c.EMBEDDING).alias(c.ACTION)), batch.part_offsets)
-    if (logs.action or logs.embedding) and "density" not in logs.scale and c.JOINT not in batch:
+    # A slate's draws are tested against a production that names its items, which shows more than this audit can.
+    tested = (
+        logs.ranked and study.production and study.knows_every_action(study.production) and not study.production.count
+    )
+    if (logs.action or logs.embedding) and "density" not in logs.scale and c.JOINT not in batch and not tested:
         logged = replace(logged, audit=Audit.of(batch, propensity))
     return logged
 

@@ -26,7 +26,7 @@ from ope.tasks.sources import Part, read
 from ope.tasks.sources.base import FULL_ROWS, ReadLog
 from ope.tasks.sources.shuffle import stack
 
-_MOST_WAITING = 96 << 20  # bytes, over all days
+_MOST_WAITING = 64 << 20  # bytes, over all days
 
 Batches = Iterable[pl.DataFrame]
 DayBatch = tuple[date | None, pl.DataFrame]
@@ -40,7 +40,7 @@ class Job:
     days: Collection[date] | None = None  # all of them if None
     event_parts: Mapping[str, Sequence[Part]] = field(default_factory=dict)  # by reward
     now: datetime | None = None  # decides which reward windows have closed
-    expect_order: bool = True  # whether to try episodes and slates as they come, before sorting them
+    expect_order: bool = True  # whether to try the rows as they come, before sorting them by id, episode or slate
     most_rows: int | None = None  # stop after the batch that reaches so many
 
 
@@ -129,7 +129,11 @@ def _decisions(study: Study, job: Job, batches: Batches, log: ScanLog) -> Batche
         keys = [c.ID, c.PLACE] if logs.step or logs.position else [c.ID]
         # One look at all the logs has every day at hand, so it need not limit how late a repeat may be.
         days_apart = None if job.days is None and logs.id_days else logs.id_days
-        batches = repeats.without_repeats(batches, keys, days_apart, job.parts, log)
+        batches = repeats.with_ids(batches, keys, job.parts)
+        if job.expect_order:
+            batches = repeats.if_none_repeat(batches, keys if logs.id_days else [*keys, c.DAY])
+        else:
+            batches = repeats.without_repeats(batches, keys, days_apart, job.parts, log)
     for name, reward in study.rewards.items():
         if reward.events:
             parts, now = job.event_parts.get(name, ()), job.now or datetime.now(UTC)

@@ -1,6 +1,7 @@
 """Rows into whole episodes and slates. Those that come in order are neither sorted nor spilled."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from datetime import date
 from hashlib import blake2b
 from itertools import chain
@@ -11,6 +12,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from ope._base import Floats
+from ope.aggregates.samples import Hashes
 from ope.config.logs import Logs
 from ope.data import columns as c
 from ope.data import sequences
@@ -29,7 +31,7 @@ _GLANCE = 20_000  # rows, which spare most logs that are out of order a false st
 
 
 class OutOfOrder(Exception):
-    """The rows of some episode or slate lie apart, so the pass must start again without `expect_order`."""
+    """Some id repeats, or a sequence's rows lie apart, so the pass must start again without `expect_order`."""
 
 
 def arranged(batches: Iterable[pl.DataFrame], logs: Logs, expect_order: bool) -> Iterator[pl.DataFrame]:
@@ -84,7 +86,7 @@ def _marked(rows: pl.DataFrame) -> pl.DataFrame:
     return rows.hstack([pl.Series(FIRST, first), pl.Series(NUMBER, first.cumsum(dtype=np.uint32))])
 
 
-def _openings(rows: pl.DataFrame) -> tuple[NDArray[np.uint64], Floats] | None:
+def _openings(rows: pl.DataFrame) -> tuple[Hashes, Floats] | None:
     """For each run, a hash of its id and of the day on which that starts afresh, and its first step.
 
     None unless steps rise within each run, and no two runs share a hash.
@@ -96,16 +98,12 @@ def _openings(rows: pl.DataFrame) -> tuple[NDArray[np.uint64], Floats] | None:
         days = rows[c.DAY].gather(starts).to_physical().fill_null(0).to_numpy()
         hashes = hashes + (days * (place[starts] <= 1)).astype(np.uint64)
     rising = (first[1:] | (place[1:] > place[:-1])).all()
-    return (hashes, place[starts]) if rising and _all_different(hashes) else None
-
-
-def _all_different(hashes: NDArray[np.uint64 | np.int64]) -> bool:
-    return bool(np.diff(np.sort(hashes)).all())
+    return (hashes, place[starts]) if rising and _are_distinct(hashes) else None
 
 
 def _as_they_come(batches: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
     """Raises OutOfOrder, at the latest once all have been seen, unless every sequence came in one run."""
-    with TemporaryFile(prefix="ope-") as seen:
+    with all_different() as see:
         first_steps: set[float] = set()
         for rows in _whole_runs(batches):
             if not (openings := _openings(rows)):
@@ -114,13 +112,33 @@ def _as_they_come(batches: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
                 first_steps.update(np.unique(openings[1].clip(max=2)))
             if len(first_steps) > 1:
                 raise OutOfOrder
-            seen.write(openings[0].tobytes())
+            see(openings[0])
             yield rows
+
+
+@contextmanager
+def all_different() -> Iterator[Callable[[Hashes], None]]:
+    """A function to show hashes to. Raises OutOfOrder if one comes twice, at the latest on leaving."""
+
+    def check(hashes: NDArray[np.uint64 | np.int64]) -> None:
+        if not _are_distinct(hashes):
+            raise OutOfOrder
+
+    with TemporaryFile(prefix="ope-") as seen:
+
+        def see(hashes: Hashes) -> None:
+            check(hashes[:_GLANCE])
+            seen.write(hashes.tobytes())
+
+        yield see
         seen.seek(0)
         blocks = iter(lambda: seen.read(8 * BATCH_ROWS), b"")
-        for hashes in shuffle((pl.DataFrame({"hash": np.frombuffer(block, np.int64)}) for block in blocks), ["hash"]):
-            if not _all_different(hashes["hash"].to_numpy()):
-                raise OutOfOrder
+        for rows in shuffle((pl.DataFrame({"hash": np.frombuffer(block, np.int64)}) for block in blocks), ["hash"]):
+            check(rows["hash"].to_numpy())
+
+
+def _are_distinct(hashes: NDArray[np.uint64 | np.int64]) -> bool:
+    return bool(np.diff(np.sort(hashes)).all())
 
 
 def _whole_runs(batches: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:

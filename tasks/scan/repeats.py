@@ -12,15 +12,17 @@ from numpy.typing import NDArray
 from scipy.special import bdtrc
 
 from ope._base import Floats, Ints, total
-from ope.aggregates.samples import Hashes, Sample
+from ope.aggregates.samples import SIZE, Hashes, Sample
 from ope.config import names
 from ope.config.logs import Logs
 from ope.data import columns as c
+from ope.data.clusters import _as_integers as as_integers
 from ope.data.columns import Column, Kind
 from ope.data.compiled import compiled, read_only
 from ope.errors import Check, Finding, InputError
 from ope.formatting import percent
 from ope.summarise import Days
+from ope.tasks.scan.ordering import all_different
 from ope.tasks.scan.scan_log import ScanLog
 from ope.tasks.sources import Part
 from ope.tasks.sources.base import BATCH_ROWS
@@ -32,22 +34,33 @@ _BY_ID, _BY_MOMENT, _BY_RUN = ("repeats", "id"), ("repeats", "moment"), ("repeat
 _HARMLESS = 0.02  # a share of repeats that narrows an interval by 2%
 _FEWEST = 25  # repeats in a sample, before they count as a pattern
 _NEARLY_ALL = 0.9
-_RUN_COLUMNS = 3
 _ODD = np.uint64(0x9E3779B97F4A7C15)
+
+
+def with_ids(batches: Iterable[pl.DataFrame], keys: Sequence[str], parts: Sequence[Part]) -> Iterator[pl.DataFrame]:
+    for rows in batches:
+        if c.ID not in rows.columns:
+            message = f"{parts[rows[c.PART][0]].name} has no column of the name that logs.id gives."
+            raise InputError(Finding("column", message, "Name the right column in the config, or add it to the logs."))
+        yield rows.with_columns(pl.lit(None, pl.Float64).alias(key) for key in keys if key not in rows.columns)
+
+
+def if_none_repeat(batches: Iterable[pl.DataFrame], keys: Sequence[str]) -> Iterator[pl.DataFrame]:
+    """Most logs have no repeats, and then only their hashes need be spilled. Raises OutOfOrder if there are any."""
+    with all_different() as see:
+        for rows in batches:
+            hashes = as_integers(rows[c.ID])
+            if others := [key for key in keys[1:] if key in rows.columns]:
+                hashes = hashes + rows.select(others).hash_rows().to_numpy()
+            see(hashes)
+            yield rows
 
 
 def without_repeats(
     batches: Iterable[pl.DataFrame], keys: Sequence[str], days_apart: int | None, parts: Sequence[Part], log: ScanLog
 ) -> Iterator[pl.DataFrame]:
     """Each decision's earliest row. A row is a repeat if the one before it with its keys is so few days earlier."""
-
-    def with_keys(rows: pl.DataFrame) -> pl.DataFrame:
-        if c.ID not in rows.columns:
-            message = f"{parts[rows[c.PART][0]].name} has no column of the name that logs.id gives."
-            raise InputError(Finding("column", message, "Name the right column in the config, or add it to the logs."))
-        return rows.with_columns(pl.lit(None, pl.Float64).alias(key) for key in keys if key not in rows.columns)
-
-    for rows in shuffle(map(with_keys, batches), [c.ID]):
+    for rows in shuffle(batches, [c.ID]):
         shared = rows.select(pl.struct(keys).is_duplicated() & pl.col(c.ID).is_not_null()).to_series()
         if shared.any():
             repeats = _repeats(rows.with_row_index("@index").filter(shared), keys, days_apart, parts)
@@ -108,8 +121,11 @@ def repeat_samples(rows: pl.DataFrame, logs: Logs, parts: Sequence[Part]) -> dic
     times = [rows[c.TIME]] if c.TIME in rows.columns else []
     varied = [*times, *sorted(content, key=lambda column: not column.name.startswith((c.reward(""), c.target(""))))]
     words = [each for each in map(_words, varied) if each is not None]
-    if parts[0].origin == "file" and words:
-        runs, places = _run_hashes(*map(read_only, (words * _RUN_COLUMNS)[:_RUN_COLUMNS]), read_only(part))
+    if parts[0].origin == "file" and parts[0].name != logs.path and words:  # A lone file can copy no other.
+        first, second, third, *_ = map(read_only, words * 3)
+        runs, places = _run_hashes(first, second, third, read_only(part), np.uint64(2**60))
+        if len(runs) < SIZE:  # The least sixteenth of the hashes nearly always fills the sample.
+            runs, places = _run_hashes(first, second, third, read_only(part), np.uint64(2**64 - 1))
         samples[_BY_RUN] = Sample.of(runs, lambda chosen: plain(places[chosen]), part_names)
     return samples
 
@@ -137,7 +153,9 @@ def _moment(rows: pl.DataFrame) -> str | None:
 
 
 @compiled
-def _run_hashes(first: Hashes, second: Hashes, third: Hashes, part: NDArray[np.uint32]) -> tuple[Hashes, Ints]:
+def _run_hashes(
+    first: Hashes, second: Hashes, third: Hashes, part: NDArray[np.uint32], limit: np.uint64
+) -> tuple[Hashes, Ints]:
     """At each row that differs from the last, a hash of the latest 64 such changes and the distances between them.
 
     Single rows may be alike by chance, but so many in the same order cannot. Each shift forgets the oldest change.
@@ -153,7 +171,7 @@ def _run_hashes(first: Hashes, second: Hashes, third: Hashes, part: NDArray[np.u
             rolling = (rolling << np.uint64(1)) + (mixed ^ (mixed >> np.uint64(32)))
             changes, latest = changes + 1, row
             hashes[count], places[count] = rolling * _ODD, row
-            count += changes > 64
+            count += changes > 64 and hashes[count] <= limit
         before = digest
     return hashes[:count], places[:count]
 
