@@ -16,7 +16,7 @@ from ope.aggregates.samples import SIZE, Hashes, Sample
 from ope.config import names
 from ope.config.logs import Logs
 from ope.data import columns as c
-from ope.data.clusters import _as_integers as as_integers
+from ope.data.clusters import as_numbers
 from ope.data.columns import Column, Kind
 from ope.data.compiled import compiled, read_only
 from ope.errors import Check, Finding, InputError
@@ -49,7 +49,7 @@ def if_none_repeat(batches: Iterable[pl.DataFrame], keys: Sequence[str]) -> Iter
     """Most logs have no repeats, and then only their hashes need be spilled. Raises OutOfOrder if there are any."""
     with all_different() as see:
         for rows in batches:
-            hashes = as_integers(rows[c.ID])
+            hashes = as_numbers(rows[c.ID])
             if others := [key for key in keys[1:] if key in rows.columns]:
                 hashes = hashes + rows.select(others).hash_rows().to_numpy()
             see(hashes)
