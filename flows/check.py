@@ -13,8 +13,9 @@ from ope.result import CandidateResult
 from ope.tasks.report import terminal, wording
 from ope.tasks.scan.calendar import last_complete_day, today
 from ope.tasks.scan.evaluate import scan_result
+from ope.tasks.scan.weightings import WeightingFigures, compare_weightings
 from ope.tasks.state.file_index import Listing
-from ope.tasks.state.incremental import summarise_window
+from ope.tasks.state.incremental import job_for, summarise_window
 from ope.tasks.state.window import WindowPlan, plan_window
 from ope.tasks.validation.window import validate_window
 
@@ -50,6 +51,7 @@ class Checkup:
     days: list[date]
     run_date: date | None  # what `ope run` must be given, if the logs end before yesterday
     candidates: dict[str, Support]
+    weightings: list[WeightingFigures]  # what each would buy, if the logs are of slates
 
 
 def check_logs(config: Config, last: date | None, now: datetime) -> Checkup:
@@ -73,6 +75,7 @@ def check_logs(config: Config, last: date | None, now: datetime) -> Checkup:
         days=days,
         run_date=days[-1] if ended else None,
         candidates={name: _support(config, candidate) for name, candidate in result.candidates.items()},
+        weightings=[] if result.invalid else compare_weightings(plan.study, job_for(plan, list(window.scan.days))),
     )
 
 
@@ -142,11 +145,26 @@ def show(checkup: Checkup) -> None:
     out.print(table, soft_wrap=False)
     if any(support.detectable_lift for support in checkup.candidates.values()):
         out.print("\nCan detect: the smallest gain that this many rows would launch four times in five.")
+    if checkup.weightings:
+        _show_weightings(checkup.weightings)
     for check in sorted(failed, key=lambda check: list(_LABELS).index(check.severity)):
         lines = wording.finding_lines([check.finding])
         out.print(terminal.paragraph(_LABELS[check.severity], check.candidate or "logs", lines))
     if last := checkup.run_date:
         out.print(f"\nThe logs end on {last}, and a run is for yesterday by default. Use: ope run --date {last}")
+
+
+def _show_weightings(weightings: list[WeightingFigures]) -> None:
+    out = terminal.console()
+    out.print(f"\nWhat each weighting would buy, on the first {counted(max(w.rows for w in weightings), 'row')}:")
+    table = terminal.table("Candidate", "Weighting", "Assumes", "ESS", "Width of the lift's bounds", names=3)
+    for each in sorted(weightings, key=lambda each: each.candidate):
+        width = figure(each.width, digits=3) if each.relative_width is None else percent(each.relative_width)
+        assumes = ", ".join(each.assumes) or "nothing"
+        table.add_row(one_line(each.candidate), each.weighting, assumes, figure(each.ess, digits=3), width)
+    out.print(table, soft_wrap=False)
+    for weighting, obstacle in dict.fromkeys((each.weighting, each.obstacle) for each in weightings if each.obstacle):
+        out.print(one_line(f"{weighting}: {obstacle}"))
 
 
 def _detectable(support: Support) -> str:

@@ -14,16 +14,17 @@ from ope.errors import require
 
 @dataclass(frozen=True, kw_only=True)
 class Schedule(Section):
-    cron: str = "0 3 * * *"  # in the window's time zone
-    max_minutes: Annotated[float, Interval(gt=0, le=100_000)] = 360  # for one night, its wait for another run included
+    cron: str = "0 3 * * *"  # five fields, in the window's time zone
+    # A night's time limit, its wait for another run included.
+    max_minutes: Annotated[float, Interval(gt=0, le=100_000)] = 360
 
 
 @dataclass(frozen=True, kw_only=True)
 class Alerts(Section):
     """These URLs hold tokens, so the config only names the environment variables that hold them."""
 
-    urls_env: str | None = None  # Apprise URLs, separated by spaces
-    heartbeat_env: str | None = None  # a URL that is fetched after each finished night
+    urls_env: str | None = None  # the environment variable that holds Apprise URLs, separated by spaces
+    heartbeat_env: str | None = None  # the one that holds a URL to fetch after each finished night
 
     def __post_init__(self) -> None:
         for key, name in vars(self).items():
@@ -39,8 +40,8 @@ MAX_LOCAL_WORKERS = 64
 
 @dataclass(frozen=True, kw_only=True)
 class Config(Study):
-    state: str = ".ope"
-    dask: int | str | None = None  # a scheduler's address, or a number of worker processes to start here
+    state: str = ".ope"  # the state folder
+    dask: int | str | None = None  # a Dask scheduler's address, or a number of worker processes to start here
     mlflow: Mlflow = field(default_factory=Mlflow)
     watch: Watch = field(default_factory=Watch)
     schedule: Schedule = field(default_factory=Schedule)

@@ -79,7 +79,7 @@ def _update(plan: WindowPlan, run: Pass) -> WindowSummary:
     summaries, scans, days_read = dict(cached.days), [fresh], {*fresh.days}
     for candidates, days in wanting.items():
         groups = [[day] for day in days] if config.dask and not parts_add_up(config) else [days]
-        again = _merged(run(config, [_job(plan, group, skipped) for group in groups], candidates))
+        again = _merged(run(config, [job_for(plan, group, skipped) for group in groups], candidates))
         for day in days:
             read = again.days.get(day, DaySummary())
             summaries[day] = summaries[day] + DaySummary(candidates=read.candidates) if day in summaries else read
@@ -109,7 +109,8 @@ def _from_cache(plan: WindowPlan, skipped: Collection[str]) -> tuple[Scan, dict[
     return _merged(scans), wanting
 
 
-def _job(plan: WindowPlan, days: Sequence[date | None], skipped: Collection[str]) -> Job:
+def job_for(plan: WindowPlan, days: Sequence[date | None], skipped: Collection[str] = ()) -> Job:
+    """What must be read for these days, less the parts that are named in `skipped`."""
     inputs = plan.inputs(days)
     parts = [part for part in inputs.pop(None) if part.name not in skipped]
     events = {}
