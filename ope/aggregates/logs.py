@@ -9,6 +9,7 @@ from ope._base import Additive, Floats, Span
 from ope.aggregates.magnitudes import Magnitudes
 from ope.aggregates.propensities import Audit
 from ope.aggregates.samples import Sample
+from ope.aggregates.users import Users
 from ope.aggregates.weight_tails import octaves
 from ope.config.logs import Logs
 from ope.config.study import Study
@@ -45,6 +46,7 @@ class LogSummary(Additive):
     times: Span | None = None  # in seconds since the epoch
     openings: dict[str, int] = field(default_factory=dict)  # sequences by the number of their first step
     audit: Audit | None = None
+    users: Users | None = None
     samples: dict[tuple[str, ...], Sample] = field(default_factory=dict)  # by what they are for, and their columns
     fits: dict[str, Floats] = field(default_factory=dict)  # sums that measure fitted models
 
@@ -68,6 +70,7 @@ def observe(batch: Batch, study: Study) -> LogSummary:
         rewards={name: _observed(batch, logs, c.reward(name)) for name in study.rewards},
         per={name: _observed(batch, logs, c.per(name)) for name, reward in study.rewards.items() if reward.per},
         propensities=np.add.reduceat(octaves(propensity * _JUST_UNDER_1), _BIN_STARTS)[::-1].astype(np.float64),
+        users=Users.of(batch.users) if c.USER in batch else None,
     )
     if c.TIME in batch:
         seconds = batch.frame[c.TIME].to_physical().to_numpy()
@@ -90,8 +93,8 @@ def _observed(batch: Batch, logs: Logs, alias: str) -> Observed:
     rewards = returns = batch[alias]
     sample_weight = batch.mass
     if logs.sequence:
-        discounted = rewards if logs.discount == 1 else rewards * logs.discount**batch.sequences.steps
-        returns = batch.sequences.total(discounted)
+        discounts = batch.sequences.discounts(logs.discount)
+        returns = batch.sequences.total(rewards if discounts is None else rewards * discounts)
         sample_weight = None if sample_weight is None else sample_weight[batch.starts]
     weighted = returns if sample_weight is None else returns * sample_weight
     units = len(returns) if sample_weight is None else sample_weight.sum()

@@ -32,12 +32,12 @@ def _duration(key: str, value: timedelta | str) -> timedelta:
 @dataclass(frozen=True, kw_only=True)
 class Events(Source):
     on: tuple[str, ...]  # the columns that tie an event to its decision
-    window: Duration
+    window: Duration  # how long after a decision an event counts, its end included: "30m", "1h", "7d"
     event_on: tuple[str, ...] | None = None  # the events' names for those columns, if they differ
-    id: str | None = None  # tells a repeat from a new event; without it, a repeat has the same keys, time and value
-    value: float | None = None  # what every event is worth; without it, the reward's column is read from the events
-    aggregate: Literal["first", "sum", "max", "mean"] = "first"
-    no_event: float = 0.0
+    id: str | None = None  # names an event; without it, a repeat has the same keys, time and value
+    value: float | None = None  # what every event is worth; without it, the reward's column is read
+    aggregate: Literal["first", "sum", "max", "mean"] = "first"  # of a decision's events
+    no_event: float = 0.0  # the reward of a decision that has none
     max_silence: Duration = timedelta(0)  # how long the stream may be silent and still be trusted
     max_unmatched: Share = 0.5  # the share of events that may be late or orphaned
 

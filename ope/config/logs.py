@@ -32,45 +32,44 @@ MAX_SEGMENT_COLUMNS = 10
 
 @dataclass(frozen=True, kw_only=True)
 class Logs(Source):
-    propensity: str | float = "propensity"  # a column, or a constant as in an A/B test
-    scale: Scale = "probability"
-    exploration_floor: PositiveShare | None = None  # the logger gives every action at least this probability
-    drop_probability: str | None = None  # the chance that the row was dropped by down-sampling
-    action: str | None = None
-    user: Guessable = None
+    propensity: str | float = "propensity"  # production's probability of the logged action: a column or a constant
+    scale: Scale = "probability"  # of the propensity, and of targets that name none
+    exploration_floor: PositiveShare | None = None  # production gives every action at least this probability
+    drop_probability: str | None = None  # a column of down-sampled logs: a row stands for 1 / (1 - this) rows
+    action: str | None = None  # the logged action's column; it turns on the audit by action
+    user: Guessable = None  # the unit of every error and test; guessed by name unless false
     user_is_guessed: bool = False  # set by the pass, when it takes the user from a column's name
-    segments: Annotated[tuple[str, ...], MaxLen(MAX_SEGMENT_COLUMNS)] = ()
+    segments: Annotated[tuple[str, ...], MaxLen(MAX_SEGMENT_COLUMNS)] = ()  # columns whose values get their own figures
     where: str | None = None  # a SQL condition that a row must meet
-    id: Guessable = None  # names one decision; a repeat counts once
+    id: Guessable = None  # names one decision, so a repeat counts once; false turns off the search for repeats
     id_days: Days = 1  # how many midnights may lie between a decision and its repeat
-    max_bad_fraction: ShareBelowOne = 0.0
+    max_bad_fraction: ShareBelowOne = 0.0  # the share of bad rows that may be set aside
 
-    episode: Guessable = None
-    step: str | None = None
+    episode: Guessable = None  # the episode's column; false says that there is none
+    step: str | None = None  # counts up from 0 or 1, in any row order
     step_is_time: bool = False  # the step only orders an episode's rows, so it may leave gaps
     terminal: str | tuple[str, ...] = ()  # in place of episode and step: flags, any of which ends an episode
-    discount: PositiveShare = 1.0
+    discount: PositiveShare = 1.0  # per step
     episode_days: Days = 1  # how many midnights an episode may cross
 
-    slate: Guessable = None
-    position: str | None = None
+    slate: Guessable = None  # the slate's column, with a row a position; false says that there is none
+    position: str | None = None  # the position's column
     shown: str | None = None  # a column of lists: each row is a whole slate, top first
     repeats: bool = False  # each position is drawn on its own, so an item may be shown twice
-    weighting: Weighting = "whole"
+    weighting: Weighting = "whole"  # of slates
     examination: tuple[PositiveShare, ...] = ()  # the chance that each position is looked at; estimated if absent
 
     kernel: KernelName | None = None  # actions are numbers, and the propensity is a density
-    bandwidth: Positive | None = None
-    max_slope: Annotated[float, Interval(ge=0, lt=1e100)] | None = (
-        None  # the most that any reward's mean changes per unit of action
-    )
+    bandwidth: Positive | None = None  # the kernel's
+    # The most that any reward's mean changes per unit of action.
+    max_slope: Annotated[float, Interval(ge=0, lt=1e100)] | None = None
 
     embedding: str | None = None  # the action's category; propensity and targets are probabilities of that
     logger: str | None = None  # which of several policies logged the row
     mixture_propensity: str | None = None  # the loggers' probabilities of the action, averaged by their traffic
     markov_state: str | None = None  # a discrete state that holds all that the past says about the future
 
-    assume: tuple[Assumption, ...] = ()  # what the weights may rely on when they decide a verdict
+    assume: tuple[Assumption, ...] = ()  # what a verdict may rest on
 
     def __post_init__(self) -> None:
         super().__post_init__()

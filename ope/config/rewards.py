@@ -27,11 +27,11 @@ class Reward(Section):
     expression: str | None = None  # SQL on the row's columns, in place of a column
     winsorize_at: float | None = None  # the metric is the lesser of this and the value
     per: str | None = None  # a column: the metric is the total of the reward over the total of this
-    range: tuple[float, float] | None = None
-    goal: Literal["maximize", "minimize"] = "maximize"
-    q_logged: str | None = None
+    range: tuple[float, float] | None = None  # of one row; a launch needs it for costs and for rewards below 0
+    goal: Literal["maximize", "minimize"] = "maximize"  # which way is better
+    q_logged: str | None = None  # a column: your reward model's prediction for the logged action; first reward only
     margin: NonNegative | str | None = None  # how much worse than production it may be, as 0.01 or "2%"
-    events: Events | None = None
+    events: Events | None = None  # a second stream that holds the reward
 
     def __post_init__(self) -> None:
         if self.range:
