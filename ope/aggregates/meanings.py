@@ -92,6 +92,7 @@ def joint_checks(counts: Mapping[str, int], candidate: str) -> Iterator[Check]:
         yield Check(
             check="joint_probability",
             candidate=candidate,
+            kind="audit",
             observed=counts["favoured"],
             message="Every slate has the same propensity and the same target on all its rows, so those are the whole "
             "slate's probabilities. Each row must give its own item's probability, given the items above it.",
