@@ -105,7 +105,7 @@ class Summariser:
             segments=sums.segments,
             pairs=sums.pairs,
             spans=spans,
-            extras=gather(batch, study, name, [sums.units]),
+            extras=gather(batch, study, name, sums.units),
         )
 
     def _trained_on(self, batch: Batch, name: str) -> pl.Expr | None:

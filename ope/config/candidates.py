@@ -37,35 +37,37 @@ def _moment(value: object) -> Moment:
 
 @dataclass(frozen=True, kw_only=True)
 class Candidate(Section):
-    target: str | None = None  # a column: the candidate's probability of the logged action
+    target: str | None = None  # a column: its probability of the logged action
     scale: Scale | None = None  # of that column; the propensity's if absent
-    uniform: Actions | None = None
-    always: Action | None = None
-    choice: str | None = None  # a column, of the logs or of `table`: the action that the candidate takes
+    uniform: Actions | None = None  # a uniform choice among these, given as `actions` are
+    always: Action | None = None  # one action for everyone
+    choice: str | None = None  # a column, of the logs or of `table`: the action that it takes
     scores: str | dict[Action, str] | None = None  # a column for each action, one of lists, or one of `table`
-    probabilities: str | dict[Action, float | str] | None = None  # a number or a column for each, or one of lists
+    # A number or a column for each action, or one column of lists.
+    probabilities: str | dict[Action, float | str] | None = None
 
-    table: str | None = None
-    on: tuple[str, ...] = ()
-    probability: str = "probability"
-    uncovered: Literal["error", "zero"] = "error"
+    table: str | None = None  # a file, folder or glob that is joined to the logs
+    on: tuple[str, ...] = ()  # the columns to join by
+    probability: str = "probability"  # the table's column
+    uncovered: Literal["error", "zero"] = "error"  # what a logged row that the table lacks gets
     partial: bool = False  # the table leaves out actions, so a context may sum to less than 1
 
-    function: str | Callable[..., Any] | None = None  # "module:function" or "file.py:function"
-    model: str | None = None  # an MLflow model URI
-    returns: Form | None = None
+    # "module:function" or "file.py:function", from the config's folder.
+    function: str | Callable[..., Any] | None = None
+    model: str | None = None  # an MLflow model's URI or folder
+    returns: Form | None = None  # what the function or model gives
     features: tuple[str, ...] = ()  # the columns that it is given; if absent, all but the rewards
-    files: tuple[str, ...] = ()  # what else it reads, such as weights: a change in these is a new version
+    files: tuple[str, ...] = ()  # files, folders and globs that it reads: a change in these is a new version
 
-    epsilon: Share = 0.0
-    temperature: Positive | None = None  # softmax in place of greedy
+    epsilon: Share = 0.0  # the share of decisions that are uniform over the available actions
+    temperature: Positive | None = None  # a softmax of score / temperature, in place of the best score
     blend: Share | None = None  # the share of decisions that follow it; the rest follow production
-    actions: Actions | None = None
+    actions: Actions | None = None  # their number, their list, or a column with each row's count or list
 
     family: str | None = None  # set by the loader, on each of the candidates that a list of settings makes
-    knob: str | None = None  # and the key that held the list
-    v_target: str | None = None
-    trained_until: Moment | None = None
+    knob: str | None = None  # set by the loader: the key that held the list
+    v_target: str | None = None  # a column: your reward model's expectation under this candidate
+    trained_until: Moment | None = None  # rows up to and including this day or time are left out, and counted
 
     def __post_init__(self) -> None:
         kinds = [kind for kind in _KINDS if getattr(self, kind) is not None]

@@ -13,9 +13,11 @@ MAX_FEATURES = 100
 
 @dataclass(frozen=True, kw_only=True)
 class Model(Section):
-    features: Annotated[tuple[str, ...], MaxLen(MAX_FEATURES)] = ()  # columns that were known before the action
-    folds: Annotated[int, Interval(ge=2, le=10)] = 3
-    sample: Annotated[int, Ge(100)] | None = None  # the most rows of one day to train on
+    # Columns that were known before the action was chosen.
+    features: Annotated[tuple[str, ...], MaxLen(MAX_FEATURES)] = ()
+    folds: Annotated[int, Interval(ge=2, le=10)] = 3  # each is scored by a model trained on the others
+    # The most rows of one day to train on: 100,000, or 500,000 for episodes.
+    sample: Annotated[int, Ge(100)] | None = None
 
     def __post_init__(self) -> None:
         require(len(set(self.features)) == len(self.features), "features names a column twice.")

@@ -26,8 +26,8 @@ def plain_name(column: str) -> str:
 
 @dataclass(frozen=True, kw_only=True)
 class Window(Section):
-    days: Annotated[int, Interval(ge=1, le=3660)] = 14
-    timezone: str = "UTC"
+    days: Annotated[int, Interval(ge=1, le=3660)] = 14  # the window ends on the day of the run
+    timezone: str = "UTC"  # where days begin, and the zone of times that name none
 
     def __post_init__(self) -> None:
         try:
@@ -38,7 +38,7 @@ class Window(Section):
 
 @dataclass(frozen=True, kw_only=True)
 class Study(Section):
-    name: str = "opegate"
+    name: str = "opegate"  # also the MLflow experiment's
     folder: str = "."  # of the config file; set by the loader
     logs: Logs = field(default_factory=Logs)
     rewards: dict[str, Reward] = field(default_factory=lambda: {"reward": Reward()})

@@ -57,7 +57,7 @@ def test_no_row_is_scored_by_a_model_that_saw_its_user():
     """Each user has a reward and a feature of their own, so only a model that saw them can predict anything."""
     user = np.arange(6000) % 100
     logs = pl.DataFrame({"user": user, "id": user.astype(str), "reward": np.random.default_rng(0).random(100)[user]})
-    keywords = {"propensity": 1, "candidates": {"same": {"uniform": 1}}, "features": ["id"]}
+    keywords = {"id": False, "propensity": 1, "candidates": {"same": {"uniform": 1}}, "features": ["id"]}
     assert ope.evaluate(logs, user=False, **keywords).models["reward"]["r2"] > 0.9
     assert ope.evaluate(logs, user="user", **keywords).models["reward"]["r2"] < 0.01
 
