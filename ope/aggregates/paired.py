@@ -102,11 +102,8 @@ class PairedSums:
             cubes = np.einsum("cijk,ci,cj,ck->c", products, centred, centred, centred)
         else:
             sums = np.einsum("cig,ci->cg", self.groups[: self._witnessed], centred)
-            squares, cubes, components = (
-                (sums**2).sum(axis=1),
-                (sums**3).sum(axis=1),
-                np.count_nonzero(self.groups[0, 0]),
-            )
+            squares, cubes = (sums**2).sum(axis=1), (sums**3).sum(axis=1)
+            components = float(np.count_nonzero(self.groups[0, 0]))
         skewness = np.where(squares > 0, cubes / squares**1.5, 0).clip(-1, 1)  # Only rounding can take it further.
         return Sample(mean, np.sqrt(squares * components / np.float64(components - 1)) / whole, skewness, variance)
 

@@ -33,7 +33,7 @@ def scale_for(log_largest: Floats, cap: float) -> Floats:
 
 
 def in_scale(cap: Floats | float, log_scale: Floats) -> Floats:
-    return cap * np.exp((-log_scale).clip(-LARGEST_LOG, LARGEST_LOG))
+    return np.asarray(cap * np.exp((-log_scale).clip(-LARGEST_LOG, LARGEST_LOG)))
 
 
 class Totals:
@@ -63,7 +63,7 @@ class Totals:
         emphasis = weights.discounts if weights.examination is None else weights.examination
         columns = weights.scaled(running), emphasis, self.units.reward, next(iter(companions.values()), None)
         final, excess, reward, companion = totals = np.empty((4, len(chosen)))
-        clipped = _total(weights.sequences.bounds, chosen, limit, *map(read_only, columns), totals)
+        clipped = _total(weights.sequences.bounds, chosen, limit, tuple(map(read_only, columns)), totals)
         if weights.examination is not None:  # The examination-weighted mean stands in for the last weight.
             final += excess / weights.sequences.lengths.take(chosen)
             excess[:] = 0
@@ -116,16 +116,9 @@ class Totals:
 
 
 @compiled
-def _total(
-    bounds: Ints,
-    chosen: Ints,
-    limit: float,
-    weight: Floats,
-    emphasis: Floats,
-    reward: Floats,
-    companion: Floats,
-    totals: Floats,
-) -> int:
+def _total(bounds: Ints, chosen: Ints, limit: float, columns: tuple[Floats, ...], totals: Floats) -> int:
+    """Fill in the chosen sequences' totals, and count the rows that the limit clips."""
+    weight, emphasis, reward, companion = columns
     clipped = 0
     for place in range(len(chosen)):
         start, end = bounds[chosen[place]], bounds[chosen[place] + 1]

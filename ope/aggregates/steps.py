@@ -97,8 +97,8 @@ def _at_every_cap(units: Units[SequenceWeights], reportable: tuple[float, ...], 
     if log_largest <= EXTREME or not clipping:
         return _at_caps(units, [*clipping, np.inf], groups)
     # Huge weights need a scale in which the caps would vanish.
-    tallies, log_squares = zip(_at_caps(units, clipping, groups), _at_caps(units, [np.inf], groups), strict=True)
-    return Tally.stack(tallies), np.concatenate(log_squares)
+    capped, uncapped = _at_caps(units, clipping, groups), _at_caps(units, [np.inf], groups)
+    return Tally.stack([capped[0], uncapped[0]]), np.concatenate([capped[1], uncapped[1]])
 
 
 def _at_caps(units: Units[SequenceWeights], caps: list[float], groups: int) -> tuple[Tally, Floats]:
@@ -108,18 +108,20 @@ def _at_caps(units: Units[SequenceWeights], caps: list[float], groups: int) -> t
     group = weights.group // (GROUPS // groups)
     sample_weight = np.ones(len(sequences)) if weights.sample_weight is None else weights.sample_weight
 
-    def tally(runs: tuple[Ints, Ints, Ints, Floats], rows: list[Floats], log_scale: Floats) -> tuple[Tally, Floats]:
+    def tally(runs: tuple[Ints, ...], columns: list[Floats], log_scale: Floats) -> tuple[Tally, Floats]:
         sums = np.zeros((1 + groups, len(log_scale), len(names), len(caps)))
         squares, limits = np.zeros((len(log_scale), len(caps))), in_scale(np.array(caps), log_scale[:, None])
-        _add_steps(*map(read_only, (*runs, *rows, None, None)[:7]), limits, sums, squares)
+        _add_steps(
+            tuple(map(read_only, runs)), tuple(map(read_only, (*columns, None, None)[:4])), limits, sums, squares
+        )
         sums[0] = sums[1:].sum(axis=0)
         scales = np.tile(log_scale[:, None], (len(caps), 1, len(names)))
         return Tally(names, sums.transpose(3, 1, 2, 0), scales, grouped=True), np.log(squares.T) + 2 * log_scale
 
     log_scale = scale_for(weights.log_largest_by_step, caps[-1])
     weight = weights.scaled(log_scale[sequences.steps] if log_scale.any() else 0)
-    runs = sequences.bounds, np.zeros(len(sequences), np.intp), group, sample_weight
-    running, log_squares = tally(runs, [weight, units.reward, *units.companions.values()], log_scale)
+    runs = sequences.bounds, np.zeros(len(sequences), np.intp), group
+    running, log_squares = tally(runs, [sample_weight, weight, units.reward, *units.companions.values()], log_scale)
     early = np.flatnonzero(sequences.lengths < sequences.horizon)
     if not len(early):
         return running, log_squares
@@ -131,9 +133,8 @@ def _at_caps(units: Units[SequenceWeights], caps: list[float], groups: int) -> t
     weight = np.exp(np.minimum(log_final - log_scale[after], LARGEST_LOG))
     if weights.sign is not None:
         weight *= weights.sign[sequences.last_rows[early]]
-    ended, log_ended = tally(
-        (np.arange(len(early) + 1), after, group[early], sample_weight[early]), [weight], log_scale
-    )
+    runs = np.arange(len(early) + 1), after, group[early]
+    ended, log_ended = tally(runs, [sample_weight[early], weight], log_scale)
     carried = ended.term("weight")
     for step, shrink in enumerate(np.exp(-np.diff(log_scale))):
         carried[:, step + 1] += shrink * carried[:, step]
@@ -142,18 +143,10 @@ def _at_caps(units: Units[SequenceWeights], caps: list[float], groups: int) -> t
 
 @compiled
 def _add_steps(
-    bounds: Ints,
-    first_step: Ints,
-    group: Ints,
-    sample_weight: Floats,
-    weight: Floats,
-    reward: Floats,
-    companion: Floats,
-    limits: Floats,
-    sums: Floats,
-    squares: Floats,
+    runs: tuple[Ints, ...], columns: tuple[Floats, ...], limits: Floats, sums: Floats, squares: Floats
 ) -> None:
     """Add runs of rows to `sums[1 + group, step, term, cap]` and `squares[step, cap]`."""
+    (bounds, first_step, group), (sample_weight, weight, reward, companion) = runs, columns
     for run in range(len(group)):
         own, stands_for = np.uint64(1 + group[run]), sample_weight[run]
         for place in range(bounds[run + 1] - bounds[run]):

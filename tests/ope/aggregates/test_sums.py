@@ -165,7 +165,7 @@ def test_segments_with_users_stay_small_and_do_not_depend_on_the_split():
     frame = frame.with_columns(pl.col(c.ROW).alias(c.USER), (pl.col(c.ROW) // 20).alias(c.key("half")))
     whole, few, rest = (sums_of(part, segments=("half",)).segments["half"] for part in (frame, frame[:50], frame[50:]))
     assert len(whole.labels) == 250
-    assert whole.tally.values.nbytes < 1e6
+    assert whole.tally.values.nbytes < 400_000
     assert (few + rest).tally.values == pytest.approx(whole.tally.values)
 
 

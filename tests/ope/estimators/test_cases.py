@@ -103,7 +103,7 @@ def test_a_log_probability_is_refused_until_declared():
     assert only(logs, target_scale="log").mean_weight == pytest.approx(1.6, abs=1e-4)
 
 
-@pytest.mark.parametrize("keywords", [{}, EPISODES])
+@pytest.mark.parametrize("keywords", [{"episode": False}, EPISODES])
 def test_every_weight_is_zero(keywords):
     found = only(episodes([0, 0], [0, 0], [0]), **keywords)
     assert (found.ess, found.verdict, found.estimate("snips").value) == (0, "hold", None)
