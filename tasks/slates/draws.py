@@ -9,6 +9,7 @@ import numpy as np
 
 from ope._base import Floats, Ints
 from ope.data.compiled import compiled
+from ope.tasks.candidates.action_sets import Codes
 
 _FADED = 1e-100  # odds that sum to less are worked out again from the best remaining score
 _WIDEST_GAP = 40.0  # between neighbouring log odds; a wider one changes a probability by under 1e-17
@@ -17,7 +18,7 @@ _NODES = 32  # of the quadrature, taken at a time
 
 @compiled
 def conditional(
-    scores: Floats, starts: Ints, source: Ints, position: Ints, spent: Ints, temperature: float, epsilon: float
+    scores: Floats, starts: Ints, source: Ints, position: Ints, spent: Codes, temperature: float, epsilon: float
 ) -> Floats:
     """Each item's probability given the items shown above it, for one slot after another.
 
@@ -72,7 +73,7 @@ def _epsilon_greedy(scores: Floats, order: Ints, positions: int, epsilon: float)
     shares, by_rank = np.zeros((len(scores), positions, scores.shape[1])), np.zeros((positions, 0))
     for slate in range(len(scores)):
         own, ranked, first = scores[slate], order[slate], 0
-        available = np.count_nonzero(own > -np.inf)
+        available = int(np.count_nonzero(own > -np.inf))
         if available != by_rank.shape[1]:
             by_rank = _by_rank(available, positions, epsilon)
         for end in range(1, available + 1):

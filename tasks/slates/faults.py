@@ -48,7 +48,7 @@ def without_faulty(frame: pl.DataFrame, numbers: Iterable[str], score: Callable[
 
 def with_last_draw(frame: pl.DataFrame, drawn: pl.DataFrame, scale: Scale) -> pl.DataFrame:
     """Each slate's joint propensity as that of its last draw, given production's probabilities of those above."""
-    above = pl.col(c.PROPENSITY).filter(c.JOINT)
-    above = drawn.select((above.sum() if scale == "log" else above.product()).over(sequences.NUMBER)).to_series()
+    each = pl.col(c.PROPENSITY).filter(c.JOINT)
+    above = drawn.select((each.sum() if scale == "log" else each.product()).over(sequences.NUMBER)).to_series()
     last = frame[c.PROPENSITY] - above if scale == "log" else frame[c.PROPENSITY] / above
     return frame.with_columns(last.set(frame[c.JOINT], None)).drop(c.JOINT)

@@ -59,7 +59,7 @@ def _listed_choice(column: str, settings: Candidate, study: Study) -> Policy:
         values = chosen.spread(chosen.starts[1:]) - np.arange(len(chosen.codes), dtype=np.float64)
         rest = others.scores(frame) if others and others.scores else None
         if rest is None or rest.count is not None:
-            return Scores(chosen, values, count=rest and rest.count)
+            return Scores(chosen, values, count=rest.count if rest else None)
         sets, _, values = rest.sets.aligned(rest.values, chosen, values)
         return Scores(sets, np.where(sets.spread(np.diff(chosen.starts) > 0), values, np.nan))
 

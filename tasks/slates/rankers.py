@@ -64,9 +64,10 @@ class Rankers(Candidates):
         # Each day has an estimate of its own, so that a night's work never depends on another's.
         for day, rows in whole_days(batches, self._offsets):
             run = map if self.production and self.production.takes_turns else on_all_cores
-            contests, reached = Contests(np.zeros((0, 0))), np.ones(1)
+            contests = Contests(np.zeros((0, 0)))
+            reached: Floats = np.ones(1)  # the rows at each position
             for more, place in run(self._contests, rows.batches()):
-                counts = np.bincount(place, minlength=len(reached))
+                counts = np.bincount(place, minlength=len(reached)).astype(np.float64)
                 contests, reached = contests + more, counts + np.pad(reached, (0, len(counts) - len(reached)))
             rankers = copy(self)
             rankers._examination, fits = contests.estimate(reached)

@@ -161,7 +161,9 @@ class Slots(Slice):
         sets, values = scores.sets, np.array(scores.values)
         known = np.diff(sets.starts) > 0 if len(values) or scores.count is None else np.ones(len(sets), bool)
         if not np.isfinite(values).all():
-            known &= (sets.totals(np.isnan(values) * 1.0) == 0) & (sets.totals((values > -np.inf) * 1.0) > 0)
+            known &= (sets.totals(np.isnan(values).astype(np.float64)) == 0) & (
+                sets.totals((values > -np.inf) * 1.0) > 0
+            )
             values[~sets.spread(known)] = -np.inf
         shown = self.taken.codes_among(sets.names)
         spent = _spent(sets.starts, sets.codes, source, self.starts, shown, len(sets.names))

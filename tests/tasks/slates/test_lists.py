@@ -29,7 +29,7 @@ def as_json(logs):
 
 
 @pytest.mark.parametrize("kind", ["parquet", "jsonl", "csv", "delta", "sql", "pandas", "arrays"])
-def test_every_source_gives_the_same_figures(tmp_path, kind):
+def test_every_source_gives_the_same_figures(tmp_path, monkeypatch, kind):
     logs, path, keywords = drawn(400, sharper=1.3), tmp_path / f"logs.{kind}", {}
     expected, source = only(logs), str(path)
     if kind == "csv":
@@ -38,7 +38,8 @@ def test_every_source_gives_the_same_figures(tmp_path, kind):
         with closing(sqlite3.connect(path)) as database, database:
             database.execute(f"create table feed ({', '.join(logs.columns)})")
             database.executemany(f"insert into feed values ({', '.join('?' * logs.width)})", as_json(logs).rows())
-        source, keywords = f"sqlite:///{path}", {"format": "sql", "table": "feed"}
+        monkeypatch.setenv("OPE_DATABASE_URL", f"sqlite:///{path}")
+        source, keywords = None, {"format": "sql", "table": "feed"}
     elif kind == "pandas":
         source = logs.to_pandas()
     elif kind == "arrays":
