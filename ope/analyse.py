@@ -12,7 +12,7 @@ from ope.config.study import Study
 from ope.data.profile import EVALUATED
 from ope.diagnostics import breakdowns
 from ope.diagnostics.direct_method import with_fair_dm
-from ope.diagnostics.sweep import sweep
+from ope.diagnostics.sweep import impossible_estimates, sweep
 from ope.errors import Check
 from ope.gate.checks import Judge, window_checks, within_bounds
 from ope.gate.verdict import Decision, decide
@@ -111,6 +111,7 @@ def _candidate(window: Window, name: str, decision: Decision, failed: Sequence[C
     result = replace(
         result,
         **vars(analysis.outcome),
+        warnings=[*result.warnings, *impossible_estimates(estimates, analysis)],
         detectable_lift=analysis.reward.sign * analysis.lift.detectable(),
         unsupported=analysis.unsupported,
         effective_users=analysis.users if terms.tally.grouped else None,

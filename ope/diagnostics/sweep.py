@@ -1,11 +1,15 @@
 """Every estimator at every cap."""
 
+from collections.abc import Iterator, Sequence
+
 import numpy as np
 
 from ope.config.sweep import QUANTILE_GRID
 from ope.diagnostics.selection import chosen
+from ope.errors import Finding
 from ope.estimators import suite, wpdis
 from ope.estimators.terms import UNCAPPED
+from ope.formatting import figure, interval
 from ope.inference.analysis import RewardAnalysis
 from ope.result import Cap, Estimate, finite
 
@@ -40,3 +44,23 @@ def sweep(analysis: RewardAnalysis) -> tuple[list[Estimate], list[Cap]]:
         for cap, share, ess in zip(caps, lost, terms.ess, strict=True)
         for asked in quantiles.get(cap) or (None,)
     ]
+
+
+def impossible_estimates(estimates: Sequence[Estimate], analysis: RewardAnalysis) -> Iterator[Finding]:
+    """Why an uncapped estimate is absent, or is more or less than any policy could earn."""
+    (low, high), weight = analysis.uncapped.ends, analysis.uncapped.final_weight.value[0]
+    slack = 1e-9 * (high - low)
+    uncapped = [each for each in estimates if each.cap is None and not analysis.reward.per]
+    outside = [each for each in uncapped if each.value is not None and not low - slack <= each.value <= high + slack]
+    remedy = "Read `value` and its interval, which stay within what is possible."
+    if not np.isfinite(weight):
+        absent = ", ".join(each.estimator for each in uncapped if each.value is None)
+        digits = analysis.summary.tails.log_max_weight / np.log(10)
+        message = f"The largest weight is about 10^{digits:,.0f}, too large for a number, so there is no {absent}."
+        yield Finding("overflow", message, remedy)
+    elif outside:
+        message = (
+            f"{outside[0].estimator} is {figure(outside[0].value)}, outside the possible {interval(low, high)}. It is "
+            f"not held to the range, and weights that should average 1 average {figure(weight)} here."
+        )
+        yield Finding("impossible_estimate", message, remedy)
