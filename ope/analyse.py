@@ -106,7 +106,7 @@ def _candidate(window: Window, name: str, decision: Decision, failed: Sequence[C
         return result
     analysis, *later = window.analyses(name)
     terms, tails, (estimates, caps) = analysis.uncapped, analysis.summary.tails, sweep(analysis)
-    days, steps = window.dated(name), analysis.summary.steps
+    days, steps, users = window.dated(name), analysis.summary.steps, window.whole.logged.users
     daily = {day: each.rewards[analysis.reward_name] for day, each in days.items()}
     result = replace(
         result,
@@ -114,8 +114,8 @@ def _candidate(window: Window, name: str, decision: Decision, failed: Sequence[C
         warnings=[*result.warnings, *impossible_estimates(estimates, analysis)],
         detectable_lift=analysis.reward.sign * analysis.lift.detectable(),
         unsupported=analysis.unsupported,
-        effective_users=analysis.users if terms.tally.grouped else None,
-        largest_user_share=breakdowns.largest_user_share(analysis) if terms.tally.grouped else None,
+        effective_users=users.effective if users else None,
+        largest_user_share=users.largest_share if users else None,
         ess=terms.ess[0],
         ess_fraction=terms.ess[0] / terms.count[0],
         mean_weight=terms.final_weight.value[0],

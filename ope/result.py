@@ -151,24 +151,25 @@ class DayFigures(Figures):
 class Outcome(Figures):
     """A candidate on one reward."""
 
-    logged_value: float | None = None  # on the rows that this candidate was evaluated on
-    value: float | None = None
-    lower: float | None = None
+    logged_value: float | None = None  # production's, on the rows that this candidate was evaluated on
+    value: float | None = None  # the headline estimate
+    lower: float | None = None  # with `upper`, its 95% interval
     upper: float | None = None
-    bound_lower: float | None = None
+    bound_lower: float | None = None  # with `bound_upper`, limits that assume nothing about support
     bound_upper: float | None = None
-    lift: float | None = None
-    lift_lower: float | None = None
+    lift: float | None = None  # the value less production's
+    lift_lower: float | None = None  # with `lift_upper`, the bounds that the gate uses
     lift_upper: float | None = None
-    relative_lift: float | None = None  # these three are shares of production's value, if that is above 0
+    # With `relative_lift_lower` and `relative_lift_upper`, as shares of a production value above 0.
+    relative_lift: float | None = None
     relative_lift_lower: float | None = None
     relative_lift_upper: float | None = None
-    reward_ess: float | None = None
-    goal: Goal = "maximize"
+    reward_ess: float | None = None  # about how many rewards the estimate rests on
+    goal: Goal = "maximize"  # the reward's
     per: str | None = None  # the denominator, if it is a ratio of totals
     rate: bool = False  # whether it is a share, such as a click rate
     margin: float | None = None  # how much worse than production it may be, in the reward's units
-    status: Status | None = None  # against that limit; None if the reward has no say
+    status: Status | None = None  # against that limit; absent if the reward has no say
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -181,38 +182,41 @@ class WeightBin:
 class CandidateResult(Outcome):
     """The verdict, and the outcome on the deciding reward. An invalid candidate may have no figures."""
 
-    verdict: Verdict
-    reasons: list[Finding]
-    warnings: list[Finding] = field(default_factory=list)
+    verdict: Verdict  # the gate's answer
+    reasons: list[Finding]  # why
+    warnings: list[Finding] = field(default_factory=list)  # shown beside the verdict, which they do not change
     more_days: int | None = None  # for a hold that more logs can settle
     detectable_lift: float | None = None  # the least gain that logs like these would launch four times in five
+    # As the result's, from the rows that the logs' own rules let through.
     counts: dict[str, int] = field(default_factory=dict)
-    family: str | None = None  # if a list of settings made it
-    knob: str | None = None  # the key that held the list
-    setting: float | None = None  # and this member's value of it
+    family: str | None = None  # with `knob` and `setting`, its place in a family
+    knob: str | None = None
+    setting: float | None = None
     unsupported: float | None = None  # its probability on actions that production could not take, if known
-    effective_users: float | None = None  # these two are given when the logs have users
+    effective_users: float | None = None  # with `largest_user_share`, how the units are spread over users
     largest_user_share: float | None = None
-    ess: float | None = None
+    ess: float | None = None  # with `ess_fraction`, the effective sample size of uncapped weights
     ess_fraction: float | None = None
-    mean_weight: float | None = None
-    max_weight: float | None = None
+    mean_weight: float | None = None  # 1 under full support
+    max_weight: float | None = None  # with `max_weight_share`, the largest weight
     max_weight_share: float | None = None
-    negligible_share: float | None = None
+    negligible_share: float | None = None  # of units, whose weight is under 0.01
     negative_share: float | None = None  # of slates, whose pseudo-inverse weight is below 0
-    pareto_k: float | None = None
-    estimates: list[Estimate] = field(default_factory=list)
-    sweep: list[Cap] = field(default_factory=list)
-    rewards: dict[str, Outcome] = field(default_factory=dict)  # the later ones
-    segments: list[Segment] = field(default_factory=list)
-    days: list[DayFigures] = field(default_factory=list)
+    pareto_k: float | None = None  # the shape of the weights' tail
+    estimates: list[Estimate] = field(default_factory=list)  # every estimator at every cap
+    sweep: list[Cap] = field(default_factory=list)  # what each cap costs
+    rewards: dict[str, Outcome] = field(default_factory=dict)  # the later ones, each with the fields above `verdict`
+    segments: list[Segment] = field(default_factory=list)  # an episode's is that of its first step
+    days: list[DayFigures] = field(default_factory=list)  # the window, day by day
+    # With `units_by_step`, how the sample thins along episodes or slates.
     ess_by_step: list[float] = field(default_factory=list)
-    units_by_step: list[int] = field(default_factory=list)  # how many episodes or slates reach each step
-    weight_histogram: list[WeightBin] = field(default_factory=list)
+    units_by_step: list[int] = field(default_factory=list)
+    weight_histogram: list[WeightBin] = field(default_factory=list)  # units in each power of two
     largest_shares: dict[str, float] = field(default_factory=dict)  # of all weight, held by the largest 1, 3, 10, ...
-    variants: list[Variant] = field(default_factory=list)
-    loggers: list[Logger] = field(default_factory=list)
-    risk: list[Risk] = field(default_factory=list)
+    variants: list[Variant] = field(default_factory=list)  # estimates under other weights, which never decide
+    loggers: list[Logger] = field(default_factory=list)  # the candidate on each logging policy's rows
+    risk: list[Risk] = field(default_factory=list)  # the worst returns
+    # Up to 256 points of both policies' cumulative distributions.
     distribution: list[Return] = field(default_factory=list)
 
     def estimate(self, estimator: str, cap: float | None = None) -> Estimate:
@@ -235,23 +239,24 @@ class Comparison(Figures):
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Result(Displayable, Figures):
-    name: str
-    date: datetime.date | None = None
-    days_read: list[datetime.date] = field(default_factory=list)
+    name: str  # the study's
+    date: datetime.date | None = None  # the window's last day
+    days_read: list[datetime.date] = field(default_factory=list)  # the days whose logs a night had to read
     unit: str  # what values are per: "row", "episode" or "slate"
-    reward: str
+    reward: str  # with `goal`, the reward that decides
     goal: Goal
-    rows: int
-    logged_value: float | None
-    candidates: dict[str, CandidateResult]
-    baseline: str | None = None
-    min_ess: float | None = None  # the gate's threshold
+    rows: int  # the rows evaluated
+    logged_value: float | None  # production's value
+    candidates: dict[str, CandidateResult]  # by name
+    baseline: str | None = None  # with `min_ess`, the gate's settings
+    min_ess: float | None = None
     best: dict[str, str] = field(default_factory=dict)  # by family: its best member that may launch
-    comparisons: list[Comparison] = field(default_factory=list)
-    counts: dict[str, int] = field(default_factory=dict)  # "read" is the sum of the others
-    notes: dict[str, int] = field(default_factory=dict)  # counts of things other than rows
+    comparisons: list[Comparison] = field(default_factory=list)  # paired differences, with 95% intervals
+    # Rows: "read" is the sum of those evaluated and those left out for each reason.
+    counts: dict[str, int] = field(default_factory=dict)
+    notes: dict[str, int] = field(default_factory=dict)  # counts of things other than rows, such as late events
     models: dict[str, dict[str, Any]] = field(default_factory=dict)  # out-of-fold quality of what was fitted
-    checks: list[Check] = field(default_factory=list)
+    checks: list[Check] = field(default_factory=list)  # every check, passed or not
 
     @classmethod
     def from_dict(cls, document: dict[str, Any]) -> Self:

@@ -13,6 +13,7 @@ from ope import weights
 from ope._base import Additive, Floats, Span, add
 from ope.aggregates.grouped import GroupedSums
 from ope.aggregates.logs import LogSummary, certain_rows, observe
+from ope.aggregates.meanings import flat_slates
 from ope.aggregates.paired import PairedSums, paired_sums
 from ope.aggregates.summary import RewardSummary, candidate_sums
 from ope.config.study import Study
@@ -37,6 +38,7 @@ class CandidateSummary(Additive):
     pairs: Floats | None = None  # see `ope.data.pairs`
     action_shares: dict[str, float] = field(default_factory=dict)  # its probability of each action, summed over rows
     spans: dict[bool, Span] = field(default_factory=dict)  # the times of the rows with its values, and of the rest
+    flat_slates: dict[str, int] = field(default_factory=dict)  # see `ope.aggregates.meanings`
     extras: Extras = field(default_factory=Extras)
 
 
@@ -100,6 +102,7 @@ class Summariser:
         return CandidateSummary(
             profile=profile,
             decisions=len(batch),
+            flat_slates=flat_slates(batch, study, name),
             rewards=sums.rewards,
             paired=paired_sums(batch, study, name),
             segments=sums.segments,

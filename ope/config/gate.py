@@ -10,11 +10,12 @@ from ope.config.section import Count, NonNegative, Section, Share
 
 @dataclass(frozen=True, kw_only=True)
 class Gate(Section):
-    min_ess: NonNegative = 100
-    min_ess_fraction: Share = 0
-    min_reward_ess: NonNegative = 0
+    min_ess: NonNegative = 100  # the least effective sample size for a launch, of uncapped weights
+    min_ess_fraction: Share = 0  # the same, as a share of the units
+    min_reward_ess: NonNegative = 0  # the least number of rewards that the estimate rests on
+    # The rate of false launches, shared among candidates and looks.
     alpha: Annotated[float, Interval(gt=0, lt=0.5)] = 0.05
-    looks: Annotated[int, Ge(1)] | None = None  # 1 for a single evaluation, 30 in the nightly flow
+    looks: Annotated[int, Ge(1)] | None = None  # how many looks alpha holds over: 30 in the nightly flow, or else 1
     baseline: str | None = None  # a candidate that the others must beat as well
-    propensity_tolerance: NonNegative = 0.05
-    max_age_days: Count = 2  # how old a verdict, and the newest logs behind it, may be
+    propensity_tolerance: NonNegative = 0.05  # the proven error in the propensities at which the logs are invalid
+    max_age_days: Count = 2  # how old a verdict, and the newest logs behind it, may be; yesterday is 1

@@ -21,12 +21,12 @@ _REGULARISERS = ("switch", "shrinkage", "sub_gaussian", "log_smoothing")
 @dataclass(frozen=True, kw_only=True)
 class Sweep(Section):
     caps: tuple[Positive, ...] = (1, 2, 5, 10, 20, 50, 100, 1000)  # no cap at all is always included
-    quantiles: tuple[Annotated[float, Interval(gt=0, lt=1)], ...] = ()
-    switch: Annotated[tuple[Annotated[float, Gt(0)], ...], _FEW] = ()  # these four hold each method's lambdas
-    shrinkage: Annotated[tuple[Positive, ...], _FEW] = ()
-    sub_gaussian: Annotated[tuple[PositiveShare, ...], _FEW] = ()
-    log_smoothing: Annotated[tuple[Positive, ...], _FEW] = ()
-    bandwidths: Annotated[tuple[Positive, ...], _FEW] = ()
+    quantiles: tuple[Annotated[float, Interval(gt=0, lt=1)], ...] = ()  # caps as quantiles of the weights
+    switch: Annotated[tuple[Annotated[float, Gt(0)], ...], _FEW] = ()  # the lambdas of switch_dr
+    shrinkage: Annotated[tuple[Positive, ...], _FEW] = ()  # of shrinkage_dr
+    sub_gaussian: Annotated[tuple[PositiveShare, ...], _FEW] = ()  # of the sub-Gaussian estimators
+    log_smoothing: Annotated[tuple[Positive, ...], _FEW] = ()  # of log_smoothing_ips
+    bandwidths: Annotated[tuple[Positive, ...], _FEW] = ()  # further ones for the kernel
     choose: tuple[Chooser, ...] = ()  # rules that mark one cap, lambda or bandwidth of each estimator
     risk: Annotated[tuple[PositiveShare, ...], _FEW] = ()  # shares of the worst returns, for quantiles and CVaR
 

@@ -111,9 +111,3 @@ def weight_histogram(analysis: RewardAnalysis) -> list[WeightBin]:
 def largest_shares(analysis: RewardAnalysis) -> dict[str, float]:
     held = analysis.shares.cumsum()
     return {str(n): float(held[n - 1]) for n in (1, 3, 10, 30, 100, 300, 1000) if n <= len(held) and held[n - 1] >= 0}
-
-
-def largest_user_share(analysis: RewardAnalysis) -> float:
-    """Of all units. The largest user's group holds others too, whose usual share is taken off."""
-    sizes = analysis.uncapped.tally.term("count")[0, 1:]
-    return float(max(sizes.max() - np.median(sizes), 1) / sizes.sum())

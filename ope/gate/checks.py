@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from ope import weights
 from ope.aggregates.logs import LogSummary
+from ope.aggregates.meanings import joint_checks
 from ope.config.study import Study
 from ope.data.profile import COLUMN_ABSENT, EVALUATED, READ, SET_ASIDE, Profile, Violation
 from ope.data.rules import Rule, candidate_rules
@@ -38,6 +39,7 @@ def window_checks(window: Window) -> Iterator[Check]:
     for name in study.candidates:
         summary = window.summary(name)
         yield from row_checks(summary.profile, candidate_rules(study, name), tolerance, name)
+        yield from joint_checks(summary.flat_slates, name)
         if summary.rewards and (tolerance or not summary.profile.violations):
             analysis = window.analyses(name)[0]
             yield from weight_checks(name, analysis.uncapped, study.gate)
