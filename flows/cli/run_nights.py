@@ -26,6 +26,7 @@ from ope.tasks.state.runs import RunStore
 
 # Prefect's pages get its log and ours, tracebacks and all. The terminal gets our warnings and the result.
 _LOGGING = {"PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL": "CRITICAL", "PREFECT_LOGGING_EXTRA_LOGGERS": "ope"}
+_LOGGING |= {"MLFLOW_LOGGING_LEVEL": "CRITICAL"}  # It logs a traceback for errors that it also raises.
 
 
 @dataclass

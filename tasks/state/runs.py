@@ -67,10 +67,10 @@ class RunStore:
             if (spare := self.folder / "spare").is_file() and not marker.exists():
                 spare.replace(marker)  # unlike making a file, this works on a full disk
             marker.touch()
-        except OSError:
+        except OSError as error:
             self._marks_elsewhere.mkdir(exist_ok=True)
             (self._marks_elsewhere / str(day)).touch()
-            raise
+            raise OSError(f"Cannot write to {marker.parent}: {error.strerror}. Repair that, and run again.") from None
 
     def finish(self, record: RunRecord) -> None:
         """The night waits in the outbox until MLflow has it."""

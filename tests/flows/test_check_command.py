@@ -1,10 +1,12 @@
 import json
 
+import numpy as np
 import polars as pl
 import pytest
 from typer.testing import CliRunner
 
 from ope.flows.cli import app
+from tests.feeds import Feed
 from tests.nights import Project, day, decisions
 
 
@@ -41,3 +43,19 @@ def test_absent_logs_are_invalid(tmp_path):
 def test_rows_dated_after_today_are_reported(tmp_path):
     done = check(Project(tmp_path).log(0, 1, 40_000, rows=100))
     assert f"WARNING logs: Rows dated after today, from {day(40_000)}" in done.stdout
+
+
+def test_on_a_feed_it_compares_weightings_says_what_it_can_detect_and_exports_its_suite(tmp_path):
+    policy = 'scores = "{}_scores"\nactions = "offered"\ntemperature = 1\n'
+    config = '[logs]\npath = "feed.parquet"\nshown = "shown"\n[rewards.clicks]\nrange = [0, 1]\n'
+    project = Project(tmp_path, f"{config}[production]\n{policy.format('production')}")
+    project.append(f"[candidates.v7]\n{policy.format('candidate')}")
+    project.write("feed.parquet", Feed.build(sharper=1.5).draw(2000, np.random.default_rng(0)))
+    checkup = json.loads(check(project, "--json", "--suite", str(tmp_path / "suite.json")).stdout)
+    ess = {each["weighting"]: each["ess"] for each in checkup["weightings"]}
+    assert ess["whole"] == pytest.approx(checkup["candidates"]["v7"]["ess"])
+    assert ess["whole"] < ess["independent"]
+    assert 0 < checkup["candidates"]["v7"]["detectable_relative_lift"] < 1
+    assert len(json.loads((tmp_path / "suite.json").read_text())["expectations"]) == len(checkup["checks"])
+    shown = check(project).stdout
+    assert "What each weighting would buy" in shown
