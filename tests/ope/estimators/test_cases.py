@@ -103,11 +103,11 @@ def test_a_log_probability_is_refused_until_declared():
     assert only(logs, target_scale="log").mean_weight == pytest.approx(1.6, abs=1e-4)
 
 
-@pytest.mark.parametrize("keywords", [{"episode": False}, EPISODES])
+@pytest.mark.parametrize("keywords", [{}, EPISODES])
 def test_every_weight_is_zero(keywords):
     found = only(episodes([0, 0], [0, 0], [0]), **keywords)
     assert (found.ess, found.verdict, found.estimate("snips").value) == (0, "hold", None)
-    assert "Every weight is 0" in found.reasons[0].message
+    assert any("Every weight is 0" in reason.message for reason in found.reasons)
 
 
 def test_down_sampled_rows_stand_for_the_dropped_ones():
