@@ -34,8 +34,8 @@ class Excess:
 @dataclass(frozen=True)
 class Audit:
     cells: pl.DataFrame  # action, group; the number, sum and sum of squares of 1 / propensity; its least and most
-    mass: Floats  # [group]: the rows in each
-    mass_squares: float  # summed over rows
+    group_rows: Floats  # [group]: the rows in each
+    weight_squares: float  # of the sample weights, summed over rows
     sides: dict[str, Floats]  # by action, while there are at most two: see `side_sums`
     complete: bool = True  # whether every logged action is still there
 
@@ -68,9 +68,11 @@ class Audit:
 
     def __add__(self, other: Self) -> Self:
         cells = _merged(pl.concat([self.cells, other.cells]), "action", "group")
-        squares, complete = self.mass_squares + other.mass_squares, self.complete and other.complete
+        squares, complete = self.weight_squares + other.weight_squares, self.complete and other.complete
         sides = add(self.sides, other.sides) if self.sides and other.sides else {}
-        return type(self)(cells, self.mass + other.mass, squares, sides if len(sides) <= 2 else {}, complete)._trimmed()
+        return type(self)(
+            cells, self.group_rows + other.group_rows, squares, sides if len(sides) <= 2 else {}, complete
+        )._trimmed()
 
     @property
     def actions(self) -> pl.Series:
@@ -79,7 +81,7 @@ class Audit:
     @property
     def rows_per_user(self) -> float:
         """By how much users who keep their action can widen the errors' variance."""
-        return float(self.mass.sum() / effective_users(self.mass)) if len(self.mass) > 1 else 1.0
+        return float(self.group_rows.sum() / effective_users(self.group_rows)) if len(self.group_rows) > 1 else 1.0
 
     @property
     def proven_floor(self) -> float | None:
@@ -93,19 +95,22 @@ class Audit:
         return float(least.min()) if self.complete and constant and abs(least.sum() - 1) <= _ROUNDING else None
 
     def worst(self, alpha: float) -> Excess | None:
-        rows, grouped = self.mass.sum(), len(self.mass) > 1
-        effective = rows**2 / self.mass_squares
-        pieces = np.count_nonzero(self.mass) if grouped else effective
+        rows, grouped = self.group_rows.sum(), len(self.group_rows) > 1
+        effective = rows**2 / self.weight_squares
+        pieces = np.count_nonzero(self.group_rows) if grouped else effective
         if pieces < 2:
             return None
         total, squares, group = (self.cells[name].to_numpy() for name in ("total", "squares", "group"))
         action = self.cells["action"].rank("dense").to_numpy() - 1 if grouped else np.arange(len(total))
         mean = np.bincount(action, total) / rows
         if grouped:
-            sizes, units = float(self.mass @ self.mass), min(float(effective_users(self.mass)), effective)
-            spread = np.bincount(action, total * (total - 2 * mean[action] * self.mass[group])) + mean**2 * sizes
+            sizes, units = (
+                float(self.group_rows @ self.group_rows),
+                min(float(effective_users(self.group_rows)), effective),
+            )
+            spread = np.bincount(action, total * (total - 2 * mean[action] * self.group_rows[group])) + mean**2 * sizes
         else:
-            sizes, units, spread = self.mass_squares, effective, squares - mean**2 * rows
+            sizes, units, spread = self.weight_squares, effective, squares - mean**2 * rows
         stderr, tail = np.sqrt(spread.clip(0) * pieces / (pieces - 1)) / rows, alpha / len(mean)
         # The error reads 0 if a few units all took one action, so allow for some that did not.
         lower = mean * (1 + log(tail) / units) + max(stdtrit(rows**2 / sizes - 1, tail), -1e100) * stderr

@@ -115,7 +115,7 @@ def repeat_samples(rows: pl.DataFrame, logs: Logs, parts: Sequence[Part]) -> dic
 
     if logs.id:
         return {_BY_ID: Sample.of(rows[c.ID].hash().to_numpy(), plain, part_names)} if logs.id_days else {}
-    samples = {}
+    samples: dict[tuple[str, ...], Sample] = {}
     if moment := _moment(rows):
         samples[_BY_MOMENT] = Sample.of(rows[moment].hash().to_numpy(), with_content, part_names)
     times = [rows[c.TIME]] if c.TIME in rows.columns else []

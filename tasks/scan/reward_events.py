@@ -197,7 +197,8 @@ def _is_shared(hashes: NDArray[np.uint64]) -> NDArray[np.bool_]:
     slots = hashes & np.uint64(len(counts) - 1)
     for slot in slots:
         counts[slot] = min(counts[slot] + 1, 2)
-    return counts[slots] > 1
+    shared: NDArray[np.bool_] = counts[slots] > 1
+    return shared
 
 
 def _timeline(keys: list[pl.Series], time: pl.Series, is_event: pl.Series) -> pl.DataFrame:

@@ -129,7 +129,7 @@ def borne_out(suspect: Suspect, samples: Sequence[Sample]) -> bool:
     if sign == _FLAGGED:
         return set(groups["low"]) == {0, 1}
     several = groups.filter(pl.col("rows") > 1)
-    if not several.height or several["rows"].sum() < _COMMON * groups["rows"].sum():
+    if not several.height or several["rows"].sum() < _COMMON * int(groups["rows"].sum()):
         return False
     one_by_one = (pl.col("places") == pl.col("rows")) & (pl.col("high") - pl.col("low") + 1 == pl.col("rows"))
     return sign == _SHARED or several.filter(one_by_one).height >= _MOSTLY * several.height

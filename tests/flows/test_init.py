@@ -66,6 +66,7 @@ def test_roles_are_guessed_from_names_and_values(tmp_path):
 def test_episodes_are_noticed(public_data):
     logs = tomllib.loads(propose(str(public_data / "reagent_timeline_cartpole.jsonl")))["logs"]
     assert (logs["episode"], logs["step"], logs["propensity"]) == ("mdp_id", "sequence_number", "action_probability")
+    assert "step_is_time" not in logs  # Its gaps are missing steps.
 
 
 @given(st.text(st.sampled_from('"\\\n\r#]=.\x7f\x01é😀 '), min_size=1))
