@@ -12,6 +12,7 @@ from ope.config import names
 from ope.config.logs import Logs
 from ope.config.source import Source
 from ope.config.study import MAX_CANDIDATES
+from ope.data.sequences import MAX_HORIZON
 from ope.flows import log_sample as values
 from ope.flows.log_sample import LogSample, items
 from ope.tasks.scan import structure
@@ -20,7 +21,6 @@ from ope.tasks.sources.listing import fixed_folder
 
 _MOST_ARMS = 10
 _MOST_LISTED = 8
-_FEW_GAPS_OF_1 = 0.05
 _ANY = (r".*",)
 
 
@@ -287,9 +287,9 @@ class _Proposal:
 
 
 def _counts_steps(episodes: pl.Series, steps: pl.Series) -> bool:
-    """Whether steps often follow one another by 1, as counts do even when some rows are missing."""
+    """Whether the steps look like counts, in which a gap is a missing row. To take them for times would hide that."""
     if not steps.dtype.is_numeric():
         return False
     rows = pl.DataFrame({"episode": episodes, "step": steps.cast(pl.Float64)}).sort("episode", "step")
     gaps = rows.select(pl.col("step").diff().over("episode")).to_series().drop_nulls()
-    return (gaps == 1).sum() >= _FEW_GAPS_OF_1 * len(gaps)
+    return (gaps == 1).any() and (gaps % 1 == 0).all() and (steps <= MAX_HORIZON).all()
