@@ -29,7 +29,6 @@ class Extras(Additive):
 
 
 def gather(batch: Batch, study: Study, name: str, units: Units[Any]) -> Extras:
-    units = units[0] if isinstance(units, list) else units  # SHIM
     logs = study.logs
     return Extras(
         regularised.gather(batch, study, name, units),
