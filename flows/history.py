@@ -1,6 +1,7 @@
 """Past verdicts, from the state folder and from a shared MLflow."""
 
 import logging
+from datetime import date
 from pathlib import Path
 
 import polars as pl
@@ -14,6 +15,7 @@ from ope.tasks.services.mlflow_address import is_private
 from ope.tasks.state.run_record import FIGURES, VerdictRecord
 from ope.tasks.state.runs import RunStore
 from ope.tasks.tracking import verdicts
+from ope.tasks.tracking.verdicts import Attempt
 
 _SCHEMA = {
     "date": pl.Date(),
@@ -41,7 +43,7 @@ def history(config: str | Path | Config = "ope.toml") -> pl.DataFrame:
             if not attempts:
                 raise
             _log.warning("%s Only the state folder's nights are known.", error)
-    last = {}
+    last: dict[tuple[date, str], Attempt] = {}
     for attempt in sorted(each for each in attempts if each.verdicts):
         last.pop((attempt.date, ""), None)  # The first release did not say which logs it read.
         last[attempt.date, attempt.origin] = attempt

@@ -130,7 +130,7 @@ def _junit(study: str, answers: Sequence[Answer]) -> str:
     for kind in ("failure", "error"):
         suite.set(f"{kind}s", str(len(suite.findall(f"testcase/{kind}"))))
     indent(root)
-    return tostring(root, encoding="us-ascii", xml_declaration=True).decode()
+    return str(tostring(root, encoding="us-ascii", xml_declaration=True), "ascii")
 
 
 @commands.command()

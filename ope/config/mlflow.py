@@ -12,10 +12,11 @@ from ope.errors import require
 
 @dataclass(frozen=True, kw_only=True)
 class Mlflow(Section):
-    uri: str | None = field(default=None, repr=False)  # may hold a password
+    # May hold a password; if absent, MLFLOW_TRACKING_URI, or else SQLite in the state folder.
+    uri: str | None = field(default=None, repr=False)
     ui_url: str | None = None  # the server's address in people's browsers, if that is not `uri`
     port: Annotated[int, Interval(ge=1, le=65535)] = 5000  # of the server that `ope ui` starts
-    launch_alias: str | None = None  # moved to the registry version that may launch
+    launch_alias: str | None = None  # a registry alias, moved to the version that may launch
 
     def __post_init__(self) -> None:
         require(self.ui_url is None or self.ui_url.startswith(("http://", "https://")), "ui_url must start with http.")

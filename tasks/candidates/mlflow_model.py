@@ -61,14 +61,14 @@ def load_model(study: Study, uri: str, for_all: bool) -> tuple[Callable[["pl.Dat
 
     source = str(local_folder(study, uri) or pinned(study, uri)[0])
     # Loading finds the registry as `client_of` does, but from MLflow's process-wide setting, which is the caller's.
-    before = mlflow.get_tracking_uri() if mlflow.is_tracking_uri_set() else None
+    before = mlflow.get_tracking_uri() if mlflow.is_tracking_uri_set() else None  # type: ignore[no-untyped-call]
     location = tracking_uri(_config(study))
     with set_variable("MLFLOW_TRACKING_URI", location):
         mlflow.set_tracking_uri(location)
         try:
             model = mlflow.pyfunc.load_model(source, suppress_warnings=True)
         finally:
-            mlflow.set_tracking_uri(before)
+            mlflow.set_tracking_uri(before)  # type: ignore[arg-type]
     schema = model.metadata.get_input_schema()
     inner = model.get_raw_model() if "sklearn" in model.metadata.flavors else None
     named = schema.input_names() if schema and schema.has_input_names() else getattr(inner, "feature_names_in_", [])

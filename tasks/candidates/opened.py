@@ -20,12 +20,13 @@ from importlib.util import source_from_cache
 from pathlib import Path
 from typing import Any
 
-import ope
+from ope import errors
 
 UNREADABLE = "unreadable"  # matches no verdict that was reached with the file in hand
 
 _LISTING = "/."  # ends the path of a folder that was only listed, so that its names count and its contents do not
 _SYSTEM = ("/dev", "/etc", "/lib", "/proc", "/run", "/sys", "/usr/lib", "/usr/share", "/var/run", "/Library", "/System")
+_INSTALLED = ("bin", "conda-meta", "etc", "include", "lib", "lib64", "pyvenv.cfg", "share", "ssl")  # in an environment
 _EVENTS = frozenset({"open", "sqlite3.connect", "os.listdir", "os.scandir", "os.mkdir", "os.rename"})
 _LARGE_BYTES = 2**20
 
@@ -81,9 +82,9 @@ def _large_digest(path: Path, *_version: int) -> str:
 @cache
 def _libraries() -> tuple[str, ...]:
     """The folders of Python, of installed packages and of this one."""
-    own = [Path(ope.__file__).parent, Path(__file__).parents[1]]
+    own = [Path(errors.__file__).parent, Path(__file__).parents[1]]
     python = [Path(os.__file__).parent, *site.getsitepackages(), site.getusersitepackages()]
-    environments = [Path(prefix, name) for prefix in (sys.prefix, sys.base_prefix) for name in ("lib", "share", "ssl")]
+    environments = [Path(prefix, name) for prefix in (sys.prefix, sys.base_prefix) for name in _INSTALLED]
     return tuple(f"{folder}{os.sep}" for folder in (*own, *python, *environments))
 
 

@@ -50,10 +50,8 @@ class VerdictRecord:
         """None if the text is damaged, or in a format that is unknown here."""
         try:
             document = json.loads(text)
-            reasons = [Finding(**reason) for reason in document["reasons"]]
-            return (
-                cls(**_fields(cls, document) | {"reasons": reasons}) if document["format"] == VERDICT_FORMAT else None
-            )
+            known = _fields(cls, document, reasons=[Finding(**reason) for reason in document["reasons"]])
+            return cls(**known) if document["format"] == VERDICT_FORMAT else None
         except (ValueError, TypeError, KeyError):
             return None
 
@@ -116,15 +114,17 @@ class RunRecord:
 
     @classmethod
     def from_dict(cls, document: dict[str, Any]) -> Self:
-        return cls(**_fields(cls, document) | {"result": Result.from_dict(document["result"])})
+        return cls(**_fields(cls, document, result=Result.from_dict(document["result"])))
 
 
-def _fields(kind: Any, document: dict[str, Any]) -> dict[str, Any]:
+def _fields(kind: Any, document: dict[str, Any], **parsed: Any) -> dict[str, Any]:
     """Those that both the class and the document have, with the dates parsed."""
     day, moment = datetime.date.fromisoformat, datetime.datetime.fromisoformat
     known = {each.name: document[each.name] for each in fields(kind) if each.name in document}
     newest = document.get("newest_logs")
-    return known | {
+    return {
+        **known,
+        **parsed,
         "date": day(known["date"]),
         "finished": moment(known["finished"]),
         "newest_logs": newest and day(newest),
