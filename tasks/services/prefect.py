@@ -9,6 +9,7 @@ import traceback
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
+from functools import wraps
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, ParamSpec, TypeVar
@@ -46,7 +47,13 @@ def step(work: Callable[P, R]) -> Task[P, R]:
         retry_delay_seconds=_RETRY_DELAYS,
         retry_condition_fn=lambda _task, _run, state: isinstance(state.result(raise_on_failure=False), ServiceError),
     )
-    return declare(redacted_errors()(work))
+
+    @wraps(work)  # Used as a decorator, the context manager would hold a generator, which Dask cannot pickle.
+    def redacting(*args: P.args, **kwargs: P.kwargs) -> R:
+        with redacted_errors():
+            return work(*args, **kwargs)
+
+    return declare(redacting)
 
 
 @contextmanager
