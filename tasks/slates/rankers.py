@@ -32,7 +32,7 @@ from ope.tasks.sources.threads import on_all_cores
 
 DayBatch = tuple[date | None, pl.DataFrame]
 
-_MOST_POSITIONS = 250_000  # in one batch
+_MOST_POSITIONS = 130_000  # in one batch
 _MOST_TARGETS = 1_000_000  # positions times candidates in one batch, since each has a column for every cap too
 _CONTEST_ROWS = 10_000  # in one slice
 
