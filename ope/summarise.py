@@ -22,8 +22,10 @@ from ope.data.batch import Batch
 from ope.data.pairs import part_offsets
 from ope.data.profile import COLUMN_ABSENT, EVALUATED, READ, Profile, input_rows, leave_out, screen
 from ope.data.rules import Rule, candidate_rules
+from ope.data.sequences import FIRST
 from ope.diagnostics import Extras, gather
 from ope.errors import ConfigError
+from ope.weights.canary import is_running
 
 
 @dataclass(frozen=True)
@@ -95,7 +97,7 @@ class Summariser:
             batch = Batch(batch.frame.with_columns(q_logged), self.offsets)
         aliases = [c.target(name), c.v_target(name)] if study.candidates[name].v_target else [c.target(name)]
         spans = _value_spans(batch, aliases) if c.DAY in batch else {}
-        batch, profile = self._admit(batch, name, self.candidate_rules[name], self._trained_on(batch, name))
+        batch, profile = self._admit(batch, name, self.candidate_rules[name], self._left_out(batch, name))
         if not len(batch):
             return CandidateSummary(profile, spans=spans)
         sums = candidate_sums(batch, study, name)
@@ -110,6 +112,16 @@ class Summariser:
             spans=spans,
             extras=gather(batch, study, name, sums.units),
         )
+
+    def _left_out(self, batch: Batch, name: str) -> pl.Expr | None:
+        """A candidate with a canary is judged on the time when it ran, since only then is its support full."""
+        trained_on = self._trained_on(batch, name)
+        if not self.study.candidates[name].canary:
+            return trained_on
+        outside = ~is_running(self.study, name, batch) & (
+            pl.col(FIRST) if FIRST in batch else pl.col(c.ROW).is_not_null()
+        )
+        return pl.when(outside).then(pl.lit("outside_canary")).otherwise(trained_on)
 
     def _trained_on(self, batch: Batch, name: str) -> pl.Expr | None:
         until = self.study.candidates[name].trained_until

@@ -126,7 +126,9 @@ def paired_sums(batch: Batch, study: Study, candidate: str) -> dict[str, PairedS
             by_cap[reward].append(_Moments.of(terms, cells, group))
         decisions = decisions.only(changing) if changing.any() else None
     unsupported = _unsupported(batch, study.logs, candidate) if lost else 0.0
-    largest = float(ratios.max()), float((layout.weights(ratios, batch.sequences) if layout.combine else ratios).max())
+    weights = layout.weights(ratios, batch.sequences) if layout.combine else ratios
+    # A canary draws actions that production's own rows would not show, and makes them lighter.
+    largest = [float(np.max(each * batch[c.TO_PRODUCTION] if study.canaries else each)) for each in (ratios, weights)]
     return {
         reward: PairedSums(
             each[0].names,
@@ -134,7 +136,8 @@ def paired_sums(batch: Batch, study: Study, candidate: str) -> dict[str, PairedS
             None if c.USER not in batch else _with_settled([moments.groups for moments in each]),
             bool(lost),
             unsupported,
-            *largest,
+            largest[0],
+            largest[1],
             _shift(study, reward),
         )
         for reward, each in by_cap.items()
@@ -148,7 +151,7 @@ def _with_settled(by_cap: list[Floats]) -> Floats:
 
 
 def _may_have_floor(batch: Batch, study: Study, candidate: str) -> bool:
-    if study.logs.exploration_floor:
+    if study.logs.exploration_floor or study.candidates[candidate].canary:
         return True
     if not study.logs.action or "density" in study.logs.scale:
         return False

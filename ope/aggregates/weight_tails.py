@@ -52,7 +52,9 @@ class Tails:
     @classmethod
     def of(cls, weight: Floats, earned: tuple[Floats, Floats], sample_weight: Floats | None) -> Self:
         """`weight` holds magnitudes, and `earned` two factors of w r."""
-        exponents, largest = octaves(weight), weight if sample_weight is None else weight * sample_weight
+        largest = weight if sample_weight is None else weight * sample_weight
+        weight = weight if sample_weight is None else np.minimum(weight, largest)  # A canary makes its units lighter.
+        exponents = octaves(weight)
         if len(weight) > LARGEST:
             # Only weights in the top octaves can be among the largest, and those are few.
             octave = 2047 - exponents[::-1].cumsum().searchsorted(LARGEST)

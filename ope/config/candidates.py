@@ -8,7 +8,7 @@ from datetime import date, datetime
 from typing import TYPE_CHECKING, Any, Literal
 
 from ope.config.logs import Scale
-from ope.config.section import Positive, Section, Share
+from ope.config.section import Positive, PositiveShare, Section, Share
 from ope.errors import ConfigError, require
 
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ _KINDS = ("target", "uniform", "always", "choice", "scores", "probabilities", "t
 KNOBS = ("temperature", "epsilon", "blend")  # a list for one of these makes a family of candidates
 
 
-def _moment(value: object) -> Moment:
+def _moment(key: str, value: object) -> Moment:
     if isinstance(value, str) and re.match(r"\d{4}-\d\d-\d\d", text := value.strip()):
         with suppress(ValueError):
             value = date.fromisoformat(text) if len(text) == len("YYYY-MM-DD") else datetime.fromisoformat(text)
@@ -32,7 +32,7 @@ def _moment(value: object) -> Moment:
         return value
     digits = re.fullmatch(r"(\d{4})(\d\d)(\d\d)", str(value))
     day = "-".join(digits.groups()) if digits else "YYYY-MM-DD"
-    raise ConfigError(f"trained_until is {value}; write a day as {day}, or a time as {day}T18:30:00.")
+    raise ConfigError(f"{key} is {value}; write a day as {day}, or a time as {day}T18:30:00.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,6 +69,10 @@ class Candidate(Section):
     v_target: str | None = None  # a column: your reward model's expectation under this candidate
     trained_until: Moment | None = None  # rows up to and including this day or time are left out, and counted
 
+    canary: PositiveShare | None = None  # the share of the logged traffic that followed it, in place of production
+    canary_since: Moment | None = None
+    canary_until: Moment | None = None
+
     def __post_init__(self) -> None:
         kinds = [kind for kind in _KINDS if getattr(self, kind) is not None]
         if kinds in (["choice", "table"], ["scores", "table"]):
@@ -82,8 +86,14 @@ class Candidate(Section):
                 object.__setattr__(self, key, value := int(value))  # a number in quotes
             require(key == "always" or not isinstance(value, int) or value > 0, f"{key} is {value}; give 1 or more.")
             require(not isinstance(value, tuple) or len({*map(str, value)}) == len(value), f"{key} repeats an action.")
-        if self.trained_until is not None:
-            object.__setattr__(self, "trained_until", _moment(self.trained_until))
+        for key in ("trained_until", "canary_since", "canary_until"):
+            if (moment := getattr(self, key)) is not None:
+                object.__setattr__(self, key, _moment(key, moment))
+        require(self.canary or not (self.canary_since or self.canary_until), "give canary, its share of the traffic.")
+        require(
+            not self.canary or (self.blend is None and not self.family),
+            "a canary runs one policy; give it a table of its own, without blend or a list of settings.",
+        )
         self._check_source()
         self._check_form()
 

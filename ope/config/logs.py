@@ -33,6 +33,7 @@ MAX_SEGMENT_COLUMNS = 10
 @dataclass(frozen=True, kw_only=True)
 class Logs(Source):
     propensity: str | float = "propensity"  # production's probability of the logged action: a column or a constant
+    propensity_is_mixture: bool = False  # The propensity is that of production and the canaries together.
     scale: Scale = "probability"  # of the propensity, and of targets that name none
     exploration_floor: PositiveShare | None = None  # production gives every action at least this probability
     drop_probability: str | None = None  # a column of down-sampled logs: a row stands for 1 / (1 - this) rows

@@ -75,6 +75,7 @@ class Study(Section):
         if self.production:
             self._check_production(self.production)
         self._check_models()
+        self._check_canaries()
         if self.marginals:
             self._check_marginals(self.marginals.logger)
 
@@ -88,7 +89,7 @@ class Study(Section):
 
     def _check_production(self, production: Candidate) -> None:
         self._check_policy(production, "production")
-        for key in ("blend", "v_target", "trained_until"):
+        for key in ("blend", "v_target", "trained_until", "canary"):
             require(getattr(production, key) is None, f"production: {key} is for candidates; remove it.")
         require(not self.models.propensity, "production gives the propensities; remove it, or else models.propensity.")
         require(
@@ -96,6 +97,23 @@ class Study(Section):
             "production is for discrete actions. With embedding, describe it as marginals.logger; with densities, log "
             "them as the propensity.",
         )
+
+    def _check_canaries(self) -> None:
+        logs = self.logs
+        require(
+            not logs.propensity_is_mixture or (self.canaries and not logs.sequence),
+            "propensity_is_mixture is for single decisions, logged while a candidate had a canary; remove it.",
+        )
+        if not self.canaries:
+            return
+        require(
+            sum(self.canaries.values()) < 1, "the canaries' shares sum to 1 or more; leave production some traffic."
+        )
+        require(
+            logs.weighting in ("whole", "cascade"),
+            'a canary is weighted by its whole slate; use weighting = "whole" or "cascade".',
+        )
+        require(not self.barred_from_canary, f"a canary cannot go with {self.barred_from_canary}; remove one.")
 
     def _check_marginals(self, logger: Candidate) -> None:
         logs = self.logs
@@ -133,6 +151,18 @@ class Study(Section):
     @property
     def reward_columns(self) -> list[str]:
         return [column for name, reward in self.rewards.items() for column in reward.columns(name)]
+
+    @property
+    def canaries(self) -> dict[str, float]:
+        """Each one's share of the traffic, by its candidate."""
+        return {name: candidate.canary for name, candidate in self.candidates.items() if candidate.canary}
+
+    @property
+    def barred_from_canary(self) -> str | None:
+        """A setting under which a unit's own probability is not known, as a canary's weights need it to be."""
+        keys = ("kernel", "embedding", "logger", "mixture_propensity", "markov_state")
+        given = (f"logs.{key}" for key in keys if getattr(self.logs, key))
+        return next(given, "models.propensity" if self.models.propensity else None)
 
     @property
     def deciding(self) -> str:

@@ -72,7 +72,8 @@ class Batch:
 
     @once
     def mass(self) -> Floats | None:
-        return 1 / (1 - self[c.DROP_PROBABILITY]) if c.DROP_PROBABILITY in self else None
+        kept = 1 / (1 - self[c.DROP_PROBABILITY]) if c.DROP_PROBABILITY in self else None
+        return self[c.TO_PRODUCTION] * (1 if kept is None else kept) if c.TO_PRODUCTION in self else kept
 
     @once
     def users(self) -> Hashes:

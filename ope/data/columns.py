@@ -29,6 +29,7 @@ TIME = "@time"
 DAY = "@day"  # Date, in the window's time zone; absent when the logs have no time
 PROPENSITY = "@propensity"
 DROP_PROBABILITY = "@drop_probability"
+TO_PRODUCTION = "@to_production"  # with canaries: the unit's probability under production, over that of the mixture
 ACTION = "@action"
 USER = "@user"
 ID = "@id"
@@ -71,6 +72,11 @@ def lost(candidate: str, cap: int) -> str:
 def unsupported(candidate: str) -> str:
     """The candidate's probability on the actions that production could not take. It comes with `lost`."""
     return f"@unsupported:{candidate}"
+
+
+def canary_ratio(candidate: str) -> str:
+    """For a candidate with a canary, the log of the ratio that stands in for target over propensity."""
+    return f"@canary_ratio:{candidate}"
 
 
 def v_target(candidate: str) -> str:

@@ -10,6 +10,7 @@ from ope.data.profile import COLUMN_ABSENT, EVALUATED, READ, SET_ASIDE, Profile,
 from ope.data.rules import Rule, candidate_rules
 from ope.diagnostics.loggers import logger_checks
 from ope.errors import Check, Finding
+from ope.gate.canary import canary_checks
 from ope.gate.rankings import position_checks
 from ope.gate.window import Window
 from ope.inference.support import audit_checks, weight_checks
@@ -43,6 +44,7 @@ def window_checks(window: Window) -> Iterator[Check]:
         if summary.rewards and (tolerance or not summary.profile.violations):
             analysis = window.analyses(name)[0]
             yield from weight_checks(name, analysis.uncapped, study.gate)
+            yield from canary_checks(name, analysis)
             yield from position_checks(name, analysis)
             yield from logger_checks(name, summary.extras.loggers, analysis)
 

@@ -76,10 +76,11 @@ class Window:
         summary = total(own[day] for day in own if day in days) or CandidateSummary()
         return self._analyse(name, summary, self.tail(name))
 
-    def tail(self, name: str, looks: int | None = None) -> float:
+    def tail(self, name: str, looks: int | None = None, days: int | None = None) -> float:
         """The chance that one of the candidate's bounds is wrong: its share of alpha, for one look."""
         gate = self.study.gate
-        return tail_per_look(gate.alpha / self._tests, looks or gate.looks or 1, max(len(self.by_day(name)), 1))
+        days = days or max(len(self.by_day(name)), 1)
+        return tail_per_look(gate.alpha / self._tests, looks or gate.looks or 1, days)
 
     @cached_property
     def _tests(self) -> float:
@@ -107,10 +108,10 @@ class Window:
     def _floor(self, name: str) -> float | None:
         audit = self.whole.logged.audit
         proven = audit.proven_floor if audit and name in self.keeps_to_logged_actions else None
-        return proven or self.study.logs.exploration_floor
+        return self.study.candidates[name].canary or proven or self.study.logs.exploration_floor
 
     def _analyse(self, name: str, summary: CandidateSummary, tail: float) -> list[RewardAnalysis]:
-        logged = self.whole.logged
+        logged, canary = self.whole.logged, self.study.candidates[name].canary
         return [
             RewardAnalysis(
                 study=self.study,
@@ -118,10 +119,11 @@ class Window:
                 summary=summary.rewards[reward],
                 observed=logged.rewards[reward],
                 denominator=logged.per.get(reward),
-                paired=None if name in self.beyond_production else summary.paired.get(reward),
+                paired=None if name in self.beyond_production and not canary else summary.paired.get(reward),
                 decisions=summary.decisions,
                 tail=tail,
                 floor=self._floor(name),
+                canary=canary,
                 misstated=self._misstated,
                 smoothing_bias=weights.bias(self.study, name),
             )

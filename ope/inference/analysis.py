@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from math import isclose
 
 import numpy as np
 
@@ -35,6 +36,7 @@ class RewardAnalysis:
     decisions: int  # rows, steps or positions
     tail: float  # the gate's one-sided level
     floor: float | None = None  # under production's probability of the candidate's actions, declared or proven
+    canary: float | None = None  # the candidate's share of the traffic, which is then its floor
     misstated: float = 0  # the relative error that the audit by action has shown in the propensities
     smoothing_bias: float = 0
 
@@ -103,6 +105,13 @@ class RewardAnalysis:
             sign=self.reward.sign,
         )
 
+    @property
+    def unit_spread(self) -> float:
+        """The standard deviation of one unit's return, as if there were no users."""
+        if self.uncapped.tally.grouped:
+            return self.rewards.spread * self._steps
+        return float(self.uncapped.logged.stderr[0] * np.sqrt(self.users))
+
     @cached_property
     def shares(self) -> Floats:
         """The share of all weight that each of the largest weights holds."""
@@ -162,7 +171,7 @@ class RewardAnalysis:
         """The largest that a floor leaves room for. A sequence leaves the weights that were seen in one step."""
         if not self.floor:
             return np.inf
-        if self.summary.horizon == 1:
+        if self.summary.horizon == 1 or self.canary:
             return max(1 / self.floor, self._largest_weight)
         clipping = np.compress(self.summary.clipped[:-1] > 0, self.study.sweep.tallied)
         return float(max(self._largest_weight, clipping.max(initial=1)) / self.floor)
@@ -321,5 +330,5 @@ class RewardAnalysis:
             status=self.status if self.has_a_say else None,
             per=self.reward.per,
             rate=seen.span == Span(0, 1)
-            and (bool(self.reward.per) or (seen.total == seen.squares and self._steps == 1)),
+            and (bool(self.reward.per) or (isclose(seen.total, seen.squares, rel_tol=1e-12) and self._steps == 1)),
         )

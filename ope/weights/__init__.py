@@ -6,7 +6,7 @@ from ope.data import columns as c
 from ope.data.columns import Column, Kind
 from ope.data.rules import Rule, log_rules, present, probability
 from ope.errors import require
-from ope.weights import continuous, sequential
+from ope.weights import canary, continuous, sequential
 from ope.weights.kind import Layout, LogKind, Seen
 
 DECISIONS = Layout(
@@ -94,7 +94,7 @@ def columns(study: Study) -> dict[str, Column]:
 def rules(study: Study) -> list[Rule]:
     """The row rules that concern every candidate: those of all logs, and those of these logs' kinds."""
     own = (rule for kind in kinds_of(study.logs) for rule in kind.rules(study.logs))
-    return list({(rule.name, rule.alias): rule for rule in (*log_rules(study), *own)}.values())
+    return list({(rule.name, rule.alias): rule for rule in (*log_rules(study), *own, *canary.rules(study))}.values())
 
 
 def assumptions(logs: Logs, horizon: int, loggers: int) -> dict[Assumption, str]:

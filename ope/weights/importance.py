@@ -13,6 +13,8 @@ from ope.weights.units import RowWeights, SequenceWeights, Units
 
 
 def log_ratio(batch: Batch, study: Study, candidate: str) -> Floats:
+    if study.candidates[candidate].canary:
+        return batch[c.canary_ratio(candidate)]
     target, propensity = batch[c.target(candidate)], batch[c.PROPENSITY]
     if study.smoothed(candidate):
         log_target = continuous.log_density(study.logs, target, batch[c.ACTION])
@@ -22,7 +24,8 @@ def log_ratio(batch: Batch, study: Study, candidate: str) -> Floats:
 
 
 def ratio(batch: Batch, study: Study, candidate: str) -> Floats:
-    if study.logs.kernel or study.logs.scale.startswith("log") or study.target_scale(candidate).startswith("log"):
+    logarithms = study.logs.scale.startswith("log") or study.target_scale(candidate).startswith("log")
+    if logarithms or study.logs.kernel or study.candidates[candidate].canary:
         return np.exp(log_ratio(batch, study, candidate))
     return batch[c.target(candidate)] / batch[c.PROPENSITY]
 

@@ -34,7 +34,7 @@ _ACTIONS = 100  # more are tested in so many groups
 _GROUPS = 128  # of users or episodes, which may keep one action throughout
 _DRAWS, _SHARPNESS, _SIZES = "draws:", "draws:sharpness", "draws_by_group"
 _TOTALS, _ROWS = "production_totals", "production"
-_REMEDY = "Declare [production] as it really ran: the same scores, actions, temperature and epsilon."
+_REMEDY = "Declare [production] as it really ran: the same scores, actions, temperature and epsilon, and any canary."
 
 
 def audited(frame: pl.DataFrame, probability: pl.Series, logs: Logs, parts: Sequence[str]) -> Scored:
@@ -51,7 +51,7 @@ def audited(frame: pl.DataFrame, probability: pl.Series, logs: Logs, parts: Sequ
     unusable = wrong
     if (logged := frame.get_column(c.PROPENSITY, default=None)) is not None:
         given, both = logged.to_numpy(), logged.is_not_null().to_numpy() & ~np.isnan(declared)
-        wrong, unusable = wrong | both & _differ(given, exact, _SLACK * (1 if logarithms else declared)), wrong & ~both
+        wrong, unusable = wrong | both & ~agree(given, exact, logarithms), wrong & ~both
         fits[_TOTALS] = np.array(
             [np.sum(each, where=both) for each in (np.exp(given) if logarithms else given, declared)]
         )
@@ -78,16 +78,16 @@ def audited(frame: pl.DataFrame, probability: pl.Series, logs: Logs, parts: Sequ
     return Scored(frame.with_columns(columns), fits=fits, violations={_ROWS: violation})
 
 
-def _differ(logged: Floats, exact: Floats, slack: Floats | float) -> Flags:
-    """Beyond the slack, and beyond rounding to as many decimals as the logged number has, from two up."""
-    excess = abs(logged - exact) - slack
+def agree(logged: Floats, exact: Floats, logarithms: bool) -> Flags:
+    """Within the slack, and rounding to as many decimals as the logged number has, from two up."""
+    excess = abs(logged - exact) - _SLACK * (1 if logarithms else exact)
     differ = ~(excess <= 0)
     for decimals in range(2, 10):
         if not differ.any():
             break
         rounded = abs(logged.round(decimals) - logged) <= 1e-7 * abs(logged)  # It may be in single precision.
         differ &= ~(rounded & (excess <= 0.5 * 10.0**-decimals))
-    return differ
+    return ~differ
 
 
 def draw_sums(production: Distribution, taken: ActionSets, frame: pl.DataFrame) -> dict[str, Floats]:
@@ -100,8 +100,10 @@ def draw_sums(production: Distribution, taken: ActionSets, frame: pl.DataFrame) 
     if c.DROP_PROBABILITY in frame.columns:
         drop = frame[c.DROP_PROBABILITY].to_numpy()
         weight *= np.where((drop >= 0) & (drop < 1), 1 / (1 - drop), 0)
+    if c.TO_PRODUCTION in frame.columns:
+        weight *= frame[c.TO_PRODUCTION].fill_null(0).to_numpy()
     unit = next((alias for alias in (c.USER, c.SEQUENCE) if alias in frame.columns), None)
-    unit = unit or (c.ROW if c.DROP_PROBABILITY in frame.columns else None)
+    unit = unit or (c.ROW if c.DROP_PROBABILITY in frame.columns or c.TO_PRODUCTION in frame.columns else None)
     group = (group_of(frame[unit]) % _GROUPS).astype(np.intp) if unit else np.zeros(frame.height, np.intp)
     labels, of_action = [f"action {name!r}" for name in sets.names.head(_ACTIONS)], np.arange(len(sets.names))
     if len(sets.names) > _ACTIONS:

@@ -15,6 +15,7 @@ from ope.data import columns as c
 from ope.errors import ConfigError, Finding, InputError
 from ope.tasks.candidates.action_sets import ActionSets
 from ope.tasks.candidates.audit import audited, draw_sums
+from ope.tasks.candidates.canary import CANARY_ONLY, STAND_IN, logarithms, reweighted
 from ope.tasks.candidates.distribution import Distribution, Scores
 from ope.tasks.candidates.load import load_policy
 from ope.tasks.candidates.policy import Policy
@@ -78,6 +79,10 @@ class Candidates:
         self._loaded: list[tuple[Candidate, Policy]] = []
         with self.as_production():
             self.production = self.load(study.production) if study.production else None
+        self.canaries: dict[str, Policy] = {}  # They wrote some of the logs, so every pass needs them.
+        for name in study.canaries:
+            with self.as_production(f"The canary {name}"):
+                self.canaries[name] = self.load(study.candidates[name])
         for name in names:
             with self.as_candidate(name):
                 self.policies[name] = self.load(study.candidates[name])
@@ -85,6 +90,7 @@ class Candidates:
     def load(self, settings: Candidate) -> Policy:
         """Candidates that differ only in their knobs share a policy, unless a knob is built into it."""
         plain = replace(settings, blend=None, family=None, knob=None, v_target=None, trained_until=None)
+        plain = replace(plain, canary=None, canary_since=None, canary_until=None)
         for other, policy in self._loaded:
             knobs = {"temperature": None, "epsilon": 0} if policy.logged is None else {}
             if vars(other) | knobs == vars(plain) | knobs:
@@ -108,15 +114,15 @@ class Candidates:
             self.broken[name] = (fault.finding("The candidate"),)
 
     @contextmanager
-    def as_production(self) -> Iterator[None]:
+    def as_production(self, subject: str = "[production]") -> Iterator[None]:
         """A fault in here leaves nothing to evaluate."""
         try:
             yield
         except InputError as error:
-            findings = (replace(each, message=f"[production]: {each.message}") for each in error.findings)
+            findings = (replace(each, message=f"{subject}: {each.message}") for each in error.findings)
             raise type(error)(*findings) from None
         except Unreadable as fault:
-            raise InputError(fault.finding("[production]")) from None
+            raise InputError(fault.finding(subject)) from None
 
     @np.errstate(all="ignore")
     def score(self, frame: pl.DataFrame, only: Collection[str] | None = None, price: Pricing | None = None) -> Scored:
@@ -143,12 +149,14 @@ class Candidates:
             return Scored(frame)
         names = self.policies if only is None else only
         answers = {name: _Answers() for name in names if self.policies[name].needs.keys() <= columns}
+        frame = self._reweighted(frame) if self.canaries else frame
         production, draws = self._ask_in_slices(frame, answers, price)
         scored = Scored(frame)
         if self.production and study.production:
             with self.as_production():
                 given = self.production.logged(frame) if self.production.logged else pl.concat(production.logged)
             given = given.exp() if study.scale_of(study.production) == "log" else given
+            given = given.set(frame[CANARY_ONLY], STAND_IN) if self.canaries else given
             scored = audited(frame, given, study.logs, self.parts)
         added, shares, logged = [], {}, {}
         for name, answer in answers.items():
@@ -165,6 +173,31 @@ class Candidates:
                 shares[name] = answer.shares or self._shares_without_scores(name, scored.frame, target)
         return replace(scored, frame=scored.frame.hstack(added), fits=scored.fits | draws, action_shares=shares)
 
+    def _reweighted(self, frame: pl.DataFrame) -> pl.DataFrame:
+        """Production's audit needs the sample weights, so the policies that wrote the logs are asked first."""
+        study = self.study
+
+        def asked(subject: str, policy: Policy, settings: Candidate) -> Floats:
+            if not policy.needs.keys() <= {*frame.columns}:
+                return np.full(frame.height, np.nan)
+            with self.as_production(subject):
+                if policy.logged:
+                    return logarithms(policy.logged(frame), study.scale_of(settings))
+                slices = self._slices(frame, policy.takes_turns)
+                given = pl.concat([rows.distribution(policy, settings).of(rows.taken) for _, rows in slices])
+            return logarithms(given, "probability")
+
+        old = asked("[production]", self.production, study.production) if self.production and study.production else None
+        new = {name: asked(f"The canary {name}", each, study.candidates[name]) for name, each in self.canaries.items()}
+        return reweighted(frame, study, old, new)
+
+    def _slices(self, frame: pl.DataFrame, runs_code: bool) -> Iterator[tuple[int, Slice]]:
+        """Each with its first row, and sized by the scores that the one before turned out to hold."""
+        start, step = 0, _FIRST_ROWS_OF_CODE if runs_code else _FIRST_ROWS
+        while start < frame.height:
+            yield start, (rows := self.sliced(frame, start, step))
+            start, step = start + rows.frame.height, max(_MOST_CELLS * rows.frame.height // max(rows.cells, 1), 1)
+
     def _ask_in_slices(
         self, frame: pl.DataFrame, answers: dict[str, _Answers], price: Pricing | None
     ) -> tuple[_Answers, dict[str, Floats]]:
@@ -180,9 +213,8 @@ class Candidates:
             and (logger or price or policy.logged is None or policy.action_shares is None)
         }
         runs_code = any(policy and policy.takes_turns for policy in (logger, *whole.values()))
-        start, step = 0, _FIRST_ROWS_OF_CODE if runs_code else _FIRST_ROWS
-        while start < frame.height and (logger or whole):
-            rows, old = self.sliced(frame, start, step), None
+        for start, rows in self._slices(frame, runs_code) if logger or whole else ():
+            old = None
             if logger and study.production:
                 with self.as_production():
                     old, propensity, sums = rows.as_logger(logger, study.production)
@@ -194,10 +226,9 @@ class Candidates:
                 with self.as_candidate(name):
                     if name not in self.broken:
                         new = rows.distribution(policy, settings := study.candidates[name])
-                        _note(answers[name], rows, new, old, settings.blend)
+                        _note(answers[name], rows, new, None if settings.canary else old, settings.blend)
                         if price and settings.blend is None:
                             price(name, np.arange(start, start + rows.frame.height), new)
-            start, step = start + rows.frame.height, max(_MOST_CELLS * rows.frame.height // max(rows.cells, 1), 1)
         return production, draws
 
     def _target_columns(self, name: str, frame: pl.DataFrame, target: pl.Series) -> Iterator[pl.Series]:

@@ -41,13 +41,16 @@ def production_fingerprint(study: Study) -> str | None:
     parts: list[object] = [_settings(study, study.production)] if study.production else []
     if study.marginals:
         parts += [_table(study.marginals.table), _settings(study, study.marginals.logger)]
+    parts += [
+        (name, _settings(study, study.candidates[name])) for name in study.canaries
+    ]  # They wrote some of the logs.
     return _digest(parts) if parts else None
 
 
 def files_opened(study: Study) -> frozenset[Opened]:
     """What the study's functions have read in this process. Only running them can tell, so a night records it."""
     return frozenset(
-        (name, path, digest)
+        (PRODUCTION if name in study.canaries else name, path, digest)
         for name, policy in (study.candidates | {PRODUCTION: study.production}).items()
         if policy and isinstance(policy.function, str)
         for path, digest in recorder(policy.function, study.folder).files().items()

@@ -64,12 +64,13 @@ def _summarise(study: Study, job: Job, candidates: Sequence[str], progress: Call
     read_log, parts = ScanLog(), [part.name for part in job.parts]
     policies = (Rankers if study.logs.ranked else Candidates)(study, candidates, parts)
     production, names = policies.production, list(policies.policies)
-    every = [*policies.policies.values(), *filter(None, [production])]
+    every = [*policies.policies.values(), *policies.canaries.values(), *filter(None, [production])]
     shared = log_columns(study) | (production.needs if production else {})
     own: dict[str | None, dict[str, Column]] = {
         name: policies.policies[name].needs | _model_column(study, name) for name in names
     }
-    columns = {alias: column for needs in (shared, *own.values()) for alias, column in needs.items()}
+    canaries = [policy.needs for policy in policies.canaries.values()]
+    columns = {alias: column for needs in (shared, *own.values(), *canaries) for alias, column in needs.items()}
     if production and study.logs.propensity == Logs.propensity:  # A column of the default name is audited, if present.
         del shared[c.PROPENSITY]
     lacking = _Lacking(study, job.parts, {None: shared} | own)

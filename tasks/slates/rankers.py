@@ -97,7 +97,11 @@ class Rankers(Candidates):
         rankers, positions = copy(self), unfolded(frame, self.study, self._numbers, self._offsets)
         rankers._slates = frame.with_columns(positions[c.ACTION].filter(positions[sequences.FIRST]))
         # Only a policy that is asked about each position's own item needs the lists on every row.
-        asked = [policy for policy in (self.production, *self.policies.values()) if policy and policy.logged]
+        asked = [
+            policy
+            for policy in (self.production, *self.policies.values(), *self.canaries.values())
+            if policy and policy.logged
+        ]
         nested = [each for each in rankers._slates if each.dtype.is_nested() and each.name not in self._numbers]
         wanted = (each for each in nested if any(policy.everything or each.name in policy.needs for policy in asked))
         return rankers, positions.with_columns(each[positions[c.SLATE_ROW]] for each in wanted)

@@ -1,0 +1,81 @@
+"""The columns that bring a batch with canaries back to production. `ope.weights.canary` has the reasoning."""
+
+from collections.abc import Mapping
+from math import log
+
+import numpy as np
+import polars as pl
+
+from ope._base import Floats
+from ope.config.logs import Scale
+from ope.config.study import Study
+from ope.data import columns as c
+from ope.data.sequences import FIRST, Sequences
+from ope.tasks.candidates.audit import agree
+from ope.weights.canary import is_running
+
+CANARY_ONLY = "@canary_only"  # whether production could not have taken the row's action
+STAND_IN = 0.5  # the propensity of such a row, which has no sample weight for it to act on
+_LEAST = log(1e-30)  # production's share of the mixture, so that the canary's weight is a number
+_ROUNDING = 2e-3  # of a logged mixture, which is all that may be left once the canaries' part is taken off
+
+
+def logarithms(column: pl.Series, scale: Scale) -> Floats:
+    """NaN where the value is empty, or is not what the scale says."""
+    values = column.cast(pl.Float64).to_numpy()
+    values = values if scale.startswith("log") else np.log(values)
+    return np.where(values <= (700 if "density" in scale else 1e-6), values, np.nan)
+
+
+def reweighted(
+    frame: pl.DataFrame, study: Study, declared: Floats | None, canaries: Mapping[str, Floats]
+) -> pl.DataFrame:
+    """`declared` and `canaries` are the logarithms of [production]'s and each canary's probability of the action."""
+    logs, rows = study.logs, frame.height
+    units = Sequences(np.append(np.flatnonzero(frame[FIRST]), rows) if FIRST in frame else np.arange(rows + 1))
+
+    def share_of(name: str) -> Floats:
+        running = frame.with_columns(running=is_running(study, name, frame.columns))["running"].to_numpy()
+        return np.repeat(running[units.bounds[:-1]] * study.canaries[name], units.lengths)
+
+    def whole(step: Floats) -> Floats:
+        return units.total(step).repeat(units.lengths)
+
+    shares = np.array([share_of(name) for name in canaries])
+    new = np.where(shares > 0, np.array([*canaries.values()]), -np.inf)
+    rest, from_canaries = 1 - shares.sum(axis=0), (shares * np.exp(new)).sum(axis=0)
+    logged = logarithms(frame[c.PROPENSITY], logs.scale) if c.PROPENSITY in frame else np.full(rows, np.nan)
+    old = logged if declared is None else declared
+    if declared is None and logs.propensity_is_mixture:
+        left = np.exp(logged) - from_canaries
+        old = np.log(np.where(abs(left) <= _ROUNDING * from_canaries, 0, left) / rest)
+
+    whole_new = np.array([whole(each) for each in new])
+    mixture = np.logaddexp.reduce([np.log(rest) + whole(old), *(np.log(shares) + whole_new)])
+    sound = np.isfinite(mixture)  # The row rules report the others.
+    floored, canary_only = np.maximum(whole(old), mixture + _LEAST), sound & (old == -np.inf)
+    weight = np.where(sound, np.exp(floored - mixture), np.where(np.isnan(new).any(axis=0), np.nan, 1))
+    columns = [pl.Series(c.TO_PRODUCTION, weight, nan_to_null=True), pl.Series(CANARY_ONLY, canary_only)]
+    for name, each in zip(canaries, whole_new, strict=True):
+        # Only the whole unit's weight is bounded, so it stands on the first step, and holds for all the others.
+        columns.append(pl.Series(c.canary_ratio(name), np.where(sound & (units.steps == 0), each - floored, 0)))
+    if c.PROPENSITY in frame:
+        others = [*new, np.log(rest * np.exp(old) + from_canaries)]
+        columns.append(_propensity(frame[c.PROPENSITY], study, old, canary_only, others))
+    return frame.with_columns(columns)
+
+
+def _propensity(
+    logged: pl.Series, study: Study, old: Floats, canary_only: np.ndarray, others: list[Floats]
+) -> pl.Series:
+    """Production's own, from a logged one that may be that of the canary which served the row, or of the mixture."""
+    logs, in_logarithms = study.logs, study.logs.scale.startswith("log")
+    if study.production:  # It will be filled in, and those that are left will be audited.
+        given, served = logged.to_numpy(), np.isfinite(others[:-1]).any(axis=0)
+        allowed = [agree(given, each if in_logarithms else np.exp(each), in_logarithms) for each in others]
+        is_zero = canary_only & (given == (-np.inf if in_logarithms else 0))
+        return logged.set(pl.Series((served & np.any(allowed, axis=0)) | is_zero), None)
+    if logs.propensity_is_mixture:
+        unmixed = pl.Series(logged.name, old if in_logarithms else np.exp(old))
+        logged = unmixed.zip_with(logged.is_not_null(), logged)
+    return logged.set(pl.Series(canary_only), log(STAND_IN) if in_logarithms else STAND_IN)

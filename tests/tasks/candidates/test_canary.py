@@ -1,0 +1,161 @@
+"""Logs that a canary helped to write: both arms count, and production is the policy to beat."""
+
+from datetime import date, datetime
+
+import numpy as np
+import polars as pl
+import pytest
+
+import ope
+from ope.config.pipeline import Config
+from ope.tasks.config import parse
+from ope.tasks.scan.batches import Job
+from ope.tasks.scan.summarise import summarise
+from ope.tasks.sources import frame_part
+from ope.tasks.state.fingerprints import summary_fingerprint
+from tests.canaries import NEW, SCORES, far, feed_with_canary, with_canary
+from tests.feeds import CANDIDATE, PRODUCTION, Feed
+
+WORLD = far(0.5, retrieved=6)
+PLAIN = {"target": "target", "canary": 0.1}
+
+
+@pytest.fixture(scope="module")
+def logs():
+    return with_canary(WORLD, 30_000, 0.1, np.random.default_rng(0))
+
+
+def failed(result):
+    return {check.check for check in result.checks if not check.passed and check.severity != "warning"}
+
+
+def test_both_arms_count_by_hand():
+    """Production takes a; a canary of 20% takes b. Each arm's own mean is then its policy's value."""
+    rewards = [1] * 200 + [0] * 600 + [1] * 100 + [0] * 100
+    logs = pl.DataFrame(
+        {"reward": rewards, "propensity": [1.0] * 800 + [0.0] * 200, "target": [0.0] * 800 + [1.0] * 200}
+    )
+    result = ope.evaluate(logs, candidates={"new": {"target": "target", "canary": 0.2}})
+    new = result.candidates["new"]
+    assert (result.rows, new.verdict, new.unsupported) == (1000, "launch", 0)
+    assert (result.logged_value, new.value, new.ess, new.max_weight) == pytest.approx((0.25, 0.5, 200, 5))
+
+
+@pytest.mark.parametrize(
+    "keywords",
+    [
+        {"candidates": {"new": PLAIN}, "action": "action"},
+        {"candidates": {"new": PLAIN}, "propensity": "mixture", "propensity_is_mixture": True},
+        {"candidates": {"new": PLAIN}, "propensity": "served", "production": "propensity"},
+        *({"candidates": {"new": NEW | {"canary": 0.1}}, "propensity": each, **SCORES}
+          for each in ("propensity", "served", "mixture")),
+    ],
+)  # fmt: skip
+def test_every_way_to_log_it_gives_the_mixtures_estimate(logs, keywords):
+    result = ope.evaluate(logs, **keywords)
+    old, new = (np.average(logs["reward"], weights=logs[each] / logs["mixture"]) for each in ("propensity", "target"))
+    assert (failed(result), result.rows, result.candidates["new"].verdict) == (set(), logs.height, "launch")
+    assert result.logged_value == pytest.approx(old, rel=1e-3)
+    assert result.candidates["new"].estimate("snips").value == pytest.approx(new)
+    assert result.candidates["new"].lift_lower < WORLD.candidate_value - WORLD.production_value
+
+
+@pytest.mark.parametrize("declared", [None, 0.05, 0.2])
+@pytest.mark.parametrize("production", [True, False])
+def test_an_undeclared_or_wrongly_sized_canary_is_invalid(logs, declared, production):
+    candidates = {"new": (NEW if production else PLAIN) | {"canary": declared}, "other": "propensity"}
+    try:
+        verdicts = {
+            each.verdict
+            for each in ope.evaluate(logs, candidates=candidates, **(SCORES if production else {})).candidates.values()
+        }
+    except ope.InputError:
+        verdicts = {"invalid"}
+    assert verdicts == {"invalid"}
+
+
+def test_the_serving_arms_propensity_alone_cannot_pass_for_productions(logs):
+    assert "canary_share" in failed(ope.evaluate(logs, propensity="served", candidates={"new": PLAIN}))
+
+
+def test_it_is_judged_while_it_ran_and_the_others_throughout(logs):
+    rng = np.random.default_rng(1)
+    before, after = (with_canary(WORLD, 5000, 0, rng).with_columns(target=None) for _ in range(2))
+    times = datetime(2024, 3, 4, 9), datetime(2024, 3, 4, 15), datetime(2024, 3, 6)
+    week = pl.concat(
+        [rows.with_columns(ts=ts) for rows, ts in zip((before, logs, after), times, strict=True)],
+        how="vertical_relaxed",
+    )
+    canary = PLAIN | {"canary_since": datetime(2024, 3, 4, 12), "canary_until": date(2024, 3, 5)}
+    new, copy = ope.evaluate(week, time="ts", candidates={"new": canary, "copy": "propensity"}).candidates.values()
+    assert (new.counts["evaluated"], new.counts["outside_canary"], copy.counts["evaluated"]) == (30_000, 10_000, 40_000)
+    assert (new.verdict, copy.verdict) == ("launch", "hold")
+    assert new.lift == pytest.approx(ope.evaluate(logs, candidates={"new": PLAIN}).candidates["new"].lift)
+    with pytest.raises(ope.InputError, match="while its canary runs"):
+        ope.evaluate(week, time="ts", candidates={"new": PLAIN, "copy": "propensity"})
+
+
+def test_ties_are_rarely_launched_and_productions_value_is_unbiased():
+    world, rng = far(0.0, retrieved=6), np.random.default_rng(2)
+    results = [
+        ope.evaluate(
+            with_canary(world, 4000, 0.1, rng, scores=False), candidates={"new": PLAIN}, action="action", caps=[]
+        )
+        for _ in range(100)
+    ]
+    verdicts, values = [each.candidates["new"].verdict for each in results], [each.logged_value for each in results]
+    assert verdicts.count("launch") <= 9
+    assert "invalid" not in verdicts
+    assert abs(np.mean(values) - world.production_value) < 3 * np.std(values) / 10
+
+
+@pytest.mark.parametrize("weighting", ["whole", "cascade"])
+def test_slates_are_mixed_whole(weighting):
+    feed = Feed.build(sharper=2.5, noise=1.0)
+    logs = feed_with_canary(feed, 20_000, 0.2, np.random.default_rng(3))
+    settings = {"shown": "shown", "reward": "clicks", "weighting": weighting, "assume": ["top_down"], "user": False}
+    result = ope.evaluate(logs, production=PRODUCTION, candidates={"new": CANDIDATE | {"canary": 0.2}}, **settings)
+    new = result.candidates["new"]
+    assert (failed(result), result.rows) == (set(), 20_000)
+    assert new.max_weight <= 5 + 1e-9
+    assert result.logged_value == pytest.approx(feed.value("production"), rel=0.06)
+    assert new.lift_lower < feed.value("candidate") - feed.value("production") < new.lift_upper
+
+
+def test_long_episodes_that_production_never_follows_are_settled():
+    rng, episodes, steps = np.random.default_rng(4), 2000, 40
+    in_canary = np.repeat(np.arange(episodes) % 5 == 0, steps)
+    right = rng.random(episodes * steps) < np.where(in_canary, 0.8, 0.2)
+    logs = pl.DataFrame(
+        {"reward": right * 1.0, "propensity": np.where(right, 0.2, 0.8), "target": np.where(right, 0.8, 0.2)}
+    )
+    logs = logs.with_columns(id=pl.int_range(pl.len()) // steps, step=pl.int_range(pl.len()) % steps)
+    result = ope.evaluate(logs, episode="id", step="step", candidates={"new": {"target": "target", "canary": 0.2}})
+    new = result.candidates["new"]
+    assert (new.verdict, new.ess) == ("launch", pytest.approx(400, rel=0.01))
+    assert (result.logged_value, new.value) == pytest.approx((8, 32), rel=0.03)
+
+
+def test_every_summary_depends_on_the_canary(logs):
+    def config(share):
+        return parse(
+            Config, {"candidates": {"new": PLAIN | {"canary": share}, "copy": {"target": "propensity"}}}, "test"
+        )
+
+    assert len({summary_fingerprint(config(share)) for share in (None, 0.1, 0.2)}) == 3
+    alone, both = (summarise(config(0.1), Job([frame_part(logs)]), names).days[None] for names in (["copy"], None))
+    assert alone.logged.rewards["reward"].total == both.logged.rewards["reward"].total
+
+
+@pytest.mark.parametrize(
+    ("candidate", "problem"),
+    [
+        (PLAIN | {"canary": 1}, "leave production some traffic"),
+        (PLAIN | {"canary": None, "canary_since": "2024-03-04"}, "give canary"),
+        (PLAIN | {"canary_since": "2024-03-04"}, "canary_since needs logs.time"),
+        (NEW | {"canary": 0.1, "temperature": [1, 2]}, "one policy"),
+    ],
+)
+def test_a_canary_that_cannot_be_is_refused(logs, candidate, problem):
+    with pytest.raises(ope.ConfigError, match=problem):
+        ope.evaluate(logs, action="action", candidates={"new": candidate})
