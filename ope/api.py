@@ -13,6 +13,8 @@ from ope.result import Result
 if TYPE_CHECKING:
     import polars as pl
 
+    from ope.planning.plan import Plan
+
 
 def evaluate(
     logs: Any = None,
@@ -51,14 +53,41 @@ def evaluate(
     from ope.tasks.keywords import study_from
     from ope.tasks.scan.evaluate import look
 
-    try:
-        last = datetime.date.fromisoformat(str(date)[:10]) if date else None
-    except ValueError:
-        raise ConfigError(f"date is {date!r}; write it as YYYY-MM-DD.") from None
-    result = look(study_from(config, keywords | settings), logs, last)
+    result = look(study_from(config, keywords | settings), logs, _day(date))
     if all(found.verdict == "invalid" and not found.estimates for found in result.candidates.values()):
         raise InputError(*dict.fromkeys(check.finding for check in result.checks if not check.passed))
     return result
+
+
+def plan(
+    logs: Any = None,
+    *,
+    lift: str | float = "2%",
+    explore: Sequence[float] | float | None = None,
+    canary: Sequence[float] | float | None = None,
+    actions: int | None = None,
+    config: str | os.PathLike[str] | None = None,
+    date: datetime.date | str | None = None,
+    **keywords: Any,
+) -> Plan:
+    """Say how many rows each candidate would need to launch four times in five, if it were better by `lift`.
+
+    `lift` is a percentage of production's value, or a gain in the reward's units. Beside today's logging and an A/B
+    test, the options are uniform exploration over `actions` at each rate of `explore`, and a canary with each share of
+    `canary`. The other keywords are those of `evaluate`.
+    """
+    from ope.flows.plan import plan_one_look
+    from ope.planning.planner import Question
+    from ope.tasks.keywords import study_from
+
+    return plan_one_look(study_from(config, keywords), logs, _day(date), Question.of(lift, explore, canary, actions))
+
+
+def _day(date: datetime.date | str | None) -> datetime.date | None:
+    try:
+        return datetime.date.fromisoformat(str(date)[:10]) if date else None
+    except ValueError:
+        raise ConfigError(f"date is {date!r}; write it as YYYY-MM-DD.") from None
 
 
 def history(config: str | os.PathLike[str] = "ope.toml") -> pl.DataFrame:

@@ -11,7 +11,7 @@ from contextlib import contextmanager, redirect_stdout, suppress
 import typer
 
 from ope.errors import ConfigError, Finding, InputError, ServiceError
-from ope.flows.cli import compare, evaluate, nightly, service
+from ope.flows.cli import compare, evaluate, nightly, plan, service
 from ope.flows.cli.options import Exit
 from ope.formatting import one_line, printable, to_json
 
@@ -24,7 +24,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for group in (evaluate, nightly, service, compare):
+for group in (evaluate, plan, nightly, service, compare):
     app.add_typer(group.commands)
 
 

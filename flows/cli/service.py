@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from ope.flows.cli.options import DEFAULT_CONFIG, AsJson, ConfigPath
-from ope.formatting import figure, printable, to_json
+from ope.formatting import counted, figure, percent, printable, to_json
 
 commands = typer.Typer()
 
@@ -40,8 +40,9 @@ def demo(
     as_json: AsJson = False,
 ) -> None:
     """Run several nights on simulated logs, and show the verdicts beside the truth."""
+    from ope.flows.demo import LIFT
     from ope.flows.demo import demo as run_demo
-    from ope.tasks.report import terminal
+    from ope.tasks.report import terminal, wording
 
     shown = run_demo(folder, seed)
     if as_json:
@@ -50,14 +51,25 @@ def demo(
     result, truth = shown.nights[-1], {name: figure(value) for name, value in shown.true_values.items()}
     terminal.show(result, extra={"True value": truth})
     lucky, config = result.candidates["long-shot"], f"--config {shlex.quote(str(shown.config))}"
+    option, later = shown.canary.option, [night.candidates["long-shot"] for night in shown.canary.nights]
+    nights = "\n".join(
+        f"  night {number}: {night.verdict}, with a change of {wording.change(night)} ({wording.bounds(night)})"
+        for number, night in enumerate(later, 1)
+    )
     typer.echo(
         printable(f"""
 Production's true value is {figure(shown.true_logged_value)}. long-shot looks best, at {figure(lucky.value)}, \
 but that rests on {lucky.ess:.0f} rows:
 it shows the luckiest of many rarely shown stories, and is truly worth {truth["long-shot"]}.
 
+To show a gain of {LIFT}, `ope plan` proposes to send it {percent(option.share)} of traffic for about \
+{counted(option.days or 0, "day")}.
+{shown.canary.config} declares that canary, and the nights that follow say:
+{nights}
+
 Try next:
   ope gate personalised {config}   # exits 0, so a CI job may launch it
   ope gate long-shot {config}      # exits 3
+  ope plan --lift {LIFT} {config}     # what it would take to settle it
   ope ui {config}                  # compare the candidates in MLflow""")
     )

@@ -29,6 +29,7 @@ class Sweep(Section):
     bandwidths: Annotated[tuple[Positive, ...], _FEW] = ()  # further ones for the kernel
     choose: tuple[Chooser, ...] = ()  # rules that mark one cap, lambda or bandwidth of each estimator
     risk: Annotated[tuple[PositiveShare, ...], _FEW] = ()  # shares of the worst returns, for quantiles and CVaR
+    by_propensity: bool = False  # set by a plan, which needs sums by propensity to work out exploration
 
     def __post_init__(self) -> None:
         asked = len(self.caps) + len(self.quantiles)

@@ -10,6 +10,7 @@ from ope.config.study import Study
 from ope.data import columns as c
 from ope.data.batch import Batch
 from ope.diagnostics import loggers, regularised
+from ope.diagnostics.exploration import ByPropensity
 from ope.diagnostics.marginalised_is import Transitions
 from ope.diagnostics.risk import Returns
 from ope.errors import Finding
@@ -26,6 +27,7 @@ class Extras(Additive):
     loggers: GroupedSums | None = None
     transitions: Transitions | None = None
     returns: Returns | None = None
+    by_propensity: ByPropensity | None = None
 
 
 def gather(batch: Batch, study: Study, name: str, units: Units[Any]) -> Extras:
@@ -35,6 +37,7 @@ def gather(batch: Batch, study: Study, name: str, units: Units[Any]) -> Extras:
         by_label(units, *batch.cells(c.LOGGER, logs.logger)) if logs.logger else None,
         Transitions.of(batch, study, name) if logs.markov_state else None,
         Returns.of(units) if study.sweep.risk else None,
+        ByPropensity.of(batch, study, name) if study.sweep.by_propensity else None,
     )
 
 

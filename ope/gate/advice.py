@@ -4,18 +4,23 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from math import ceil, inf, isfinite, isnan, nan
 
-from ope.formatting import figure
+from ope.formatting import counted, figure, percent
+from ope.gate.outlook import CANARY_SHARES, Outlook
+from ope.gate.window import Window
 from ope.gate.wording import amount
 from ope.inference.analysis import RewardAnalysis
 from ope.inference.lift import paired
 
 _OUT_OF_REACH = 1000.0  # times the present logs
 _WORTHWHILE = 0.05  # the relative lift that days are quoted for when the estimate says little
-_FEW_USERS = 200
+_LUCKIEST = 0.5  # the largest relative lift that is taken from few rows
+_FEW_USERS, _FEW_ROWS = 200, 100
+_PATIENCE, _LONGEST_WAIT = 14, 180  # days
+_PATIENT_GROWTH = 3  # times the present logs, where those have no days
+_MILD = 0.5  # of the units, as their effective number
 _WORTH_SAYING = 1.3  # times fewer rows
 _IF_IT_HOLDS = "should settle it, if the estimate holds"
-EXPLORE = "Log more exploration of the actions that this candidate prefers."
-_NO_SUPPORT = "More days cannot help, because support is missing. Log the actions that this candidate prefers."
+_LOG_ITS_ACTIONS = "Log the actions that this candidate prefers, by a canary or by exploring (ope plan)."
 
 
 @dataclass(frozen=True)
@@ -46,9 +51,23 @@ def _growth_to_settle(analysis: RewardAnalysis, shift: float = 0) -> float:
     return high
 
 
+def _leads(analysis: RewardAnalysis) -> tuple[float, float]:
+    """How far the estimate lies beyond the threshold, and the least such lead that is worth extrapolating."""
+    lead = analysis.reward.sign * analysis.lift.estimate + analysis.margin
+    notable = (lead - analysis.clearance(1)) / 2
+    return lead, max(min(notable, _WORTHWHILE * abs(analysis.logged_value) or notable), 2 * analysis.lift.bias)
+
+
+def _gain_to_plan_for(analysis: RewardAnalysis) -> float:
+    """An estimate that rests on a few rows is mostly luck, so only part of a large one is counted on."""
+    lead, notable = _leads(analysis)
+    is_lucky = analysis.uncapped.ess[0] < _FEW_ROWS and analysis.logged_value
+    return min(max(abs(lead), notable), _LUCKIEST * abs(analysis.logged_value) + analysis.margin if is_lucky else inf)
+
+
 def unproven_lift(analysis: RewardAnalysis, check: str, message: str) -> HoldReason:
     """A lift that is not yet on either side of its threshold."""
-    lift, sign = analysis.lift, analysis.reward.sign
+    sign = analysis.reward.sign
     if analysis.acts_as_production and not analysis.margin:
         remedy = "The candidate acts exactly as production does; to accept a tie, give the reward a margin."
         return HoldReason(check, message, inf, remedy)
@@ -57,16 +76,13 @@ def unproven_lift(analysis: RewardAnalysis, check: str, message: str) -> HoldRea
         if growth <= (_OUT_OF_REACH if analysis.known else 2):
             return HoldReason(check, message, growth, outcome=_IF_IT_HOLDS, shortcut=_shortcut(analysis))
         return HoldReason(check, message, unsupported=True)
-    lead = sign * lift.estimate + analysis.margin
-    notable = (lead - analysis.clearance(1)) / 2
-    notable = max(min(notable, _WORTHWHILE * abs(analysis.logged_value) or notable), 2 * lift.bias)
-    shortcut = _shortcut(analysis)
+    (lead, notable), shortcut = _leads(analysis), _shortcut(analysis)
     if abs(lead) >= notable:
-        return HoldReason(check, message, _growth_to_settle(analysis), EXPLORE, _IF_IT_HOLDS, shortcut)
+        return HoldReason(check, message, _growth_to_settle(analysis), "", _IF_IT_HOLDS, shortcut)
     outcome = (
         f"should show a lift of {amount(analysis, sign * (notable - analysis.margin), '+')}; a smaller one takes longer"
     )
-    return HoldReason(check, message, _growth_to_settle(analysis, notable - lead), EXPLORE, outcome, shortcut)
+    return HoldReason(check, message, _growth_to_settle(analysis, notable - lead), "", outcome, shortcut)
 
 
 def _shortcut(analysis: RewardAnalysis) -> str:
@@ -100,30 +116,64 @@ def more_days(obstacles: Sequence[HoldReason], days: int) -> int | None:
     return None
 
 
-def advise(obstacles: Sequence[HoldReason], days: int) -> list[str]:
-    """The next step for each. Only the one that needs most names days, and none does while support is missing."""
-    blocked = any(obstacle.unsupported for obstacle in obstacles)
-    slowest = max((each for each in obstacles if isfinite(each.growth)), key=lambda each: each.growth, default=None)
+def advise(obstacles: Sequence[HoldReason], window: Window, name: str) -> list[str]:
+    """The next step for each. Of those that better logs would remove, only the slowest says how to get them."""
+    shortages = [each for each in obstacles if each.growth != inf or each.unsupported]
+    slowest = max(shortages, key=lambda each: (each.unsupported, each.growth > 0, each.growth), default=None)
 
     def step(obstacle: HoldReason) -> str:
-        if obstacle.unsupported or (blocked and obstacle.growth != inf):
-            return _NO_SUPPORT
-        if isfinite(obstacle.growth) and obstacle is not slowest:
-            return obstacle.shortcut
-        return _advice(obstacle, days)
+        if obstacle not in shortages:
+            return f"More days cannot help. {obstacle.remedy or obstacle.shortcut}"
+        if obstacle is slowest:
+            return f"{_cheapest(obstacle, window, name)} {obstacle.shortcut}"
+        return obstacle.shortcut
 
     return [step(obstacle).strip() for obstacle in obstacles]
 
 
-def _advice(obstacle: HoldReason, days: int) -> str:
-    growth, rest = obstacle.growth, f"{obstacle.outcome}. {obstacle.shortcut}"
-    if growth == inf:
-        return f"More days cannot help. {obstacle.remedy}"
+def _cheapest(obstacle: HoldReason, window: Window, name: str) -> str:
+    """Waiting costs nothing, so it comes first unless it is slow and a canary is much quicker."""
+    judged = [analysis for analysis in window.analyses(name) if analysis.has_a_say]
+    outlook = Outlook(window, name, {analysis.reward_name: _gain_to_plan_for(analysis) for analysis in judged})
+    growth, days = obstacle.growth, outlook.logged_days
+    more = _extra_days(growth, days) if days and growth < _OUT_OF_REACH else inf
+    is_slow = more > _PATIENCE if days else not growth <= _PATIENT_GROWTH
+    canary = _canary(outlook, growth) if is_slow and obstacle.check != "baseline" else ""
+    if obstacle.unsupported:
+        return f"More days cannot help, because support is missing. {canary or _LOG_ITS_ACTIONS}"
+    if canary:
+        return canary
     if isnan(growth):
-        return f"These logs are too few to say how many more days it would take. {obstacle.shortcut}"
-    if growth >= _OUT_OF_REACH:
-        return f"It would take over 1,000 times these logs and days. {obstacle.shortcut or obstacle.remedy}"
-    if not days:
-        return f"About {max(growth, 1.1):,.{int(growth < 10)}f} times as many rows {rest}"
-    more = _extra_days(growth, days)
-    return f"About {more:,} more day{'s' * (more > 1)} at this traffic, in a window of {days + more:,}, {rest}"
+        return "These logs are too few to say how many more days it would take."
+    if more <= _LONGEST_WAIT:
+        return f"About {counted(more, 'more day')} at this traffic, in a window of {days + more:,}, {obstacle.outcome}."
+    if not days and growth < _OUT_OF_REACH:
+        return f"About {max(growth, 1.1):,.{int(growth < 10)}f} times as many rows {obstacle.outcome}."
+    hopeless = "Waiting will not settle it at this traffic."
+    if obstacle.shortcut or obstacle.remedy:
+        return f"{hopeless} {'' if obstacle.shortcut else obstacle.remedy}".strip()
+    return f"{hopeless} See which lifts can be shown (ope plan), or accept a near tie with a wider margin."
+
+
+def _canary(outlook: Outlook, growth: float) -> str:
+    """The smallest share that takes no longer than a window, or else the quickest; if that beats waiting."""
+    deciding = outlook.forecasters[0]
+    analysis, present = deciding.analysis, deciding.units
+    # Where the weights are mild, production's own rows say as much as a canary's would.
+    if not outlook.may_have_canary or not (analysis.support_missing or analysis.uncapped.ess[0] < _MILD * present):
+        return ""
+    if not all(each.variance > 0 for each in outlook.forecasters):
+        return ""
+    for share in CANARY_SHARES:
+        units = outlook.with_canary(share)
+        days = outlook.days(units)
+        if days <= analysis.study.window.days if days else units <= present:
+            break
+    if not isfinite(units) or (days or 0) > _LONGEST_WAIT or 2 * units > (growth - 1) * present:
+        return ""
+    span = counted(days, "day") if days else counted(float(f"{units:.2g}"), analysis.study.logs.unit)
+    lift = analysis.reward.sign * (outlook.gains[analysis.reward_name] - analysis.margin)
+    return (
+        f"Send it {percent(share)} of traffic for about {span} (ope plan), to show a lift of "
+        f"{amount(analysis, lift, '+')}."
+    )

@@ -8,7 +8,7 @@ from ope.diagnostics.breakdowns import daily_terms
 from ope.errors import Check, Finding
 from ope.formatting import percent
 from ope.gate import wording
-from ope.gate.advice import EXPLORE, HoldReason, advise, more_days, unproven_lift
+from ope.gate.advice import HoldReason, advise, more_days, unproven_lift
 from ope.gate.assumptions import has_unknown_bias, undeclared
 from ope.gate.window import Window
 from ope.inference.analysis import RewardAnalysis
@@ -48,7 +48,7 @@ def decide(window: Window, name: str, failed: Sequence[Check], sound: Collection
         days = len(window.dated(name))
         reasons = [
             Finding(obstacle.check, obstacle.message, step)
-            for obstacle, step in zip(obstacles, advise(obstacles, days), strict=True)
+            for obstacle, step in zip(obstacles, advise(obstacles, window, name), strict=True)
         ]
         return Decision("hold", doubts + reasons, more_days(obstacles, days))
 
@@ -102,20 +102,23 @@ def _too_few(analysis: RewardAnalysis) -> Iterator[HoldReason]:
     gate, unit = analysis.study.gate, analysis.study.logs.unit
     ess, units = float(analysis.uncapped.ess[0]), float(analysis.uncapped.count[0])
     seen = f"In effect, the estimate rests on {wording.size(ess)} of {units:,.0f} {unit}s"
-    remedy = EXPLORE
+    shortcut = ""
     if step := analysis.step_that_runs_out(max(gate.min_ess, 1)):
         seen += f", since the weights of long {unit}s multiply: the sample runs out at step {step}"
-        remedy = f"Evaluate only the first {step - 1} steps, discount later ones, or try a candidate nearer production."
+        shortcut = f"To need fewer, evaluate only the first {step - 1} steps, or discount the later ones."
     if ess == 0:
-        yield HoldReason("min_ess", f"Every weight is 0: no logged {unit} could come from this candidate.", inf, remedy)
+        message = f"Every weight is 0: no logged {unit} could come from this candidate."
+        yield HoldReason("min_ess", message, shortcut=shortcut, unsupported=not step)
     elif ess < gate.min_ess:
-        yield HoldReason("min_ess", f"{seen}; a launch needs {gate.min_ess:,g}.", gate.min_ess / ess, remedy)
+        yield HoldReason("min_ess", f"{seen}; a launch needs {gate.min_ess:,g}.", gate.min_ess / ess, shortcut=shortcut)
     if ess < gate.min_ess_fraction * units:
         message = f"{seen}, or {percent(ess / units)}; a launch needs {percent(gate.min_ess_fraction)}."
-        yield HoldReason("min_ess_fraction", message, inf, remedy)
+        yield HoldReason(
+            "min_ess_fraction", message, inf, shortcut or "Try a candidate nearer production, or explore more."
+        )
     if (rewards := analysis.summary.tails.reward_ess) < gate.min_reward_ess:
         message = f"It rests on about {wording.size(rewards)} rewards; a launch needs {gate.min_reward_ess:,g}."
-        yield HoldReason("min_reward_ess", message, gate.min_reward_ess / max(rewards, 1), remedy)
+        yield HoldReason("min_reward_ess", message, gate.min_reward_ess / max(rewards, 1))
 
 
 def _unproven(window: Window, name: str, judged: Sequence[RewardAnalysis]) -> Iterator[HoldReason]:

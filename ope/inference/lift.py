@@ -49,10 +49,14 @@ class Lift:
         favoured = np.atleast_1d(self.favoured)[-1] if self.known else self.exposure.heaviest
         return self.exposure.unseen(self.rewards, side, self.rewards.mean, favoured)
 
+    @property
+    def gain_test(self) -> Statistic:
+        """The statistic that has to show a gain."""
+        return self._tests[self.rewards.sign][0][0]
+
     def detectable(self, power: float = 0.8) -> float:
         """The least gain that logs like these would launch so often, if support is not what stands in its way."""
-        side = self.rewards.sign
-        test = self._tests[side][0][0]
+        test = self.gain_test
         clipped = test.mean[-1] - test.mean
         return float(np.nanmin(test.reach(self.tail) + ndtri(power) * test.stderr + clipped.clip(0), initial=np.inf))
 

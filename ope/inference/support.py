@@ -87,5 +87,4 @@ def weight_checks(candidate: str, uncapped: Terms, gate: Gate) -> Iterator[Check
         high=None,
         message=f"Mean weight is {mean:.3g}, where full support gives 1: the logs show nothing of about "
         f"{max(1 - mean, 0):.1%} of what this candidate would do.",
-        remedy="Log more exploration of the actions that it prefers.",
     )

@@ -17,20 +17,20 @@ def render(result: Result, *, launches: Sequence[view.Document] = ()) -> str:
     """`launches` are past predictions with their A/B results."""
     from ope.tasks.report.charts import charts
 
-    page = _templates().get_template("report.html.jinja")
+    page = templates().get_template("report.html.jinja")
     return page.render(result=result, launches=launches, charts=charts(result, launches))
 
 
 def fragment(result: Result) -> str:
     """The verdicts alone, for a notebook."""
-    return _templates().get_template("notebook.html.jinja").render(result=result)
+    return templates().get_template("notebook.html.jinja").render(result=result)
 
 
 @cache
-def _templates() -> "Environment":
+def templates() -> "Environment":
     from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-    templates = Environment(
+    environment = Environment(
         loader=FileSystemLoader(Path(__file__).with_name("templates")),
         autoescape=True,
         undefined=StrictUndefined,
@@ -38,6 +38,6 @@ def _templates() -> "Environment":
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.filters |= {"figure": figure, "percent": percent}
-    templates.globals |= {"interval": interval, "tables": tables, "view": view, "wording": wording}
-    return templates
+    environment.filters |= {"figure": figure, "percent": percent}
+    environment.globals |= {"interval": interval, "tables": tables, "view": view, "wording": wording}
+    return environment

@@ -82,6 +82,13 @@ def look(
     study: Study, logs: Any = None, last: date | None = None, progress: Callable[[int], object] = lambda _: None
 ) -> Result:
     """Evaluate the window that ends on `last`, or else all the logs. `logs` is a path or a frame."""
+    return replace(conclude(*scanned(study, logs, last, progress)), date=last)
+
+
+def scanned(
+    study: Study, logs: Any, last: date | None, progress: Callable[[int], object] = lambda _: None
+) -> tuple[Study, Scan]:
+    """The study, with what the logs' columns add to it, and the pass over them."""
     if isinstance(logs, str | os.PathLike):
         study, logs = replace(study, logs=replace(study.logs, path=os.fspath(logs))), None
     zone = study.window.timezone
@@ -93,4 +100,4 @@ def look(
     scan = summarise(study, job, progress=progress)
     if last:
         scan = with_misdated(study, scan, parts, scan.part_days, window_days(study, last))
-    return replace(conclude(study, scan), date=last)
+    return study, scan

@@ -28,6 +28,17 @@ def test_any_seed_tells_the_same_story(seed):
         assert abs(ips.value - simulation.true_values[name]) < 4 * ips.stderr
 
 
+@pytest.mark.parametrize("seed", range(2))
+def test_the_canary_that_the_plan_proposes_settles_the_hold(tmp_path, seed):
+    simulation, config = simulate(demo.WINDOW, demo.WINDOW, seed), demo._claim(tmp_path)
+    demo._write_logs(simulation.days, tmp_path / "logs")
+    canary = demo.follow_plan(config, simulation, seed)
+    last = canary.nights[-1]
+    assert (canary.option.share, last.rows) == (0.05, 20_000 * len(canary.nights))
+    assert {name: each.verdict for name, each in last.candidates.items()} == VERDICTS | {"long-shot": "reject"}
+    assert last.logged_value == pytest.approx(simulation.true_logged_value, abs=0.007)
+
+
 def test_the_true_values_match_hand_arithmetic():
     simulation = simulate(demo.WINDOW, demo.WINDOW, 0)
     production = 0.24 * (0.5 * 0.47 + 0.3 * 0.47 + 0.2 * 0.40) + 0.04 * 0.08
@@ -68,6 +79,7 @@ def test_the_demo_runs_twice_and_its_suggestions_work(tmp_path):
     assert result["date"] in {str(today - timedelta(1)) for today in (started, datetime.now(UTC).date())}
     assert len(result["nights"]) == 3
     assert result["nights"][-1]["verdicts"] == VERDICTS
+    assert result["canary"]["verdicts"][-1] == "reject"
     assert result["candidates"]["long-shot"]["true_value"] < result["true_logged_value"]
 
     (notes := tmp_path / "ope-demo" / "notes.txt").write_text("mine")
@@ -80,5 +92,7 @@ def test_the_demo_runs_twice_and_its_suggestions_work(tmp_path):
         ("hold", "0.08"),
     ]
     gates = [line.partition("#")[0].split()[1:] for line in shown.splitlines() if line.startswith("  ope gate")]
+    (plan,) = (line.partition("#")[0].split()[1:] for line in shown.splitlines() if line.startswith("  ope plan"))
+    assert "Send it 5% of traffic" in run(OPE, *plan, cwd=tmp_path, env=environment).stdout
     for arguments, exit in zip(gates, [0, 3], strict=True):
         run(OPE, *arguments, cwd=tmp_path, env=environment, exit=exit)

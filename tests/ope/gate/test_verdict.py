@@ -164,17 +164,19 @@ def test_the_days_that_a_hold_quotes_are_about_right():
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_rare_clicks_are_told_how_many_more_days(seed):
+def test_rare_clicks_are_told_the_days_or_that_waiting_is_no_use(seed):
     log = bandit(14_000, np.random.default_rng(seed), 0.0, candidate=GREEDY, base=0.005, knob=LAST, theta=0)
     found = ope.evaluate(week(log), time="ts", looks=30).candidates["target"]
     assert found.verdict == "hold"
-    assert f"About {found.more_days:,} more day" in found.reasons[0].remedy
+    told = f"About {found.more_days:,} more day" if found.more_days <= 180 else "Waiting will not settle it"
+    assert told in found.reasons[0].remedy
 
 
 def test_missing_support_promises_no_days_for_any_reason():
     found = ope.evaluate(week(draw("deficient_30", 7000, -0.05)), time="ts", min_ess=10_000).candidates["target"]
     assert (checks(found), found.more_days) == (["min_ess", "lift"], None)
-    assert all("support is missing" in reason.remedy for reason in found.reasons)
+    first, second = (reason.remedy for reason in found.reasons)
+    assert (first, "support is missing" in second) == ("", True)
 
 
 def test_an_exact_tie_and_a_fixed_share_say_that_days_cannot_help():

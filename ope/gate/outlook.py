@@ -1,0 +1,59 @@
+"""How long one candidate would take to reach a verdict, by the error rate and the traffic of its window."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from math import ceil, isfinite
+
+from ope.gate.window import Window
+from ope.inference.forecast import Forecast, Forecaster, units_needed
+
+CANARY_SHARES = (0.01, 0.05, 0.2, 0.5)
+_LONGEST_WINDOW = 3660
+
+
+@dataclass(frozen=True)
+class Outlook:
+    window: Window
+    name: str
+    gains: dict[str, float]  # by each reward that has a say: how far the truth is taken to lie beyond its threshold
+
+    @cached_property
+    def forecasters(self) -> list[Forecaster]:
+        return [Forecaster(each) for each in self.window.analyses(self.name) if each.reward_name in self.gains]
+
+    @cached_property
+    def logged_days(self) -> int:
+        return len(self.window.dated(self.name))
+
+    def days(self, units: float) -> int | None:
+        """At the present traffic, if the logs have days."""
+        if not (self.logged_days and isfinite(units)):
+            return None
+        return ceil(units / self.forecasters[0].units * self.logged_days)
+
+    def units(self, forecasts: Sequence[Forecast], looks: int | None = None) -> float:
+        """The longer a window, the more its nights have in common, and the less their looks cost."""
+        gate, gains, days = self.window.study.gate, [*self.gains.values()], None
+        for _ in range(2 if self.logged_days and (looks or gate.looks or 1) > 1 else 1):
+            units = units_needed(forecasts, gains, gate, self.window.tail(self.name, looks, days))
+            days = min(self.days(units) or 1, _LONGEST_WINDOW)
+        return units
+
+    @cached_property
+    def today(self) -> list[Forecast]:
+        return [each.today() for each in self.forecasters]
+
+    def with_canary(self, share: float) -> float:
+        """The units of both arms, from the canary's start."""
+        lifts = (
+            each.analysis.reward.sign * (gain - each.analysis.margin)
+            for each, gain in zip(self.forecasters, self.gains.values(), strict=True)
+        )
+        return self.units([each.with_canary(share, lift) for each, lift in zip(self.forecasters, lifts, strict=True)])
+
+    @property
+    def may_have_canary(self) -> bool:
+        """A running canary's logs do not say what another share would do."""
+        study = self.window.study
+        return not (study.candidates[self.name].canary or study.barred_from_canary)

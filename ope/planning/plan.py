@@ -1,0 +1,70 @@
+"""A plan, as it is returned. Figures that do not exist, such as the rows for what no rows can show, are None."""
+
+import datetime
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from ope.result import Figures, Verdict, plain
+
+Kind = Literal["today", "explore", "canary", "ab_test"]
+Obstacle = Literal["invalid", "doubt", "support", "guardrail", "range", "min_ess", "looks", "window", "rows"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Option(Figures):
+    """One way to log, and what it takes for a launch four times in five."""
+
+    kind: Kind
+    share: float = 0  # of the traffic that does not follow production
+    rows: int | None = None  # of all arms; only those of `today` include the present ones
+    days: int | None = None  # at the present traffic
+    fits_window: bool | None = None
+    cost: float | None = None  # the deciding reward that is expected to be given up, in all; negative for a gain
+    worst_cost: float | None = None  # the most that the logs leave room for
+    cost_share: float | None = None  # of production's reward while it runs
+    config: str = ""  # what to declare once it runs
+
+
+@dataclass(frozen=True, kw_only=True)
+class CandidatePlan(Figures):
+    verdict: Verdict  # on the present logs
+    rows: int = 0  # that it was evaluated on
+    lift: float | None = None  # worth finding, in the reward's units; negative for a cost
+    rows_needed: int | None = None  # under today's logging
+    days_needed: int | None = None
+    rows_at_one_look: int | None = None
+    rows_by_reward: dict[str, int | None] = field(default_factory=dict)  # for each of them alone
+    obstacle: Obstacle | None = None  # None if the present logs are enough
+    explanation: str
+    options: list[Option] = field(default_factory=list)
+    cheapest: Option | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan(Figures):
+    name: str
+    date: datetime.date | None
+    reward: str
+    lift: str | float  # as it was asked for
+    power: float
+    alpha: float
+    looks: int
+    window_days: int | None  # None if all the logs are looked at
+    candidates: dict[str, CandidatePlan]
+
+    def to_dict(self) -> dict[str, Any]:
+        document: dict[str, Any] = plain(self)
+        return document
+
+    def report(self, path: str | os.PathLike[str]) -> None:
+        """Write the plan as one self-contained HTML page."""
+        from ope.tasks.report.plan import render
+
+        Path(path).write_text(render(self), encoding="utf-8")
+
+    def __repr__(self) -> str:
+        from ope.tasks.report.plan import overview
+
+        return "\n".join(overview(self))
