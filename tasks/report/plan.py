@@ -9,8 +9,8 @@ from ope.tasks.report.tables import Cell, Table
 
 _YEAR = 365
 COSTS = (
-    "A cost is the total of {reward} that is given up, and a negative one is a gain. Rows and days count from the change, but "
-    "today's include the present ones. Exploration changes the policy to beat; a canary does not."
+    "A cost is the total of {reward} that is given up, and a negative one is a gain. Rows and days count from "
+    "the change, but today's include the present ones. Exploration changes the policy to beat; a canary does not."
 )
 
 
