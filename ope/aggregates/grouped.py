@@ -5,7 +5,7 @@ from typing import Self
 
 from ope.aggregates.sums import Tally, groups_within
 
-_MOST_SUMS = 1 << 13  # labels x user groups
+_MOST_SUMS = 6 * 1024  # labels x user groups
 
 
 @dataclass(frozen=True)
