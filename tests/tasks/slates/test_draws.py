@@ -5,7 +5,18 @@ from itertools import permutations
 import numpy as np
 import pytest
 
-from ope.tasks.slates.draws import conditional, marginal
+from ope.tasks.slates import draws
+from ope.tasks.slates.draws import marginal
+
+
+def conditional(scores, shown, temperature, epsilon):
+    """[slate, position, item], from scores that are [slate, 1, item] or [slate, position, item]."""
+    (slates, lists, items), positions = scores.shape, shown.shape[1]
+    spent = np.full((slates, items), positions, np.int32)
+    np.put_along_axis(spent, shown, np.arange(positions)[None], axis=1)
+    slots, starts = np.arange(slates * positions), items * np.arange(slates * lists + 1)
+    laid = scores.ravel(), starts, slots * lists // positions, slots % positions, spent.repeat(lists, axis=0).ravel()
+    return draws.conditional(*laid, temperature, epsilon).reshape(slates, positions, items)
 
 
 def slot(scores, above, temperature, epsilon):
