@@ -37,15 +37,19 @@ def pinned(study: Study, uri: str) -> tuple[str, int | None]:
     name, alias, label, config = named["name"], named["alias"], named["label"], _config(study)
     if (file := sqlite_file(os.environ.get("MLFLOW_REGISTRY_URI") or tracking_uri(config))) and not file.is_file():
         raise ServiceError(f"there is no registry at {file}; set uri under [mlflow]")
-    with client_of(config) as client:
-        if alias:
-            versions = [client.get_model_version_by_alias(name, alias)]
-        elif label.isdecimal():
-            versions = [client.get_model_version(name, label)]
-        else:
-            versions = client.get_latest_versions(name, None if label.lower() == "latest" else [label])
+    missing = f"the registry gave no model {name!r} with {alias or label!r}"
+    try:
+        with client_of(config) as client:
+            if alias:
+                versions = [client.get_model_version_by_alias(name, alias)]
+            elif label.isdecimal():
+                versions = [client.get_model_version(name, label)]
+            else:
+                versions = client.get_latest_versions(name, None if label.lower() == "latest" else [label])
+    except ServiceError as error:
+        raise ServiceError(f"{missing}; {error}") from None
     if not versions:
-        raise ServiceError(f"the registry has no model {name!r} with {label!r}")
+        raise ServiceError(missing)
     newest = max(versions, key=lambda each: int(each.version))
     return f"models:/{name}/{newest.version}", newest.creation_timestamp
 
