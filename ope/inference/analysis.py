@@ -5,6 +5,7 @@ from functools import cached_property
 from math import isclose
 
 import numpy as np
+from scipy.special import ndtr, ndtri
 
 from ope._base import Floats, Span
 from ope.aggregates.logs import Observed
@@ -14,7 +15,7 @@ from ope.config.rewards import Reward
 from ope.config.study import Study
 from ope.config.sweep import CAP_GRID
 from ope.estimators.ratios import RatioTerms, linearised_range
-from ope.estimators.terms import UNCAPPED, Terms, users_of, whole_if_close
+from ope.estimators.terms import UNCAPPED, Terms, whole_if_close
 from ope.inference.exposure import Exposure, Rewards
 from ope.inference.interval import Value
 from ope.inference.known_support import KnownSupport
@@ -22,6 +23,7 @@ from ope.inference.lift import Lift
 from ope.inference.support import FULL_SUPPORT, error_level, mean_weight_range
 from ope.result import Outcome, Status
 
+_ESTIMATED_EXAMINATION = 1.3  # Its error widened the lift's by a quarter in the worst case that was simulated.
 _ROUNDING = 0.01  # Probabilities that were rounded to three decimals make weights differ from 1 by less than this.
 
 
@@ -65,7 +67,7 @@ class RewardAnalysis:
 
     @cached_property
     def _units(self) -> float:
-        return float(self.summary.tally.term("count")[-1, 0])
+        return float(self.summary.at([-1]).term("count")[-1, 0])
 
     @cached_property
     def _declared(self) -> Span:
@@ -124,47 +126,12 @@ class RewardAnalysis:
         return float(self.shares[0]) if len(self.shares) else float("nan")
 
     @cached_property
-    def _largest_weight(self) -> float:
-        return float(np.exp(self.summary.tails.log_max_weight))
-
-    @cached_property
-    def users(self) -> float:
-        """The effective number of independent units."""
-        return float(users_of(self.uncapped)[0])
-
-    @cached_property
-    def _independent_units(self) -> float:
-        """Down-sampled rows count by their effective number. What users have in common is allowed for apart."""
-        return self._units if self.uncapped.tally.grouped else self.users
-
-    @cached_property
-    def _moved(self) -> float:
-        """How much probability the candidate takes from production's actions, summed over steps: mean((1 - w)+)."""
-        return max(self.capped.length - float(self.capped.weight.value[0]), 0)
-
-    @cached_property
-    def _lasts(self) -> float:
-        """The share of the horizon that a sequence usually lasts."""
-        return min(self.decisions / self._units / self.uncapped.length, 1)
-
-    def _exposure_to(self, weight: float) -> float:
-        return max(weight - 1, 0) * self.uncapped.length * self._lasts / self._independent_units
-
-    @cached_property
     def exposure(self) -> Exposure:
-        weight, ess = self.capped.final_weight, self.capped.ess
-        variance = weight.value**2 * (self._units / ess - 1)  # of one unit's weight, at each cap
-        shortfall = 1 - weight.value[0]
-        size = np.fmin(variance[0] / shortfall + shortfall, 1) if shortfall > 1e-12 else 0
-        # A user who keeps one action counts as one large unit. The mean weight's error shows how far users do.
-        together = np.clip(
-            np.nan_to_num(weight.stderr[-1] ** 2 / variance[-1]), 1 / self._independent_units, 1 / self.users
-        )
-        return Exposure(
-            avoided=float(size * together * self.uncapped.length * self._lasts),
-            heaviest=self._exposure_to(self._largest_weight),
-            user=self._moved / self.users,
-        )
+        return Exposure(summary=self.summary, capped=self.capped, uncapped=self.uncapped, decisions=self.decisions)
+
+    @property
+    def users(self) -> float:
+        return self.exposure.users
 
     @cached_property
     def _possible_weight(self) -> float:
@@ -172,9 +139,9 @@ class RewardAnalysis:
         if not self.floor:
             return np.inf
         if self.summary.horizon == 1 or self.canary:
-            return max(1 / self.floor, self._largest_weight)
+            return max(1 / self.floor, self.exposure.largest_weight)
         clipping = np.compress(self.summary.clipped[:-1] > 0, self.study.sweep.tallied)
-        return float(max(self._largest_weight, clipping.max(initial=1)) / self.floor)
+        return float(max(self.exposure.largest_weight, clipping.max(initial=1)) / self.floor)
 
     @cached_property
     def known(self) -> KnownSupport | None:
@@ -189,7 +156,7 @@ class RewardAnalysis:
     def unsupported(self) -> float | None:
         """The candidate's probability on actions that production could not take, where that is known."""
         if self.paired and self.paired.exact and self.paired.count == self._units:
-            return self.paired.unsupported / float(self.summary.tally.term("mass")[-1, 0])
+            return self.paired.unsupported / float(self.summary.at([-1]).term("mass")[-1, 0])
         return 0.0 if self.known else None
 
     @cached_property
@@ -201,11 +168,11 @@ class RewardAnalysis:
         return mean_weight_range(self.uncapped, heavy=heavy)[1] < FULL_SUPPORT
 
     def _favoured(self, known: KnownSupport) -> Floats:
-        typical = known.favoured(self._moved) * self._lasts
+        typical = known.favoured(self.exposure.moved) * self.exposure.lasts
         if not known.sums.exact:
-            return np.maximum(typical, self._exposure_to(self._possible_weight))
+            return np.maximum(typical, self.exposure.at_weight(self._possible_weight))
         # The caps bound each step's ratio, and their product may still be heavier than any that was drawn.
-        return np.maximum(typical, 0 if known.is_complete else self._exposure_to(known.sums.largest_weight))
+        return np.maximum(typical, 0 if known.is_complete else self.exposure.at_weight(known.sums.largest_weight))
 
     @cached_property
     def propensity_error(self) -> float:
@@ -218,23 +185,16 @@ class RewardAnalysis:
         """How much worse than production the candidate may be, in the reward's units."""
         return self.reward.allowed_loss(self.logged_value)
 
-    @cached_property
-    def _weight_spread(self) -> float:
-        """The root mean square of w - 1."""
-        weight = self.uncapped.final_weight
-        by_ess = self._units / self.uncapped.ess[0] - 1 if self.uncapped.ess[0] else np.inf
-        return float(np.sqrt(max(np.fmin(weight.stderr[0] ** 2 * self._units, by_ess), 0) + (weight.value[0] - 1) ** 2))
-
     @property
     def acts_as_production(self) -> bool:
         """Whether rounding in logged probabilities could explain all that the weights differ from 1."""
-        return self._weight_spread < (1e-6 if self.known and self.known.sums.exact else _ROUNDING)
+        return self.exposure.weight_spread < (1e-6 if self.known and self.known.sums.exact else _ROUNDING)
 
     @cached_property
     def _bias(self) -> float:
         """An error in the weights moves the lift by at most its size times the rewards' distance from their mean."""
         if self.acts_as_production:
-            return self._weight_spread * self.rewards.spread * self._steps
+            return self.exposure.weight_spread * self.rewards.spread * self._steps
         if not self.propensity_error:
             return self.smoothing_bias
         low, high, mean = self.reward_range.low, self.reward_range.high, self.logged_value / self.uncapped.length
@@ -255,6 +215,7 @@ class RewardAnalysis:
 
     @cached_property
     def lift(self) -> Lift:
+        estimated = self.study.logs.weighting == "position_based" and not self.study.logs.examination
         return Lift(
             capped=self.capped,
             uncapped=self.uncapped,
@@ -263,21 +224,20 @@ class RewardAnalysis:
             known=self.known,
             favoured=self._favoured(self.known) if self.known else 0.0,
             support_missing=self.support_missing,
-            tail=self.tail,
+            tail=float(ndtr(ndtri(self.tail) * _ESTIMATED_EXAMINATION)) if estimated else self.tail,
             bias=self._bias,
             threshold=-self.reward.sign * self.margin,
         )
 
     @cached_property
     def value(self) -> Value:
-        exact = self.known and self.known.sums.exact
+        sums = self.known and self.known.sums
         return Value(
             capped=self.capped,
             rewards=self.rewards,
+            exposure=self.exposure,
             known=self.known,
-            largest_weight=max(self._largest_weight, 1) * self._lasts * self._units / self._independent_units,
-            possible_weight=(max(self._largest_weight, 1) if exact else self._possible_weight) * self._lasts,
-            users=self.users,
+            possible_weight=sums.largest_weight if sums and sums.exact else self._possible_weight,
         )
 
     def clearance(self, side: int, growth: float = 1, tail: float | None = None) -> float:

@@ -8,7 +8,7 @@ from ope.config.sweep import CAP_GRID
 from ope.estimators import beta_ips
 from ope.estimators.terms import Terms
 from ope.inference.bounds import Statistic
-from ope.inference.exposure import Rewards
+from ope.inference.exposure import Exposure, Rewards
 from ope.inference.known_support import KnownSupport
 
 ALPHA = 0.05
@@ -20,10 +20,9 @@ class Value:
 
     capped: Terms  # at each cap of the grid, and last uncapped
     rewards: Rewards
+    exposure: Exposure
     known: KnownSupport | None
-    largest_weight: float
     possible_weight: float  # the largest that known support leaves room for; the largest seen if that is exact
-    users: float
 
     @property
     def estimate(self) -> float:
@@ -50,15 +49,15 @@ class Value:
 
     def _unseen(self, side: int, price: float, weight: float) -> float:
         """The missed unit has the most extreme reward that was seen, or has no weight, or is a user unlike the rest."""
-        terms, rewards = self.capped, self.rewards
-        heavy = weight * max(side * (price - rewards.extreme_seen(side)), 0)
-        one_unit = max(heavy, abs(price - rewards.mean)) / terms.count[0]
-        return float(max(one_unit, rewards.user_gap / self.users) * terms.length)
+        exposure, rewards = self.exposure, self.rewards
+        heavy = max(weight, 1) * exposure.lasts * max(side * (price - rewards.extreme_seen(side)), 0)
+        one_draw = max(heavy, abs(price - rewards.mean)) * exposure.draw_share
+        return max(one_draw, rewards.user_gap / exposure.users) * self.capped.length
 
     def _with_unknown_support(self, side: int, price: float) -> Statistic:
         terms = self.capped
         value = terms.weighted_reward - price * (terms.weight - terms.length)
-        unseen = self._unseen(side, price, self.largest_weight)
+        unseen = self._unseen(side, price, self.exposure.largest_weight)
         return Statistic(mean=side * value.value, stderr=value.stderr, units=terms.independent[0], unseen=unseen)
 
     def _with_known_support(self, known: KnownSupport, side: int, price: float) -> Statistic:
