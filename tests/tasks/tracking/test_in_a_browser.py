@@ -127,7 +127,8 @@ def test_the_other_links_land_on_a_line_for_each_candidate(page, served, view, a
         expect(chart.locator(f".js-line[style*='rgb({red}, {green}, {blue})']").first).to_be_attached()
     expect(chart.locator(".xtitle")).to_have_text(axis)
     if view == "trends":
-        assert [x[:10] for x in chart.evaluate("chart => chart.data[0].x")] == ["2026-03-02", "2026-03-03"]
+        dates = chart.evaluate("chart => chart.data[0].x.map(time => new Date(time).toLocaleDateString('sv'))")
+        assert dates == ["2026-03-02", "2026-03-03"]
 
 
 def test_the_report_opens_inside_mlflow(page, served):
@@ -162,5 +163,6 @@ def test_the_report_renders_offline(page, tonight, tmp_path):
     page.on("console", lambda message: complaints.append(message.text))
     page.goto(file.as_uri())
     expect(page.locator("#headline")).to_contain_text("ranker-v7 is ready to launch")
-    assert [chart.bounding_box()["height"] > 150 for chart in page.locator("svg").all()] == [True] * 5
+    panels = [chart.locator(".panels:not(.key) svg").first for chart in page.locator("[id^=chart-]:has(svg)").all()]
+    assert [panel.bounding_box()["height"] > 150 for panel in panels] == [True] * 5
     assert (requests, complaints) == ([file.as_uri()], [])
