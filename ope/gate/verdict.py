@@ -61,7 +61,8 @@ def _check(analysis: RewardAnalysis) -> str:
 
 
 def _better(analysis: RewardAnalysis) -> Finding:
-    limit = f", within the margin of {wording.amount(analysis, analysis.margin)}" if analysis.margin else ""
+    needs_margin = analysis.clearance(1) < analysis.margin
+    limit = f", within the margin of {wording.amount(analysis, analysis.margin)}" if needs_margin else ""
     return Finding(_check(analysis), f"{analysis.reward_name} {wording.proven(analysis, 1)}{limit}.")
 
 

@@ -7,8 +7,8 @@ from ope.inference.analysis import RewardAnalysis
 
 
 def amount(analysis: RewardAnalysis, lift: float, sign: str = "") -> str:
-    logged = analysis.logged_value
-    return percent(lift / logged, sign) if logged > 0 else figure(lift, sign, 3)
+    share = analysis.relative(lift)
+    return figure(lift, sign, 3) if share is None else percent(share, sign)
 
 
 def proven(analysis: RewardAnalysis, side: int) -> str:

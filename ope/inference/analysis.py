@@ -261,6 +261,12 @@ class RewardAnalysis:
             return "fail"
         return "pass" if self.clearance(1) > 0 and not self.needs_range else "open"
 
+    def relative(self, lift: float) -> float | None:
+        """As a share of production's value, if that is above 0. What is never negative cannot fall by over 100%."""
+        if not self.logged_value > 0:
+            return None
+        return max(lift / self.logged_value, -1.0 if self._declared.low >= 0 and np.isfinite(lift) else -np.inf)
+
     @cached_property
     def outcome(self) -> Outcome:
         logged, bias = self.logged_value, self.smoothing_bias
@@ -269,7 +275,7 @@ class RewardAnalysis:
         lifts = [self.lift.bound(1), self.lift.bound(-1)]
         value = float(np.clip(logged + self.lift.estimate if self.known else self.value.estimate, lower, upper))
         lift = 0.0 if abs(value - logged) <= 1e-14 * abs(logged) else value - logged
-        relative = [each / logged if logged > 0 else None for each in (lift, *lifts)]
+        relative = [self.relative(each) for each in (lift, *lifts)]
         seen = self.observed
         return Outcome(
             logged_value=logged,
