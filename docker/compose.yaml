@@ -1,4 +1,4 @@
-# The nightly evaluation as a service. docs/serving.md says how to start it.
+# The nightly evaluation as a service. docs/reference/serving.md says how to start it.
 name: opegate
 
 x-service: &service

@@ -19,14 +19,14 @@ _CREDENTIALS = re.compile(
 
 @dataclass(frozen=True, kw_only=True)
 class Source(Section):
-    path: str = ""  # a file, folder or glob, here or at an address such as s3://, gs:// or abfs://
-    format: Format | None = None  # if absent, told from each file
-    time: str | None = None
+    path: str = ""  # a file, folder or glob, here or at an address such as s3://
+    format: Format | None = None  # told from each file if absent
+    time: str | None = None  # the time column; without it, date=YYYY-MM-DD folders give the day
     time_format: str | None = None  # strftime codes, or epoch_s, epoch_ms, epoch_us, epoch_ns
-    separator: str | None = None
-    quote: Literal['"', "'", ""] = '"'
-    decimal: Literal[".", ","] | None = None
-    encoding: str | None = None  # if absent, Unicode
+    separator: str | None = None  # of a CSV file; comma, semicolon, tab and bar are recognised
+    quote: Literal['"', "'", ""] = '"'  # empty for a file that quotes nothing
+    decimal: Literal[".", ","] | None = None  # told from the values if absent
+    encoding: str | None = None  # such as "cp1252"; Unicode if absent
     table: str | None = None  # a database's table or view, in place of a path
     url_env: str = "OPE_DATABASE_URL"  # the environment variable that holds the database's URL
 

@@ -1,4 +1,4 @@
-"""The walk-through of docs/open-bandit.md, with its own configs, against the values of Open Bandit Pipeline."""
+"""The walk-through of docs/reference/open-bandit.md, with its own configs, against the values of Open Bandit Pipeline."""
 
 import json
 import re
@@ -8,7 +8,7 @@ import pytest
 
 from tests.nights import Project, failed
 
-PAGE = Path(__file__).parents[2] / "docs" / "open-bandit.md"
+PAGE = Path(__file__).parents[2] / "docs" / "reference" / "open-bandit.md"
 
 
 @pytest.mark.slow
