@@ -19,6 +19,9 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
 
 
+CONFIGS = [block for page in PAGES for block in blocks(page, "toml")]
+
+
 def pages_with(text):
     return pytest.mark.parametrize("page", [page for page in PAGES if text in page.read_text()], ids=lambda p: p.name)
 
@@ -34,8 +37,9 @@ def test_examples_run(page, tmp_path, monkeypatch):
 @pages_with("```toml")
 def test_configs_load(page):
     for block in blocks(page, "toml"):
-        logs = {"logs": {"action": "item"}} if block.startswith("# Add to") else {}
-        assert parse(Config, logs | tomllib.loads(block), page.name).candidates
+        addition = re.match(r"# Add to (.*\n)", block)
+        start = next(each for each in CONFIGS if each.startswith(f"# {addition[1]}")) if addition else ""
+        assert parse(Config, tomllib.loads(start + block), page.name).candidates
 
 
 @pages_with("<!-- end -->")
