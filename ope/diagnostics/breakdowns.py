@@ -34,7 +34,7 @@ def _lost(cells: Terms, analysis: RewardAnalysis) -> Floats:
     room = np.clip(1 - weight.value + limit * weight.stderr, 0, 1)
     if known := analysis.known:
         lost = known.sums.sample(known.lost).mean[-1] / known.steps
-        return np.minimum(room, lost * known.sums.count / cells.count)
+        return np.asarray(np.minimum(room, lost * known.sums.count / cells.count))
     return np.where(np.maximum(_shortfall(cells), _shortfall(analysis.uncapped)) > limit, room, 0)
 
 

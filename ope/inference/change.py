@@ -41,8 +41,8 @@ def latest_change(days: Sequence[date], by_day: Terms) -> Change | None:
         return float(abs(shares @ lifts) / np.sqrt(shares**2 @ variances))
 
     def clarity(first: int) -> float:
-        later = (np.arange(len(days)) >= first) * 1.0
-        alike = (1 - later) * np.isin(weekdays, weekdays[first:])
+        later = (np.arange(len(days)) >= first).astype(np.float64)
+        alike = np.where(np.isin(weekdays, weekdays[first:]), 1 - later, 0)
         overall = contrast(later, 1 - later)
         # Each earlier day may be the only one of its kind, so a lower level is asked of the comparison with those.
         weekly = np.isin(weekdays[first:], weekdays[:first]).all() and contrast(later, alike) < -ndtri(SUSPICION * 10)

@@ -19,7 +19,11 @@ def judge(frame, **keywords):
 def test_users_who_repeat_themselves_on_other_days_add_no_evidence():
     once = pl.DataFrame(SCENARIOS["easy"](500, np.random.default_rng(0)).columns).with_row_index("user")
     days = pl.concat(once.with_columns(ts=pl.datetime(2026, 3, day)) for day in range(1, 10))
-    alone, declared, naive = judge(once, user=False), judge(days, time="ts", user="user"), judge(days, time="ts", user=False)
+    alone, declared, naive = (
+        judge(once, user=False),
+        judge(days, time="ts", user="user"),
+        judge(days, time="ts", user=False),
+    )
     assert declared.estimate("ips").stderr == pytest.approx(alone.estimate("ips").stderr)
     assert declared.lift_lower == pytest.approx(alone.lift_lower, abs=1e-3)
     assert naive.estimate("ips").stderr == pytest.approx(alone.estimate("ips").stderr / 3, rel=0.01)
