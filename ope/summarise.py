@@ -118,7 +118,7 @@ class Summariser:
         trained_on = self._trained_on(batch, name)
         if not self.study.candidates[name].canary:
             return trained_on
-        outside = ~is_running(self.study, name, batch) & (
+        outside = ~is_running(self.study, name, batch.frame.columns) & (
             pl.col(FIRST) if FIRST in batch else pl.col(c.ROW).is_not_null()
         )
         return pl.when(outside).then(pl.lit("outside_canary")).otherwise(trained_on)

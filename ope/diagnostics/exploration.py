@@ -60,9 +60,21 @@ class ByPropensity(Additive):
         units, weights, squares = self.units[held], self.weights[held], self.squares[held]
         growth = 1 - rate + rate / actions * self.inverses[held] / units  # of the propensity
         shown = np.sum(squares / growth - 2 * weights + growth * units) / total
-        # Each action that is new gets rate / actions. The candidate is no surer of those than of the others.
-        sureness = self.collisions / weights.sum() if weights.any() else 1
-        new = min(self.unsupported_squares / total, unsupported * sureness) * actions / rate
-        return float(
-            shown + max(new - 2 * unsupported + rate * (1 - self.supported_actions / actions), 0) * (unsupported > 0)
-        )
+        if not unsupported:
+            return float(shown)
+        new = max(actions - self.supported_actions, actions * unsupported / 2, 1)  # Each of them gets rate / actions.
+        added = self._collisions_among(new, unsupported) * actions / rate - 2 * unsupported + new * rate / actions
+        return float(shown + max(added, 0))
+
+    def _collisions_among(self, new: float, unsupported: float) -> float:
+        """The sum of the candidate's squared probabilities of the actions that are new.
+
+        It is taken to be as sure of them as of the others, or to spread over them as unevenly, whichever gives more.
+        """
+        total = float(self.units.sum())
+        sureness = self.collisions / float(self.weights.sum()) if self.weights.any() else 1.0
+        squares = self.unsupported_squares / total
+        if squares == np.inf:
+            squares = unsupported**2 + sureness * unsupported * (1 - unsupported)
+        unevenness = self.supported_actions * self.collisions / total / max(1 - 2 * unsupported + squares, 1e-12)
+        return min(squares, max(unsupported * sureness, squares * unevenness / new))

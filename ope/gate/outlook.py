@@ -46,11 +46,7 @@ class Outlook:
 
     def with_canary(self, share: float) -> float:
         """The units of both arms, from the canary's start."""
-        lifts = (
-            each.analysis.reward.sign * (gain - each.analysis.margin)
-            for each, gain in zip(self.forecasters, self.gains.values(), strict=True)
-        )
-        return self.units([each.with_canary(share, lift) for each, lift in zip(self.forecasters, lifts, strict=True)])
+        return self.units([each.with_canary(share, self.gains[each.analysis.reward_name]) for each in self.forecasters])
 
     @property
     def may_have_canary(self) -> bool:

@@ -155,13 +155,18 @@ class Forecaster:
             fewest=np.r_[np.zeros(seen), caps / regained],
         )
 
-    def with_canary(self, share: float, lift: float) -> Forecast:
-        """`lift` matters because a rate's variance follows its mean."""
+    def variance_at(self, gain: float) -> float:
+        """If the truth lies so far beyond the threshold. A rate's variance follows its mean."""
+        analysis, rate = self.analysis, self.analysis.logged_value
+        if not (analysis.outcome.rate and 0 < rate < 1):
+            return self.variance
+        lift = analysis.reward.sign * (gain - analysis.margin)
+        return self.variance * max(1 + lift * (1 - 2 * rate) / (rate * (1 - rate)), 0.25)
+
+    def with_canary(self, share: float, gain: float) -> Forecast:
         squares = self._squares_under_canary(share)
-        variance, rate = self.variance, self.analysis.logged_value
-        if self.analysis.outcome.rate and 0 < rate < 1:
-            variance *= max(1 + lift * (1 - 2 * rate) / (rate * (1 - rate)), 0.25)
-        return self.with_known_support(variance * squares, 1 / share - 1, 1 / (1 + (1 - share) ** 2 * squares))
+        ess = 1 / (1 + (1 - share) ** 2 * squares)
+        return self.with_known_support(self.variance_at(gain) * squares, 1 / share - 1, ess)
 
     def with_known_support(self, variance: float, heaviest: float, ess: float) -> Forecast:
         """For logs that cover all that the candidate does, with weights that exceed 1 by `heaviest` or so."""

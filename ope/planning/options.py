@@ -14,6 +14,7 @@ from ope.inference.analysis import RewardAnalysis
 from ope.inference.forecast import Forecast, Forecaster, fewest_units
 from ope.planning.plan import Kind, Option
 
+_THIN = 0.05  # With an effective size under this share, weight that is yet to be seen is taken as missing.
 _FEW_ACTIONS = 100  # More than this, and than production is seen to take on a row, are a catalogue.
 
 
@@ -56,11 +57,15 @@ class Options:
             return None
         sums, analysis, floor = self._by_propensity, self._analysis, rate / self._actions
         squares = sums.squares_under(rate, self._actions, self._unsupported)
-        units = self.outlook.units([_explored(each, squares, floor) for each in self.outlook.forecasters])
+        rewards = zip(self.outlook.forecasters, self.outlook.gains.values(), strict=True)
+        units = self.outlook.units([_explored(each, gain, squares, floor) for each, gain in rewards])
         new = max(1 - sums.supported_actions / self._actions, 0) if self._unsupported else 0
         mean, worst = analysis.logged_value, analysis.rewards.extreme(analysis.reward.sign)
         loss = (1 - new) * analysis.reward.sign * (mean - sums.uniform_value / self._denominator)
-        config = f"epsilon = {rate:g} under [production]" if _is_exact(analysis) else f"exploration_floor = {floor:.3g}"
+        config = f"exploration_floor = {floor:.4g}"
+        if _is_exact(analysis):
+            config = f"its probabilities of all {self._actions:.0f} actions" if new else f"epsilon = {rate:g}"
+            config += " under [production]"
         return self._option("explore", rate, units, (loss, max(loss, 0) + new * abs(mean - worst)), config)
 
     @cached_property
@@ -72,7 +77,7 @@ class Options:
         analysis = self._analysis
         if analysis.unsupported is not None:
             return analysis.unsupported
-        is_missing = analysis.support_missing or analysis.uncapped.ess[0] < analysis.study.gate.min_ess
+        is_missing = analysis.support_missing or analysis.uncapped.ess[0] < _THIN * analysis.uncapped.count[0]
         return max(1 - float(analysis.uncapped.weight.value[0]), 0) if is_missing else 0.0
 
     @cached_property
@@ -81,7 +86,7 @@ class Options:
         audit, taken = self.outlook.window.whole.logged.audit, self._by_propensity.supported_actions
         if self.actions or (audit and len(audit.actions) <= max(_FEW_ACTIONS, 2 * taken)):
             return self.actions or max(len(audit.actions) if audit else 0, round(taken) if self._unsupported else 0)
-        return None if self._analysis.support_missing else taken
+        return None if self._analysis.support_missing else round(taken)
 
     @cached_property
     def _denominator(self) -> float:
@@ -121,9 +126,9 @@ def _is_exact(analysis: RewardAnalysis) -> bool:
     return bool(analysis.paired and analysis.paired.exact)
 
 
-def _explored(forecaster: Forecaster, squares: float, floor: float) -> Forecast:
+def _explored(forecaster: Forecaster, gain: float, squares: float, floor: float) -> Forecast:
     """With a floor alone, the rule allows for the heaviest weight that it admits, or else prices as it does without."""
-    analysis, variance, ess = forecaster.analysis, forecaster.variance, 1 / (1 + squares)
+    analysis, variance, ess = forecaster.analysis, forecaster.variance_at(gain), 1 / (1 + squares)
     typical = min(squares / max(2 * (1 - float(analysis.capped.weight.value[0])), 1e-12), 1 / floor)
     forecast = forecaster.with_known_support(variance * squares, typical, ess)
     if _is_exact(analysis):

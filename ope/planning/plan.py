@@ -39,7 +39,7 @@ class CandidatePlan(Figures):
     obstacle: Obstacle | None = None  # None if the present logs are enough
     explanation: str
     options: list[Option] = field(default_factory=list)
-    cheapest: Option | None = None
+    cheapest: Option | None = None  # the one that moves least traffic, of those that end soon enough
 
 
 @dataclass(frozen=True, kw_only=True)

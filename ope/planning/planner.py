@@ -66,6 +66,7 @@ def _shares(key: str, given: Shares, default: tuple[float, ...]) -> tuple[float,
 def plan_of(study: Study, days: Days, result: Result, question: Question) -> Plan:
     """`result` is that of the same days. If it has a date, they are a window of the study's length."""
     window, window_days = Window.given(study, days, result.checks), study.window.days if result.date else None
+    names = sorted(study.candidates, key=lambda name: result.candidates[name].verdict != "hold")
     return Plan(
         name=study.name,
         date=result.date,
@@ -75,7 +76,7 @@ def plan_of(study: Study, days: Days, result: Result, question: Question) -> Pla
         alpha=study.gate.alpha,
         looks=study.gate.looks or 1,
         window_days=window_days,
-        candidates={name: _candidate(window, name, result, question, window_days) for name in study.candidates},
+        candidates={name: _candidate(window, name, result, question, window_days) for name in names},
     )
 
 
@@ -123,14 +124,18 @@ def _units_alone(outlook: Outlook) -> list[float]:
     return [fewest_units(partial(forecast.power, gain, tail=tail)) for forecast, gain in pairs]
 
 
+def _disturbance(option: Option) -> tuple[float, float]:
+    return option.share, option.worst_cost or 0
+
+
 def _cheapest(options: Sequence[Option], rows: int, patience: int) -> Option | None:
     """Of those that end within a window's length, the one that moves least traffic; or else the quickest."""
     possible = [each for each in options if each.rows and (each.days or 0) <= _LONGEST_WAIT]
     quick = [each for each in possible if (each.days <= patience if each.days else (each.rows or 0) <= 2 * rows)]
     if quick:
-        return min(quick, key=lambda each: (each.share, each.worst_cost or 0))
+        return min(quick, key=_disturbance)
     fewest = min((each.rows or 0 for each in possible), default=0)
-    return min((each for each in possible if (each.rows or 0) <= 2 * fewest), key=lambda each: each.share, default=None)
+    return min((each for each in possible if (each.rows or 0) <= 2 * fewest), key=_disturbance, default=None)
 
 
 def _obstacle(plan: CandidatePlan, outlook: Outlook, ways: Options) -> tuple[Obstacle | None, str]:

@@ -66,7 +66,7 @@ def options_table(candidate: CandidatePlan) -> Table:
             percent(option.cost_share, digits=2),
             figure(option.worst_cost, digits=2),
         ]
-        note = Cell("cheapest", tone="good") if option == candidate.cheapest else Cell("")
+        note = Cell("proposed", tone="good") if option == candidate.cheapest else Cell("")
         if possible and option.fits_window is False:
             note = Cell(f"{note.text}, in a longer window" if note.text else "longer window", tone=note.tone or "hold")
         return [label(option), rounded(option.rows), days(option), *(costs if possible else [ABSENT] * 3), note]

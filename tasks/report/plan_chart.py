@@ -38,7 +38,9 @@ def chart(candidate: CandidatePlan, labels: Sequence[str], plan: Plan) -> Chart:
             if option.rows is None:
                 length.text(0.02, place, "never", va="center", color=GREY, transform=length.get_yaxis_transform())
             elif option.cost is not None and (option.days or 0) <= _LONGEST:
-                cost.plot([option.cost, option.worst_cost], [place] * 2, "o-", color=colour, markevery=[0])
+                cost.plot(
+                    style.drawable([option.cost, option.worst_cost]), [place] * 2, "o-", color=colour, markevery=[0]
+                )
         return Chart([style.svg(length), style.svg(cost)])
 
 

@@ -101,8 +101,39 @@ CASES: dict[str, Callable[[int], Followed]] = {
     for kind in kinds
 }
 
+TIES: dict[str, Callable[[], tuple[World, int, float]]] = {
+    "half unsupported, 10%": lambda: (far(0.0, retrieved=6), 5000, 0.1),
+    "half unsupported, 1%": lambda: (far(0.0, retrieved=6), 15_000, 0.01),
+    "payment_success, 50%": lambda: (WORLDS["payment_success"](0.0), 5000, 0.5),
+    "complaints, 5%": lambda: (WORLDS["complaints"](0.0), 10_000, 0.05),
+}
+
+
+def tied_canary(name: str, trials: int) -> tuple[float, float, float]:
+    """How often it launches, how often an audit fails, and the bias of production's value in its standard errors."""
+    (world, rows, share), rng = TIES[name](), seeded("tied canary", name)
+    keywords = SCORES | {
+        "candidates": {"new": NEW | {"canary": share}},
+        "goal": world.goal,
+        "reward_range": world.range,
+    }
+    results = [
+        ope.evaluate(with_canary(world, rows, share, rng), propensity="served", **keywords) for _ in range(trials)
+    ]
+    errors = np.array([result.logged_value for result in results]) - world.production_value
+    return (
+        float(np.mean([result.candidates["new"].verdict == "launch" for result in results])),
+        float(np.mean([any(check.kind == "audit" and not check.passed for check in each.checks) for each in results])),
+        float(errors.mean() / errors.std() * np.sqrt(trials)),
+    )
+
+
 if __name__ == "__main__":
+    trials, words = int(sys.argv[1]) if sys.argv[1:] else 200, sys.argv[2:] or [""]
     print("| Case | Rows planned | Launched |\n|---|---|---|")
-    for name in (name for name in CASES if any(word in name for word in sys.argv[2:] or [""])):
-        followed = CASES[name](int(sys.argv[1]) if sys.argv[1:] else 200)
+    for name in (name for name in CASES if any(word in name for word in words)):
+        followed = CASES[name](trials)
         print(f"| {name} | {followed.rows:,.0f} | {followed.power:.0%} |", flush=True)
+    print("\n| Tied canary | Launched | Audit failed | Bias of production, in standard errors |\n|---|---|---|---|")
+    for name in (name for name in TIES if any(word in f"tie {name}" for word in words)):
+        print("| {} | {:.1%} | {:.1%} | {:+.1f} |".format(name, *tied_canary(name, trials)), flush=True)

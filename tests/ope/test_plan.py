@@ -1,0 +1,122 @@
+"""What a plan says it would take, against exact truth and hand arithmetic."""
+
+import json
+from datetime import datetime, timedelta
+from statistics import NormalDist
+
+import numpy as np
+import polars as pl
+import pytest
+
+import ope
+from tests.calibration.plans import CASES
+from tests.canaries import NEW, SCORES, explored, far, with_canary
+from tests.projects import OPE, run
+from tests.worlds import WORLDS
+
+REACH = (NormalDist().inv_cdf(0.95) + NormalDist().inv_cdf(0.8)) ** 2
+CLICKS = WORLDS["clicks"](0.02)
+
+
+def rows_of(plan, kind):
+    return next(option.rows for option in plan.options if option.kind == kind)
+
+
+def over_days(logs, days):
+    return logs.with_columns(ts=pl.lit(datetime(2024, 3, 4)) + timedelta(1) * (pl.int_range(pl.len()) % days))
+
+
+def disjoint(rows=10_000):
+    """Production always takes one of two actions, and the candidate the other. A tenth of the rows are rewarded."""
+    row = pl.int_range(rows, eager=True)
+    return pl.DataFrame({"reward": (row % 10 == 0) * 1.0, "action": row // 10 % 2, "propensity": 1.0, "target": 0.0})
+
+
+@pytest.mark.parametrize(("name", "lift"), [("clicks", 0.02), ("watch_time", 0.002), ("payment_success", 0.001)])
+def test_the_rows_are_those_of_the_true_variances(name, lift):
+    world = WORLDS[name](lift)
+    logs = with_canary(world, 40_000, 0, np.random.default_rng(0))
+    planned = ope.plan(logs, lift=f"{100 * lift}%", candidates={"new": NEW}, reward_range=world.range, **SCORES)
+    new = planned.candidates["new"]
+    # The rule's error is never below that of unrelated weights and rewards, which costs watch time a fifth more rows.
+    assert 0.85 < planned.to_dict()["candidates"]["new"]["rows_needed"] / world.rows_needed("mean_anchor") < 1.3
+    assert rows_of(new, "ab_test") == pytest.approx(world.rows_needed("ab_test"), rel=0.15)
+    assert new.obstacle == "rows"
+
+
+def test_exploration_is_worked_out_from_todays_rows():
+    world = far(0.02)
+    plan = ope.plan(
+        with_canary(world, 60_000, 0, np.random.default_rng(1)), explore=0.1, candidates={"new": NEW}, **SCORES
+    )
+    old = explored(world, 0.1).production
+    squares, value = (world.candidate**2 / old).sum(axis=1).mean() - 1, world.production_value
+    wanted = REACH * value * (1 - value) * squares / (0.02 * value) ** 2
+    assert rows_of(plan.candidates["new"], "explore") == pytest.approx(wanted, rel=0.3)
+
+
+def test_a_deterministic_production_by_hand():
+    plan = ope.plan(disjoint(), lift=0.002, action="action", explore=[0.1], canary=[0.1]).candidates["target"]
+    today, explore, canary, ab_test = plan.options
+    one_arm = REACH * 0.09 / 0.002**2
+    assert (plan.rows_needed, plan.obstacle, today.rows, plan.cheapest.kind) == (None, "support", None, "canary")
+    assert canary.rows == pytest.approx(one_arm * (1 / 0.1 + 1 / 0.9), rel=0.05)
+    assert explore.rows == pytest.approx(one_arm * (1 / 0.05 - 1), rel=0.15)
+    assert ab_test.rows == pytest.approx(4 * one_arm, rel=0.02)
+    assert (canary.cost, canary.worst_cost) == pytest.approx((0, 0.1 * canary.rows * 0.1), rel=0.15, abs=1e-6)
+
+
+@pytest.mark.parametrize("case", ["clicks, today", "far, canary"])
+def test_following_a_plan_launches_about_four_times_in_five(case):
+    assert 0.65 <= CASES[case](60).power <= 0.95
+
+
+def test_each_obstacle_is_named():
+    logs = over_days(CLICKS.draw(70_000, np.random.default_rng(2), scores=False), 7)
+    logs = logs.with_columns(errors=(pl.int_range(pl.len()) % 100 == 0) * 1.0, paid=1 - pl.col("reward"))
+
+    def obstacle(lift, **keywords):
+        return ope.plan(logs, lift=lift, time="ts", **keywords).candidates["target"].obstacle
+
+    guardrail = {"reward": {}, "errors": {"goal": "minimize", "range": [0, 1], "margin": "1%"}}
+    assert obstacle("10%") is None
+    assert obstacle("3%", looks=30) == "looks"
+    assert obstacle("1.5%", date="2024-03-10", days=7) == "window"
+    assert obstacle("10%", rewards=guardrail) == "guardrail"
+    assert obstacle("10%", min_ess=100_000) == "min_ess"
+    assert obstacle("0.1%", reward="paid") == "range"
+
+
+def test_a_hold_proposes_a_canary_once_and_never_a_wait_of_years():
+    logs = over_days(with_canary(far(0.3, retrieved=6), 70_000, 0, np.random.default_rng(3), scores=False), 7)
+    held = ope.evaluate(logs, time="ts").candidates["target"]
+    (step,) = (each.remedy for each in held.reasons + held.warnings if each.remedy)
+    assert (held.verdict, "% of traffic for about" in step, "(ope plan)" in step) == ("hold", True, True)
+
+
+@pytest.mark.parametrize("rows", [1, 2, 30])
+def test_a_handful_of_rows_gives_a_plan_that_is_valid_json(rows):
+    json.dumps(ope.plan(disjoint(rows), action="action").to_dict(), allow_nan=False)
+
+
+@pytest.mark.parametrize(
+    "keywords", [{"lift": "much"}, {"lift": -0.1}, {"lift": None}, {"canary": [1.5]}, {"explore": 0}, {"actions": 1}]
+)
+def test_a_question_that_makes_no_sense_is_refused(keywords):
+    with pytest.raises(ope.ConfigError, match=next(iter(keywords))):
+        ope.plan(disjoint(), **keywords)
+
+
+@pytest.mark.slow
+def test_the_command_plans_the_last_window_for_the_nightly_looks(tmp_path):
+    over_days(disjoint(), 20).write_parquet(tmp_path / "logs.parquet")
+    config = '[logs]\npath = "logs.parquet"\ntime = "ts"\n[candidates."<b>new"]\ntarget = "target"\n'
+    (tmp_path / "ope.toml").write_text(config)
+    logs = pl.read_parquet(tmp_path / "logs.parquet")
+    logs.with_columns(pl.col("reward").shuffle(0)).write_parquet(tmp_path / "logs.parquet")
+    asked = ["plan", "--lift", "50%", "--canary", "0.05,0.3", "--json", "--report", "plan.html"]
+    plan = json.loads(run(OPE, *asked, cwd=tmp_path).stdout)
+    new, page = plan["candidates"]["<b>new"], (tmp_path / "plan.html").read_text()
+    assert (plan["date"], plan["looks"], new["rows"], new["cheapest"]["share"]) == ("2024-03-23", 30, 7000, 0.3)
+    assert ("<b>new" in page, page.count("<svg")) == (False, 2)
+    assert not (tmp_path / ".ope").exists()
