@@ -6,11 +6,10 @@ from typing import Any
 
 from ope.config.pipeline import Config
 from ope.config.study import Study
-from ope.errors import InputError
 from ope.planning.plan import Plan
 from ope.planning.planner import Question, plan_of
 from ope.tasks.scan.calendar import last_complete_day
-from ope.tasks.scan.evaluate import conclude, scanned
+from ope.tasks.scan.evaluate import conclude, refusal, scanned
 from ope.tasks.scan.late_start import from_their_starts
 from ope.tasks.scan.summarise import Scan
 from ope.tasks.state.file_index import Listing
@@ -37,5 +36,5 @@ def plan_nights(config: Config, last: date | None, now: datetime, question: Ques
 def _planned(study: Study, scan: Scan, last: date | None, question: Question) -> Plan:
     result = replace(conclude(study, scan), date=last)
     if all(candidate.verdict == "invalid" for candidate in result.candidates.values()):
-        raise InputError(*dict.fromkeys(check.finding for check in result.checks if not check.passed))
+        raise refusal(result)
     return plan_of(study, from_their_starts(scan.days), result, question)

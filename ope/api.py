@@ -7,7 +7,7 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from ope.errors import ConfigError, InputError
+from ope.errors import ConfigError
 from ope.result import Result
 
 if TYPE_CHECKING:
@@ -51,11 +51,11 @@ def evaluate(
     """
     keywords = {key: value for key, value in locals().items() if key not in ("logs", "config", "date", "settings")}
     from ope.tasks.keywords import study_from
-    from ope.tasks.scan.evaluate import look
+    from ope.tasks.scan.evaluate import look, refusal
 
     result = look(study_from(config, keywords | settings), logs, _day(date))
-    if all(found.verdict == "invalid" and not found.estimates for found in result.candidates.values()):
-        raise InputError(*dict.fromkeys(check.finding for check in result.checks if not check.passed))
+    if all(candidate.verdict == "invalid" and not candidate.estimates for candidate in result.candidates.values()):
+        raise refusal(result)
     return result
 
 

@@ -70,8 +70,8 @@ class Candidate(Section):
     trained_until: Moment | None = None  # rows up to and including this day or time are left out, and counted
 
     canary: PositiveShare | None = None  # the share of the logged traffic that followed it, in place of production
-    canary_since: Moment | None = None
-    canary_until: Moment | None = None
+    canary_since: Moment | None = None  # the first day, or the time, at which it had that share
+    canary_until: Moment | None = None  # the last, if it has stopped
 
     def __post_init__(self) -> None:
         kinds = [kind for kind in _KINDS if getattr(self, kind) is not None]

@@ -172,8 +172,9 @@ def _canary(outlook: Outlook, growth: float) -> str:
     if not isfinite(units) or (days or 0) > _LONGEST_WAIT or 2 * units > (growth - 1) * present:
         return ""
     span = counted(days, "day") if days else counted(float(f"{units:.2g}"), analysis.study.logs.unit)
+    longer = f", in a window of {days}" if days and days > analysis.study.window.days else ""
     lift = analysis.reward.sign * (outlook.gains[analysis.reward_name] - analysis.margin)
     return (
         f"Send it {percent(share)} of traffic for about {span} (ope plan), to show a lift of "
-        f"{amount(analysis, lift, '+')}."
+        f"{amount(analysis, lift, '+')}{longer}."
     )

@@ -99,7 +99,7 @@ class Forecaster:
         return min(self.analysis.decisions / self.units, self.analysis.uncapped.length)
 
     @cached_property
-    def squares(self) -> Floats:
+    def _squares(self) -> Floats:
         """mean((w - 1)^2) of whole units, at each cap of the grid and then uncapped."""
         weight, ess = self.analysis.capped.final_weight.value, self.analysis.capped.ess
         return np.asarray(np.nan_to_num(weight**2 * self.units / ess) - 2 * weight + 1)
@@ -108,11 +108,25 @@ class Forecaster:
     def variance(self) -> float:
         """Of one unit's reward, as far as it reaches the lift. A reward model lowers it, and users may raise it."""
         analysis, terms = self.analysis, self.analysis.uncapped
-        if self._ess >= 3 * _PLENTY and terms.length == 1 and self.squares[-1] > 1e-6 and not analysis.study.canaries:
+        if self._ess >= 3 * _PLENTY and terms.length == 1 and self._squares[-1] > 1e-6 and not analysis.study.canaries:
             mean = analysis.rewards.mean
             lift = analysis.known.lift(mean, None) if analysis.known and analysis.lift.modelled else paired(terms, mean)
-            return float(lift.stderr[-1] ** 2 * self.units / self.squares[-1])
+            return float(lift.stderr[-1] ** 2 * self.units / self._squares[-1])
         return analysis.unit_spread**2
+
+    @property
+    def has_whole_weights(self) -> bool:
+        """Whether a unit's last weight is the ratio of the two policies' probabilities of all of it."""
+        return self.analysis.study.logs.weighting in ("whole", "cascade")
+
+    def without_the_range(self) -> Forecast:
+        """Today's, if nothing had to be priced at the reward's far end."""
+        today, centred = (
+            self.today(),
+            paired(self.analysis.uncapped, self.analysis.logged_value / self.analysis.uncapped.length),
+        )
+        spread = np.minimum(today.spread[-1:], centred.stderr * sqrt(self.units))
+        return replace(today, spread=spread, unseen=0.0, skewness=None, handicap=0.0, fewest=0.0)
 
     def today(self) -> Forecast:
         analysis, units, known = self.analysis, self.units, self.analysis.known
@@ -130,7 +144,7 @@ class Forecaster:
         weight = analysis.capped.weight.value
         lost = (analysis.capped.length if analysis.support_missing else weight[-1]) - weight
         # A few heavy units may have drawn no rare event, which hides their error.
-        least = np.sqrt(self.variance * self.squares) if self._ess < _PLENTY and analysis.uncapped.length == 1 else 0
+        least = np.sqrt(self.variance * self._squares) if self._ess < _PLENTY and analysis.uncapped.length == 1 else 0
         handicap = lost.clip(0) * self.to_worst + analysis.lift.bias
         return replace(forecast, spread=np.maximum(forecast.spread, least), handicap=handicap)
 
@@ -186,9 +200,9 @@ class Forecaster:
 
         The weights between two caps are taken at one value, which their first two moments give.
         """
-        if self.analysis.uncapped.by_position:  # The slates' own weights are unknown, so take the two to share none.
+        if not self.has_whole_weights:  # The two policies are then taken to share no slate.
             return 1 / share + 1 / (1 - share)
-        weight, squares = self.analysis.capped.final_weight.value, self.squares
+        weight, squares = self.analysis.capped.final_weight.value, self._squares
         masses, rises = np.diff(weight, prepend=1), np.diff(squares, prepend=0)
         # A unit of weight w adds w - 1 to the masses, and its square to the rises, in a piece for each cap below it.
         twice_excess = np.divide(rises, masses, out=np.zeros_like(rises), where=abs(masses) > 1e-12)

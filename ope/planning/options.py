@@ -39,8 +39,8 @@ class Options:
 
     def canary(self, share: float) -> Option:
         config = f"canary = {share:g}"
-        if self._analysis.study.logs.weighting not in ("whole", "cascade"):
-            config += ', and logs.weighting = "whole"'
+        if not self.outlook.forecasters[0].has_whole_weights:
+            config += ' beside logs.weighting = "whole"'
         return self._option("canary", share, self.outlook.with_canary(share), self._candidates_loss, config)
 
     def ab_test(self) -> Option:

@@ -12,7 +12,7 @@ from ope.config.rewards import amount_of
 from ope.config.study import Study
 from ope.data.profile import EVALUATED
 from ope.diagnostics.exploration import can_explore
-from ope.errors import require
+from ope.errors import Finding, require
 from ope.formatting import counted, figure, percent
 from ope.gate.outlook import CANARY_SHARES, Outlook
 from ope.gate.window import Window
@@ -85,7 +85,9 @@ def _candidate(window: Window, name: str, result: Result, question: Question, wi
     judged = [analysis for analysis in window.analyses(name) if analysis.has_a_say]
     if verdict == "invalid" or not judged:
         obstacle: Obstacle = "invalid" if verdict == "invalid" else "doubt"
-        return CandidatePlan(verdict=verdict, obstacle=obstacle, explanation=f"It cannot be planned for. {reasons[0]}")
+        return CandidatePlan(
+            verdict=verdict, obstacle=obstacle, explanation=f"It cannot be planned for. {_whole(reasons[0])}"
+        )
     rows = window.summary(name).profile.counts[EVALUATED]
     if flat := [each.reward_name for each in judged if not each.unit_spread > 0]:
         explanation = f"It cannot be planned for until {flat[0]} has varied: the logs do not show how noisy it is."
@@ -111,12 +113,20 @@ def _candidate(window: Window, name: str, result: Result, question: Question, wi
         rows_by_reward=dict(zip(outlook.gains, map(ways.rows, _units_alone(outlook)), strict=True)),
         explanation="",
         options=[*options, ways.ab_test()],
-        cheapest=_cheapest(options, rows, window.study.window.days),
     )
     in_the_way, explanation = _obstacle(plan, outlook, ways)
     if doubts := [reason for reason in reasons if verdict == "hold" and reason.check not in _GROWING]:
-        in_the_way, explanation = in_the_way or "doubt", f"{explanation} No number of rows settles this: {doubts[0]}"
-    return replace(plan, obstacle=in_the_way, explanation=explanation)
+        in_the_way, explanation = (
+            in_the_way or "doubt",
+            f"{explanation} No number of rows settles this: {_whole(doubts[0])}",
+        )
+    # What the range costs is saved by a change of the config, for which no traffic need be moved.
+    cheapest = _cheapest([today] if in_the_way == "range" else options, rows, window.study.window.days)
+    return replace(plan, obstacle=in_the_way, explanation=explanation, cheapest=cheapest)
+
+
+def _whole(finding: Finding) -> str:
+    return f"{finding.message} {finding.remedy}".strip()
 
 
 def _units_alone(outlook: Outlook) -> list[float]:
@@ -124,8 +134,9 @@ def _units_alone(outlook: Outlook) -> list[float]:
     return [fewest_units(partial(forecast.power, gain, tail=tail)) for forecast, gain in pairs]
 
 
-def _disturbance(option: Option) -> tuple[float, float]:
-    return option.share, option.worst_cost or 0
+def _disturbance(option: Option) -> tuple[float, bool]:
+    """At the same share a canary comes first, since it leaves production as the policy to beat."""
+    return option.share, option.kind == "explore"
 
 
 def _cheapest(options: Sequence[Option], rows: int, patience: int) -> Option | None:
@@ -176,9 +187,8 @@ def _obstacle(plan: CandidatePlan, outlook: Outlook, ways: Options) -> tuple[Obs
             f"The guardrail on {slowest} is the obstacle: its margin takes {figure(alone[slowest])} rows, and the lift "
             f"{figure(next(iter(alone.values())))}."
         )
-    plain = replace(forecast, spread=np.sqrt(forecaster.variance * forecaster.squares[-1:]), handicap=0.0, fewest=0.0)
-    plain = replace(plain, unseen=0.0, skewness=None)
-    if 3 * fewest_units(lambda units: plain.power(gain, units, analysis.tail)) * plan.rows < needed * forecaster.units:
+    centred = fewest_units(partial(forecaster.without_the_range().power, gain, tail=analysis.tail))
+    if 3 * (ways.rows(centred) or inf) < alone[slowest]:
         remedy = "Narrow it if you can" if analysis.known else "Declare [production] and the candidate's scores"
         return (
             "range",

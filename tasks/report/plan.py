@@ -44,7 +44,7 @@ def rounded(rows: int | None) -> str:
 
 def next_step(plan: Plan, candidate: CandidatePlan) -> str:
     option = candidate.cheapest
-    if not candidate.options or candidate.obstacle in (None, "doubt"):
+    if not candidate.options or candidate.obstacle in (None, "doubt", "range"):
         return ""
     if option is None:
         return "No option shows so small a lift within months. Look for a larger one, or accept a tie with a margin."

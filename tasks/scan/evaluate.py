@@ -10,7 +10,7 @@ from ope._base import total
 from ope.aggregates.logs import LogSummary
 from ope.analyse import checks_of, judged, result_of
 from ope.config.study import Study
-from ope.errors import Check
+from ope.errors import Check, InputError
 from ope.expectations.rewards import reward_checks
 from ope.gate.checks import failure
 from ope.result import Result
@@ -55,6 +55,12 @@ def scan_result(study: Study, scan: Scan, checks: Sequence[Check]) -> Result:
     """`checks` have been judged."""
     fits = _logged(scan).fits
     return result_of(study, from_their_starts(scan.days), checks, figures(fits) | examination_figures(fits))
+
+
+def refusal(result: Result) -> InputError:
+    """All that failed, with what makes the input invalid first."""
+    failed = sorted((check for check in result.checks if not check.passed), key=lambda each: each.severity != "invalid")
+    return InputError(*dict.fromkeys(check.finding for check in failed))
 
 
 def _logged(scan: Scan) -> LogSummary:

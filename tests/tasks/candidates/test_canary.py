@@ -41,6 +41,24 @@ def test_both_arms_count_by_hand():
     assert (result.logged_value, new.value, new.ess, new.max_weight) == pytest.approx((0.25, 0.5, 200, 5))
 
 
+def test_two_canaries_at_once_by_hand():
+    arms = pl.DataFrame({"propensity": [1.0, 0, 0], "b": [0, 1.0, 0], "c": [0, 0, 1.0], "reward": [0.5, 0.8, 0.2]})
+    candidates = {"b": {"target": "b", "canary": 0.1}, "c": {"target": "c", "canary": 0.2}}
+    result = ope.evaluate(arms[[0] * 1400 + [1] * 200 + [2] * 400], candidates=candidates, reward_range=(0, 1))
+    b, c = result.candidates.values()
+    assert (b.verdict, c.verdict) == ("launch", "reject")
+    assert (result.logged_value, b.value, c.value) == pytest.approx((0.5, 0.8, 0.2))
+
+
+def test_users_who_keep_their_arm_pass_the_audits():
+    rng = np.random.default_rng(5)
+    for _ in range(5):
+        served = 20 * rng.binomial(500, 0.1)
+        logs = pl.concat([with_canary(WORLD, served, 1, rng), with_canary(WORLD, 10_000 - served, 0, rng)])
+        logs = logs.with_columns(user=pl.int_range(pl.len()) // 20)
+        assert not failed(ope.evaluate(logs, user="user", candidates={"new": NEW | {"canary": 0.1}}, **SCORES))
+
+
 @pytest.mark.parametrize(
     "keywords",
     [
