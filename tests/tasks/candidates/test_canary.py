@@ -42,7 +42,7 @@ def test_both_arms_count_by_hand():
 
 
 def test_two_canaries_at_once_by_hand():
-    arms = pl.DataFrame({"propensity": [1.0, 0, 0], "b": [0, 1.0, 0], "c": [0, 0, 1.0], "reward": [0.5, 0.8, 0.2]})
+    arms = pl.DataFrame({"propensity": [1, 0, 0], "b": [0, 1, 0], "c": [0, 0, 1], "reward": [0.5, 0.8, 0.2]})
     candidates = {"b": {"target": "b", "canary": 0.1}, "c": {"target": "c", "canary": 0.2}}
     result = ope.evaluate(arms[[0] * 1400 + [1] * 200 + [2] * 400], candidates=candidates, reward_range=(0, 1))
     b, c = result.candidates.values()
