@@ -22,6 +22,7 @@ class Statistic:
     units: Figure  # how many independent ones
     unseen: Figure  # how far one more unit of the worst kind would move the mean
     skewness: Figure | None = None  # of the mean; if unknown, as if the error came from such units alone
+    last_cap_only: bool = False  # if what the other caps clip may have earned more than its price
     luck: Figure = 0.0  # the part of the mean that comes from the mean weight's missing 1 by chance
 
     def reach(self, tail: float, growth: float = 1) -> Floats:
@@ -39,7 +40,7 @@ class Statistic:
 
     def lower(self, tail: float, growth: float = 1) -> Floats:
         bound = self.mean - self.luck * (1 - 1 / sqrt(growth)) - self.reach(tail, growth)
-        return np.where(np.isnan(bound), -np.inf, bound)
+        return np.where(np.isnan(bound), -np.inf, bound)[-1 if self.last_cap_only else 0 :]
 
 
 def _new_errors(z: float, correlation: Figure) -> Figure:

@@ -58,7 +58,13 @@ class Value:
         terms = self.capped
         value = terms.weighted_reward - price * (terms.weight - terms.length)
         unseen = self._unseen(side, price, self.exposure.largest_weight)
-        return Statistic(mean=side * value.value, stderr=value.stderr, units=terms.independent[0], unseen=unseen)
+        return Statistic(
+            mean=side * value.value,
+            stderr=value.stderr,
+            units=terms.independent[0],
+            unseen=unseen,
+            last_cap_only=price != self.rewards.extreme(side),
+        )
 
     def _with_known_support(self, known: KnownSupport, side: int, price: float) -> Statistic:
         baseline = float(np.clip(self.estimate / known.steps, self.rewards.possible.low, self.rewards.possible.high))
@@ -67,6 +73,7 @@ class Value:
             mean=side * value.mean,
             stderr=value.stderr,
             skewness=side * value.skewness,
+            last_cap_only=price != self.rewards.extreme(side),
             units=self.capped.independent[0],
             unseen=self._unseen(side, baseline, self.possible_weight),
         )

@@ -112,6 +112,7 @@ class Lift:
             mean=side * lift.mean,
             stderr=stderr,
             skewness=side * lift.skewness,
+            last_cap_only=self._price(side) != self.rewards.extreme(side),
             units=self.uncapped.independent,
             unseen=self.exposure.unseen(self.rewards, side, mean, self.favoured),
         )
@@ -128,6 +129,7 @@ class Lift:
                 stderr=lift.stderr,
                 units=self.uncapped.independent,
                 unseen=self.exposure.unseen(self.rewards, side, price, favoured),
+                last_cap_only=self._price(side) != self.rewards.extreme(side),
                 luck=side * (mean - price) * chance,
             )
 

@@ -11,7 +11,7 @@ import ope
 from tests.calibration import decisiveness
 from tests.calibration.later import with_model
 from tests.calibration.rows_needed import draw, keywords
-from tests.calibration.scenarios import SCENARIOS
+from tests.calibration.scenarios import GREEDY, LAST, SCENARIOS, bandit
 from tests.calibration.trials import evaluate
 from tests.worlds import WORLDS
 
@@ -56,6 +56,17 @@ def test_probability_that_production_all_but_never_takes_counts_as_lost():
     production = {"probabilities": {"a": 0.5, "b": 0.5 - 1e-7, "c": 1e-7}}
     candidate = judge(two_arms(90, 110), {"a": 0.2, "b": 0.7, "c": 0.1}, production)
     assert (candidate.unsupported, candidate.verdict) == (0, "hold")
+
+
+@pytest.mark.parametrize("declared", [False, True])
+def test_a_gain_far_beyond_the_plausible_is_covered_when_the_logs_show_it(declared):
+    log = bandit(50_000, np.random.default_rng(0), candidate=GREEDY, base=0.001, knob=LAST, theta=0.5)
+    candidate = evaluate(log.with_production() if declared else log, **{} if declared else {"action": None}).candidates[
+        "target"
+    ]
+    assert log.candidate_value > 8 * log.logger_value
+    assert candidate.lower < log.candidate_value < candidate.upper
+    assert candidate.lift_lower < candidate.lift < candidate.lift_upper
 
 
 def test_a_hold_says_how_many_fewer_rows_a_declared_production_needs():
