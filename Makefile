@@ -18,7 +18,7 @@ demo: $(NEEDS_UV) ## Run several nights on simulated logs, and show the verdicts
 	@echo "First put ope on your PATH:  . .venv/bin/activate"
 
 test: $(NEEDS_UV) ## The quick tests
-	$(RUN) pytest -m "not slow"
+	$(RUN) pytest -m "not slow" --numprocesses auto --maxprocesses 4
 
 test-slow: $(NEEDS_UV) ## The tests that start servers, browsers or installs; .ci/run lists what they need
 	$(RUN) pytest -m slow

@@ -106,7 +106,7 @@ class Runner:
         print(f"`invalid` on {invalid:,.0f} of {logs:,.0f} logs.\n")
 
     def rows(self, users: bool) -> None:
-        needs = self.map(partial(rows_needed, trials=max(self.trials // 4, 2), users=users), WORLDS)
+        needs = self.map(partial(rows_needed, trials=max(self.trials // 2, 2), users=users), WORLDS)
         rival = "clustered t-test" if users else "efficient test"
         _table(
             ["World", f"Rows for the {rival}", "Our rows, times that", "An A/B test's", "Tried at", "Launched"],
@@ -122,13 +122,13 @@ class Runner:
         )
 
     def feeds(self) -> None:
-        rates = self.map(partial(decisiveness.feed_launches, trials=max(self.trials // 20, 1)), decisiveness.FEEDS)
+        rates = self.map(partial(decisiveness.feed_launches, trials=max(self.trials // 10, 1)), decisiveness.FEEDS)
         _table(["Candidate", "Launched"], zip(decisiveness.FEEDS, map(_figure, rates), strict=True))
 
     def wrong_production(self) -> None:
         cases = list(product(decisiveness.WRONG_PRODUCTIONS, (True, False)))
         rates = self.map(
-            partial(decisiveness.wrong_production, trials=max(self.trials // 4, 1)), *zip(*cases, strict=True)
+            partial(decisiveness.wrong_production, trials=max(self.trials // 2, 1)), *zip(*cases, strict=True)
         )
         rows = [
             [case, "yes" if logged else "no", _figure(rate)] for (case, logged), rate in zip(cases, rates, strict=True)
@@ -144,7 +144,7 @@ class Runner:
         _table(["Ten tied settings", "Any launches", "Rows, over those of one"], rows)
 
     def weeks(self) -> None:
-        rates = self.map(partial(decisiveness.weeks_launch, trials=max(self.trials // 2, 1)), decisiveness.WEEKS)
+        rates = self.map(partial(decisiveness.weeks_launch, trials=self.trials), decisiveness.WEEKS)
         _table(["Fortnight", "Launched"], zip(decisiveness.WEEKS, map(_figure, rates), strict=True))
 
     def false_floors(self) -> None:
@@ -204,7 +204,7 @@ PARTS: dict[str, Callable[[Runner], None]] = {
 def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser("python -m tests.calibration", description=__doc__)
     parser.add_argument("--part", action="append", choices=PARTS, help="a part to run; all of them by default")
-    parser.add_argument("--trials", type=int, default=200, help="logs in each small cell (default: %(default)s)")
+    parser.add_argument("--trials", type=int, default=100, help="logs in each small cell (default: %(default)s)")
     parser.add_argument("--processes", type=int, default=os.cpu_count(), help="the results do not depend on it")
     options = parser.parse_args(arguments)
     with ProcessPoolExecutor(options.processes, get_context("spawn")) as pool:

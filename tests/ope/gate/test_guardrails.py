@@ -43,5 +43,6 @@ def test_a_margin_on_the_deciding_reward_accepts_a_tie():
 
 
 def test_a_reward_that_was_never_seen_is_not_proven_safe():
-    assert judge((0, 0), margin=1e-5).verdict == "hold"
-    assert judge((0, 0), margin=1e-3).verdict == "launch"
+    assert judge((0, 0), margin=1e-5).rewards["second"].status == "open"
+    silent = judge((0, 0), margin=1e-3)  # The bound passes, but the reward may no longer be logged.
+    assert (silent.verdict, silent.reasons[0].check) == ("hold", "constant_reward")
