@@ -12,6 +12,7 @@ from ope.config import names
 from ope.config.logs import Logs
 from ope.config.source import Source
 from ope.config.study import MAX_CANDIDATES
+from ope.data import columns as c
 from ope.data.sequences import MAX_HORIZON
 from ope.flows import log_sample as values
 from ope.flows.log_sample import LogSample, items
@@ -77,7 +78,7 @@ class _Proposal:
         yield from ("", "[window]", _line("days = 14", "how many days each night's verdict rests on"))
         yield _line('timezone = "UTC"', "of those days, and of times that carry no offset")
         yield from ("", "[gate]", _line("min_ess = 100", "no launch on fewer effective decisions than this"))
-        if others := sample.unclaimed.columns:
+        if others := [column for column in sample.unclaimed.columns if not (sample.in_days and column == "date")]:
             more = ", ..." if len(others) > _MOST_LISTED else ""
             yield from ("", f"# Columns not used: {', '.join(map(_text, others[:_MOST_LISTED]))}{more}")
 
@@ -90,7 +91,8 @@ class _Proposal:
         self.shown = sample.claim(names.SHOWN, values.is_id_list)
         self.propensity = sample.claim(names.PROPENSITY, lambda column: values.is_propensity(self._numbers(column)))
         if self.shown is None:
-            self.action = sample.claim(names.ACTION + (names.ARM if self.propensity is None else ()), values.is_key)
+            usual = names.ACTION + names.ITEM_SHOWN + (names.ARM if self.propensity is None else ())
+            self.action = sample.claim(usual, values.is_key)
         self.offered = sample.claim(names.OFFERED, values.is_id_list)
         self.time = sample.claim(names.TIME[:1] if sample.in_days else names.TIME, values.is_time)
         if self.time is None and not sample.in_days:
@@ -121,9 +123,11 @@ class _Proposal:
         """The slates or episodes on which a run would otherwise hold."""
         rows = self.sample.unclaimed
         suspects = structure.suspects(Logs(), rows.columns) if self.shown is None else []
-        samples = [
-            structure.structure_samples(piece.rename(structure.suspect_alias), suspects) for piece in self.sample.pieces
-        ]
+        pieces = (
+            piece.rename(structure.suspect_alias).with_row_index(c.ROW).with_columns(pl.lit(0).alias(c.PART))
+            for piece in self.sample.pieces
+        )
+        samples = [structure.structure_samples(piece, suspects) for piece in pieces]
         shown = [
             s
             for s in suspects
@@ -131,11 +135,15 @@ class _Proposal:
         ]
         if not shown:
             return
-        kind, group, place, _ = min(shown, key=lambda suspect: not suspect[2])
+        kind, group, place, _ = min(shown, key=lambda suspect: not all(suspect))
         why = "if actions have no later effect, replace these by episode = false"
         if group == place:
             flags = self.sample.claim_all(names.TERMINAL + names.CUT_SHORT, values.is_flag)
             yield _line(f"terminal = [{', '.join(_text(flag.name) for flag in flags)}]", f"guess: {why}")
+            return
+        if not group:
+            yield f"# EDIT: {_text(place)} seems to number the rows of slates. Set position, and slate to a column that"
+            yield "# names each one, or else slate = false."
             return
         groups = rows.drop_in_place(group)
         places = rows.drop_in_place(place) if place else self.time if kind == "episode" else None
@@ -151,7 +159,7 @@ class _Proposal:
 
     def _units(self) -> Iterator[str]:
         sample = self.sample
-        if (user := sample.claim(names.USER, values.is_id)) is not None:
+        if (user := sample.claim(names.USER, _names_users)) is not None:
             yield _guess("user", user, "one user's rows are not independent")
         else:
             yield _line('# user = "user_id"', "none found; if users return, intervals are too narrow without it")
@@ -239,7 +247,7 @@ class _Proposal:
             if binary := next((ends for ends in ([0, 1], [-1, 0]) if seen.is_in([*map(float, ends)]).all()), None):
                 yield _line(f"range = {binary}", "guess: only these two values were seen")
             else:
-                span = f"# range = [{seen.min()!r}, {seen.max()!r}]"
+                span = f"# range = [{seen.min():g}, {seen.max():g}]"
                 yield _line(span, "as seen; give the possible range, needed for costs and negatives")
             if place:
                 yield _line('# margin = "2%"', "makes it a guardrail, which may be this much worse")
@@ -284,6 +292,10 @@ class _Proposal:
                 yield from ("", f"[candidates.{_key(f'always {arm}')}]", f"always = {_text(arm)}")
         else:
             yield from ("", "[candidates.uniform]", _line(f"uniform = {action.n_unique()}", "guess: the actions seen"))
+
+
+def _names_users(column: pl.Series) -> bool:
+    return values.is_id(column) and not structure.is_category(column.name, column.drop_nulls())
 
 
 def _counts_steps(episodes: pl.Series, steps: pl.Series) -> bool:

@@ -9,25 +9,33 @@ from collections.abc import Iterable
 
 Names = tuple[str, ...]
 
-_PEOPLE = "user|customer|visitor|member|account|patient|subject|player|person|entity|subscriber|viewer|shopper|student"
+_PEOPLE = (
+    "user|usr|customer|cust|visitor|member|account|acct|patient|subject|participant|player|person|entity|subscriber|"
+    "viewer|listener|reader|shopper|buyer|guest|rider|driver|recipient|student|learner|applicant|borrower|profile"
+)
+_ID = "_?(id|uuid|guid|key|hash)(_hash(ed)?)?"
 USER = (
-    rf"({_PEOPLE})_?(id|uuid|guid|key|hash)|uid",
-    r"user|customer|visitor|patient|subject|user_?name|user_pseudo_id",
+    rf"user{_ID}|uid",
+    rf"(customer|visitor|member|patient|subject|participant){_ID}",
+    rf"({_PEOPLE}){_ID}",
+    r"(hashed_)?(user|usr|customer|visitor|member|patient|subject|participant)|user_?name|user_pseudo_id",
     rf".*_({_PEOPLE})_?id",
-    r"(client|device|cookie|anonymous|distinct|household)_?id",
+    r"(client|device|cookie|anonymous|distinct|household)_?id|(hashed_|user_)?email(_address|_hash)?",
     r"session(_?id)?",
 )
+SURELY_USER = USER[:2]  # The others may also name a category: an e-mail's subject, or the client that a user runs.
 ID = (r"(event|decision)_?(id|uuid)", r"(request|req|impression|assignment)_?(id|uuid)", r"uuid|id")
 TIME = (r"(.*_)?(time_?stamp|ts|datetime|time)(_[mun]?s|_utc)?", r".*_at|(.*_)?(date|day|dt)")
 
 EPISODE = (r"(episode|eps|ep|trajectory|traj|mdp|rollout)_?(id|index|idx)|episode|trajectory",)
-STEP = (r"(time_?)?step(_?(id|index|idx|number|num))?|t|turn", r"(sequence|seq)_?(number|num)(_ordinal)?")
+STEP = (r"((time_?)?step|turn)(_?(id|index|idx|number|num))?|t", r"(sequence|seq)_?(number|num)(_ordinal)?")
 TERMINAL = (r"(is_)?(terminal|terminated|done)s?|is_last|episode_(end|terminals?)",)
 CUT_SHORT = (r"(is_)?(timeout|truncated|truncation)s?",)
-SLATE = (r"(slate|ranking)(_?id)?",)
-POSITION = (r"(.*_)?(position|pos|rank|slot)(_?(id|index|idx))?",)
-# These name a slate or an episode only if their rows are numbered one after another.
-GROUP = (r"(request|req|query|search|impression|page_?view|list|session)(_?id)?|qid", r".*_(id|uuid)")
+SLATE = (r"slate|(slate|ranking)_?id",)
+POSITION = (r"(.*_)?(position|pos|rank|slot)(_?(id|index|idx))?", r"(display|item|result)_(order|index|idx)")
+# These name a slate or an episode only if their rows follow one another.
+REQUEST = (r"(request|req|search|impression|page_?view|list|feed|auction)_?(id|uuid)",)
+GROUP = (*REQUEST, r"request|req|search|impression|page_?view|list|ranking|(query|session)(_?id)?|qid", r".*_(id|uuid)")
 
 SHOWN = (r"(items?_)?(shown|displayed|served|ranked|recommended)(_items?|_ids?|_item_ids)?|slate|ranking|impressions",)
 OFFERED = (r"(.*_)?(offered|candidates?|eligible|pool|available|retrieved|possible)(_.*)?", r"a|items|item_ids|actions")
@@ -53,6 +61,7 @@ ACTION = (
     r"(logged_|chosen_)?(actions?|arm|treatment|variant|variation)(_id|_key)?",
     r"(item|product|ad|article|offer|video)(_id)?|a",
 )
+ITEM_SHOWN = (r"(shown|chosen|served|recommended)(_item)?(_id)?",)
 ARM = (r"segment|group|bucket|cell",)  # an action only where the logs look like an A/B test
 ACTION_COUNT = (r"(n_|num_)?actions",)
 REWARD = (

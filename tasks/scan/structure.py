@@ -27,16 +27,20 @@ _MOST_GROUPS, _MOST_PLACES = 4, 2  # columns that are read on suspicion
 _COMMON = 0.1  # the share of rows that must have company in their group
 _MOSTLY = 0.75  # of such groups; two rows with random places out of two are numbered one by one half the time
 
-Suspect = tuple[
-    str, ...
-]  # "slate" or "episode", the group's column, the place's column or "", and the sign to look for
+_NEARLY_ALL = 0.9  # of rows; of those with random positions, under two in three seem to continue a run
+_LONGEST_RUN = 200  # a mean; beyond it, a column numbers a file's rows
+_MOST_CATEGORIES, _ROWS_TO_TELL = 5, 100
+
+# "slate" or "episode", the group's column, the place's column, and the sign to look for. An empty column is one that
+# the logs lack, and the order of the rows stands in for it.
+Suspect = tuple[str, ...]
 _SHARED, _NUMBERED, _FLAGGED = "shared", "numbered", "flagged"
 
 
 def with_guessed_user(study: S, parts: Sequence[Part]) -> S:
     """The study, with the column that is named like a user if it declares none.
 
-    It goes by the name and the type, and not by repeats, since those depend on which rows have been read so far.
+    It goes by the name and the kind of values, and not by repeats, which depend on how much has been read.
     """
     if study.logs.user is None:
         part, header = spare_columns(study, parts)
@@ -60,12 +64,20 @@ def spare_columns(study: Study, parts: Sequence[Part]) -> tuple[Sequence[Part], 
 
 
 def _holds_ids(logs: Logs, parts: Sequence[Part], column: str) -> bool:
-    """A flag holds none, and neither does a column that cannot be read as a key."""
+    """A flag holds none, nor does a category or a column that cannot be read as a key."""
     read_log = ReadLog()
     rows = next(read(logs, parts, {c.USER: Column(column, Kind.KEY)}, read_log), pl.DataFrame())
     if c.USER not in rows.columns:
         return not read_log.unreadable
-    return str(rows[c.USER].drop_nulls().first()).lower() not in ("true", "false")
+    users = rows[c.USER].drop_nulls()
+    return str(users.first()).lower() not in ("true", "false") and not is_category(column, users)
+
+
+def is_category(column: str, values: pl.Series) -> bool:
+    """Whether a column that may name either users or a category has too few values to be users."""
+    if names.matching(names.SURELY_USER, [column]) or len(values) < _ROWS_TO_TELL:
+        return False
+    return values.head(_ROWS_TO_TELL).n_unique() <= _MOST_CATEGORIES and values.n_unique() <= _MOST_CATEGORIES
 
 
 def with_user_filled_in(rows: pl.DataFrame) -> pl.DataFrame:
@@ -89,6 +101,10 @@ def suspects(logs: Logs, header: Sequence[str]) -> list[Suspect]:
             suspected += [(kind, group, numbers[0] if numbers else "", _SHARED) for group in named]
             groups = [group for group in names.matching(names.GROUP, header) if group not in (*named, *numbers)]
             suspected += [(kind, group, place, _NUMBERED) for group in groups[:_MOST_GROUPS] for place in numbers]
+    if logs.slate is None and (requests := names.matching(names.REQUEST, header)):
+        suspected += [("slate", group, "", _NUMBERED) for group in requests[:_MOST_GROUPS]]
+    elif logs.slate is None and not logs.id:
+        suspected += [("slate", "", place, _NUMBERED) for place in names.matching(names.POSITION, header)[:1]]
     if logs.episode is None:
         suspected += [("episode", flag, flag, _FLAGGED) for flag in names.matching(names.TERMINAL, header)[:1]]
     return suspected
@@ -107,14 +123,26 @@ def structure_samples(rows: pl.DataFrame, suspected: Sequence[Suspect]) -> dict[
     """For each suspect, a sample of its groups with the places that their rows hold."""
     samples: dict[tuple[str, ...], Sample] = {}
     for suspect in suspected:
-        groups, places = (rows.get_column(suspect_alias(column), default=None) for column in suspect[1:3])
+        _, group, place, sign = suspect
+        groups, places = (rows.get_column(suspect_alias(column), default=None) for column in (group, place))
+        if sign == _NUMBERED and not place:
+            places = rows[c.ROW]
+        places = _numbers(places) if places is not None else pl.zeros(rows.height, eager=True)
+        if not group:  # Along a run of positions, a row's number less its position stays the same.
+            groups = rows[c.PART].cast(pl.Float64) * 2**32 + rows[c.ROW] - places
         if groups is None or groups.dtype.is_nested():
             continue
-        if places is None or not (places.dtype.is_numeric() or places.dtype == pl.Boolean):
-            places = pl.zeros(rows.height, eager=True)
-        known = pl.DataFrame({"group": groups, "value": places.cast(pl.Float64).fill_nan(None)}).drop_nulls()
+        known = pl.DataFrame({"group": groups, "value": places}).drop_nulls()
         samples[suspect] = Sample.of(known["group"].hash().to_numpy(), partial(_places, known["value"].to_numpy()))
     return samples
+
+
+def _numbers(places: pl.Series) -> pl.Series:
+    if places.dtype.is_numeric() or places.dtype in (pl.Boolean, pl.String):
+        numbers = places.cast(pl.Float64, strict=False).fill_nan(None)
+        if numbers.count():
+            return numbers
+    return pl.zeros(len(places), eager=True)
 
 
 def _places(places: Floats, chosen: Ints) -> tuple[Floats, Ints]:
@@ -129,7 +157,10 @@ def borne_out(suspect: Suspect, samples: Sequence[Sample]) -> bool:
     if sign == _FLAGGED:
         return set(groups["low"]) == {0, 1}
     several = groups.filter(pl.col("rows") > 1)
-    if not several.height or several["rows"].sum() < _COMMON * int(groups["rows"].sum()):
+    in_company, whole = int(several["rows"].sum()), int(groups["rows"].sum())
+    if not several.height or in_company < _COMMON * whole:
+        return False
+    if not suspect[1] and not _NEARLY_ALL * whole <= in_company <= _LONGEST_RUN * several.height:
         return False
     one_by_one = (pl.col("places") == pl.col("rows")) & (pl.col("high") - pl.col("low") + 1 == pl.col("rows"))
     return sign == _SHARED or several.filter(one_by_one).height >= _MOSTLY * several.height
@@ -154,17 +185,17 @@ def structure_checks(logs: Logs, days: Days) -> Iterator[Check]:
     shown = [suspect for suspect, samples in by_suspect.items() if borne_out(suspect, samples)]
     for kind, group, place, sign in {suspect[0]: suspect for suspect in reversed(shown)}.values():
         place_key = "position" if kind == "slate" else "step"
-        keys = (
-            f'terminal = "{group}"' if sign == _FLAGGED else f'{kind} = "{group}" and {place_key} = "{place or "..."}"'
-        )
-        seen = "flags the ends of episodes" if sign == _FLAGGED else f"ties rows into {kind}s"
+        keys = f'{kind} = "{group or "..."}" and {place_key} = "{place or "..."}"'
+        seen = f"ties rows into {kind}s" if group else "numbers the rows of slates"
+        if sign == _FLAGGED:
+            keys, seen = f'terminal = "{group}"', "flags the ends of episodes"
         yield Check(
             check=f"undeclared_{kind}",
-            column=group,
+            column=group or place,
             kind="watch",
             severity="hold",
             observed=1,
-            message=f"It looks as if column {group!r} {seen}, but each row was weighed as a decision of its own. "
-            f"That is wrong if an action bears on the rest of its {kind}.",
+            message=f"It looks as if column {group or place!r} {seen}, but each row was weighed as a decision of "
+            f"its own. That is wrong if an action bears on the rest of its {kind}.",
             remedy=f"Set {keys} under [logs], or {kind} = false if the rows are single decisions.",
         )

@@ -22,6 +22,11 @@ def good(columns, **keywords):
         ({"request_id": ROW // 10, "position": ROW % 10}, "slate"),
         ({"auctionId": (ROW % 2000).astype(str), "Slot": 1 + ROW // 2000}, "slate"),
         ({"slate_id": ROW // 4}, "slate"),
+        ({"request_id": ROW // 4}, "slate"),
+        ({"search_id": ROW // 4, "rank": ROW % 4 * 2}, "slate"),
+        ({"request_id": ROW % 2000, "position": (ROW // 2000).astype(str)}, "slate"),
+        ({"user_id": ROW // 40, "position": ROW % 4}, "slate"),
+        ({"conversation_id": ROW // 4, "turn_number": ROW % 4}, "episode"),
         ({"eps_id": ROW // 3000, "t": ROW % 3000}, "episode"),
         ({"session_id": ROW // 5, "step": ROW % 5}, "episode"),
         ({"mdp_id": ROW // 5, "sequence_number": 1_714_550_000 + 7 * ROW}, "episode"),
@@ -44,6 +49,12 @@ def test_undeclared_sequences_hold_until_dismissed(columns, key):
         {"session_id": ROW // 2, "position": CHANCE[0] % 2},
         {"user_id": CHANCE[1] % 2000, "item_id": CHANCE[1] % 40, "rank": CHANCE[0] % 10, "t": ROW},
         {"user": ROW % 2 == 0, "is_new_user": ROW % 2},
+        {"position": CHANCE[0] % 2},
+        {"rank": ROW},
+        {"request_id": ROW % 1000},
+        {"ranking": CHANCE[0] % 50},
+        {"subject": np.array(["Hello", "Sale", "New"])[CHANCE[0] % 3]},
+        {"account_id": ROW * 0, "customer": ROW % 2},
         {"user": [{"age": 3}] * 6000},
         {"user_id": [None if row % 2 else row // 4 for row in range(6000)]},
     ],
@@ -57,6 +68,16 @@ def test_a_guessed_user_is_as_good_as_a_declared_one():
     guessed, declared = good(columns), good(columns, user="customerId")
     assert guessed.lift_lower == declared.lift_lower != good(columns, user=False).lift_lower
     assert "customerId" in guessed.warnings[0].message
+
+
+@pytest.mark.parametrize("name", ["cust_id", "user_id_hash", "hashed_user", "email", "DriverID"])
+def test_a_user_is_found_beside_a_category(name):
+    columns = {"player_id": ROW % 2, name: CHANCE[0] % 40}
+    assert good(columns).lift_lower == good(columns, user=name).lift_lower
+
+
+def test_a_few_users_are_still_users():
+    assert good({"user_id": ROW % 3}).verdict == "hold"
 
 
 def test_nights_see_what_one_look_sees(tmp_path):
