@@ -8,14 +8,16 @@ import polars as pl
 from tests.benchmarks import logs
 from tests.benchmarks.measure import evaluate, heading, megabytes, row, timed
 
-ROWS = 40_000_000
+ROWS = logs.scaled(40_000_000)
 CAP = 1200  # megabytes of data segment, which counts threads' stacks and memory that is reserved but untouched
 
 
 def derived(name, shape):
-    rows = pl.scan_parquet(logs.bandit(100_000_000)).head(ROWS)
+    rows = pl.scan_parquet(logs.bandit(logs.scaled(100_000_000))).head(ROWS)
     time = pl.lit(datetime(2024, 3, 1)) + pl.duration(milliseconds=2 * pl.col("request"))
-    return str(logs.cached(f"capped-{name}.parquet", lambda path: shape(rows.with_columns(ts=time)).sink_parquet(path)))
+    return str(
+        logs.cached(f"capped-{name}-{ROWS}.parquet", lambda path: shape(rows.with_columns(ts=time)).sink_parquet(path))
+    )
 
 
 def under_the_cap(path, keywords):

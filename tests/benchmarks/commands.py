@@ -11,7 +11,7 @@ from tests.benchmarks import logs
 from tests.benchmarks.measure import best_of, heading, row, seconds, times
 from tests.nights import OPE, Project, day
 
-ROWS_A_DAY = 200_000
+ROWS_A_DAY, LARGE = logs.scaled(200_000), logs.scaled(10_000_000)
 
 
 def ope(project, *arguments, server=None, repeats=1):
@@ -45,9 +45,6 @@ def run():
     with TemporaryDirectory() as scratch:
         folder = Path(scratch)
         small = Project(folder / "small").log(0, rows=10_000)
-        row("`ope --help`", seconds(ope(small, "--help", repeats=5)), "0.3 s")
-        row("`ope evaluate`, 10,000 rows", seconds(ope(small, "evaluate", repeats=5)), "1.5 s")
-        row("The same with `--report`", seconds(ope(small, "evaluate", "--report", "r.html", repeats=3)), "")
         row("`ope run`, the very first, with no Prefect server", seconds(ope(small, "run", "--date", day(0))), "")
         row("`ope run`'s fixed cost, with no server", seconds(ope(small, "run", "--date", day(0), repeats=3)), "25 s")
         row("`ope gate`", seconds(ope(small, "gate", "good", "--date", day(0), repeats=5)), "0.5 s")
@@ -57,8 +54,9 @@ def run():
             one, thirty = (next_nights(folder / f"window-{days}", days, url) for days in (1, 30))
             ratio = f"{seconds(thirty)}: {times(thirty, one)} times a one-day window"
             row(f"`ope run`, one new day of {ROWS_A_DAY:,} rows in a 30-day window", ratio, "1.5 times")
-            large = Project(folder / "large", suite_config(logs.bandit(10_000_000)))
-            row("The suite on 10M rows, `ope evaluate`", seconds(ope(large, "evaluate", repeats=3)), "")
+            large = Project(folder / "large", suite_config(logs.bandit(LARGE)))
+            row(f"The suite on {LARGE:,} rows, `ope evaluate`", seconds(ope(large, "evaluate", repeats=3)), "")
             ope(large, "run", server=url)
             shutil.rmtree(large.folder / ".ope" / "studies")
-            row("The suite on 10M rows, `ope run` on a running server", seconds(ope(large, "run", server=url)), "")
+            night = ope(large, "run", server=url)
+            row(f"The suite on {LARGE:,} rows, `ope run` on a running server", seconds(night), "")

@@ -3,18 +3,19 @@
 `OPE_BENCHMARK_ROWS` sets their size. The feed has a fifth as many requests.
 """
 
-import os
+from dataclasses import replace
 from datetime import datetime, timedelta
 
 import numpy as np
 import polars as pl
 
+import ope
 from tests import feeds
 from tests.benchmarks import baseline, logs
-from tests.benchmarks.features import BASIC, ONE, Case, fresh, parquet, reward_join, run_floor, run_ours
+from tests.benchmarks.cases import BASIC, ONE, Case, fresh, parquet, prepare, reward_join, run_floor, run_ours
+from tests.benchmarks.logs import ROWS
 from tests.benchmarks.measure import heading, megabytes, row, seconds, timed, times
 
-ROWS = int(os.environ.get("OPE_BENCHMARK_ROWS", 5_000_000))
 SCORES = 12
 TEMPERATURES = [0.5, 0.6, 0.7, 0.8, 0.9, 1, 1.25, 1.5, 2, 3]
 
@@ -71,19 +72,45 @@ def family(rows):
     return Case(one.path, softmax(rows, TEMPERATURES).keywords, floor=run_ours(softmax, rows))
 
 
-def feed(rows):
+def feed(rows, temperature=1):
     path = _written("feed", rows, lambda: feeds.Feed.build(sharper=1.1).draw(rows // 5, np.random.default_rng(0)))
     keywords = {
         "shown": "shown",
         "user": "user_id",
         "weighting": "cascade",
         "production": feeds.PRODUCTION,
-        "candidates": {"sharper": feeds.CANDIDATE},
+        "candidates": {"sharper": feeds.CANDIDATE | {"temperature": temperature}},
         "rewards": {"clicks": {}, "revenue": {"margin": "2%"}},
     }
     return Case(
         path, keywords, ["user_id", "offered", "production_scores", "candidate_scores", "shown", "clicks", "revenue"]
     )
+
+
+def feed_family(rows):
+    return feed(rows, TEMPERATURES)
+
+
+def _with(case, **keywords):
+    return replace(case, keywords=case.keywords | keywords)
+
+
+def production(rows):
+    return _with(softmax(rows), production={"uniform": SCORES})
+
+
+def where_and_expression(rows):
+    rewards = {"reward": {}, "net": {"expression": "revenue - 0.1 * reward", "margin": "2%"}}
+    return _with(everyday_config(rows), where="country <> 'C00'", rewards=rewards)
+
+
+def ratio(rows):
+    return _with(everyday_config(rows), rewards={"revenue": {"per": "reward"}})
+
+
+def run_plan(case, rows):
+    prepared = case(rows)
+    return lambda: ope.plan(prepared.path, **prepared.keywords).to_dict()
 
 
 def suite(rows):
@@ -102,13 +129,9 @@ JOBS = {
 }
 
 
-def prepare(case, rows):
-    case(rows)
-
-
 def run():
     heading(f"Everyday jobs on {ROWS:,} rows", "Job", "Floor", "Time", "Times the floor", "Target", "Peak memory")
     for job, (case, target) in JOBS.items():
-        timed(prepare, case, ROWS, repeats=1)  # In a process of its own, writing the logs counts toward no peak.
+        timed(prepare, case, ROWS, repeats=1)
         floor, ours = (timed(work, case, ROWS, repeats=4, set_up=True) for work in (run_floor, run_ours))
         row(job, seconds(floor), seconds(ours), times(ours, floor), target, megabytes(ours))

@@ -11,11 +11,17 @@ import pyarrow.parquet as pq
 from tests.benchmarks.baseline import CANDIDATES, CAPS, ROW_GROUP
 
 FOLDER = Path(os.environ.get("OPE_BENCHMARK_DATA", Path(__file__).parents[2] / ".benchmarks"))
+ROWS = int(os.environ.get("OPE_BENCHMARK_ROWS", 5_000_000))  # of the everyday jobs
 ACTIONS = 10
 NAMES = [str(j) for j in range(CANDIDATES)]
 PLAIN = {"candidates": {name: f"target_{name}" for name in NAMES}}
 MODELLED = PLAIN | {"q_logged": "q_logged", "v_target": {name: f"v_target_{name}" for name in NAMES}}
 SUITE = MODELLED | {"caps": CAPS.tolist()}
+
+
+def scaled(size):
+    """Every other size follows that of the everyday jobs."""
+    return max(size * ROWS // 5_000_000, 1)
 
 
 def cached(name, write):

@@ -5,6 +5,8 @@ from math import isclose
 from tests.benchmarks import baseline, logs
 from tests.benchmarks.measure import estimates, evaluate, heading, megabytes, row, seconds, timed, times
 
+ROWS = logs.scaled(10_000_000)
+
 
 def check_agreement(document, by_hand):
     ours = estimates(document)
@@ -18,24 +20,22 @@ def check_agreement(document, by_hand):
 
 def run():
     heading("The suite", "Work", "Time", "Peak memory", "Ratio", "Target")
-    path = logs.bandit(10_000_000)
+    path = logs.bandit(ROWS)
     read, by_hand = timed(baseline.read_only, path, repeats=5), timed(baseline.suite, path)
     ours = timed(evaluate, path, repeats=5, **logs.SUITE)
     check_agreement(ours.value, by_hand.value)
-    row("Bare read, 10M rows", seconds(read), megabytes(read), "", "")
-    row("Baseline, 10M rows", seconds(by_hand), megabytes(by_hand), "", "")
+    row(f"Bare read, {ROWS:,} rows", seconds(read), megabytes(read), "", "")
+    row("Baseline", seconds(by_hand), megabytes(by_hand), "", "")
     ratios = f"{times(by_hand, ours)} times faster than the baseline; {times(ours, read)} times the read"
-    row("The suite, 10M rows", seconds(ours), megabytes(ours), ratios, "at least 4; at most 1.6")
+    row("The suite", seconds(ours), megabytes(ours), ratios, "at least 4; at most 1.6")
     for work, keywords in (
         ("`user`", {"user": "reader"}),
         ("two segment columns", {"segments": ["country", "device"]}),
     ):
         more = timed(evaluate, path, **logs.SUITE, **keywords)
         row(f"With {work}", seconds(more), megabytes(more), f"{times(more, ours)} times the suite", "at most 2")
-    read = timed(baseline.read_only, logs.bandit(100_000_000), repeats=2)  # also brings the file into the cache
-    large = timed(evaluate, logs.bandit(100_000_000), repeats=2, **logs.SUITE)
-    row("Bare read, 100M rows", seconds(read), megabytes(read), "", "")
-    ratio = f"{times(large, ours)} times 10M rows"
-    row("The suite, 100M rows", seconds(large), megabytes(large), ratio, "at most 11; under 500 MB")
-    small = timed(evaluate, logs.simulate(2000).rename({"target_0": "target"}), repeats=50)
-    row("A frame of 2,000 rows", f"{small.seconds * 1000:.1f} ms", megabytes(small), "", "10 ms")
+    read = timed(baseline.read_only, logs.bandit(10 * ROWS), repeats=2)  # also brings the file into the cache
+    large = timed(evaluate, logs.bandit(10 * ROWS), repeats=2, **logs.SUITE)
+    row("Bare read, ten times the rows", seconds(read), megabytes(read), "", "")
+    ratio = f"{times(large, ours)} times as long"
+    row("The suite, ten times the rows", seconds(large), megabytes(large), ratio, "at most 11; under 500 MB")

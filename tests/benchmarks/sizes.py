@@ -1,0 +1,45 @@
+"""Small inputs, and the features that do the most work for each row at a usual size and at ten times that."""
+
+from tempfile import TemporaryDirectory
+
+from tests.benchmarks import everyday, logs
+from tests.benchmarks.cases import prepare, run_ours
+from tests.benchmarks.commands import ope
+from tests.benchmarks.measure import evaluate, heading, megabytes, row, seconds, timed
+from tests.nights import Project
+
+USUAL = 500_000
+FEATURES = {
+    "`[production]` beside a softmax": everyday.production,
+    "A feed": everyday.feed,
+    "A family of ten": everyday.family,
+    "A feed with a family of ten": everyday.feed_family,
+    "`where` and `expression`": everyday.where_and_expression,
+    "A ratio": everyday.ratio,
+}
+
+
+def _small(folder):
+    heading("Small inputs", "Work", "Time")
+    frame = logs.simulate(2000).rename({"target_0": "target"})
+    row("A warm `ope.evaluate`, 2,000 rows", f"{timed(evaluate, frame, repeats=50).seconds * 1000:.1f} ms")
+    project = Project(folder).log(0, rows=10_000)
+    row("`ope --help`", seconds(ope(project, "--help", repeats=3)))
+    row("`ope evaluate`, 10,000 rows", seconds(ope(project, "evaluate", repeats=3)))
+    row("The same with `--report`", seconds(ope(project, "evaluate", "--report", "r.html", repeats=2)))
+
+
+def _rows(folder, feature, case, run=run_ours, command="evaluate"):
+    for size in map(logs.scaled, (USUAL, 10 * USUAL)):
+        project = Project(folder, timed(prepare, case, size, repeats=1).value)
+        ours = timed(run, case, size, repeats=2, set_up=True)
+        row(feature, f"{size:,}", seconds(ours), megabytes(ours), seconds(ope(project, command)))
+
+
+def run():
+    with TemporaryDirectory() as folder:
+        _small(folder)
+        heading("Features at two sizes", "Feature", "Rows", "Python", "Peak memory", "Command")
+        for feature, case in FEATURES.items():
+            _rows(folder, feature, case)
+        _rows(folder, "`ope plan`", everyday.everyday_config, everyday.run_plan, "plan")
