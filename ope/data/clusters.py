@@ -72,7 +72,7 @@ def count_with_signs(numbers: Hashes, counts: Floats) -> None:
 def as_numbers(ids: pl.Series) -> Hashes:
     """7 and "7" give the same number; other text gives a digest of its bytes."""
     if ids.dtype.is_integer():
-        return ids.fill_null(0).to_numpy().astype(np.uint64)
+        return (ids.fill_null(0) if ids.has_nulls() else ids).to_numpy().astype(np.uint64)
     text = ids.cast(pl.String).fill_null("")
     joined = pl.concat([text, pl.Series([" " * 8])]).str.join("").cast(pl.Binary).item()
     numbers = np.empty(len(ids), np.uint64)

@@ -9,6 +9,7 @@ from ope._base import Floats
 from ope.config.logs import Assumption, Logs
 from ope.config.study import Study
 from ope.data.columns import Column
+from ope.data.exponential import exp_in_place
 from ope.data.rules import Rule
 from ope.data.sequences import Sequences
 
@@ -49,4 +50,5 @@ class Layout(LogKind):
         if self.combine is None or self.independent:
             return ratio
         log_weight, sign = self.combine(np.log(ratio), sequences)
-        return np.exp(log_weight) if sign is None else np.exp(log_weight) * sign
+        weight = exp_in_place(log_weight)
+        return weight if sign is None else weight * sign

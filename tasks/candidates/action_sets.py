@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, Self
 
@@ -60,7 +60,7 @@ def _encoded(ids: pl.Series) -> tuple[Codes, pl.Series]:
         numbers = ids.to_numpy()
         low, high = int(numbers.min()), int(numbers.max())
         if high - low < min(len(ids), 2**16):  # Close numbers are their own codes.
-            codes = (numbers.astype(np.int64, copy=False) - low).astype(np.int32)
+            codes = np.subtract(numbers, low, np.empty(len(ids), np.int32), dtype=np.int64, casting="unsafe")
             return codes, _numerals(low, high - low + 1)
     ids = ids.cast(pl.String) if ids.dtype == pl.Null else ids
     distinct = ids.unique(maintain_order=True)
@@ -71,6 +71,12 @@ def _encoded(ids: pl.Series) -> tuple[Codes, pl.Series]:
 
 def items_of(lists: pl.Series) -> pl.Series:
     return lists.explode(empty_as_null=False, keep_nulls=False)
+
+
+def lengths_of(lists: pl.Series) -> Ints:
+    """A missing list has 0."""
+    lengths = lists.list.len()
+    return (lengths.fill_null(0) if lengths.has_nulls() else lengths).to_numpy().astype(np.intp)
 
 
 def starts_of(lengths: NDArray[Any]) -> Ints:
@@ -84,10 +90,11 @@ class ActionSets:
     starts: Ints
     codes: Codes  # for each cell, the place of its action among the names
     names: pl.Series  # distinct, as `spelled` gives them
+    _among: list[tuple[pl.Series, Codes]] = field(default_factory=list, init=False)  # the latest of `codes_among`
 
     @classmethod
     def listed(cls, lists: pl.Series) -> Self:
-        return cls(starts_of(lists.list.len().fill_null(0).to_numpy()), *_encoded(items_of(lists)))
+        return cls(starts_of(lengths_of(lists)), *_encoded(items_of(lists)))
 
     @classmethod
     def single(cls, ids: pl.Series) -> Self:
@@ -109,7 +116,12 @@ class ActionSets:
 
     def codes_among(self, names: pl.Series) -> Codes:
         """The cells' places among other names; one past their end for an action that they lack."""
-        return self.codes if names.equals(self.names) else places(self.names, names)[self.codes]
+        for known, codes in [(self.names, self.codes), *self._among]:
+            if names.equals(known):
+                return codes
+        codes = places(self.names, names).take(self.codes)
+        self._among[:] = [(names, codes)]
+        return codes
 
     def totals(self, numbers: Floats) -> Floats:
         """Over each row's cells."""

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from ope._base import Floats, Ints, once
 from ope.data.compiled import compiled
+from ope.data.exponential import exp_in_place
 from ope.tasks.candidates.action_sets import ActionSets, Codes, places
 
 Flags = NDArray[np.bool_]
@@ -84,8 +85,7 @@ class Scores:
         if temperature is None:
             odds = (gaps == 0).astype(np.float64)
         else:
-            odds = gaps * min(1 / temperature, 1e300)
-            np.exp(odds, out=odds)
+            odds = exp_in_place(gaps * min(1 / temperature, 1e300))
         probabilities = _scaled_to(sets.starts, odds, 1.0 - epsilon)
         if self.count is not None:
             has_choice = len(sets.codes) > 0

@@ -13,7 +13,7 @@ from ope.config.study import Study
 from ope.data import columns as c
 from ope.data.columns import Column, Kind
 from ope.errors import Finding, InputError
-from ope.tasks.candidates.action_sets import ActionSets, as_action, items_of, spelled
+from ope.tasks.candidates.action_sets import ActionSets, as_action, items_of, lengths_of, spelled
 from ope.tasks.candidates.distribution import Scores
 from ope.tasks.candidates.policy import Policy, like, raw, raw_alias
 from ope.tasks.candidates.table_rules import sum_slack
@@ -92,7 +92,7 @@ def _aligned(
         wrong = "The scores" if lists is None else f"Column {actions!r}"
         message = f"{wrong} must hold a list on each row, with one plain value for each action."
         raise InputError(Finding("scores", message, 'For a column per action, write scores = {A = "column", ...}.'))
-    lengths = lists.list.len().fill_null(0).to_numpy()
+    lengths = lengths_of(lists)
     if names is not None:
         names = names.zip_with(lists.is_not_null(), names.clear(len(names))) if lists.has_nulls() else names
         sets = ActionSets.listed(names)
@@ -115,7 +115,8 @@ def _aligned(
 
 def _require_lengths(frame: pl.DataFrame, lists: pl.Series, lengths: NDArray[Any], offered: NDArray[Any]) -> None:
     """A row without a list has no probability, which the row rules report."""
-    if (unequal := (lengths != offered) & lists.is_not_null().to_numpy()).any():
+    unequal = lengths != offered
+    if unequal.any() and (unequal := unequal & lists.is_not_null().to_numpy()).any():
         first = int(unequal.argmax())
         message = f"Row {frame[c.ROW][first]} has {lengths[first]:,} scores for {offered[first]:,} actions."
         raise InputError(Finding("scores", message, "Give one score for each of the row's actions, in their order."))

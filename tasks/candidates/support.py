@@ -37,9 +37,9 @@ def lost(candidate: Distribution, production: Distribution, blend: float = 1) ->
         alone = np.where(new_rest - shared > _NOTHING, new_rest - shared, 0)
         new, old = np.c_[shared, alone].ravel(), np.c_[old_rest, np.zeros(rows)].ravel()
         binding = max(binding, _add_losses(2 * np.arange(rows + 1), new, old, _CAPS, float(blend), losses))
-    losses = losses[: 2 + binding]
-    losses[1:] += losses[0]
-    return losses
+    totals = losses[: 2 + binding] + losses[0]  # a copy, which lets go of the lines that no cap needs
+    totals[0] = losses[0]
+    return np.asarray(totals)
 
 
 @compiled

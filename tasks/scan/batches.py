@@ -23,7 +23,7 @@ from ope.tasks.scan.local_days import local_days
 from ope.tasks.scan.scan_log import ScanLog
 from ope.tasks.slates import lists
 from ope.tasks.sources import Part, read
-from ope.tasks.sources.base import FULL_ROWS, ReadLog
+from ope.tasks.sources.base import BATCH_BYTES, FULL_ROWS, ReadLog
 from ope.tasks.sources.shuffle import stack
 
 _MOST_WAITING = 64 << 20  # bytes, over all days
@@ -213,7 +213,8 @@ def _by_day(batches: Iterable[pl.DataFrame], merge: bool) -> Iterator[DayBatch]:
         sizes = {key: sum(rows.estimated_size() for rows in frames) for key, frames in waiting.items()}
         excess = sum(sizes.values()) - _MOST_WAITING
         for key in sorted(sizes, key=sizes.__getitem__, reverse=True):
-            if not merge or sum(map(len, waiting[key])) >= FULL_ROWS or excess > 0:
+            is_full = sum(map(len, waiting[key])) >= FULL_ROWS or sizes[key] >= BATCH_BYTES // 2
+            if not merge or is_full or excess > 0:
                 excess -= sizes[key]
                 yield key[0], stack(waiting.pop(key))
     yield from ((day, stack(frames)) for (day, _), frames in waiting.items())

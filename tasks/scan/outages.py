@@ -2,20 +2,25 @@
 
 from datetime import datetime, timedelta
 
+import numpy as np
 import polars as pl
 
-from ope.data import columns as c
-
+_QUARTER_HOUR = 900_000_000  # microseconds
 _MISSED_EVENTS = 20  # expected in a silence, at that day's events per decision: too many for chance
 _DECISIONS_IN_A_DAY = 100  # with no event all day
 
 
 def by_hour(times: pl.Series, timezone: str, *, events: bool) -> pl.DataFrame:
     """All that `outages` needs to know of a batch of decisions or events."""
-    time = pl.col(c.TIME)
     # Quarter hours first, as some zones' hours start on them and the zone is slow to apply to every row.
-    quarters = times.to_frame(c.TIME).drop_nulls().group_by(quarter=time.dt.truncate("15m"))
-    counted = quarters.agg(first=time.min(), last=time.max(), events=pl.len()) if events else quarters.len("decisions")
+    micros = np.sort(times.drop_nulls().to_physical().to_numpy())
+    quarter = micros // _QUARTER_HOUR
+    starts = np.flatnonzero(np.diff(quarter, prepend=quarter[:1] - 1))
+    rows = np.diff(starts, append=len(micros))
+    moments = {"quarter": quarter[starts] * _QUARTER_HOUR}
+    if events:
+        moments |= {"first": micros[starts], "last": micros[starts + rows - 1]}
+    counted = pl.DataFrame(moments).cast(times.dtype).hstack([pl.Series("events" if events else "decisions", rows)])
     local = pl.col("quarter").dt.convert_time_zone(timezone)
     return counted.with_columns(day=local.dt.date(), hour=pl.col("quarter") - pl.duration(minutes=local.dt.minute()))
 

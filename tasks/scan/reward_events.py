@@ -78,7 +78,8 @@ def join_events(
         if join is None:
             heard = stack([*hours, pl.DataFrame(schema={"decisions": pl.UInt32})])
             join = _Join(name, events, timezone, read_log, outages(heard, events.max_silence, now.astimezone(UTC)))
-        yield from join.rewarded(rows).iter_slices(BATCH_ROWS)
+        for decisions in join.rewarded(rows):
+            yield from decisions.iter_slices(BATCH_ROWS)
 
 
 def _read_events(events: Events, value: str, parts: Sequence[Part], timezone: str) -> Iterator[pl.DataFrame]:
@@ -112,9 +113,12 @@ class _Join:
     read_log: ReadLog
     outages: list[tuple[datetime | None, datetime | None]]
 
-    def rewarded(self, rows: pl.DataFrame) -> pl.DataFrame:
-        """The decisions among rows that hold every decision and event of their keys."""
-        absent = {_IS_EVENT: pl.Boolean, _VALUE: pl.Float64, _ID: pl.Int64, c.LEFT_OUT: pl.String}
+    def rewarded(self, rows: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
+        """The decisions among rows that hold every decision and event of their keys: the settled, and the pending.
+
+        They are kept apart because a batch with some rows left out is copied at each later step.
+        """
+        absent = {_IS_EVENT: pl.Boolean, _VALUE: pl.Float64, _ID: pl.Int64}
         rows = rows.with_columns(pl.lit(None, t).alias(column) for column, t in absent.items() if column not in rows)
         keys = [rows[key] for key in needs(self.events)]
         is_event = rows[_IS_EVENT].is_not_null()
@@ -142,11 +146,11 @@ class _Join:
                 reward.scatter(places, float("nan"))
         alias = c.reward(self.name)
         decisions = rows.with_columns(
-            reward.alias(alias),
-            pl.coalesce(c.LEFT_OUT, pl.when(self._pending(pl.col(c.TIME))).then(pl.lit(PENDING))),
-            *([why.alias(c.unparsed(alias))] if why.null_count() < rows.height else []),
-        )
-        return decisions.filter(~is_event).drop(_IS_EVENT, _VALUE, _ID)
+            reward.alias(alias), *([why.alias(c.unparsed(alias))] if why.null_count() < rows.height else [])
+        ).drop(_IS_EVENT, _VALUE, _ID)
+        waits = rows.with_columns(waits=self._pending(pl.col(c.TIME)).fill_null(False))["waits"]
+        reason = pl.col(c.LEFT_OUT).fill_null(PENDING) if c.LEFT_OUT in rows else pl.lit(PENDING).alias(c.LEFT_OUT)
+        return decisions.filter(~is_event & ~waits), decisions.filter(~is_event & waits).with_columns(reason)
 
     def _pending(self, time: pl.Expr) -> pl.Expr:
         return pl.any_horizontal(

@@ -15,7 +15,7 @@ from ope.data import columns as c
 from ope.data import sequences
 from ope.data.columns import Column, Kind
 from ope.errors import Finding, InputError, require
-from ope.tasks.candidates.action_sets import items_of, starts_of
+from ope.tasks.candidates.action_sets import items_of, lengths_of, starts_of
 from ope.tasks.candidates.scores import as_lists
 from ope.tasks.sources.coerce import as_key, as_number
 from ope.tasks.sources.faults import Unreadable
@@ -51,7 +51,7 @@ class _Positions:
 
     @once
     def lengths(self) -> Ints:
-        return _lengths(self.shown)
+        return lengths_of(self.shown)
 
     @once
     def sizes(self) -> Ints:
@@ -75,15 +75,11 @@ class _Positions:
 
     def items(self, lists: pl.Series) -> pl.Series:
         """The value at each position, which is null where a list is too short."""
-        lengths, values = _lengths(lists), items_of(lists)
+        lengths, values = lengths_of(lists), items_of(lists)
         if np.array_equal(lengths, self.sizes):
             return values
         cells = pl.Series(starts_of(lengths)[self.slate] + self.place)
         return values.gather(cells.set(pl.Series(self.place >= lengths[self.slate]), None))
-
-
-def _lengths(lists: pl.Series) -> Ints:
-    return lists.list.len().fill_null(0).to_numpy().astype(np.intp)
 
 
 def unfolded(slates: pl.DataFrame, study: Study, numbers: Mapping[str, str], part_offsets: Ints) -> pl.DataFrame:
@@ -132,9 +128,9 @@ def _numbers(
     columns = {alias: numbers} if unparsed is None else {alias: numbers, c.unparsed(alias): unparsed}
     if lists is None:
         return columns | _on_last_position(numbers.alias(alias), positions, study, name)
-    lengths = _lengths(lists)
-    unequal = (lengths != positions.lengths) & (positions.lengths > 0) & lists.is_not_null().to_numpy()
-    if unequal.any():
+    lengths = lengths_of(lists)
+    unequal = (lengths != positions.lengths) & (positions.lengths > 0)
+    if unequal.any() and (unequal := unequal & lists.is_not_null().to_numpy()).any():
         seen = pl.format("{} shown, {} in {}", pl.Series(positions.lengths), pl.Series(lengths), pl.lit(name))
         columns[c.list_fault("list_length")] = _where(unequal, seen)[positions.slate]
     return columns

@@ -32,8 +32,8 @@ from ope.tasks.sources.threads import on_all_cores
 
 DayBatch = tuple[date | None, pl.DataFrame]
 
-_MOST_POSITIONS = 130_000  # in one batch
-_MOST_TARGETS = 1_000_000  # positions times candidates in one batch, since each has a column for every cap too
+_MOST_POSITIONS = 65_000  # in one batch
+_MOST_TARGETS = 500_000  # positions times candidates in one batch, since each has a column for every cap too
 _CONTEST_ROWS = 10_000  # in one slice
 
 
@@ -107,13 +107,13 @@ class Rankers(Candidates):
         return rankers, positions.with_columns(each[positions[c.SLATE_ROW]] for each in wanted)
 
     def sliced(self, frame: pl.DataFrame, start: int, rows: int) -> Slots:
-        number = frame[sequences.NUMBER].slice(start)
-        positions = frame.slice(start, number.search_sorted(number[min(rows, len(number)) - 1], "right"))
+        number = frame[sequences.NUMBER].slice(start).to_numpy()
+        positions = frame.slice(start, int(number.searchsorted(number[min(rows, len(number)) - 1], "right")))
         slots = partial(Slots, positions, logs=self.study.logs, reward=c.reward(self.study.deciding))
         if self._slates is None:
             return slots(slates=None)
-        own = positions[c.SLATE_ROW].filter(positions[sequences.FIRST])
-        slates = self._slates.slice(own[0], len(own)) if own[-1] - own[0] < len(own) else self._slates[own]
+        own = positions[c.SLATE_ROW].to_numpy()[positions[sequences.FIRST].to_numpy()].astype(np.intp)
+        slates = self._slates.slice(int(own[0]), len(own)) if own[-1] - own[0] < len(own) else self._slates[own]
         return slots(slates=Slice(slates))
 
     @np.errstate(all="ignore")

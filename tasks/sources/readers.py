@@ -4,6 +4,7 @@ import errno
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from itertools import groupby
+from math import ceil
 
 import polars as pl
 
@@ -142,7 +143,8 @@ def _coalesce(batches: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
         most = BATCH_ROWS
         if any(dtype.is_nested() for dtype in batch.dtypes):
             most = min(most, 1 + int(BATCH_BYTES * batch.height / max(batch.estimated_size(), 1)))
-        for piece in batch.iter_slices(most):
+        pieces = max(ceil(batch.height / (1.25 * most)), 1)  # Even ones leave no scrap to be copied onto the next.
+        for piece in batch.iter_slices(ceil(batch.height / pieces) or 1):
             if held and (rows + piece.height > 1.25 * most or piece.schema != held[0].schema):
                 yield pl.concat(held, rechunk=True)
                 held, rows = [], 0

@@ -65,7 +65,7 @@ def _helping(work: Callable[[T], R], pieces: Iterable[T], threads: int) -> Itera
     with ThreadPoolExecutor(threads) as pool:
         for piece in pieces:
             queue.append((piece, pool.submit(work, piece)))
-            if len(queue) > threads + _AHEAD:
+            while queue and (queue[0][1].done() or len(queue) > threads + _AHEAD):
                 yield oldest()
         while queue:
             yield oldest()

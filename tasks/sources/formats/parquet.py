@@ -1,7 +1,7 @@
 """Parquet files."""
 
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from itertools import accumulate, islice, pairwise
 from os import SEEK_END
 
 import numpy as np
@@ -72,7 +72,7 @@ def _frames(part: Part, request: Request) -> tuple[Iterator[pl.DataFrame], int]:
     if rows > _MOST_AT_ONCE and _footer_bytes(part) < _CHUNK_BYTES * len(names) * rows / BATCH_ROWS:
         return _streamed(part, request), BATCH_ROWS  # its row groups are large, and every slice would read a whole one
     picked = scan.select(pl.nth([names.index(name) for name in request.pick(names)] or [0]))
-    if rows > _FEW_ROWS and (row_bytes := _nested_row_bytes(picked)) * BATCH_ROWS > 2 * BATCH_BYTES:
+    if rows > _FEW_ROWS and (row_bytes := _nested_row_bytes(picked)) * BATCH_ROWS > BATCH_BYTES:
         return _wide(part, request, picked, row_bytes), BATCH_ROWS
     if rows <= BATCH_ROWS:
         return _sliced(picked, rows, BATCH_ROWS), BATCH_ROWS
@@ -96,8 +96,9 @@ def _wide(part: Part, request: Request, scan: pl.LazyFrame, row_bytes: float) ->
     sizes = [metadata.row_group(place).num_rows for place in range(metadata.num_row_groups)]
     if max(sizes) * row_bytes > _BYTES_AT_ONCE:
         return one_ahead(_streamed(part, request))
-    step = max(sizes) * max(int(BATCH_BYTES // (max(sizes) * row_bytes)), 1)
-    return (scan.slice(start, step).collect() for start in range(0, sum(sizes), step))
+    groups = max(int(BATCH_BYTES // (max(sizes) * row_bytes)), 1)
+    starts = list(accumulate(sizes[:-1], initial=0))[::groups]
+    return (scan[start:end].collect() for start, end in pairwise([*starts, sum(sizes)]) if end > start)
 
 
 def _sliced(scan: pl.LazyFrame, rows: int, size: int) -> Iterator[pl.DataFrame]:
@@ -130,7 +131,7 @@ def _streamed(part: Part, request: Request) -> Iterator[pl.DataFrame]:
             leaves = (group.column(leaf) for leaf in range(group.num_columns))
             values = sum(leaf.num_values for leaf in leaves if leaf.path_in_schema.startswith(prefixes))
             size = min(BATCH_ROWS, 1 + BATCH_BYTES * group.num_rows // (_VALUE_BYTES * values + 1))
-            for rows in parquet.iter_batches(size, [place], picked):
+            for rows in parquet.iter_batches(size, [place], picked, use_threads=False):
                 yield pl.DataFrame(rows)
 
 

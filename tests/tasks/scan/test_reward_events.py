@@ -38,7 +38,9 @@ def join(decisions, events, now=10_000, **settings):
     slices = (piece for batch in logs for piece in batch.iter_slices(max(5, decisions.height // 4)))
     parts = list_parts(settings) if events is None else [frame_part(events)]
     joined = join_events(slices, "click", Reward(events=settings), parts, read_log, timezone="UTC", now=at(now))
-    return pl.concat(joined, how="diagonal").sort(c.ROW), read_log.counts
+    return pl.concat([*joined, pl.DataFrame(schema={c.LEFT_OUT: pl.String})], how="diagonal").sort(
+        c.ROW
+    ), read_log.counts
 
 
 def test_only_closed_windows_count_and_every_other_event_is_reported():
