@@ -185,7 +185,8 @@ class Lines:
 
 class JsonLines(Lines):
     def split(self, text: str) -> tuple[str, str]:
-        return super().split(_one_a_line(text) if "}{" in text or "} {" in text else text)
+        joined = pl.Series([text]).str.contains(r"\} ?\{").item()  # Python's own search is far slower.
+        return super().split(_one_a_line(text) if joined else text)
 
     def header(self, block: bytes) -> list[str]:
         with explained(block, 0):
