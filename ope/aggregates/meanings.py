@@ -12,29 +12,40 @@ from ope.data.batch import Batch
 from ope.data.compiled import compiled
 from ope.errors import Check
 
-_BINS = 11  # centred on a half, so that p and 1 - p fall in mirrored bins
-_BIN_WIDTH = 0.1013  # No round number lies on an edge, where rounding would part it from its mirror image.
-_BEYOND_CHANCE = 70  # chi-squared; with 11 degrees of freedom, chance gives it once in 10^10
+_TERMS = 6  # of a polynomial in the chance of treatment, which sees a misfit however little that chance varies
+_POWERS = 2 * _TERMS + 1
+_BEYOND_CHANCE = 33  # chi-squared; with 6 degrees of freedom, chance gives it once in 100,000
 _FITS_BETTER = 4  # times
 _TOLERATED = 2e-3  # misfit a row, which is that of chances that are off by 0.02
+_SPARE_VARIANCE = 4  # in all
 _FEWEST_SLATES = 10
 
 
 def side_sums(first: NDArray[np.bool_], propensity: Floats, sample_weight: Floats) -> Floats:
-    """[side, bin of p, sum]: of the rows with the first of two actions, and of the rest."""
-    return _side_sums(first, propensity, sample_weight, np.zeros((2, _BINS, 4)))
+    """[side, by the sample weight or its square, power of p - 1/2]: of the rows with the first action, and the rest."""
+    return _side_sums(first, propensity, sample_weight, np.zeros((2, 2, _POWERS)))
 
 
 @compiled
 def _side_sums(first: NDArray[np.bool_], propensity: Floats, sample_weight: Floats, sums: Floats) -> Floats:
     for row, p in enumerate(propensity):
         weight = sample_weight[row] if len(sample_weight) else 1.0
-        side, place = 0 if first[row] else 1, _BINS // 2 + int(np.rint((min(p, 1.0) - 0.5) / _BIN_WIDTH))
-        sums[side, place, 0] += weight * (1 - p)
-        sums[side, place, 1] += (weight * (1 - p)) ** 2
-        sums[side, place, 2] += weight * p
-        sums[side, place, 3] += (weight * p) ** 2
+        side, term = 0 if first[row] else 1, weight
+        for power in range(_POWERS):
+            sums[side, 0, power] += term
+            sums[side, 1, power] += term * weight
+            term *= min(p, 1.0) - 0.5
     return sums
+
+
+def _misfit(treated: Floats, untreated: Floats) -> float:
+    """A score test of the residual 1[treated] - P(treated). Both sides' sums are of powers of P(treated) - 1/2."""
+    sums, squares = treated + untreated
+    residual = (treated - untreated)[0, :_TERMS] / 2 - sums[1 : _TERMS + 1]
+    # Each row's variance is 1/4 less that square. A little more keeps a few rare treatments from looking like proof.
+    moments = squares[:-2] * (1 / 4 + _SPARE_VARIANCE / sums[0]) - squares[2:]
+    variance = moments[np.add.outer(range(_TERMS), range(_TERMS))]
+    return float(residual @ np.linalg.pinv(variance, 1e-10, hermitian=True) @ residual)
 
 
 def treatment_checks(sides: Mapping[str, Floats], rows_per_user: float, column: str) -> Iterator[Check]:
@@ -42,20 +53,15 @@ def treatment_checks(sides: Mapping[str, Floats], rows_per_user: float, column: 
 
     As declared, an untreated row has P(treated) = 1 - p. In an uplift table it has P(treated) = p.
     """
-
-    def misfit(treated: Floats, untreated: Floats) -> float:
-        residual, variance = treated[:, 0] - untreated[:, 0], treated[:, 1] + untreated[:, 1]
-        return float((residual**2 / np.maximum(variance, 1)).sum()) / rows_per_user  # Users may keep their arm.
-
     if len(sides) != 2:
         return
-    (one, ones), (other, others) = sorted(sides.items())
-    declared = misfit(ones, others[::-1])
-    misread, treated, untreated = min(
-        (misfit(ones, others[:, 2:]), one, other), (misfit(others, ones[:, 2:]), other, one)
-    )
+    (treated, ones), (untreated, others) = sorted(sides.items())
+    declared = _misfit(ones, others * (-1) ** np.arange(_POWERS)) / rows_per_user  # Users may keep their arm.
+    misread = _misfit(ones, others) / rows_per_user
+    if (reverse := _misfit(others, ones) / rows_per_user) < misread:
+        misread, treated, untreated = reverse, untreated, treated
     # Logs that lack a third action fit neither reading.
-    fits = misread < _BEYOND_CHANCE + _TOLERATED * (ones + others)[:, ::2].sum() / rows_per_user
+    fits = misread < _BEYOND_CHANCE + _TOLERATED * (ones + others)[0, 0] / rows_per_user
     if fits and declared > max(_BEYOND_CHANCE, _FITS_BETTER * misread):
         yield Check(
             check="chance_of_treatment",

@@ -7,7 +7,7 @@ import pytest
 import ope
 
 ROWS = 20_000
-CHANCES = [(0.32, 0.75), (0.85, 0.85), (0.1, 0.3), (0.52, 0.6)]
+CHANCES = [(0.32, 0.75), (0.85, 0.85), (0.1, 0.3), (0.52, 0.6), (0.45, 0.55)]
 
 
 def reasons(logs, **keywords):
