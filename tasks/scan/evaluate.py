@@ -58,8 +58,9 @@ def scan_result(study: Study, scan: Scan, checks: Sequence[Check]) -> Result:
 
 
 def refusal(result: Result) -> InputError:
-    """All that failed, with what makes the input invalid first."""
-    failed = sorted((check for check in result.checks if not check.passed), key=lambda each: each.severity != "invalid")
+    """What makes the input invalid, and then what would hold it, which may be the cause."""
+    failed = [check for check in result.checks if not check.passed and check.severity != "warning"]
+    failed.sort(key=lambda check: check.severity != "invalid")
     return InputError(*dict.fromkeys(check.finding for check in failed))
 
 
