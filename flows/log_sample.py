@@ -14,6 +14,7 @@ from ope.config import names
 from ope.config.source import Source
 from ope.data import columns as c
 from ope.errors import Finding, InputError
+from ope.tasks.candidates.scores import as_lists
 from ope.tasks.sources import list_parts, read
 from ope.tasks.sources.base import ReadLog
 from ope.tasks.sources.faults import Unreadable
@@ -38,7 +39,7 @@ class LogSample:
         for part in reversed(parts[-_MOST_PARTS:]):
             if sum(map(len, pieces)) < _ENOUGH_ROWS:
                 rows = next(read(source, [part], {}, read_log, everything=True), pl.DataFrame()).head(_ROWS_A_PART)
-                pieces.append(rows.drop(c.PART, c.ROW, c.LEFT_OUT, c.DROP_PROBABILITY, strict=False))
+                pieces.append(_with_lists(rows.drop(c.PART, c.ROW, c.LEFT_OUT, c.DROP_PROBABILITY, strict=False)))
         if not (pieces := [rows for rows in pieces if rows.height]):
             empty = Finding("source", f"{source.path} has no rows.", "Point at logs that hold decisions.")
             raise InputError(*read_log.unreadable.values() or [empty])
@@ -55,6 +56,15 @@ class LogSample:
 
     def claim_all(self, usual: names.Names, fits: Test) -> list[pl.Series]:
         return [self.unclaimed.drop_in_place(column.name) for column in list(self.fitting(usual, fits))]
+
+
+def _with_lists(rows: pl.DataFrame) -> pl.DataFrame:
+    """A CSV file spells its lists as text."""
+    for column in rows.select(pl.col(pl.String)):
+        if column.count() and (lists := as_lists(column)) is not None:
+            typed = (lists.cast(pl.List(kind), strict=False) for kind in (pl.Int64, pl.Float64))
+            rows = rows.with_columns(next((each for each in typed if len(items(each)) == len(items(lists))), lists))
+    return rows
 
 
 def items(column: pl.Series) -> pl.Series:

@@ -153,3 +153,19 @@ def test_a_feed_needs_no_edit(tmp_path):
     assert config["logs"].items() >= {"shown": "shown", "user": "user_id", "id": "request_id"}.items()
     assert list(config["rewards"]) == ["clicks", "revenue"]
     assert evaluate(text, tmp_path)["candidate"]["mean_weight"] == pytest.approx(1)
+
+
+@pytest.mark.parametrize("layout", ["lists as text", "a row a position"])
+def test_a_feed_gets_the_same_figures_in_any_layout(tmp_path, layout):
+    logs = Feed.build(sharper=1.5).draw(2000, np.random.default_rng(0))
+    logs.write_parquet(tmp_path / "feed.parquet")
+    if layout == "lists as text":
+        text = ("[" + pl.selectors.list().cast(pl.List(pl.String)).list.join(", ") + "]").name.keep()
+        logs.with_columns(text).write_csv(other := tmp_path / "feed.csv")
+    else:
+        rows = logs.with_columns(position=pl.int_ranges(4)).explode("shown", "clicks", "revenue", "position")
+        rows.write_parquet(other := tmp_path / "rows.parquet")
+    expected, seen = (
+        evaluate(propose(str(path)), tmp_path)["candidate"] for path in (tmp_path / "feed.parquet", other)
+    )
+    assert seen["lift"] == pytest.approx(expected["lift"])
