@@ -63,7 +63,7 @@ def check_logs(config: Config, last: date | None, now: datetime) -> Checkup:
     checks = [*result.checks, *_unchecked(logged, plan)]
     if not last and plan.last == today(config, now):  # which no night will see until it is over
         checks = [check for check in checks if check.check != "incomplete_day"]
-    days = [day for day, summary in window.scan.days.items() if day and summary.logged.rows]
+    days = window.days_with_rows
     ended = not last and days and plan.last < last_complete_day(config, now)
     return Checkup(
         valid=not result.invalid,

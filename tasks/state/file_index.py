@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import date, timedelta
 from typing import Self
+from zlib import crc32
 
 import polars as pl
 
@@ -15,6 +16,7 @@ from ope.tasks.scan.batches import dated
 from ope.tasks.sources import Part, list_parts, read
 from ope.tasks.sources.base import ReadLog
 from ope.tasks.sources.listing import refuse_undated
+from ope.tasks.state.storage import MOST_HASHED_BYTES
 
 SPARE_DAYS = 7  # remembered before a window, so that repeating a recent night reads nothing
 
@@ -80,12 +82,29 @@ class Listing:
             read_log.part_days.update({part.name: {part.day} for part in parts})
         return self.knowing(parts, read_log.part_days, read_log.unreadable)
 
-    def times(self, parts: Sequence[Part], read_log: ReadLog) -> Iterator[pl.DataFrame]:
-        """The rows of these parts, with only their time, if any, and their day."""
+    def times(self, parts: Sequence[Part], read_log: ReadLog, everything: bool = False) -> Iterator[pl.DataFrame]:
+        """The rows of these parts, with their time, if any, and their day. With `everything`, all their columns."""
         columns = {c.TIME: Column(self.source.time, Kind.TIME)} if self.source.time else {}
-        return dated(
-            read(self.source, parts, columns, read_log, timezone=self.timezone), parts, self.timezone, read_log
-        )
+        batches = read(self.source, parts, columns, read_log, timezone=self.timezone, everything=everything)
+        return dated(batches, parts, self.timezone, read_log)
+
+    @property
+    def may_grow(self) -> bool:
+        """Whether all days share one table or text file, to which later rows are added."""
+        if len(self.parts) != 1 or not self.source.time or (part := self.parts[0]).day:
+            return False
+        is_text = part.origin == "file" and self.source.format != "parquet" and not part.name.endswith(".parquet")
+        return part.origin == "sql" or (is_text and not part.remote and part.size <= MOST_HASHED_BYTES)
+
+    def window_digest(self, first: date, last: date) -> str | None:
+        """Of the rows of those days and of no day, in any order. None if they cannot be read."""
+        read_log, count, total = ReadLog(), 0, 0
+        for batch in self.times(self.parts, read_log, everything=True):
+            rows = batch.filter(pl.col(c.DAY).is_between(first, last).fill_null(True)) if c.DAY in batch else batch
+            cells = pl.DataFrame([_hashes(column) for column in rows.drop(c.PART, c.ROW)])
+            hashes = cells.select(pl.sum_horizontal(pl.all()).hash()).to_series()
+            count, total = count + len(hashes), (total + int(hashes.sum())) % 2**64
+        return None if read_log.unreadable else f"{count}-{total}"
 
     def held(self) -> Iterator[tuple[Part, Days]]:
         return ((part, self.index[part.name][1]) for part in self.parts if part.name in self.index)
@@ -109,3 +128,9 @@ class Listing:
             if part.name in self.unreadable
             and (self.filed_inside(part) or any(self.first <= part.day + n <= self.last for n in offsets if part.day))
         }
+
+
+def _hashes(column: pl.Series) -> pl.Series:
+    """Of each value with the column's name, or 0 for a null. Later rows may add columns, or make numbers fractional."""
+    values = column.cast(pl.Float64) if column.dtype.is_numeric() else column
+    return values.hash(crc32(column.name.encode())) * column.is_not_null().cast(pl.UInt64)

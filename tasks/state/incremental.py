@@ -54,7 +54,7 @@ def summarise_window(plan: WindowPlan, run: Pass = here) -> WindowSummary:
     ]:
         raise ServiceError(f"The candidate {changed[0]!r} changed while it was being evaluated; run again.")
     if plan.cache.folder:
-        remember_days(plan.config, [day for day, summary in window.scan.days.items() if day and summary.logged.rows])
+        remember_days(plan.config, plan.last, window.days_with_rows)
     if not window.scan.unreadable:  # any day may hold some of an unreadable part's rows
         _store(window)
     logs = window.plan.listings[None]

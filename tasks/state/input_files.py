@@ -8,9 +8,10 @@ import re
 import socket
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from datetime import date
+from dataclasses import asdict, dataclass, fields
+from datetime import date, timedelta
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 from ope.config.pipeline import Config
 from ope.config.source import Source
@@ -18,13 +19,16 @@ from ope.errors import ConfigError, InputError, ServiceError
 from ope.formatting import one_line
 from ope.tasks.sources import Part, list_parts
 from ope.tasks.sources.listing import file_version
+from ope.tasks.state.days_seen import days_seen
 from ope.tasks.state.fingerprints import digest
 from ope.tasks.state.runs import RunStore
+from ope.tasks.state.storage import MOST_HASHED_BYTES
 
 if TYPE_CHECKING:
+    from ope.tasks.state.file_index import Listing
     from ope.tasks.state.window import WindowPlan
 
-MOST_HASHED_BYTES = 256 * 2**20  # of one source's files in a window
+_EXPIRING_DAYS = 2  # A verdict is asked for on the next day or two.
 _THIS_MACHINE = re.compile(r"^/|:///|://(localhost|127\.0\.0\.1|\[::1\])")
 
 
@@ -52,30 +56,55 @@ def _place(config: Config, source: Source) -> str:
     return source.path
 
 
-def bound_files(plan: WindowPlan) -> dict[str, Any]:
-    """By source ("" for the logs, else the reward).
+@dataclass(frozen=True, kw_only=True)
+class _Bound:
+    """What a verdict read of one source. It is stored as JSON, so days are text. Parts go by `_name`."""
 
-    The window's parts have `versions` and, if they are small local files, `contents`. The `others` held none of its
-    `days`, and folders from before `since` were not looked at.
-    """
+    days: list[str] | None  # the window's first and last
+    since: str  # earlier folders were not looked at
+    versions: dict[str, str]  # of the window's parts
+    contents: dict[str, str | None]  # their digests, if they are small local files
+    others: list[str]  # the marks of the parts that held none of the window's days
+    expiring: Sequence[str] = ()  # the parts that the logs' routine clean-up is about to delete
+    window_digest: str | None = None  # if the source is one part, to which later rows are added
+
+    @classmethod
+    def of(cls, document: Mapping[str, Any]) -> Self:
+        return cls(**{each.name: document[each.name] for each in fields(cls) if each.name in document})
+
+
+def bound_files(plan: WindowPlan) -> dict[str, Any]:
+    """A `_Bound` for each source: under "" for the logs, and else under the reward."""
     bound, store = {}, RunStore(plan.config)
     days = [str(plan.days[0]), str(plan.last)] if plan.timed else None
     earlier = [day for day in store.finished() if day <= plan.last]
     previous = entry.files if earlier and (entry := store.entry(earlier[-1])) else {}
+    expiring = _expiring_days(plan)
     for key, listing in plan.listings.items():
         if listing.parts:
+            source = listing.source
             parts = [*listing.holding({*plan.days, None}), *(part for part in listing.parts if _filed(part, days))]
-            inside = {_name(listing.source, part): part for part in parts}
-            bound[key or ""] = {
-                "days": days,
-                "versions": {name: part.version for name, part in inside.items()},
-                "contents": _contents(inside, previous.get(key or "", {})),
-                "since": str(min([listing.first, *(part.day for part in listing.parts if part.day)])),
-                "others": [
-                    _mark(listing.source, part) for part in listing.parts if _name(listing.source, part) not in inside
-                ],
-            }
-    return bound
+            inside = {_name(source, part): part for part in parts}
+            bound[key or ""] = _Bound(
+                days=days,
+                since=str(min([listing.first, *(part.day for part in listing.parts if part.day)])),
+                versions={name: part.version for name, part in inside.items()},
+                contents=_contents(inside, previous.get(key or "", {})),
+                others=[_mark(source, part) for part in listing.parts if _name(source, part) not in inside],
+                expiring=[_name(source, part) for part, held in listing.held() if held and held <= expiring],
+                window_digest=plan.window_digests.get(key),
+            )
+    return {key: asdict(each) for key, each in bound.items()}
+
+
+def _expiring_days(plan: WindowPlan) -> set[date]:
+    """If the day before the logs' oldest was once there, the next ones will go while this verdict is current."""
+    logs = plan.listings.get(None)
+    oldest = min([*logs.days, *logs.folders], default=None) if logs else None
+    if not oldest or oldest - timedelta(1) not in days_seen(plan.config):
+        return set()
+    soon = (oldest + timedelta(ahead) for ahead in range(_EXPIRING_DAYS))
+    return {day for day in soon if day < plan.last}
 
 
 def changed_file(config: Config, bound: Mapping[str, Any]) -> str | None:
@@ -84,7 +113,7 @@ def changed_file(config: Config, bound: Mapping[str, Any]) -> str | None:
     for key, was in bound.items():
         if source := config.rewards[key].events if key else config.logs:
             try:
-                if change := _change(config, source, was):
+                if change := _change(config, source, _Bound.of(was)):
                     return change
             except (ServiceError, ConfigError) as error:  # Credentials or a driver may be missing here.
                 unreachable = ServiceError(str(error))
@@ -93,42 +122,56 @@ def changed_file(config: Config, bound: Mapping[str, Any]) -> str | None:
     return None
 
 
-def _change(config: Config, source: Source, was: Mapping[str, Any]) -> str | None:
+def _change(config: Config, source: Source, was: _Bound) -> str | None:
     try:
-        listed = list_parts(source, config.window.timezone, since=date.fromisoformat(was["since"]))
+        listed = list_parts(source, config.window.timezone, since=date.fromisoformat(was.since))
     except ConfigError:
         raise
     except InputError:
         listed = []
     parts = {_name(source, part): part for part in listed}
-    for name, version in was["versions"].items():
-        if name not in parts:
-            return f"{name} has gone"
-        if parts[name].version != version:
-            if not (content := was["contents"].get(name)):
-                return f"{name} may have changed" if _is_local_file(parts[name]) else f"{name} has changed"
-            if parts[name].size > MOST_HASHED_BYTES or _content(parts[name]) != content:
-                return f"{name} has changed"
-    outside = [part for name, part in parts.items() if name not in was["versions"]]
-    if arrived := next((part for part in outside if _filed(part, was["days"])), None):
+    for name, version in was.versions.items():
+        if not (part := parts.get(name)):
+            if name not in was.expiring:
+                return f"{name} has gone"
+        elif part.version != version and not _holds_the_same(config, source, part, was):
+            is_certain = was.contents.get(name) or was.window_digest or not _is_local_file(part)
+            return f"{name} has changed" if is_certain else f"{name} may have changed"
+    outside = [part for name, part in parts.items() if name not in was.versions]
+    if arrived := next((part for part in outside if _filed(part, was.days)), None):
         return f"{_name(source, arrived)} has arrived"
     if source.time and (late := _late(config, source, outside, was)):
         return f"{_name(source, late[0])} has brought rows of the window"
     return None
 
 
-def _late(config: Config, source: Source, outside: Sequence[Part], was: Mapping[str, Any]) -> list[Part]:
+def _late(config: Config, source: Source, outside: Sequence[Part], was: _Bound) -> list[Part]:
     """The new or changed parts whose times fall in the window. One that is still being written shows no times."""
-    seen, since = {*was["others"]}, was["since"]
+    seen, since = {*was.others}, was.since
     new = [part for part in outside if str(part.day or since) >= since and _mark(source, part) not in seen]
     new = [part for part in new if not (source.table and part.day)]  # A database's day holds no other day's rows.
     if not new:
         return []
-    from ope.tasks.state.file_index import Listing  # and so Polars
+    listing = _listing(config, source, new, was).scanned()
+    return listing.holding({day for day in listing.days if listing.first <= day <= listing.last})
 
-    first, last = map(date.fromisoformat, was["days"])
-    listing = Listing(source, config.window.timezone, first, last, parts=new, folders=[]).scanned()
-    return listing.holding({day for day in listing.days if first <= day <= last})
+
+def _holds_the_same(config: Config, source: Source, part: Part, was: _Bound) -> bool:
+    """Whether a part with a new version has the same bytes, or else the same rows of the window."""
+    content = was.contents.get(_name(source, part))
+    if content and part.size <= MOST_HASHED_BYTES and _content(part) == content:
+        return True
+    if not was.window_digest:
+        return False
+    listing = _listing(config, source, [part], was)
+    return listing.window_digest(listing.first, listing.last) == was.window_digest
+
+
+def _listing(config: Config, source: Source, parts: list[Part], was: _Bound) -> Listing:
+    from ope.tasks.state.file_index import Listing  # Polars comes with it, and is slow to import.
+
+    first, last = map(date.fromisoformat, was.days or ())
+    return Listing(source, config.window.timezone, first, last, parts=parts, folders=[])
 
 
 def _is_local_file(part: Part) -> bool:

@@ -15,6 +15,7 @@ from ope.config.pipeline import Config
 FORMAT = 1  # files in any other format count as absent, so a new one needs a migration of the verdicts
 DRAFT = ".writing"
 KEPT_NIGHTS = 400
+MOST_HASHED_BYTES = 256 * 2**20  # of one source's files in a window
 
 
 def study_folder(config: Config) -> Path:

@@ -31,6 +31,7 @@ class WindowPlan:
     candidate_versions: Mapping[str, str]
     listings: Mapping[str | None, Listing] = field(default_factory=dict)  # the logs under None, events by reward
     faults: tuple[Finding, ...] = ()  # why there are no listings
+    window_digests: Mapping[str | None, str | None] = field(default_factory=dict)  # see `Listing.window_digest`
 
     @once
     def days(self) -> list[date]:
@@ -66,6 +67,10 @@ class WindowSummary:
     scan: Scan
     days_read: frozenset[date | None] = frozenset()  # the others came from the cache
 
+    @property
+    def days_with_rows(self) -> list[date]:
+        return [day for day, summary in self.scan.days.items() if day and summary.logged.rows]
+
 
 def plan_window(config: Config, last: date, now: datetime, keep: bool = True) -> WindowPlan:
     """List the logs. Without `keep`, no summary is taken from the state folder or left there."""
@@ -82,7 +87,10 @@ def plan_window(config: Config, last: date, now: datetime, keep: bool = True) ->
         return replace(plan, faults=error.findings)
     logs = listings[None]
     study = with_guessed_user(config, [part for part in logs.parts if logs.filed_inside(part)])
-    return replace(plan, study=study, listings=listings)
+    # They are taken before the rows are read, so that a row which arrives meanwhile voids the verdict.
+    bound = listings if keep and config.logs.time and config.watch.bind_files else {}
+    digests = {key: each.window_digest(plan.days[0], last) for key, each in bound.items() if each.may_grow}
+    return replace(plan, study=study, listings=listings, window_digests=digests)
 
 
 def candidate_versions(config: Config) -> dict[str, str]:

@@ -10,7 +10,7 @@ from ope.errors import Check
 from ope.expectations.drift import drift_checks
 from ope.expectations.volume import Extent, Shortfall, hours_early, listed, shortfalls
 from ope.tasks.sources.listing import FINISHED
-from ope.tasks.state.days_seen import days_seen
+from ope.tasks.state.days_seen import days_seen, expired_days
 from ope.tasks.state.window import WindowPlan, WindowSummary
 from ope.tasks.validation.extents import day_extents
 
@@ -22,7 +22,7 @@ def watch_checks(window: WindowSummary) -> Iterator[Check]:
     plan = window.plan
     if not plan.listings or not plan.timed:
         return
-    days = {day: summary.logged for day, summary in window.scan.days.items() if day and summary.logged.rows}
+    days = {day: window.scan.days[day].logged for day in window.days_with_rows}
     extents = day_extents(plan, days)
     short = {
         each.day: each for each in shortfalls(plan.config.watch, extents) if each.day in days and plan.is_over(each.day)
@@ -56,7 +56,8 @@ def _missing(plan: WindowPlan, days: Mapping[date, LogSummary], gaps: Sequence[S
     missing = [day for day in plan.days if day >= began and day not in days]
     if len(days) > 1 and median(each.rows for each in days.values()) < _ROWS_THAT_NO_DAY_LACKS:
         missing = []
-    deleted = [day for day in days_seen(plan.config) if day in plan.days and day not in days]
+    expired = expired_days(plan.config, plan.last, began)
+    deleted = [day for day in days_seen(plan.config) if day in plan.days and day not in (*days, *expired)]
     missing = [day for day in missing if day not in deleted]
     said = [each.text for each in gaps[:3]]
     if missing:
@@ -70,6 +71,12 @@ def _missing(plan: WindowPlan, days: Mapping[date, LogSummary], gaps: Sequence[S
     yield _hold("missing_days", count, allowed, message, remedy)
     if 0 < count <= allowed:
         yield Check(check="missing_days", kind="watch", severity="warning", observed=count, message=message)
+    if expired:
+        message = f"The logs are kept for less time than the window: it has nothing from before {began}."
+        remedy = "Keep them for longer, or shorten window.days."
+        yield Check(
+            check="short_retention", kind="watch", severity="warning", observed=1, message=message, remedy=remedy
+        )
 
 
 def _unfinished(plan: WindowPlan, extents: Mapping[date, Extent], short: Shortfall | None) -> Iterator[Check]:

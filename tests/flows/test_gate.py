@@ -265,6 +265,23 @@ def test_a_delta_table_may_grow_but_not_change_under_the_window(tmp_path):
         assert project.gate() == expected
 
 
+@pytest.mark.parametrize(("name", "write"), [("logs.csv", "write_csv"), ("logs.jsonl", "write_ndjson")])
+def test_one_file_may_grow_but_not_change_under_the_window(tmp_path, name, write):
+    project = Project(tmp_path, CONFIG.replace('"logs"', f'"{name}"'))
+    rows = window().with_columns(note=pl.lit(None, pl.String))
+    getattr(rows, write)(tmp_path / name)
+    project.night(3)
+    for changed, expected in (
+        (pl.concat([rows, decisions(4).with_columns(note=pl.lit("new"))]), "launch"),
+        (pl.concat([rows, decisions(3, 1, seed=1)], how="diagonal"), "data_changed"),
+        (rows.with_columns(pl.col("click").reverse()), "data_changed"),
+        (rows.rename({"good": "bad", "bad": "good"}), "data_changed"),
+        (rows[1:], "data_changed"),
+    ):
+        getattr(changed, write)(tmp_path / name)
+        assert project.gate() == expected
+
+
 def test_a_database_is_checked_where_it_can_be_reached(tmp_path, monkeypatch):
     project = Project(tmp_path, CONFIG.replace('path = "logs"', 'format = "sql"\ntable = "logs"'))
     monkeypatch.setenv("OPE_DATABASE_URL", f"sqlite:///{tmp_path}/logs.db")
@@ -272,6 +289,13 @@ def test_a_database_is_checked_where_it_can_be_reached(tmp_path, monkeypatch):
     database = sqlite3.connect(tmp_path / "logs.db", isolation_level=None)
     rows.to_pandas().to_sql("logs", database, index=False)
     project.night(3)
+    assert project.gate() == "launch"
+    insert = "insert into logs select ?, id, user, action, propensity, 0.5, good, bad from logs limit 1"
+    database.execute(insert, [f"{day(4)} 00:00:01"])
+    assert project.gate() == "launch"
+    database.execute(insert, [f"{day(3)} 23:59:59"])
+    assert project.gate() == "data_changed"
+    database.execute("delete from logs where click = 0.5")
     assert project.gate() == "launch"
     database.execute("update logs set click = 1 - click")
     database.close()

@@ -201,6 +201,24 @@ def test_days_that_were_deleted_hold_until_they_leave_the_window(tmp_path, timed
     assert [failed(project.log(number).night(number)) for number in (4, 5)] == [{"missing_days": "hold"}, {}]
 
 
+@pytest.mark.parametrize("timed", [True, False])
+def test_logs_that_are_kept_for_less_than_the_window_launch(tmp_path, timed):
+    project = windowed(tmp_path, 9, timed).log(0, 1, 2, 3)
+
+    def clean_up(number):
+        shutil.rmtree(tmp_path / f"logs/date={day(number)}")
+
+    assert failed(project.night(3)) == {}
+    clean_up(0)
+    assert failed(project.log(4).night(4)) == {"short_retention": "warning"}
+    clean_up(1)  # later that day
+    assert (project.gate(on=4), failed(project.night(4))) == ("launch", {"short_retention": "warning"})
+    assert failed(project.log(5).night(5)) == {"short_retention": "warning"}
+    for number in (2, 3, 4):  # more than routine
+        clean_up(number)
+    assert (project.gate(on=5), failed(project.log(6).night(6))["missing_days"]) == ("data_changed", "hold")
+
+
 def stamped(number, year, rows=30):
     stamp = pl.when(pl.int_range(pl.len()) < rows).then(pl.datetime(year, 1, 1, time_zone="UTC")).otherwise("ts")
     return decisions(number).with_columns(ts=stamp)
