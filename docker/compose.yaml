@@ -93,6 +93,7 @@ services:
         target: /project
         read_only: true
       - state:/project/.ope
+      - compiled:/compiled
     stop_grace_period: 1m
     depends_on:
       prefect: { condition: service_healthy }
@@ -109,3 +110,4 @@ volumes:
   postgres:
   artifacts:
   state:
+  compiled:

@@ -33,7 +33,7 @@ def test_every_service_is_checked_kept_and_on_loopback(tmp_path):
     assert all(service["healthcheck"]["test"] and service["restart"] for service in services.values())
     assert {port["host_ip"] for service in services.values() for port in service.get("ports", [])} == {"127.0.0.1"}
     mounted = {each["source"] for service in services.values() for each in service.get("volumes", [])}
-    assert mounted == {"postgres", "artifacts", "state", str(tmp_path)}
+    assert mounted == {"postgres", "artifacts", "state", "compiled", str(tmp_path)}
     settings = [item for service in services.values() for item in service["environment"].items()]
     assert {value for name, value in settings if "PASSWORD" in name} == {"chosen"}
     assert not any(urlsplit(value).password for _, value in settings)
