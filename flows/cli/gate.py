@@ -75,8 +75,11 @@ def _title(answer: Answer) -> str:
 
 def _lines(answer: Answer) -> list[str]:
     lines = [answer.record.headline] if answer.record and answer.record.headline else []
-    for reason in answer.reasons:
-        lines += [reason.message, f"Next: {reason.remedy}"] if reason.remedy else [reason.message]
+    for index, reason in enumerate(answer.reasons):
+        if index or reason.check != "lift" or not lines:  # Otherwise the headline has just said it.
+            lines.append(reason.message)
+        if reason.remedy:
+            lines.append(f"Next: {reason.remedy}")
     if answer.model_uri:
         lines.append(f"Model: {answer.model_uri}")
     return [one_line(line) for line in dict.fromkeys(lines)]

@@ -66,8 +66,12 @@ def show(result: Result, as_json: bool = False, extra: Mapping[str, Mapping[str,
         out.print(paragraph(check.severity, "logs", wording.finding_lines([check.finding])))
     said = {check.message for check in shared}
     for name, candidate in view.listed(result).items():
-        if candidate.verdict != "invalid" or any(reason.message not in said for reason in candidate.reasons):
-            out.print(paragraph(candidate.verdict, name, wording.paragraph(result, name, said)))
+        first, *rest = wording.paragraph(result, name, said)
+        if first in map(one_line, said):  # A hold's headline is the fault itself.
+            if rest:
+                out.print(paragraph(candidate.verdict, name, ["It is held by the fault in the logs.", *rest]))
+        elif candidate.verdict != "invalid" or any(reason.message not in said for reason in candidate.reasons):
+            out.print(paragraph(candidate.verdict, name, [first, *rest]))
 
 
 def _label(verdict: str, text: str) -> Text:

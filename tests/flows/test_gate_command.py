@@ -10,6 +10,8 @@ from typer.testing import CliRunner
 from ope.errors import ConfigError
 from ope.flows.cli.gate import commands
 from ope.flows.history import history
+from ope.result import Result
+from ope.tasks.report import terminal
 from ope.tasks.state.storage import study_folder
 from tests.nights import Project, day
 
@@ -57,6 +59,16 @@ def test_a_name_stays_text_in_the_terminal_and_in_markdown(project):
     assert {each.tag for each in root.iter()} == {"page", "h3", "table", "thead", "tbody", "tr", "th", "td", "strong"}
     names = [row[0].text.replace("\u2060", "") for row in root.find("table/tbody")]
     assert names == ["good", "bad", ODD.replace("\n", r"\n")]
+
+
+def test_the_headline_is_not_said_again(project):
+    assert len(gate(project, "good")[1].splitlines()) == 1
+    assert gate(project, "bad")[1].splitlines()[1:] == ["  Next: Do not launch it."]
+
+
+def test_a_fault_of_the_logs_is_told_once(tmp_path, capsys):
+    terminal.show(Result.from_dict(Project(tmp_path).log(0, 2, 3).night(3)))
+    assert capsys.readouterr().out.count(f"There are no logs for {day(1)}") == 1
 
 
 def test_junit_passes_only_a_launch(project):
