@@ -87,8 +87,9 @@ class _Gate:
         own = max((each for each in (*here, *shared) if each.origin in self.origins), default=None)
         others = sorted({each.origin: each for each in sorted(shared) if each.origin not in self.origins}.values())
         self.is_own, self.attempt = bool(own), own or (others.pop() if others and not self.store.finished() else None)
-        # A run on other logs stops counting as it ages. One by the first release never counts against another.
-        self.rivals = [each for each in others if each.origin and (day or not self._is_old(each.date))]
+        # A run on other logs counts until delivery retires it, lest a trial open the gate while production is down.
+        # One by the first release did not say where its logs were, and never counts against another.
+        self.rivals = [each for each in others if each.origin]
 
         counted = {*map(verdicts.mark_of, self.origins), verdicts.ANY_LOGS}
         unfinished = {*self.store.unfinished(), *(each for each in marks if marks[each] & counted or not self.is_own)}
@@ -111,9 +112,6 @@ class _Gate:
             return [day for day in unfinished if day == self.day]
         since = attempt.date if attempt else date.min
         return sorted(day for day in unfinished if day == since or since < day < self.today)
-
-    def _is_old(self, day: date) -> bool:
-        return (self.today - day).days > self.config.gate.max_age_days
 
     def answer(self, name: str) -> Answer:
         record = self.attempt.verdicts.get(name) if self.attempt else None
@@ -155,8 +153,7 @@ class _Gate:
             ("The latest verdict is for", record.date),
             ("Its newest logs are from", record.newest_logs),
         ):
-            if day and self._is_old(day):
-                age, limit = (self.today - day).days, self.config.gate.max_age_days
+            if day and (age := (self.today - day).days) > (limit := self.config.gate.max_age_days):
                 message = f"{subject} {day}, {age:,} days ago; gate.max_age_days allows {limit}."
                 remedy = f"Run `ope run` on current logs, or give both it and the gate that day: --date {day}."
                 return Finding("too_old", message, remedy)
@@ -171,6 +168,10 @@ class _Gate:
         for rival in self.rivals:
             other = rival.verdicts.get(name)
             says = other.verdict if other and not self._unbound(name, other) else "nothing about this version"
+            if (record.date - rival.date).days > self.config.gate.max_age_days:
+                if datetime.fromisoformat(rival.finished) > record.finished:
+                    continue  # It is a later trial on old logs, not a production that has stalled.
+                says = "nothing that is current"
             if says != record.verdict:
                 dissent.append((rival, f"The run for {rival.date} on {rival.origin} says {says}"))
         return dissent
@@ -180,7 +181,10 @@ class _Gate:
         for rival, says in self._dissent(name, record):
             if not self.is_own or (record.verdict == "launch" and rival.date > record.date):
                 message = f"{says}, but the run for {record.date} on {record.origin} says {record.verdict}."
-                remedy = "In MLflow, delete the runs that are not production's. Give trial runs a name of their own."
+                remedy = (
+                    "In MLflow, delete the latest runs on the logs that are not production's. "
+                    "Give trial runs a name of their own."
+                )
                 return Finding("other_logs", message, remedy)
         return None
 

@@ -7,12 +7,11 @@ from typing import Any
 from ope.config.pipeline import Config
 from ope.errors import ServiceError
 from ope.formatting import one_line
-from ope.tasks import tracking
 from ope.tasks.report import render
 from ope.tasks.services.prefect import step
 from ope.tasks.state.run_record import RunRecord
 from ope.tasks.state.runs import RunStore
-from ope.tasks.tracking import verdicts
+from ope.tasks.tracking import ab_tests, delivery, verdicts, views
 
 _log = logging.getLogger(__name__)
 
@@ -23,7 +22,7 @@ def deliver(config: Config) -> dict[str, str]:
 
     A night that cannot be delivered waits for the next run, and does not hold up the others.
     """
-    store, launches = RunStore(config), tracking.launches(config)
+    store, launches = RunStore(config), ab_tests.launches(config)
     failures = {}
     for night in store.outbox.waiting():
         failures[night.finished] = _try(config, store, night, launches)
@@ -31,7 +30,7 @@ def deliver(config: Config) -> dict[str, str]:
         raise ServiceError(tonight)
     for failure in filter(None, failures.values()):
         _log.warning("%s", failure)
-    return tracking.links(config)
+    return views.links(config)
 
 
 def _try(config: Config, store: RunStore, night: RunRecord, launches: Sequence[Any]) -> str | None:
@@ -39,7 +38,7 @@ def _try(config: Config, store: RunStore, night: RunRecord, launches: Sequence[A
     run_again = (store.finished_at(night.date) or night.finished) > night.finished
     try:
         verdicts.post_unfinished(config, night.date)  # MLflow may have been down when it began
-        tracking.deliver(config, night, render(night.result, launches=launches), superseded=store.supersedes(night))
+        delivery.deliver(config, night, render(night.result, launches=launches), superseded=store.supersedes(night))
         if not run_again and night.date not in store.unfinished():
             verdicts.clear_unfinished(config, night.date)
     except Exception as error:

@@ -98,14 +98,14 @@ class Project:
     def window(self, number, now=None):
         return summarise_window(plan_window(self.config, day(number), now or morning_after(number)))
 
-    def night(self, number, now=None):
+    def night(self, number, now=None, **changes):
         """All of a night but Prefect, MLflow and the judging by Great Expectations, which agrees with this judge."""
         store = RunStore(self.config)
         store.begin(day(number))
         window = self.window(number, now)
         measured = measure_window(window)
         night = run_record(window, replace(measured, checks=judged(measured.checks)))
-        store.finish(night)
+        store.finish(replace(night, **changes))
         window.plan.keep_only_recent(store.latest())
         return night.result.to_dict()
 

@@ -30,7 +30,7 @@ def ui(
     from ope.tasks.config import load_config
     from ope.tasks.services import mlflow_address
     from ope.tasks.services.mlflow_server import serving
-    from ope.tasks.tracking import links
+    from ope.tasks.tracking.views import links
 
     settings = load_config(config)
     settings = replace(settings, mlflow=replace(settings.mlflow, port=port or settings.mlflow.port))

@@ -19,10 +19,10 @@ from ope.errors import ServiceError
 from ope.flows.cli.options import Exit
 from ope.formatting import printable
 from ope.result import Result
-from ope.tasks import tracking
 from ope.tasks.report import terminal
 from ope.tasks.services import alerts
 from ope.tasks.state.runs import RunStore
+from ope.tasks.tracking import views
 
 # Prefect's pages get its log and ours, tracebacks and all. The terminal gets our warnings and the result.
 _LOGGING = {"PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL": "CRITICAL", "PREFECT_LOGGING_EXTRA_LOGGERS": "ope"}
@@ -64,7 +64,7 @@ def run_nights(path: Path, config: Config, days: Sequence[date], backfill: bool)
             outcome.results.append(result)
         if not outcome.outage:
             with suppress(ServiceError):
-                outcome.links = tracking.links(config)
+                outcome.links = views.links(config)
     return outcome
 
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from ope.formatting import figure, interval, one_line, percent
 from ope.result import Result
-from ope.tasks.report import tables, view, wording
+from ope.tasks.report import view, wording
 
 if TYPE_CHECKING:
     from jinja2 import Environment
@@ -29,6 +29,8 @@ def fragment(result: Result) -> str:
 @cache
 def templates() -> "Environment":
     from jinja2 import Environment, FileSystemLoader, StrictUndefined
+
+    from ope.tasks.report import tables
 
     environment = Environment(
         loader=FileSystemLoader(Path(__file__).with_name("templates")),

@@ -43,6 +43,7 @@ if TYPE_CHECKING:
     from mlflow.entities import Run
 
 _NIGHTS_COMPARED = 50
+_DAYS_TO_REPLACE = 3
 _SUPERSEDED = """<!doctype html><meta charset="utf-8"><title>Superseded</title>
 <body style="font: 16px system-ui, sans-serif; margin: 2em; overflow-wrap: anywhere"><h1>Superseded</h1>
 <p>{words} The new result is at <a href="{link}" target="_blank">{link}</a>.</p>"""
@@ -60,18 +61,16 @@ def deliver(config: Config, night: RunRecord, report_html: str, *, superseded: b
         delivery, runs = _Delivery(config, mlflow, night), contents(night)
         shown = mlflow.runs({SHOWN: "true"})
         delivery.write(runs, _colours(runs, shown), report_html)
-        latest = delivery.is_latest(shown)
-        rivals = delivery.take_over(shown) if latest else []
+        newest = delivery.newest_nights()
+        latest = not any(_outranks(run.data.tags, delivery.attempt) for run in delivery.ours([*shown, *newest]))
+        rivals = delivery.take_over(shown, newest) if latest else []
         delivery.settle(runs, latest)
         if latest:
             views.save_views(mlflow, night.result)
         if latest and not superseded:
             is_old = (night.finished.date() - (night.newest_logs or night.date)).days > config.gate.max_age_days
             alias = None if night.backfill or night.provisional or is_old else config.mlflow.launch_alias
-            disputed = {
-                run.data.tags.get("candidate", "") for run in rivals if run.data.tags.get("verdict") != "launch"
-            }
-            registry.hand_off(mlflow.client, night, alias, disputed)
+            registry.hand_off(mlflow.client, night, alias, _disputed(night, rivals))
 
 
 @dataclass(frozen=True)
@@ -118,19 +117,18 @@ class _Delivery:
                 client.log_artifacts(run_id, folder)
             client.set_terminated(run_id)
 
-    def is_latest(self, shown: Sequence[Run]) -> bool:
-        """A kill may have left no night shown, so production's rows count too: each is its night's first run."""
-        later = f"tags.`{SUBJECT}` = '{REFERENCE}' and attributes.status = 'FINISHED'"
+    def newest_nights(self) -> list[Run]:
+        """Production's rows. Each is its night's first run, so it is there even if a kill left no night shown."""
+        query = f"tags.`{SUBJECT}` = '{REFERENCE}' and attributes.status = 'FINISHED'"
         ids, by_order = [self.mlflow.experiment.experiment_id], [f"tags.`{ORDER}` DESC"]
-        newest = self.mlflow.client.search_runs(ids, later, max_results=_NIGHTS_COMPARED, order_by=by_order)
-        return not any(_outranks(run.data.tags, self.attempt) for run in self.ours([*shown, *newest]))
+        return list(self.mlflow.client.search_runs(ids, query, max_results=_NIGHTS_COMPARED, order_by=by_order))
 
-    def take_over(self, shown: Sequence[Run]) -> list[Run]:
-        """Earlier nights step down. Those on other logs stay until they are too old to count, and are returned."""
+    def take_over(self, shown: Sequence[Run], newest: Sequence[Run]) -> list[Run]:
+        """Earlier nights step down. Those on other logs stay, and are returned, until they are old and replaced."""
         rivals = []
         for run in shown:
             age = (self.night.date - date.fromisoformat(run.data.tags[DATE])).days
-            if not self.is_ours(run) and age <= self.config.gate.max_age_days:
+            if not self.is_ours(run) and (age <= self.config.gate.max_age_days or not _replaced(run, newest)):
                 rivals.append(run)
             elif _order(run) != self.order:
                 self.mlflow.tag(run, _latest(run.data.tags, False))
@@ -165,6 +163,25 @@ class _Delivery:
         self.mlflow.client.delete_run(old.info.run_id)
 
 
+def _replaced(run: Run, newest: Sequence[Run]) -> bool:
+    """Whether other logs are run on more days than its own, or on several since. A trial cannot replace production."""
+    origin = run.data.tags.get(ORIGIN)
+    own = {_day_run(each) for each in newest if each.data.tags.get(ORIGIN) == origin}
+    others = {_day_run(each) for each in newest if each.data.tags.get(ORIGIN) != origin}
+    return len(others) > len(own) or sum(day > _day_run(run) for day in others) >= _DAYS_TO_REPLACE
+
+
+def _disputed(night: RunRecord, rivals: Sequence[Run]) -> set[str]:
+    """The candidates that some night on other logs does not launch in this very version."""
+    launches = {
+        (_order(run), run.data.tags["candidate"], run.data.params.get("candidate_version"))
+        for run in rivals
+        if run.data.tags.get("verdict") == "launch"
+    }
+    versions = night.candidate_versions.items()
+    return {name for name, version in versions for run in rivals if (_order(run), name, version) not in launches}
+
+
 def _colours(runs: Sequence[Contents], shown: Sequence[Run]) -> dict[str, str]:
     """By subject. Each keeps the colour that it has, and a newcomer gets the one that is least in use."""
     had = {run.data.tags[SUBJECT]: run.data.tags.get(COLOUR, GREY) for run in shown}
@@ -191,6 +208,11 @@ def _latest(tags: Mapping[str, str], latest: bool) -> dict[str, str]:
 
 def _order(run: Run) -> str:
     return str(run.data.tags[ORDER])
+
+
+def _day_run(run: Run) -> str:
+    """The day on which its night finished, which may be long after the day that it was for."""
+    return _order(run).split()[1].partition("T")[0]
 
 
 def _whole(run: Run) -> bool:

@@ -3,8 +3,8 @@
 from io import StringIO
 from tempfile import TemporaryDirectory
 
-from ope.tasks import tracking
 from ope.tasks.report import render
+from ope.tasks.tracking.delivery import deliver
 from tests.benchmarks import logs
 from tests.benchmarks.measure import best_of, evaluate, heading, row, seconds, times
 from tests.nights import Project
@@ -35,7 +35,7 @@ def run():
         )
     with TemporaryDirectory() as folder:
         config = Project(folder).config
-        nights = [best_of(1, tracking.deliver, config, night(day), "") for day in range(1, 366)]
+        nights = [best_of(1, deliver, config, night(day), "") for day in range(1, 366)]
         floor, *later = (min(nights[end - 5 : end], key=lambda timing: timing.seconds) for end in (6, 36, 365))
         for count, ours in zip((36, 365), later, strict=True):
             row(

@@ -10,7 +10,8 @@ import ope
 from ope.errors import ConfigError
 from ope.flows.cli.compare import commands
 from ope.tasks.report import render
-from ope.tasks.tracking import deliver, launches
+from ope.tasks.tracking.ab_tests import launches
+from ope.tasks.tracking.delivery import deliver
 from tests.tasks.tracking.nights import night, search
 
 

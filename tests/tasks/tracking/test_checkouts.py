@@ -1,6 +1,7 @@
 """Projects on disk with a real MLflow: two that share one, an empty night, and a copy."""
 
 import shutil
+from datetime import timedelta
 from pathlib import Path
 from uuid import uuid4
 
@@ -25,8 +26,8 @@ def ci(checkouts, tmp_path):
     return Project(tmp_path / "ci", checkouts[0].path.read_text())
 
 
-def run(project, number):
-    project.night(number)
+def run(project, number, **changes):
+    project.night(number, **changes)
     deliver.fn(project.config)
 
 
@@ -78,12 +79,36 @@ def test_a_run_on_other_logs_neither_clears_nor_causes_productions_failure(check
     assert ci.gate() == "launch"
 
 
-def test_other_logs_take_over_in_ci_once_the_old_verdict_has_aged(checkouts, ci):
+def run_nightly(project, *numbers):
+    for number in numbers:
+        run(project, number, finished=morning_after(number))
+
+
+@pytest.mark.parametrize("rates", [(0.6, 0.2), (0.2, 0.6)])
+def test_a_trial_does_not_open_the_gate_while_production_is_down(checkouts, ci, rates):
+    production, laptop = checkouts
+    run_nightly(production.log(0, 1, 2, 3, rates=rates), 3)
+    run_nightly(laptop.log(3, 4, 5, 6), 6)
+    assert (production.gate(on=6), ci.gate(on=6)) == ("too_old", "other_logs")
+
+
+def test_logs_that_have_moved_take_over_in_ci_after_three_nights(checkouts, ci):
     old, new = checkouts
-    run(old.log(0, 1, 2, 3, rates=(0.6, 0.2)), 3)
-    run(new.log(3, 4, 5, 6), 6)
-    assert (ci.gate(on=6), latest(ci)) == ("launch", {(str(day(6)), "launch")})
-    assert old.gate(on=6) == "too_old"
+    run_nightly(old.log(0, 1, 2, 3, rates=(0.6, 0.2)), 1, 2, 3)
+    run_nightly(new.log(3, 4, 5, 6, 7, 8), 6, 7)
+    assert ci.gate(on=7) == "other_logs"
+    run_nightly(new, 8)
+    assert (ci.gate(on=8), latest(ci)) == ("launch", {(str(day(8)), "launch")})
+    assert old.gate(on=8) == "too_old"
+
+
+def test_a_trial_on_old_logs_does_not_close_the_gate(checkouts, ci):
+    production, laptop = checkouts
+    run_nightly(production.log(5, 6, 7, 8, 9), 8)
+    run(laptop.log(0, 1, 2, 3, rates=(0.6, 0.2)), 3, finished=morning_after(8) + timedelta(hours=9))
+    assert ci.gate(on=8) == "launch"
+    run_nightly(production, 9)
+    assert ci.gate(on=9) == "launch"
 
 
 def test_what_a_function_read_is_checked_in_ci_however_much_it_was(checkouts, ci):

@@ -12,7 +12,8 @@ from ope.tasks import deliver as task
 from ope.tasks.services.mlflow import client_of, connect
 from ope.tasks.services.mlflow_address import tracking_uri, ui_address
 from ope.tasks.services.process import started
-from ope.tasks.tracking import deliver, links
+from ope.tasks.tracking.delivery import deliver
+from ope.tasks.tracking.views import links
 from tests.nights import Project, day
 from tests.services import free_ports, postgres
 from tests.tasks.tracking.nights import current, night

@@ -8,8 +8,9 @@ import polars as pl
 
 import ope
 from ope.tasks.services.mlflow import connect
-from ope.tasks.tracking import deliver, links
+from ope.tasks.tracking.delivery import deliver
 from ope.tasks.tracking.markdown import escaped
+from ope.tasks.tracking.views import links
 from tests.tasks.tracking.nights import history, night, search
 
 

@@ -11,7 +11,7 @@ import pytest
 from sqlalchemy import Engine, event
 
 from ope.config.pipeline import Config
-from ope.tasks.tracking import deliver
+from ope.tasks.tracking.delivery import deliver
 from tests.tasks.tracking.nights import current, history, night, search
 
 ONE = ("ranker-v7",)
@@ -110,7 +110,7 @@ def test_a_kill_while_the_database_is_made_does_not_ruin_it(tmp_path):
         import os, sys
         from sqlalchemy import Engine, event
         from ope.config.pipeline import Config
-        from ope.tasks.tracking import links
+        from ope.tasks.tracking.views import links
         kill = lambda _, __, sql, *___: sql.startswith("ALTER TABLE") and os.kill(os.getpid(), 9)
         event.listen(Engine, "after_cursor_execute", kill)
         links(Config(state=sys.argv[1]))

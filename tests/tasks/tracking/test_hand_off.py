@@ -7,7 +7,7 @@ import pytest
 from ope.config.mlflow import Mlflow
 from ope.errors import ConfigError
 from ope.tasks.services.mlflow import client_of
-from ope.tasks.tracking import deliver
+from ope.tasks.tracking.delivery import deliver
 from tests.tasks.tracking.nights import night
 
 VERSIONS = {"popularity": 1, "ranker-v7": 2}
@@ -51,6 +51,13 @@ def test_a_launch_that_other_logs_dispute_is_not_handed_off(hand_off):
     rejected = replace(production, candidates=dict.fromkeys(VERSIONS, production.candidates["popularity"]))
     hand_off(result=rejected)
     assert hand_off(origin="logs on a laptop") == (["reject", "reject"], {})
+
+
+@pytest.mark.parametrize("day", [1, 9])
+def test_a_trial_does_not_hand_off_a_version_that_production_never_launched(hand_off, day):
+    hand_off(1)
+    trial = hand_off(day, origin="logs on a laptop", versions={"ranker-v7": 1})
+    assert trial == (["reject", "launch"], {"approved": 2})
 
 
 def test_a_version_that_is_gone_does_not_hold_up_the_night(hand_off, caplog):

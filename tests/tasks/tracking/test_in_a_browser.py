@@ -15,7 +15,8 @@ from ope.config.mlflow import Mlflow
 from ope.tasks.config import load_config
 from ope.tasks.report import render, wording
 from ope.tasks.report.palette import PALETTE
-from ope.tasks.tracking import deliver, links
+from ope.tasks.tracking.delivery import deliver
+from ope.tasks.tracking.views import links
 from tests.projects import OPE
 from tests.services import free_ports
 from tests.tasks.tracking.nights import POLICIES, current, night
