@@ -141,9 +141,8 @@ class _Gate:
                 subject = f"{each} or production" if self.config.production else each
                 return Finding("candidate_changed", f"{subject} has changed {since}, or its files are not here.", run)
         if path := changed_opened(self.config, record.opened):
-            return Finding(
-                "candidate_changed", f"{path}, which a policy reads, has changed {since} or is not here.", run
-            )
+            message = f"{path}, which a policy reads, has changed {since} or is not here."
+            return Finding("candidate_changed", message, run)
         return None
 
     def _stale(self, record: VerdictRecord) -> Finding | None:

@@ -134,7 +134,7 @@ def failed(result):
 
 
 def verdicts(result):
-    return {name: found["verdict"] for name, found in result["candidates"].items()}
+    return {name: candidate["verdict"] for name, candidate in result["candidates"].items()}
 
 
 def figures(result):

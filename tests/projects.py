@@ -51,12 +51,13 @@ def descendants(process):
 
 def survivors(family, word=None):
     """Those that still run, if need be with the word in their command. Any of them may end while we look."""
-    found = []
+    running = []
     for member in family:
         with suppress(psutil.NoSuchProcess):
-            if member.is_running() and member.status() != psutil.STATUS_ZOMBIE:
-                found += [member] * (word is None or (word in member.cmdline() and member.name() != "sh"))
-    return found
+            is_alive = member.is_running() and member.status() != psutil.STATUS_ZOMBIE
+            if is_alive and (word is None or (word in member.cmdline() and member.name() != "sh")):
+                running.append(member)
+    return running
 
 
 @contextmanager
@@ -82,8 +83,8 @@ def background(*command, log, **options):
 def eventually(condition, *running, seconds=600):
     """The condition's first true value, for as long as those processes run."""
     deadline = time.monotonic() + seconds
-    while not (found := condition()):
+    while not (value := condition()):
         assert all(process.poll() is None for process in running), "a process has ended"
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(0.5)
-    return found
+    return value

@@ -41,9 +41,8 @@ def production_fingerprint(study: Study) -> str | None:
     parts: list[object] = [_settings(study, study.production)] if study.production else []
     if study.marginals:
         parts += [_table(study.marginals.table), _settings(study, study.marginals.logger)]
-    parts += [
-        (name, _settings(study, study.candidates[name])) for name in study.canaries
-    ]  # They wrote some of the logs.
+    # Canaries wrote some of the logs.
+    parts += [(name, _settings(study, study.candidates[name])) for name in study.canaries]
     return _digest(parts) if parts else None
 
 

@@ -91,7 +91,6 @@ def client_of(config: Config) -> Iterator[MlflowClient]:
             "Give [mlflow] uri or MLFLOW_TRACKING_URI as http://HOST:PORT or sqlite:///FILE."
         )
     import mlflow
-    from sqlalchemy.exc import SQLAlchemyError
 
     bypass_proxy()
     with ExitStack() as stack:
@@ -103,7 +102,7 @@ def client_of(config: Config) -> Iterator[MlflowClient]:
             if mlflow_address.is_database(uri):
                 _reach_database(uri)
             yield mlflow.MlflowClient(uri)
-        except (mlflow.MlflowException, SQLAlchemyError, OSError) as error:
+        except (mlflow.MlflowException, OSError, _database_error()) as error:
             raise ServiceError(f"MLflow at {redact(uri)} failed: {_cause(error)}") from None
 
 
@@ -178,6 +177,13 @@ def _follow(old: Connection, artifacts: Path) -> Connection:
     client.rename_experiment(new_id, name)
     client.delete_experiment(old_id)
     return Connection(client, client.get_experiment(new_id))
+
+
+def _database_error() -> type[Exception]:
+    """SQLAlchemy is slow to import and a server needs none of it, so this is called only once something has failed."""
+    from sqlalchemy.exc import SQLAlchemyError
+
+    return SQLAlchemyError
 
 
 def _cause(error: BaseException) -> str:

@@ -49,10 +49,9 @@ def summarise_window(plan: WindowPlan, run: Pass = here) -> WindowSummary:
         raise
     except InputError as error:
         return _unreadable(plan, error.findings)
-    if changed := [
-        name for name, now in candidate_versions(plan.config).items() if now != plan.candidate_versions[name]
-    ]:
-        raise ServiceError(f"The candidate {changed[0]!r} changed while it was being evaluated; run again.")
+    for name, version in candidate_versions(plan.config).items():
+        if version != plan.candidate_versions[name]:
+            raise ServiceError(f"The candidate {name!r} changed while it was being evaluated; run again.")
     if plan.cache.folder:
         remember_days(plan.config, plan.last, window.days_with_rows)
     if not window.scan.unreadable:  # any day may hold some of an unreadable part's rows

@@ -86,10 +86,7 @@ class RunRecord:
 
     def verdict(self, name: str) -> VerdictRecord:
         candidate, bound = self.result.candidates[name], [*filter(None, (name, self.result.baseline))]
-        ranking = [
-            *view.listed(self.result),
-            *view.ranked(self.result),
-        ]  # A family's best member comes before its others.
+        ranking = [*view.listed(self.result), *view.ranked(self.result)]  # A family's best member leads its others.
         return VerdictRecord(
             attempt=self.attempt,
             date=self.date,

@@ -10,9 +10,10 @@ from ope.errors import ConfigError, nearest
 from ope.formatting import figure, interval, one_line, redacted
 from ope.inference.ab_tests import Lift, judgement
 from ope.tasks.services.mlflow import Connection, connect
+from ope.tasks.state.input_files import logs_origin
 from ope.tasks.tracking.markdown import escaped
 from ope.tasks.tracking.runs import subject_of
-from ope.tasks.tracking.tags import DATE, DESCRIPTION, KIND, SUBJECT
+from ope.tasks.tracking.tags import DATE, DESCRIPTION, KIND, ORIGIN, SUBJECT
 
 RECORD = "ope.launch"
 _SIDES = ("predicted", "observed")
@@ -33,7 +34,7 @@ def observe(config: Config, candidate: str, date: datetime.date, observed: Lift,
     tags = {KIND: "launch", SUBJECT: subject_of(candidate), DATE: str(date)}
     with connect(config) as mlflow:
         earlier = mlflow.runs(tags)
-        frozen = json.loads(earlier[0].data.tags[RECORD]) if earlier else _prediction(mlflow, candidate, date)
+        frozen = json.loads(earlier[0].data.tags[RECORD]) if earlier else _prediction(config, mlflow, candidate, date)
         record: dict[str, Any] = frozen | {"observed": observed, "note": note or frozen["note"]}
         tags[RECORD] = json.dumps(redacted(record), allow_nan=False, ensure_ascii=False)
         tags[DESCRIPTION] = "\n\n".join(escaped(line.strip()) for line in [*described(record), record["note"]])[:5000]
@@ -56,9 +57,10 @@ def described(record: dict[str, Any]) -> list[str]:
     return [*lines, judgement(record["predicted"], record["observed"])]
 
 
-def _prediction(mlflow: Connection, candidate: str, date: datetime.date) -> dict[str, Any]:
+def _prediction(config: Config, mlflow: Connection, candidate: str, date: datetime.date) -> dict[str, Any]:
     nights = mlflow.runs({KIND: "night", "date": str(date)})
-    by_name = {run.data.tags["candidate"]: run for run in nights}
+    ours = [run for run in nights if run.data.tags.get(ORIGIN) == logs_origin(config)]
+    by_name = {run.data.tags["candidate"]: run for run in ours or nights}  # A trial may share the day.
     if candidate not in by_name:
         hint = nearest(candidate, by_name) or " Give the date of the night that the launch was decided on."
         raise ConfigError(f"MLflow has no prediction for {candidate!r} on {date}.{hint}")

@@ -83,13 +83,8 @@ def _unfinished(plan: WindowPlan, extents: Mapping[date, Extent], short: Shortfa
     config, last = plan.config, plan.last
     if not plan.is_over(last):
         message = f"{last} is not over yet in {config.window.timezone}."
-        yield _hold(
-            "incomplete_day",
-            1,
-            0,
-            message,
-            f"Run it again once it is. Until then, ask with --date {last - timedelta(1)}.",
-        )
+        remedy = f"Run it again once it is. Until then, ask with --date {last - timedelta(1)}."
+        yield _hold("incomplete_day", 1, 0, message, remedy)
         return
     if short and not short.spans_the_day:
         yield _hold("incomplete_day", short.lacking, short.allowed, short.text, _IF_QUIET)

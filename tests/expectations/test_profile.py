@@ -12,7 +12,7 @@ from ope.errors import Check
 from ope.expectations.suite import exported, judge, names_of, validate
 from ope.gate.checks import within_bounds
 from ope.tasks.validation.window import validate_window
-from tests.nights import Project, day, decisions
+from tests.nights import NO_USERS, Project, day, decisions
 
 CHECKS = st.builds(
     lambda name, observed, bounds: Check(check=name, observed=observed, low=bounds[0], high=bounds[1], message=""),
@@ -41,7 +41,7 @@ def test_threads_get_their_own_answers():
 
 
 def test_results_have_readable_names_and_the_counts_of_the_logs(tmp_path):
-    project = Project(tmp_path).log(0)
+    project = Project(tmp_path, NO_USERS).log(0)
     good = pl.when(pl.int_range(pl.len()) < 30).then(2.0).otherwise("good")
     project.write(f"logs/date={day(1)}/0.parquet", decisions(1).with_columns(good=good))
     (outcome,) = validate_window(project.window(1)).expectations

@@ -12,6 +12,7 @@ from ope.flows.gate import ask
 from ope.flows.history import history
 from ope.tasks.deliver import deliver
 from ope.tasks.services.mlflow import connect
+from ope.tasks.tracking.ab_tests import observe
 from tests.nights import CONFIG, Project, current_runs, day, morning_after
 
 
@@ -60,6 +61,8 @@ def test_a_run_on_other_logs_does_not_overrule_production(checkouts, ci, laptop_
     run(laptop.log(0, 1, 2, 3, 4), laptop_day)
     assert (production.gate(on=4), ci.gate(on=4)) == ("reject", "other_logs")
     assert latest(ci) == {(str(day(3)), "reject"), (str(day(laptop_day)), "launch")}
+    observed = {"lift": 0.0, "lift_lower": None, "lift_upper": None}
+    assert observe(production.config, "good", day(3), observed)["verdict"] == "reject"
     assert history(ci.config).filter(candidate="good")["verdict"].to_list() == ["reject", "launch"]
     with connect(ci.config) as mlflow:
         for each in mlflow.runs({"ope.logs": ask(laptop.config, "good", None, morning_after(4)).record.origin}):
