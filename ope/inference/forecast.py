@@ -14,6 +14,7 @@ from ope.config.gate import Gate
 from ope.inference.analysis import RewardAnalysis
 from ope.inference.bounds import Figure, Statistic
 from ope.inference.lift import paired
+from ope.weights import layout_of
 
 POWER = 0.8
 _MOST_UNITS = 1e13
@@ -117,7 +118,7 @@ class Forecaster:
     @property
     def has_whole_weights(self) -> bool:
         """Whether a unit's last weight is the ratio of the two policies' probabilities of all of it."""
-        return self.analysis.study.logs.weighting in ("whole", "cascade")
+        return layout_of(self.analysis.study.logs).conditional
 
     def without_the_range(self) -> Forecast:
         """Today's, if nothing had to be priced at the reward's far end."""

@@ -10,7 +10,9 @@ from ope.weights import canary, continuous, sequential
 from ope.weights.kind import Layout, LogKind, Seen
 
 DECISIONS = Layout(
-    applies=lambda logs: not logs.sequence, estimators={name: name for name in ("ips", "snips", "beta_ips")}
+    applies=lambda logs: not logs.sequence,
+    estimators={name: name for name in ("ips", "snips", "beta_ips")},
+    conditional=True,
 )
 
 

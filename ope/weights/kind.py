@@ -41,6 +41,7 @@ class Layout(LogKind):
 
     estimators: Mapping[str, str]  # for each label in the results, a function of `ope.estimators`
     combine: Callable[[Floats, Sequences], Signed] | None = None  # the rows' log ratios to their weights
+    conditional: bool = False  # probabilities are given the rows above, so their product is the whole unit's
     cumulative: bool = False  # a row's weight is the product of the ratios so far
     independent: bool = False  # each row's weight stands alone, so the last is not the whole unit's
     examined: bool = False  # only the examination-weighted mean of a unit's weights has a known mean

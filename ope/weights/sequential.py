@@ -86,13 +86,15 @@ EPISODES = Layout(
     rules=sequence_rules,
     estimators={name: name for name in ("ips", "snips", "pdis", "wpdis", "beta_ips")},
     combine=cascade,
+    conditional=True,
     cumulative=True,
 )
-WHOLE = _slates(applies=partial(_weighted, "whole"), check=_check_whole, combine=whole)
+WHOLE = _slates(applies=partial(_weighted, "whole"), check=_check_whole, combine=whole, conditional=True)
 CASCADE = _slates(
     applies=partial(_weighted, "cascade"),
     check=_check,
     combine=cascade,
+    conditional=True,
     cumulative=True,
     assumes={"top_down": "a position's reward does not depend on the items below it"},
 )

@@ -55,7 +55,7 @@ def reach(study: Study) -> int:
 def parts_add_up(study: Study) -> bool:
     """Whether a day's summary is the sum of those of its parts. If not, a day is summarised from all its parts."""
     logs = study.logs
-    fits_by_day = study.models.declared or (logs.weighting == "position_based" and not logs.examination)
+    fits_by_day = study.models.declared or (weights.layout_of(logs).examined and not logs.examination)
     return not (reach(study) or fits_by_day or logs.id or logs.episode or logs.slate)
 
 

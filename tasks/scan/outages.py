@@ -13,7 +13,7 @@ _DECISIONS_IN_A_DAY = 100  # with no event all day
 def by_hour(times: pl.Series, timezone: str, *, events: bool) -> pl.DataFrame:
     """All that `outages` needs to know of a batch of decisions or events."""
     # Quarter hours first, as some zones' hours start on them and the zone is slow to apply to every row.
-    micros = np.sort(times.drop_nulls().to_physical().to_numpy())
+    micros = np.sort(times.drop_nulls().to_physical().to_numpy(), kind="stable")  # quick on times that are in order
     quarter = micros // _QUARTER_HOUR
     starts = np.flatnonzero(np.diff(quarter, prepend=quarter[:1] - 1))
     rows = np.diff(starts, append=len(micros))

@@ -6,13 +6,13 @@ from functools import partial
 from typing import get_args
 
 from ope.config.candidates import Candidate
-from ope.config.logs import Assumption, Weighting
+from ope.config.logs import Assumption, Logs, Weighting
 from ope.config.study import Study
 from ope.errors import InputError
 from ope.tasks.scan.batches import Job
 from ope.tasks.scan.evaluate import conclude
 from ope.tasks.scan.summarise import summarise
-from ope.tasks.slates.policies import CONDITIONAL, never_repeats
+from ope.tasks.slates.policies import never_repeats
 from ope.weights import layout_of
 
 _MOST_ROWS = 100_000  # Each weighting takes a pass of its own, and these are enough to compare them.
@@ -45,9 +45,9 @@ def _under(weighting: Weighting, study: Study, job: Job) -> Iterator[WeightingFi
     logs = replace(study.logs, weighting=weighting, examination=())
     logs = study.logs if weighting == study.logs.weighting else logs
     figures = partial(WeightingFigures, weighting=weighting, assumes=tuple(layout_of(logs).assumes))
-    candidates = {name: each for name, each in study.candidates.items() if _suits(each, study, weighting)}
+    candidates = {name: each for name, each in study.candidates.items() if _suits(each, study, logs)}
     result, obstacle = None, _OTHER_PROBABILITIES
-    if candidates and _suits(study.production, study, weighting):
+    if candidates and _suits(study.production, study, logs):
         try:
             weighted = replace(study, logs=logs, candidates=candidates, gate=replace(study.gate, baseline=None))
             result = conclude(weighted, summarise(weighted, job))
@@ -70,9 +70,9 @@ def _under(weighting: Weighting, study: Study, job: Job) -> Iterator[WeightingFi
         )
 
 
-def _suits(policy: Candidate | None, study: Study, weighting: Weighting) -> bool:
+def _suits(policy: Candidate | None, study: Study, logs: Logs) -> bool:
     """A probability that is given, and not worked out, is either conditional or marginal."""
-    same_meaning = (weighting in CONDITIONAL) == (study.logs.weighting in CONDITIONAL)
+    same_meaning = layout_of(logs).conditional == layout_of(study.logs).conditional
     return same_meaning or bool(policy and study.knows_every_action(policy) and never_repeats(policy, study.logs))
 
 

@@ -7,6 +7,7 @@ from ope.config.study import Study
 from ope.errors import Check
 from ope.tasks.slates.examination import examination_checks
 from ope.tasks.slates.policies import never_repeats
+from ope.weights import layout_of
 
 
 def slate_checks(study: Study, logged: LogSummary) -> Iterator[Check]:
@@ -14,7 +15,7 @@ def slate_checks(study: Study, logged: LogSummary) -> Iterator[Check]:
     production, logs = study.production, study.logs
     several = logged.propensities is not None and logged.propensities.sum() > sum(logged.openings.values())
     # The pseudo-inverse weight is a sum of ratios only if production fills each position on its own.
-    if logs.weighting == "pseudo_inverse" and production and never_repeats(production, logs) and several:
+    if "independent_draws" in layout_of(logs).assumes and production and never_repeats(production, logs) and several:
         yield Check(
             check="independent_draws",
             kind="support",

@@ -20,6 +20,7 @@ from ope.tasks.candidates.scores import as_lists
 from ope.tasks.sources.coerce import as_key, as_number
 from ope.tasks.sources.faults import Unreadable
 from ope.tasks.sources.shuffle import shuffle
+from ope.weights import layout_of
 
 Batches = Iterable[pl.DataFrame]
 
@@ -138,7 +139,7 @@ def _numbers(
 
 def _on_last_position(numbers: pl.Series, positions: _Positions, study: Study, name: str) -> dict[str, pl.Series]:
     """One number for a whole slate stands where the weight is the whole slate's."""
-    logs, alias = study.logs, numbers.name
+    logs, alias, layout = study.logs, numbers.name, layout_of(study.logs)
     if numbers.null_count() == len(numbers) or not positions.above_last.any():
         return {}
     is_denominator = alias in map(c.per, study.rewards)
@@ -146,7 +147,7 @@ def _on_last_position(numbers: pl.Series, positions: _Positions, study: Study, n
         return {alias: numbers / numbers}  # It counts the items shown, so each position has 1.
     if is_denominator or alias in map(c.reward, study.rewards):
         require(
-            logs.weighting not in ("independent", "position_based"),
+            not layout.independent,
             f'{name!r} is one number for each slate, but weighting = "{logs.weighting}" needs that of each position. '
             f'Give a list beside {logs.shown!r}, or use the weighting "whole".',
         )
@@ -154,7 +155,7 @@ def _on_last_position(numbers: pl.Series, positions: _Positions, study: Study, n
     scales = {each.target: study.scale_of(each) for each in (study.production, *study.candidates.values()) if each}
     if scale := logs.scale if alias == c.PROPENSITY else scales.get(name):
         require(
-            logs.weighting == "whole",
+            layout.conditional and not layout.cumulative,
             f'{name!r} is one probability for each slate, but weighting = "{logs.weighting}" needs that of each '
             f'position. Give a list beside {logs.shown!r}, or use the weighting "whole".',
         )

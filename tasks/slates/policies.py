@@ -15,8 +15,7 @@ from ope.tasks.candidates.distribution import Scores
 from ope.tasks.candidates.load import load_policy
 from ope.tasks.candidates.policy import Policy, raw, raw_alias
 from ope.tasks.candidates.scores import as_lists
-
-CONDITIONAL = ("whole", "cascade")  # the weightings whose probabilities are given the items above
+from ope.weights import layout_of
 
 
 def never_repeats(policy: Candidate, logs: Logs) -> bool:
@@ -25,7 +24,7 @@ def never_repeats(policy: Candidate, logs: Logs) -> bool:
         return False
     if logs.shown or policy.form == "scores" or policy.epsilon or isinstance(policy.probabilities, dict):
         return True
-    return bool(policy.uniform or policy.probabilities) and logs.weighting in CONDITIONAL
+    return bool(policy.uniform or policy.probabilities) and layout_of(logs).conditional
 
 
 def as_ranker(policy: Policy, settings: Candidate, study: Study) -> Policy:
@@ -33,7 +32,7 @@ def as_ranker(policy: Policy, settings: Candidate, study: Study) -> Policy:
     logs, logged = study.logs, policy.logged
     if logs.shown and settings.kind == "choice":
         return _listed_choice(str(settings.choice), settings, study)
-    if not (logged and policy.scores and (never_repeats(settings, logs) or logs.weighting == "position_based")):
+    if not (logged and policy.scores and (never_repeats(settings, logs) or layout_of(logs).examined)):
         return policy
     if logs.action:
         return replace(policy, logged=None)
@@ -72,7 +71,7 @@ def check_settings(study: Study) -> None:
         not (logs.shown and (study.models.declared or study.marginals)),
         "fitted models and marginals are not for logs with shown; give q_logged and propensities as lists instead.",
     )
-    if logs.weighting != "position_based":
+    if not layout_of(logs).examined:
         return
     why = 'weighting = "position_based" needs to know where a policy puts each item, not only the logged ones'
     require(study.production, f"{why}; declare [production].")

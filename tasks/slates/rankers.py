@@ -26,9 +26,10 @@ from ope.tasks.models.days import whole_days
 from ope.tasks.slates import faults
 from ope.tasks.slates.examination import Contests
 from ope.tasks.slates.lists import unfolded
-from ope.tasks.slates.policies import CONDITIONAL, as_ranker, check_settings, never_repeats
+from ope.tasks.slates.policies import as_ranker, check_settings, never_repeats
 from ope.tasks.slates.slots import Slots, places, slate_starts
 from ope.tasks.sources.threads import on_all_cores
+from ope.weights import layout_of
 
 DayBatch = tuple[date | None, pl.DataFrame]
 
@@ -58,7 +59,7 @@ class Rankers(Candidates):
         logs = self.study.logs
         self._numbers = {c.reward(name): name for name in self.study.rewards}  # Events and expressions give some.
         self._numbers |= {alias: each.name for alias, each in columns.items() if each.kind is Kind.NUMBER}
-        if logs.weighting != "position_based" or logs.examination:
+        if not layout_of(logs).examined or logs.examination:
             yield from ((day, partial(self.score, piece)) for day, frame in batches for piece in self._pieces(frame))
             return
         # Each day has an estimate of its own, so that a night's work never depends on another's.
@@ -122,7 +123,7 @@ class Rankers(Candidates):
         if sequences.NUMBER not in frame.columns:  # Validation names the missing column.
             return Scored(frame)
         study = self.study
-        if study.logs.weighting == "position_based":
+        if layout_of(study.logs).examined:
             frame = frame.with_columns(self._examined(frame))
         policies = filter(None, (study.production, *study.candidates.values()))
         if c.ACTION in frame.columns and any(never_repeats(policy, study.logs) for policy in policies):
@@ -136,11 +137,7 @@ class Rankers(Candidates):
     def _audited(self, frame: pl.DataFrame, only: Collection[str] | None) -> Scored:
         """Beside [production], logged propensities may be those that a logger knows, whatever the weighting."""
         logs = self.study.logs
-        if (
-            self.production
-            and c.PROPENSITY in frame.columns
-            and (c.JOINT in frame or logs.weighting not in CONDITIONAL)
-        ):
+        if self.production and c.PROPENSITY in frame.columns and (c.JOINT in frame or not layout_of(logs).conditional):
             logger = copy(self)
             logger.study = replace(self.study, logs=replace(logs, weighting="whole", examination=()))
             if c.JOINT in frame.columns:

@@ -12,7 +12,7 @@ from ope.config.candidates import Candidate
 from ope.config.logs import Logs
 from ope.data import columns as c
 from ope.data import sequences
-from ope.data.compiled import compiled
+from ope.data.compiled import compiled, read_only
 from ope.errors import ConfigError, Finding, InputError
 from ope.tasks.candidates.action_sets import ActionSets, Codes, starts_of
 from ope.tasks.candidates.audit import draw_sums
@@ -21,7 +21,8 @@ from ope.tasks.candidates.distribution import Distribution, Flags, Scores
 from ope.tasks.candidates.policy import Policy
 from ope.tasks.slates import draws
 from ope.tasks.slates.examination import Contests
-from ope.tasks.slates.policies import CONDITIONAL, never_repeats
+from ope.tasks.slates.policies import never_repeats
+from ope.weights import layout_of
 
 _NO_ITEM = "(no item)"  # what a candidate shows once it has run out
 _NEVER = np.iinfo(np.int32).max
@@ -95,12 +96,12 @@ class Slots(Slice):
         """Whatever the weighting, it is the draws given the items above that are audited."""
         drawn = self.conditional(policy, settings)
         probability, sums = drawn.of(self.taken), draw_sums(drawn, self.taken, self.frame)
-        if self.logs.weighting in CONDITIONAL:
+        if layout_of(self.logs).conditional:
             return drawn, probability, sums
         weighed = self.marginal(policy, settings)
         if self.logs.examination and self.reward in self.frame.columns:
             sums |= self.contests(weighed).audit()
-        weighed = self._exposure(weighed) if self.logs.weighting == "position_based" else weighed
+        weighed = self._exposure(weighed) if layout_of(self.logs).examined else weighed
         return weighed, weighed.of(self.taken) * (probability > 0), sums
 
     def contests(self, production: Distribution) -> Contests:
@@ -109,10 +110,10 @@ class Slots(Slice):
         return Contests.of(production, self.taken, earned.to_numpy(), self.starts)
 
     def _weighed(self, policy: Policy, settings: Candidate) -> Distribution:
-        if self.logs.weighting in CONDITIONAL:
+        if layout_of(self.logs).conditional:
             return self.conditional(policy, settings)
         marginal = self.marginal(policy, settings)
-        return self._exposure(marginal) if self.logs.weighting == "position_based" else marginal
+        return self._exposure(marginal) if layout_of(self.logs).examined else marginal
 
     def conditional(self, policy: Policy, settings: Candidate) -> Distribution:
         """Of each position's item, given the items above it."""
@@ -158,16 +159,15 @@ class Slots(Slice):
         return self._laid[1]
 
     def _laid_over(self, scores: Scores, source: Ints) -> _Draw:
-        sets, values = scores.sets, np.array(scores.values)
+        sets, values = scores.sets, scores.values
         known = np.diff(sets.starts) > 0 if len(values) or scores.count is None else np.ones(len(sets), bool)
         if not np.isfinite(values).all():
-            known &= (sets.totals(np.isnan(values).astype(np.float64)) == 0) & (
-                sets.totals((values > -np.inf) * 1.0) > 0
-            )
-            values[~sets.spread(known)] = -np.inf
+            spoiled, available = (sets.totals(each.astype(np.float64)) for each in (np.isnan(values), values > -np.inf))
+            known &= (spoiled == 0) & (available > 0)
+            values = np.where(sets.spread(known), values, -np.inf)
         shown = self.taken.codes_among(sets.names)
         spent = _spent(sets.starts, sets.codes, source, self.starts, shown, len(sets.names))
-        draw = _Draw(replace(scores, values=values), source, _of_rows(sets, source), spent, known[source])
+        draw = _Draw(replace(scores, values=read_only(values)), source, _of_rows(sets, source), spent, known[source])
         self.cells = max(self.cells, len(draw.sets.codes))
         return draw
 
