@@ -258,7 +258,10 @@ class _Proposal:
         def is_target(column: pl.Series) -> bool:
             numbers = self._numbers(column)
             fits = values.is_probability(numbers) or values.is_logarithm(numbers)
-            return fits and values.weighs_like_a_policy(numbers, propensity)
+            if not (fits and values.weighs_like_a_policy(numbers, propensity)):
+                return False
+            is_sure = names.matching(names.SURELY_TARGET, [column.name])
+            return bool(is_sure) or self.action is None or not values.ignores_both_actions(column, self.action)
 
         targets = self.sample.claim_all(names.TARGET, is_target)
         scored = self.sample.claim_all(names.SCORES + names.PROBABILITIES, self._is_scores)[:MAX_CANDIDATES]

@@ -144,6 +144,14 @@ def weighs_like_a_policy(target: pl.Series, propensity: pl.Series | None) -> boo
     return len(weights) < 30 or bool(abs(weights.mean() - 1) < 0.5 + 4 * weights.std() / np.sqrt(len(weights)))
 
 
+def ignores_both_actions(column: pl.Series, action: pl.Series) -> bool:
+    """With two actions, any feature whose mean is a half weighs like a policy. But the action does not move it."""
+    rows = pl.DataFrame({"action": action, "value": column.cast(pl.Float64)}).drop_nulls()
+    value = pl.col("value")
+    sides = rows.group_by("action").agg(mean=value.mean(), variance=value.var(ddof=0) / pl.len())
+    return sides.height == 2 and bool((sides["mean"][0] - sides["mean"][1]) ** 2 < 16 * sides["variance"].sum())
+
+
 def temperature_behind(
     scores: pl.Series, offered: pl.Series | None, action: pl.Series, given: pl.Series
 ) -> float | None:

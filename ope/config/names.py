@@ -52,10 +52,11 @@ PROPENSITY = (
     rf"({_LOGGED}_)*(log_?)?(propensity(_score)?|propensities|pscore)(_log)?",
     rf"({_LOGGED}_)*{_PROBABILITY}(_{_LOGGED})*|pi_(b|0)|pscore_.*",
 )
-TARGET = (
-    r"(target|candidate)(?!.*_(score|rate|ratio|share|pct|ctr|cvr|cpa|id|rank|quality)s?$)(_.*)?|pi(_e|_new)?",
+SURELY_TARGET = (
+    r"(target|candidate)(_?(v?\d+|[a-z]))?|pi(_e|_new)?",
     rf"{_NEW}_(policy_)?(action_)?({_PROBABILITY}(_.*)?|policy)|({_PROBABILITY}|pi|policy)_{_NEW}(_.*)?",
 )
+TARGET = (*SURELY_TARGET, r"(target|candidate)_(?!(.*_)?(score|rate|ratio|share|pct|ctr|cvr|cpa|id|rank|quality)s?$).*")
 DROP_PROBABILITY = (r"p_?drop|drop_prob\w*",)
 ACTION = (
     r"(logged_|chosen_)?(actions?|arm|treatment|variant|variation)(_id|_key)?",

@@ -169,3 +169,11 @@ def test_a_feed_gets_the_same_figures_in_any_layout(tmp_path, layout):
         evaluate(propose(str(path)), tmp_path)["candidate"] for path in (tmp_path / "feed.parquet", other)
     )
     assert seen["lift"] == pytest.approx(expected["lift"])
+
+
+def test_a_feature_that_weighs_like_a_policy_is_no_candidate(tmp_path):
+    action, market, age = np.random.default_rng(0).random((3, 2000))
+    logs = pl.DataFrame({"action": action < 0.5, "reward": 1, "propensity": 0.5, "candidate_age": age})
+    logs = logs.with_columns(target_market=(market < 0.5) * 1, target_greedy=(action < 0.5) * 1)
+    logs.write_csv(tmp_path / "logs.csv")
+    assert list(tomllib.loads(propose(str(tmp_path / "logs.csv")))["candidates"]) == ["target_greedy"]
