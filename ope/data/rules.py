@@ -168,7 +168,7 @@ def log_rules(study: Study) -> list[Rule]:
     logs = study.logs
     rules = list(_propensity(logs))
     for name, reward in study.rewards.items():
-        rules += _reward(c.reward(name), reward.column or name, reward.range)
+        rules += _reward(c.reward(name), reward.column or reward.expression or name, reward.range)
         if reward.per:
             rules += _denominator(c.per(name), reward.per)
         if reward.q_logged:

@@ -1,7 +1,9 @@
 """What is worked out from each row: the `where` condition, rewards' expressions, and winsorized values."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import product
 
 import polars as pl
 from polars import selectors
@@ -32,6 +34,11 @@ _RETYPINGS: tuple[Callable[[pl.DataFrame], pl.DataFrame], ...] = (
 
 def _is_iso(text: pl.Series) -> bool:
     return text.str.contains(r"^\d{4}-\d\d-\d\d").all()
+
+
+def _numbers_unquoted(query: str) -> str:
+    """As in a database, '10115' is a number where a column of numbers meets it."""
+    return re.sub(r"'(-?\d+(?:\.\d+)?)'|'[^']*'", lambda text: text[1] or text[0], query)
 
 
 def _alias(column: str) -> str:
@@ -122,11 +129,11 @@ class Formulas:
         # Arithmetic on narrow integers would wrap around without an error.
         values = values.cast({selectors.integer() - selectors.by_dtype(pl.UInt64): pl.Int64})
         problems = []
-        for retyped in _RETYPINGS:
+        for retyped, spelled in product(_RETYPINGS, dict.fromkeys((query, _numbers_unquoted(query)))):
             try:
-                result = retyped(values).sql(query).to_series()
+                result = retyped(values).sql(spelled).to_series()
             except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
-                problems.append(str(error).partition("\n")[0])
+                problems.append(str(error).partition("\n")[0].replace('"@', '"'))
                 continue
             if result.dtype in (pl.Boolean, pl.Null) or (dtype == pl.Float64 and result.dtype.is_numeric()):
                 return result.cast(dtype)

@@ -131,3 +131,10 @@ def test_nights_add_up_to_one_look(tmp_path):
     assert night["days_read"] == [str(day(3))]
     assert (night["counts"], night["notes"]) == (scratch["counts"], scratch["notes"])
     assert figures(night) == pytest.approx(figures(scratch))
+
+
+@pytest.mark.parametrize(
+    ("where", "rows"), [("is_bot = '0'", 5), ("is_bot <> '0'", 1), ("spend > '30' and is_bot = 0", 2)]
+)
+def test_a_quoted_number_meets_a_column_of_numbers_as_a_number(where, rows):
+    assert ope.evaluate(LOGS, reward="click", where=where).counts["evaluated"] == rows
