@@ -220,10 +220,10 @@ class CandidateResult(Outcome):
     distribution: list[Return] = field(default_factory=list)
 
     def estimate(self, estimator: str, cap: float | None = None) -> Estimate:
-        return {(found.estimator, found.cap): found for found in self.estimates}[estimator, cap]
+        return {(each.estimator, each.cap): each for each in self.estimates}[estimator, cap]
 
     def variant(self, estimator: str, parameter: float | None = None) -> Variant:
-        return {(found.estimator, found.parameter): found for found in self.variants}[estimator, finite(parameter)]
+        return {(each.estimator, each.parameter): each for each in self.variants}[estimator, finite(parameter)]
 
 
 @dataclass(frozen=True, kw_only=True)

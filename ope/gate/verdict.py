@@ -27,9 +27,9 @@ class Decision:
 
 def decide(window: Window, name: str, failed: Sequence[Check], sound: Collection[str]) -> Decision:
     """`failed` are the failed checks that concern the candidate, and `sound` the candidates that are not invalid."""
-    if invalid := [check.finding for check in failed if check.severity == "invalid"]:
-        return Decision("invalid", invalid)
     doubts = [check.finding for check in failed if check.severity == "hold"]
+    if invalid := [check.finding for check in failed if check.severity == "invalid"]:
+        return Decision("invalid", invalid + doubts)  # A doubt, such as undeclared slates, may be the cause.
     if not window.analyses(name):
         message = "No row is left to evaluate: the candidate may have been trained on them all."
         return Decision("hold", [*doubts, Finding("trained_until", message, "Wait for logs after trained_until.")])

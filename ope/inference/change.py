@@ -5,12 +5,14 @@ from dataclasses import dataclass
 from datetime import date
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.special import ndtri
 
-from ope._base import Floats
 from ope.estimators.terms import Terms
 from ope.inference.lift import self_normalised
 from ope.inference.support import SUSPICION
+
+Flags = NDArray[np.bool_]
 
 
 @dataclass(frozen=True)
@@ -31,22 +33,27 @@ def latest_change(days: Sequence[date], by_day: Terms) -> Change | None:
         return None
     days = [day for day, kept in zip(days, usable, strict=True) if kept]
     lifts, variances, units = lift.value[usable], lift.stderr[usable] ** 2, units[usable]
-    # A day that happened to draw no rare event would show no error of its own.
-    variances = np.maximum(variances, np.average(variances * units, weights=units) / units)
+    # A day that happened to draw no rare event shows no error of its own, so it is given what its weights suggest.
+    spreads = np.maximum(units / by_day.ess[usable] - 1, 1e-12)
+    variances = np.maximum(variances, (variances @ units**2) / (spreads @ units) * spreads / units)
     variances += (1e-9 * np.abs(by_day.logged.value[usable]).max()) ** 2  # Rounding is no change.
     weekdays = np.array([day.weekday() for day in days])
 
-    def contrast(later: Floats, earlier: Floats) -> float:
-        shares = later * units / (later @ units) - earlier * units / (earlier @ units)
-        return float(abs(shares @ lifts) / np.sqrt(shares**2 @ variances))
+    def z_score(ones: Flags, others: Flags | None = None) -> float:
+        """Of the mean lift on some days, less that on others."""
+        shares = ones * units / (ones @ units) - (0 if others is None else others * units / (others @ units))
+        return float(shares @ lifts / np.sqrt(shares**2 @ variances))
 
     def clarity(first: int) -> float:
-        later = (np.arange(len(days)) >= first).astype(np.float64)
-        alike = np.where(np.isin(weekdays, weekdays[first:]), 1 - later, 0)
-        overall = contrast(later, 1 - later)
-        # Each earlier day may be the only one of its kind, so a lower level is asked of the comparison with those.
-        weekly = np.isin(weekdays[first:], weekdays[:first]).all() and contrast(later, alike) < -ndtri(SUSPICION * 10)
-        return 0 if weekly else overall
+        later = np.arange(len(days)) >= first
+        alike, overall = ~later & np.isin(weekdays, weekdays[first:]), z_score(later, ~later)
+        direction, unlike = np.sign(overall), ~later & ~alike
+        if unlike.any() and np.isin(weekdays[first:], weekdays[:first]).all():
+            was_so_before = direction * z_score(alike, unlike) > 1
+            if was_so_before and direction * z_score(later, alike) < -ndtri(SUSPICION):
+                return 0
+        # Noisy earlier days must not excuse later ones that plainly show the opposite.
+        return max(abs(overall), -np.sign(z_score(~later)) * z_score(later))
 
     first = max(range(1, len(days)), key=clarity)
     if not clarity(first) > -ndtri(SUSPICION / 2 / (len(days) - 1)):

@@ -23,8 +23,8 @@ def head_to_head(cell: Cell) -> float:
     for log in cell.logs():
         share = 0 if "episode" in log.columns else 0.5
         rival = share * log.columns["target"] + (1 - share) * log.columns["propensity"]
-        found = evaluate(replace(log, columns=log.columns | {"rival": rival}), candidates=["target", "rival"])
-        lower, upper = found.comparisons[0].lower, found.comparisons[0].upper
+        outcome = evaluate(replace(log, columns=log.columns | {"rival": rival}), candidates=["target", "rival"])
+        lower, upper = outcome.comparisons[0].lower, outcome.comparisons[0].upper
         covered.append(lower is None or lower <= (1 - share) * (log.candidate_value - log.logger_value) <= upper)
     return float(np.mean(covered))
 
@@ -35,6 +35,6 @@ def harmed(cell: Cell) -> float:
     for log in cell.logs():
         units = log.columns.get("episode", np.arange(len(log.columns["reward"])))
         segment = rng.choice(10, units.max() + 1, p=_SEGMENTS)[units]
-        found = evaluate(replace(log, columns=log.columns | {"segment": segment}), segments=["segment"])
-        flagged.append(any(segment.harmed for segment in found.candidates["target"].segments))
+        outcome = evaluate(replace(log, columns=log.columns | {"segment": segment}), segments=["segment"])
+        flagged.append(any(segment.harmed for segment in outcome.candidates["target"].segments))
     return float(np.mean(flagged))

@@ -22,8 +22,12 @@ def looks(family: str, holds: bool, lift: float, trials: int, **keywords) -> Ite
 
 def rates(family: str, holds: bool, lift: float, trials: int, **keywords) -> dict[str, float]:
     outcomes = [
-        (found.verdict == "launch", found.verdict == "reject", found.lower <= log.candidate_value <= found.upper)
-        for log, found in looks(family, holds, lift, trials, **keywords)
+        (
+            outcome.verdict == "launch",
+            outcome.verdict == "reject",
+            outcome.lower <= log.candidate_value <= outcome.upper,
+        )
+        for log, outcome in looks(family, holds, lift, trials, **keywords)
     ]
     return dict(zip(("launch", "reject", "covers"), np.mean(outcomes, axis=0), strict=True))
 
@@ -33,9 +37,9 @@ def accuracy(case: str, trials: int) -> dict[str, dict[str, float]]:
     (scenario, names), rng, figures = REPORTED[case], seeded(case), []
     for _ in range(trials):
         log = scenario(SIZE, rng)
-        found = evaluate(log).candidates["target"]
-        estimates = {each.estimator: (each.value, each.stderr) for each in found.variants}
-        estimates |= {"cvar": (found.risk[0].cvar, found.risk[0].cvar_stderr)} if found.risk else {}
+        outcome = evaluate(log).candidates["target"]
+        estimates = {each.estimator: (each.value, each.stderr) for each in outcome.variants}
+        estimates |= {"cvar": (outcome.risk[0].cvar, outcome.risk[0].cvar_stderr)} if outcome.risk else {}
         figures.append([(estimates[name][0] - log.candidate_value, estimates[name][1]) for name in names])
     error, stderr = np.array(figures).T
     return {
@@ -54,8 +58,8 @@ def main(trials: int = 400) -> None:
         print(f"| {family} | {'true' if holds else 'false'} | {figures} | {power} |", flush=True)
     print("\n| Estimator | Logs | Bias | 1.96 errors cover |\n|---|---|--:|--:|")
     for case in REPORTED:
-        for name, found in accuracy(case, trials // 2).items():
-            print(f"| `{name}` | {case} | {found['bias']:+.1%} | {found['covers']:.0%} |", flush=True)
+        for name, outcome in accuracy(case, trials // 2).items():
+            print(f"| `{name}` | {case} | {outcome['bias']:+.1%} | {outcome['covers']:.0%} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -38,8 +38,8 @@ CANDIDATES |= {"column": "target"}
 
 
 def _estimates(result, truth, **labels):
-    for name, found in result.candidates.items():
-        for each in (each for each in found.estimates if each.cap is None):
+    for name, outcome in result.candidates.items():
+        for each in (each for each in outcome.estimates if each.cap is None):
             error = each.value - truth
             covered = None if each.stderr is None else abs(error) <= 1.96 * each.stderr
             yield labels | {"candidate": name, "estimator": each.estimator, "error": error, "covered": covered}
@@ -56,7 +56,7 @@ def bandit_errors(features, runs, rows=2000):
         logs = contextual(rows, np.random.default_rng(seed))
         return ope.evaluate(logs, action="action", features=features, candidates=CANDIDATES, caps=[])
 
-    return _table(found for seed in range(runs) for found in _estimates(trial(seed), TRUTH))
+    return _table(outcome for seed in range(runs) for outcome in _estimates(trial(seed), TRUTH))
 
 
 def chain_errors(scenario, favourite, runs, episodes=1000):
@@ -69,7 +69,7 @@ def chain_errors(scenario, favourite, runs, episodes=1000):
         result = ope.evaluate(pl.DataFrame(log.columns), candidates={"policy": policy, "column": "target"}, **keywords)
         return _estimates(result, log.candidate_value)
 
-    return _table(found for seed in range(runs) for found in trial(seed))
+    return _table(outcome for seed in range(runs) for outcome in trial(seed))
 
 
 if __name__ == "__main__":

@@ -38,8 +38,8 @@ def rmse(horizon: int, trials: int, fitted: bool = True) -> Errors:
             for name, chance in CANDIDATES.items()
         }
         columns = logs["near"].columns | {name: log.columns["target"] for name, log in logs.items()}
-        for name, found in evaluate(replace(logs["near"], columns=columns), **keywords).candidates.items():
-            for each in (*found.estimates, *found.variants):
+        for name, outcome in evaluate(replace(logs["near"], columns=columns), **keywords).candidates.items():
+            for each in (*outcome.estimates, *outcome.variants):
                 squares[name].setdefault(each.estimator, []).append((each.value / logs[name].candidate_value - 1) ** 2)
     return {name: {key: float(np.mean(each)) ** 0.5 for key, each in by.items()} for name, by in squares.items()}
 
@@ -52,7 +52,7 @@ def draw(errors: dict[int, Errors]) -> None:
     figure = Figure(figsize=(9.5, 4.2), layout="constrained")
     for axes, (name, chance) in zip(figure.subplots(1, 2, sharey=True), CANDIDATES.items(), strict=True):
         for estimator, (colour, dashes) in STYLES.items():
-            curve = [100 * found[name][estimator] for found in errors.values()]
+            curve = [100 * outcome[name][estimator] for outcome in errors.values()]
             label = f"{estimator}, fitted Q" if estimator in ("dm", "dr", "sndr") else estimator
             axes.loglog(list(errors), curve, dashes, color=colour, label=label)
         axes.set(title=f"Logger 0.5, candidate {chance}", xlabel="Steps in an episode")
@@ -73,8 +73,8 @@ def main(trials: int = 50) -> None:
     print("steps candidate", *(f"{estimator:>9}" for estimator in STYLES))
     for horizon in HORIZONS:
         errors[horizon] = rmse(horizon, trials)
-        for name, found in errors[horizon].items():
-            print(f"{horizon:5} {name:9}", *(f"{found[estimator]:9.2%}" for estimator in STYLES), flush=True)
+        for name, outcome in errors[horizon].items():
+            print(f"{horizon:5} {name:9}", *(f"{outcome[estimator]:9.2%}" for estimator in STYLES), flush=True)
     draw(errors)
 
 

@@ -20,8 +20,8 @@ def test_under_a_true_assumption_ties_seldom_launch_and_real_gains_do(family):
 @pytest.mark.parametrize("family", [family for family, holds in DECIDING if not holds])
 def test_a_false_assumption_launches_a_tie_only_if_it_is_declared(family):
     assert rates(family, False, 0.0, 3)["launch"] > 0
-    for _, found in looks(family, False, 0.0, 3, assume=[], max_slope=None):
-        assert (found.verdict, found.reasons[0].check) == ("hold", "assumption")
+    for _, outcome in looks(family, False, 0.0, 3, assume=[], max_slope=None):
+        assert (outcome.verdict, outcome.reasons[0].check) == ("hold", "assumption")
 
 
 @pytest.mark.parametrize(

@@ -56,18 +56,18 @@ def test_a_tolerated_error_by_action_is_charged_to_the_lift():
     columns = {"reward": np.array([1, 0, 0.5])[action], "target": np.array([0.505, 0.495, 0])[action]}
     log = Log(columns | {"action": action, "propensity": np.full(len(action), 1 / 3)}, 0.505, 0.51)
     assert evaluate(log, action=None).candidates["target"].verdict == "launch"  # only the audit can know
-    found = evaluate(log).candidates["target"]
-    assert found.verdict == "hold"
-    assert "3.0% off" in found.reasons[0].message
+    outcome = evaluate(log).candidates["target"]
+    assert outcome.verdict == "hold"
+    assert "3.0% off" in outcome.reasons[0].message
 
 
 def test_a_tolerated_excess_of_mean_weight_is_charged_to_the_lift():
     action = np.arange(600_000) % 3
     columns = {"reward": np.array([1, 0, 0.5])[action], "target": np.array([0.5, 0.5, 0])[action]}
     frame = pl.DataFrame(columns | {"propensity": np.array([0.32, 1 / 3, 1 / 3])[action]})
-    found = ope.evaluate(frame).candidates["target"]
-    assert found.estimate("snips").value > 0.51  # the truth is 0.5 for both policies
-    assert found.verdict == "hold"
+    outcome = ope.evaluate(frame).candidates["target"]
+    assert outcome.estimate("snips").value > 0.51  # the truth is 0.5 for both policies
+    assert outcome.verdict == "hold"
 
 
 def test_memory_is_bounded_with_many_actions_and_a_wrong_one_is_still_found():
@@ -77,8 +77,8 @@ def test_memory_is_bounded_with_many_actions_and_a_wrong_one_is_still_found():
         action = np.r_[np.arange(MAX_CELLS) + batch * MAX_CELLS, np.full(200, -1)]
         same = np.full(len(action), 1e-6)
         columns = {"action": action, "reward": same, "propensity": same, "target": same}
-        found = read(study, columns).days[None].logged.audit
-        audit = audit + found if audit else found
+        outcome = read(study, columns).days[None].logged.audit
+        audit = audit + outcome if audit else outcome
         assert audit.cells.height <= MAX_CELLS
     worst = audit.worst(1e-4)
     assert (worst.action, worst.lower > 100, audit.complete) == ("-1", True, False)
@@ -111,7 +111,7 @@ def down_sampled(seed):
 
 def test_a_few_rows_that_stand_for_many_do_not_make_right_propensities_invalid():
     results = (ope.evaluate(down_sampled(seed), drop_probability="drop", action="action") for seed in range(30))
-    assert [found for found in map(failed, results) if found] == []
+    assert [outcome for outcome in map(failed, results) if outcome] == []
 
 
 @pytest.mark.parametrize(

@@ -46,8 +46,8 @@ def figures(logs, **keywords):
     return leaves(ope.evaluate(logs, **keywords).to_dict()["candidates"])
 
 
-def close_to(found):
-    return {key: pytest.approx(x, rel=1e-7, abs=1e-10) if isinstance(x, float) else x for key, x in found.items()}
+def close_to(outcome):
+    return {key: pytest.approx(x, rel=1e-7, abs=1e-10) if isinstance(x, float) else x for key, x in outcome.items()}
 
 
 @given(seeds, st.sampled_from([{}, {"user": "owner"}, EPISODES, EPISODES | {"user": "owner"}]), st.integers(1, 100))
@@ -100,7 +100,7 @@ def test_a_shift_of_the_rewards_shifts_snips_and_leaves_its_error(seed, keywords
 def test_every_estimator_and_error_equals_its_formula(seed, cap, longest, discount):
     logs = simulate(seed, longest=longest)
     keywords = EPISODES | {"discount": discount} if longest > 1 else {}
-    found = ope.evaluate(logs, caps=[cap], **MODEL, **keywords).candidates["target"]
+    outcome = ope.evaluate(logs, caps=[cap], **MODEL, **keywords).candidates["target"]
 
     def table(column, past_the_end=0.0):
         cells = np.full((120, longest), past_the_end)
@@ -125,22 +125,22 @@ def test_every_estimator_and_error_equals_its_formula(seed, cap, longest, discou
         "sndr": normalised(w, r - q) + normalised(before, v),
     } | ({"pdis": (w * r).sum(axis=1), "wpdis": normalised(w, r)} if keywords else {})
     for name, term in terms.items():
-        ours = found.estimate(name, cap)
+        ours = outcome.estimate(name, cap)
         assert (ours.value, ours.stderr) == pytest.approx((term.mean(), term.std(ddof=1) / 120**0.5), rel=1e-8), name
-    assert found.sweep[0].rows_clipped == pytest.approx((table(1.0) * (uncapped > cap)).sum() / len(logs))
+    assert outcome.sweep[0].rows_clipped == pytest.approx((table(1.0) * (uncapped > cap)).sum() / len(logs))
 
 
 def test_beta_ips_and_the_diagnostics_equal_their_formulas():
     logs = simulate(0, units=40_000)
     w, r = (logs["target"] / 0.25).to_numpy(), logs["reward"].to_numpy()
     beta = np.cov(w, w * r)[0, 1] / w.var(ddof=1)
-    found = ope.evaluate(logs).candidates["target"]
-    assert found.estimate("beta_ips").value == pytest.approx(beta + np.mean(w * (r - beta)))
-    assert found.reward_ess == pytest.approx((w * r).sum() ** 2 / ((w * r) ** 2).sum())
-    assert found.negligible_share == np.mean(w < 0.01)
-    assert found.max_weight_share == pytest.approx(w.max() / w.sum())
-    assert found.largest_shares["1000"] == pytest.approx(np.sort(w)[-1000:].sum() / w.sum())
-    assert {each.low: each.units for each in found.weight_histogram}[1] == np.sum((w >= 1) & (w < 2))
+    outcome = ope.evaluate(logs).candidates["target"]
+    assert outcome.estimate("beta_ips").value == pytest.approx(beta + np.mean(w * (r - beta)))
+    assert outcome.reward_ess == pytest.approx((w * r).sum() ** 2 / ((w * r) ** 2).sum())
+    assert outcome.negligible_share == np.mean(w < 0.01)
+    assert outcome.max_weight_share == pytest.approx(w.max() / w.sum())
+    assert outcome.largest_shares["1000"] == pytest.approx(np.sort(w)[-1000:].sum() / w.sum())
+    assert {each.low: each.units for each in outcome.weight_histogram}[1] == np.sum((w >= 1) & (w < 2))
 
 
 @given(seeds, st.floats(0.3, 0.999))

@@ -14,21 +14,21 @@ LOGGERS = {"logger": "logger", "mixture_propensity": "propensity_avg"}
 
 @pytest.mark.parametrize("name", ["ips", "dr"])
 def test_pooled_balanced_and_weighted_match_obp(name):
-    found, weighted = only(LOGS, **LOGGERS, **MODEL), PEER[f"weighted_{name}"]
-    assert found.estimate(name).value == close(PEER[f"naive_{name}"]["value"])
-    assert found.variant(f"balanced_{name}").value == close(PEER[f"balanced_{name}"]["value"])
-    assert found.variant(f"weighted_{name}").value == close(weighted.get("direct", weighted["value"]))
+    outcome, weighted = only(LOGS, **LOGGERS, **MODEL), PEER[f"weighted_{name}"]
+    assert outcome.estimate(name).value == close(PEER[f"naive_{name}"]["value"])
+    assert outcome.variant(f"balanced_{name}").value == close(PEER[f"balanced_{name}"]["value"])
+    assert outcome.variant(f"weighted_{name}").value == close(weighted.get("direct", weighted["value"]))
 
 
 def test_each_logger_has_the_figures_of_its_own_rows():
-    found = only(LOGS, **LOGGERS)
-    assert [(each.logger, each.rows) for each in found.loggers] == [("0", 900), ("1", 600), ("2", 300)]
-    for each, rows in zip(found.loggers, LOGS.partition_by("logger"), strict=True):
+    outcome = only(LOGS, **LOGGERS)
+    assert [(each.logger, each.rows) for each in outcome.loggers] == [("0", 900), ("1", 600), ("2", 300)]
+    for each, rows in zip(outcome.loggers, LOGS.partition_by("logger"), strict=True):
         weight, reward = (rows["target"] / rows["propensity"]).to_numpy(), rows["reward"].to_numpy()
         expected = weight.sum() ** 2 / (weight @ weight), weight.mean(), reward.mean(), (weight * reward).mean()
         assert (each.ess, each.mean_weight, each.logged_value, each.value) == close(expected)
-    independent = sum(each.stderr**-2 for each in found.loggers) ** -0.5
-    assert found.variant("weighted_ips").stderr == pytest.approx(independent, rel=1e-4)
+    independent = sum(each.stderr**-2 for each in outcome.loggers) ** -0.5
+    assert outcome.variant("weighted_ips").stderr == pytest.approx(independent, rel=1e-4)
 
 
 def test_a_user_seen_by_two_loggers_counts_once():
@@ -65,9 +65,9 @@ def test_a_mixture_propensity_of_zero_is_named():
 def test_a_small_logger_with_wrong_propensities_is_named():
     logs = pl.DataFrame(two_loggers(40_000, np.random.default_rng(0)).columns)
     logs = pl.concat([logs.filter(logger=0), logs.filter(logger=1).head(1000).with_columns(pl.col("propensity") / 1.6)])
-    found = only(logs, logger="logger")
-    assert (found.verdict, [reason.check for reason in found.reasons]) == ("invalid", ["logger_weight"])
-    assert "logger '1'" in found.reasons[0].message
+    outcome = only(logs, logger="logger")
+    assert (outcome.verdict, [reason.check for reason in outcome.reasons]) == ("invalid", ["logger_weight"])
+    assert "logger '1'" in outcome.reasons[0].message
 
 
 def test_balanced_weights_decide_when_the_mixture_is_the_propensity():

@@ -28,9 +28,9 @@ def test_by_hand():
         "target": [0.4, 0.75, 0.4, 0.25, 0.2, 0.5],
         "reward": [1.0, 10.0, 1.0, 0.0, 0.0, 4.0],
     }
-    found = only(logs, **EPISODES, propensity=0.5, discount=0.5)
-    assert found.variant("state_ips").value == close(0.8 + 0.5 * (0.8 * 7.5 + 0.2 * 4))
-    assert (found.verdict, found.warnings[-1].check) == ("hold", "markov_state")
+    outcome = only(logs, **EPISODES, propensity=0.5, discount=0.5)
+    assert outcome.variant("state_ips").value == close(0.8 + 0.5 * (0.8 * 7.5 + 0.2 * 4))
+    assert (outcome.verdict, outcome.warnings[-1].check) == ("hold", "markov_state")
 
 
 @settings(max_examples=8)
@@ -50,9 +50,9 @@ def test_it_equals_the_recursion_of_the_paper(seed):
 
 def test_one_step_and_one_state_give_snips():
     logs = reference("bandit")[0].with_row_index("episode").with_columns(step=0, state=0)
-    found = only(logs, **EPISODES)
-    assert found.variant("state_ips").value == close(found.estimate("snips").value)
-    assert found.variant("state_ips").mean_weight == close(found.mean_weight)
+    outcome = only(logs, **EPISODES)
+    assert outcome.variant("state_ips").value == close(outcome.estimate("snips").value)
+    assert outcome.variant("state_ips").mean_weight == close(outcome.mean_weight)
 
 
 def test_the_error_equals_a_numerical_delta_method():
@@ -75,8 +75,8 @@ def test_any_split_gives_the_same_estimate(tmp_path):
 
 
 def test_a_candidate_that_matches_nothing_has_no_estimate():
-    found = only(walks(0).with_columns(target=0.0), **EPISODES).variant("state_ips")
-    assert (found.value, found.mean_weight) == (None, 0)
+    outcome = only(walks(0).with_columns(target=0.0), **EPISODES).variant("state_ips")
+    assert (outcome.value, outcome.mean_weight) == (None, 0)
 
 
 def test_too_many_states_are_refused(monkeypatch):

@@ -35,17 +35,17 @@ def test_values_match_obp(theirs):
 @pytest.mark.parametrize("rule", RULES)
 @pytest.mark.parametrize("theirs", [*OURS, "ips_clip", "dr_clip"])
 def test_choices_match_obp(theirs, rule):
-    found, entry = everything(), PEER[f"{theirs}_tuned_{rule}"]
+    outcome, entry = everything(), PEER[f"{theirs}_tuned_{rule}"]
     name = OURS.get(theirs, theirs.removesuffix("_clip"))
-    (marked,) = (e for e in found.estimates + found.variants if e.estimator == name and RULES[rule] in e.chosen_by)
+    (marked,) = (e for e in outcome.estimates + outcome.variants if e.estimator == name and RULES[rule] in e.chosen_by)
     assert (getattr(marked, "parameter" if theirs in OURS else "cap") or float("inf")) == float(entry["chosen_lambda"])
     assert marked.value == close(entry["value"])
 
 
 def test_logarithmic_smoothing_by_hand():
     logs = {"propensity": [0.1, 0.5, 0.5, 0.25], "target": [0.8, 0.5, 0.0, 0.5], "reward": [1.0, 0.0, 1.0, -2.0]}
-    found = only(logs, log_smoothing=[0.5]).variant("log_smoothing_ips", 0.5)
-    assert found.value == close((log(1 + 4) - log(1 + 2)) / 0.5 / 4)
+    outcome = only(logs, log_smoothing=[0.5]).variant("log_smoothing_ips", 0.5)
+    assert outcome.value == close((log(1 + 4) - log(1 + 2)) / 0.5 / 4)
 
 
 def test_they_change_no_verdict_and_survive_any_split(tmp_path):
@@ -57,19 +57,21 @@ def test_they_change_no_verdict_and_survive_any_split(tmp_path):
 
 def test_the_default_run_computes_none(monkeypatch):
     monkeypatch.delattr(regularised, "summarise")
-    found = only(LOGS, **MODEL)
-    assert not (found.variants or found.risk or found.loggers or any(each.chosen_by for each in found.estimates))
+    outcome = only(LOGS, **MODEL)
+    assert not (
+        outcome.variants or outcome.risk or outcome.loggers or any(each.chosen_by for each in outcome.estimates)
+    )
 
 
 def test_a_method_that_lacks_its_model_says_so():
-    found = only(LOGS, switch=[2], sub_gaussian=[0.1])
-    assert [each.estimator for each in found.variants] == ["sub_gaussian_ips"]
-    assert "switch" in found.warnings[-1].message
+    outcome = only(LOGS, switch=[2], sub_gaussian=[0.1])
+    assert [each.estimator for each in outcome.variants] == ["sub_gaussian_ips"]
+    assert "switch" in outcome.warnings[-1].message
 
 
 def test_nothing_is_chosen_among_estimates_that_do_not_exist():
-    found = only({"propensity": [0.5] * 2, "target": [0.0] * 2, "reward": [1.0, 0.0]}, choose=list(RULES.values()))
-    assert not any(each.chosen_by for each in found.estimates if each.estimator == "snips")
+    outcome = only({"propensity": [0.5] * 2, "target": [0.0] * 2, "reward": [1.0, 0.0]}, choose=list(RULES.values()))
+    assert not any(each.chosen_by for each in outcome.estimates if each.estimator == "snips")
 
 
 @pytest.mark.parametrize(

@@ -21,14 +21,14 @@ def judge(frame, **keywords):
     return ope.evaluate(frame, segments=["country"], reward_range=(0, 1), **keywords).candidates["target"]
 
 
-def harmed(found):
-    return [segment.segment for segment in found.segments if segment.harmed]
+def harmed(outcome):
+    return [segment.segment for segment in outcome.segments if segment.harmed]
 
 
 def test_a_harmed_segment_is_flagged_and_does_not_decide():
-    found = judge(logs())
-    assert (found.verdict, harmed(found)) == ("launch", ["DE"])
-    assert [segment.lift for segment in found.segments] == pytest.approx([-0.08, 0.08, 0.08])
+    outcome = judge(logs())
+    assert (outcome.verdict, harmed(outcome)) == ("launch", ["DE"])
+    assert [segment.lift for segment in outcome.segments] == pytest.approx([-0.08, 0.08, 0.08])
 
 
 def test_for_a_cost_a_rise_is_the_harm():
@@ -48,8 +48,8 @@ def test_one_oddly_spelled_value_among_thousands_joins_its_segment():
     logs = pl.DataFrame(
         {"shop": ["a", "7"] * 2000 + [" a", "7.0", None], "reward": 1, "propensity": 0.5, "target": 0.5}
     )
-    found = ope.evaluate(logs, segments=["shop"]).candidates["target"].segments
-    assert [(each.segment, each.rows) for each in found] == [("(missing)", 1), ("7", 2001), ("a", 2001)]
+    outcome = ope.evaluate(logs, segments=["shop"]).candidates["target"].segments
+    assert [(each.segment, each.rows) for each in outcome] == [("(missing)", 1), ("7", 2001), ("a", 2001)]
 
 
 def test_rounding_harms_no_segment():
@@ -57,5 +57,5 @@ def test_rounding_harms_no_segment():
     logs = pl.DataFrame(
         {"shop": rng.integers(30, size=3000), "reward": 3, "propensity": 0.5, "target": rng.random(3000)}
     )
-    found = ope.evaluate(logs, segments=["shop"]).candidates["target"].segments
-    assert [each.harmed for each in found] == [False] * 30
+    outcome = ope.evaluate(logs, segments=["shop"]).candidates["target"].segments
+    assert [each.harmed for each in outcome] == [False] * 30

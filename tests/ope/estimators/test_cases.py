@@ -27,17 +27,17 @@ def episodes(*ratios):
 
 @pytest.mark.parametrize("logs", [FOUR, FOUR.lazy(), pd.DataFrame(FOUR.to_dict(as_series=False))])
 def test_string_ids_need_no_encoding(logs):
-    found = only(logs, action="item")
-    assert found.estimate("ips").value == pytest.approx(0.9)
-    assert found.estimate("snips").value == pytest.approx(0.9)
-    assert found.ess == pytest.approx(2.381, abs=1e-3)
+    outcome = only(logs, action="item")
+    assert outcome.estimate("ips").value == pytest.approx(0.9)
+    assert outcome.estimate("snips").value == pytest.approx(0.9)
+    assert outcome.ess == pytest.approx(2.381, abs=1e-3)
 
 
 @pytest.mark.parametrize("repeats", [1, 150_000])
 def test_one_step_episodes(repeats):
     logs = FOUR[np.tile(np.arange(4), repeats)].with_row_index("episode").with_columns(step=0)
-    found = only(logs, **EPISODES)
-    assert [found.estimate(name).value for name in ("ips", "snips", "pdis", "wpdis")] == pytest.approx([0.9] * 4)
+    outcome = only(logs, **EPISODES)
+    assert [outcome.estimate(name).value for name in ("ips", "snips", "pdis", "wpdis")] == pytest.approx([0.9] * 4)
 
 
 @pytest.mark.parametrize("keywords", [{}, EPISODES, {"user": "episode"}])
@@ -45,48 +45,48 @@ def test_a_candidate_equal_to_the_logger_has_no_lift(keywords):
     rng = np.random.default_rng(0)
     logs = pl.DataFrame({"propensity": rng.uniform(0.1, 1, 3000), "reward": rng.random(3000)})
     logs = logs.with_columns(target="propensity", episode=pl.row_index() // 3, step=pl.row_index() % 3)
-    found, steps = only(logs, **keywords), 3 if "step" in keywords else 1
-    assert (found.lift, found.ess, found.verdict) == (0, 3000 / steps, "hold")
-    assert found.value == pytest.approx(logs["reward"].mean() * steps)
+    outcome, steps = only(logs, **keywords), 3 if "step" in keywords else 1
+    assert (outcome.lift, outcome.ess, outcome.verdict) == (0, 3000 / steps, "hold")
+    assert outcome.value == pytest.approx(logs["reward"].mean() * steps)
 
 
 def test_episodes_of_unequal_length():
-    found = only(episodes([2], [0.5, 2, 1]), **EPISODES)
-    assert [found.estimate(name).value for name in ("pdis", "ips", "snips")] == pytest.approx([2.25, 2.5, 5 / 3])
-    assert found.estimate("wpdis").value == pytest.approx(1 + 1 / 3 + 1 / 3)  # the ended one keeps its weight of 2
-    assert found.ess == pytest.approx(1.8)
-    assert found.ess_by_step == pytest.approx([2.5**2 / 4.25, 1.8, 1.8])
+    outcome = only(episodes([2], [0.5, 2, 1]), **EPISODES)
+    assert [outcome.estimate(name).value for name in ("pdis", "ips", "snips")] == pytest.approx([2.25, 2.5, 5 / 3])
+    assert outcome.estimate("wpdis").value == pytest.approx(1 + 1 / 3 + 1 / 3)  # the ended one keeps its weight of 2
+    assert outcome.ess == pytest.approx(1.8)
+    assert outcome.ess_by_step == pytest.approx([2.5**2 / 4.25, 1.8, 1.8])
 
 
 def test_long_and_short_episodes_average():
-    found = only(episodes([1] * 10, [1] * 30), **EPISODES)
-    assert [estimate.value for estimate in found.estimates] == pytest.approx([20] * len(found.estimates))
+    outcome = only(episodes([1] * 10, [1] * 30), **EPISODES)
+    assert [estimate.value for estimate in outcome.estimates] == pytest.approx([20] * len(outcome.estimates))
 
 
 @pytest.mark.parametrize("ratio", [4, 0.01])
 def test_weights_that_overflow_or_underflow(ratio):
     logs = episodes([ratio] * 1500, [ratio] * 1499 + [ratio / 2])
-    found = only(logs.with_columns(reward=pl.col("episode") + 1.0), **EPISODES)
-    assert found.estimate("snips").value == pytest.approx(1500 * (2 * 1 + 1 * 2) / 3)
-    assert found.estimate("wpdis").value == pytest.approx(1499 * 1.5 + 4 / 3)
-    assert found.estimate("wpdis", 2).value is not None
-    assert (found.ess, found.verdict) == (pytest.approx(1.8), "hold")
+    outcome = only(logs.with_columns(reward=pl.col("episode") + 1.0), **EPISODES)
+    assert outcome.estimate("snips").value == pytest.approx(1500 * (2 * 1 + 1 * 2) / 3)
+    assert outcome.estimate("wpdis").value == pytest.approx(1499 * 1.5 + 4 / 3)
+    assert outcome.estimate("wpdis", 2).value is not None
+    assert (outcome.ess, outcome.verdict) == (pytest.approx(1.8), "hold")
 
 
 def test_high_ess_without_support_is_held():
     logs = pl.DataFrame({"reward": [1.0] * 300 + [0.0] * 700, "propensity": 1.0, "target": 0.5})
-    found = only(logs)
-    assert (found.ess, found.mean_weight, found.verdict) == (1000, 0.5, "hold")
-    assert (found.bound_lower, found.bound_upper) == pytest.approx((0.15, 0.65), abs=0.03)
-    assert {"deterministic_logger", "support"} <= {warning.check for warning in found.warnings}
+    outcome = only(logs)
+    assert (outcome.ess, outcome.mean_weight, outcome.verdict) == (1000, 0.5, "hold")
+    assert (outcome.bound_lower, outcome.bound_upper) == pytest.approx((0.15, 0.65), abs=0.03)
+    assert {"deterministic_logger", "support"} <= {warning.check for warning in outcome.warnings}
 
 
 def test_ess_is_taken_before_capping():
     logs = pl.DataFrame({"reward": [0] * 999 + [1], "propensity": 0.001, "target": [0.001] * 999 + [1.0]})
-    found = only(logs, caps=[10])
-    assert (found.estimate("ips").value, found.estimate("snips").value) == pytest.approx((1, 1000 / 1999))
-    assert (found.ess, found.verdict) == (pytest.approx(3.99, abs=0.005), "hold")
-    capped = found.sweep[0]
+    outcome = only(logs, caps=[10])
+    assert (outcome.estimate("ips").value, outcome.estimate("snips").value) == pytest.approx((1, 1000 / 1999))
+    assert (outcome.ess, outcome.verdict) == (pytest.approx(3.99, abs=0.005), "hold")
+    capped = outcome.sweep[0]
     assert (capped.rows_clipped, capped.weight_lost) == pytest.approx((0.001, 990 / 1999))
     assert capped.ess == pytest.approx(926, abs=0.5)
 
@@ -105,17 +105,17 @@ def test_a_log_probability_is_refused_until_declared():
 
 @pytest.mark.parametrize("keywords", [{}, EPISODES])
 def test_every_weight_is_zero(keywords):
-    found = only(episodes([0, 0], [0, 0], [0]), **keywords)
-    assert (found.ess, found.verdict, found.estimate("snips").value) == (0, "hold", None)
-    assert any("Every weight is 0" in reason.message for reason in found.reasons)
+    outcome = only(episodes([0, 0], [0, 0], [0]), **keywords)
+    assert (outcome.ess, outcome.verdict, outcome.estimate("snips").value) == (0, "hold", None)
+    assert any("Every weight is 0" in reason.message for reason in outcome.reasons)
 
 
 def test_down_sampled_rows_stand_for_the_dropped_ones():
     logs = pl.DataFrame({"reward": [1, 0], "pdrop": [0.9, 0], "propensity": 0.5, "target": 0.5})
     result = ope.evaluate(logs, drop_probability="pdrop")
-    found = result.candidates["target"]
-    assert (result.logged_value, found.estimate("ips").value) == pytest.approx((10 / 11, 10 / 11))
-    assert found.ess == pytest.approx(1.198, abs=1e-3)
+    outcome = result.candidates["target"]
+    assert (result.logged_value, outcome.estimate("ips").value) == pytest.approx((10 / 11, 10 / 11))
+    assert outcome.ess == pytest.approx(1.198, abs=1e-3)
     with pytest.raises(ope.InputError, match=r"'pdrop' must lie in \[0, 1\)"):
         ope.evaluate(logs.with_columns(pdrop=1.0), drop_probability="pdrop")
 
@@ -129,8 +129,8 @@ def test_dropping_all_rows_alike_changes_no_share_and_no_interval():
 
 
 def test_quantiles_that_share_a_cap_are_all_reported():
-    found = only(FOUR, caps=[], quantiles=[0.8, 0.9])
-    assert [(each.cap, each.quantile) for each in found.sweep] == [(2, 0.8), (2, 0.9), (None, None)]
+    outcome = only(FOUR, caps=[], quantiles=[0.8, 0.9])
+    assert [(each.cap, each.quantile) for each in outcome.sweep] == [(2, 0.8), (2, 0.9), (None, None)]
 
 
 @pytest.mark.parametrize("down_sampled", [False, True])
@@ -142,12 +142,12 @@ def test_a_large_batch_gives_the_formulas_values_and_errors_at_every_cap(down_sa
         {"reward": reward, "q": q, "v": v, "propensity": 1e-4, "target": weight * 1e-4, "drop": 1 - 1 / mass}
     )
     keywords = {"drop_probability": "drop"} if down_sampled else {}
-    found = only(logs, q_logged="q", v_target="v", caps=[0.5, 1, 3], **keywords)
+    outcome = only(logs, q_logged="q", v_target="v", caps=[0.5, 1, 3], **keywords)
     for cap in (0.5, 1, 3, None):
         clipped = np.minimum(weight, cap or np.inf)
         for name, term in (("ips", clipped * reward), ("dr", v + clipped * (reward - q))):
             value = np.average(term, weights=mass)
             stderr = np.sqrt(np.sum((mass * (term - value)) ** 2) * rows / (rows - 1)) / mass.sum()
-            assert (found.estimate(name, cap).value, found.estimate(name, cap).stderr) == pytest.approx(
+            assert (outcome.estimate(name, cap).value, outcome.estimate(name, cap).stderr) == pytest.approx(
                 (value, stderr), rel=1e-9
             )

@@ -12,8 +12,8 @@ from tests.nights import decisions
 PAIR = {"reward": "click", "time": "ts", "candidates": ["good", "bad"]}
 
 
-def advice(found):
-    return " ".join(map(str, found.reasons))
+def advice(outcome):
+    return " ".join(map(str, outcome.reasons))
 
 
 def test_unseen_episodes_may_end_early():
@@ -32,13 +32,13 @@ def test_candidates_are_compared_only_on_days_with_the_same_rows():
 
 def test_rows_set_aside_for_one_candidate_cannot_beat_a_baseline():
     logs = decisions(0).with_columns(pl.when(pl.col("user") > 2).then("bad"))
-    found = ope.evaluate(logs, max_bad_fraction=0.1, baseline="bad", **PAIR).candidates["good"]
-    assert (found.verdict, "both have the same rows" in advice(found)) == ("hold", True)
+    outcome = ope.evaluate(logs, max_bad_fraction=0.1, baseline="bad", **PAIR).candidates["good"]
+    assert (outcome.verdict, "both have the same rows" in advice(outcome)) == ("hold", True)
 
 
 def test_a_difference_stays_within_what_the_range_allows():
-    (found,) = ope.evaluate(decisions(0, 2), reward_range=(0, 1), **PAIR).comparisons
-    assert (found.lower, found.upper) == (-1, 1)
+    (outcome,) = ope.evaluate(decisions(0, 2), reward_range=(0, 1), **PAIR).comparisons
+    assert (outcome.lower, outcome.upper) == (-1, 1)
 
 
 @pytest.mark.parametrize(("rows", "user"), [(1, None), (50, "propensity")])
@@ -49,10 +49,10 @@ def test_one_unit_cannot_bound_a_lift(rows, user):
 
 
 def test_days_are_given_once():
-    found = ope.evaluate(decisions(0, 200, rates=(0.2, 0.21)), min_ess=500, **PAIR).candidates["good"]
-    assert len(found.reasons) == 2
-    assert advice(found).count("more day") == 1
-    assert f"About {found.more_days:,} more day" in advice(found)
+    outcome = ope.evaluate(decisions(0, 200, rates=(0.2, 0.21)), min_ess=500, **PAIR).candidates["good"]
+    assert len(outcome.reasons) == 2
+    assert advice(outcome).count("more day") == 1
+    assert f"About {outcome.more_days:,} more day" in advice(outcome)
 
 
 @pytest.mark.parametrize(("rates", "hopeless"), [((0.3, 0.3), False), ((0.2, 0.6), True)])
@@ -67,5 +67,5 @@ def test_trailing_the_baseline_by_chance_is_not_hopeless(rates, hopeless):
 
 @pytest.mark.parametrize("scale", ["probability", "density"])
 def test_a_floor_is_advised_only_where_it_can_be_declared(scale):
-    found = ope.evaluate(decisions(0, rates=(0.9, 0.9)), scale=scale, **PAIR).candidates["good"]
-    assert ("exploration_floor" in advice(found)) == (scale == "probability")
+    outcome = ope.evaluate(decisions(0, rates=(0.9, 0.9)), scale=scale, **PAIR).candidates["good"]
+    assert ("exploration_floor" in advice(outcome)) == (scale == "probability")

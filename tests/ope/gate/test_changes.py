@@ -40,3 +40,18 @@ def test_a_gain_that_is_smaller_but_still_sure_launches():
     logs = fortnight("steady", np.random.default_rng(0), 10_000)
     boosted = (pl.col("ts").dt.day() < 12) & (pl.col("target") > 0.5) & (pl.int_range(pl.len()) % 20 == 0)
     assert judge(logs.with_columns(reward=pl.when(boosted).then(1.0).otherwise("reward"))).verdict == "launch"
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_production_that_has_just_overtaken_the_candidate_holds_it(seed):
+    """The last days' weights are near 1, and their errors far smaller than the earlier days'."""
+    rng, day = np.random.default_rng(seed), np.repeat(np.arange(14), 5000)
+    production = np.where(day < 10, 0.1, 0.7)
+    action = rng.random(len(day)) < production
+    columns = {
+        "ts": np.datetime64("2024-03-04T12", "us") + day.astype("timedelta64[D]"),
+        "reward": (rng.random(len(day)) < np.where(action, 0.12, 0.1)) * 1.0,
+        "propensity": np.where(action, production, 1 - production),
+        "target": np.where(action, 0.6, 0.4),
+    }
+    assert judge(pl.DataFrame(columns)).verdict == "hold"

@@ -25,15 +25,15 @@ def judge(second, click=(0.3, 0.5), first=None, **guardrail):
 @pytest.mark.parametrize(("margin", "verdict"), [(0.06, "launch"), (0.04, "hold"), (0.02, "reject")])
 @pytest.mark.parametrize(("goal", "second"), [("maximize", (0.3, 0.2)), ("minimize", (0.2, 0.3))])
 def test_a_guardrail_that_worsens_by_four_points(goal, second, margin, verdict):
-    found = judge(second, goal=goal, margin=margin)
-    assert (found.verdict, found.reasons[-1].check) == (verdict, "guardrail")
-    assert abs(found.rewards["second"].lift) == pytest.approx(0.04)
+    outcome = judge(second, goal=goal, margin=margin)
+    assert (outcome.verdict, outcome.reasons[-1].check) == (verdict, "guardrail")
+    assert abs(outcome.rewards["second"].lift) == pytest.approx(0.04)
 
 
 def test_a_reward_without_a_margin_is_only_reported():
-    found = judge((0.9, 0.1))
-    assert found.verdict == "launch"
-    assert found.rewards["second"].lift_upper < 0
+    outcome = judge((0.9, 0.1))
+    assert outcome.verdict == "launch"
+    assert outcome.rewards["second"].lift_upper < 0
 
 
 def test_a_margin_on_the_deciding_reward_accepts_a_tie():

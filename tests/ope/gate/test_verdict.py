@@ -37,30 +37,30 @@ def week(log):
     return pl.DataFrame(log.columns | {"ts": np.datetime64("2026-03-01T12", "us") + days.astype("timedelta64[D]")})
 
 
-def checks(found):
-    return [reason.check for reason in found.reasons]
+def checks(outcome):
+    return [reason.check for reason in outcome.reasons]
 
 
 @pytest.mark.parametrize("name", ["easy", "chain_10"])
 @pytest.mark.parametrize(("lift", "verdict"), [(0.1, "launch"), (0, "hold"), (-0.03, "reject")])
 def test_verdicts_follow_the_truth(name, lift, verdict):
     log = draw(name, 20_000, lift)
-    found = judge(log, alpha=0.01)
-    assert found.verdict == verdict
-    assert found.lift_lower < log.candidate_value - log.logger_value < found.lift_upper
-    assert found.bound_lower <= log.candidate_value <= found.bound_upper
+    outcome = judge(log, alpha=0.01)
+    assert outcome.verdict == verdict
+    assert outcome.lift_lower < log.candidate_value - log.logger_value < outcome.lift_upper
+    assert outcome.bound_lower <= log.candidate_value <= outcome.bound_upper
 
 
 def test_wrong_propensities_are_invalid_however_good_the_candidate_looks():
-    found = judge(draw("mislogged_scale", 10_000))
-    assert (found.verdict, "mean_weight" in checks(found)) == ("invalid", True)
+    outcome = judge(draw("mislogged_scale", 10_000))
+    assert (outcome.verdict, "mean_weight" in checks(outcome)) == ("invalid", True)
 
 
 def test_the_lift_bound_by_hand():
     # (w - 1) r is 0.6 on 600 of 2,000 rows and -0.6 on 400; three missed rows add 3 / 2,000.
     stderr = np.sqrt((0.18 - 0.06**2) / 1999)
-    found = exact([0.6, 0.4], [0.8, 0.2])
-    assert found.lift_lower == pytest.approx(0.06 - np.hypot(1.6456 * stderr, -np.log(0.05) / 2000), abs=5e-4)
+    outcome = exact([0.6, 0.4], [0.8, 0.2])
+    assert outcome.lift_lower == pytest.approx(0.06 - np.hypot(1.6456 * stderr, -np.log(0.05) / 2000), abs=5e-4)
 
 
 @pytest.mark.parametrize(("candidate", "verdict"), [([0.2, 0.8], "launch"), ([0.8, 0.2], "reject")])
@@ -107,9 +107,9 @@ def test_rewards_near_a_million_give_the_same_answers():
 
 def test_reward_ess_holds_an_estimate_that_rests_on_few_rewards():
     assert exact([0.04, 0], [1.0, 0], min_reward_ess=40 - 1e-9).verdict == "launch"
-    found = exact([0.04, 0], [1.0, 0], min_reward_ess=80)
-    assert (checks(found), found.reward_ess) == (["min_reward_ess"], pytest.approx(40))
-    assert "2.0 times" in found.reasons[0].remedy
+    outcome = exact([0.04, 0], [1.0, 0], min_reward_ess=80)
+    assert (checks(outcome), outcome.reward_ess) == (["min_reward_ess"], pytest.approx(40))
+    assert "2.0 times" in outcome.reasons[0].remedy
 
 
 def test_rows_that_a_candidate_was_trained_on_are_left_out_and_counted():
@@ -117,9 +117,9 @@ def test_rows_that_a_candidate_was_trained_on_are_left_out_and_counted():
     memorised = (pl.col("ts").dt.day() <= 3) & (pl.col("reward") == 0)
     frame = frame.with_columns(target=pl.when(memorised).then(pl.col("target") / 4).otherwise("target"))
     honest = ope.evaluate(frame.filter(pl.col("ts").dt.day() > 3)).candidates["target"]
-    found = ope.evaluate(frame, time="ts", trained_until="2026-03-03").candidates["target"]
-    assert (found.counts["trained_on"], found.counts["evaluated"]) == (6000, 8000)
-    assert (found.value, found.lift_lower) == pytest.approx((honest.value, honest.lift_lower))
+    outcome = ope.evaluate(frame, time="ts", trained_until="2026-03-03").candidates["target"]
+    assert (outcome.counts["trained_on"], outcome.counts["evaluated"]) == (6000, 8000)
+    assert (outcome.value, outcome.lift_lower) == pytest.approx((honest.value, honest.lift_lower))
     assert checks(ope.evaluate(frame, time="ts", trained_until="2026-03-07").candidates["target"]) == ["trained_until"]
 
 
@@ -166,16 +166,16 @@ def test_the_days_that_a_hold_quotes_are_about_right():
 @pytest.mark.parametrize("seed", range(5))
 def test_rare_clicks_are_told_the_days_or_that_waiting_is_no_use(seed):
     log = bandit(14_000, np.random.default_rng(seed), 0.0, candidate=GREEDY, base=0.005, knob=LAST, theta=0)
-    found = ope.evaluate(week(log), time="ts", looks=30).candidates["target"]
-    assert found.verdict == "hold"
-    told = f"About {found.more_days:,} more day" if found.more_days <= 180 else "Waiting will not settle it"
-    assert told in found.reasons[0].remedy
+    outcome = ope.evaluate(week(log), time="ts", looks=30).candidates["target"]
+    assert outcome.verdict == "hold"
+    told = f"About {outcome.more_days:,} more day" if outcome.more_days <= 180 else "Waiting will not settle it"
+    assert told in outcome.reasons[0].remedy
 
 
 def test_missing_support_promises_no_days_for_any_reason():
-    found = ope.evaluate(week(draw("deficient_30", 7000, -0.05)), time="ts", min_ess=10_000).candidates["target"]
-    assert (checks(found), found.more_days) == (["min_ess", "lift"], None)
-    first, second = (reason.remedy for reason in found.reasons)
+    outcome = ope.evaluate(week(draw("deficient_30", 7000, -0.05)), time="ts", min_ess=10_000).candidates["target"]
+    assert (checks(outcome), outcome.more_days) == (["min_ess", "lift"], None)
+    first, second = (reason.remedy for reason in outcome.reasons)
     assert (first, "support is missing" in second) == ("", True)
 
 
@@ -186,6 +186,8 @@ def test_an_exact_tie_and_a_fixed_share_say_that_days_cannot_help():
 
 @pytest.mark.parametrize("rows", [1, 2, 5])
 def test_a_handful_of_rows_is_held_without_despair(rows):
-    found = ope.evaluate(pl.DataFrame({"reward": [1.0] * rows, "propensity": 0.5, "target": 1.0})).candidates["target"]
-    assert found.verdict == "hold"
-    assert not any("cannot help" in reason.remedy for reason in found.reasons)
+    outcome = ope.evaluate(pl.DataFrame({"reward": [1.0] * rows, "propensity": 0.5, "target": 1.0})).candidates[
+        "target"
+    ]
+    assert outcome.verdict == "hold"
+    assert not any("cannot help" in reason.remedy for reason in outcome.reasons)

@@ -14,8 +14,8 @@ def lift(value, lower=None, upper=None):
 
 @given(ARMS)
 def test_against_a_control_known_to_be_zero_the_interval_is_wilsons(arm):
-    found, wilson = lift_in_rate(arm, (0, 10**15)), binomtest(*arm).proportion_ci(method="wilson")
-    assert (found["lift_lower"], found["lift_upper"]) == pytest.approx(wilson, abs=1e-9)
+    outcome, wilson = lift_in_rate(arm, (0, 10**15)), binomtest(*arm).proportion_ci(method="wilson")
+    assert (outcome["lift_lower"], outcome["lift_upper"]) == pytest.approx(wilson, abs=1e-9)
 
 
 def test_both_arms_widen_the_interval():

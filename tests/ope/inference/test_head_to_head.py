@@ -17,18 +17,20 @@ def rivals(name="easy", size=20_000):
 
 def test_pairing_separates_candidates_whose_own_intervals_overlap():
     result = ope.evaluate(rivals(), candidates=["target", "most"], exploration_floor=0.1)
-    (found,) = result.comparisons
+    (outcome,) = result.comparisons
     assert result.candidates["target"].lower < result.candidates["most"].upper
-    assert 0 < found.lower < 0.006 < found.upper
+    assert 0 < outcome.lower < 0.006 < outcome.upper
 
 
 def test_the_paired_error_agrees_with_the_rows():
     frame = rivals()
-    (found,) = ope.evaluate(frame, candidates=["target", "half"], exploration_floor=0.1).comparisons
+    (outcome,) = ope.evaluate(frame, candidates=["target", "half"], exploration_floor=0.1).comparisons
     reward, influences = frame["reward"].to_numpy(), []
     for weight in ((frame[name] / frame["propensity"]).to_numpy() for name in ("target", "half")):
         influences.append(weight * (reward - np.average(reward, weights=weight)) / weight.sum())
-    assert (found.upper - found.lower) / 2 == pytest.approx(1.96 * np.linalg.norm(np.subtract(*influences)), rel=0.2)
+    assert (outcome.upper - outcome.lower) / 2 == pytest.approx(
+        1.96 * np.linalg.norm(np.subtract(*influences)), rel=0.2
+    )
 
 
 @pytest.mark.parametrize(
@@ -44,13 +46,13 @@ def test_a_candidate_must_beat_the_baseline_as_well_as_production(name, size, ke
 
 def test_a_baseline_without_support_cannot_be_beaten_on_its_logged_part():
     frame = rivals().with_columns(blind=pl.col("half") * 0.7)
-    found = ope.evaluate(frame, candidates=["target", "blind"], baseline="blind").candidates["target"]
-    assert [reason.check for reason in found.reasons] == ["baseline"]
+    outcome = ope.evaluate(frame, candidates=["target", "blind"], baseline="blind").candidates["target"]
+    assert [reason.check for reason in outcome.reasons] == ["baseline"]
 
 
 def test_nothing_launches_over_a_baseline_that_is_invalid():
     frame = rivals().with_columns(doubled=pl.min_horizontal(pl.col("propensity") * 2, 1))
     assert ope.evaluate(frame, candidates=["target", "doubled"]).candidates["target"].verdict == "launch"
-    found = ope.evaluate(frame, candidates=["target", "doubled"], baseline="doubled").candidates
-    assert (found["doubled"].verdict, found["target"].verdict) == ("invalid", "hold")
-    assert "cannot be trusted" in found["target"].reasons[0].message
+    outcome = ope.evaluate(frame, candidates=["target", "doubled"], baseline="doubled").candidates
+    assert (outcome["doubled"].verdict, outcome["target"].verdict) == ("invalid", "hold")
+    assert "cannot be trusted" in outcome["target"].reasons[0].message

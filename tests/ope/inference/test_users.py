@@ -41,9 +41,9 @@ def test_the_error_across_episodes_is_the_clustered_one():
 def test_a_few_happy_users_do_not_launch_however_many_rows_they_bring():
     log = few_users(50_000, np.random.default_rng(1), users=8)
     assert evaluate(log, user=None).candidates["target"].verdict == "launch"
-    found = evaluate(log).candidates["target"]
-    assert found.verdict == "hold"
-    assert "about 8 equally active" in found.reasons[0].remedy
+    outcome = evaluate(log).candidates["target"]
+    assert outcome.verdict == "hold"
+    assert "about 8 equally active" in outcome.reasons[0].remedy
 
 
 def test_many_users_cost_rare_clicks_no_power():

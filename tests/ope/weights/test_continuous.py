@@ -16,14 +16,14 @@ KERNEL = {"action": "action", "candidates": "target_action", "kernel": "gaussian
 
 @pytest.mark.parametrize("kernel", KERNELS)
 def test_values_and_the_bandwidth_sweep_match_obp(kernel):
-    found = only(LOGS, **KERNEL | {"kernel": kernel}, **MODEL, bandwidths=[0.5], choose=["slope", "mse"])
+    outcome = only(LOGS, **KERNEL | {"kernel": kernel}, **MODEL, bandwidths=[0.5], choose=["slope", "mse"])
     for name in ("ips", "snips", "dr"):
-        assert found.estimate(name).value == close(PEER[f"{name}_{kernel}_0.1"]["value"])
+        assert outcome.estimate(name).value == close(PEER[f"{name}_{kernel}_0.1"]["value"])
         for bandwidth in (0.1, 0.5):
-            assert found.variant(f"kernel_{name}", bandwidth).value == close(
+            assert outcome.variant(f"kernel_{name}", bandwidth).value == close(
                 PEER[f"{name}_{kernel}_{bandwidth}"]["value"]
             )
-    assert sorted(each.chosen_by for each in found.variants if each.estimator == "kernel_ips") == [[], ["slope"]]
+    assert sorted(each.chosen_by for each in outcome.variants if each.estimator == "kernel_ips") == [[], ["slope"]]
 
 
 @pytest.mark.parametrize("kernel", KERNELS.values())
@@ -39,15 +39,15 @@ def test_densities_may_be_logarithms_or_a_constant_above_one():
     plain = only(LOGS, **KERNEL)
     assert only(LOGS.with_columns(pl.col("propensity").log()), **KERNEL, scale="log").ess == close(plain.ess)
     logs = {"action": [0.1, 0.2], "target_action": [0.1, 0.25], "reward": [1.0, 2.0]}
-    found = only(logs, **KERNEL | {"kernel": "triangular"}, propensity=4.0)  # weights 2.5 and 1.25
-    assert found.estimate("ips").value == close(2.5)
+    outcome = only(logs, **KERNEL | {"kernel": "triangular"}, propensity=4.0)  # weights 2.5 and 1.25
+    assert outcome.estimate("ips").value == close(2.5)
 
 
 def test_episodes_multiply_their_kernel_ratios_and_never_decide():
     logs = {"episode": [0, 0], "step": [0, 1], "action": [0.1, 0.2], "target_action": [0.1, 0.25], "reward": [1.0, 2.0]}
-    found = only(logs, **KERNEL | {"kernel": "triangular"}, propensity=4.0, episode="episode", step="step")
-    assert found.estimate("pdis").value == close(2.5 + 2.5 * 1.25 * 2)
-    assert found.reasons[0].check == "assumption"
+    outcome = only(logs, **KERNEL | {"kernel": "triangular"}, propensity=4.0, episode="episode", step="step")
+    assert outcome.estimate("pdis").value == close(2.5 + 2.5 * 1.25 * 2)
+    assert outcome.reasons[0].check == "assumption"
 
 
 @pytest.mark.parametrize(("lift", "verdict"), [(0.13, "launch"), (-0.15, "reject")])
@@ -55,7 +55,7 @@ def test_a_verdict_must_clear_the_bias_that_the_declared_slope_allows(lift, verd
     log = continuous(100_000, np.random.default_rng(0), lift, max_slope=0.2)
     gentle, steep, unknown = (only(log.columns, **log.keywords | {"max_slope": slope}) for slope in (0.2, 5, None))
     assert gentle.verdict == verdict
-    assert [(found.verdict, found.reasons[0].check) for found in (steep, unknown)] == [
+    assert [(outcome.verdict, outcome.reasons[0].check) for outcome in (steep, unknown)] == [
         ("hold", "smoothing_bias"),
         ("hold", "assumption"),
     ]
@@ -64,9 +64,9 @@ def test_a_verdict_must_clear_the_bias_that_the_declared_slope_allows(lift, verd
 
 def test_a_candidate_with_a_density_of_its_own_is_not_smoothed():
     logs = LOGS.with_columns(density=pl.col("propensity"))
-    found = only(logs, **KERNEL | {"candidates": {"same": {"target": "density", "scale": "density"}}})
-    assert (found.ess, found.lift) == (logs.height, 0)
-    assert "assumption" not in [reason.check for reason in found.reasons]
+    outcome = only(logs, **KERNEL | {"candidates": {"same": {"target": "density", "scale": "density"}}})
+    assert (outcome.ess, outcome.lift) == (logs.height, 0)
+    assert "assumption" not in [reason.check for reason in outcome.reasons]
 
 
 @pytest.mark.parametrize(

@@ -13,25 +13,25 @@ MARGINAL = {"embedding": "embedding", "propensity": "propensity_embedding", "can
 
 
 def test_values_match_obp():
-    found = only(LOGS, **MARGINAL, action="action")
-    assert found.estimate("ips").value == close(PEER["mips"]["value"])
-    assert found.estimate("snips").value == close(PEER["snmips"]["value"])
-    assert found.verdict != "invalid"
+    outcome = only(LOGS, **MARGINAL, action="action")
+    assert outcome.estimate("ips").value == close(PEER["mips"]["value"])
+    assert outcome.estimate("snips").value == close(PEER["snmips"]["value"])
+    assert outcome.verdict != "invalid"
 
 
 def test_a_verdict_needs_the_assumption():
     log = categories(5000, np.random.default_rng(0), 0.3, direct=0)
     assert only(log.columns, **log.keywords).verdict == "launch"
-    found = only(log.columns, **log.keywords | {"assume": []})
-    assert found.verdict == "hold"
-    assert "no_direct_effect" in found.reasons[0].remedy
+    outcome = only(log.columns, **log.keywords | {"assume": []})
+    assert outcome.verdict == "hold"
+    assert "no_direct_effect" in outcome.reasons[0].remedy
 
 
 def test_the_probabilities_of_actions_in_place_of_categories_fail_the_audit():
     log = categories(5000, np.random.default_rng(0), 0.3, direct=0)
     per_action = {column: log.columns[column] / 1000 for column in ("propensity", "target")}
-    found = only(log.columns | per_action, **log.keywords)
-    assert (found.verdict, found.reasons[0].check) == ("invalid", "propensity_audit")
+    outcome = only(log.columns | per_action, **log.keywords)
+    assert (outcome.verdict, outcome.reasons[0].check) == ("invalid", "propensity_audit")
 
 
 def test_an_empty_category_is_named():

@@ -27,47 +27,53 @@ def slates(ratios, rewards=None):
 def test_values_match_obp(weighting, theirs):
     logs, peer = reference("slates")
     marginal = "_marginal" * (weighting == "independent")
-    found = only(logs, **SLATE, weighting=weighting, propensity=f"propensity{marginal}", candidates=f"target{marginal}")
-    assert found.estimate("ips").value == close(peer[theirs]["value"])
-    assert found.estimate("snips").value == close(peer[f"sn_{theirs}"]["value"])
+    outcome = only(
+        logs, **SLATE, weighting=weighting, propensity=f"propensity{marginal}", candidates=f"target{marginal}"
+    )
+    assert outcome.estimate("ips").value == close(peer[theirs]["value"])
+    assert outcome.estimate("snips").value == close(peer[f"sn_{theirs}"]["value"])
 
 
 def test_pseudo_inverse_and_its_error_match_vw():
     logs, peer = reference("slates_factored")
-    found = only(logs, **SLATE, weighting="pseudo_inverse").estimate("ips")
+    outcome = only(logs, **SLATE, weighting="pseudo_inverse").estimate("ips")
     low, high = peer["pseudo_inverse_ci"]["value"]
-    assert found.value == close(peer["pseudo_inverse"]["value"])
-    assert found.stderr == close((high - low) / 2 / stats.norm.ppf(0.975))
+    assert outcome.value == close(peer["pseudo_inverse"]["value"])
+    assert outcome.stderr == close((high - low) / 2 / stats.norm.ppf(0.975))
 
 
 @pytest.mark.parametrize("weighting", WEIGHTINGS)
 def test_slates_of_one_position_are_a_bandit(weighting):
     logs = reference("bandit")[0].with_row_index("slate").with_columns(position=1)
-    plain, found = only(logs), only(logs, **SLATE, weighting=weighting)
-    assert (found.verdict, found.ess, found.max_weight) == (plain.verdict, close(plain.ess), close(plain.max_weight))
-    same(found.estimates, plain.estimates)
+    plain, outcome = only(logs), only(logs, **SLATE, weighting=weighting)
+    assert (outcome.verdict, outcome.ess, outcome.max_weight) == (
+        plain.verdict,
+        close(plain.ess),
+        close(plain.max_weight),
+    )
+    same(outcome.estimates, plain.estimates)
 
 
 def test_independent_positions_are_as_weak_as_the_weakest():
-    found = only(slates([[4, 1], [0, 1], [0, 0.5], [0, 0.5]]), **SLATE, weighting="independent", caps=[0.5])
-    assert (found.ess, found.max_weight, found.mean_weight) == close((1, 4, 7 / 8))
-    assert found.ess_by_step == close([1, 3.6])
-    assert [cap.ess for cap in found.sweep] == close([1, 1])
-    assert found.reward_ess == close(7**2 / (25 + 1 + 0.25 + 0.25))
+    outcome = only(slates([[4, 1], [0, 1], [0, 0.5], [0, 0.5]]), **SLATE, weighting="independent", caps=[0.5])
+    assert (outcome.ess, outcome.max_weight, outcome.mean_weight) == close((1, 4, 7 / 8))
+    assert outcome.ess_by_step == close([1, 3.6])
+    assert [cap.ess for cap in outcome.sweep] == close([1, 1])
+    assert outcome.reward_ess == close(7**2 / (25 + 1 + 0.25 + 0.25))
 
 
 def test_one_mislogged_position_is_not_averaged_away():
     ratios = np.random.default_rng(0).uniform(0.5, 1.5, (2000, 10)) * np.r_[1, 1.3, np.ones(8)]
-    found = only(slates(ratios), **SLATE, weighting="independent")
-    assert (found.verdict, [reason.check for reason in found.reasons]) == ("invalid", ["position_weight"])
-    assert "place 2" in found.reasons[0].message
+    outcome = only(slates(ratios), **SLATE, weighting="independent")
+    assert (outcome.verdict, [reason.check for reason in outcome.reasons]) == ("invalid", ["position_weight"])
+    assert "place 2" in outcome.reasons[0].message
 
 
 def test_negative_weights_are_counted_and_never_inflate_ess():
-    found = only(slates([[0, 0, 0], [2, 1, 1], [1, 1, 1.5]]), **SLATE, weighting="pseudo_inverse")  # -2, 2 and 1.5
-    assert (found.negative_share, found.ess, found.mean_weight) == close((1 / 3, 1.5**2 / 10.25, 0.5))
-    found = only(slates([[0, 0, 0]] * 200), **SLATE, weighting="pseudo_inverse")
-    assert (found.verdict, found.ess, found.max_weight) == ("hold", 0, close(2))
+    outcome = only(slates([[0, 0, 0], [2, 1, 1], [1, 1, 1.5]]), **SLATE, weighting="pseudo_inverse")  # -2, 2 and 1.5
+    assert (outcome.negative_share, outcome.ess, outcome.mean_weight) == close((1 / 3, 1.5**2 / 10.25, 0.5))
+    outcome = only(slates([[0, 0, 0]] * 200), **SLATE, weighting="pseudo_inverse")
+    assert (outcome.verdict, outcome.ess, outcome.max_weight) == ("hold", 0, close(2))
 
 
 @pytest.mark.parametrize("weighting", ["cascade", "independent", "pseudo_inverse"])
@@ -79,14 +85,14 @@ def test_dr_is_exact_on_every_slate_once_although_its_model_is_wrong(weighting):
         for at, item in enumerate(items)
     ]
     logs = pl.DataFrame(rows, [*SLATE, "reward", "propensity", "target", *MODEL], orient="row")
-    found = only(logs, **SLATE, **MODEL, weighting=weighting)
-    assert [found.estimate(name).value for name in ("dr", "sndr")] == close([(pays @ chance).sum()] * 2)
+    outcome = only(logs, **SLATE, **MODEL, weighting=weighting)
+    assert [outcome.estimate(name).value for name in ("dr", "sndr")] == close([(pays @ chance).sum()] * 2)
 
 
 def test_cascade_dr_equals_the_episode_dr_of_scope_rl():
     logs, peer = reference("trajectories")
-    found = only(logs, slate="episode", position="step", weighting="cascade", **MODEL)
-    assert found.estimate("dr").value == close(peer["dr_g1.0"]["value"])
+    outcome = only(logs, slate="episode", position="step", weighting="cascade", **MODEL)
+    assert outcome.estimate("dr").value == close(peer["dr_g1.0"]["value"])
 
 
 def test_a_model_with_whole_slate_weights_is_refused():
@@ -98,9 +104,9 @@ def test_a_model_with_whole_slate_weights_is_refused():
 def test_no_verdict_either_way_until_every_assumption_is_declared(lift, verdict):
     log = DECIDING["pseudo_inverse", True](3000, np.random.default_rng(0), lift)
     assert only(log.columns, **log.keywords).verdict == verdict
-    found = only(log.columns, **log.keywords | {"assume": ["additive_rewards"]})
-    assert (found.verdict, len(found.reasons)) == ("hold", 1)
-    assert "independent_draws" in found.reasons[0].remedy
+    outcome = only(log.columns, **log.keywords | {"assume": ["additive_rewards"]})
+    assert (outcome.verdict, len(outcome.reasons)) == ("hold", 1)
+    assert "independent_draws" in outcome.reasons[0].remedy
 
 
 @pytest.mark.parametrize("weighting", WEIGHTINGS)
@@ -114,5 +120,5 @@ def test_slates_of_unequal_length_give_the_same_figures_however_split(tmp_path, 
 
 
 def test_a_few_slates_that_all_took_the_usual_item_are_not_invalid():
-    found = only(slates([[1 / 0.9] * 3] * 20), **SLATE, weighting="independent")
-    assert found.verdict == "hold"
+    outcome = only(slates([[1 / 0.9] * 3] * 20), **SLATE, weighting="independent")
+    assert outcome.verdict == "hold"
