@@ -37,7 +37,7 @@ def expired_days(config: Config, night: date, oldest: date) -> list[date]:
 
 
 def _path(config: Config) -> Path:
-    return storage.study_folder(config) / "days-seen"
+    return storage.study_folder(config) / "day-ages"
 
 
 def _logs(config: Config) -> str:
