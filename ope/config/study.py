@@ -68,9 +68,8 @@ class Study(Section):
             )
             self._check_policy(candidate, f"candidates.{name}")
             require(
-                candidate.blend is None or not (self.logs.sequence or self.smoothed(name)),
-                f"candidates.{name}: blend is for single decisions with a probability or a density, not for episodes, "
-                "slates or a kernel; remove it.",
+                candidate.blend is None or not (self.logs.episode or self.smoothed(name)),
+                f"candidates.{name}: blend is for single decisions and slates, not episodes or a kernel; remove it.",
             )
         if self.production:
             self._check_production(self.production)

@@ -15,6 +15,7 @@ from ope.data import columns as c
 from ope.errors import ConfigError, Finding, InputError
 from ope.tasks.candidates.action_sets import ActionSets
 from ope.tasks.candidates.audit import audited, draw_sums
+from ope.tasks.candidates.blends import blended, following
 from ope.tasks.candidates.canary import CANARY_ONLY, STAND_IN, logarithms, reweighted
 from ope.tasks.candidates.distribution import Distribution, Scores
 from ope.tasks.candidates.load import load_policy
@@ -226,7 +227,7 @@ class Candidates:
                 with self.as_candidate(name):
                     if name not in self.broken:
                         new = rows.distribution(policy, settings := study.candidates[name])
-                        _note(answers[name], rows, new, None if settings.canary else old, settings.blend)
+                        _note(answers[name], rows, new, None if settings.canary else old, settings.blend, study.logs)
                         if price and settings.blend is None:
                             price(name, np.arange(start, start + rows.frame.height), new)
         return production, draws
@@ -235,7 +236,7 @@ class Candidates:
         """The candidate's column, and what to show of the rows where it is no probability."""
         study, policy, alias = self.study, self.policies[name], c.target(name)
         if (blend := study.candidates[name].blend) is not None and c.PROPENSITY in frame.columns:
-            target = _blended(target, study.target_scale(name), frame[c.PROPENSITY], study.logs.scale, blend)
+            target = blended(target, study.target_scale(name), blend, study.logs, frame)
         yield target.alias(alias)
         if policy.explain and target.has_nulls():
             yield policy.explain(frame).set(target.is_not_null(), None).alias(c.unparsed(alias))
@@ -249,13 +250,16 @@ class Candidates:
         return proven_shares(frame, target) if plain and {c.ACTION, c.PROPENSITY} <= {*frame.columns} else {}
 
 
-def _note(answers: _Answers, rows: Slice, new: Distribution, old: Distribution | None, blend: float | None) -> None:
+def _note(
+    answers: _Answers, rows: Slice, new: Distribution, old: Distribution | None, blend: float | None, logs: Logs
+) -> None:
     answers.logged.append(new.of(rows.taken))
     if rows.names_shares(old):
         shares = summed_shares(new.sets.names, new.action_totals(), int(new.known.sum()))
         answers.shares = bounded(add(answers.shares, shares))
     if old is not None:
-        answers.losses.append(lost(new, old, 1 if blend is None else blend))
+        share = None if blend is None else following(blend, logs, rows.frame, answers.logged[-1], old.of(rows.taken))
+        answers.losses.append(lost(new, old, share))
 
 
 def _lost_columns(name: str, slices: list[Floats]) -> list[pl.Series]:
@@ -264,12 +268,3 @@ def _lost_columns(name: str, slices: list[Floats]) -> list[pl.Series]:
     columns = (np.concatenate([losses[min(line, len(losses) - 1)] for losses in slices]) for line in lines)
     aliases = [c.unsupported(name), *(c.lost(name, cap) for cap in lines)]
     return [pl.Series(alias, column) for alias, column in zip(aliases, columns, strict=False)]
-
-
-def _blended(target: pl.Series, scale: str, propensity: pl.Series, logged_scale: str, blend: float) -> pl.Series:
-    """A value that is no probability stays as it is, so that blending cannot hide it from the row rules."""
-    new = target.exp() if scale.startswith("log") else target
-    old = propensity.exp() if logged_scale.startswith("log") else propensity
-    blended = old + blend * (new - old)
-    sound = (new >= 0) & ((new <= 1) | ("density" in scale))
-    return (blended.log() if scale.startswith("log") else blended).zip_with(sound.fill_null(False), target)

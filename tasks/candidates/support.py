@@ -20,15 +20,16 @@ _NOTHING = 1e-9  # of a probability: what arithmetic leaves behind
 _CAPS = np.array([*CAP_GRID])
 
 
-def lost(candidate: Distribution, production: Distribution, blend: float = 1) -> Floats:
+def lost(candidate: Distribution, production: Distribution, blend: Floats | None = None) -> Floats:
     """For each row, the probability that is unsupported; then that which each cap loses, until that stops changing.
 
-    `blend` is the share of decisions that follow the candidate, with the rest following production.
+    `blend` is the chance that each row follows the candidate, and not production.
     """
     sets, new, old = candidate.sets.aligned(candidate.probabilities, production.sets, production.probabilities)
     new, old = candidate.with_floor(sets, new), production.with_floor(sets, old)
     losses, rows = np.zeros((1 + len(_CAPS), len(sets))), len(sets)
-    binding = _add_losses(sets.starts, new, old, _CAPS, float(blend), losses)
+    blend = np.ones(rows) if blend is None else blend
+    binding = _add_losses(sets.starts, new, old, _CAPS, blend, losses)
     if candidate.floor is not None:
         # Of the actions that neither policy names, production takes some number. The candidate has the rest alone.
         new_rest, old_rest = (np.where((rest := 1 - sets.totals(each)) > _NOTHING, rest, 0) for each in (new, old))
@@ -36,21 +37,22 @@ def lost(candidate: Distribution, production: Distribution, blend: float = 1) ->
         shared = np.minimum(new_rest, candidate.floor * np.divide(old_rest, floor, np.zeros(rows), where=floor > 0))
         alone = np.where(new_rest - shared > _NOTHING, new_rest - shared, 0)
         new, old = np.c_[shared, alone].ravel(), np.c_[old_rest, np.zeros(rows)].ravel()
-        binding = max(binding, _add_losses(2 * np.arange(rows + 1), new, old, _CAPS, float(blend), losses))
+        binding = max(binding, _add_losses(2 * np.arange(rows + 1), new, old, _CAPS, blend, losses))
     totals = losses[: 2 + binding] + losses[0]  # a copy, which lets go of the lines that no cap needs
     totals[0] = losses[0]
     return np.asarray(totals)
 
 
 @compiled
-def _add_losses(starts: Ints, new: Floats, old: Floats, caps: Floats, blend: float, losses: Floats) -> int:
+def _add_losses(starts: Ints, new: Floats, old: Floats, caps: Floats, blend: Floats, losses: Floats) -> int:
     """The first line gets what is unsupported, and the others what each cap clips. Returns how many caps clip."""
     binding = 0
     for row in range(len(starts) - 1):
         unsupported = first = second = 0.0
+        share = blend[row]
         for cell in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
             # Most cells pass the first two caps, which are therefore summed without a branch.
-            blended, supported = old[cell] + blend * (new[cell] - old[cell]), old[cell] > 0
+            blended, supported = old[cell] + share * (new[cell] - old[cell]), old[cell] > 0
             unsupported += blended * (not supported)
             first += max(blended - caps[0] * old[cell], 0.0) * supported
             second += max(blended - caps[1] * old[cell], 0.0) * supported

@@ -7,6 +7,7 @@ import pytest
 import ope
 from ope.errors import ConfigError
 from ope.tasks.config import load_config
+from tests.feeds import Feed
 
 LOGS = pl.DataFrame(
     {"action": [0, 1], "reward": [1, 0], "propensity": [0.2, 0.8], "p": [0.6, 0.4], "scores": [[1.0, 0.0]] * 2}
@@ -81,3 +82,22 @@ def test_lists_that_make_no_family(knobs, message):
 def test_episodes_cannot_be_blended_step_by_step():
     with pytest.raises(ConfigError, match="blend is for single decisions"):
         values({"target": "p", "blend": 0.5}, episode="p", step="action")
+
+
+@pytest.mark.parametrize("weighting", ["whole", "cascade", "independent", "position_based"])
+def test_a_blended_slate_follows_one_policy_throughout(weighting):
+    """So its estimate lies on the line from production's value to the candidate's."""
+    logs = Feed.build(sharper=1.5).draw(500, np.random.default_rng(0))
+    ranker = {"actions": "offered", "temperature": 1}
+    result = ope.evaluate(
+        logs,
+        shown="shown",
+        reward="clicks",
+        weighting=weighting,
+        examination=[1, 0.6, 0.5, 0.4] if weighting == "position_based" else None,
+        production=ranker | {"scores": "production_scores"},
+        candidates={"v7": ranker | {"scores": "candidate_scores", "blend": [0, 0.25, 1]}},
+    )
+    none, quarter, whole = (each.estimates[0].value for each in result.candidates.values())
+    assert none == pytest.approx(result.logged_value)
+    assert quarter == pytest.approx(0.75 * none + 0.25 * whole) != none
