@@ -12,7 +12,7 @@ from tests.nights import Project, day, morning_after, verdicts
 STRAYS = [
     *("verdicts/2024-03-07.bak", "verdicts/2024-13-45", "unfinished/2024-03-09~", "unfinished/9999-99-99"),
     *("outbox/2024-03-05_notes", "outbox/2024-03-05_old/inside", "outbox/.writing/inside", "lock/inside"),
-    *("days/copy/inside", "days/index/inside", "days/2024-03-06/inside", "spare/inside", "days-seen/inside"),
+    *("days/copy/inside", "days/index/inside", "days/2024-03-06/inside", "spare/inside", "day-ages/inside"),
     *("days", "outbox", "verdicts", "unfinished"),
 ]
 
