@@ -14,10 +14,9 @@ CAP = 1200  # megabytes of data segment, which counts threads' stacks and memory
 
 def derived(name, shape):
     rows = pl.scan_parquet(logs.bandit(logs.scaled(100_000_000))).head(ROWS)
-    time = pl.lit(datetime(2024, 3, 1)) + pl.duration(milliseconds=2 * pl.col("request"))
-    return str(
-        logs.cached(f"capped-{name}-{ROWS}.parquet", lambda path: shape(rows.with_columns(ts=time)).sink_parquet(path))
-    )
+    time = pl.lit(datetime(2024, 3, 1)) + pl.duration(milliseconds=pl.col("request") * (80_000_000 // ROWS))
+    shaped = shape(rows.with_columns(ts=time))
+    return str(logs.cached(f"capped-{name}-{ROWS}.parquet", shaped.sink_parquet))
 
 
 def under_the_cap(path, keywords):

@@ -3,12 +3,15 @@
 from io import StringIO
 from tempfile import TemporaryDirectory
 
+import ope
 from ope.tasks.report import render
 from ope.tasks.tracking.delivery import deliver
 from tests.benchmarks import logs
-from tests.benchmarks.measure import best_of, evaluate, heading, row, seconds, times
+from tests.benchmarks.measure import best_of, heading, row, seconds, times
 from tests.nights import Project
 from tests.tasks.tracking.nights import night
+
+NIGHTS = max(logs.scaled(365), 7)
 
 
 def bare_charts(count):
@@ -24,8 +27,8 @@ def run():
     heading("Recording", "Work", "Time", "Floor", "Times the floor")
     for count in (5, 50):
         candidates = {f"c{i}": f"target_{i % logs.CANDIDATES}" for i in range(count)}
-        document = evaluate(logs.simulate(10_000), candidates=candidates)
-        ours = best_of(3, render, document)
+        result = ope.evaluate(logs.simulate(10_000), candidates=candidates)
+        ours = best_of(3, render, result)
         floor = best_of(3, bare_charts, charts := ours.value.count("<svg"))
         row(
             f"The report, {count} candidates",
@@ -35,9 +38,10 @@ def run():
         )
     with TemporaryDirectory() as folder:
         config = Project(folder).config
-        nights = [best_of(1, deliver, config, night(day), "") for day in range(1, 366)]
-        floor, *later = (min(nights[end - 5 : end], key=lambda timing: timing.seconds) for end in (6, 36, 365))
-        for count, ours in zip((36, 365), later, strict=True):
+        counts = max(NIGHTS // 10, 6), NIGHTS
+        nights = [best_of(1, deliver, config, night(day), "") for day in range(1, NIGHTS + 1)]
+        floor, *later = (min(nights[end - 5 : end], key=lambda timing: timing.seconds) for end in (6, *counts))
+        for count, ours in zip(counts, later, strict=True):
             row(
                 f"Delivery after {count} nights", seconds(ours), f"{seconds(floor)}: the first week", times(ours, floor)
             )
