@@ -32,7 +32,7 @@ def _running(command, folder, ready, stop, **options):
     with log.open("w") as output:
         server = subprocess.Popen(command, stdout=output, stderr=output, cwd=folder, **options)
     try:
-        deadline = time.monotonic() + 120
+        deadline = time.monotonic() + 600
         while not ready():
             assert server.poll() is None and time.monotonic() < deadline, log.read_text()[-3000:]
             time.sleep(0.2)

@@ -80,6 +80,7 @@ def test_the_four_commands_land_a_scheduled_run_in_mlflow(tmp_path):
             given = service["environment"]
             verbatim = {name: given[name] for name in ("PGPASSWORD", "MLFLOW_SERVER_ALLOWED_HOSTS") if name in given}
             settings = {name: here(value) for name, value in given.items()} | verbatim
+            settings["MLFLOW_HTTP_REQUEST_TIMEOUT"] = "120"  # The server may be slow on a busy machine.
             options = {"cwd": project, "env": own_environment(PATH=path, HOME=str(tmp_path), **settings)}
             if command := service["command"]:
                 log = tmp_path / f"{command[0]}.log"

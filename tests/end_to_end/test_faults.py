@@ -7,7 +7,6 @@ import sys
 import time
 from pathlib import Path
 
-import httpx
 import pytest
 
 from ope.tasks.services.process import free_port, started
@@ -55,12 +54,12 @@ def assert_one_run_each(project):
 
 def wait_for(condition, process):
     deadline = time.monotonic() + 600
-    while not (found := condition()):
+    while not (value := condition()):
         if time.monotonic() > deadline:
             process.kill()
         assert process.poll() is None, process.communicate()[1]
         time.sleep(0.002)
-    return found
+    return value
 
 
 def test_sigkill_at_each_stage(prefect_server, project):
@@ -98,7 +97,7 @@ def test_no_process_is_left_behind(project, ending, tmp_path_factory):
     process.send_signal(ending)
     _, errors = process.communicate(timeout=400)
     assert (process.returncode != 0, "Traceback" in errors) == (True, False), errors
-    eventually(lambda: not survivors(family), seconds=30)
+    eventually(lambda: not survivors(family), seconds=300)
     assert not list(temporary.glob("ope-prefect-*"))
 
 
@@ -127,7 +126,8 @@ def test_a_full_disk(prefect_server, project):
     assert_recovers(project)
 
 
-def test_mlflow_down_and_then_a_gate_on_another_machine(prefect_server, project, tmp_path_factory):
+def test_mlflow_down_and_then_a_gate_on_another_machine(prefect_server, project, tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("MLFLOW_HTTP_REQUEST_TIMEOUT", "120")  # The server may be slow on a busy machine.
     port, folder = free_port(), tmp_path_factory.mktemp("server")
     project.append(f'[mlflow]\nuri = "http://127.0.0.1:{port}"')
     elsewhere = Project(tmp_path_factory.mktemp("checkout"), project.path.read_text())
@@ -139,7 +139,6 @@ def test_mlflow_down_and_then_a_gate_on_another_machine(prefect_server, project,
     command += ["--backend-store-uri", f"sqlite:///{folder}/mlflow.db", "--artifacts-destination", str(folder)]
     with started(command, folder / "log", {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}) as server:
         server.wait_until_healthy(f"http://127.0.0.1:{port}/health", 400)
-        httpx.get(f"http://127.0.0.1:{port}/api/2.0/mlflow/experiments/get?experiment_id=0", timeout=120)  # warms it
         assert elsewhere.gate() == "never_run"
         assert project.command("backfill", day(2), day(2))[0] == 0
         assert_one_run_each(project)

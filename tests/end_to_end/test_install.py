@@ -3,6 +3,7 @@ import os
 import sys
 import tomllib
 from datetime import date
+from zipfile import ZipFile
 
 import pytest
 
@@ -33,6 +34,10 @@ def wheel_from_the_sdist(clone):
     run(UV, "build", "--sdist", cwd=clone)
     run(UV, "build", "--wheel", *clone.glob("dist/*.tar.gz"), "--out-dir", "dist", cwd=clone)
     (wheel,) = clone.glob("dist/*.whl")
+    files = run("git", "ls-files", "ope", "flows", "tasks", "expectations", cwd=clone).stdout.split()
+    wanted = {f"ope/{name.removeprefix('ope/')}" for name in files if not (clone / name).is_symlink()}
+    with ZipFile(wheel) as archive:
+        assert {name for name in archive.namelist() if name.startswith("ope/")} == wanted
     return wheel
 
 
