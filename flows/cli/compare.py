@@ -3,7 +3,7 @@
 import re
 import sys
 from contextlib import ExitStack, suppress
-from dataclasses import replace
+from dataclasses import asdict, replace
 from datetime import datetime
 from math import isfinite
 from typing import Annotated
@@ -82,7 +82,7 @@ def observe(
         raise ConfigError("Give either --lift X [--interval LOW HIGH], or both --treatment K/N and --control K/N.")
     require(len(note) <= 1000, f"--note has {len(note):,} characters; the limit is 1,000.")
     record = ab_tests.observe(load_config(config), candidate, date.date(), observed, note)
-    typer.echo(to_json(record) if as_json else "\n".join(ab_tests.described(record)))
+    typer.echo(to_json(asdict(record)) if as_json else "\n".join(ab_tests.described(record)))
 
 
 def _counts(flag: str, text: str) -> tuple[int, int]:

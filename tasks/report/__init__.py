@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from jinja2 import Environment
 
 
-def render(result: Result, *, launches: Sequence[view.Document] = ()) -> str:
+def render(result: Result, *, launches: Sequence[view.ABTest] = ()) -> str:
     """`launches` are past predictions with their A/B results."""
     from ope.tasks.report.charts import charts
 

@@ -38,7 +38,7 @@ _THRESHOLD: Pen = {"color": INK, "linewidth": 1, "linestyle": ":"}
 _REACHING: Pen = {"color": "#cbd2d9", "linewidth": 6, "zorder": 1}
 
 
-def charts(result: Result, launches: Sequence[view.Document] = ()) -> dict[str, list[Chart]]:
+def charts(result: Result, launches: Sequence[view.ABTest] = ()) -> dict[str, list[Chart]]:
     """By name. There is a chart for each family, and for each group of as many candidates as can be told apart."""
     shown = list(view.estimated(result).items())
     size = ceil(len(shown) / ceil(len(shown) / len(MARKERS))) if shown else 1

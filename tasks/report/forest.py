@@ -37,15 +37,15 @@ def lifts(result: Result) -> Chart | None:
     return forest(bars, _axis_label(result), relative)
 
 
-def reality(result: Result, launches: Sequence[view.Document]) -> Chart | None:
+def reality(result: Result, launches: Sequence[view.ABTest]) -> Chart | None:
     bars = [
         Bar(
-            f"{each['candidate']}, {each['date']}: {side}",
+            f"{each.candidate}, {each.date}: {side}",
             colour,
-            drawable(each[side][key] for key in ("lift", "lift_lower", "lift_upper")),
+            drawable(lift[key] for key in ("lift", "lift_lower", "lift_upper")),
         )
         for each in launches[-_LAUNCHES_DRAWN:]
-        for side, colour in zip(("predicted", "observed"), NEUTRAL, strict=False)
+        for (side, lift), colour in zip(each.sides.items(), NEUTRAL, strict=False)
     ]
     return forest(bars, _axis_label(result), relative=False) if bars else None
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from ope.errors import Check
 from ope.formatting import ABSENT, figure, interval, percent
-from ope.inference.ab_tests import judgement
+from ope.inference.ab_tests import Lift, judgement
 from ope.result import CandidateResult, Estimate, Outcome, Result, Variant
 from ope.tasks.report import view, wording
 
@@ -197,17 +197,17 @@ def loggers(result: Result, candidate: CandidateResult) -> Table:
     return table("loggers", ["Logger", _units(result), "ESS", "Mean weight", "Its own value", "The candidate's"], rows)
 
 
-def launches(records: Sequence[view.Document]) -> Table:
-    def lift(side: view.Document) -> Cell:
+def launches(records: Sequence[view.ABTest]) -> Table:
+    def lift(side: Lift) -> Cell:
         return Cell(figure(side["lift"], "+"), interval(side["lift_lower"], side["lift_upper"], "+"))
 
     rows: Rows = (
         [
-            Cell(each["candidate"], each["date"]),
-            Cell(each["verdict"], tone=each["verdict"]),
-            lift(each["predicted"]),
-            lift(each["observed"]),
-            Cell(judgement(each["predicted"], each["observed"]), each["note"]),
+            Cell(each.candidate, each.date),
+            Cell(each.verdict, tone=each.verdict),
+            lift(each.predicted),
+            lift(each.observed),
+            Cell(judgement(each.predicted, each.observed), each.note),
         ]
         for each in records
     )

@@ -1,15 +1,32 @@
 """The order in which a person reads a result, and what is set side by side."""
 
-from collections.abc import Mapping
+from dataclasses import dataclass
 from math import inf
-from typing import Any, get_args
+from typing import get_args
 
 from ope.errors import Check
+from ope.inference.ab_tests import Lift
 from ope.result import CandidateResult, Comparison, Estimate, Outcome, Result, Verdict
 
-Document = Mapping[str, Any]
 Candidates = dict[str, CandidateResult]
 VERDICTS: tuple[Verdict, ...] = get_args(Verdict)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ABTest:
+    """A night's prediction, beside what a test later showed. Its fields are those of the stored JSON."""
+
+    candidate: str
+    date: str
+    verdict: Verdict
+    run_id: str
+    predicted: Lift
+    observed: Lift
+    note: str = ""
+
+    @property
+    def sides(self) -> dict[str, Lift]:
+        return {"predicted": self.predicted, "observed": self.observed}
 
 
 def sign(outcome: Outcome | Result) -> int:

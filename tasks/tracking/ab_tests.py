@@ -3,12 +3,13 @@
 import datetime
 import json
 import time
-from typing import Any
+from dataclasses import asdict, replace
 
 from ope.config.pipeline import Config
 from ope.errors import ConfigError, nearest
 from ope.formatting import figure, interval, one_line, redacted
 from ope.inference.ab_tests import Lift, judgement
+from ope.tasks.report.view import ABTest
 from ope.tasks.services.mlflow import Connection, connect
 from ope.tasks.state.input_files import logs_origin
 from ope.tasks.tracking.markdown import escaped
@@ -16,30 +17,30 @@ from ope.tasks.tracking.runs import subject_of
 from ope.tasks.tracking.tags import DATE, DESCRIPTION, KIND, ORIGIN, SUBJECT
 
 RECORD = "ope.launch"
-_SIDES = ("predicted", "observed")
 
 
-def launches(config: Config) -> list[dict[str, Any]]:
-    """Oldest first. Each has `candidate`, `date`, `verdict`, `note`, and the lift `predicted` and `observed`."""
+def launches(config: Config) -> list[ABTest]:
+    """Oldest first."""
     with connect(config) as mlflow:
-        records = [json.loads(run.data.tags[RECORD]) for run in mlflow.runs({KIND: "launch"})]
-    newest = {(record["date"], record["candidate"]): record for record in reversed(records)}
+        records = [ABTest(**json.loads(run.data.tags[RECORD])) for run in mlflow.runs({KIND: "launch"})]
+    newest = {(record.date, record.candidate): record for record in reversed(records)}
     return [newest[key] for key in sorted(newest)]
 
 
-def observe(config: Config, candidate: str, date: datetime.date, observed: Lift, note: str = "") -> dict[str, Any]:
+def observe(config: Config, candidate: str, date: datetime.date, observed: Lift, note: str = "") -> ABTest:
     """The prediction is copied, so no later run can alter it. A second call corrects the observation alone."""
     from mlflow.entities import Metric
 
     tags = {KIND: "launch", SUBJECT: subject_of(candidate), DATE: str(date)}
     with connect(config) as mlflow:
         earlier = mlflow.runs(tags)
-        frozen = json.loads(earlier[0].data.tags[RECORD]) if earlier else _prediction(config, mlflow, candidate, date)
-        record: dict[str, Any] = frozen | {"observed": observed, "note": note or frozen["note"]}
-        tags[RECORD] = json.dumps(redacted(record), allow_nan=False, ensure_ascii=False)
-        tags[DESCRIPTION] = "\n\n".join(escaped(line.strip()) for line in [*described(record), record["note"]])[:5000]
+        stored = ABTest(**json.loads(earlier[0].data.tags[RECORD])) if earlier else None
+        frozen = stored or _prediction(config, mlflow, candidate, date)
+        record = replace(frozen, observed=observed, note=note or frozen.note)
+        tags[RECORD] = json.dumps(redacted(asdict(record)), allow_nan=False, ensure_ascii=False)
+        tags[DESCRIPTION] = "\n\n".join(escaped(line.strip()) for line in [*described(record), record.note])[:5000]
         run_id, now = mlflow.start(f"{one_line(candidate)} A/B", tags), time.time_ns() // 1_000_000
-        figures = {f"{side}/{key}": value for side in _SIDES for key, value in record[side].items()}
+        figures = {f"{side}/{key}": value for side, lift in record.sides.items() for key, value in lift.items()}
         metrics = [Metric(key, value, now, 0) for key, value in figures.items() if value is not None]
         mlflow.client.log_batch(run_id, metrics, synchronous=True)
         mlflow.client.set_terminated(run_id)
@@ -48,16 +49,15 @@ def observe(config: Config, candidate: str, date: datetime.date, observed: Lift,
     return record
 
 
-def described(record: dict[str, Any]) -> list[str]:
-    lines = [f"{one_line(record['candidate'])}, {record['verdict']} on {record['date']}"]
-    for side in _SIDES:
-        lift = record[side]
+def described(record: ABTest) -> list[str]:
+    lines = [f"{one_line(record.candidate)}, {record.verdict} on {record.date}"]
+    for side, lift in record.sides.items():
         bounds = interval(lift["lift_lower"], lift["lift_upper"], "+")
         lines.append(f"  {side:<9} lift {figure(lift['lift'], '+')} ({bounds})")
-    return [*lines, judgement(record["predicted"], record["observed"])]
+    return [*lines, judgement(record.predicted, record.observed)]
 
 
-def _prediction(config: Config, mlflow: Connection, candidate: str, date: datetime.date) -> dict[str, Any]:
+def _prediction(config: Config, mlflow: Connection, candidate: str, date: datetime.date) -> ABTest:
     nights = mlflow.runs({KIND: "night", "date": str(date)})
     ours = [run for run in nights if run.data.tags.get(ORIGIN) == logs_origin(config)]
     by_name = {run.data.tags["candidate"]: run for run in ours or nights}  # A trial may share the day.
@@ -67,11 +67,11 @@ def _prediction(config: Config, mlflow: Connection, candidate: str, date: dateti
     run = by_name[candidate]
     if run.data.tags["verdict"] == "invalid":
         raise ConfigError(f"The verdict for {candidate!r} on {date} is invalid, so it predicts nothing.")
-    return {
-        "candidate": candidate,
-        "date": str(date),
-        "verdict": run.data.tags["verdict"],
-        "run_id": run.info.run_id,
-        "predicted": {key: run.data.metrics.get(key) for key in ("lift", "lift_lower", "lift_upper")},
-        "note": "",
-    }
+    return ABTest(
+        candidate=candidate,
+        date=str(date),
+        verdict=run.data.tags["verdict"],
+        run_id=run.info.run_id,
+        predicted={key: run.data.metrics.get(key) for key in ("lift", "lift_lower", "lift_upper")},
+        observed={},
+    )
