@@ -156,7 +156,7 @@ def list_rules(logs: Logs) -> Iterator[Rule]:
     for check, requirement, remedy in (
         ("empty_slate", "must list at least one item", "Do not log the requests that showed nothing."),
         ("list_length", "must be as long as each list beside it", "Log one value for each shown item, in order."),
-        ("repeated_item", "must not hold an item twice", "If each position is drawn on its own, set logs.repeats."),
+        ("repeated_item", "must not hold an item twice", "Remove copies, or set logs.repeats if draws may repeat."),
         ("not_offered", "must hold only items that were offered", "Log all that production could have shown."),
     ):
         alias = c.list_fault(check)

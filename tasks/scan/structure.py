@@ -44,8 +44,9 @@ def with_guessed_user(study: S, parts: Sequence[Part]) -> S:
     """
     if study.logs.user is None:
         part, header = spare_columns(study, parts)
+        segments, sure = {*map(plain_name, study.logs.segments)}, names.matching(names.SURELY_USER, header)
         for column in names.matching(names.USER, header):
-            if _holds_ids(study.logs, part, column):
+            if (column in sure or plain_name(column) not in segments) and _holds_ids(study.logs, part, column):
                 return replace(study, logs=replace(study.logs, user=column, user_is_guessed=True))
     return study
 

@@ -76,6 +76,10 @@ def test_a_user_is_found_beside_a_category(name):
     assert good(columns).lift_lower == good(columns, user=name).lift_lower
 
 
+def test_a_segment_is_a_category():
+    assert good({"customer": ROW % 9}, segments=["customer"]).lift_lower == good({}).lift_lower
+
+
 def test_a_few_users_are_still_users():
     assert good({"user_id": ROW % 3}).verdict == "hold"
 
