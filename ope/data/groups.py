@@ -14,6 +14,7 @@ from ope.data.compiled import compiled, read_only
 
 Index = NDArray[np.uint16]
 Order = NDArray[np.uint32]
+Codes = NDArray[np.int32]
 
 _LANES = 4  # stretches of the units that are sorted side by side, so that no count waits for the one before
 _TRAILING_BITS = 48  # of a float; the rest place it within a sixteenth of an octave
@@ -37,18 +38,13 @@ class Cells:
 
     @classmethod
     def by_value(cls, values: pl.Series, most: int) -> tuple[tuple[str, ...], Self] | None:
-        """The sorted labels of the values, and a cell for each; or None if there are too many.
-
-        Hashes stand for the values. Two of 250 values share one in under 1 of 10^14 cases.
-        """
-        slots, first_rows = np.empty(len(values), np.uint16), np.full(16 << most.bit_length(), -1)
-        if not _place(read_only(values.hash().to_numpy()), most, slots, first_rows):
+        """The sorted labels of the values, and a cell for each; or None if there are too many."""
+        codes, first_rows = factorised(values)
+        if len(first_rows) > most:
             return None
-        taken = np.flatnonzero(first_rows >= 0)
-        slot_of = dict(zip(map(str, values.gather(first_rows[taken])), taken, strict=True))
-        labels, cell_of = tuple(sorted(slot_of)), np.zeros(len(first_rows), np.uint16)
-        cell_of[[slot_of[label] for label in labels]] = range(len(labels))
-        return labels, cls(cell_of.take(slots), len(labels))
+        seen = list(map(str, values.gather(first_rows)))
+        cell_of = {label: cell for cell, label in enumerate(sorted(seen))}
+        return tuple(cell_of), cls(np.array([cell_of[label] for label in seen], np.uint16).take(codes), len(seen))
 
     @once
     def sorted(self) -> tuple[Order, Ints]:
@@ -99,17 +95,26 @@ def _bucket(weight: Floats, bits: Ints, table: Index, edges: Floats, index: Inde
         index[unit] = cell
 
 
+def factorised(values: pl.Series) -> tuple[Codes, Ints]:
+    """Number the distinct values as they first appear. Returns each row's number, and each number's first row.
+
+    Hashes stand for the values. Two of 100,000 values share one in under 1 of 10^9 cases.
+    """
+    codes, first_rows = np.empty(len(values), np.int32), np.empty(len(values), np.intp)
+    table = np.zeros(2 << len(values).bit_length(), np.uint32)
+    return codes, first_rows[: _number(read_only(values.hash().to_numpy()), table, codes, first_rows)]
+
+
 @compiled
-def _place(hashes: Hashes, most: int, slots: Index, first_rows: Ints) -> bool:
-    """Give each row the slot of its hash in an open table, unless there are more than so many hashes."""
-    mask, taken = np.uint64(len(first_rows) - 1), 0
+def _number(hashes: Hashes, table: Order, codes: Codes, first_rows: Ints) -> int:
+    """An open table holds the first row of each hash, counted from 1. Returns the number of distinct hashes."""
+    mask, count = np.uint64(len(table) - 1), 0
     for row in range(len(hashes)):
         slot = hashes[row] & mask
-        while first_rows[slot] >= 0 and hashes[first_rows[slot]] != hashes[row]:
+        while table[slot] and hashes[table[slot] - 1] != hashes[row]:
             slot = (slot + np.uint64(1)) & mask
-        if first_rows[slot] < 0:
-            first_rows[slot], taken = row, taken + 1
-            if taken > most:
-                return False
-        slots[row] = slot
-    return True
+        if not table[slot]:
+            table[slot], codes[row], first_rows[count] = row + 1, count, row
+            count += 1
+        codes[row] = codes[table[slot] - 1]
+    return count

@@ -14,10 +14,9 @@ from numpy.typing import NDArray
 from ope._base import Floats, Ints
 from ope.config.candidates import Action
 from ope.data.compiled import compiled
+from ope.data.groups import Codes, factorised
 from ope.errors import Finding, InputError
 from ope.tasks.sources.coerce import WHOLE_FLOAT, as_key
-
-Codes = NDArray[np.int32]
 
 _TRUTHS = {"true": "1", "True": "1", "TRUE": "1", "false": "0", "False": "0", "FALSE": "0"}
 
@@ -41,9 +40,8 @@ def places(ids: pl.Series, among: pl.Series) -> Codes:
     """Where each id is among the distinct ones, or else one past their end."""
     if ids.equals(among):
         return np.arange(len(ids), dtype=np.int32)
-    known = among.to_frame("id").with_row_index()
-    joined = ids.to_frame("id").join(known, on="id", how="left", nulls_equal=True, maintain_order="left")
-    return joined["index"].fill_null(len(among)).to_numpy().astype(np.int32)
+    codes, _ = factorised(pl.concat([among, ids]))
+    return codes[len(among) :].clip(max=len(among))
 
 
 def joined_names(names: pl.Series, more: pl.Series) -> pl.Series:
@@ -63,10 +61,10 @@ def _encoded(ids: pl.Series) -> tuple[Codes, pl.Series]:
             codes = np.subtract(numbers, low, np.empty(len(ids), np.int32), dtype=np.int64, casting="unsafe")
             return codes, _numerals(low, high - low + 1)
     ids = ids.cast(pl.String) if ids.dtype == pl.Null else ids
-    distinct = ids.unique(maintain_order=True)
-    text = as_action(as_key(distinct).cast(pl.String))
-    names = text.unique(maintain_order=True)
-    return places(text, names)[places(ids, distinct)], names
+    codes, first_rows = factorised(ids)
+    text = as_action(as_key(ids.gather(first_rows))).cast(pl.String)
+    merged, first_rows = factorised(text)  # Two ids may have one spelling.
+    return (codes, text) if len(first_rows) == len(text) else (merged.take(codes), text.gather(first_rows))
 
 
 def items_of(lists: pl.Series) -> pl.Series:

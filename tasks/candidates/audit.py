@@ -18,10 +18,11 @@ from ope.config.logs import Logs
 from ope.data import columns as c
 from ope.data.clusters import group_of
 from ope.data.compiled import compiled
+from ope.data.groups import Codes
 from ope.data.profile import EXAMPLES, Example, Violation
 from ope.errors import Check
 from ope.formatting import counted, figure
-from ope.tasks.candidates.action_sets import ActionSets, Codes
+from ope.tasks.candidates.action_sets import ActionSets
 from ope.tasks.candidates.distribution import Distribution, Flags
 from ope.tasks.candidates.scored import Scored
 

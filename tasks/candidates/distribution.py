@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 from ope._base import Floats, Ints, once
 from ope.data.compiled import compiled
 from ope.data.exponential import exp_in_place
-from ope.tasks.candidates.action_sets import ActionSets, Codes, places
+from ope.data.groups import Codes
+from ope.tasks.candidates.action_sets import ActionSets, places
 
 Flags = NDArray[np.bool_]
 

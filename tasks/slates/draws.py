@@ -9,7 +9,7 @@ import numpy as np
 
 from ope._base import Floats, Ints
 from ope.data.compiled import compiled
-from ope.tasks.candidates.action_sets import Codes
+from ope.data.groups import Codes
 
 _FADED = 1e-100  # odds that sum to less are worked out again from the best remaining score
 _WIDEST_GAP = 40.0  # between neighbouring log odds; a wider one changes a probability by under 1e-17

@@ -13,8 +13,9 @@ from ope.config.logs import Logs
 from ope.data import columns as c
 from ope.data import sequences
 from ope.data.compiled import compiled, read_only
+from ope.data.groups import Codes
 from ope.errors import ConfigError, Finding, InputError
-from ope.tasks.candidates.action_sets import ActionSets, Codes, starts_of
+from ope.tasks.candidates.action_sets import ActionSets, starts_of
 from ope.tasks.candidates.audit import draw_sums
 from ope.tasks.candidates.candidates import Slice
 from ope.tasks.candidates.distribution import Distribution, Flags, Scores
