@@ -166,7 +166,7 @@ class _Gate:
         dissent = []
         for rival in self.rivals:
             other = rival.verdicts.get(name)
-            says = other.verdict if other and not self._unbound(name, other) else "nothing about this version"
+            says: str = other.verdict if other and not self._unbound(name, other) else "nothing about this version"
             if (record.date - rival.date).days > self.config.gate.max_age_days:
                 if datetime.fromisoformat(rival.finished) > record.finished:
                     continue  # It is a later trial on old logs, not a production that has stalled.

@@ -9,6 +9,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from datetime import date
 from functools import cache
+from typing import Literal
 
 from ope._base import add
 from ope.config.pipeline import Config
@@ -33,7 +34,7 @@ def here(config: Config, jobs: Sequence[Job], candidates: Sequence[str]) -> Iter
 @dataclass(frozen=True)
 class Stored:
     inputs: str  # a digest of the parts
-    user: str | None  # the column, which the config need not name
+    user: str | Literal[False] | None  # the column, which the config need not name
     versions: dict[str, str]  # of the candidates that it holds
     day: DaySummary
     opened: frozenset[Opened]  # what users' functions read while the window was scored

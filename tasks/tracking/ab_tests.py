@@ -4,11 +4,13 @@ import datetime
 import json
 import time
 from dataclasses import asdict, replace
+from typing import cast
 
 from ope.config.pipeline import Config
 from ope.errors import ConfigError, nearest
 from ope.formatting import figure, interval, one_line, redacted
 from ope.inference.ab_tests import Lift, judgement
+from ope.result import Verdict
 from ope.tasks.report.view import ABTest
 from ope.tasks.services.mlflow import Connection, connect
 from ope.tasks.state.input_files import logs_origin
@@ -70,7 +72,7 @@ def _prediction(config: Config, mlflow: Connection, candidate: str, date: dateti
     return ABTest(
         candidate=candidate,
         date=str(date),
-        verdict=run.data.tags["verdict"],
+        verdict=cast(Verdict, run.data.tags["verdict"]),
         run_id=run.info.run_id,
         predicted={key: run.data.metrics.get(key) for key in ("lift", "lift_lower", "lift_upper")},
         observed={},
