@@ -76,7 +76,9 @@ class KnownSupport:
         With users, it is their sums of weights that vary as a whole if actions are drawn afresh, and their sums of
         rewards if each keeps one action. The other pairing would count their dependence twice.
         """
-        excess = self.sums.sample(self.excess / self.steps)
+        # A candidate that raises a ratio's denominator shrinks each unit's share of the ratio.
+        scale = np.divide(*self.uncapped.denominators)[0] if isinstance(self.uncapped, RatioTerms) else 1
+        excess = self.sums.sample(scale * self.excess / self.steps)
         residual = self.sums.sample(self._returns[0] - (self.sums.term("baseline") if modelled else 0))
         return np.minimum(excess.stderr * np.sqrt(residual.variance), residual.stderr * np.sqrt(excess.variance))
 
