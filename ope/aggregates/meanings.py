@@ -11,6 +11,7 @@ from ope.data import columns as c
 from ope.data.batch import Batch
 from ope.data.compiled import compiled
 from ope.errors import Check
+from ope.weights import layout_of
 
 _TERMS = 6  # of a polynomial in the chance of treatment, which sees a misfit however little that chance varies
 _POWERS = 2 * _TERMS + 1
@@ -79,7 +80,7 @@ def treatment_checks(sides: Mapping[str, Floats], rows_per_user: float, column: 
 def flat_slates(batch: Batch, study: Study, candidate: str) -> dict[str, int]:
     """Counts that tell whether each slate has one propensity and one target, repeated on its rows."""
     logs = study.logs
-    if not logs.ranked or logs.weighting in ("independent", "position_based") or c.JOINT in batch:
+    if not logs.ranked or layout_of(logs).independent or c.JOINT in batch:
         return {}
     propensity, target = batch[c.PROPENSITY], batch[c.target(candidate)]
     for column in (propensity, target):
