@@ -247,7 +247,7 @@ class _Proposal:
             if binary := next((ends for ends in ([0, 1], [-1, 0]) if seen.is_in([*map(float, ends)]).all()), None):
                 yield _line(f"range = {binary}", "guess: only these two values were seen")
             else:
-                span = f"# range = [{seen.min():g}, {seen.max():g}]"
+                span = f"# range = [{seen.to_numpy().min():g}, {seen.to_numpy().max():g}]"
                 yield _line(span, "as seen; give the possible range, needed for costs and negatives")
             if place:
                 yield _line('# margin = "2%"', "makes it a guardrail, which may be this much worse")

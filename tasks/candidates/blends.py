@@ -23,7 +23,7 @@ def following(blend: float, logs: Logs, frame: pl.DataFrame, new: pl.Series, old
     evidence = np.roll(np.log((new / old).to_numpy()), 1)
     evidence[firsts] = logit(blend)
     log_odds = sequences.Sequences(np.append(firsts, frame.height)).running_total(evidence)
-    return np.nan_to_num(expit(log_odds), nan=blend)
+    return np.where(np.isnan(log_odds), blend, expit(log_odds))
 
 
 def blended(target: pl.Series, scale: str, blend: float, logs: Logs, frame: pl.DataFrame) -> pl.Series:

@@ -77,7 +77,7 @@ def _summing_to_one(sets: ActionSets, probabilities: Floats, frame: pl.DataFrame
             "Each row's probabilities must be 0 or more and sum to 1; those of row "
             f"{frame[c.ROW][first]} sum to {totals[first]:g}."
         )
-        remedy = 'If they are scores, name them as scores, or for code declare returns = "scores".'
+        remedy = 'Give every action one. Name scores as scores, or for code declare returns = "scores".'
         raise InputError(Finding("sums_to_one", message, remedy))
     return np.asarray(probabilities / sets.spread(np.where(totals == 0, 1, totals)))
 

@@ -131,7 +131,7 @@ class Formulas:
         problems = []
         for retyped, spelled in product(_RETYPINGS, dict.fromkeys((query, _numbers_unquoted(query)))):
             try:
-                result = retyped(values).sql(spelled).to_series()
+                result: pl.Series = retyped(values).sql(spelled).to_series()
             except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
                 problems.append(str(error).partition("\n")[0].replace('"@', '"'))
                 continue
