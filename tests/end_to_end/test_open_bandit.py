@@ -1,4 +1,4 @@
-"""The walk-through of docs/reference/open-bandit.md, with its own configs, against the values of Open Bandit Pipeline."""
+"""The walk-through of docs/reference/open-bandit.md, with its own configs, against Open Bandit Pipeline."""
 
 import json
 import re
