@@ -19,6 +19,7 @@ _BEYOND_CHANCE = 33  # chi-squared; with 6 degrees of freedom, chance gives it o
 _FITS_BETTER = 4  # times
 _TOLERATED = 2e-3  # misfit a row, which is that of chances that are off by 0.02
 _SPARE_VARIANCE = 4  # in all
+_FEWEST_ROWS = 20  # of each action; a logger that seldom explores may show just two of its many
 _FEWEST_SLATES = 10
 
 
@@ -54,7 +55,7 @@ def treatment_checks(sides: Mapping[str, Floats], rows_per_user: float, column: 
 
     As declared, an untreated row has P(treated) = 1 - p. In an uplift table it has P(treated) = p.
     """
-    if len(sides) != 2:
+    if len(sides) != 2 or min(sums[0, 0] for sums in sides.values()) < _FEWEST_ROWS:
         return
     (treated, ones), (untreated, others) = sorted(sides.items())
     declared = _misfit(ones, others * (-1) ** np.arange(_POWERS)) / rows_per_user  # Users may keep their arm.

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from ope._base import Floats
-from ope.aggregates.paired import PairedSums, Sample
+from ope.aggregates.paired import CAPS, PairedSums, Sample
 from ope.estimators.ratios import RatioTerms
 from ope.estimators.terms import Terms
 from ope.inference.support import CONTRADICTION, SUSPICION
@@ -80,7 +80,14 @@ class KnownSupport:
         scale = np.divide(*self.uncapped.denominators)[0] if isinstance(self.uncapped, RatioTerms) else 1
         excess = self.sums.sample(scale * self.excess / self.steps)
         residual = self.sums.sample(self._returns[0] - (self.sums.term("baseline") if modelled else 0))
-        return np.minimum(excess.stderr * np.sqrt(residual.variance), residual.stderr * np.sqrt(excess.variance))
+        error = np.minimum(excess.stderr * np.sqrt(residual.variance), residual.stderr * np.sqrt(excess.variance))
+        return np.asarray(np.sqrt(error**2 + self._undrawn * residual.variance / self.sums.count))
+
+    @cached_property
+    def _undrawn(self) -> Floats:
+        """What mean((w - 1)^2) lacks because heavy rows happened to be few: the weight that is short, times theirs."""
+        short = np.maximum(-self.sums.sample(self.excess + self.lost).mean, 0)
+        return short * np.minimum(CAPS[: len(short)], self.sums.largest_ratio) if self.is_complete else 0 * short
 
     def favoured(self, moved: float) -> Floats:
         """The exposure to a typical unit that the candidate moves: mean((w - 1)^2) / mean(|w - 1|), over the units."""

@@ -59,7 +59,9 @@ def scan_result(study: Study, scan: Scan, checks: Sequence[Check]) -> Result:
 
 def refusal(result: Result) -> InputError:
     """What makes the input invalid, and then what would hold it, which may be the cause."""
-    failed = [check for check in result.checks if not check.passed and check.severity != "warning"]
+    failed = [check for check in result.checks if not check.passed]
+    # No repair would help a logger that never explores, so that is said at once.
+    failed = [check for check in failed if check.severity != "warning" or check.check == "deterministic_logger"]
     failed.sort(key=lambda check: check.severity != "invalid")
     return InputError(*dict.fromkeys(check.finding for check in failed))
 

@@ -65,7 +65,8 @@ def test_independent_positions_are_as_weak_as_the_weakest():
 def test_one_mislogged_position_is_not_averaged_away():
     ratios = np.random.default_rng(0).uniform(0.5, 1.5, (2000, 10)) * np.r_[1, 1.3, np.ones(8)]
     outcome = only(slates(ratios), **SLATE, weighting="independent")
-    assert (outcome.verdict, [reason.check for reason in outcome.reasons]) == ("invalid", ["position_weight"])
+    assert (outcome.verdict, outcome.reasons[0].check) == ("invalid", "position_weight")
+    assert [reason.check for reason in outcome.reasons[1:]] == ["constant_reward"]  # These slates all earn the same.
     assert "place 2" in outcome.reasons[0].message
 
 

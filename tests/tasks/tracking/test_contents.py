@@ -9,7 +9,6 @@ import polars as pl
 import ope
 from ope.tasks.services.mlflow import connect
 from ope.tasks.tracking.delivery import deliver
-from ope.tasks.tracking.markdown import escaped
 from ope.tasks.tracking.views import links
 from tests.tasks.tracking.nights import history, night, search
 
@@ -21,7 +20,7 @@ def test_a_run_holds_the_verdict_figures_curves_and_files(config):
     candidate, tags = first.result.to_dict()["candidates"]["ranker-v7"], run.data.tags
     assert (tags["date"], tags["verdict"], tags["latest"]) == ("2026-03-01", candidate["verdict"], "true")
     assert tags["ope.standing"] == first.verdict("ranker-v7").to_json()
-    assert escaped(candidate["reasons"][0]["message"]) in tags["mlflow.note.content"]
+    assert "Reward rate rises from 18.9% to 31.5% (+67%, at least +35%)." in tags["mlflow.note.content"]
     for key in (
         "ess",
         "value",
