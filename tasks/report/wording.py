@@ -198,7 +198,9 @@ def change(outcome: Outcome | Segment) -> str:
 
 
 def bounds(outcome: Outcome | Segment) -> str:
-    return between(outcome.lift_lower, outcome.lift_upper, outcome.logged_value)
+    # What is never negative cannot fall by more than all of it.
+    lower = -(outcome.logged_value or 0) if outcome.relative_lift_lower == -1 else outcome.lift_lower
+    return between(lower, outcome.lift_upper, outcome.logged_value)
 
 
 def between(lower: float | None, upper: float | None, base: float | None) -> str:
