@@ -199,7 +199,8 @@ def change(outcome: Outcome | Segment) -> str:
 
 def bounds(outcome: Outcome | Segment) -> str:
     # What is never negative cannot fall by more than all of it.
-    lower = -(outcome.logged_value or 0) if outcome.relative_lift_lower == -1 else outcome.lift_lower
+    to_nothing = isinstance(outcome, Outcome) and outcome.relative_lift_lower == -1
+    lower = -(outcome.logged_value or 0) if to_nothing else outcome.lift_lower
     return between(lower, outcome.lift_upper, outcome.logged_value)
 
 
