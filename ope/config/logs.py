@@ -36,7 +36,7 @@ class Logs(Source):
     propensity_is_mixture: bool = False  # The propensity is that of production and the canaries together.
     scale: Scale = "probability"  # of the propensity, and of targets that name none
     exploration_floor: PositiveShare | None = None  # production gives every action at least this probability
-    drop_probability: str | None = None  # a column of down-sampled logs: a row stands for 1 / (1 - this) rows
+    drop_probability: Guessable = None  # of down-sampled logs: a row stands for 1 / (1 - this) rows; false if none
     action: str | None = None  # the logged action's column; it turns on the audit by action
     user: Guessable = None  # the unit of every error and test; guessed by name unless false
     user_is_guessed: bool = False  # set by the pass, when it takes the user from a column's name
