@@ -25,7 +25,7 @@ def drift_checks(config: Config, days: Mapping[date, LogSummary], rows: Mapping[
     watch = config.watch
     pasts = {day: [days[before] for before in earlier_days(day, days)] for day in sorted(days)[_FEWEST_EARLIER_DAYS:]}
 
-    remedy = "Check that no file was delivered twice: repeated rows overstate the evidence."
+    remedy = "Check that no file was delivered twice: repeated rows make the bounds too narrow."
     yield from _warning("high_volume", {day: _excess(day, rows) for day in pasts}, watch.max_volume, remedy)
     remedy = "Check that the day's rewards have arrived. If they have, raise watch.max_reward_change."
     for reward in config.rewards:

@@ -61,7 +61,7 @@ def shortfalls(watch: Watch, extents: Mapping[date, Extent]) -> Iterator[Shortfa
         cut_off = (hours_early(own, past) or 0) > watch.max_early_hours
         yield Shortfall(
             day,
-            lacking=1 - share,
+            lacking=max(1 - share, 0),
             allowed=1 - least,
             text=f"{day} has {own.rows:,} rows, where earlier days have about {typical:,.0f}.",
             spans_the_day=_spans_the_day(own, past),

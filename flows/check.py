@@ -1,4 +1,4 @@
-"""What `ope check` finds: what is wrong with the logs, and how much evidence they can give."""
+"""What `ope check` finds: what is wrong with the logs, and how much they can tell."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -41,7 +41,7 @@ class Support:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Checkup:
+class CheckOutcome:
     valid: bool
     name: str
     rows: int
@@ -54,7 +54,7 @@ class Checkup:
     weightings: list[WeightingFigures]  # what each would buy, if the logs are of slates
 
 
-def check_logs(config: Config, last: date | None, now: datetime) -> Checkup:
+def check_logs(config: Config, last: date | None, now: datetime) -> CheckOutcome:
     """Of the window that ends on `last`, or else of all the logs. The state folder is left alone."""
     logged = [] if last else _logged_days(config)
     window = summarise_window(plan_window(config, last, now, keep=False) if last else _all_logs(config, logged, now))
@@ -65,7 +65,7 @@ def check_logs(config: Config, last: date | None, now: datetime) -> Checkup:
         checks = [check for check in checks if check.check != "incomplete_day"]
     days = window.days_with_rows
     ended = not last and days and plan.last < last_complete_day(config, now)
-    return Checkup(
+    return CheckOutcome(
         valid=not result.invalid,
         name=result.name,
         rows=result.rows,
@@ -127,30 +127,30 @@ def _support(config: Config, candidate: CandidateResult) -> Support:
     )
 
 
-def show(checkup: Checkup) -> None:
-    out, days = terminal.console(), checkup.days
-    failed = [check for check in checkup.checks if not check.passed]
+def show(outcome: CheckOutcome) -> None:
+    out, days = terminal.console(), outcome.days
+    failed = [check for check in outcome.checks if not check.passed]
     span = f" on {counted(len(days), 'day')}, {days[0]} to {days[-1]}" if days else ""
-    passed = f"{len(checkup.checks) - len(failed)} of {len(checkup.checks)} checks pass"
-    out.print(f"{one_line(checkup.name)}: {counted(checkup.rows, 'row')}{span}. {passed}.")
-    if others := wording.left_out(checkup.counts | checkup.notes):
+    passed = f"{len(outcome.checks) - len(failed)} of {len(outcome.checks)} checks pass"
+    out.print(f"{one_line(outcome.name)}: {counted(outcome.rows, 'row')}{span}. {passed}.")
+    if others := wording.left_out(outcome.counts | outcome.notes):
         out.print(f"Also counted: {one_line(others)}.")
     out.print()
     headings = ("ESS", "Reward ESS", "Mean w", "Max w", "ESS per window", "Needed", "Days to reach it")
     table = terminal.table("Candidate", "Data", "Can detect", *headings, names=2)
-    for name, support in checkup.candidates.items():
+    for name, support in outcome.candidates.items():
         figures = (support.ess, support.reward_ess, support.mean_weight, support.max_weight, support.ess_per_window)
         shown = map(figure, (*figures, support.min_ess, support.days_for_min_ess))
         table.add_row(one_line(name), "valid" if support.valid else "invalid", _detectable(support), *shown)
     out.print(table, soft_wrap=False)
-    if any(support.detectable_lift for support in checkup.candidates.values()):
+    if any(support.detectable_lift for support in outcome.candidates.values()):
         out.print("\nCan detect: the smallest gain that this many rows would launch four times in five.")
-    if checkup.weightings:
-        _show_weightings(checkup.weightings)
+    if outcome.weightings:
+        _show_weightings(outcome.weightings)
     for check in sorted(failed, key=lambda check: list(_LABELS).index(check.severity)):
         lines = wording.finding_lines([check.finding])
         out.print(terminal.paragraph(_LABELS[check.severity], check.candidate or "logs", lines))
-    if last := checkup.run_date:
+    if last := outcome.run_date:
         out.print(f"\nThe logs end on {last}, and a run is for yesterday by default. Use: ope run --date {last}")
 
 

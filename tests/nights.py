@@ -10,7 +10,6 @@ import numpy as np
 import polars as pl
 import pytest
 
-from ope.analyse import judged
 from ope.flows.gate import ask
 from ope.tasks.config import load_config
 from ope.tasks.decide import run_record
@@ -18,7 +17,6 @@ from ope.tasks.scan.evaluate import look
 from ope.tasks.state.incremental import summarise_window
 from ope.tasks.state.runs import RunStore
 from ope.tasks.state.window import plan_window
-from ope.tasks.validation.window import measure_window
 from tests.projects import OPE
 
 START = date(2024, 3, 4)
@@ -99,12 +97,13 @@ class Project:
         return summarise_window(plan_window(self.config, day(number), now or morning_after(number)))
 
     def night(self, number, now=None, **changes):
-        """All of a night but Prefect, MLflow and the judging by Great Expectations, which agrees with this judge."""
+        """All of a night but Prefect and MLflow."""
+        from ope.tasks.validation.window import validate_window  # Great Expectations is slow to import.
+
         store = RunStore(self.config)
         store.begin(day(number))
         window = self.window(number, now)
-        measured = measure_window(window)
-        night = run_record(window, replace(measured, checks=judged(measured.checks)))
+        night = run_record(window, validate_window(window))
         store.finish(replace(night, **changes))
         window.plan.keep_only_recent(store.latest())
         return night.result.to_dict()

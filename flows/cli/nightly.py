@@ -22,7 +22,7 @@ def check(
     config: ConfigPath = DEFAULT_CONFIG,
     date: LastDay = None,
     as_json: AsJson = False,
-    suite: Annotated[Path | None, typer.Option(help="Write the checks here, as a Great Expectations suite.")] = None,
+    suite: Annotated[Path | None, typer.Option(help="Write a Great Expectations suite for the rows here.")] = None,
 ) -> None:
     """Validate the config and all the logs, or one window of them. Nothing is recorded."""
     from ope.tasks.config import load_config
@@ -30,17 +30,17 @@ def check(
 
     settings = load_config(config).nightly
     with terminal.progress("Checking"):
-        from ope.expectations.suite import exported
         from ope.flows.check import check_logs, show
+        from ope.tasks.validation.window import exported_suite
 
-        checkup = check_logs(settings, date and date.date(), datetime.now(UTC))
+        outcome = check_logs(settings, date and date.date(), datetime.now(UTC))
     if suite:
-        suite.write_text(to_json(exported(checkup.checks)), encoding="utf-8")
+        suite.write_text(to_json(exported_suite(settings)), encoding="utf-8")
     if as_json:
-        print(to_json(plain(checkup)))
+        print(to_json(plain(outcome)))
     else:
-        show(checkup)
-    raise typer.Exit(Exit.DONE if checkup.valid else Exit.INVALID)
+        show(outcome)
+    raise typer.Exit(Exit.DONE if outcome.valid else Exit.INVALID)
 
 
 @commands.command()

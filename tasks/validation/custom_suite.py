@@ -8,6 +8,7 @@ import polars as pl
 from ope.data import columns as c
 from ope.data.columns import Column, Kind
 from ope.errors import ConfigError, ServiceError
+from ope.expectations.custom import OwnSuite
 from ope.tasks.scan.batches import dated
 from ope.tasks.sources import read
 from ope.tasks.sources.base import ReadLog
@@ -17,14 +18,10 @@ from ope.tasks.state.window import WindowPlan, WindowSummary
 MAX_CELLS = 200_000_000  # of one day, which Great Expectations needs in memory
 
 
-def suite_outcomes(window: WindowSummary) -> tuple[list[dict[str, Any]], set[date | None]]:
+def suite_outcomes(window: WindowSummary, path: str) -> tuple[list[dict[str, Any]], set[date | None]]:
     """Great Expectations' result for each day, and the days that had to be read for it."""
     plan, scan = window.plan, window.scan
-    if not plan.config.watch.suite:
-        return [], set()
-    from ope.expectations.custom import OwnSuite
-
-    suite, stored = OwnSuite(plan.config.watch.suite), plan.cache.get("suite") or {}
+    suite, stored = OwnSuite(path), plan.cache.get("suite") or {}
     outcomes, days_read = {}, set()
     for day, summary in scan.days.items():
         if summary.logged.rows and not scan.unreadable:

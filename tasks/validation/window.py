@@ -1,15 +1,22 @@
 """Every check on a window, and Great Expectations' judgement of them."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import date
 from typing import Any
 
+from ope import weights
 from ope._base import total
-from ope.data.profile import COLUMN_ABSENT, EVALUATED, SET_ASIDE
+from ope.config.study import Study
+from ope.data import columns as c
+from ope.data.profile import Profile
+from ope.data.rules import Rule, candidate_rules
 from ope.errors import Check
-from ope.expectations.custom_checks import suite_checks
-from ope.summarise import Days, DaySummary
+from ope.expectations.custom import suite_checks
+from ope.expectations.suite import Rules, exported, judge
+from ope.summarise import Days
+from ope.tasks.scan.batches import log_columns
 from ope.tasks.scan.evaluate import scan_checks
+from ope.tasks.scan.late_start import from_their_starts
 from ope.tasks.state.window import WindowSummary
 from ope.tasks.validation.completeness import watch_checks
 from ope.tasks.validation.custom_suite import suite_outcomes
@@ -18,27 +25,41 @@ from ope.tasks.validation.custom_suite import suite_outcomes
 @dataclass(frozen=True)
 class Validation:
     checks: list[Check]
-    expectations: list[dict[str, Any]] = field(default_factory=list)  # Great Expectations' results, as JSON
-    days_read: frozenset[date | None] = frozenset()  # for the user's own suite
-
-
-def measure_window(window: WindowSummary) -> Validation:
-    """The checks are not judged yet."""
-    outcomes, days_read = suite_outcomes(window)
-    checks = [*watch_checks(window), *suite_checks(outcomes), *scan_checks(window.plan.study, window.scan)]
-    return Validation(checks, outcomes, frozenset(days_read))
+    expectations: list[dict[str, Any]]  # Great Expectations' results, as JSON
+    days_read: frozenset[date | None]  # for the user's own suite
 
 
 def validate_window(window: WindowSummary) -> Validation:
-    from ope.expectations.suite import judge  # Great Expectations is slow to import
+    study = window.plan.study
+    outcomes, days_read = suite_outcomes(window, study.watch.suite) if study.watch.suite else ([], set())
+    checks = [*watch_checks(window), *suite_checks(outcomes), *scan_checks(study, window.scan)]
+    judged, outcome = judge(checks, _rules(study), _profiles(study, from_their_starts(window.scan.days)))
+    return Validation(judged, [outcome, *outcomes], frozenset(days_read))
 
-    measured = measure_window(window)
-    checks, outcome = judge(measured.checks, _rows_screened(window.scan.days))
-    return Validation(checks, [outcome, *measured.expectations], measured.days_read)
+
+def exported_suite(study: Study) -> dict[str, Any]:
+    """The rules on the columns that the logs hold. Those on what is worked out from them are left out."""
+    logged = {*log_columns(study)}
+    if study.production:  # It can stand in for the propensities.
+        logged.discard(c.PROPENSITY)
+    logged |= {c.target(name) for name, candidate in study.candidates.items() if candidate.target}
+    logged |= {c.v_target(name) for name in study.candidates}
+
+    def applies(rule: Rule) -> bool:
+        # Where a row is a whole slate its cells may be lists, and Great Expectations cannot look inside those.
+        return rule.alias in logged and (rule.check == "not_null" or not study.logs.shown)
+
+    rules = {owner: list(filter(applies, own)) for owner, own in _rules(study).items()}
+    return exported(rules, study.logs.max_bad_fraction)
 
 
-def _rows_screened(days: Days) -> dict[str | None, int]:
-    whole = total(days.values()) or DaySummary()
-    profiles = {None: whole.logged.profile} | {name: summary.profile for name, summary in whole.candidates.items()}
-    screened = (EVALUATED, SET_ASIDE, COLUMN_ABSENT)
-    return {name: sum(profile.counts.get(key, 0) for key in screened) for name, profile in profiles.items()}
+def _rules(study: Study) -> Rules:
+    return {None: weights.rules(study), **{name: candidate_rules(study, name) for name in study.candidates}}
+
+
+def _profiles(study: Study, days: Days) -> dict[str | None, Profile]:
+    profiles: dict[str | None, Profile] = {None: total(day.logged.profile for day in days.values()) or Profile()}
+    for name in study.candidates:
+        own = (day.candidates[name].profile for day in days.values() if name in day.candidates)
+        profiles[name] = total(own) or Profile()
+    return profiles

@@ -18,9 +18,9 @@ def test_it_says_what_the_logs_can_support_and_records_nothing(tmp_path):
     project = Project(tmp_path).log(*range(6), rows=500)
     project.append("[candidates.even]\nuniform = 2\n[gate]\nmin_ess = 4900")
     done = check(project, "--json")
-    found = json.loads(done.stdout)
-    assert (done.exit_code, found["valid"], found["rows"], len(found["days"])) == (0, True, 3000, 6)
-    even = found["candidates"]["even"]
+    outcome = json.loads(done.stdout)
+    assert (done.exit_code, outcome["valid"], outcome["rows"], len(outcome["days"])) == (0, True, 3000, 6)
+    even = outcome["candidates"]["even"]
     assert (even["ess"], even["ess_per_window"], even["days_for_min_ess"]) == pytest.approx((3000, 2000, 10))
     assert sorted(path.name for path in tmp_path.iterdir()) == ["logs", "ope.toml"]
 
@@ -51,11 +51,13 @@ def test_on_a_feed_it_compares_weightings_says_what_it_can_detect_and_exports_it
     project = Project(tmp_path, f"{config}[production]\n{policy.format('production')}")
     project.append(f"[candidates.v7]\n{policy.format('candidate')}")
     project.write("feed.parquet", Feed.build(sharper=1.5).draw(2000, np.random.default_rng(0)))
-    checkup = json.loads(check(project, "--json", "--suite", str(tmp_path / "suite.json")).stdout)
-    ess = {each["weighting"]: each["ess"] for each in checkup["weightings"]}
-    assert ess["whole"] == pytest.approx(checkup["candidates"]["v7"]["ess"])
+    outcome = json.loads(check(project, "--json", "--suite", str(tmp_path / "suite.json")).stdout)
+    ess = {each["weighting"]: each["ess"] for each in outcome["weightings"]}
+    assert ess["whole"] == pytest.approx(outcome["candidates"]["v7"]["ess"])
     assert ess["whole"] < ess["independent"]
-    assert 0 < checkup["candidates"]["v7"]["detectable_relative_lift"] < 1
-    assert len(json.loads((tmp_path / "suite.json").read_text())["expectations"]) == len(checkup["checks"])
+    assert 0 < outcome["candidates"]["v7"]["detectable_relative_lift"] < 1
+    exported = json.loads((tmp_path / "suite.json").read_text())["expectations"]
+    assert "logs: clicks must not be empty" in [each["description"] for each in exported]
+    assert {each["kwargs"]["column"] for each in exported} <= {*pl.read_parquet_schema(tmp_path / "feed.parquet")}
     shown = check(project).stdout
     assert "What each weighting would buy" in shown
