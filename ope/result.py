@@ -1,14 +1,20 @@
 """The result of an evaluation. Figures that do not exist, such as 0 / 0, are None: never NaN or infinite."""
 
 import datetime
-from dataclasses import dataclass, field, fields, is_dataclass, replace
+import os
+from dataclasses import dataclass, field, fields, is_dataclass
 from functools import cache
 from math import isfinite
+from pathlib import Path
 from types import UnionType
-from typing import Any, Literal, Self, get_args, get_origin, get_type_hints
+from typing import TYPE_CHECKING, Any, Literal, Self, TypedDict, get_args, get_origin, get_type_hints
 
 from ope.errors import Check, Finding
-from ope.notebook import Displayable
+
+if TYPE_CHECKING:
+    import polars as pl
+
+    from ope.tasks.report.notebook import Pictures
 
 Goal = Literal["maximize", "minimize"]
 Status = Literal["pass", "fail", "open"]
@@ -28,7 +34,7 @@ def plain(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: plain(item) for key, item in value.items()}
     if is_dataclass(value):
-        return {f.name: plain(getattr(value, f.name)) for f in fields(value)}
+        return {each.name: plain(getattr(value, each.name)) for each in fields(value)}
     return value.isoformat() if isinstance(value, datetime.date) else value
 
 
@@ -58,6 +64,9 @@ class Figures:
         for name, value in vars(self).items():
             if isinstance(value, float):
                 object.__setattr__(self, name, finite(value))
+
+    def to_dict(self) -> dict[str, Any]:
+        return dict(plain(self))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -237,8 +246,44 @@ class Comparison(Figures):
     upper: float | None
 
 
+class RewardQuality(TypedDict):
+    rows: int
+    rmse: float | None
+    r2: float | None
+
+
+class CalibrationBin(TypedDict):
+    low: float
+    high: float
+    pairs: int
+    predicted: float
+    observed: float
+
+
+class PropensityQuality(TypedDict):
+    rows: int
+    log_loss: float | None
+    log_loss_without_features: float | None
+    calibration_error: float | None
+    calibration: list[CalibrationBin]
+
+
+class Examination(TypedDict):
+    by_position: list[float]
+
+
+class ModelQuality(TypedDict, total=False):
+    """These are dictionaries, since programs read them as `result.models["reward"]["r2"]`."""
+
+    reward: RewardQuality
+    propensity: PropensityQuality
+    examination: Examination
+
+
 @dataclass(frozen=True, kw_only=True, repr=False)
-class Result(Displayable, Figures):
+class Result(Figures):
+    """The methods that display it import the report when called, so that `import ope` costs nothing."""
+
     name: str  # the study's
     date: datetime.date | None = None  # the window's last day
     days_read: list[datetime.date] = field(default_factory=list)  # the days whose logs a night had to read
@@ -255,24 +300,46 @@ class Result(Displayable, Figures):
     # Rows: "read" is the sum of those evaluated and those left out for each reason.
     counts: dict[str, int] = field(default_factory=dict)
     notes: dict[str, int] = field(default_factory=dict)  # counts of things other than rows, such as late events
-    models: dict[str, dict[str, Any]] = field(default_factory=dict)  # out-of-fold quality of what was fitted
+    models: ModelQuality = field(default_factory=ModelQuality)  # out-of-fold quality of what was fitted
     checks: list[Check] = field(default_factory=list)  # every check, passed or not
 
     @classmethod
     def from_dict(cls, document: dict[str, Any]) -> Self:
         """The result whose `to_dict()` this is, from this release or an earlier one."""
-        result: Self = _typed(cls, document)
-        given_goal = {
-            name: replace(candidate, goal=result.goal)
-            for name, candidate in result.candidates.items()
-            if "goal" not in document["candidates"][name]
-        }
-        return replace(result, candidates=result.candidates | given_goal)
-
-    def to_dict(self) -> dict[str, Any]:
-        document: dict[str, Any] = plain(self)
-        return document
+        # The first release gave the goal once, for all the candidates.
+        candidates = {name: {"goal": document["goal"]} | each for name, each in document["candidates"].items()}
+        result: Self = _typed(cls, document | {"candidates": candidates})
+        return result
 
     @property
     def invalid(self) -> bool:
         return any(candidate.verdict == "invalid" for candidate in self.candidates.values())
+
+    def to_frame(self, table: str = "candidates") -> "pl.DataFrame":
+        """A row for each candidate, for each pair, or for each entry of the candidates' list named `table`."""
+        from ope.tasks.report.notebook import frame
+
+        return frame(self, table)
+
+    def charts(self) -> "Pictures":
+        """The report's charts as SVG, by name: lifts, sweep, clipping, weights, and any families, steps and days."""
+        from ope.tasks.report.charts import pictures
+
+        return pictures(self)
+
+    def report(self, path: str | os.PathLike[str]) -> Path:
+        """Write the self-contained HTML report."""
+        from ope.tasks.report import render
+
+        Path(path).write_text(render(self), encoding="utf-8")
+        return Path(path)
+
+    def __repr__(self) -> str:
+        from ope.tasks.report.wording import overview
+
+        return "\n".join(overview(self))
+
+    def _repr_html_(self) -> str:
+        from ope.tasks.report import fragment
+
+        return fragment(self)

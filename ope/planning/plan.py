@@ -4,9 +4,9 @@ import datetime
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
-from ope.result import Figures, Verdict, plain
+from ope.result import Figures, Verdict
 
 Kind = Literal["today", "explore", "canary", "ab_test"]
 Obstacle = Literal["invalid", "doubt", "support", "guardrail", "range", "min_ess", "looks", "window", "rows"]
@@ -53,10 +53,6 @@ class Plan(Figures):
     looks: int
     window_days: int | None  # None if all the logs are looked at
     candidates: dict[str, CandidatePlan]
-
-    def to_dict(self) -> dict[str, Any]:
-        document: dict[str, Any] = plain(self)
-        return document
 
     def report(self, path: str | os.PathLike[str]) -> None:
         """Write the plan as one self-contained HTML page."""

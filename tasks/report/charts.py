@@ -12,6 +12,7 @@ from matplotlib.ticker import MaxNLocator
 from ope.formatting import figure
 from ope.result import CandidateResult, Result
 from ope.tasks.report import forest, view, wording
+from ope.tasks.report.notebook import Picture, Pictures
 from ope.tasks.report.palette import GREY, INK, NEUTRAL, VERDICT_SHADES
 from ope.tasks.report.style import (
     MARKERS,
@@ -20,6 +21,7 @@ from ope.tasks.report.style import (
     Chart,
     Pen,
     drawable,
+    joined,
     key,
     log_scale,
     name_places,
@@ -52,6 +54,10 @@ def charts(result: Result, launches: Sequence[view.ABTest] = ()) -> dict[str, li
         for chart in (sweep, clipping, weights, steps, days, outcomes):
             drawn[chart.__name__] = [chart(result, group) for group in groups]
     return {name: list(filter(None, each)) for name, each in drawn.items() if any(each)}
+
+
+def pictures(result: Result) -> Pictures:
+    return Pictures({name: Picture(joined(drawn)) for name, drawn in charts(result).items()})
 
 
 def family(result: Result, members: Candidates) -> Chart:

@@ -20,9 +20,9 @@ def ope(*arguments, cwd=None):
 def test_flags_mirror_the_keywords():
     flags = "--candidate new=target --q-logged q_logged --v-target new=v_target --caps 2,5 --set min_ess=500 --json"
     done = ope("evaluate", BANDIT, *flags.split())
-    found = json.loads(done.stdout, parse_constant=pytest.fail)["candidates"]["new"]
-    assert (done.returncode, found["verdict"], found["reasons"][0]["check"]) == (0, "hold", "min_ess")
-    assert [each["cap"] for each in found["estimates"] if each["estimator"] == "dr"] == [2, 5, None]
+    candidate = json.loads(done.stdout, parse_constant=pytest.fail)["candidates"]["new"]
+    assert (done.returncode, candidate["verdict"], candidate["reasons"][0]["check"]) == (0, "hold", "min_ess")
+    assert [each["cap"] for each in candidate["estimates"] if each["estimator"] == "dr"] == [2, 5, None]
 
 
 def test_the_default_config_is_used_and_users_text_stays_text(tmp_path):

@@ -23,7 +23,7 @@ def test_it_prints_in_a_few_lines_and_displays_as_a_table(result):
 def test_frames(result):
     frame = result.to_frame()
     assert frame.select("candidate", "verdict", "ess").rows() == [
-        (name, found.verdict, found.ess) for name, found in result.candidates.items()
+        (name, candidate.verdict, candidate.ess) for name, candidate in result.candidates.items()
     ]
     uncapped = result.to_frame("estimates").filter(pl.col("cap").is_null(), candidate="old", estimator="ips")
     assert uncapped["value"].item() == result.candidates["old"].estimate("ips").value
