@@ -1,7 +1,26 @@
 """Off-policy evaluation that says when not to trust the answer."""
 
 from ope.api import evaluate, history, plan
-from ope.errors import ConfigError, InputError
-from ope.result import CandidateResult, Result
+from ope.errors import Check, ConfigError, Finding, InputError
+from ope.planning.plan import CandidatePlan, Option, Plan
+from ope.result import CandidateResult, Comparison, Estimate, Outcome, Result, Segment, Variant
 
-__all__ = ["CandidateResult", "ConfigError", "InputError", "Result", "evaluate", "history", "plan"]
+__all__ = [
+    "CandidatePlan",
+    "CandidateResult",
+    "Check",
+    "Comparison",
+    "ConfigError",
+    "Estimate",
+    "Finding",
+    "InputError",
+    "Option",
+    "Outcome",
+    "Plan",
+    "Result",
+    "Segment",
+    "Variant",
+    "evaluate",
+    "history",
+    "plan",
+]

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import combinations
-from typing import Any
 
 import numpy as np
 
@@ -18,7 +17,7 @@ from ope.gate.checks import Judge, window_checks, within_bounds
 from ope.gate.verdict import Decision, decide
 from ope.gate.window import Window
 from ope.inference.interval import ALPHA
-from ope.result import CandidateResult, Result
+from ope.result import CandidateResult, ModelQuality, Result
 from ope.summarise import Days
 
 
@@ -33,9 +32,7 @@ def judged(checks: Sequence[Check], judge: Judge = within_bounds) -> list[Check]
 
 
 @np.errstate(all="ignore")
-def result_of(
-    study: Study, days: Days, checks: Sequence[Check], models: dict[str, dict[str, Any]] | None = None
-) -> Result:
+def result_of(study: Study, days: Days, checks: Sequence[Check], models: ModelQuality | None = None) -> Result:
     """`checks` are all of the window's, already judged. `models` says how well any fitted models predicted."""
     window = Window.given(study, days, checks)
     failed = {

@@ -8,12 +8,11 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from ope.errors import ConfigError
+from ope.planning.plan import Plan
 from ope.result import Result
 
 if TYPE_CHECKING:
     import polars as pl
-
-    from ope.planning.plan import Plan
 
 
 def evaluate(

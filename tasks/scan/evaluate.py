@@ -58,10 +58,12 @@ def scan_result(study: Study, scan: Scan, checks: Sequence[Check]) -> Result:
 
 
 def refusal(result: Result) -> InputError:
-    """What makes the input invalid, and then what would hold it, which may be the cause."""
-    failed = [check for check in result.checks if not check.passed]
-    # No repair would help a logger that never explores, so that is said at once.
-    failed = [check for check in failed if check.severity != "warning" or check.check == "deterministic_logger"]
+    """What makes the input invalid, then what would hold it, which may be the cause, and what no repair would cure."""
+
+    def is_told(check: Check) -> bool:
+        return check.severity != "warning" or (check.kind == "support" and not check.candidate)
+
+    failed = [check for check in result.checks if not check.passed and is_told(check)]
     failed.sort(key=lambda check: check.severity != "invalid")
     return InputError(*dict.fromkeys(check.finding for check in failed))
 

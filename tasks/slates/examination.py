@@ -8,12 +8,13 @@ Bradley-Terry model (Agarwal et al., 2019, "Estimating position bias without int
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
 from ope._base import Floats, Ints
 from ope.errors import Check
+from ope.result import ModelQuality
 from ope.tasks.candidates.action_sets import ActionSets
 from ope.tasks.candidates.distribution import Distribution
 
@@ -85,7 +86,7 @@ def _estimates(fits: Mapping[str, Floats]) -> Floats:
     return np.array([fits[f"{_ESTIMATE}{position}"] for position in range(positions)]).reshape(-1, 3)
 
 
-def examination_figures(fits: Mapping[str, Floats]) -> dict[str, dict[str, Any]]:
+def examination_figures(fits: Mapping[str, Floats]) -> ModelQuality:
     """The estimate, averaged over the days."""
     rows, examination, _ = _estimates(fits).T
     return {"examination": {"by_position": (examination / rows).tolist()}} if len(rows) else {}
