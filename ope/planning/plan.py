@@ -6,10 +6,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
+from ope.formatting import percent
 from ope.result import Figures, Verdict
 
 Kind = Literal["today", "explore", "canary", "ab_test"]
 Obstacle = Literal["invalid", "doubt", "support", "guardrail", "range", "min_ess", "looks", "window", "rows"]
+YEAR = 365
+_LABELS = {"today": "Today's logging", "explore": "Explore {}", "canary": "Canary of {}", "ab_test": "A/B test, 50/50"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,6 +29,14 @@ class Option(Figures):
     cost_share: float | None = None  # of production's reward while it runs
     config: str = ""  # what to declare once it runs
 
+    @property
+    def label(self) -> str:
+        return _LABELS[self.kind].format(percent(self.share))
+
+    @property
+    def within_a_year(self) -> bool:
+        return self.rows is not None and (self.days or 0) <= YEAR
+
 
 @dataclass(frozen=True, kw_only=True)
 class CandidatePlan(Figures):
@@ -40,6 +51,11 @@ class CandidatePlan(Figures):
     explanation: str
     options: list[Option] = field(default_factory=list)
     cheapest: Option | None = None  # the one that moves least traffic, of those that end soon enough
+
+    @property
+    def proposed(self) -> Option | None:
+        """Nothing is proposed for a candidate that has its verdict."""
+        return self.cheapest if self.verdict == "hold" else None
 
 
 @dataclass(frozen=True, kw_only=True)

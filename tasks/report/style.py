@@ -12,12 +12,12 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from math import ceil, nan
-from typing import Any
+from typing import Any, Self, TypeVar
 
 import matplotlib.style
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
 from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 
 from ope.formatting import figure, one_line, percent
@@ -28,7 +28,7 @@ ROUND = (1, 2, 5, 10)  # the steps between ticks
 MARKERS = "osD^vP"
 
 _DASHES = ("-", (0, (4, 2)), (0, (1, 1.5)), (0, (6, 2, 1, 2)), (1, (2, 4)), (3, (8, 5)))
-_SIZE = re.compile(r'width="([\d.]+)pt" height="([\d.]+)pt"')
+_HEIGHT = re.compile(r'height="([\d.]+)pt"')
 _LOCK = threading.Lock()  # Matplotlib's settings are global.
 _STYLE = {
     "svg.fonttype": "none",
@@ -50,6 +50,7 @@ _STYLE = {
     "ytick.major.size": 0,
 }
 
+Item = TypeVar("Item")
 Pen = Mapping[str, Any]  # the keywords of a Matplotlib line
 REFERENCE: Pen = {"color": GREY, "linewidth": 1, "linestyle": "--"}
 
@@ -60,6 +61,10 @@ class Chart:
 
     panels: Sequence[str]
     key: str = ""
+
+    @classmethod
+    def of(cls, panels: Iterable[Axes], pens: Mapping[str, Pen] | None = None) -> Self:
+        return cls([_svg(axes) for axes in panels], _svg(_key(pens)) if pens else "")
 
 
 @contextmanager
@@ -82,50 +87,82 @@ def pen(index: int, colour: str) -> Pen:
     }
 
 
-def blank(height: float) -> Figure:
-    return Figure(figsize=(WIDTH / 72, height / 72))
+def dealt(items: Sequence[Item], most: int) -> list[Sequence[Item]]:
+    """In as few groups as hold them, of about one size."""
+    size = ceil(len(items) / ceil(len(items) / most)) if items else 1
+    return [items[start : start + size] for start in range(0, len(items), size)]
 
 
-def write(page: Figure, left: float, top: float, lines: Sequence[str], **style: Any) -> None:
-    """Lines of text, placed in points from the top left."""
+def framed(body: float, top: float, bottom: float, left: float, right: float) -> Axes:
+    """Axes on a page of their own, with their height and margins in points."""
+    height = top + body + bottom
+    page = Figure(figsize=(WIDTH / 72, height / 72))
+    return page.add_axes((left / WIDTH, bottom / height, 1 - (left + right) / WIDTH, body / height))
+
+
+def write(axes: Axes, left: float, top: float, lines: Sequence[str], **style: Any) -> None:
+    """Lines of text, placed in points from the top left of the page."""
     for index, line in enumerate(lines):
-        page.text(left / WIDTH, 1 - (top + TEXT + index * LINE) / (72 * page.get_figheight()), line, **style)
+        place = (left, -top - TEXT - index * LINE)
+        axes.annotate(line, (0, 1), place, "figure fraction", "offset points", **style)
 
 
 def panel(title: str, across: str) -> Axes:
-    """Axes on a page of their own, under a title that is never cut."""
-    lines = wrapped(title, WIDTH - 8)
-    height = LINE * len(lines) + 200
-    page = blank(height)
-    write(page, 2, 0, lines)
-    axes = page.add_axes((66 / WIDTH, 42 / height, (WIDTH - 90) / WIDTH, 148 / height), xlabel=across)
-    axes.xaxis.set_label_coords(0.5, -0.16)
+    """For lines, under a title that is never cut."""
+    lines = wrapped(title)
+    axes = framed(148, top=LINE * len(lines) + 10, bottom=42, left=66, right=24)
+    write(axes, 2, 0, lines)
+    axes.set_xlabel(across)
+    axes.xaxis.set_label_coords(0.5, -0.16)  # A label with no fixed place has Matplotlib measure every tick.
     axes.yaxis.set_label_coords(0, 0)
-    axes.yaxis.set_major_locator(MaxNLocator(5, steps=ROUND))
-    axes.yaxis.set_major_formatter(tick)
+    round_ticks(axes.yaxis, 5)
     axes.grid(axis="y")
     return axes
 
 
-def key(pens: Iterable[tuple[str, Pen]]) -> str:
+def bar_panel(title: str, labels: Sequence[str]) -> Axes:
+    """With a row for each label, from the top."""
+    axes = framed(20 * len(labels), top=2 * LINE + 6, bottom=24, left=112, right=28)
+    write(axes, 2, 0, wrapped(title))
+    axes.set(ylim=(len(labels) - 0.5, -0.5), yticks=range(len(labels)), yticklabels=labels)
+    axes.grid(axis="x")
+    return axes
+
+
+def _key(pens: Mapping[str, Pen]) -> Axes:
     """Each line's pen beside its whole name."""
-    entries = [(wrapped(name, WIDTH - 46), style) for name, style in pens]
-    height = sum(LINE * len(lines) + 3 for lines, _ in entries) + 2
-    page, top = blank(height), 0
-    for lines, style in entries:
-        level = 1 - (top + LINE / 2) / height
-        page.add_artist(Line2D([2 / WIDTH, 19 / WIDTH, 36 / WIDTH], [level] * 3, markevery=[1], **style))
-        write(page, 42, top, lines)
+    names = [wrapped(name, WIDTH - 46) for name in pens]
+    height, top = sum(LINE * len(lines) + 3 for lines in names) + 2, 0
+    axes = framed(height, 0, 0, 0, 0)
+    axes.set(xlim=(0, WIDTH), ylim=(height, 0))
+    axes.set_axis_off()
+    for lines, style in zip(names, pens.values(), strict=True):
+        axes.plot([2, 19, 36], [top + LINE / 2] * 3, markevery=[1], **style)
+        write(axes, 42, top, lines)
         top += LINE * len(lines) + 3
-    return svg(page)
+    return axes
 
 
-def log_scale(axes: Axes, largest: float) -> None:
-    axes.set_ylim(0.7, max(largest * 1.5, 12))
+def round_ticks(axis: Axis, most: int) -> None:
+    axis.set_major_locator(MaxNLocator(most, steps=ROUND))
+    axis.set_major_formatter(_tick)
+
+
+def log_ticks(axis: Axis, most: int) -> None:
+    axis.set_major_locator(LogLocator(numticks=most))
+    axis.set_minor_locator(NullLocator())
+    axis.set_major_formatter(_tick)
+
+
+def lift_ticks(axis: Axis, relative: bool) -> None:
+    axis.set_major_formatter(lambda value, _: percent(value, "+", 5) if relative else figure(value, "+", 6))
+
+
+def log_scale(axes: Axes) -> None:
+    """For counts that have been drawn."""
+    axes.set_ylim(0.7, max(axes.dataLim.y1 * 1.5, 12))
     axes.set_yscale("log")
-    axes.yaxis.set_major_locator(LogLocator(numticks=6))
-    axes.yaxis.set_minor_locator(NullLocator())
-    axes.yaxis.set_major_formatter(tick)
+    log_ticks(axes.yaxis, 6)
 
 
 def share_scale(axes: Axes) -> None:
@@ -141,7 +178,7 @@ def name_places(axes: Axes, names: Sequence[str]) -> None:
     axes.set_xlim(-0.4, len(names) - 0.6)
 
 
-def tick(value: float, _: object = None) -> str:
+def _tick(value: float, _: object) -> str:
     """Enough digits to keep close ticks apart, in the room beside the axes."""
     for size, suffix in ((1e9, "B"), (1e6, "M")):
         if size <= abs(value) < 1e15:
@@ -149,7 +186,7 @@ def tick(value: float, _: object = None) -> str:
     return figure(value, digits=7)
 
 
-def wrapped(text: str, width: float) -> list[str]:
+def wrapped(text: str, width: float = WIDTH - 8) -> list[str]:
     """The whole text, in lines that fit so many points. A line ends at a space or a dash if one is near."""
     lines = [""]
     for character in one_line(text):
@@ -178,8 +215,8 @@ def drawable(values: Iterable[float | None]) -> list[float]:
     return [nan if value is None or abs(value) > 1e100 else value for value in values]
 
 
-def svg(drawn: Figure | Axes) -> str:
-    page = drawn.get_figure(root=True)
+def _svg(axes: Axes) -> str:
+    page = axes.get_figure(root=True)
     assert page is not None
     # Panels share a page, so each needs ids of its own.
     matplotlib.rcParams["svg.hashsalt"] = str(int(matplotlib.rcParams["svg.hashsalt"]) + 1)
@@ -198,14 +235,9 @@ def joined(charts: Iterable[Chart], columns: int = 3) -> str:
         return rows[0][0]
     placed, top = [], 0.0
     for row in rows:
-        placed += [
-            f'<g transform="translate({index * WIDTH} {top})">{_unitless(part)}</g>' for index, part in enumerate(row)
-        ]
-        top += max(float(_SIZE.findall(part)[0][1]) for part in row)
+        for index, part in enumerate(row):
+            placed.append(part.replace("<svg", f'<svg x="{index * WIDTH}pt" y="{top}pt"', 1))
+        top += max(float(_HEIGHT.findall(part)[0]) for part in row)
     width = WIDTH * max(map(len, rows))
-    size = f'width="{width}" height="{top}" viewBox="0 0 {width} {top}"'
+    size = f'width="{width}" height="{top}" viewBox="0 0 {width * 4 / 3} {top * 4 / 3}"'  # A point is 4/3 of a unit.
     return f'<svg xmlns="http://www.w3.org/2000/svg" {size}>{"".join(placed)}</svg>'
-
-
-def _unitless(part: str) -> str:
-    return _SIZE.sub(r'width="\1" height="\2"', part, count=1)

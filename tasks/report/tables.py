@@ -1,16 +1,14 @@
-"""The report's tables, as data. One template draws them all, and stacks each row on a narrow screen."""
+"""The report's tables, as rows of cells by heading. One template draws them all."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from ope.errors import Check
 from ope.formatting import ABSENT, figure, interval, percent
 from ope.inference.ab_tests import Lift, judgement
-from ope.result import CandidateResult, Estimate, Outcome, Result, Variant
+from ope.result import CandidateResult, ModelQuality, Outcome, Result
 from ope.tasks.report import view, wording
 
-_STATUSES = {"pass": ("pass", "good"), "fail": ("fail", "bad"), "open": ("not settled", "hold")}
 _MOST_STEPS = 40
 
 
@@ -21,258 +19,210 @@ class Cell:
     tone: str = ""  # a verdict, a severity, "good" or "bad", which makes the text a coloured label
 
 
-@dataclass(frozen=True)
-class Table:
-    kind: str
-    headings: Sequence[str]
-    rows: Sequence[Sequence[Cell]]  # The first cell names its row.
+Row = Mapping[str, str | Cell]  # The first cell names its row.
+Rows = Iterator[Row]
 
 
-Rows = Iterable[Sequence[str | Cell]]
+def filled(rows: Iterable[Row]) -> list[dict[str, Cell]]:
+    """The rows, less the columns with nothing in them."""
+    cells = [{heading: Cell(cell) if isinstance(cell, str) else cell for heading, cell in row.items()} for row in rows]
+    kept = {heading for row in cells for heading, cell in row.items() if cell.text not in ("", ABSENT)}
+    return [{heading: cell for heading, cell in row.items() if heading in kept} for row in cells]
 
 
-def table(kind: str, headings: Sequence[str], rows: Rows) -> Table:
-    """Columns with nothing in them are left out."""
-    cells = [[Cell(cell) if isinstance(cell, str) else cell for cell in row] for row in rows]
-    kept = [at for at in range(len(headings)) if any(row[at].text not in ("", ABSENT) for row in cells)]
-    return Table(kind, [headings[at] for at in kept], [[row[at] for at in kept] for row in cells] if kept else [])
-
-
-def metrics(result: Result, candidate: CandidateResult) -> Table:
-    def row(name: str, outcome: Outcome) -> list[str | Cell]:
+def metrics(result: Result, candidate: CandidateResult) -> Rows:
+    if not candidate.estimates:
+        return
+    for name, outcome in view.outcomes(result, candidate).items():
         # The first release stored neither the threshold nor the later metrics' directions.
         directed = outcome is candidate or result.min_ess is not None
-        direction = "higher is better" if outcome.goal == "maximize" else "lower is better"
-        limit = f"{'above' if outcome.goal == 'maximize' else 'below'} {wording.limit(outcome)}"
-        text, tone = _STATUSES[outcome.status] if outcome.status else ("", "")
-        if outcome.status == "pass" and wording.is_worse(outcome):
-            status = Cell(text, "worse, within the margin", "warning")
-        else:
-            status = Cell(text, tone=tone)
-        return [
-            Cell(wording.metric(result, name, outcome), direction if directed else ""),
-            *wording.before_and_after(outcome),
-            wording.change(outcome),
-            wording.bounds(outcome),
-            limit if outcome.status else "",
-            status,
-        ]
-
-    outcomes = view.outcomes(result, candidate) if candidate.estimates else {}
-    headings = ["Metric", "Production", "Candidate", "Change", "Could be", "Must be", "Result"]
-    return table("metrics", headings, (row(name, outcome) for name, outcome in outcomes.items()))
+        better, side = ("higher is better", "above") if outcome.goal == "maximize" else ("lower is better", "below")
+        before, after = wording.before_and_after(outcome)
+        yield {
+            "Metric": Cell(wording.metric(result, name, outcome), better if directed else ""),
+            "Production": before,
+            "Candidate": after,
+            "Change": wording.change(outcome),
+            "Could be": wording.bounds(outcome),
+            "Must be": f"{side} {wording.limit(outcome)}" if outcome.status else "",
+            "Result": _status(outcome),
+        }
 
 
-def family(result: Result, members: view.Candidates) -> Table:
-    rows: Rows = (
-        [
-            Cell(figure(member.setting), name),
-            Cell(member.verdict, "the best" if name in result.best.values() else "", member.verdict),
-            Cell(wording.change(member), wording.bounds(member)),
-            figure(member.ess, digits=3),
-            wording.short_reason(result, name),
-        ]
-        for name, member in members.items()
-    )
-    knob = str(next(iter(members.values())).knob).capitalize()
-    return table("family", [knob, "Verdict", "Change", "ESS", "Why"], rows)
+def family(result: Result, members: view.Candidates) -> Rows:
+    for name, member in members.items():
+        yield {
+            str(member.knob).capitalize(): Cell(figure(member.setting), name),
+            "Verdict": Cell(member.verdict, "the best" if name in result.best.values() else "", member.verdict),
+            "Change": _change(view.Change.of(member)),
+            "ESS": figure(member.ess, digits=3),
+            "Why": wording.short_reason(result, name),
+        }
 
 
-def head_to_head(result: Result, name: str) -> Table:
-    base = result.logged_value
-    readings = {1: Cell("better", tone="good"), -1: Cell("worse", tone="bad"), 0: Cell("the logs cannot tell")}
-    rows: Rows = (
-        [
-            rival,
-            Cell(wording.difference(pair.difference, base), wording.between(pair.lower, pair.upper, base)),
-            readings[view.lead(result, pair)],
-        ]
-        for rival, pair in view.rivals(result, name).items()
-    )
-    return table("head-to-head", ["Against", "Difference", "It is"], rows)
+def head_to_head(result: Result, name: str) -> Rows:
+    leads = {1: Cell("better", tone="good"), -1: Cell("worse", tone="bad"), 0: Cell("the logs cannot tell")}
+    for rival, pair in view.rivals(result, name).items():
+        gap = view.Change.over(result.logged_value, pair.difference, pair.lower, pair.upper)
+        yield {"Against": rival, "Difference": _change(gap), "It is": leads[view.lead(result, pair)]}
 
 
-def support(result: Result) -> Table:
-    rows: Rows = (
-        [
-            name,
-            Cell(figure(one.value), interval(one.lower, one.upper)),
-            Cell(figure(one.lift, "+"), interval(one.lift_lower, one.lift_upper, "+")),
-            Cell(figure(one.ess, digits=3), f"{percent(one.ess_fraction, digits=2)} of {result.unit}s"),
-            figure(one.mean_weight, digits=3),
-            percent(one.unsupported),
-            _users(one),
-        ]
-        for name, one in view.estimated(result).items()
-    )
-    return table(
-        "support", ["Candidate", "Value", "Lift", "ESS", "Mean weight", "Unsupported", "Effective users"], rows
-    )
+def support(result: Result) -> Rows:
+    for name, each in view.estimated(result).items():
+        largest_user = f"the largest has {percent(each.largest_user_share, digits=2)}"
+        yield {
+            "Candidate": name,
+            "Value": Cell(figure(each.value), interval(each.lower, each.upper)),
+            "Lift": Cell(figure(each.lift, "+"), interval(each.lift_lower, each.lift_upper, "+")),
+            "ESS": Cell(figure(each.ess, digits=3), f"{percent(each.ess_fraction, digits=2)} of {result.unit}s"),
+            "Mean weight": figure(each.mean_weight, digits=3),
+            "Unsupported": percent(each.unsupported),
+            "Effective users": Cell(figure(each.effective_users, digits=3), largest_user),
+        }
 
 
-def steps(result: Result, candidate: CandidateResult) -> Table:
+def steps(result: Result, candidate: CandidateResult) -> Rows:
     """The first steps, and the one at which the sample runs out."""
     run_out, reaching = view.step_run_out(result, candidate), dict(enumerate(candidate.units_by_step, 1))
-    rows: Rows = (
-        [
-            f"Step {step:,}",
-            figure(reaching.get(step)),
-            Cell(figure(ess, digits=3), "runs out here", "hold") if step == run_out else figure(ess, digits=3),
-        ]
-        for step, ess in enumerate(candidate.ess_by_step, 1)
-        if step <= _MOST_STEPS or step == run_out
-    )
-    return table("steps", ["Step", f"{_units(result)} that reach it", "ESS"], rows)
+    for step, ess in enumerate(candidate.ess_by_step, 1):
+        if step <= _MOST_STEPS or step == run_out:
+            size = figure(ess, digits=3)
+            yield {
+                "Step": f"Step {step:,}",
+                f"{result.unit.capitalize()}s that reach it": figure(reaching.get(step)),
+                "ESS": Cell(size, "runs out here", "hold") if step == run_out else size,
+            }
 
 
-def segments(result: Result, candidate: CandidateResult) -> Table:
-    rows: Rows = (
-        [
-            f"{each.column} = {each.segment}",
-            f"{each.rows:,}",
-            figure(each.ess, digits=3),
-            wording.level(candidate, each.logged_value),
-            wording.level(candidate, each.value),
-            Cell(wording.change(each), wording.bounds(each)),
-            Cell("harmed", tone="bad") if each.harmed else "",
-        ]
-        for each in candidate.segments
-    )
-    return table("segments", ["Segment", _units(result), "ESS", "Production", "Candidate", "Change", "Result"], rows)
+def segments(result: Result, candidate: CandidateResult) -> Rows:
+    for each in candidate.segments:
+        yield {
+            "Segment": f"{each.column} = {each.segment}",
+            f"{result.unit.capitalize()}s": f"{each.rows:,}",
+            "ESS": figure(each.ess, digits=3),
+            "Production": wording.level(candidate, each.logged_value),
+            "Candidate": wording.level(candidate, each.value),
+            "Change": _change(view.Change.over(each.logged_value, each.lift, each.lift_lower, each.lift_upper)),
+            "Result": Cell("harmed", tone="bad") if each.harmed else "",
+        }
 
 
-def risk(result: Result) -> Table:
-    rows: Rows = (
-        [
-            Cell(name, f"the worst {percent(each.level)}"),
-            figure(each.quantile),
-            figure(each.logged_quantile),
-            _with_error(each.cvar, each.cvar_stderr),
-            figure(each.logged_cvar),
-            figure(each.tail_ess, digits=3),
-        ]
-        for name, candidate in view.estimated(result).items()
-        for each in candidate.risk
-    )
-    headings = ["Candidate", "Quantile", "Production's quantile", "Mean", "Production's mean", "Tail ESS"]
-    return table("risk", headings, rows)
+def risk(result: Result) -> Rows:
+    for name, candidate in view.estimated(result).items():
+        for each in candidate.risk:
+            yield {
+                "Candidate": Cell(name, f"the worst {percent(each.level)}"),
+                "Quantile": figure(each.quantile),
+                "Production's quantile": figure(each.logged_quantile),
+                "Mean": _estimate(each.cvar, each.cvar_stderr),
+                "Production's mean": figure(each.logged_cvar),
+                "Tail ESS": figure(each.tail_ess, digits=3),
+            }
 
 
-def estimates(candidate: CandidateResult) -> Table:
-    by_estimator, swept = view.by_estimator(candidate), {each.cap: each for each in candidate.sweep}
-
-    def row(cap: float | None) -> list[str | Cell]:
-        sweep = swept.get(cap)
-        quantile = f"quantile {sweep.quantile}" if sweep and sweep.quantile else ""
-        return [
-            Cell("No cap" if cap is None else f"Cap {figure(cap)}", quantile),
-            percent(sweep.rows_clipped if sweep else None),
-            percent(sweep.weight_lost if sweep else None),
-            *(_estimate(by_cap[cap]) if cap in by_cap else "" for by_cap in by_estimator.values()),
-        ]
-
-    return table("estimates", ["Cap", "Clipped", "Weight lost", *by_estimator], map(row, view.caps(candidate)))
+def estimates(candidate: CandidateResult) -> Rows:
+    for swept in candidate.sweep:
+        at_cap = (each for each in candidate.estimates if each.cap == swept.cap)
+        quantile = f"quantile {swept.quantile}" if swept.quantile else ""
+        yield {
+            "Cap": Cell("No cap" if swept.cap is None else f"Cap {figure(swept.cap)}", quantile),
+            "Clipped": percent(swept.rows_clipped),
+            "Weight lost": percent(swept.weight_lost),
+            **{each.estimator: _estimate(each.value, each.stderr, each.chosen_by) for each in at_cap},
+        }
 
 
-def variants(candidate: CandidateResult) -> Table:
-    rows: Rows = (
-        [each.estimator, figure(each.parameter), _estimate(each), figure(each.ess, digits=3), figure(each.mean_weight)]
-        for each in candidate.variants
-    )
-    return table("variants", ["Estimator", "Parameter", "Value", "ESS", "Mean weight"], rows)
+def variants(candidate: CandidateResult) -> Rows:
+    for each in candidate.variants:
+        yield {
+            "Estimator": each.estimator,
+            "Parameter": figure(each.parameter),
+            "Value": _estimate(each.value, each.stderr, each.chosen_by),
+            "ESS": figure(each.ess, digits=3),
+            "Mean weight": figure(each.mean_weight),
+        }
 
 
-def loggers(result: Result, candidate: CandidateResult) -> Table:
-    rows: Rows = (
-        [
-            each.logger,
-            f"{each.rows:,}",
-            figure(each.ess, digits=3),
-            figure(each.mean_weight),
-            figure(each.logged_value),
-            _with_error(each.value, each.stderr),
-        ]
-        for each in candidate.loggers
-    )
-    return table("loggers", ["Logger", _units(result), "ESS", "Mean weight", "Its own value", "The candidate's"], rows)
+def loggers(result: Result, candidate: CandidateResult) -> Rows:
+    for each in candidate.loggers:
+        yield {
+            "Logger": each.logger,
+            f"{result.unit.capitalize()}s": f"{each.rows:,}",
+            "ESS": figure(each.ess, digits=3),
+            "Mean weight": figure(each.mean_weight),
+            "Its own value": figure(each.logged_value),
+            "The candidate's": _estimate(each.value, each.stderr),
+        }
 
 
-def launches(records: Sequence[view.ABTest]) -> Table:
+def launches(tests: Sequence[view.ABTest]) -> Rows:
     def lift(side: Lift) -> Cell:
         return Cell(figure(side["lift"], "+"), interval(side["lift_lower"], side["lift_upper"], "+"))
 
-    rows: Rows = (
-        [
-            Cell(each.candidate, each.date),
-            Cell(each.verdict, tone=each.verdict),
-            lift(each.predicted),
-            lift(each.observed),
-            Cell(judgement(each.predicted, each.observed), each.note),
-        ]
-        for each in records
-    )
-    return table("launches", ["Candidate", "Verdict then", "Predicted lift", "Observed lift", "Reading"], rows)
+    for each in tests:
+        yield {
+            "Candidate": Cell(each.candidate, each.date),
+            "Verdict then": Cell(each.verdict, tone=each.verdict),
+            "Predicted lift": lift(each.predicted),
+            "Observed lift": lift(each.observed),
+            "Reading": Cell(judgement(each.predicted, each.observed), each.note),
+        }
 
 
-def counts(result: Result) -> Table:
+def counts(result: Result) -> Rows:
     """The logs' rows, and those of any candidate that was evaluated on fewer."""
-    own = [(name, one.counts) for name, one in view.listed(result).items() if wording.left_out(one.counts)]
-    rows: Rows = (
-        [name, f"{each.get('read', 0):,}", wording.left_out(each) or "none", f"{each.get('evaluated', 0):,}"]
-        for name, each in [("The logs", result.counts), *own]
-    )
-    return table("counts", ["Rows", "Read", "Left out", "Evaluated"], rows)
+    own = [(name, each.counts) for name, each in view.listed(result).items() if wording.left_out(each.counts)]
+    for name, rows in [("The logs", result.counts), *own]:
+        yield {
+            "Rows": name,
+            "Read": f"{rows.get('read', 0):,}",
+            "Left out": wording.left_out(rows) or "none",
+            "Evaluated": f"{rows.get('evaluated', 0):,}",
+        }
 
 
-def checks(result: Result, passed: bool) -> Table:
-    rows: Rows = (
-        [
-            Cell(wording.words(check.check), f"column {check.column}" if check.column else ""),
-            check.candidate or "the logs",
-            figure(check.observed if check.measured is None else check.measured),
-            _required(check),
-            Cell("passed", tone="good") if passed else Cell(check.severity, tone=check.severity),
-        ]
-        for check in view.checks(result)
-        if bool(check.passed) == passed
-    )
-    return table("checks", ["Check", "On", "Observed", "Required", "Result"], rows)
+def checks(result: Result, passed: bool) -> Rows:
+    for check in view.checks(result):
+        if bool(check.passed) == passed:
+            yield {
+                "Check": Cell(wording.words(check.check), f"column {check.column}" if check.column else ""),
+                "On": check.candidate or "the logs",
+                "Observed": figure(check.observed if check.measured is None else check.measured),
+                "Required": Cell(_required(check), "" if check.measured is None else "allowing for chance"),
+                "Result": Cell("passed", tone="good") if passed else Cell(check.severity, tone=check.severity),
+            }
 
 
-def model(quality: dict[str, Any]) -> Table:
-    rows = [
-        [wording.words(name), value if isinstance(value, str) else figure(value)]
-        for name, value in quality.items()
-        if not isinstance(value, list | dict)
-    ]
-    for each in quality.get("calibration", ()):
+def models(quality: ModelQuality) -> Rows:
+    for model, figures in (("reward", quality.get("reward")), ("propensity", quality.get("propensity"))):
+        for name, value in (figures or {}).items():
+            if isinstance(value, int | float):
+                yield {"Figure": Cell(wording.words(name), f"the {model} model"), "Value": figure(value)}
+    for each in quality["propensity"]["calibration"] if "propensity" in quality else ():
         taken = f"taken {percent(each['observed'])} of {each['pairs']:,} times"
-        rows.append([f"actions given {percent(each['predicted'])} on average", taken])
-    return table("model", ["Measure", "Value"], rows)
+        yield {"Figure": f"actions given {percent(each['predicted'])} on average", "Value": taken}
+    for position, seen in enumerate(quality["examination"]["by_position"] if "examination" in quality else (), 1):
+        yield {"Figure": f"examination of position {position}", "Value": figure(seen, digits=3)}
 
 
-def _units(result: Result) -> str:
-    return f"{result.unit.capitalize()}s"
+def _status(outcome: Outcome) -> Cell:
+    if outcome.status == "pass" and wording.is_worse(outcome):
+        return Cell("pass", "worse, within the margin", "warning")
+    if outcome.status == "open":
+        return Cell("not settled", tone="hold")
+    return Cell(outcome.status, tone="good" if outcome.status == "pass" else "bad") if outcome.status else Cell("")
 
 
-def _users(candidate: CandidateResult) -> Cell:
-    if candidate.effective_users is None:
-        return Cell("")
-    largest = f"the largest has {percent(candidate.largest_user_share, digits=2)}"
-    return Cell(figure(candidate.effective_users, digits=3), largest)
+def _change(change: view.Change) -> Cell:
+    return Cell(change.text(change.estimate), change.bounds)
 
 
-def _with_error(value: float | None, stderr: float | None) -> Cell:
-    return Cell(figure(value), "" if stderr is None else f"± {figure(stderr, digits=2)}")
+def _estimate(value: float | None, stderr: float | None, chosen_by: Sequence[str] = ()) -> Cell:
+    note = "" if stderr is None else f"± {figure(stderr, digits=2)}"
+    return Cell(figure(value), f"{note}, chosen by {', '.join(chosen_by)}" if chosen_by else note)
 
 
-def _estimate(estimate: Estimate | Variant) -> Cell:
-    cell = _with_error(estimate.value, estimate.stderr)
-    return Cell(cell.text, f"{cell.note}, chosen by {', '.join(estimate.chosen_by)}") if estimate.chosen_by else cell
-
-
-def _required(check: Check) -> Cell:
-    note = "" if check.measured is None else "allowing for chance"
+def _required(check: Check) -> str:
     if check.low is None:
-        return Cell(f"at most {figure(check.high)}" if check.high else figure(check.high), note)
-    return Cell(f"at least {figure(check.low)}" if check.high is None else interval(check.low, check.high), note)
+        return f"at most {figure(check.high)}" if check.high else figure(check.high)
+    return f"at least {figure(check.low)}" if check.high is None else interval(check.low, check.high)

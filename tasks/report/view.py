@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass
 from math import inf
-from typing import get_args
+from typing import Self, get_args
 
 from ope.errors import Check
+from ope.formatting import ABSENT, NOISE, figure, percent
 from ope.inference.ab_tests import Lift
-from ope.result import CandidateResult, Comparison, Estimate, Outcome, Result, Verdict
+from ope.result import CandidateResult, Comparison, Outcome, Result, Verdict
 
 Candidates = dict[str, CandidateResult]
 VERDICTS: tuple[Verdict, ...] = get_args(Verdict)
@@ -27,6 +28,42 @@ class ABTest:
     @property
     def sides(self) -> dict[str, Lift]:
         return {"predicted": self.predicted, "observed": self.observed}
+
+
+@dataclass(frozen=True)
+class Change:
+    """A lift and its bounds: as shares of production's value where that has a meaning, or else in its own units."""
+
+    relative: bool
+    estimate: float | None
+    lower: float | None = None
+    upper: float | None = None
+
+    @classmethod
+    def of(cls, outcome: Outcome, relative: bool = True) -> Self:
+        shares = outcome.relative_lift, outcome.relative_lift_lower, outcome.relative_lift_upper
+        if relative and any(share is not None for share in shares):
+            return cls(True, *shares)
+        return cls(False, outcome.lift, outcome.lift_lower, outcome.lift_upper)
+
+    @classmethod
+    def over(cls, logged_value: float | None, *amounts: float | None) -> Self:
+        """For amounts that the result gives only in the metric's own units."""
+        if logged_value and logged_value > NOISE:
+            return cls(True, *(amount and amount / logged_value for amount in amounts))
+        return cls(False, *amounts)
+
+    def text(self, amount: float | None, sign: str = "+", digits: int = 2) -> str:
+        return percent(amount, sign, digits) if self.relative else figure(amount, sign, digits=3)
+
+    @property
+    def bounds(self) -> str:
+        """Such as "+53% to +62%"."""
+        if self.lower is None:
+            return ABSENT if self.upper is None else f"under {self.text(self.upper)}"
+        if self.upper is None:
+            return f"over {self.text(self.lower)}"
+        return f"{self.text(self.lower)} to {self.text(self.upper)}"
 
 
 def sign(outcome: Outcome | Result) -> int:
@@ -98,19 +135,6 @@ def lead(result: Result, pair: Comparison | None) -> int:
     if pair is None or pair.lower is None or pair.upper is None:
         return 0
     return sign(result) * ((pair.lower > 0) - (pair.upper < 0))
-
-
-def caps(*candidates: CandidateResult) -> list[float | None]:
-    """Every cap that they were estimated at, with None, for no cap, last."""
-    return [*sorted({each.cap for one in candidates for each in one.estimates if each.cap is not None}), None]
-
-
-def by_estimator(candidate: CandidateResult) -> dict[str, dict[float | None, Estimate]]:
-    """Each estimator's figures, by cap."""
-    table: dict[str, dict[float | None, Estimate]] = {}
-    for each in candidate.estimates:
-        table.setdefault(each.estimator, {})[each.cap] = each
-    return table
 
 
 def step_run_out(result: Result, candidate: CandidateResult) -> int | None:

@@ -4,15 +4,17 @@ Every text is a single line, so that users' names and values cannot forge anothe
 """
 
 from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple
 
 from ope.errors import Finding
 from ope.formatting import ABSENT, NOISE, counted, figure, one_line, percent
-from ope.result import CandidateResult, Outcome, Result, Segment
+from ope.result import CandidateResult, Outcome, Result, Status
 from ope.tasks.report import view
+from ope.tasks.report.view import Change
 
 _SHORT = 32  # characters that MLflow's table shows
 _MOST_SEGMENTS = 5
-_SMALL_SAMPLE = ("min_ess", "min_ess_fraction")
+_RUNNER_UP = {1: "but loses head to head", -1: "and wins head to head", 0: "and the logs cannot tell which is better"}
 _SHORT_REASONS = {
     "assumption": "Needs an assumption declared",
     "baseline": "Not shown to beat the baseline",
@@ -26,6 +28,11 @@ _SHORT_REASONS = {
     "trained_until": "No rows since its training",
     "unlogged_actions": "Takes actions never logged",
 }
+
+
+class _Why(NamedTuple):
+    sentence: str
+    short: str
 
 
 def title(result: Result) -> str:
@@ -54,28 +61,12 @@ def scope(result: Result) -> str:
 
 def headline(result: Result, name: str, subject: str | None = None) -> str:
     """What the candidate would do, or what stands in its way. A `subject`, such as "It", replaces its name."""
-    candidate, subject = result.candidates[name], subject or name
-    if candidate.verdict == "invalid":
-        return one_line(f"{subject} cannot be judged, because the data failed validation.")
-    if candidate.verdict == "hold":
-        return one_line(_why_held(result, candidate, subject))
-    text = _capitalised(_movement(result, result.reward, candidate))
-    if broken := _guardrail(candidate, "fail"):
-        outcome = candidate.rewards[broken]
-        text = f"{subject} breaks a guardrail: {_movement(result, broken, outcome)}. The limit is {limit(outcome)}"
-    elif candidate.verdict == "reject" and candidate.reasons[0].check == "guardrail":
-        text = f"{subject} breaks a guardrail"  # The first release did not store which.
-    elif candidate.verdict == "reject" and candidate.margin:
-        text += f": worse than the margin of {_margin(candidate)} allows"
-    elif candidate.verdict == "launch" and view.assured_gain(candidate) <= 0:
-        within = f"within the margin of {_margin(candidate)}" if candidate.margin else "within the margin"
-        text += f": worse than production, but {within}" if is_worse(candidate) else f", which is {within}"
-    return one_line(f"{text}.")
+    return one_line(_why(result, result.candidates[name], subject or name).sentence)
 
 
 def short_reason(result: Result, name: str) -> str:
     """The headline in a few words, for a narrow column."""
-    text = one_line(_short_reason(result, result.candidates[name]))
+    text = one_line(_why(result, result.candidates[name], name).short)
     return text if len(text) <= _SHORT else f"{text[: _SHORT - 1]}…"
 
 
@@ -88,12 +79,7 @@ def summary(result: Result) -> list[str]:
             lines.append("It harms some segments.")
         if runner_up := next((name for name, other in others if other.verdict == "launch"), None):
             lead = view.lead(result, view.rivals(result, leader).get(runner_up))
-            ending = {
-                1: "but loses head to head",
-                -1: "and wins head to head",
-                0: "and the logs cannot tell which is better",
-            }
-            lines.append(one_line(f"{runner_up} passes too, {ending[lead]}."))
+            lines.append(one_line(f"{runner_up} passes too, {_RUNNER_UP[lead]}."))
     tempting = [name for name, other in others if other.verdict != "launch" and _gain(other) > max(_gain(first), 0)]
     return lines + [headline(result, name) for name in tempting[:2]]
 
@@ -133,7 +119,7 @@ def asides(result: Result, candidate: CandidateResult) -> Iterator[str]:
     if candidate.verdict != "invalid" and (others := left_out(candidate.counts)):
         yield one_line(f"Rows left out for this candidate: {others}.")
     if harmed := [segment for segment in candidate.segments if segment.harmed]:
-        named = [f"{each.column} = {each.segment} ({change(each)})" for each in harmed]
+        named = [f"{each.column} = {each.segment} ({_amount(each.lift, each.logged_value)})" for each in harmed]
         more = f" and {len(named) - _MOST_SEGMENTS} more" if named[_MOST_SEGMENTS:] else ""
         yield one_line(f"It harms {', '.join(named[:_MOST_SEGMENTS])}{more}.")
 
@@ -186,36 +172,18 @@ def before_and_after(outcome: Outcome) -> tuple[str, str]:
     return next((pair for pair in pairs if pair[0] != pair[1]), pairs[0])
 
 
-def difference(amount: float | None, base: float | None, sign: str = "+", digits: int = 2) -> str:
-    """A change as a share of production's value, or in the metric's own units where a share has no meaning."""
-    if amount is not None and base and base > NOISE:
-        return percent(amount / base, sign, digits)
-    return figure(amount, sign, digits=3)
+def change(outcome: Outcome) -> str:
+    lift = Change.of(outcome)
+    return lift.text(lift.estimate)
 
 
-def change(outcome: Outcome | Segment) -> str:
-    return difference(outcome.lift, outcome.logged_value)
-
-
-def bounds(outcome: Outcome | Segment) -> str:
-    # What is never negative cannot fall by more than all of it.
-    to_nothing = isinstance(outcome, Outcome) and outcome.relative_lift_lower == -1
-    lower = -(outcome.logged_value or 0) if to_nothing else outcome.lift_lower
-    return between(lower, outcome.lift_upper, outcome.logged_value)
-
-
-def between(lower: float | None, upper: float | None, base: float | None) -> str:
-    """Such as "+53% to +62%"."""
-    if lower is None:
-        return ABSENT if upper is None else f"under {difference(upper, base)}"
-    if upper is None:
-        return f"over {difference(lower, base)}"
-    return f"{difference(lower, base)} to {difference(upper, base)}"
+def bounds(outcome: Outcome) -> str:
+    return Change.of(outcome).bounds
 
 
 def limit(outcome: Outcome) -> str:
     """The worst change that the metric may show."""
-    return difference(-view.sign(outcome) * (outcome.margin or 0), outcome.logged_value, digits=3)
+    return _amount(-view.sign(outcome) * (outcome.margin or 0), outcome.logged_value, digits=3)
 
 
 def is_worse(outcome: Outcome) -> bool:
@@ -232,8 +200,9 @@ def words(key: str) -> str:
     return key.replace("_", " ")
 
 
-def _capitalised(text: str) -> str:
-    return text[:1].upper() + text[1:]
+def _amount(amount: float | None, logged_value: float | None, sign: str = "+", digits: int = 2) -> str:
+    scaled = Change.over(logged_value, amount)
+    return scaled.text(scaled.estimate, sign, digits)
 
 
 def _gain(outcome: Outcome) -> float:
@@ -241,72 +210,83 @@ def _gain(outcome: Outcome) -> float:
     return view.sign(outcome) * lift if abs(lift) > NOISE * max(abs(outcome.logged_value or 0), 1) else 0
 
 
-def _margin(outcome: Outcome) -> str:
-    return difference(outcome.margin, outcome.logged_value, sign="", digits=3)
+def _guardrail(candidate: CandidateResult, status: Status) -> str:
+    """The first with that status. The first release stored none."""
+    return next((name for name, outcome in candidate.rewards.items() if outcome.status == status), "")
 
 
-def _guardrail(candidate: CandidateResult, status: str) -> str | None:
-    return next((name for name, outcome in candidate.rewards.items() if outcome.status == status), None)
-
-
-def _movement(result: Result, name: str, outcome: Outcome) -> str:
+def _movement(result: Result, name: str, outcome: Outcome, bound: str) -> str:
     """From what to what, with the bound that the verdict rests on."""
     subject, (before, after) = metric(result, name, outcome), before_and_after(outcome)
-    worst, best = (outcome.lift_lower, outcome.lift_upper)[:: view.sign(outcome)]
-    base = outcome.logged_value
-    if outcome.status == "fail" or (isinstance(outcome, CandidateResult) and outcome.verdict == "reject"):
-        bound = f"at best {difference(best, base)}"
-    elif view.assured_gain(outcome) <= 0:
-        bound = f"at worst {difference(worst, base)}"
-    elif outcome.goal == "minimize":
-        bound = f"a saving of at least {difference(view.assured_gain(outcome), base, sign='')}"
-    else:
-        bound = f"at least {difference(worst, base)}"
+    if name == result.reward:  # It opens the sentence.
+        subject = subject[:1].upper() + subject[1:]
     if after in (before, ABSENT):
         return f"{subject} stays at {before} ({bound})"
     verb = "rises" if (outcome.lift or 0) > 0 else "falls"
     return f"{subject} {verb} from {before} to {after} ({change(outcome)}, {bound})"
 
 
-def _rests_on(result: Result, candidate: CandidateResult) -> str:
-    return counted(max(int(candidate.ess or 0), 1), result.unit)
+def _why(result: Result, candidate: CandidateResult, subject: str) -> _Why:
+    if candidate.verdict == "launch":
+        return _why_launched(result, candidate)
+    if candidate.verdict == "reject":
+        return _why_rejected(result, candidate, subject)
+    if candidate.verdict == "hold":
+        return _why_held(result, candidate, subject)
+    short = f"Bad data: {words(candidate.reasons[0].check)}"
+    return _Why(f"{subject} cannot be judged, because the data failed validation.", short)
 
 
-def _why_held(result: Result, candidate: CandidateResult, subject: str) -> str:
+def _why_launched(result: Result, candidate: CandidateResult) -> _Why:
+    lift = Change.of(candidate)
+    worst = lift.lower if candidate.goal == "maximize" else lift.upper
+    if view.assured_gain(candidate) > 0:
+        gain = lift.text(abs(worst or 0), sign="")
+        bound = f"at least {lift.text(worst)}" if candidate.goal == "maximize" else f"a saving of at least {gain}"
+        return _Why(f"{_movement(result, result.reward, candidate, bound)}.", f"Better by at least {gain}")
+    movement = _movement(result, result.reward, candidate, f"at worst {lift.text(worst)}")
+    if is_worse(candidate):
+        return _Why(f"{movement}: worse than production, but within {_margin(candidate)}.", "Worse, within the margin")
+    return _Why(f"{movement}, which is within {_margin(candidate)}.", "Within the margin")
+
+
+def _why_rejected(result: Result, candidate: CandidateResult, subject: str) -> _Why:
+    broken = _guardrail(candidate, "fail")
+    outcome = candidate.rewards.get(broken, candidate)
+    lift = Change.of(outcome)
+    best = lift.upper if outcome.goal == "maximize" else lift.lower
+    movement = _movement(result, broken or result.reward, outcome, f"at best {lift.text(best)}")
+    if broken:
+        sentence = f"{subject} breaks a guardrail: {movement}. The limit is {limit(outcome)}."
+        return _Why(sentence, f"Breaks guardrail {broken}")
+    if candidate.reasons[0].check == "guardrail":
+        return _Why(f"{subject} breaks a guardrail.", "Breaks a guardrail")
+    beyond = f": worse than {_margin(candidate)} allows" if candidate.margin else ""
+    return _Why(f"{movement}{beyond}.", f"Worse by {lift.text(abs(lift.estimate or 0), sign='')}")
+
+
+def _why_held(result: Result, candidate: CandidateResult, subject: str) -> _Why:
     first = candidate.reasons[0]
     looks = "better" if _gain(candidate) > 0 else "worse" if is_worse(candidate) else "the same as production"
-    if first.check in _SMALL_SAMPLE and not candidate.ess:
-        return f"{subject} cannot be measured: no logged {result.unit} shows what it would do."
-    if first.check in _SMALL_SAMPLE:
-        return f"{subject} looks {looks}, but that rests on {_rests_on(result, candidate)}."
-    unsettled = result.reward if first.check == "lift" else _guardrail(candidate, "open")
-    if first.check not in ("lift", "guardrail") or not unsettled:
-        return first.message
-    outcome = view.outcomes(result, candidate)[unsettled]
-    if outcome.lift_lower is None or outcome.lift_upper is None:
-        return first.message
+    if first.check in ("min_ess", "min_ess_fraction"):
+        if not candidate.ess:
+            sentence = f"{subject} cannot be measured: no logged {result.unit} shows what it would do."
+            return _Why(sentence, "No logs of what it does")
+        few = counted(max(int(candidate.ess), 1), result.unit)
+        return _Why(f"{subject} looks {looks}, but that rests on {few}.", f"Rests on {few}")
+    if first.check not in ("lift", "guardrail"):
+        return _Why(first.message, _SHORT_REASONS.get(first.check, f"Held: {words(first.check)}"))
+    name = result.reward if first.check == "lift" else _guardrail(candidate, "open")
+    short = f"Unclear: {bounds(candidate)}" if first.check == "lift" else f"Unclear guardrail {name}".strip()
+    outcome = view.outcomes(result, candidate).get(name)
+    if not outcome or outcome.lift_lower is None or outcome.lift_upper is None:
+        return _Why(first.message, short)
     if first.check == "lift" and max(abs(outcome.lift_lower), abs(outcome.lift_upper)) < NOISE:
-        return f"{subject} does exactly as well as production, and no better."
-    text = f"{subject} looks {looks}, but the change in {metric(result, unsettled, outcome)} could be {bounds(outcome)}"
-    return f"{text}, and the limit is {limit(outcome)}." if outcome.margin else f"{text}."
+        return _Why(f"{subject} does exactly as well as production, and no better.", "The same as production")
+    text = f"{subject} looks {looks}, but the change in {metric(result, name, outcome)} could be {bounds(outcome)}"
+    return _Why(f"{text}, and the limit is {limit(outcome)}." if outcome.margin else f"{text}.", short)
 
 
-def _short_reason(result: Result, candidate: CandidateResult) -> str:
-    check = candidate.reasons[0].check if candidate.reasons else ""
-    if candidate.verdict == "invalid":
-        return f"Bad data: {words(check)}"
-    if candidate.verdict == "launch":
-        if (gain := view.assured_gain(candidate)) > 0:
-            return f"Better by at least {difference(gain, candidate.logged_value, sign='')}"
-        return "Worse, within the margin" if is_worse(candidate) else "Within the margin"
-    if candidate.verdict == "reject":
-        if check == "lift":
-            return f"Worse by {difference(-_gain(candidate), candidate.logged_value, sign='')}"
-        return f"Breaks guardrail {_guardrail(candidate, 'fail') or ''}".strip()
-    if check in _SMALL_SAMPLE:
-        return f"Rests on {_rests_on(result, candidate)}" if candidate.ess else "No logs of what it does"
-    if check == "lift":
-        return f"Unclear: {bounds(candidate)}"
-    if check == "guardrail":
-        return f"Unclear guardrail {_guardrail(candidate, 'open') or ''}".strip()
-    return _SHORT_REASONS.get(check, f"Held: {words(check)}")
+def _margin(outcome: Outcome) -> str:
+    size = _amount(outcome.margin, outcome.logged_value, sign="", digits=3)
+    return f"the margin of {size}" if outcome.margin else "the margin"

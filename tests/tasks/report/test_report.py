@@ -134,7 +134,10 @@ def test_each_metric_shows_its_direction_limit_and_status():
     rewards = {name: {"goal": "minimize", "range": span, "margin": margin} for name, (span, margin) in limits.items()}
     result = ope.evaluate(rows, rewards=rewards, candidates=["ranker-v7", "popularity"])
     shown = [
-        [(row[0].note, row[-2].text, row[-1].text, row[-1].tone) for row in tables.metrics(result, candidate).rows]
+        [
+            (row["Metric"].note, row["Must be"], row["Result"].text, row["Result"].tone)
+            for row in tables.metrics(result, candidate)
+        ]
         for candidate in result.candidates.values()
     ]
     assert shown == [
@@ -159,10 +162,10 @@ def test_a_family_is_one_verdict_with_a_chart_of_its_settings(capsys):
 def test_checks_show_plain_figures_and_none_passes_on_a_missing_column():
     study = study_from(None, {"candidates": ["long-shot"]})
     result = look(study, logs())
-    observed = {row[0].text: row[2].text for row in tables.checks(result, passed=True).rows}
+    observed = {row["Check"].text: row["Observed"] for row in tables.checks(result, passed=True)}
     assert float(observed["mean weight"]) == pytest.approx(result.candidates["long-shot"].mean_weight, rel=1e-3)
-    passed = tables.checks(look(study, logs().drop("reward")), passed=True).rows
-    assert passed and "column reward" not in [row[0].note for row in passed]
+    passed = list(tables.checks(look(study, logs().drop("reward")), passed=True))
+    assert passed and "column reward" not in [row["Check"].note for row in passed]
 
 
 def test_a_result_of_the_first_release_renders():

@@ -10,6 +10,9 @@ from ope.tasks.report import terminal, wording
 def result_of(verdict, check, lifts, **fields):
     lower, lift, upper = lifts
     fields = {"logged_value": 0.112, "rate": True, "reasons": [Finding(check, "Its own words.", "Act.")]} | fields
+    if fields["logged_value"] > 0 and lift is not None:
+        names = ("relative_lift_lower", "relative_lift", "relative_lift_upper")
+        fields |= {name: each / fields["logged_value"] for name, each in zip(names, lifts, strict=True)}
     candidate = CandidateResult(verdict=verdict, lift=lift, lift_lower=lower, lift_upper=upper, **fields)
     shared = {"goal": candidate.goal, "logged_value": candidate.logged_value}
     return Result(name="feed", unit="row", reward="click", rows=9000, candidates={"new": candidate}, **shared)
