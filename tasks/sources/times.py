@@ -1,11 +1,10 @@
 """Times as logs spell them, to UTC."""
 
 import re
-from collections.abc import Callable
 from datetime import datetime, timedelta
-from functools import partial
 
 import polars as pl
+from dateutil.parser import parse as parse_date
 
 from ope.errors import ConfigError
 from ope.tasks.sources.coerce import as_text, leftovers
@@ -15,25 +14,12 @@ UTC = pl.Datetime("us", "UTC")
 _PER_SECOND = {"epoch_s": 1, "epoch_ms": 10**3, "epoch_us": 10**6, "epoch_ns": 10**9}
 _PLAUSIBLE = (1e8, 5e9)  # epoch seconds, 1973 to 2128: narrow enough to tell the units apart
 _ISO = re.compile(r"\d{4}-\d\d-\d\d(?:([T ])\d\d:\d\d:\d\d(?:\.(\d+))?(Z| UTC|[-+][01]\d(?::?[0-5]\d)?)?)?", re.ASCII)
-_CLOCKS = ("%H:%M:%S%.f", "%H:%M:%S%.f%#z", "%I:%M:%S%.f %p", "%I:%M:%S%.f%p")
-_MONTHS = {m: str(n) for n, m in enumerate("jan feb mar apr may jun jul aug sep oct nov dec".split(), 1)}  # noqa: SIM905
-_DAY_FIRST_OR_NOT = r"^(\d\d?)[/-](\d\d?)[/-](\d{4})"
-_TO_ISO = (
-    (r"\s+", " "),
-    (r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*,? ", ""),
-    (r"^(\d{4})(\d\d)(\d\d)t?(\d\d)(\d\d)(\d\d)", "${1}-${2}-${3} ${4}:${5}:${6}"),
-    (r"^(\d{4})[/.]?(\d\d)[/.]?(\d\d)$", "${1}-${2}-${3}"),
-    (r"^(\d{4})[/.](\d\d?)[/.](\d\d?)", "${1}-${2}-${3}"),
-    (r"^(\d\d?)\.(\d\d?)\.(\d{4})", "${3}-${2}-${1}"),
-    (r"^(\d\d?)[ /-]([a-z]{3})[a-z]*[ /-](\d{4})", "${3}-${2}-${1}"),
-    (r"^([a-z]{3})[a-z]* (\d\d?),? (\d{4})", "${3}-${1}-${2}"),
-    (r"^(\d{4}-\w+-\d\d?)(t|,? |:)", "${1} "),
-    (r"^(\d{4}-\w+-\d\d?)$", "${1} 00:00"),
-    (r"( \d\d?:\d\d)($|[^:])", "${1}:00${2}"),
-    (r"(:\d\d),(\d)", "${1}.${2}"),
-    (r" ?(z|utc|gmt)$", "+00:00"),
-    (r" ([-+][\d:]+)$", "${1}"),
-)
+_CLOCK = r"[t:,\s]+(\d\d?:\d\d.*)"
+_CLOCK_FORMATS = ("%H:%M:%S%.f", "%H:%M:%S%.f%#z", "%I:%M:%S%.f%p")
+_WEEKDAY = r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*\W+"
+# dateutil would make up whatever a date lacks, so it is given only those with a day, a month and a full year.
+_WHOLE_DATE = r"^([12]\d{7}|\d{4}[-/.]\w+[-/.]\d\d?|(\d\d?\W+\w+|[a-z]+\W+\d\d?)\W+[0-9]{4})$"
+_DAY_FIRST_OR_NOT = r"^(\d\d?)(\W+)(\d\d?)\W+\d{4}$"
 
 
 def as_time(
@@ -50,7 +36,7 @@ def as_time(
             raise ConfigError(f"time_format {spelling!r} cannot be used: {first_line(error)}.") from None
     else:
         series = series if series.dtype.is_numeric() else as_text(series)
-        times = _read_each_its_way(series, spelling, timezone, rows)
+        times = _from_epoch(series, spelling) if spelling else _recognised(series, timezone, rows)
     return times, leftovers(as_text(series), times) if times.null_count() > series.null_count() else None
 
 
@@ -72,42 +58,36 @@ def _parse(text: pl.Series, spelling: str, timezone: str) -> pl.Series:
     return _in_utc(times.set(early, None) if (early := times.dt.year() < 1000).any() else times, timezone)
 
 
-def _from_epoch(numbers: pl.Series, unit: str | None) -> pl.Series:
-    number = pl.first() if numbers.dtype.is_integer() else pl.first().cast(pl.Float64)
+def _from_epoch(values: pl.Series, unit: str | None = None) -> pl.Series:
+    """Without a unit, each value's size gives it."""
+    whole = values.cast(pl.Int64, strict=False)  # A float would lose the last digits of nanoseconds.
+    is_whole = values.dtype.is_integer() or (values.dtype == pl.String and whole.count() == values.count())
+    numbers = whole if is_whole else values.cast(pl.Float64, strict=False)
+    low, high = (-1e10, 1e11) if unit else _PLAUSIBLE
     options = []
-    for name, per_second in _PER_SECOND.items():
-        low, high = (-1e10, 1e11) if unit else _PLAUSIBLE
-        wide = number.cast(pl.Int64, strict=False) if numbers.dtype.is_integer() else number
-        micros = wide // 1000 if name == "epoch_ns" else wide * (10**6 // per_second)
-        if unit in (None, name):
-            fits = number.cast(pl.Float64).is_between(low * per_second, high * per_second)
-            options.append(pl.when(fits).then(micros.round().cast(pl.Int64, strict=False)))
+    for name in [unit] if unit else _PER_SECOND:
+        number, per_second = pl.first(), _PER_SECOND[name]
+        micros = number // 1000 if name == "epoch_ns" else number * (10**6 // per_second)
+        fits = number.cast(pl.Float64).is_between(low * per_second, high * per_second)
+        options.append(pl.when(fits).then(micros.round().cast(pl.Int64, strict=False)))
     return numbers.to_frame().select(pl.coalesce(options).cast(UTC)).to_series()
 
 
-def _read_each_its_way(series: pl.Series, unit: str | None, timezone: str, rows: pl.Series) -> pl.Series:
-    """Tries parsers that never disagree, the likeliest first, each on what the earlier ones left."""
-    times = pl.Series(dtype=UTC).clear(len(series))
-    left = series.is_not_null().arg_true()
-
-    def epoch(values: pl.Series) -> pl.Series:
-        whole = values if values.dtype.is_numeric() else values.cast(pl.Int64, strict=False)
-        return _from_epoch(whole.cast(pl.Float64) if whole.dtype.is_decimal() else whole, unit)
-
-    def fractional_epoch(values: pl.Series) -> pl.Series:
-        return _from_epoch(values.cast(pl.Float64, strict=False), unit)
-
-    def any_spelling(values: pl.Series) -> pl.Series:
-        iso = _to_iso(as_text(values), rows.gather(left))
-        return pl.select(pl.coalesce(_parse(iso, f"%Y-%m-%d {clock}", timezone) for clock in _CLOCKS)).to_series()
-
-    alike: list[Callable[[pl.Series], pl.Series | None]] = [partial(_like_the_first, timezone=timezone)] * 4
-    for parse in [epoch, fractional_epoch] if unit else [*alike, epoch, fractional_epoch, any_spelling]:
+def _recognised(series: pl.Series, timezone: str, rows: pl.Series) -> pl.Series:
+    """Tries parsers that never disagree, the quickest first, each on what the earlier ones left."""
+    times, left = pl.Series(dtype=UTC).clear(len(series)), series.is_not_null().arg_true()
+    for form in ("iso", "iso", "iso", "iso", "epoch", "any"):  # One column may hold several offsets and precisions.
         if not len(left):
             break
-        parsed = parse(series if len(left) == len(series) else series.gather(left))
+        values = series if len(left) == len(series) else series.gather(left)
+        if form == "iso":
+            parsed = _like_the_first(values, timezone)
+        elif form == "epoch":
+            parsed = _from_epoch(values)
+        else:
+            parsed = _in_any_spelling(as_text(values), timezone, rows.gather(left))
         if parsed is not None:
-            times = parsed if len(left) == len(series) else times.scatter(left, parsed)
+            times = parsed if values is series else times.scatter(left, parsed)
             left = left.filter(parsed.is_null())
     return times
 
@@ -124,17 +104,41 @@ def _like_the_first(text: pl.Series, timezone: str) -> pl.Series | None:
     return _parse(text, spelling, timezone) if offset is None else _parse(text, spelling, "UTC") - offset
 
 
-def _to_iso(text: pl.Series, rows: pl.Series) -> pl.Series:
-    iso = text.str.to_lowercase()
-    one, two = (iso.str.extract(_DAY_FIRST_OR_NOT, group).cast(pl.Int8, strict=False) for group in (1, 2))
-    day_first, month_first = (one > 12).any(), (two > 12).any()
-    if day_first == month_first and len(unsure := (one != two).arg_true()):
+def _in_any_spelling(text: pl.Series, timezone: str, rows: pl.Series) -> pl.Series:
+    """dateutil is too slow for every row, so it reads the few different days, and Polars reads the clocks."""
+    lower = text.str.to_lowercase().str.replace(r"^(\d{8})t?(\d\d)(\d\d)(\d\d)", "${1} ${2}:${3}:${4}")
+    days = lower.str.replace(_CLOCK, "").str.replace(_WEEKDAY, "")
+    spellings = days.filter(days.str.contains(_WHOLE_DATE)).unique()
+    day_first, unsure = _order(spellings)
+    if len(doubtful := days.is_in(unsure.implode()).arg_true()):
         raise Unreadable(
-            f"has {text[unsure[0]]!r} in column {text.name}, row {rows[unsure[0]]:,}: "
+            f"has {text[doubtful[0]]!r} in column {text.name}, row {rows[doubtful[0]]:,}: "
             "either the day or the month could come first.",
             'Set time_format, such as "%d/%m/%Y %H:%M" or "%m/%d/%Y".',
         )
-    iso = iso.str.replace(_DAY_FIRST_OR_NOT, "${3}-${2}-${1}" if day_first else "${3}-${1}-${2}")
-    for pattern, replacement in _TO_ISO:
-        iso = iso.str.replace_all(pattern, replacement)
-    return iso.str.replace_many(_MONTHS)
+    iso_days = {day: _iso_day(day, day_first) for day in spellings}
+    clocks = (
+        lower.str.extract(_CLOCK)
+        .fill_null("00:00")
+        .str.replace_all(r"\s", "")
+        .str.replace_many({",": ".", "z": "+00", "utc": "+00", "gmt": "+00"})
+        .str.replace(r"^(\d+:\d\d)($|[^:])", "${1}:00${2}")
+    )
+    iso = days.replace_strict(iso_days, default=None, return_dtype=pl.String) + " " + clocks
+    return pl.select(pl.coalesce(_parse(iso, f"%Y-%m-%d {clock}", timezone) for clock in _CLOCK_FORMATS)).to_series()
+
+
+def _order(days: pl.Series) -> tuple[bool, pl.Series]:
+    """Whether the day comes before the month, as it does between points, and the dates that are left in doubt."""
+    one, mark, two = days.str.extract_groups(_DAY_FIRST_OR_NOT).struct.unnest()
+    one, two = one.cast(pl.Int8, strict=False), two.cast(pl.Int8, strict=False)
+    day_first, month_first = ((one > 12) | mark.str.contains(".", literal=True)).any(), (two > 12).any()
+    return day_first, days.filter(one != two) if day_first == month_first else days.clear()
+
+
+def _iso_day(text: str, day_first: bool) -> str | None:
+    try:
+        # After a year the month always comes first, but dateutil would apply `dayfirst` there too.
+        return parse_date(text, dayfirst=day_first and not text[:4].isdigit()).date().isoformat()
+    except ValueError:
+        return None

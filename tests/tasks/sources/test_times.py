@@ -25,6 +25,9 @@ SPELLINGS = [
     "13-Mar-2024 15:30",
     "March 13, 2024 3:30 PM",
     "Wed, 13 Mar 2024 14:30:00 GMT",
+    "13/Mar/2024:15:30:00 +0100",
+    "Wednesday, March 13, 2024, 3:30\u202fPM",
+    "2024-03-13 15:30:00,000",
     "20240313153000",
     "1710340200",
     "1710340200.0",
@@ -56,7 +59,20 @@ def test_clock_changes():
     assert times([date(2024, 9, 8)], "America/Santiago") == [datetime(2024, 9, 8, 4, tzinfo=UTC)]  # no midnight
 
 
-@pytest.mark.parametrize("value", ["soon", "01-02-03", "01/02/24", "2024-02-30", "2024-03-13 15:30 EST", 45364, 1e30])
+NO_TIMES = [
+    "soon",
+    "01-02-03",
+    "01/02/24",
+    "2024-02-30",
+    "2024-03",
+    "Mon Mar 2024",
+    "2024-03-13 15:30 EST",
+    45364,
+    1e30,
+]
+
+
+@pytest.mark.parametrize("value", NO_TIMES)
 def test_what_is_no_time_is_kept_as_text(value):
     table = rows(pl.DataFrame({"t": [value]}), t=TIME)
     assert (table["t"][0], table[c.unparsed("t")][0]) == (None, str(value))
@@ -67,6 +83,11 @@ def test_day_and_month_are_never_guessed(tmp_path):
     assert "'01/02/2024' in column 't', row 2" in refusal(tmp_path, t=TIME)
     assert rows(Source(path=str(tmp_path), time_format="%d/%m/%Y"), t=TIME)["t"][0].month == 2
     assert "could come first" in refusal(pl.DataFrame({"t": ["13/02/2024", "02/13/2024"]}), t=TIME)
+    assert "could come first" in refusal(pl.DataFrame({"t": ["02.01.2024", "02.13.2024"]}), t=TIME)
+
+
+def test_a_day_that_comes_first_does_not_reorder_dates_that_start_with_the_year():
+    assert [each.month for each in times(["13/02/2024", "01/02/2024", "2024/02/01", "20240201"], "UTC")] == [2] * 4
 
 
 def test_a_declared_unit_admits_small_epochs(tmp_path):
