@@ -40,13 +40,8 @@ def match(header: Iterable[str], names: Iterable[str]) -> dict[str, str]:
     return spelled
 
 
-def numbered(rows: pl.DataFrame, index: int, before: int = 0) -> pl.DataFrame:
-    return rows.hstack(
-        [
-            pl.Series(c.PART, [index], pl.UInt32).new_from_index(0, rows.height),
-            pl.int_range(before + 1, before + 1 + rows.height, eager=True).alias(c.ROW),
-        ]
-    )
+def of_part(rows: pl.DataFrame, index: int) -> pl.DataFrame:
+    return rows.hstack([pl.Series(c.PART, [index], pl.UInt32).new_from_index(0, rows.height)])
 
 
 @dataclass(frozen=True)
@@ -69,6 +64,18 @@ class Request:
             if column.name in spelled:
                 kinds[spelled[column.name]].add(column.kind)
         return {name: wanted for name, wanted in kinds.items() if wanted}
+
+    def places(self, header: Sequence[str]) -> list[int]:
+        """Where those columns lie. If there is none, the first is read all the same, so that the rows are counted."""
+        return [header.index(name) for name in self.pick(header)] or [0]
+
+    def batches(self, index: int, pieces: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+        """A batch for each piece of a part's rows, which come in order."""
+        first, deleted = 1, self.parts[index].deleted
+        for rows in pieces:
+            rows = of_part(rows.hstack([pl.int_range(first, first + rows.height, eager=True).alias(c.ROW)]), index)
+            first += rows.height
+            yield self.batch(rows.filter(~pl.col(c.ROW).is_in(deleted)) if deleted else rows)
 
     def batch(self, rows: pl.DataFrame, *, untyped: bool = False, usual_mark: str | None = ".") -> pl.DataFrame:
         """The columns asked for, from rows that carry PART and ROW. `untyped` says that text may stand for anything."""
@@ -116,7 +123,7 @@ class Reader(Protocol):
         """The names of the columns in `request.parts[index]`."""
 
     def stream(self, request: Request, index: int) -> Iterator[pl.DataFrame]:
-        """That part's rows in order, each piece as `request.batch(numbered(rows, index, rows_before))`."""
+        """That part's rows in order, as `request.batches(index, pieces)`."""
 
 
 @runtime_checkable

@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import date, datetime, time, timedelta
 from hashlib import blake2b
@@ -129,16 +129,15 @@ def column_names(source: Source) -> list[str]:
 
 
 def fetch(
-    source: Source, day: date | None, timezone: str, pick: Callable[[list[str]], Collection[str]]
+    source: Source, day: date | None, timezone: str, pick: Callable[[list[str]], list[int]]
 ) -> Iterator[list[tuple[str, Sequence[Any], bool]]]:
     """A day's rows in pieces: each picked column's name, its values, and whether they are the text of JSON.
 
     One statement sees one snapshot, so the rows are whole even while others write.
     """
     with _connect(source) as (connection, table):
-        names = [str(column.name) for column in table.c]
-        names = list(pick(names)) or names[:1]
-        query = sa.select(*(_untyped(table.c[name]) for name in names))
+        picked = [table.c[place] for place in pick(table.c.keys())]
+        query = sa.select(*map(_untyped, picked))
         if (column := _time_column(connection, table, source)) is not None:
             if day:
                 start, end = (_midnight(column, day + timedelta(days), timezone) for days in (0, 1))
@@ -146,8 +145,8 @@ def fetch(
             query = query.where(~_has_no_day(column) if day else _has_no_day(column))
         if connection.dialect.name == "postgresql":
             connection.exec_driver_sql("SET LOCAL TIME ZONE 'UTC'")
-        is_json = [isinstance(table.c[name].type, sa.JSON) for name in names]
-        has_lists = any(isinstance(table.c[name].type, sa.JSON | sa.ARRAY) for name in names)
+        has_lists = any(isinstance(each.type, sa.JSON | sa.ARRAY) for each in picked)
         result = connection.execution_options(yield_per=_FETCH // 10 if has_lists else _FETCH).execute(query)
         for rows in result.partitions():
-            yield list(zip(names, zip(*rows, strict=True), is_json, strict=True))
+            columns = zip(picked, zip(*rows, strict=True), strict=True)
+            yield [(str(each.name), values, isinstance(each.type, sa.JSON)) for each, values in columns]

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from ope.config.source import Source
-from ope.tasks.sources.base import BATCH_ROWS, Request, numbered
+from ope.tasks.sources.base import BATCH_ROWS, Request
 from ope.tasks.sources.parts import Part
 
 
@@ -48,20 +48,13 @@ def _from_pandas(name: str, column: Any) -> pl.Series:
 
 def stream(request: Request, index: int) -> Iterator[pl.DataFrame]:
     frame, names = request.parts[index].frame, header(request, index)
-    places = [names.index(name) for name in request.pick(names)] or [0] * bool(names)
-    slices: Iterator[pl.DataFrame]
+    places = request.places(names) if names else []
+    pieces: Iterator[pl.DataFrame]
     if isinstance(frame, pl.LazyFrame):
-        slices = frame.select(pl.nth(places)).collect_batches(chunk_size=BATCH_ROWS)
+        pieces = frame.select(pl.nth(places)).collect_batches(chunk_size=BATCH_ROWS)
     elif isinstance(frame, pl.DataFrame):
-        slices = pl.DataFrame([frame.to_series(place) for place in places]).iter_slices(BATCH_ROWS)
+        pieces = pl.DataFrame([frame.to_series(place) for place in places]).iter_slices(BATCH_ROWS)
     else:
-        slices = (
-            pl.DataFrame(
-                [_from_pandas(names[i], _pandas_column(frame.iloc[start : start + BATCH_ROWS], i)) for i in places]
-            )
-            for start in range(0, len(frame), BATCH_ROWS)
-        )
-    before = 0
-    for rows in slices:
-        yield request.batch(numbered(rows, index, before))
-        before += rows.height
+        slices = (frame.iloc[start : start + BATCH_ROWS] for start in range(0, len(frame), BATCH_ROWS))
+        pieces = (pl.DataFrame([_from_pandas(names[i], _pandas_column(rows, i)) for i in places]) for rows in slices)
+    return request.batches(index, pieces)

@@ -92,10 +92,15 @@ def _nest(types: Mapping[Path, Any]) -> dict[str, Any]:
     }
 
 
+def line_breaks(block: bytes) -> int:
+    """NumPy counts them several times faster than `bytes.count`."""
+    return int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n")))
+
+
 def read_fields(block: bytes, before: int, fields: Fields) -> pl.DataFrame:
     """The fields, each read as its type, and ROW."""
     rows = pl.read_ndjson(block, schema=_nest(dict(fields.values())) or {c.ROW: pl.Null})
-    lines = np.arange(np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n")) + (not block.endswith(b"\n")))
+    lines = np.arange(line_breaks(block) + (not block.endswith(b"\n")))
     if len(lines) != rows.height:
         lines = np.flatnonzero([bool(line.strip()) for line in block.split(b"\n")])
     columns = {
@@ -162,6 +167,14 @@ def _is_settled(dtype: Any) -> bool:
     return _is_settled(dtype.inner) if isinstance(dtype, pl.List) else dtype != pl.Null and not dtype.is_nested()
 
 
+def _has_joints(text: str) -> bool:
+    """Whether the text holds "}{" or "} {". NumPy sees that several times faster than a regular expression."""
+    data = np.frombuffer(text.encode(), np.uint8)
+    before = np.flatnonzero(data[1:] == ord("{"))
+    before -= data[before] == ord(" ")
+    return ord("}") in data[before]
+
+
 def _one_a_line(text: str) -> str:
     """Firehose writes objects with nothing between them. Only inside a string can "}{" mean anything else."""
     unescaped = re.sub(r"\\.", "__", text)
@@ -185,8 +198,7 @@ class Lines:
 
 class JsonLines(Lines):
     def split(self, text: str) -> tuple[str, str]:
-        joined = pl.Series([text]).str.contains(r"\} ?\{").item()  # Python's own search is far slower.
-        return super().split(_one_a_line(text) if joined else text)
+        return super().split(_one_a_line(text) if _has_joints(text) else text)
 
     def header(self, block: bytes) -> list[str]:
         with explained(block, 0):

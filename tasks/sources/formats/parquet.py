@@ -9,7 +9,7 @@ import polars as pl
 
 from ope.config.source import Source
 from ope.data import columns as c
-from ope.tasks.sources.base import BATCH_BYTES, BATCH_ROWS, FULL_ROWS, Request, numbered
+from ope.tasks.sources.base import BATCH_BYTES, BATCH_ROWS, FULL_ROWS, Request
 from ope.tasks.sources.files import open_bytes
 from ope.tasks.sources.parts import Part
 from ope.tasks.sources.threads import one_ahead
@@ -45,8 +45,15 @@ def _utc_columns(part: Part, rows: pl.DataFrame, timezone: str) -> set[str]:
     return naive & {*part.in_utc, *(column.path for column in schema if column.physical_type == "INT96")}
 
 
-def _zoned(rows: pl.DataFrame, names: set[str]) -> pl.DataFrame:
+def _with_utc(rows: pl.DataFrame, names: set[str]) -> pl.DataFrame:
     return rows.with_columns(rows[name].dt.replace_time_zone("UTC") for name in names) if names else rows
+
+
+def _zoned(frames: Iterator[pl.DataFrame], part: Part, timezone: str) -> Iterator[pl.DataFrame]:
+    in_utc = None
+    for rows in frames:
+        in_utc = _utc_columns(part, rows, timezone) if in_utc is None else in_utc
+        yield _with_utc(rows, in_utc)
 
 
 def _scan(names: list[str], include_file_paths: str | None = None) -> pl.LazyFrame:
@@ -71,7 +78,7 @@ def _frames(part: Part, request: Request) -> tuple[Iterator[pl.DataFrame], int]:
     names, rows = scan.collect_schema().names(), scan.select(pl.len()).collect().item()
     if rows > _MOST_AT_ONCE and _footer_bytes(part) < _CHUNK_BYTES * len(names) * rows / BATCH_ROWS:
         return _streamed(part, request), BATCH_ROWS  # its row groups are large, and every slice would read a whole one
-    picked = scan.select(pl.nth([names.index(name) for name in request.pick(names)] or [0]))
+    picked = scan.select(pl.nth(request.places(names)))
     if rows > _FEW_ROWS and (row_bytes := _nested_row_bytes(picked)) * BATCH_ROWS > BATCH_BYTES:
         return _wide(part, request, picked, row_bytes), BATCH_ROWS
     if rows <= BATCH_ROWS:
@@ -124,7 +131,7 @@ def _streamed(part: Part, request: Request) -> Iterator[pl.DataFrame]:
     with open_bytes(part) as file:
         parquet = ParquetFile(file, buffer_size=_BUFFER_BYTES, pre_buffer=False)
         names = parquet.schema_arrow.names
-        picked = list(request.pick(names)) or names[:1]
+        picked = [names[place] for place in request.places(names)]
         prefixes = tuple(f"{name}." for name in picked)
         for place in range(parquet.num_row_groups):
             group = parquet.metadata.row_group(place)
@@ -136,13 +143,8 @@ def _streamed(part: Part, request: Request) -> Iterator[pl.DataFrame]:
 
 
 def stream(request: Request, index: int) -> Iterator[pl.DataFrame]:
-    part, before = request.parts[index], 0
-    frames, size = _frames(part, request)
-    for rows in frames:
-        if not before:
-            in_utc = _utc_columns(part, rows, request.timezone)
-        rows, before = numbered(_zoned(rows, in_utc), index, before), before + rows.height
-        batch = request.batch(rows.filter(~pl.col(c.ROW).is_in(part.deleted)) if part.deleted else rows)
+    frames, size = _frames(request.parts[index], request)
+    for batch in request.batches(index, _zoned(frames, request.parts[index], request.timezone)):
         yield from (piece.rechunk() for piece in batch.iter_slices(size))
 
 
@@ -152,9 +154,7 @@ def together(request: Request, indexes: Sequence[int]) -> pl.DataFrame | None:
         frames = list(islice(stream(request, indexes[0]), 2))
         return frames[0] if len(frames) == 1 else None
     index_of = {request.parts[index].name: index for index in indexes}
-    names = header(request, indexes[0])
-    picked = pl.nth([names.index(name) for name in request.pick(names)] or [0])
-    scan = _scan(list(index_of), c.PART).select(picked, c.PART)
+    scan = _scan(list(index_of), c.PART).select(pl.nth(request.places(header(request, indexes[0]))), c.PART)
     rows = next(iter(scan.collect_batches(chunk_size=_MOST_AT_ONCE)), None)
     if rows is None or rows.height >= _MOST_AT_ONCE:
         return None
@@ -165,4 +165,4 @@ def together(request: Request, indexes: Sequence[int]) -> pl.DataFrame | None:
     counts = lengths.to_numpy().astype(np.int64)
     part = np.repeat(np.array([index_of[path] for path in paths], np.uint32), counts)
     row = np.arange(1, rows.height + 1) - np.repeat(counts.cumsum() - counts, counts)
-    return request.batch(_zoned(rows, in_utc).hstack([pl.Series(c.PART, part), pl.Series(c.ROW, row)]))
+    return request.batch(_with_utc(rows, in_utc).hstack([pl.Series(c.PART, part), pl.Series(c.ROW, row)]))

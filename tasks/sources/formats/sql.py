@@ -9,7 +9,7 @@ import polars as pl
 
 from ope.config.source import Source
 from ope.data.columns import Kind
-from ope.tasks.sources.base import Request, match, numbered
+from ope.tasks.sources.base import Request, match
 from ope.tasks.sources.formats.jsonl import read_columns
 from ope.tasks.sources.parts import Part
 
@@ -53,13 +53,8 @@ def _decoded(texts: Sequence[str | None], is_named: bool) -> pl.Series:
 def stream(request: Request, index: int) -> Iterator[pl.DataFrame]:
     from ope.tasks.sources.database import fetch
 
-    before = 0
-    for columns in fetch(request.source, request.parts[index].day, request.timezone, request.pick):
-        rows = pl.DataFrame(
-            {
-                name: _decoded(values, bool(match([name], request.names))) if is_json else _series(values)
-                for name, values, is_json in columns
-            }
-        )
-        yield request.batch(numbered(rows, index, before))
-        before += rows.height
+    def column(name: str, values: Sequence[Any], is_json: bool) -> pl.Series:
+        return (_decoded(values, bool(match([name], request.names))) if is_json else _series(values)).alias(name)
+
+    pieces = fetch(request.source, request.parts[index].day, request.timezone, request.places)
+    return request.batches(index, (pl.DataFrame([column(*each) for each in columns]) for columns in pieces))

@@ -12,12 +12,12 @@ import polars as pl
 
 from ope.config.source import Source
 from ope.data import columns as c
-from ope.tasks.sources.base import Request
+from ope.tasks.sources.base import Request, of_part
 from ope.tasks.sources.faults import Unreadable
 from ope.tasks.sources.files import open_bytes
 from ope.tasks.sources.formats.csv import Table, find_table
 from ope.tasks.sources.formats.dsjson import Dsjson
-from ope.tasks.sources.formats.jsonl import JsonLines
+from ope.tasks.sources.formats.jsonl import JsonLines, line_breaks
 from ope.tasks.sources.formats.vowpal_wabbit import VowpalAdf, VowpalCb
 from ope.tasks.sources.parts import Part
 from ope.tasks.sources.threads import in_order
@@ -113,7 +113,7 @@ def _blocks(file: TextIOWrapper, part: Part, source: Source) -> Iterator[tuple[L
         if whole:
             block = whole.encode()
             yield layout, block, before
-            before += int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n")))
+            before += line_breaks(block)
         elif len(text) > LONGEST_RECORD:
             raise Unreadable(
                 f"has a record from line {before + 1:,} that runs past the limit of {LONGEST_RECORD >> 20} MB.",
@@ -138,17 +138,11 @@ def _batch(rows: pl.DataFrame, layout: Layout, request: Request) -> pl.DataFrame
 def stream(request: Request, index: int) -> Iterator[pl.DataFrame]:
     def parse(piece: tuple[Layout, bytes, int]) -> pl.DataFrame:
         layout, block, before = piece
-        rows = layout.parse(block, before, request)
-        part = pl.Series(c.PART, [index], pl.UInt32).new_from_index(0, rows.height)
-        return _batch(rows.hstack([part]), layout, request)
+        return _batch(of_part(layout.parse(block, before, request), index), layout, request)
 
     with _open(request.parts[index], request.source) as file:
-        pieces = (
-            piece
-            for piece in _blocks(file, request.parts[index], request.source)
-            if piece[1] and not piece[1].isspace()
-        )
-        yield from in_order(parse, pieces)
+        blocks = _blocks(file, request.parts[index], request.source)
+        yield from in_order(parse, (piece for piece in blocks if piece[1] and not piece[1].isspace()))
 
 
 def together(request: Request, indexes: Sequence[int]) -> pl.DataFrame | None:
