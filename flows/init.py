@@ -16,6 +16,7 @@ from ope.data import columns as c
 from ope.data.sequences import MAX_HORIZON
 from ope.flows import log_sample as values
 from ope.flows.log_sample import LogSample, items
+from ope.tasks.config import parse
 from ope.tasks.scan import structure
 from ope.tasks.sources.coerce import as_key
 from ope.tasks.sources.listing import fixed_folder
@@ -26,7 +27,7 @@ _ANY = (r".*",)
 
 
 def propose(path: str, encoding: str | None = None) -> str:
-    source = Source(path=path, encoding=encoding)
+    source = parse(Source, {"path": path, "encoding": encoding}, "settings")
     return "\n".join(_Proposal(source, LogSample.of(source)).lines()) + "\n"
 
 

@@ -20,11 +20,11 @@ T = TypeVar("T")
 # Keys that hold a path, wherever they stand. Paths are relative to the config file.
 _PATH_KEYS = frozenset({"path", "table", "state", "suite"})
 _LIMITS = {
-    "greater_than": "it must be above {:g}",
-    "greater_than_equal": "it must be {:g} or more",
-    "less_than": "it must be below {:g}",
-    "less_than_equal": "it must be at most {:g}",
-    "too_long": "the limit is {:,}",
+    "greater_than": "it must be above {gt:g}",
+    "greater_than_equal": "it must be {ge:g} or more",
+    "less_than": "it must be below {lt:g}",
+    "less_than_equal": "it must be at most {le:g}",
+    "too_long": "the limit is {max_length:,}",
 }
 
 
@@ -108,10 +108,12 @@ def _problem(section: type, detail: ErrorDetails) -> tuple[str, str]:
         return key, f"unknown key {key}.{nearest(keys[-1], known) or ' The keys here are ' + ', '.join(known) + '.'}"
     if isinstance(cause := detail.get("ctx", {}).get("error"), ConfigError):
         return key, f"{key}: {cause}" if key else str(cause)
+    subject = ": ".join(key.rsplit(".", 1))
+    if detail["type"] == "value_error":
+        return key, f"{subject} {cause}"
     if detail["type"] in _LIMITS:
-        (limit,) = (value for name, value in detail["ctx"].items() if name in ("gt", "ge", "lt", "le", "max_length"))
         seen = f"has {len(detail['input']):,} values" if detail["type"] == "too_long" else f"is {detail['input']}"
-        return key, f"{'.'.join(keys[:-1])}: {keys[-1]} {seen}; {_LIMITS[detail['type']].format(limit)}.".lstrip(": ")
+        return key, f"{subject} {seen}; {_LIMITS[detail['type']].format_map(detail['ctx'])}."
     if detail["type"] == "missing":
         return key, f"{key} is incomplete or missing."
     expected = "should be a table" if detail["type"] in ("dataclass_type", "dict_type") else detail["msg"]

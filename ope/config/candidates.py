@@ -5,26 +5,23 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date, datetime
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, PlainValidator
 
 from ope.config.logs import Scale
-from ope.config.section import Positive, PositiveShare, Section, Share
-from ope.errors import ConfigError, require
-
-if TYPE_CHECKING:
-    Moment = date | datetime
-else:
-    Moment = Any  # checked as the section is built, since the loader would take 20240509 for seconds since 1970
+from ope.config.section import Columns, Positive, PositiveShare, Section, Share
+from ope.errors import require
 
 Action = bool | int | str
-Actions = int | str | tuple[Action, ...]  # how many, a column with each row's count or list, or the list itself
 Form = Literal["probability", "probabilities", "action", "scores"]
 
 _KINDS = ("target", "uniform", "always", "choice", "scores", "probabilities", "table", "function", "model")
 KNOBS = ("temperature", "epsilon", "blend")  # a list for one of these makes a family of candidates
 
 
-def _moment(key: str, value: object) -> Moment:
+def _moment(value: object) -> date | datetime:
+    """Pydantic's own parser would take 20240509 for seconds since 1970."""
     if isinstance(value, str) and re.match(r"\d{4}-\d\d-\d\d", text := value.strip()):
         with suppress(ValueError):
             value = date.fromisoformat(text) if len(text) == len("YYYY-MM-DD") else datetime.fromisoformat(text)
@@ -32,7 +29,32 @@ def _moment(key: str, value: object) -> Moment:
         return value
     digits = re.fullmatch(r"(\d{4})(\d\d)(\d\d)", str(value))
     day = "-".join(digits.groups()) if digits else "YYYY-MM-DD"
-    raise ConfigError(f"{key} is {value}; write a day as {day}, or a time as {day}T18:30:00.")
+    raise ValueError(f"is {value}; write a day as {day}, or a time as {day}T18:30:00.")
+
+
+def _actions(value: object) -> object:
+    if isinstance(value, str) and value.isdecimal():  # It is a number in quotes.
+        value = int(value)
+    if isinstance(value, int) and value < 1:
+        raise ValueError(f"is {value}; give 1 or more.")
+    if isinstance(value, tuple) and len({*map(str, value)}) < len(value):
+        raise ValueError("repeats an action.")
+    return value
+
+
+def _probabilities(value: object) -> object:
+    if isinstance(value, dict) and (numbers := [each for each in value.values() if not isinstance(each, str)]):
+        if not all(0 <= number <= 1 for number in numbers):
+            raise ValueError("must each lie in [0, 1], or name a column.")
+        if len(numbers) == len(value) and abs(sum(numbers) - 1) > 0.02:
+            raise ValueError(f"sum to {sum(numbers):g}; they must sum to 1.")
+    return value
+
+
+Moment = Annotated[date | datetime, PlainValidator(_moment)]
+# Their number, a column with each row's count or list, or the list itself.
+Actions = Annotated[int | str | tuple[Action, ...], AfterValidator(_actions)]
+Probabilities = Annotated[str | dict[Action, float | str], AfterValidator(_probabilities)]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,11 +65,10 @@ class Candidate(Section):
     always: Action | None = None  # one action for everyone
     choice: str | None = None  # a column, of the logs or of `table`: the action that it takes
     scores: str | dict[Action, str] | None = None  # a column for each action, one of lists, or one of `table`
-    # A number or a column for each action, or one column of lists.
-    probabilities: str | dict[Action, float | str] | None = None
+    probabilities: Probabilities | None = None  # a number or a column for each action, or one column of lists
 
     table: str | None = None  # a file, folder or glob that is joined to the logs
-    on: tuple[str, ...] = ()  # the columns to join by
+    on: Columns = ()  # the columns to join by
     probability: str = "probability"  # the table's column
     uncovered: Literal["error", "zero"] = "error"  # what a logged row that the table lacks gets
     partial: bool = False  # the table leaves out actions, so a context may sum to less than 1
@@ -80,15 +101,7 @@ class Candidate(Section):
             kinds = ["table"]
         require(len(kinds) == 1, f"give exactly one of {', '.join(_KINDS)}; found {', '.join(kinds) or 'none'}.")
         for key in (*kinds, "actions"):
-            value = getattr(self, key)
-            require(value not in ("", (), {}), f"{key} is empty.")
-            if key in ("uniform", "actions") and isinstance(value, str) and value.isdecimal():
-                object.__setattr__(self, key, value := int(value))  # a number in quotes
-            require(key == "always" or not isinstance(value, int) or value > 0, f"{key} is {value}; give 1 or more.")
-            require(not isinstance(value, tuple) or len({*map(str, value)}) == len(value), f"{key} repeats an action.")
-        for key in ("trained_until", "canary_since", "canary_until"):
-            if (moment := getattr(self, key)) is not None:
-                object.__setattr__(self, key, _moment(key, moment))
+            require(getattr(self, key) not in ("", (), {}), f"{key} is empty.")
         require(self.canary or not (self.canary_since or self.canary_until), "give canary, its share of the traffic.")
         require(
             not self.canary or (self.blend is None and not self.family),
@@ -99,7 +112,6 @@ class Candidate(Section):
 
     def _check_source(self) -> None:
         require(bool(self.table) == bool(self.on), "table and on go together; on lists the columns to join by.")
-        require(len(set(self.on)) == len(self.on), "on names a column twice.")
         require(self.table or (self.uncovered == "error" and not self.partial), "uncovered and partial need a table.")
         require(
             self.is_code or not (self.returns or self.features or self.files),
@@ -128,18 +140,9 @@ class Candidate(Section):
         require(
             self.blend is None or not self.v_target, "v_target is the value of the candidate unblended; remove one."
         )
-        if isinstance(self.probabilities, dict):
-            self._check_probabilities(list(self.probabilities.values()))
         by_action = isinstance(self.scores or self.probabilities, dict)
         named_already = form == "probability" or by_action or (self.table and not self.choice)
         require(self.actions is None or not named_already, "actions has no meaning for this kind; remove it.")
-
-    @staticmethod
-    def _check_probabilities(given: list[float | str]) -> None:
-        numbers = [each for each in given if not isinstance(each, str)]
-        require(all(0 <= number <= 1 for number in numbers), "probabilities must each lie in [0, 1], or name a column.")
-        if len(numbers) == len(given):
-            require(abs(sum(numbers) - 1) <= 0.02, f"probabilities sum to {sum(numbers):g}; they must sum to 1.")
 
     @property
     def kind(self) -> str:

@@ -8,7 +8,7 @@ from annotated_types import Interval, MaxLen
 
 from ope.config.section import Positive, PositiveShare, ShareBelowOne
 from ope.config.source import Source
-from ope.config.sql import columns_of
+from ope.config.sql import Sql
 from ope.errors import require
 
 Scale = Literal["probability", "log", "density", "log_density"]
@@ -41,7 +41,7 @@ class Logs(Source):
     user: Guessable = None  # the unit of every error and test; guessed by name unless false
     user_is_guessed: bool = False  # set by the pass, when it takes the user from a column's name
     segments: Annotated[tuple[str, ...], MaxLen(MAX_SEGMENT_COLUMNS)] = ()  # columns whose values get their own figures
-    where: str | None = None  # a SQL condition that a row must meet
+    where: Sql | None = None  # a SQL condition that a row must meet
     id: Guessable = None  # names one decision, so a repeat counts once; false turns off the search for repeats
     id_days: Days = 1  # how many midnights may lie between a decision and its repeat
     max_bad_fraction: ShareBelowOne = 0.0  # the share of bad rows that may be set aside
@@ -78,9 +78,7 @@ class Logs(Source):
             object.__setattr__(self, "scale", "log_density" if self.scale.startswith("log") else "density")
             object.__setattr__(self, "action", self.action or "action")
         self._fill_in_layout()
-        self._check_families()
-        if self.where is not None:
-            columns_of(self.where)
+        self._check_kinds()
         if not isinstance(self.propensity, str):
             require(
                 not self.scale.startswith("log"),
@@ -110,7 +108,7 @@ class Logs(Source):
         positions = self.weighting == "position_based"
         require(positions or not self.examination, 'examination is for weighting = "position_based"; set that too.')
 
-    def _check_families(self) -> None:
+    def _check_kinds(self) -> None:
         bandwidth, slope = self.bandwidth, self.max_slope
         require(bool(self.kernel) == (bandwidth is not None), "kernel and bandwidth go together; give both.")
         require(slope is None or self.kernel, "max_slope is for continuous actions; give kernel and bandwidth too.")

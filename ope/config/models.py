@@ -5,22 +5,17 @@ from typing import Annotated
 
 from annotated_types import Ge, Interval, MaxLen
 
-from ope.config.section import Section
-from ope.errors import require
+from ope.config.section import Columns, Section
 
 MAX_FEATURES = 100
 
 
 @dataclass(frozen=True, kw_only=True)
 class Model(Section):
-    # Columns that were known before the action was chosen.
-    features: Annotated[tuple[str, ...], MaxLen(MAX_FEATURES)] = ()
+    features: Annotated[Columns, MaxLen(MAX_FEATURES)] = ()  # columns that were known before the action was chosen
     folds: Annotated[int, Interval(ge=2, le=10)] = 3  # each is scored by a model trained on the others
     # The most rows of one day to train on: 100,000, or 500,000 for episodes.
     sample: Annotated[int, Ge(100)] | None = None
-
-    def __post_init__(self) -> None:
-        require(len(set(self.features)) == len(self.features), "features names a column twice.")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -2,10 +2,10 @@
 
 import re
 from dataclasses import dataclass
-from typing import Literal
+from typing import Annotated, Literal
 
-from ope.config.section import Section
-from ope.errors import ConfigError, require
+from ope.config.section import EnvName, Section, rule
+from ope.errors import require
 
 Format = Literal["parquet", "csv", "jsonl", "delta", "iceberg", "sql", "vw_cb", "vw_cb_adf", "dsjson"]
 
@@ -17,39 +17,49 @@ _CREDENTIALS = re.compile(
 )
 
 
+def _is_encoding(name: str) -> bool:
+    try:
+        return bool("a".encode(name or "utf-8"))
+    except LookupError:
+        return False
+
+
+def _is_separator(text: str) -> bool:
+    return len(text.encode()) == 1 and text not in "\r\n"
+
+
+def _is_time_format(text: str) -> bool:
+    return "%" in text or text in ("epoch_s", "epoch_ms", "epoch_us", "epoch_ns")
+
+
+Encoding = Annotated[str, rule(_is_encoding, 'is {!r}; give a name such as "cp1252" or "utf-16".')]
+Separator = Annotated[str, rule(_is_separator, 'is {!r}; give one ASCII character, such as ";" or "\\t".')]
+TimeFormat = Annotated[
+    str, rule(_is_time_format, 'is {!r}; give codes such as "%d/%m/%Y %H:%M", or epoch_s, _ms, _us or _ns.')
+]
+
+
 @dataclass(frozen=True, kw_only=True)
 class Source(Section):
     path: str = ""  # a file, folder or glob, here or at an address such as s3://
     format: Format | None = None  # told from each file if absent
     time: str | None = None  # the time column; without it, date=YYYY-MM-DD folders give the day
-    time_format: str | None = None  # strftime codes, or epoch_s, epoch_ms, epoch_us, epoch_ns
-    separator: str | None = None  # of a CSV file; comma, semicolon, tab and bar are recognised
+    time_format: TimeFormat | None = None  # strftime codes, or epoch_s, epoch_ms, epoch_us, epoch_ns
+    separator: Separator | None = None  # of a CSV file; comma, semicolon, tab and bar are recognised
     quote: Literal['"', "'", ""] = '"'  # empty for a file that quotes nothing
     decimal: Literal[".", ","] | None = None  # told from the values if absent
-    encoding: str | None = None  # such as "cp1252"; Unicode if absent
+    encoding: Encoding | None = None  # such as "cp1252"; Unicode if absent
     table: str | None = None  # a database's table or view, in place of a path
-    url_env: str = "OPE_DATABASE_URL"  # the environment variable that holds the database's URL
+    url_env: EnvName = "OPE_DATABASE_URL"  # the environment variable that holds the database's URL
 
     def __post_init__(self) -> None:
         require(not (self.path and self.table), "path and table are both set; give the one that holds the rows.")
         require(self.table or self.format != "sql", 'format is "sql", so table must name a table or view.')
         require(not self.table or self.format == "sql", 'table is for databases; set format = "sql" too.')
+        require(self.separator != self.quote, "separator and quote are the same character; change one.")
+        # The path is checked here, since callers also set it without the loader.
         require("\0" not in self.path, "path holds a null character; remove it.")
-        # Neither value is repeated in its message, as it may hold a password.
-        require(self.url_env.isidentifier(), "url_env must be the name of an environment variable, not the URL itself.")
         require(
             not _CREDENTIALS.search(self.path),
             "path holds credentials; put them in the environment. A database takes table and url_env.",
         )
-        require(
-            self.separator is None or (len(self.separator.encode()) == 1 and self.separator not in "\r\n" + self.quote),
-            f'separator is {self.separator!r}; give one ASCII character, such as ";" or "\\t".',
-        )
-        require(
-            self.time_format in (None, "epoch_s", "epoch_ms", "epoch_us", "epoch_ns") or "%" in str(self.time_format),
-            f'time_format is {self.time_format!r}; give codes such as "%d/%m/%Y %H:%M", or epoch_s, _ms, _us or _ns.',
-        )
-        try:
-            "a".encode(self.encoding or "utf-8")
-        except LookupError:
-            raise ConfigError(f'encoding is {self.encoding!r}; give a name such as "cp1252" or "utf-16".') from None

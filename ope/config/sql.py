@@ -3,6 +3,9 @@
 import re
 from collections.abc import Callable, Iterator
 from itertools import starmap
+from typing import Annotated
+
+from pydantic import AfterValidator
 
 from ope.errors import ConfigError, nearest, require
 
@@ -31,6 +34,14 @@ FUNCTIONS = frozenset(
 def columns_of(expression: str) -> list[str]:
     """The columns that the expression reads. Raises ConfigError if it might read anything else."""
     return list(dict.fromkeys(column for _, column in _parsed(expression) if column))
+
+
+def _checked(expression: str) -> str:
+    columns_of(expression)
+    return expression
+
+
+Sql = Annotated[str, AfterValidator(_checked)]
 
 
 def renamed(expression: str, rename: Callable[[str], str]) -> str:

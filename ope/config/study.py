@@ -12,7 +12,7 @@ from ope.config.gate import Gate
 from ope.config.logs import Logs, Scale
 from ope.config.models import Models
 from ope.config.rewards import Reward
-from ope.config.section import Section
+from ope.config.section import Section, rule
 from ope.config.sweep import Sweep
 from ope.errors import ConfigError, nearest, require
 
@@ -24,21 +24,26 @@ def plain_name(column: str) -> str:
     return " ".join(column.split()).casefold()
 
 
+def _is_zone(name: str) -> bool:
+    try:
+        return bool(ZoneInfo(name))
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        return False
+
+
+Zone = Annotated[str, rule(_is_zone, "is {!r}; give an IANA name such as 'Europe/Berlin'.")]
+Name = Annotated[str, rule(str.strip, "is empty; it names the MLflow experiment.")]
+
+
 @dataclass(frozen=True, kw_only=True)
 class Window(Section):
     days: Annotated[int, Interval(ge=1, le=3660)] = 14  # the window ends on the day of the run
-    timezone: str = "UTC"  # where days begin, and the zone of times that name none
-
-    def __post_init__(self) -> None:
-        try:
-            ZoneInfo(self.timezone)
-        except (ZoneInfoNotFoundError, ValueError, OSError):
-            raise ConfigError(f"timezone is {self.timezone!r}; give an IANA name such as 'Europe/Berlin'.") from None
+    timezone: Zone = "UTC"  # where days begin, and the zone of times that name none
 
 
 @dataclass(frozen=True, kw_only=True)
 class Study(Section):
-    name: str = "opegate"  # also the MLflow experiment's
+    name: Name = "opegate"  # also the MLflow experiment's
     folder: str = "."  # of the config file; set by the loader
     logs: Logs = field(default_factory=Logs)
     rewards: dict[str, Reward] = field(default_factory=lambda: {"reward": Reward()})
@@ -52,7 +57,6 @@ class Study(Section):
 
     def __post_init__(self) -> None:
         count, baseline = len(self.candidates), self.gate.baseline
-        require(self.name.strip(), "name is empty; it names the MLflow experiment.")
         require(self.rewards, "there is no reward; add a [rewards.NAME] table.")
         require(1 <= count <= MAX_CANDIDATES, f"there are {count:,} candidates; give 1 to {MAX_CANDIDATES}.")
         if baseline is not None and baseline not in self.candidates:
@@ -120,7 +124,7 @@ class Study(Section):
         require(logs.scale == "probability", "marginals works out the propensities; remove logs.scale.")
         given = {f"candidates.{name}": each for name, each in self.candidates.items() if not each.target}
         for where, policy in ({"marginals.logger": logger} | given).items():
-            by_action = plain_name(str(logs.action)) in map(plain_name, policy.on) and not policy.partial
+            by_action = self._lists_every_action(policy)
             simple = isinstance(policy.uniform, int | tuple) or (policy.always is not None and not policy.epsilon)
             require(by_action or simple, f"{where}: marginals needs a whole table keyed by action, uniform or always.")
 
@@ -172,8 +176,11 @@ class Study(Section):
         """Whether the policy gives the probabilities of actions that were not taken, too."""
         if not self.logs.action or self.logs.embedding:
             return False
-        by_action = plain_name(self.logs.action) in map(plain_name, policy.on) and not policy.partial
-        return by_action or policy.form != "probability" or policy.uniform is not None
+        return self._lists_every_action(policy) or policy.form != "probability" or policy.uniform is not None
+
+    def _lists_every_action(self, policy: Candidate) -> bool:
+        """Whether the policy is a whole table that is keyed by action."""
+        return plain_name(str(self.logs.action)) in map(plain_name, policy.on) and not policy.partial
 
     def smoothed(self, candidate: str) -> bool:
         """Whether the candidate's column holds its action. One that gives a density of its own needs no kernel."""

@@ -68,6 +68,19 @@ def test_every_range_in_one_table_is_reported(tmp_path):
     assert len(caught.value.findings) == 3
 
 
+def test_wrong_values_of_any_kind_come_together(tmp_path):
+    wrong = {
+        "logs": {"discount": 2, "separator": "'tab'", "encoding": "'ansi-ish'", "time_format": "'DD'", "where": "'('"},
+        "candidates.x": {"uniform": 0, "trained_until": 20240509, "on": ["a", "a"], "probabilities": "{a = 0.5}"},
+        "window": {"days": 0, "timezone": "'Berlin'"},
+    }
+    tables = (f"[{table}]\n" + "".join(f"{k} = {v}\n" for k, v in keys.items()) for table, keys in wrong.items())
+    with pytest.raises(ope.ConfigError) as caught:
+        load(tmp_path, "".join(tables))
+    assert len(caught.value.findings) == 11
+    assert "candidates.x: uniform is 0; give 1 or more." in str(caught.value)
+
+
 def test_an_unknown_keyword_suggests_the_nearest():
     with pytest.raises(ope.ConfigError, match="Did you mean 'propensity'"):
         ope.evaluate("logs", propensty="p")

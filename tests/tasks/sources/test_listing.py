@@ -14,6 +14,7 @@ import pytest
 
 from ope.config.source import Source
 from ope.errors import ConfigError, InputError
+from ope.tasks.config import parse
 from ope.tasks.sources import frame_part, list_parts
 from tests.tasks.sources.reading import NUMBER, refusal, rows
 
@@ -115,7 +116,7 @@ def test_only_frames_are_frames():
 )
 def test_wrong_keys_are_refused_without_repeating_secrets(keys):
     with pytest.raises(ConfigError) as caught:
-        Source(**keys)
+        parse(Source, keys, "logs")
     assert "hunter2" not in str(caught.value)
 
 
