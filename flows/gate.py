@@ -69,8 +69,7 @@ def best(answers: Iterable[Answer]) -> Answer:
 def recorded_here(store: RunStore, day: date) -> Attempt:
     if not (entry := store.entry(day)):
         return Attempt(day, datetime.max.isoformat(), "")  # It is damaged, and only a later day outranks it.
-    origin = next((record.origin for record in entry.verdicts.values()), "")
-    return Attempt(day, entry.finished.astimezone(UTC).isoformat(), origin, entry.verdicts)
+    return Attempt(day, entry.finished.astimezone(UTC).isoformat(), entry.origin, entry.verdicts)
 
 
 class _Gate:
@@ -88,8 +87,7 @@ class _Gate:
         others = sorted({each.origin: each for each in sorted(shared) if each.origin not in self.origins}.values())
         self.is_own, self.attempt = bool(own), own or (others.pop() if others and not self.store.finished() else None)
         # A run on other logs counts until delivery retires it, lest a trial open the gate while production is down.
-        # One by the first release did not say where its logs were, and never counts against another.
-        self.rivals = [each for each in others if each.origin]
+        self.rivals = others
 
         counted = {*map(verdicts.mark_of, self.origins), verdicts.ANY_LOGS}
         unfinished = {*self.store.unfinished(), *(each for each in marks if marks[each] & counted or not self.is_own)}
@@ -172,7 +170,8 @@ class _Gate:
                     continue  # It is a later trial on old logs, not a production that has stalled.
                 says = "nothing that is current"
             if says != record.verdict:
-                dissent.append((rival, f"The run for {rival.date} on {rival.origin} says {says}"))
+                where = f"on {rival.origin}" if rival.origin else "by an earlier release"
+                dissent.append((rival, f"The run for {rival.date} {where} says {says}"))
         return dissent
 
     def _disputed(self, name: str, record: VerdictRecord) -> Finding | None:

@@ -13,6 +13,7 @@ from ope.tasks.services.prefect import step
 from ope.tasks.state.fingerprints import candidate_parameters, config_versions, parameters
 from ope.tasks.state.input_files import bound_files, logs_origin
 from ope.tasks.state.run_record import RunRecord
+from ope.tasks.state.runs import RunStore
 from ope.tasks.state.window import WindowPlan, WindowSummary
 from ope.tasks.validation.window import Validation
 
@@ -47,6 +48,7 @@ def run_record(window: WindowSummary, validation: Validation, backfill: bool = F
         expectations=validation.expectations,
         backfill=backfill,
         origin=logs_origin(config),
+        upgraded=RunStore(config).is_upgraded(plan.last),
         input_files=bound_files(plan),
         opened=sorted(window.scan.opened),
         provisional=plan.timed and not plan.is_over(plan.last),

@@ -42,7 +42,7 @@ def logs_origin(config: Config) -> str:
     # A container gets a new host name each time it is made, so the state folder's last night knows better.
     store = RunStore(config)
     entry = store.entry(days[-1]) if (days := store.finished()) else None
-    earlier = next((record.origin for record in entry.verdicts.values()), "") if entry else ""
+    earlier = entry.origin if entry else ""
     return earlier if earlier.rpartition(" on ")[0] == origin else f"{origin} on {socket.gethostname()}"
 
 

@@ -75,6 +75,7 @@ class RunRecord:
     newest_logs: datetime.date | None = None  # the window's last day with rows, or else the last before it
     provisional: bool = False  # whether its day was not over, so that it does not displace the day before
     origin: str = ""  # see `logs_origin`
+    upgraded: bool = True  # whether its state folder has nights of the first release, which it may then replace
     input_files: dict[str, Any] = field(default_factory=dict)  # see `bound_files`
     opened: list[Opened] = field(default_factory=list)
 

@@ -29,6 +29,10 @@ class Entry:
     verdicts: dict[str, VerdictRecord]  # by candidate
     files: dict[str, Any]  # see `bound_files`
 
+    @property
+    def origin(self) -> str:
+        return next((record.origin for record in self.verdicts.values()), "")
+
 
 class RunStore:
     def __init__(self, config: Config) -> None:
@@ -117,6 +121,11 @@ class RunStore:
     def latest_verdicts(self) -> dict[str, Verdict]:
         entry = self.entry(day) if (day := self.latest()) else None
         return {name: record.verdict for name, record in entry.verdicts.items()} if entry else {}
+
+    def is_upgraded(self, day: date) -> bool:
+        """Whether the first release, which gave no origin, ran here. Its nights are overwritten as they run again."""
+        days = self.finished()
+        return any(entry and not entry.origin for entry in map(self.entry, {*days[:1], *days[-1:], day}))
 
     def supersedes(self, record: RunRecord) -> bool:
         """Whether a later night, or a later attempt at the same one, is recorded."""

@@ -94,9 +94,14 @@ class _Delivery:
         return {ORDER: self.order} | origin | {key: "true" for key, flag in flags.items() if flag}
 
     def is_ours(self, run: Run) -> bool:
-        """Whether it is on the same logs. The first release did not say, and a private database has one writer."""
-        origin = self.night.origin
-        return not origin or run.data.tags.get(ORIGIN, origin) == origin or is_private(self.config)
+        """Whether it is on the same logs. A private database has one writer.
+
+        The first release did not say. Its nights are taken for ours only where it ran, lest a trial replace them.
+        """
+        if not self.night.origin or is_private(self.config):
+            return True
+        origin = run.data.tags.get(ORIGIN)
+        return bool(origin == self.night.origin) if origin else self.night.upgraded
 
     def ours(self, runs: Iterable[Run]) -> list[Run]:
         return list(filter(self.is_ours, runs))

@@ -12,6 +12,7 @@ from ope.flows.gate import ask
 from ope.flows.history import history
 from ope.tasks.deliver import deliver
 from ope.tasks.services.mlflow import connect
+from ope.tasks.state.storage import study_folder
 from ope.tasks.tracking.ab_tests import observe
 from tests.nights import CONFIG, Project, current_runs, day, morning_after
 
@@ -93,6 +94,17 @@ def test_a_trial_does_not_open_the_gate_while_production_is_down(checkouts, ci, 
     run_nightly(production.log(0, 1, 2, 3, rates=rates), 3)
     run_nightly(laptop.log(3, 4, 5, 6), 6)
     assert (production.gate(on=6), ci.gate(on=6)) == ("too_old", "other_logs")
+
+
+@pytest.mark.parametrize("laptop_day", [0, 1])
+def test_a_trial_does_not_stand_in_for_a_production_that_is_on_the_first_release(checkouts, ci, laptop_day):
+    production, laptop = checkouts
+    shutil.copytree(Path(__file__).parents[1] / "state/format-1", study_folder(production.config))
+    deliver.fn(production.config)
+    run(laptop.log(0, 1), laptop_day)
+    assert ci.gate(on=1) == "other_logs"
+    run(production.log(0, 1), laptop_day)
+    assert (ci.gate(on=1), latest(ci)) == ("launch", {(str(day(laptop_day)), "launch")})
 
 
 def test_logs_that_have_moved_take_over_in_ci_after_three_nights(checkouts, ci):
