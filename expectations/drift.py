@@ -1,6 +1,6 @@
 """Each day of the window against the days before it. Only a change that chance cannot explain is reported."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import date
 from math import inf, sqrt
 from statistics import stdev
@@ -9,7 +9,7 @@ import numpy as np
 
 from ope._base import total
 from ope.aggregates.logs import LogSummary
-from ope.config.pipeline import Config
+from ope.config.watch import Watch
 from ope.errors import Check
 from ope.expectations.volume import SIGMAS, count_bounds, earlier_days, usual_rows
 from ope.formatting import figure
@@ -20,15 +20,16 @@ _FEWEST_REWARDS = 20  # non-zero ones, in effect; with fewer a mean is far from 
 Change = tuple[float, str]  # its size, less what chance could explain, and a description
 
 
-def drift_checks(config: Config, days: Mapping[date, LogSummary], rows: Mapping[date, int]) -> Iterator[Check]:
+def drift_checks(
+    watch: Watch, rewards: Iterable[str], days: Mapping[date, LogSummary], rows: Mapping[date, int]
+) -> Iterator[Check]:
     """`rows` counts each of the days, and perhaps some before them."""
-    watch = config.watch
     pasts = {day: [days[before] for before in earlier_days(day, days)] for day in sorted(days)[_FEWEST_EARLIER_DAYS:]}
 
     remedy = "Check that no file was delivered twice: repeated rows make the bounds too narrow."
     yield from _warning("high_volume", {day: _excess(day, rows) for day in pasts}, watch.max_volume, remedy)
     remedy = "Check that the day's rewards have arrived. If they have, raise watch.max_reward_change."
-    for reward in config.rewards:
+    for reward in rewards:
         changes = {day: _reward_change(days[day], past, reward) for day, past in pasts.items()}
         yield from _warning("reward_rate", changes, watch.max_reward_change, remedy)
     remedy = "If the logging policy changed, lifts are against a mix of old and new; consider a shorter window."

@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from datetime import date
 from threading import Timer
 
@@ -14,7 +14,7 @@ from ope.errors import ServiceError
 from ope.tasks.services import alerts
 from ope.tasks.services.prefect import redacted_errors
 from ope.tasks.state.runs import RunStore
-from ope.tasks.tracking import verdicts
+from ope.tasks.tracking.verdicts import close_gate
 
 _GRACE_SECONDS = 45  # for a night that is out of time to unwind and send its alert
 
@@ -27,7 +27,7 @@ class _OutOfTime(TimeoutError):
 def attempt(config: Config, day: date, alert: bool = True) -> Iterator[None]:
     """Wait for any other run of the study. From then until `record` has run, the gate has no verdict for the day."""
     try:
-        with redacted_errors(), _time_limit(config), ExitStack() as turn:
+        with redacted_errors(), _time_limit(config.schedule.max_minutes), ExitStack() as turn:
             try:
                 turn.enter_context(RunStore(config).locked(day))
             finally:
@@ -39,28 +39,20 @@ def attempt(config: Config, day: date, alert: bool = True) -> Iterator[None]:
         raise
 
 
-def close_gate(config: Config, day: date) -> None:
-    """Here and, even if the state folder refuses, in MLflow."""
-    try:
-        RunStore(config).begin(day)
-    finally:
-        with suppress(ServiceError, OSError):  # the night goes on without MLflow, and delivery will say that it is down
-            verdicts.post_unfinished(config, day)
-
-
 @contextmanager
 def exiting_if_stuck(config: Config, day: date, alert: bool = True) -> Iterator[None]:
     """For a process of our own. Nothing else stops a night that is stuck in another thread, or outside Python."""
+    minutes = config.schedule.max_minutes
 
     def give_up() -> None:
         try:
-            print(f"error: {_out_of_time(config)}", file=sys.stderr, flush=True)
+            print(f"error: {_out_of_time(minutes)}", file=sys.stderr, flush=True)
             if alert:
-                alerts.announce_failure(config, day, _out_of_time(config))
+                alerts.announce_failure(config, day, _out_of_time(minutes))
         finally:
             os._exit(1)
 
-    timer = Timer(60 * config.schedule.max_minutes + _GRACE_SECONDS, give_up)
+    timer = Timer(60 * minutes + _GRACE_SECONDS, give_up)
     timer.start()
     try:
         yield
@@ -69,16 +61,16 @@ def exiting_if_stuck(config: Config, day: date, alert: bool = True) -> Iterator[
 
 
 @contextmanager
-def _time_limit(config: Config) -> Iterator[None]:
+def _time_limit(minutes: float) -> Iterator[None]:
     try:
-        with timeout(60 * config.schedule.max_minutes, _OutOfTime):
+        with timeout(60 * minutes, _OutOfTime):
             yield
     except _OutOfTime:
-        raise ServiceError(_out_of_time(config)) from None
+        raise ServiceError(_out_of_time(minutes)) from None
 
 
-def _out_of_time(config: Config) -> str:
+def _out_of_time(minutes: float) -> str:
     return (
-        f"The run was stopped at its time limit: schedule.max_minutes is {config.schedule.max_minutes:g}. "
+        f"The run was stopped at its time limit: schedule.max_minutes is {minutes:g}. "
         "Prefect's log shows what it was doing; raise the limit if it was only slow."
     )

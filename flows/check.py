@@ -74,7 +74,10 @@ def check_logs(config: Config, last: date | None, now: datetime) -> CheckOutcome
         checks=checks,
         days=days,
         run_date=days[-1] if ended else None,
-        candidates={name: _support(config, candidate) for name, candidate in result.candidates.items()},
+        candidates={
+            name: _support(candidate, config.gate.min_ess, config.window.days)
+            for name, candidate in result.candidates.items()
+        },
         weightings=[] if result.invalid else compare_weightings(plan.study, job_for(plan, list(window.scan.days))),
     )
 
@@ -109,7 +112,7 @@ def _all_logs(config: Config, days: list[date], now: datetime) -> WindowPlan:
     return plan_window(replace(config, window=span), max(days), now, keep=False)
 
 
-def _support(config: Config, candidate: CandidateResult) -> Support:
+def _support(candidate: CandidateResult, min_ess: float, window_days: int) -> Support:
     daily = candidate.ess / len(candidate.days) if candidate.ess and candidate.days else None
     lift, logged = candidate.detectable_lift, candidate.logged_value
     return Support(
@@ -119,9 +122,9 @@ def _support(config: Config, candidate: CandidateResult) -> Support:
         reward_ess=candidate.reward_ess,
         mean_weight=candidate.mean_weight,
         max_weight=candidate.max_weight,
-        min_ess=config.gate.min_ess,
-        ess_per_window=daily * config.window.days if daily else candidate.ess,
-        days_for_min_ess=max(ceil(config.gate.min_ess / daily), 1) if daily else None,
+        min_ess=min_ess,
+        ess_per_window=daily * window_days if daily else candidate.ess,
+        days_for_min_ess=max(ceil(min_ess / daily), 1) if daily else None,
         detectable_lift=lift,
         detectable_relative_lift=lift / logged if lift is not None and logged and logged > 0 else None,
     )

@@ -12,7 +12,7 @@ from ope.result import Verdict, plain
 from ope.tasks.candidates.fingerprint import candidate_fingerprint, changed_opened, pinned_model
 from ope.tasks.scan.calendar import today
 from ope.tasks.services.mlflow_address import is_private
-from ope.tasks.state.fingerprints import config_versions
+from ope.tasks.state.fingerprints import config_versions, digest
 from ope.tasks.state.input_files import changed_file, logs_origin
 from ope.tasks.state.run_record import VerdictRecord
 from ope.tasks.state.runs import RunStore
@@ -44,7 +44,11 @@ class Answer:
         keys = ("candidate", "date", "verdict", "reasons", "warnings", "model_uri")
         document = {key: getattr(self, key) for key in keys}
         if record := self.record:
-            document |= {"finished": record.finished, "data_fingerprint": record.data_fingerprint, **record.figures}
+            document |= {
+                "finished": record.finished,
+                "data_fingerprint": record.data_fingerprint,
+                **vars(record.figures),
+            }
         return dict(plain(document))
 
 
@@ -89,7 +93,7 @@ class _Gate:
         # A run on other logs counts until delivery retires it, lest a trial open the gate while production is down.
         self.rivals = others
 
-        counted = {*map(verdicts.mark_of, self.origins), verdicts.ANY_LOGS}
+        counted = {*map(digest, self.origins), verdicts.ANY_LOGS}
         unfinished = {*self.store.unfinished(), *(each for each in marks if marks[each] & counted or not self.is_own)}
         self.unfinished = self._relevant(unfinished, self.attempt)
 
@@ -138,7 +142,7 @@ class _Gate:
             if candidate_fingerprint(self.config, each) != record.candidate_versions.get(each):
                 subject = f"{each} or production" if self.config.production else each
                 return Finding("candidate_changed", f"{subject} has changed {since}, or its files are not here.", run)
-        if path := changed_opened(self.config, record.opened):
+        if path := changed_opened(self.config.folder, record.opened):
             message = f"{path}, which a policy reads, has changed {since} or is not here."
             return Finding("candidate_changed", message, run)
         return None

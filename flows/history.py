@@ -12,7 +12,7 @@ from ope.flows.gate import recorded_here
 from ope.tasks.candidates.fingerprint import pinned_model
 from ope.tasks.config import load_config
 from ope.tasks.services.mlflow_address import is_private
-from ope.tasks.state.run_record import FIGURES, VerdictRecord
+from ope.tasks.state.run_record import Figures, VerdictRecord
 from ope.tasks.state.runs import RunStore
 from ope.tasks.tracking import verdicts
 from ope.tasks.tracking.verdicts import Attempt
@@ -20,7 +20,7 @@ from ope.tasks.tracking.verdicts import Attempt
 _SCHEMA = {
     "date": pl.Date(),
     **dict.fromkeys(("candidate", "verdict"), pl.String()),
-    **dict.fromkeys(FIGURES, pl.Float64()),
+    **dict.fromkeys(vars(Figures()), pl.Float64()),
     **dict.fromkeys(("reason", "model_uri", "logs"), pl.String()),
     "finished": pl.Datetime("us", "UTC"),
 }
@@ -34,6 +34,11 @@ def history(config: str | Path | Config = "ope.toml") -> pl.DataFrame:
     These are the verdicts as they were recorded. Only `ope gate` says whether one still stands.
     """
     config = config if isinstance(config, Config) else load_config(config)
+    return pl.DataFrame([row(name, record) for name, record in past_verdicts(config)], _SCHEMA)
+
+
+def past_verdicts(config: Config) -> list[tuple[str, VerdictRecord]]:
+    """Each with its candidate's name."""
     store = RunStore(config)
     attempts = [recorded_here(store, day) for day in store.finished()]
     if not (attempts and is_private(config)):
@@ -47,16 +52,16 @@ def history(config: str | Path | Config = "ope.toml") -> pl.DataFrame:
     for attempt in sorted(each for each in attempts if each.verdicts):
         last.pop((attempt.date, ""), None)  # The first release did not say which logs it read.
         last[attempt.date, attempt.origin] = attempt
-    rows = [_row(name, record) for attempt in last.values() for name, record in attempt.verdicts.items()]
-    return pl.DataFrame(rows, _SCHEMA).sort("date", "candidate", "finished")
+    named = [each for attempt in last.values() for each in attempt.verdicts.items()]
+    return sorted(named, key=lambda each: (each[1].date, each[0], each[1].finished))
 
 
-def _row(name: str, record: VerdictRecord) -> dict[str, object]:
+def row(name: str, record: VerdictRecord) -> dict[str, object]:
     return {
         "date": record.date,
         "candidate": name,
         "verdict": record.verdict,
-        **{key: record.figures.get(key) for key in FIGURES},
+        **vars(record.figures),
         "reason": " ".join(reason.message for reason in record.reasons),
         "model_uri": pinned_model(record.candidate_versions.get(name)),
         "logs": record.origin or None,

@@ -84,10 +84,10 @@ def serve(path: str | Path = "ope.toml") -> None:
     """Returns on SIGTERM or Ctrl-C."""
     config = load_config(path)
     deployment = _deployment(config, Path(path).absolute())
-    alerts.check_alerts(config)
+    alerts.check_alerts(config.alerts)
     os.environ.update(_RUN_ENVIRONMENT | dict(os.environ))
     # One run at a time. A limit held by the server would stay taken after a SIGKILL, and block later nights.
-    with _alone(config), prefect_api(config, ui=True) as url, _reporting_loss_of(url, config):
+    with _alone(config.state), prefect_api(config.state, ui=True) as url, _reporting_loss_of(url, config):
         runner, now = Runner(limit=1, prefetch_seconds=0), datetime.now(UTC)
         deployment_id = cast(UUID, runner.add_deployment(deployment))
         if missed_days(config, due := last_day_due(config, now)):
@@ -108,7 +108,7 @@ def deploy(path: str | Path, pool: str) -> None:
     config = load_config(path)
     deployment = _deployment(config, Path(path).absolute(), pool)
     require(configured_url(), "A work pool lives on a Prefect server; set PREFECT_API_URL to that server's address.")
-    with prefect_api(config) as url, get_client(sync_client=True) as client:
+    with prefect_api(config.state) as url, get_client(sync_client=True) as client:
         try:
             client.read_work_pool(pool)
         except ObjectNotFound:
@@ -120,12 +120,11 @@ def deploy(path: str | Path, pool: str) -> None:
 
 def _deployment(config: Config, path: Path, pool: str | None = None) -> RunnerDeployment:
     firings_around(config, datetime.now(UTC))  # its errors name the field, and it refuses dates that never come
+    cron = config.schedule.cron
     try:
-        schedule = Cron(
-            config.schedule.cron, timezone=config.window.timezone, day_or=days_by_either_field(config.schedule.cron)
-        )
+        schedule = Cron(cron, timezone=config.window.timezone, day_or=days_by_either_field(cron))
     except ValueError:
-        raise bad_cron(config, "Prefect does not accept it") from None
+        raise bad_cron(cron, "Prefect does not accept it") from None
     deployment = due_nights.to_deployment(
         name=re.sub(r"[/%&<>]", "-", config.name),
         schedule=schedule,
@@ -142,11 +141,11 @@ def _contact(config: Config) -> dict[str, Any]:
 
 
 @contextmanager
-def _alone(config: Config) -> Iterator[None]:
+def _alone(state: str) -> Iterator[None]:
     try:
-        lock = FileLock(Path(config.state, "serve.lock"), timeout=0).acquire()
+        lock = FileLock(Path(state, "serve.lock"), timeout=0).acquire()
     except Timeout:
-        raise ServiceError(f"`ope serve` is already running on {config.state}; stop that one first.") from None
+        raise ServiceError(f"`ope serve` is already running on {state}; stop that one first.") from None
     with lock:
         yield
 
@@ -165,7 +164,7 @@ def _greet(config: Config, url: str, doing: str, advice: str) -> None:
     _, upcoming = firings_around(config, datetime.now(UTC))
     lines = [
         f"{doing} {config.name} on {config.schedule.cron!r}; next at {upcoming:%Y-%m-%d %H:%M} {upcoming.tzinfo}.",
-        f"Prefect UI: {os.environ.get('PREFECT_UI_URL') or redact(url).removesuffix('/api')}",
+        f"Prefect UI: {os.environ.get('PREFECT_UI_URL') or url.removesuffix('/api')}",
         advice,
     ]
     print(printable("\n".join(lines)), file=sys.stderr)

@@ -11,7 +11,7 @@ from ope.tasks.report import wording
 from ope.tasks.scan.evaluate import scan_result
 from ope.tasks.services.prefect import step
 from ope.tasks.state.fingerprints import candidate_parameters, config_versions, parameters
-from ope.tasks.state.input_files import bound_files, logs_origin
+from ope.tasks.state.input_files import input_files, logs_origin
 from ope.tasks.state.run_record import RunRecord
 from ope.tasks.state.runs import RunStore
 from ope.tasks.state.window import WindowPlan, WindowSummary
@@ -49,7 +49,7 @@ def run_record(window: WindowSummary, validation: Validation, backfill: bool = F
         backfill=backfill,
         origin=logs_origin(config),
         upgraded=RunStore(config).is_upgraded(plan.last),
-        input_files=bound_files(plan),
+        input_files=input_files(plan),
         opened=sorted(window.scan.opened),
         provisional=plan.timed and not plan.is_over(plan.last),
     )

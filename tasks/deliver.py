@@ -2,12 +2,12 @@
 
 import logging
 from collections.abc import Sequence
-from typing import Any
 
 from ope.config.pipeline import Config
 from ope.errors import ServiceError
 from ope.formatting import one_line
 from ope.tasks.report import render
+from ope.tasks.report.view import ABTest
 from ope.tasks.services.prefect import step
 from ope.tasks.state.run_record import RunRecord
 from ope.tasks.state.runs import RunStore
@@ -22,10 +22,10 @@ def deliver(config: Config) -> dict[str, str]:
 
     A night that cannot be delivered waits for the next run, and does not hold up the others.
     """
-    store, launches = RunStore(config), ab_tests.launches(config)
+    store, tests = RunStore(config), ab_tests.launches(config)
     failures = {}
     for night in store.outbox.waiting():
-        failures[night.finished] = _try(config, store, night, launches)
+        failures[night.finished] = _try(config, store, night, tests)
     if failures and (tonight := failures.pop(max(failures))):
         raise ServiceError(tonight)
     for failure in filter(None, failures.values()):
@@ -33,12 +33,12 @@ def deliver(config: Config) -> dict[str, str]:
     return views.links(config)
 
 
-def _try(config: Config, store: RunStore, night: RunRecord, launches: Sequence[Any]) -> str | None:
+def _try(config: Config, store: RunStore, night: RunRecord, tests: Sequence[ABTest]) -> str | None:
     """Why the night could not be delivered, if it could not."""
     run_again = (store.finished_at(night.date) or night.finished) > night.finished
     try:
         verdicts.post_unfinished(config, night.date)  # MLflow may have been down when it began
-        delivery.deliver(config, night, render(night.result, launches=launches), superseded=store.supersedes(night))
+        delivery.deliver(config, night, render(night.result, launches=tests), superseded=store.supersedes(night))
         if not run_again and night.date not in store.unfinished():
             verdicts.clear_unfinished(config, night.date)
     except Exception as error:

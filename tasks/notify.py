@@ -17,7 +17,7 @@ def notify(config: Config, night: RunRecord, previous: Mapping[str, str], link: 
     """Alert and send the heartbeat, unless the night is a backfill, is not over, or has been overtaken."""
     if not (night.backfill or night.provisional) and (RunStore(config).latest() or night.date) <= night.date:
         announce(config, night, previous, link)
-        alerts.heartbeat(config)
+        alerts.heartbeat(config.alerts)
 
 
 def announce(config: Config, night: RunRecord, previous: Mapping[str, str], link: str | None) -> None:

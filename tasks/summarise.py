@@ -25,7 +25,7 @@ _PATIENCE = 60  # seconds, for the first worker
 @step
 def summarise(plan: WindowPlan) -> WindowSummary:
     """Bring the summary of each of the window's days up to date."""
-    with on_dask(plan.config) if plan.config.dask else nullcontext(here) as run:
+    with on_dask(plan.config.dask) if plan.config.dask else nullcontext(here) as run:
         window = summarise_window(plan, run)
     get_run_logger().info("Read %d of the window's %d days.", len(window.days_read), len(window.scan.days))
     return window
@@ -37,7 +37,7 @@ def summarise_part(config: Config, job: Job, candidates: Sequence[str]) -> bytes
 
 
 @contextmanager
-def on_dask(config: Config) -> Iterator[Pass]:
+def on_dask(setting: int | str) -> Iterator[Pass]:
     """The cluster is first reached when there is something to read."""
     try:
         from distributed import KilledWorker
@@ -58,11 +58,11 @@ def on_dask(config: Config) -> Iterator[Pass]:
         except (KilledWorker, OSError) as error:
             raise ServiceError(f"The Dask cluster failed: {str(error) or type(error).__name__}") from None
 
-    with DaskTaskRunner(**_cluster(config.dask)) as runner:
+    with DaskTaskRunner(**_cluster(setting)) as runner:
         yield spread
 
 
-def _cluster(setting: int | str | None) -> dict[str, Any]:
+def _cluster(setting: int | str) -> dict[str, Any]:
     if isinstance(setting, str):
         return {"address": setting, "client_kwargs": {"timeout": 10}}
     # A pass runs threads of its own, so each worker takes one job at a time.

@@ -17,5 +17,5 @@ def prefect_server(prefect_url, monkeypatch):
     from ope.tasks.services.prefect import prefect_api
 
     monkeypatch.setenv("PREFECT_API_URL", prefect_url)
-    with prefect_api(Config()):
+    with prefect_api(Config.state):
         yield prefect_url

@@ -12,10 +12,12 @@ import typer
 
 from ope.errors import require
 from ope.flows.cli.options import DEFAULT_CONFIG, AsJson, ConfigPath, Exit, LastDay
-from ope.formatting import figure, one_line, percent, to_json
+from ope.formatting import ABSENT, figure, interval, one_line, percent, to_json
+from ope.tasks.tracking.markdown import escaped
 
 if TYPE_CHECKING:
     from ope.flows.gate import Answer
+    from ope.tasks.state.run_record import Figures
 
 commands = typer.Typer()
 
@@ -89,16 +91,15 @@ def _warnings(answers: Sequence[Answer]) -> list[str]:
     return list(dict.fromkeys(one_line(warning.message) for answer in answers for warning in answer.warnings))
 
 
-def _lift(figures: dict[str, float | None], suffix: str = "") -> str:
+def _lift_and_bounds(figures: Figures) -> tuple[str, str]:
     """In percent, or else in the reward's units."""
-    if figures.get("relative_lift") is not None:
-        return percent(figures.get(f"relative_lift{suffix}"), "+")
-    return figure(figures.get(f"lift{suffix}"), "+")
+    if figures.relative_lift is None:
+        return figure(figures.lift, "+"), interval(figures.lift_lower, figures.lift_upper, "+")
+    bounds = (percent(bound, "+") for bound in (figures.relative_lift_lower, figures.relative_lift_upper))
+    return percent(figures.relative_lift, "+"), " to ".join(bounds)
 
 
 def _markdown(study: str, answers: Sequence[Answer]) -> str:
-    from ope.tasks.tracking.markdown import escaped
-
     lines = [
         f"### {escaped(study)}",
         "",
@@ -106,9 +107,8 @@ def _markdown(study: str, answers: Sequence[Answer]) -> str:
         "|---" * 6 + "|",
     ]
     for answer in answers:
-        figures = answer.record.figures if answer.record else {}
-        bounds = f"{_lift(figures, '_lower')} to {_lift(figures, '_upper')}" if figures.get("lift") is not None else "-"
-        cells = [escaped(answer.candidate), f"**{_label(answer)}**", str(answer.date or "-"), _lift(figures), bounds]
+        lift, bounds = _lift_and_bounds(answer.record.figures) if answer.record else (ABSENT, ABSENT)
+        cells = [escaped(answer.candidate), f"**{_label(answer)}**", str(answer.date or ABSENT), lift, bounds]
         lines.append(f"| {' | '.join(cells)} | {escaped(' '.join(_lines(answer)))} |")
     return "\n\n".join(["\n".join(lines), *(f"Warning: {escaped(warning)}" for warning in _warnings(answers))])
 
@@ -143,19 +143,20 @@ def history(
     as_json: AsJson = False,
 ) -> None:
     """List past verdicts, oldest first."""
-    from ope.flows import history as past
+    from ope.flows.history import past_verdicts, row
     from ope.result import plain
+    from ope.tasks.config import load_config
 
-    nights = past.history(config).to_dicts()
-    nights = [row for row in nights if candidate is None or f"{row['candidate']}/".startswith(f"{candidate}/")]
+    nights = past_verdicts(load_config(config))
+    nights = [(name, record) for name, record in nights if candidate is None or f"{name}/".startswith(f"{candidate}/")]
     if as_json:
-        print(to_json({"nights": plain(nights)}))
+        print(to_json({"nights": plain([row(name, record) for name, record in nights])}))
     elif not nights:
         print(f"No verdict is recorded{f' for {one_line(candidate)}' if candidate else ''}. `ope run` records one.")
     else:
-        several_logs = len({row["logs"] for row in nights} - {None}) > 1
+        several_logs = len({record.origin for _, record in nights} - {""}) > 1
         print(f"{'Date':<12}{'Verdict':<9}{'Lift':>10}  {'Bounds':<24}{'ESS':>11}  Candidate")
-        for row in nights:
-            bounds = f"{_lift(row, '_lower')} to {_lift(row, '_upper')}" if row["lift"] is not None else "-"
-            name = one_line(f"{row['candidate']} ({row['logs']})" if several_logs else row["candidate"])
-            print(f"{row['date']}  {row['verdict']:<9}{_lift(row):>10}  {bounds:<24}{figure(row['ess']):>11}  {name}")
+        for name, record in nights:
+            (lift, bounds), ess = _lift_and_bounds(record.figures), figure(record.figures.ess)
+            label = one_line(f"{name} ({record.origin})" if several_logs and record.origin else name)
+            print(f"{record.date}  {record.verdict:<9}{lift:>10}  {bounds:<24}{ess:>11}  {label}")

@@ -21,8 +21,7 @@ from ope.formatting import printable
 from ope.result import Result
 from ope.tasks.report import terminal
 from ope.tasks.services import alerts
-from ope.tasks.state.runs import RunStore
-from ope.tasks.tracking import views
+from ope.tasks.tracking.verdicts import close_gate
 
 # Prefect's pages get its log and ours, tracebacks and all. The terminal gets our warnings and the result.
 _LOGGING = {"PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL": "CRITICAL", "PREFECT_LOGGING_EXTRA_LOGGERS": "ope"}
@@ -53,7 +52,9 @@ def run_nights(path: Path, config: Config, days: Sequence[date], backfill: bool)
     outcome = Outcome()
     with terminal.progress("Evaluating"), ExitStack() as stack:
         try:
-            _prepare(stack, config, None if backfill else days[0])
+            if not backfill:
+                close_gate(config, days[0])  # before anything else can fail
+            _start_prefect(stack, config.state)
         except (ServiceError, OSError) as error:  # the flow, which announces its own failures, never began
             if not backfill:
                 alerts.announce_failure(config, days[0], str(error))
@@ -63,34 +64,24 @@ def run_nights(path: Path, config: Config, days: Sequence[date], backfill: bool)
             result, outcome.outage = _run_night(path, config, day, backfill)
             outcome.results.append(result)
         if not outcome.outage:
+            from ope.tasks.tracking.views import links
+
             with suppress(ServiceError):
-                outcome.links = views.links(config)
+                outcome.links = links(config)
     return outcome
 
 
-def _prepare(stack: ExitStack, config: Config, day: date | None) -> None:
-    """Close the gate on the day before anything else can fail, and load the libraries while Prefect starts."""
-    if day:
-        with suppress(OSError):  # `close_gate` raises it again, once it has told MLflow
-            RunStore(config).begin(day)
-    from ope.flows.attempt import close_gate
+def _start_prefect(stack: ExitStack, state: str) -> None:
+    """The libraries load while any server starts."""
     from ope.tasks.services.prefect import prefect_api
 
-    logging.getLogger("ope").addHandler(_ToTerminal(logging.WARNING))
-
-    def meanwhile() -> None:
-        if day:
-            close_gate(config, day)
-        for module in ("ope.flows.nightly", "ope.expectations.suite", "mlflow", "matplotlib.figure"):
+    def load_libraries() -> None:
+        for module in ("ope.flows.nightly", "matplotlib.figure"):
             import_module(module)
         gc.freeze()
 
-    try:
-        stack.enter_context(prefect_api(config, meanwhile=meanwhile))
-    except OSError:
-        if day:
-            close_gate(config, day)
-        raise
+    logging.getLogger("ope").addHandler(_ToTerminal(logging.WARNING))
+    stack.enter_context(prefect_api(state, meanwhile=load_libraries))
 
 
 def _run_night(path: Path, config: Config, day: date, backfill: bool) -> tuple[Result, str | None]:

@@ -56,15 +56,15 @@ def files_opened(study: Study) -> frozenset[Opened]:
     )
 
 
-def changed_opened(study: Study, opened: Iterable[Opened]) -> str | None:
+def changed_opened(folder: str, opened: Iterable[Opened]) -> str | None:
     """The first of these paths that no longer holds what it did."""
     digests = sorted({(path, digest) for _, path, digest in opened})
-    return next((path for path, was in digests if content_digest(_anchored(study, path)) != was), None)
+    return next((path for path, was in digests if content_digest(_anchored(folder, path)) != was), None)
 
 
 def require_files(study: Study, candidate: Candidate) -> None:
     """A misspelled entry would leave the real file free to change under a verdict."""
-    if absent := [path for path in candidate.files if not matching(_anchored(study, path))]:
+    if absent := [path for path in candidate.files if not matching(_anchored(study.folder, path))]:
         message = f"files names {absent[0]!r}, which matches no file."
         raise InputError(Finding("candidate_files", message, "Give a file, folder or glob, relative to the config."))
 
@@ -88,7 +88,7 @@ def _settings(study: Study, policy: Candidate) -> dict[str, Any]:
     if policy.model:
         settings["model"], settings["made"] = _model(study, policy.model)
     if policy.files:
-        settings["files"] = [content_digest(_anchored(study, path)) for path in policy.files]
+        settings["files"] = [content_digest(_anchored(study.folder, path)) for path in policy.files]
     return settings
 
 
@@ -103,7 +103,7 @@ def _table(path: str) -> list[object]:
 
 
 def _model(study: Study, uri: str) -> tuple[str, int | None]:
-    if folder := local_folder(study, uri):
+    if folder := local_folder(study.folder, uri):
         return content_digest(str(folder)), None
     try:
         version, made = pinned(study, uri)
@@ -112,8 +112,8 @@ def _model(study: Study, uri: str) -> tuple[str, int | None]:
     return redact(version), made
 
 
-def _anchored(study: Study, path: str) -> str:
-    return os.path.join(study.folder, os.path.expanduser(path))  # noqa: PTH111, PTH118 (a Path drops a final dot)
+def _anchored(folder: str, path: str) -> str:
+    return os.path.join(folder, os.path.expanduser(path))  # noqa: PTH111, PTH118 (a Path drops a final dot)
 
 
 def _digest(value: object) -> str:

@@ -10,7 +10,8 @@ from urllib.parse import unquote
 from ope.config.pipeline import Config
 from ope.config.study import Study
 from ope.errors import ServiceError
-from ope.tasks.services.mlflow import client_of, set_variable
+from ope.tasks.services.environment import set_variable
+from ope.tasks.services.mlflow import client_of
 from ope.tasks.services.mlflow_address import sqlite_file, tracking_uri
 
 if TYPE_CHECKING:
@@ -23,11 +24,11 @@ def _config(study: Study) -> Config:
     return study if isinstance(study, Config) else Config(**vars(study))
 
 
-def local_folder(study: Study, uri: str) -> Path | None:
+def local_folder(folder: str, uri: str) -> Path | None:
     """The model's folder, if it is named by a path."""
     if uri.startswith("file:"):
-        return Path(study.folder, unquote(uri.removeprefix("file:").removeprefix("//")))
-    return None if re.match(r"[\w+-]{2,}:", uri) else Path(study.folder, uri)
+        return Path(folder, unquote(uri.removeprefix("file:").removeprefix("//")))
+    return None if re.match(r"[\w+-]{2,}:", uri) else Path(folder, uri)
 
 
 def pinned(study: Study, uri: str) -> tuple[str, int | None]:
@@ -63,7 +64,7 @@ def load_model(study: Study, uri: str, for_all: bool) -> tuple[Callable[["pl.Dat
     """The model as a function of a batch, and the columns that its signature asks for."""
     import mlflow
 
-    source = str(local_folder(study, uri) or pinned(study, uri)[0])
+    source = str(local_folder(study.folder, uri) or pinned(study, uri)[0])
     # Loading finds the registry as `client_of` does, but from MLflow's process-wide setting, which is the caller's.
     before = mlflow.get_tracking_uri() if mlflow.is_tracking_uri_set() else None  # type: ignore[no-untyped-call]
     location = tracking_uri(_config(study))

@@ -10,7 +10,7 @@ from datetime import date
 from functools import partial
 from threading import Thread
 
-from ope.config.pipeline import Config
+from ope.config.pipeline import Alerts, Config
 from ope.errors import require
 from ope.formatting import printable, redact
 
@@ -24,22 +24,22 @@ def announce_failure(config: Config, date: date, message: str) -> None:
     send(config, f"the run for {date} failed", f"{message}\n\nThere is no verdict for this night.", "failure")
 
 
-def heartbeat(config: Config) -> None:
+def heartbeat(alerts: Alerts) -> None:
     """Say that a night has finished, to a monitor that complains when it hears nothing."""
-    _deliver({label: partial(_fetch, url) for label, url in _urls(config.alerts.heartbeat_env).items()})
+    _deliver({label: partial(_fetch, url) for label, url in _urls(alerts.heartbeat_env).items()})
 
 
-def check_alerts(config: Config) -> None:
+def check_alerts(alerts: Alerts) -> None:
     """Refuse settings that could never deliver, while someone is still watching."""
     import apprise
     from apprise.logger import quiet_logs
 
-    for key, variable in vars(config.alerts).items():
+    for key, variable in vars(alerts).items():
         require(not variable or os.environ.get(variable, "").strip(), f"alerts.{key} names {variable}; set it.")
     with quiet_logs():
-        for label, url in _urls(config.alerts.urls_env).items():
+        for label, url in _urls(alerts.urls_env).items():
             require(apprise.Apprise().add(url), f"{label} is not an Apprise URL, such as slack://... or mailto://...")
-    for label, url in _urls(config.alerts.heartbeat_env).items():
+    for label, url in _urls(alerts.heartbeat_env).items():
         require(url.startswith(("http://", "https://")), f"{label} must start with http:// or https://.")
 
 

@@ -16,7 +16,7 @@ from ope.config.pipeline import Config
 from ope.errors import ConfigError, ServiceError
 from ope.formatting import redact
 from ope.tasks.services import mlflow_address
-from ope.tasks.services.loopback import bypass_proxy
+from ope.tasks.services.environment import bypass_proxy, set_variable
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -66,19 +66,6 @@ class Connection:
     def tag_experiment(self, key: str, value: str) -> None:
         if self.experiment.tags.get(key) != value:
             self.client.set_experiment_tag(self.experiment.experiment_id, key, value)
-
-
-@contextmanager
-def set_variable(name: str, value: str) -> Iterator[None]:
-    """Of the environment, for the while."""
-    before, os.environ[name] = os.environ.get(name), value
-    try:
-        yield
-    finally:
-        if before is None:
-            os.environ.pop(name, None)
-        else:
-            os.environ[name] = before
 
 
 @contextmanager

@@ -20,10 +20,9 @@ from prefect import Task, get_client, task
 from prefect.cache_policies import NO_CACHE
 from prefect.settings import PREFECT_API_URL, Settings, temporary_settings
 
-from ope.config.pipeline import Config
 from ope.errors import Finding, InputError, ServiceError
 from ope.formatting import printable
-from ope.tasks.services.loopback import bypass_proxy
+from ope.tasks.services.environment import bypass_proxy, set_variable
 from ope.tasks.services.process import LOOPBACK, free_port, started
 
 P = ParamSpec("P")
@@ -74,20 +73,21 @@ def redacted_errors() -> Iterator[None]:
 
 
 @contextmanager
-def prefect_api(config: Config, *, ui: bool = False, meanwhile: Callable[[], object] = lambda: None) -> Iterator[str]:
+def prefect_api(state: str, *, ui: bool = False, meanwhile: Callable[[], object] = lambda: None) -> Iterator[str]:
     """Point Prefect, here and in child processes, at a working API, and yield its URL.
 
     With `ui`, a local server has its pages and scheduler and keeps its history in the state folder, and other
     commands use it while it runs. `meanwhile` is called before the API is needed, so while any server starts.
     """
     bypass_proxy()
-    folder = Path(config.state, "prefect")
+    folder = Path(state, "prefect")
     with ExitStack() as stack:
         if url := configured_url() or _served_url(folder):
             meanwhile()
         else:
             url = stack.enter_context((_lasting if ui else temporary_server)(folder, meanwhile))
-        stack.enter_context(_pointed_at(url))
+        stack.enter_context(set_variable(_URL, url))
+        stack.enter_context(temporary_settings({PREFECT_API_URL: url}))
         if error := get_client(sync_client=True).api_healthcheck():
             raise ServiceError(
                 printable(f"Prefect at {url} does not answer ({type(error).__name__}). ")
@@ -152,10 +152,8 @@ def _lasting(folder: Path, meanwhile: Callable[[], object]) -> Iterator[str]:
         raise ServiceError(f"Another command is starting a Prefect server in {folder}; try again shortly.") from None
     with lock:
         (folder / "url").unlink(missing_ok=True)
-        app, settings = (
-            "prefect.server.api.server:create_app",
-            {"PREFECT_SERVER_UI_STATIC_DIRECTORY": str(folder / "ui")},
-        )
+        app = "prefect.server.api.server:create_app"
+        settings = {"PREFECT_SERVER_UI_STATIC_DIRECTORY": str(folder / "ui")}
         with _server(app, folder / "prefect.db", folder / "server.log", settings, meanwhile) as url:
             (folder / "url").write_text(url)
             yield url
@@ -186,17 +184,6 @@ def _server(
         meanwhile()
         server.wait_until_healthy(f"{url}/health")
         yield url
-
-
-@contextmanager
-def _pointed_at(url: str) -> Iterator[None]:
-    before, os.environ[_URL] = os.environ.get(_URL), url
-    try:
-        with temporary_settings({PREFECT_API_URL: url}):
-            yield
-    finally:
-        del os.environ[_URL]
-        os.environ.update({_URL: before} if before else {})
 
 
 def _flush() -> None:

@@ -41,4 +41,4 @@ def _path(config: Config) -> Path:
 
 
 def _logs(config: Config) -> str:
-    return digest([relative(config, config.logs.path), config.logs.time, config.window.timezone])
+    return digest([relative(config.folder, config.logs.path), config.logs.time, config.window.timezone])

@@ -56,7 +56,7 @@ def config_versions(config: Config) -> tuple[str, str]:
     """
     settings = list(_settings(config, *_OPERATION, *_POLICIES, "watch.suite"))
     rest = [sorted(config.candidates), text_digest(config.watch.suite)]  # the candidates share alpha
-    return digest([[(key, relative(config, value)) for key, value in settings], rest]), digest([settings, rest])
+    return digest([[(key, relative(config.folder, value)) for key, value in settings], rest]), digest([settings, rest])
 
 
 def parameters(config: Config) -> dict[str, str]:
@@ -65,20 +65,20 @@ def parameters(config: Config) -> dict[str, str]:
     flat = {".".join(key): value for key, value in shown if value not in (None, (), "")}
     if config.production:
         flat |= {f"production.{key}": value for key, value in given_settings(config.production).items()}
-    return {key: redact(str(relative(config, value))) for key, value in flat.items()}
+    return {key: redact(str(relative(config.folder, value))) for key, value in flat.items()}
 
 
 def candidate_parameters(config: Config, name: str) -> dict[str, str]:
     """The settings that make up one candidate, under keys that all candidates share."""
     given = given_settings(config.candidates[name])
-    return {f"candidate.{key}": redact(str(relative(config, value))) for key, value in given.items()}
+    return {f"candidate.{key}": redact(str(relative(config.folder, value))) for key, value in given.items()}
 
 
-def relative(config: Config, value: Any) -> Any:
+def relative(folder: str, value: Any) -> Any:
     """A path as the config may have spelled it. Anything else is unchanged."""
-    for folder, short in ((config.folder, ""), (_HOME, "~/")):
-        if isinstance(value, str) and value.startswith(f"{folder}/"):
-            return short + value.removeprefix(f"{folder}/")
+    for root, short in ((folder, ""), (_HOME, "~/")):
+        if isinstance(value, str) and value.startswith(f"{root}/"):
+            return short + value.removeprefix(f"{root}/")
     return value
 
 

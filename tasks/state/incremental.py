@@ -95,7 +95,7 @@ def _update(plan: WindowPlan, run: Pass) -> WindowSummary:
 def _from_cache(plan: WindowPlan, skipped: Collection[str]) -> tuple[Scan, dict[tuple[str, ...], list[date | None]]]:
     """The stored summaries that still hold, and the days that must be read, by the candidates that they lack."""
     versions, user, scans, wanting = plan.candidate_versions, plan.study.logs.user, [], defaultdict(list)
-    changed = cache(lambda opened: changed_opened(plan.config, opened))
+    changed = cache(lambda opened: changed_opened(plan.config.folder, opened))
     for day in [*plan.days, None]:
         stored, inputs = plan.cache.get(day), plan.fingerprint([day], skipped)
         if stored and (stored.inputs, stored.user) == (inputs, user) and not changed(stored.opened):

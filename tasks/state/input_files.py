@@ -8,10 +8,9 @@ import re
 import socket
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass, fields
 from datetime import date, timedelta
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING
 
 from ope.config.pipeline import Config
 from ope.config.source import Source
@@ -21,6 +20,7 @@ from ope.tasks.sources import Part, list_parts
 from ope.tasks.sources.listing import file_version
 from ope.tasks.state.days_seen import days_seen
 from ope.tasks.state.fingerprints import digest
+from ope.tasks.state.run_record import InputFiles, Inputs
 from ope.tasks.state.runs import RunStore
 from ope.tasks.state.storage import MOST_HASHED_BYTES
 
@@ -35,66 +35,44 @@ _THIS_MACHINE = re.compile(r"^/|:///|://(localhost|127\.0\.0\.1|\[::1\])")
 def logs_origin(config: Config) -> str:
     """Where the logs are, in words that differ between production and a laptop that runs the same config."""
     sources = [config.logs, *(reward.events for reward in config.rewards.values() if reward.events)]
-    places = list(dict.fromkeys(_place(config, source) for source in sources))
+    places = list(dict.fromkeys(_place(source, config.folder) for source in sources))
     origin = one_line(" and ".join(places))[:2000]
     if not any(_THIS_MACHINE.search(word) for place in places for word in place.split(" at ")):
         return origin
     # A container gets a new host name each time it is made, so the state folder's last night knows better.
-    store = RunStore(config)
-    entry = store.entry(days[-1]) if (days := store.finished()) else None
-    earlier = entry.origin if entry else ""
+    earlier = entry.origin if (entry := RunStore(config).last_entry()) else ""
     return earlier if earlier.rpartition(" on ")[0] == origin else f"{origin} on {socket.gethostname()}"
 
 
-def _place(config: Config, source: Source) -> str:
+def _place(source: Source, folder: str) -> str:
     if source.table:
         return f"{source.table} at {one_line(os.environ.get(source.url_env, '')).partition('?')[0]}"
     if source.path.startswith("s3://") and (endpoint := os.environ.get("AWS_ENDPOINT_URL")):
         return f"{source.path} at {one_line(endpoint)}"
-    if source.path.startswith(f"{config.folder}/"):  # The config may have been reached by a link, or through "..".
-        return os.path.normpath(Path(config.folder).resolve() / source.path.removeprefix(f"{config.folder}/"))
+    if source.path.startswith(f"{folder}/"):  # The config may have been reached by a link, or through "..".
+        return os.path.normpath(Path(folder).resolve() / source.path.removeprefix(f"{folder}/"))
     return source.path
 
 
-@dataclass(frozen=True, kw_only=True)
-class _Bound:
-    """What a verdict read of one source. It is stored as JSON, so days are text. Parts go by `_name`."""
-
-    days: list[str] | None  # the window's first and last
-    since: str  # earlier folders were not looked at
-    versions: dict[str, str]  # of the window's parts
-    contents: dict[str, str | None]  # their digests, if they are small local files
-    others: list[str]  # the marks of the parts that held none of the window's days
-    expiring: Sequence[str] = ()  # the parts that the logs' routine clean-up is about to delete
-    window_digest: str | None = None  # if the source is one part, to which later rows are added
-
-    @classmethod
-    def of(cls, document: Mapping[str, Any]) -> Self:
-        return cls(**{each.name: document[each.name] for each in fields(cls) if each.name in document})
-
-
-def bound_files(plan: WindowPlan) -> dict[str, Any]:
-    """A `_Bound` for each source: under "" for the logs, and else under the reward."""
-    bound, store = {}, RunStore(plan.config)
-    days = [str(plan.days[0]), str(plan.last)] if plan.timed else None
-    earlier = [day for day in store.finished() if day <= plan.last]
-    previous = entry.files if earlier and (entry := store.entry(earlier[-1])) else {}
+def input_files(plan: WindowPlan) -> Inputs:
+    inputs, days = {}, (plan.days[0], plan.last) if plan.timed else None
+    previous = entry.files if (entry := RunStore(plan.config).last_entry(plan.last)) else {}
     expiring = _expiring_days(plan)
     for key, listing in plan.listings.items():
         if listing.parts:
             source = listing.source
             parts = [*listing.holding({*plan.days, None}), *(part for part in listing.parts if _filed(part, days))]
             inside = {_name(source, part): part for part in parts}
-            bound[key or ""] = _Bound(
+            inputs[key or ""] = InputFiles(
                 days=days,
-                since=str(min([listing.first, *(part.day for part in listing.parts if part.day)])),
+                since=min([listing.first, *(part.day for part in listing.parts if part.day)]),
                 versions={name: part.version for name, part in inside.items()},
-                contents=_contents(inside, previous.get(key or "", {})),
-                others=[_mark(source, part) for part in listing.parts if _name(source, part) not in inside],
+                contents=_contents(inside, previous.get(key or "")),
+                others=[_fingerprint(source, part) for part in listing.parts if _name(source, part) not in inside],
                 expiring=[_name(source, part) for part, held in listing.held() if held and held <= expiring],
                 window_digest=plan.window_digests.get(key),
             )
-    return {key: asdict(each) for key, each in bound.items()}
+    return inputs
 
 
 def _expiring_days(plan: WindowPlan) -> set[date]:
@@ -107,13 +85,13 @@ def _expiring_days(plan: WindowPlan) -> set[date]:
     return {day for day in soon if day < plan.last}
 
 
-def changed_file(config: Config, bound: Mapping[str, Any]) -> str | None:
+def changed_file(config: Config, inputs: Inputs) -> str | None:
     """What has happened to the first part that differs. Raises `ServiceError` if a source is out of reach."""
     unreachable = None
-    for key, was in bound.items():
+    for key, was in inputs.items():
         if source := config.rewards[key].events if key else config.logs:
             try:
-                if change := _change(config, source, _Bound.of(was)):
+                if change := _change(source, config.window.timezone, was):
                     return change
             except (ServiceError, ConfigError) as error:  # Credentials or a driver may be missing here.
                 unreachable = ServiceError(str(error))
@@ -122,9 +100,9 @@ def changed_file(config: Config, bound: Mapping[str, Any]) -> str | None:
     return None
 
 
-def _change(config: Config, source: Source, was: _Bound) -> str | None:
+def _change(source: Source, timezone: str, was: InputFiles) -> str | None:
     try:
-        listed = list_parts(source, config.window.timezone, since=date.fromisoformat(was.since))
+        listed = list_parts(source, timezone, since=was.since)
     except ConfigError:
         raise
     except InputError:
@@ -134,44 +112,44 @@ def _change(config: Config, source: Source, was: _Bound) -> str | None:
         if not (part := parts.get(name)):
             if name not in was.expiring:
                 return f"{name} has gone"
-        elif part.version != version and not _holds_the_same(config, source, part, was):
+        elif part.version != version and not _holds_the_same(source, timezone, part, was):
             is_certain = was.contents.get(name) or was.window_digest or not _is_local_file(part)
             return f"{name} has changed" if is_certain else f"{name} may have changed"
     outside = [part for name, part in parts.items() if name not in was.versions]
     if arrived := next((part for part in outside if _filed(part, was.days)), None):
         return f"{_name(source, arrived)} has arrived"
-    if source.time and (late := _late(config, source, outside, was)):
+    if source.time and (late := _late(source, timezone, outside, was)):
         return f"{_name(source, late[0])} has brought rows of the window"
     return None
 
 
-def _late(config: Config, source: Source, outside: Sequence[Part], was: _Bound) -> list[Part]:
+def _late(source: Source, timezone: str, outside: Sequence[Part], was: InputFiles) -> list[Part]:
     """The new or changed parts whose times fall in the window. One that is still being written shows no times."""
     seen, since = {*was.others}, was.since
-    new = [part for part in outside if str(part.day or since) >= since and _mark(source, part) not in seen]
+    new = [part for part in outside if (part.day or since) >= since and _fingerprint(source, part) not in seen]
     new = [part for part in new if not (source.table and part.day)]  # A database's day holds no other day's rows.
     if not new:
         return []
-    listing = _listing(config, source, new, was).scanned()
+    listing = _listing(source, timezone, new, was).scanned()
     return listing.holding({day for day in listing.days if listing.first <= day <= listing.last})
 
 
-def _holds_the_same(config: Config, source: Source, part: Part, was: _Bound) -> bool:
+def _holds_the_same(source: Source, timezone: str, part: Part, was: InputFiles) -> bool:
     """Whether a part with a new version has the same bytes, or else the same rows of the window."""
     content = was.contents.get(_name(source, part))
     if content and part.size <= MOST_HASHED_BYTES and _content(part) == content:
         return True
     if not was.window_digest:
         return False
-    listing = _listing(config, source, [part], was)
+    listing = _listing(source, timezone, [part], was)
     return listing.window_digest(listing.first, listing.last) == was.window_digest
 
 
-def _listing(config: Config, source: Source, parts: list[Part], was: _Bound) -> Listing:
+def _listing(source: Source, timezone: str, parts: list[Part], was: InputFiles) -> Listing:
     from ope.tasks.state.file_index import Listing  # Polars comes with it, and is slow to import.
 
-    first, last = map(date.fromisoformat, was.days or ())
-    return Listing(source, config.window.timezone, first, last, parts=parts, folders=[])
+    first, last = was.days or (date.min, date.max)
+    return Listing(source, timezone, first, last, parts=parts, folders=[])
 
 
 def _is_local_file(part: Part) -> bool:
@@ -179,8 +157,8 @@ def _is_local_file(part: Part) -> bool:
     return part.origin == "file" and not part.remote
 
 
-def _filed(part: Part, days: list[str] | None) -> bool:
-    return not days or bool(part.day and days[0] <= str(part.day) <= days[1])
+def _filed(part: Part, days: tuple[date, date] | None) -> bool:
+    return not days or bool(part.day and days[0] <= part.day <= days[1])
 
 
 def _name(source: Source, part: Part) -> str:
@@ -189,14 +167,14 @@ def _name(source: Source, part: Part) -> str:
     return part.name.removeprefix(f"{above}/")
 
 
-def _mark(source: Source, part: Part) -> str:
+def _fingerprint(source: Source, part: Part) -> str:
     return digest([_name(source, part), part.version])
 
 
-def _contents(parts: Mapping[str, Part], previous: Mapping[str, Any]) -> dict[str, str | None]:
+def _contents(parts: Mapping[str, Part], previous: InputFiles | None) -> dict[str, str | None]:
     if sum(part.size for part in parts.values()) > MOST_HASHED_BYTES or not all(map(_is_local_file, parts.values())):
         return {}
-    known = {(name, previous["versions"][name]): content for name, content in previous.get("contents", {}).items()}
+    known = {(name, previous.versions[name]): each for name, each in previous.contents.items()} if previous else {}
     return {name: known.get((name, part.version)) or _content(part) for name, part in parts.items()}
 
 

@@ -9,8 +9,10 @@ from typing import Any
 from zlib import crc32
 
 from ope.config.pipeline import Config
+from ope.formatting import redacted
+from ope.result import plain
 from ope.tasks.state import storage
-from ope.tasks.state.run_record import RunRecord
+from ope.tasks.state.run_record import RunRecord, parsed
 
 FORMAT = 2
 
@@ -22,7 +24,7 @@ class Outbox:
         self.folder = storage.study_folder(config) / "outbox"
 
     def add(self, record: RunRecord) -> None:
-        night = record.to_dict()
+        night = redacted(plain(record))
         document = {"format": FORMAT, "checksum": _checksum(night), "night": night}
         storage.write(self.folder / f"{_name(record)}.json", json.dumps(document).encode())
         storage.prune(self._paths(), spare=record.date)
@@ -31,7 +33,7 @@ class Outbox:
         """Oldest first. A damaged file is set aside."""
         for path in self._paths():
             try:
-                record = RunRecord.from_dict(_night(path))
+                record = parsed(RunRecord, _night(path))
             except (ValueError, TypeError, LookupError, AttributeError):
                 aside = path.replace(path.with_name(f"unreadable-{path.name}"))
                 _log.warning("%s is damaged; MLflow will lack that night until it is run again.", aside)

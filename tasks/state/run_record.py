@@ -4,9 +4,11 @@ A field may be added to either, with a default. Any other change needs a new for
 """
 
 import datetime
-import json
 from dataclasses import dataclass, field, fields
-from typing import Any, Self
+from functools import cache
+from typing import Annotated, Any, Self, TypeVar
+
+from pydantic import PlainValidator, TypeAdapter
 
 from ope.errors import Finding
 from ope.formatting import redacted
@@ -14,12 +16,48 @@ from ope.result import Result, Verdict, plain
 from ope.tasks.candidates.fingerprint import PRODUCTION, Opened
 from ope.tasks.report import view, wording
 
+T = TypeVar("T")
+
 VERDICT_FORMAT = 1
-FIGURES = (
-    *("value", "lift", "lift_lower", "lift_upper", "ess"),
-    *("relative_lift", "relative_lift_lower", "relative_lift_upper"),
-)
 _MOST_REASONS = 20
+
+_adapter: Any = cache(TypeAdapter)
+
+
+def parsed(kind: type[T], document: Any) -> T:
+    """A record from its plain form. Fields that are unknown here are passed over, and damage raises `ValueError`."""
+    record: T = _adapter(kind).validate_python(document)
+    return record
+
+
+@dataclass(frozen=True, kw_only=True)
+class Figures:
+    """The headline figures of a `CandidateResult`."""
+
+    value: float | None = None
+    lift: float | None = None
+    lift_lower: float | None = None
+    lift_upper: float | None = None
+    ess: float | None = None
+    relative_lift: float | None = None
+    relative_lift_lower: float | None = None
+    relative_lift_upper: float | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class InputFiles:
+    """What a night read of one source. Parts are named from the logs' own folder down."""
+
+    days: tuple[datetime.date, datetime.date] | None  # the window's first and last
+    since: datetime.date  # earlier folders were not looked at
+    versions: dict[str, str]  # of the window's parts
+    contents: dict[str, str | None]  # their digests, if they are small local files
+    others: list[str]  # the fingerprints of the parts that held none of the window's days
+    expiring: list[str] = field(default_factory=list)  # the parts that the logs' routine clean-up is about to delete
+    window_digest: str | None = None  # if the source is one part, to which later rows are added
+
+
+Inputs = dict[str, InputFiles]  # the logs under "", and events under their reward
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,7 +72,7 @@ class VerdictRecord:
     candidate_versions: dict[str, str | None]  # its own and the baseline's
     data_fingerprint: str
     verdict: Verdict
-    figures: dict[str, float | None]
+    figures: Figures
     reasons: list[Finding]
     provisional: bool = False
     origin: str = ""  # where the logs were; the first release did not say
@@ -42,18 +80,15 @@ class VerdictRecord:
     headline: str = ""
     rank: int = 0  # among the night's candidates, the best first
 
-    def to_json(self) -> str:
-        return json.dumps({"format": VERDICT_FORMAT} | redacted(plain(self)))
+    def to_dict(self) -> dict[str, Any]:
+        return {"format": VERDICT_FORMAT, **redacted(plain(self))}
 
     @classmethod
-    def from_json(cls, text: str) -> Self | None:
-        """None if the text is damaged, or in a format that is unknown here."""
-        try:
-            document = json.loads(text)
-            known = _fields(cls, document, reasons=[Finding(**reason) for reason in document["reasons"]])
-            return cls(**known) if document["format"] == VERDICT_FORMAT else None
-        except (ValueError, TypeError, KeyError):
-            return None
+    def from_dict(cls, document: dict[str, Any]) -> Self:
+        """Raises `ValueError` if it is damaged, or in a format that is unknown here."""
+        if document.get("format") != VERDICT_FORMAT:
+            raise ValueError(f"It is not a verdict in format {VERDICT_FORMAT}.")
+        return parsed(cls, document)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,7 +98,7 @@ class RunRecord:
     attempt: str  # unique to this run of the flow
     date: datetime.date
     finished: datetime.datetime
-    result: Result
+    result: Annotated[Result, PlainValidator(Result.from_dict)]
     config_version: str
     candidate_versions: dict[str, str]
     data_fingerprint: str
@@ -76,7 +111,7 @@ class RunRecord:
     provisional: bool = False  # whether its day was not over, so that it does not displace the day before
     origin: str = ""  # see `logs_origin`
     upgraded: bool = True  # whether its state folder has nights of the first release, which it may then replace
-    input_files: dict[str, Any] = field(default_factory=dict)  # see `bound_files`
+    input_files: Inputs = field(default_factory=dict)
     opened: list[Opened] = field(default_factory=list)
 
     @property
@@ -97,7 +132,7 @@ class RunRecord:
             candidate_versions={key: self.candidate_versions.get(key) for key in bound},
             data_fingerprint=self.data_fingerprint,
             verdict=candidate.verdict,
-            figures={key: getattr(candidate, key) for key in FIGURES},
+            figures=Figures(**{each.name: getattr(candidate, each.name) for each in fields(Figures)}),
             reasons=candidate.reasons[:_MOST_REASONS],
             provisional=self.provisional,
             origin=self.origin,
@@ -105,26 +140,3 @@ class RunRecord:
             headline=wording.headline(self.result, name, "It"),
             rank=ranking.index(name),
         )
-
-    def to_dict(self) -> dict[str, Any]:
-        document: dict[str, Any] = redacted(plain(self))
-        return document
-
-    @classmethod
-    def from_dict(cls, document: dict[str, Any]) -> Self:
-        return cls(**_fields(cls, document, result=Result.from_dict(document["result"])))
-
-
-def _fields(kind: Any, document: dict[str, Any], **parsed: Any) -> dict[str, Any]:
-    """Those that both the class and the document have, with the dates parsed."""
-    day, moment = datetime.date.fromisoformat, datetime.datetime.fromisoformat
-    known = {each.name: document[each.name] for each in fields(kind) if each.name in document}
-    newest = document.get("newest_logs")
-    return {
-        **known,
-        **parsed,
-        "date": day(known["date"]),
-        "finished": moment(known["finished"]),
-        "newest_logs": newest and day(newest),
-        "opened": [tuple(each) for each in document.get("opened", ())],
-    }

@@ -10,13 +10,14 @@ from dataclasses import dataclass
 from datetime import UTC, date, datetime
 from hashlib import sha256
 from pathlib import Path
-from typing import Any
 
 from ope.config.pipeline import Config
-from ope.result import Verdict
+from ope.result import Verdict, plain
 from ope.tasks.state import storage
 from ope.tasks.state.outbox import Outbox
-from ope.tasks.state.run_record import RunRecord, VerdictRecord
+from ope.tasks.state.run_record import Inputs, RunRecord, VerdictRecord, parsed
+
+_VERDICTS = "standings"  # their key in a stored night
 
 _log = logging.getLogger(__name__)
 
@@ -27,7 +28,7 @@ class Entry:
 
     finished: datetime
     verdicts: dict[str, VerdictRecord]  # by candidate
-    files: dict[str, Any]  # see `bound_files`
+    files: Inputs
 
     @property
     def origin(self) -> str:
@@ -51,10 +52,9 @@ class RunStore:
         if path.is_dir():
             storage.remove(path)
         lock = FileLock(path)
-        held = None
-        with suppress(Timeout):
+        try:
             held = lock.acquire(timeout=0)
-        if not held:
+        except Timeout:
             _log.warning("Waiting for %s, which holds %s.", (storage.load(holder) or b"another run").decode(), path)
             held = lock.acquire()
         with held:
@@ -79,9 +79,9 @@ class RunStore:
     def finish(self, record: RunRecord) -> None:
         """The night waits in the outbox until MLflow has it."""
         self.outbox.add(record)
-        verdicts = {name: json.loads(record.verdict(name).to_json()) for name in record.result.candidates}
-        entry = {"finished": record.finished.isoformat(), "standings": verdicts, "files": record.input_files}
-        storage.save(self.folder / "verdicts" / str(record.date), json.dumps(entry).encode())
+        verdicts = {name: record.verdict(name).to_dict() for name in record.result.candidates}
+        entry = {"finished": record.finished, _VERDICTS: verdicts, "files": record.input_files}
+        storage.save(self.folder / "verdicts" / str(record.date), json.dumps(plain(entry)).encode())
         marker = self.folder / "unfinished" / str(record.date)
         with suppress(OSError):
             marker.replace(self.folder / "spare")
@@ -98,12 +98,16 @@ class RunStore:
 
     def entry(self, day: date) -> Entry | None:
         """None if the day has none, or it is damaged."""
-        if not (content := storage.load(self.folder / "verdicts" / str(day))):
+        try:
+            entry = json.loads(storage.load(self.folder / "verdicts" / str(day)) or "")
+            verdicts = {name: VerdictRecord.from_dict(each) for name, each in entry[_VERDICTS].items()}
+            return Entry(datetime.fromisoformat(entry["finished"]), verdicts, parsed(Inputs, entry["files"]))
+        except ValueError:
             return None
-        entry = json.loads(content)
-        parsed = {name: VerdictRecord.from_json(json.dumps(each)) for name, each in entry["standings"].items()}
-        verdicts = {name: verdict for name, verdict in parsed.items() if verdict}
-        return Entry(datetime.fromisoformat(entry["finished"]), verdicts, entry["files"])
+
+    def last_entry(self, until: date = date.max) -> Entry | None:
+        days = [day for day in self.finished() if day <= until]
+        return self.entry(days[-1]) if days else None
 
     def finished_at(self, day: date) -> datetime | None:
         entry = self.entry(day)

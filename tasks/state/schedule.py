@@ -22,7 +22,7 @@ def firings_around(config: Config, now: datetime) -> tuple[datetime, datetime]:
             raise CronSimError("Wrong number of fields")
         return next(CronSim(cron, local, reverse=True)), next(CronSim(cron, local))
     except (CronSimError, StopIteration) as error:
-        raise bad_cron(config, str(error).lower() or "it never comes") from None
+        raise bad_cron(cron, str(error).lower() or "it never comes") from None
 
 
 def days_by_either_field(cron: str) -> bool:
@@ -40,9 +40,9 @@ def last_day_due(config: Config, now: datetime) -> date:
     return last_complete_day(config, now) - timedelta(last.date() < today(config, now) == upcoming.date())
 
 
-def bad_cron(config: Config, why: str) -> ConfigError:
+def bad_cron(cron: str, why: str) -> ConfigError:
     return ConfigError(
-        f"schedule.cron is {config.schedule.cron!r}: {why}. "
+        f"schedule.cron is {cron!r}: {why}. "
         'Give minute, hour, day of month, month and day of week, such as "0 3 * * *" for 03:00 every night.'
     )
 

@@ -6,6 +6,8 @@ import time
 from dataclasses import asdict, replace
 from typing import cast
 
+from mlflow.entities import Metric
+
 from ope.config.pipeline import Config
 from ope.errors import ConfigError, nearest
 from ope.formatting import figure, interval, one_line, redacted
@@ -31,8 +33,6 @@ def launches(config: Config) -> list[ABTest]:
 
 def observe(config: Config, candidate: str, date: datetime.date, observed: Lift, note: str = "") -> ABTest:
     """The prediction is copied, so no later run can alter it. A second call corrects the observation alone."""
-    from mlflow.entities import Metric
-
     tags = {KIND: "launch", SUBJECT: subject_of(candidate), DATE: str(date)}
     with connect(config) as mlflow:
         earlier = mlflow.runs(tags)

@@ -5,8 +5,6 @@ holds: older runs step down before the new one gets its public tags. So a kill c
 until the next delivery, but never with two, or with half of one. A night replaces only nights on the same logs.
 """
 
-from __future__ import annotations
-
 import html
 import time
 from collections.abc import Iterable, Mapping, Sequence
@@ -15,7 +13,9 @@ from dataclasses import dataclass
 from datetime import UTC, date
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING
+
+from filelock import FileLock
+from mlflow.entities import Metric, Param, Run
 
 from ope.config.pipeline import Config
 from ope.tasks.report.palette import GREY, PALETTE
@@ -39,9 +39,6 @@ from ope.tasks.tracking.tags import (
 )
 from ope.tasks.tracking.trends import Trends
 
-if TYPE_CHECKING:
-    from mlflow.entities import Run
-
 _NIGHTS_COMPARED = 50
 _DAYS_TO_REPLACE = 3
 _SUPERSEDED = """<!doctype html><meta charset="utf-8"><title>Superseded</title>
@@ -54,8 +51,6 @@ def deliver(config: Config, night: RunRecord, report_html: str, *, superseded: b
 
     `superseded` says that a later night is recorded, though MLflow may not have it yet.
     """
-    from filelock import FileLock
-
     Path(config.state).mkdir(parents=True, exist_ok=True)
     with FileLock(Path(config.state, "mlflow.lock")), connect(config) as mlflow:
         delivery, runs = _Delivery(config, mlflow, night), contents(night)
@@ -107,8 +102,6 @@ class _Delivery:
         return list(filter(self.is_ours, runs))
 
     def write(self, runs: Sequence[Contents], colours: Mapping[str, str], report_html: str) -> None:
-        from mlflow.entities import Metric, Param
-
         earlier, client = self.mlflow.runs(self.day, deleted_too=True), self.mlflow.client
         written = {run.data.tags[SUBJECT] for run in earlier if _whole(run) and _order(run) == self.order}
         for run in (run for run in runs if run.subject not in written):

@@ -1,19 +1,15 @@
 """Handing a night's verdicts to the model registry."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Collection
-from typing import TYPE_CHECKING
+
+from mlflow import MlflowClient, MlflowException
 
 from ope.formatting import one_line
 from ope.tasks.candidates.fingerprint import pinned_model
 from ope.tasks.candidates.mlflow_model import registered
 from ope.tasks.report import view
 from ope.tasks.state.run_record import RunRecord
-
-if TYPE_CHECKING:
-    from mlflow import MlflowClient
 
 _log = logging.getLogger(__name__)
 
@@ -23,8 +19,6 @@ def hand_off(client: MlflowClient, night: RunRecord, alias: str | None, disputed
 
     A launch that a run on other logs disputes is left out. The registry's refusal must not hold up later nights.
     """
-    from mlflow import MlflowException
-
     tagged, aliased = set(), set()
     for name, candidate in view.ranked(night.result).items():
         version = registered(pinned_model(night.candidate_versions.get(name)) or "")

@@ -1,13 +1,13 @@
 """What a night's runs hold: one for each candidate, a row for production, and the curves of each family."""
 
-import hashlib
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from hashlib import sha256
 from math import isfinite
 
 from ope.formatting import counted, figure, one_line, to_json
-from ope.result import CandidateResult, Result
+from ope.result import CandidateResult, Result, plain
 from ope.tasks.report import wording
 from ope.tasks.state.run_record import RunRecord
 from ope.tasks.tracking.markdown import escaped
@@ -36,7 +36,7 @@ class Contents:
 
 
 def subject_of(candidate: str) -> str:
-    return hashlib.sha256(candidate.encode()).hexdigest()[:16]
+    return sha256(candidate.encode()).hexdigest()[:16]
 
 
 def contents(night: RunRecord) -> list[Contents]:
@@ -158,7 +158,7 @@ def artifacts(night: RunRecord, run: Contents, report_html: str) -> dict[str, st
         "report.html": report_html,
         "result.json": to_json(run.result.to_dict()),
         "expectations.json": to_json(night.expectations),
-        INPUTS_FILE: to_json(night.input_files),
+        INPUTS_FILE: to_json(plain(night.input_files)),
     }
 
 

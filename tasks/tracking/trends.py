@@ -1,16 +1,12 @@
 """One long-lived run per candidate, with a point for each night. It is a copy, and can always be built again."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime, timedelta
-from typing import TYPE_CHECKING
+
+from mlflow.entities import Metric, Run
 
 from ope.tasks.services.mlflow import Connection
 from ope.tasks.tracking.tags import COLOUR, DATE, KIND, ORIGIN, SUBJECT
-
-if TYPE_CHECKING:
-    from mlflow.entities import Run
 
 TRENDED = ("relative_lift", "lift", "ess", "lift_lower", "lift_upper", "mean_weight")
 # MLflow shows times in the browser's zone. This hour of UTC is on the same date from Honolulu to Auckland.
@@ -49,8 +45,6 @@ class Trends:
 
     def _log(self, run_id: str, nights: Sequence[Run]) -> None:
         """A point is stamped with its date, so MLflow ignores a repeat, and charts have the days on their axis."""
-        from mlflow.entities import Metric
-
         metrics = []
         for night in nights:
             moment = datetime.fromisoformat(night.data.tags[DATE]).replace(tzinfo=UTC) + _HOUR

@@ -12,10 +12,12 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from ope.config.pipeline import Config
+from ope.errors import ServiceError
 from ope.tasks.services.mlflow import Connection, client_of, connect_to_read
 from ope.tasks.state.fingerprints import digest
 from ope.tasks.state.input_files import logs_origin
-from ope.tasks.state.run_record import VerdictRecord
+from ope.tasks.state.run_record import Inputs, VerdictRecord, parsed
+from ope.tasks.state.runs import RunStore
 from ope.tasks.tracking.tags import EMPTY, KIND, PROVISIONAL, VERDICT
 
 INPUTS_FILE = "inputs.json"
@@ -37,15 +39,20 @@ class Attempt:
     run_id: str | None = field(default=None, compare=False)  # of one of its runs, if it was read from MLflow
 
 
-def mark_of(origin: str) -> str:
-    return digest(origin)
+def close_gate(config: Config, day: date) -> None:
+    """Here and, even if the state folder refuses, in MLflow."""
+    try:
+        RunStore(config).begin(day)
+    finally:
+        with suppress(ServiceError, OSError):  # The night goes on without MLflow. Delivery will say that it is down.
+            post_unfinished(config, day)
 
 
 def post_unfinished(config: Config, day: date) -> None:
     """The tag lists the logs on which the day is unfinished, so that a run on other logs cannot clear it."""
     with connect_to_read(config) as mlflow:
         if mlflow:
-            marks = _marks(mlflow).get(day, set()) | {mark_of(logs_origin(config))}
+            marks = _marks(mlflow).get(day, set()) | {digest(logs_origin(config))}
             mlflow.tag_experiment(f"{_UNFINISHED}{day}", " ".join(sorted(marks)))
 
 
@@ -54,7 +61,7 @@ def clear_unfinished(config: Config, day: date) -> None:
 
     with connect_to_read(config) as mlflow:
         if mlflow and (marks := _marks(mlflow).get(day)):
-            others = marks - {mark_of(logs_origin(config)), ANY_LOGS}
+            others = marks - {digest(logs_origin(config)), ANY_LOGS}
             mlflow.tag_experiment(f"{_UNFINISHED}{day}", " ".join(sorted(others)) or _NO_MARKS)
             if not others:
                 with suppress(MlflowException):  # This only tidies up, and servers before 3.2 cannot do it.
@@ -72,7 +79,7 @@ def _marks(mlflow: Connection) -> dict[date, set[str]]:
 
 def verdict_tags(record: VerdictRecord) -> dict[str, str]:
     """A record that is too long for one tag goes on in further ones."""
-    text = record.to_json()
+    text = json.dumps(record.to_dict())
     starts = range(0, len(text), _TAG_CHARACTERS)
     return {_verdict_tag(index): text[start : start + _TAG_CHARACTERS] for index, start in enumerate(starts)}
 
@@ -83,7 +90,9 @@ def _verdict_tag(index: int) -> str:
 
 def _verdict(tags: Mapping[str, str]) -> VerdictRecord | None:
     keys = takewhile(tags.__contains__, map(_verdict_tag, count()))
-    return VerdictRecord.from_json("".join(tags[key] for key in keys))
+    with suppress(ValueError, AttributeError):
+        return VerdictRecord.from_dict(json.loads("".join(tags[key] for key in keys)))
+    return None
 
 
 def read(config: Config, day: date | None) -> tuple[list[Attempt], dict[date, set[str]]]:
@@ -112,7 +121,7 @@ def _attempts(runs: Iterable[Any]) -> list[Attempt]:
     return [Attempt(*key, records, run_ids[key]) for key, records in verdicts.items()]
 
 
-def input_files(config: Config, run_id: str) -> dict[str, Any]:
+def input_files(config: Config, run_id: str) -> Inputs:
     """The versions of the logs behind a run. They are too many for a tag."""
     with client_of(config) as client, TemporaryDirectory() as folder:
-        return dict(json.loads(Path(client.download_artifacts(run_id, INPUTS_FILE, folder)).read_bytes()))
+        return parsed(Inputs, json.loads(Path(client.download_artifacts(run_id, INPUTS_FILE, folder)).read_bytes()))

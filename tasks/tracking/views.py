@@ -1,10 +1,10 @@
 """Saved views, and links that open on them. Left alone, MLflow opens on a table with no metrics."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+from mlflow.entities import Run
 
 from ope.config.pipeline import Config
 from ope.result import Result
@@ -13,9 +13,6 @@ from ope.tasks.services.mlflow_address import ui_address
 from ope.tasks.tracking.runs import CAP, LIFTS, LONGEST_NAME, REFERENCE, SETTING
 from ope.tasks.tracking.tags import KIND, ORDER, SHOWN, SUBJECT, VIEW
 from ope.tasks.tracking.trends import TRENDED
-
-if TYPE_CHECKING:
-    from mlflow.entities import Run
 
 _MODES = {"candidates": "TABLE", "sweep": "CHART", "trends": "CHART", "families": "CHART"}
 _WORKFLOW = "workflowType=machine_learning"  # without which a fresh browser opens on an empty page

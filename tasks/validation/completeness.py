@@ -35,7 +35,8 @@ def watch_checks(window: WindowSummary) -> Iterator[Check]:
         short.pop(plan.last, None)
     yield from _quiet([each for each in short.values() if not each.as_if_missing])
     yield from _unmarked(plan)
-    yield from drift_checks(plan.config, days, {day: extent.rows for day, extent in extents.items()})
+    rows = {day: extent.rows for day, extent in extents.items()}
+    yield from drift_checks(plan.config.watch, plan.config.rewards, days, rows)
 
 
 def _hold(check: str, observed: float, high: float, message: str, remedy: str) -> Check:

@@ -19,7 +19,7 @@ def test_any_seed_tells_the_same_story(seed):
     candidates = {name: f"p_{name}" for name in VERDICTS}
     logs = pl.concat(simulation.days)
     result = ope.evaluate(logs, reward="click", action="story", candidates=candidates, looks=30, min_ess=1000)
-    assert {name: found.verdict for name, found in result.candidates.items()} == VERDICTS
+    assert {name: candidate.verdict for name, candidate in result.candidates.items()} == VERDICTS
     lucky = result.candidates["long-shot"]
     assert lucky.value > 2 * result.candidates["personalised"].value
     assert lucky.ess < 15

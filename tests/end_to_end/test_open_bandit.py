@@ -23,13 +23,13 @@ def test_ope_run_reproduces_obp(prefect_server, public_data, tmp_path, block, ca
     values = {each["id"]: each["value"] for each in expected["values"]}
 
     code, result, _ = project.command("run", "--date", "2019-11-30")
-    found = result["candidates"][candidate]
-    uncapped = {each["estimator"]: each["value"] for each in found["estimates"] if each["cap"] is None}
+    reached = result["candidates"][candidate]
+    uncapped = {each["estimator"]: each["value"] for each in reached["estimates"] if each["cap"] is None}
     assert (code, result["rows"], len(result["days_read"]), failed(result)) == (0, 10_000, 7, {})
     for estimator in ("ips", "snips"):
         assert uncapped[estimator] == pytest.approx(values[f"{case}_{estimator}"], rel=1e-9)
-    assert found["ess"] == pytest.approx(expected[case]["ess"], rel=1e-9)
-    assert found["lower"] < expected[case]["truth"] < found["upper"]
+    assert reached["ess"] == pytest.approx(expected[case]["ess"], rel=1e-9)
+    assert reached["lower"] < expected[case]["truth"] < reached["upper"]
 
     code, answer, _ = project.command("gate", candidate)
     assert (code, "--date 2019-11-30" in answer["reasons"][0]["remedy"]) == (6, True)

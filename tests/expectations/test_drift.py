@@ -22,7 +22,7 @@ def logged(rng, rows, rate):
 
 
 def drift(days):
-    return drift_checks(Config(), days, {day: logged.rows for day, logged in days.items()})
+    return drift_checks(Config().watch, Config().rewards, days, {day: logged.rows for day, logged in days.items()})
 
 
 @pytest.mark.parametrize(("rows", "rate"), [(15, 0.5), (200, 0.02), (1500, 0.005), (100_000, 0.0001), (10**7, 0.3)])

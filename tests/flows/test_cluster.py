@@ -56,5 +56,5 @@ def test_a_cluster_that_is_down_is_a_fault_that_may_pass(prefect_server, tmp_pat
     from ope.tasks.summarise import on_dask
 
     config = Project(tmp_path, f'dask = "tcp://127.0.0.1:{free_port()}"\n{CONFIG}').config
-    with on_dask(config) as spread, pytest.raises(ServiceError, match="The Dask cluster failed"):
+    with on_dask(config.dask) as spread, pytest.raises(ServiceError, match="The Dask cluster failed"):
         list(spread(config, [Job([])], ["good"]))

@@ -232,7 +232,7 @@ def test_a_verdict_of_the_first_release_is_named_and_needs_a_new_run(tmp_path):
     assert reason.check == "earlier_release" and "2024-03-04 was launch" in reason.message
 
 
-def test_a_run_for_today_leaves_yesterdays_verdict_standing(project):
+def test_a_run_for_today_leaves_yesterdays_verdict_current(project):
     project.log(4, hours=2, rows=100).night(4, now=morning_after(3))
     assert ask(project.config, "good", None, morning_after(3)).date == day(3)
 

@@ -79,13 +79,13 @@ def test_a_failure_is_announced_without_passwords(inbox):
 
 
 def test_the_heartbeat_is_fetched(inbox):
-    alerts.heartbeat(CONFIG)
+    alerts.heartbeat(CONFIG.alerts)
     assert inbox.fetched == ["/s3cret"]
 
 
 def test_a_config_without_alerts_sends_nothing(inbox, caplog):
     alerts.announce_failure(Config(), DAY, "Failed.")
-    alerts.heartbeat(Config())
+    alerts.heartbeat(Config().alerts)
     assert inbox.messages == inbox.fetched == caplog.messages == []
 
 
@@ -104,7 +104,7 @@ def test_failed_deliveries_are_logged_without_their_urls_and_do_not_stop_the_oth
     monkeypatch.setenv("TEST_HEARTBEAT", f"http://{inbox.address}/refuse/s3cret")
     with caplog.at_level(logging.INFO):
         alerts.announce_failure(CONFIG, DAY, "Failed.")
-        alerts.heartbeat(CONFIG)
+        alerts.heartbeat(CONFIG.alerts)
     assert len(inbox.messages) == 1
     assert [message.split(":")[0].removeprefix("Nothing was delivered to ") for message in caplog.messages] == [
         "URL 1 in TEST_ALERTS",
@@ -123,7 +123,7 @@ def test_a_service_that_never_answers_is_abandoned(inbox, monkeypatch, caplog):
 
 def test_an_unset_variable_is_logged(monkeypatch, caplog):
     monkeypatch.delenv("TEST_HEARTBEAT", raising=False)
-    alerts.heartbeat(CONFIG)
+    alerts.heartbeat(CONFIG.alerts)
     assert "TEST_HEARTBEAT is not set" in caplog.text
 
 
@@ -138,7 +138,7 @@ def test_an_unset_variable_is_logged(monkeypatch, caplog):
 def test_settings_that_cannot_deliver_are_refused(inbox, monkeypatch, variable, value, problem):
     monkeypatch.setenv(variable, value)
     with pytest.raises(ConfigError, match=problem) as refusal:
-        alerts.check_alerts(CONFIG)
+        alerts.check_alerts(CONFIG.alerts)
     assert "s3cret" not in str(refusal.value)
 
 

@@ -19,9 +19,9 @@ def test_values_come_back_with_their_types():
     assert repr(decode(encode(value))) == repr(value)
     arrays = [np.arange(6.0).reshape(2, 3).T, np.zeros((0, 4), np.int32), np.array(True)]
     frame = pl.DataFrame({"action": ["007", None], "rows": [1, 2]})
-    *found, table = decode(encode([*arrays, frame]))
+    *decoded, table = decode(encode([*arrays, frame]))
     assert table.equals(frame)
-    for back, array in zip(found, arrays, strict=True):
+    for back, array in zip(decoded, arrays, strict=True):
         np.testing.assert_array_equal(back, array, strict=True)
 
 

@@ -7,13 +7,13 @@ from uuid import uuid4
 
 import pytest
 
-from ope.flows.attempt import close_gate
 from ope.flows.gate import ask
 from ope.flows.history import history
 from ope.tasks.deliver import deliver
 from ope.tasks.services.mlflow import connect
 from ope.tasks.state.storage import study_folder
 from ope.tasks.tracking.ab_tests import observe
+from ope.tasks.tracking.verdicts import close_gate
 from tests.nights import CONFIG, Project, current_runs, day, morning_after
 
 

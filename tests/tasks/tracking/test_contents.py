@@ -19,7 +19,7 @@ def test_a_run_holds_the_verdict_figures_curves_and_files(config):
     (run,) = search(config, "tags.candidate = 'ranker-v7'")
     candidate, tags = first.result.to_dict()["candidates"]["ranker-v7"], run.data.tags
     assert (tags["date"], tags["verdict"], tags["latest"]) == ("2026-03-01", candidate["verdict"], "true")
-    assert tags["ope.standing"] == first.verdict("ranker-v7").to_json()
+    assert json.loads(tags["ope.standing"]) == first.verdict("ranker-v7").to_dict()
     assert "Reward rate rises from 18.9% to 31.5% (+67%, at least +35%)." in tags["mlflow.note.content"]
     for key in (
         "ess",

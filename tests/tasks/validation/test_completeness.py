@@ -173,8 +173,8 @@ def test_a_day_without_rewards_holds_for_as_long_as_it_is_in_the_window(tmp_path
 
 
 def test_a_check_of_live_logs_does_not_fault_today_for_being_unfinished(project):
-    checkup = check_logs(project.log(0, 1, 2).log(3, rows=200, hours=3).config, None, morning_after(2))
-    assert (checkup.rows, failed(plain(checkup))) == (6200, {})
+    outcome = check_logs(project.log(0, 1, 2).log(3, rows=200, hours=3).config, None, morning_after(2))
+    assert (outcome.rows, failed(plain(outcome))) == (6200, {})
 
 
 def test_each_days_files_without_episode_columns_are_named(tmp_path):

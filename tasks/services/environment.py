@@ -1,8 +1,22 @@
-"""Reaching this machine's own servers."""
+"""The environment variables through which other libraries are steered."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 _HOSTS = ("127.0.0.1", "localhost", "::1")
+
+
+@contextmanager
+def set_variable(name: str, value: str) -> Iterator[None]:
+    before, os.environ[name] = os.environ.get(name), value
+    try:
+        yield
+    finally:
+        if before is None:
+            os.environ.pop(name, None)
+        else:
+            os.environ[name] = before
 
 
 def bypass_proxy() -> None:
