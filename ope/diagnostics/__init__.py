@@ -43,23 +43,24 @@ def gather(batch: Batch, study: Study, name: str, units: Units[Any]) -> Extras:
 
 def report(result: CandidateResult, extras: Extras, analysis: RewardAnalysis, name: str) -> CandidateResult:
     """The result, with the diagnostics' figures."""
-    study, others = analysis.study, list(regularised.report(extras.variants, analysis, name))
+    sweep, logs = analysis.study.sweep, analysis.study.logs
+    variants, warnings = list(regularised.report(extras.variants, analysis, name)), list(result.warnings)
     if extras.loggers:
-        others += loggers.variance_weighted(extras.loggers, analysis)
+        variants += loggers.variance_weighted(extras.loggers, analysis)
         result = replace(result, loggers=loggers.figures(extras.loggers, analysis))
     if extras.transitions:
-        others.append(by_state := extras.transitions.estimate())
+        variants.append(by_state := extras.transitions.estimate())
         if by_state.value is not None:
             message = (
                 f"State weights put its value at {by_state.value:.4g}, but never decide: they assume that "
-                f"{study.logs.markov_state!r} holds all that the past says about the future."
+                f"{logs.markov_state!r} holds all that the past says about the future."
             )
-            result = replace(result, warnings=[*result.warnings, Finding("markov_state", message)])
+            warnings.append(Finding("markov_state", message))
     if returns := extras.returns:
-        risk = [returns.risk(level, analysis.reward.sign, not study.logs.user) for level in sorted({*study.sweep.risk})]
+        risk = [returns.risk(level, analysis.reward.sign, not logs.user) for level in sorted({*sweep.risk})]
         result = replace(result, risk=risk, distribution=returns.distribution())
-    if not analysis.uncapped.has_model and (idle := sorted({"switch", "shrinkage"} & study.sweep.regularisers.keys())):
+    if not analysis.uncapped.has_model and (idle := sorted({"switch", "shrinkage"} & sweep.regularisers.keys())):
         message = f"There is no estimate with {' or '.join(idle)} weights, which need a reward model."
-        warning = Finding("reward_model", message, "Give q_logged and v_target, or fit a model under [models.reward].")
-        result = replace(result, warnings=[*result.warnings, warning])
-    return replace(result, variants=others)
+        remedy = "Give q_logged and v_target, or fit a model under [models.reward]."
+        warnings.append(Finding("reward_model", message, remedy))
+    return replace(result, variants=variants, warnings=warnings)

@@ -1,7 +1,7 @@
 """The same estimators under other weights: regularised ones, other bandwidths, and the loggers' mixture."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from ope.diagnostics.selection import MEASURABLE, chosen
 from ope.estimators import suite
 from ope.estimators.terms import UNCAPPED, Terms
 from ope.inference.analysis import RewardAnalysis
-from ope.result import Variant, finite
+from ope.result import Variant
 from ope.weights.importance import units_of, weights_of
 from ope.weights.units import Units
 
@@ -55,66 +55,49 @@ ESTIMATORS = {
 }
 
 
-@dataclass(frozen=True)
-class _Weighting:
-    method: str
-    parameter: float = np.inf
-
-    @property
-    def key(self) -> str:
-        return f"{self.method}:{self.parameter}"
-
-
-def _asked(study: Study, name: str) -> dict[str, list[_Weighting]]:
-    """By method, with the largest parameter first."""
+def _asked(study: Study, name: str) -> dict[str, list[float]]:
+    """Each method's parameters, with the largest first."""
     parameters = study.sweep.regularisers
     if study.sweep.bandwidths and study.smoothed(name):
         parameters["kernel"] = (*study.sweep.bandwidths, study.logs.bandwidth or 1)
     if study.logs.mixture_propensity:
         parameters["balanced"] = (np.inf,)
-    return {
-        method: [_Weighting(method, value) for value in sorted({*map(float, values)}, reverse=True)]
-        for method, values in parameters.items()
-    }
-
-
-def _reweighed(batch: Batch, study: Study, name: str, units: Units[Any], way: _Weighting) -> Units[Any]:
-    if way.method == "kernel":
-        study = replace(study, logs=replace(study.logs, bandwidth=way.parameter))
-        return units_of(batch, study, name, study.deciding, weights_of(batch, study, name))
-    weight = units.weights.weight  # The other methods are refused for sequences.
-    if way.method == "balanced":
-        own, mixed = batch[c.PROPENSITY], batch[c.MIXTURE]
-        weight = weight * (np.exp(own - mixed) if study.logs.scale.startswith("log") else own / mixed)
-    else:
-        weight = REGULARISERS[way.method](weight, units.reward, way.parameter)
-    return replace(units, weights=replace(units.weights, weight=weight))
+    return {method: sorted({*map(float, values)}, reverse=True) for method, values in parameters.items()}
 
 
 def gather(batch: Batch, study: Study, name: str, units: Units[Any]) -> dict[str, RewardSummary]:
-    asked = (way for ways in _asked(study, name).values() for way in ways)
-    return {way.key: summarise(_reweighed(batch, study, name, units, way)) for way in asked}
+    def reweighed(method: str, parameter: float) -> Units[Any]:
+        if method == "kernel":
+            other = replace(study, logs=replace(study.logs, bandwidth=parameter))
+            return units_of(batch, other, name, study.deciding, weights_of(batch, other, name))
+        weight = units.weights.weight  # The other methods are refused for sequences.
+        if method == "balanced":
+            own, mixed = batch[c.PROPENSITY], batch[c.MIXTURE]
+            weight = weight * (np.exp(own - mixed) if study.logs.scale.startswith("log") else own / mixed)
+        else:
+            weight = REGULARISERS[method](weight, units.reward, parameter)
+        return replace(units, weights=replace(units.weights, weight=weight))
+
+    asked = _asked(study, name)
+    return {f"{method}:{each}": summarise(reweighed(method, each)) for method in asked for each in asked[method]}
 
 
 def report(summaries: dict[str, RewardSummary], analysis: RewardAnalysis, name: str) -> Iterator[Variant]:
-    study = analysis.study
-    for method, ways in _asked(study, name).items():
-        each = [
-            Terms.at([UNCAPPED], summaries[way.key], Sweep(caps=()), analysis.reward_range, study.logs.discount)
-            for way in ways
-        ]
-        for label, estimator in suite(study.logs, each[0]).items():
+    logs, choose = analysis.study.logs, analysis.study.sweep.choose
+    for method, parameters in _asked(analysis.study, name).items():
+        tallied = (summaries[f"{method}:{parameter}"] for parameter in parameters)
+        each = [Terms.at([UNCAPPED], one, Sweep(caps=()), analysis.reward_range, logs.discount) for one in tallied]
+        # No bandwidth is free of bias, so there is nothing to measure the others' bias against.
+        rules = [rule for rule in choose if method != "balanced" and (method != "kernel" or rule not in MEASURABLE)]
+        for label, estimator in suite(logs, each[0]).items():
             if label not in ESTIMATORS[method]:
                 continue
-            means = [estimator(terms) for terms in each]
-            values, errors = np.array([(mean.value[0], mean.stderr[0]) for mean in means]).T
-            # No bandwidth is free of bias, so there is nothing to measure the others' bias against.
-            rules = [rule for rule in study.sweep.choose if method != "kernel" or rule not in MEASURABLE]
-            marks = chosen(rules if method != "balanced" else (), values, errors, estimator, analysis)
-            for way, terms, value, error, mark in zip(ways, each, values, errors, marks, strict=True):
+            values, errors = np.array([(mean.value[0], mean.stderr[0]) for mean in map(estimator, each)]).T
+            marks = chosen(rules, values, errors, estimator, analysis)
+            for parameter, terms, value, error, mark in zip(parameters, each, values, errors, marks, strict=True):
                 yield Variant(
                     estimator=f"{method}_{label}",
-                    parameter=finite(way.parameter),
+                    parameter=parameter,
                     value=value,
                     stderr=error,
                     ess=terms.ess[0],

@@ -11,7 +11,7 @@ from ope.estimators import Estimator
 from ope.inference.analysis import RewardAnalysis
 
 DELTA = 0.05
-MEASURABLE = ("mse", "mse_bound")  # these measure bias against the untamed estimate
+MEASURABLE = ("mse", "mse_bound")  # These measure bias against the estimate under the plain weights.
 
 
 def slope(values: Floats, errors: Floats, units: float) -> int:
@@ -49,9 +49,9 @@ def chosen(
         if rule == "slope":
             marks[usable[slope(values[usable], errors[usable], units)]].append(rule)
             continue
-        bias = np.abs(values - estimator(analysis.uncapped).value) + (
-            _bias_error(analysis) if rule == "mse_bound" else 0
-        )
+        bias = np.abs(values - estimator(analysis.uncapped).value)
+        if rule == "mse_bound":
+            bias += _bias_error(analysis)
         if np.isfinite(bias[usable]).all():
             marks[usable[least_mse(bias[usable], errors[usable], units)]].append(rule)
     return marks

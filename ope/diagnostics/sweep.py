@@ -1,4 +1,4 @@
-"""Every estimator at every cap."""
+"""Every estimator at every cap on the weights (Ionides, 2008)."""
 
 from collections.abc import Iterator, Sequence
 
@@ -11,7 +11,7 @@ from ope.estimators import suite, wpdis
 from ope.estimators.terms import UNCAPPED
 from ope.formatting import figure, interval
 from ope.inference.analysis import RewardAnalysis
-from ope.result import Cap, Estimate, finite
+from ope.result import Cap, Estimate
 
 
 def sweep(analysis: RewardAnalysis) -> tuple[list[Estimate], list[Cap]]:
@@ -32,15 +32,15 @@ def sweep(analysis: RewardAnalysis) -> tuple[list[Estimate], list[Cap]]:
         mean = estimator(terms)
         values, errors = mean.value, mean.stderr
         rules = settings.choose if name != "dm" else ()
-        marks = chosen(rules, values[::-1], errors[::-1], estimator, analysis)[::-1]  # a tie goes to the larger cap
+        marks = chosen(rules, values[::-1], errors[::-1], estimator, analysis)[::-1]  # A tie goes to the larger cap.
         estimates += [
-            Estimate(estimator=name, cap=finite(cap), value=value, stderr=error, chosen_by=mark)
+            Estimate(estimator=name, cap=cap, value=value, stderr=error, chosen_by=mark)
             for cap, value, error, mark in zip(caps, values.tolist(), errors.tolist(), marks, strict=True)
         ]
     weight = terms.weight.value
     lost = np.where(weight == weight[-1], 0, 1 - weight / weight[-1])
     return estimates, [
-        Cap(cap=finite(cap), quantile=asked, rows_clipped=clipped[cap], weight_lost=share, ess=ess)
+        Cap(cap=cap, quantile=asked, rows_clipped=clipped[cap], weight_lost=share, ess=ess)
         for cap, share, ess in zip(caps, lost, terms.ess, strict=True)
         for asked in quantiles.get(cap) or (None,)
     ]

@@ -1,11 +1,12 @@
 """What would turn a hold into a launch or a reject."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from math import ceil, inf, isfinite, isnan, nan
 
+from ope.errors import Finding
 from ope.formatting import counted, figure, percent
-from ope.gate.outlook import CANARY_SHARES, Outlook
+from ope.gate.outlook import CANARY_SHARES, LONGEST_WAIT, Outlook
 from ope.gate.window import Window
 from ope.gate.wording import amount
 from ope.inference.analysis import RewardAnalysis
@@ -15,11 +16,12 @@ _OUT_OF_REACH = 1000.0  # times the present logs
 _WORTHWHILE = 0.05  # the relative lift that days are quoted for when the estimate says little
 _LUCKIEST = 0.5  # the largest relative lift that is taken from few rows
 _FEW_USERS, _FEW_ROWS = 200, 100
-_PATIENCE, _LONGEST_WAIT = 14, 180  # days
+_PATIENCE = 14  # days
 _PATIENT_GROWTH = 3  # times the present logs, where those have no days
 _MILD = 0.5  # of the units, as their effective number
 _WORTH_SAYING = 1.3  # times fewer rows
 _IF_IT_HOLDS = "should settle it, if the estimate holds"
+_ASK_FOR_LESS = "See which lifts can be shown (ope plan), or accept a near tie with a wider margin."
 _LOG_ITS_ACTIONS = "Log the actions that this candidate prefers, by a canary or by exploring (ope plan)."
 
 
@@ -65,12 +67,16 @@ def _gain_to_plan_for(analysis: RewardAnalysis) -> float:
     return min(max(abs(lead), notable), _LUCKIEST * abs(analysis.logged_value) + analysis.margin if is_lucky else inf)
 
 
+def _if_true(analysis: RewardAnalysis, gain: float) -> str:
+    """`gain` is how far the truth is taken to lie beyond the threshold."""
+    return f"if the true lift is {amount(analysis, analysis.reward.sign * (gain - analysis.margin), '+')}"
+
+
 def unproven_lift(analysis: RewardAnalysis, check: str, message: str) -> HoldReason:
     """A lift that is not yet on either side of its threshold."""
-    sign = analysis.reward.sign
     if analysis.acts_as_production and not analysis.margin:
         remedy = "The candidate acts exactly as production does; to accept a tie, give the reward a margin."
-        return HoldReason(check, message, inf, remedy)
+        return HoldReason(check, message, remedy=remedy)
     if analysis.support_missing and not analysis.step_that_runs_out(analysis.study.gate.min_ess):
         growth = _growth_to_settle(analysis)  # It may settle even with the missing part priced at its worst.
         if growth <= (_OUT_OF_REACH if analysis.known else 2):
@@ -79,9 +85,7 @@ def unproven_lift(analysis: RewardAnalysis, check: str, message: str) -> HoldRea
     (lead, notable), shortcut = _leads(analysis), _shortcut(analysis)
     if abs(lead) >= notable:
         return HoldReason(check, message, _growth_to_settle(analysis), "", _IF_IT_HOLDS, shortcut)
-    outcome = (
-        f"should show a lift of {amount(analysis, sign * (notable - analysis.margin), '+')}; a smaller one takes longer"
-    )
+    outcome = f"should settle it, {_if_true(analysis, notable)}; a nearer tie takes longer"
     return HoldReason(check, message, _growth_to_settle(analysis, notable - lead), "", outcome, shortcut)
 
 
@@ -97,7 +101,7 @@ def _shortcut(analysis: RewardAnalysis) -> str:
     saving = (paired(terms, worst).stderr[0] / paired(terms, mean).stderr[0]) ** 2
     if not _WORTH_SAYING < saving < inf:
         return ""
-    obstacle = f"Unseen actions are priced at the worst {analysis.reward_name}, {figure(worst)}, far from its mean."
+    obstacle = f"Unseen actions are priced at the worst {analysis.reward_name}, far from its mean."
     if analysis.study.production:
         remedy = "Give the candidate's probability of every action, as scores or probabilities"
     else:
@@ -109,32 +113,30 @@ def _extra_days(growth: float, days: int) -> int:
     return max(ceil(days * (growth - 1)), 1)
 
 
-def more_days(obstacles: Sequence[HoldReason], days: int) -> int | None:
+def more_days(obstacles: Sequence[HoldReason], window: Window, name: str) -> int | None:
     """The days that would remove every obstacle, if any number would."""
+    days = len(window.dated(name))
     if days and all(obstacle.growth < _OUT_OF_REACH for obstacle in obstacles):
         return _extra_days(max(obstacle.growth for obstacle in obstacles), days)
     return None
 
 
-def advise(obstacles: Sequence[HoldReason], window: Window, name: str) -> list[str]:
-    """The next step for each. Of those that better logs would remove, only the slowest says how to get them."""
+def advise(obstacles: Sequence[HoldReason], window: Window, name: str) -> Iterator[Finding]:
+    """Each with its next step. Of those that better logs would remove, only the slowest says how to get them."""
     shortages = [each for each in obstacles if each.growth != inf or each.unsupported]
     slowest = max(shortages, key=lambda each: (each.unsupported, each.growth > 0, each.growth), default=None)
-
-    def step(obstacle: HoldReason) -> str:
+    for obstacle in obstacles:
+        step = obstacle.shortcut
         if obstacle not in shortages:
-            return f"More days cannot help. {obstacle.remedy or obstacle.shortcut}"
-        if obstacle is slowest:
-            return f"{_cheapest(obstacle, window, name)} {obstacle.shortcut}"
-        return obstacle.shortcut
-
-    return [step(obstacle).strip() for obstacle in obstacles]
+            step = f"More days cannot help. {obstacle.remedy or step}"
+        elif obstacle is slowest:
+            step = f"{_cheapest(obstacle, window, name)} {step}"
+        yield Finding(obstacle.check, obstacle.message, step.strip())
 
 
 def _cheapest(obstacle: HoldReason, window: Window, name: str) -> str:
     """Waiting costs nothing, so it comes first unless it is slow and a canary is much quicker."""
-    judged = [analysis for analysis in window.analyses(name) if analysis.has_a_say]
-    outlook = Outlook(window, name, {analysis.reward_name: _gain_to_plan_for(analysis) for analysis in judged})
+    outlook = Outlook(window, name, [_gain_to_plan_for(analysis) for analysis in window.judged(name)])
     growth, days = obstacle.growth, outlook.logged_days
     more = _extra_days(growth, days) if days and growth < _OUT_OF_REACH else inf
     is_slow = more > _PATIENCE if days else not growth <= _PATIENT_GROWTH
@@ -145,20 +147,17 @@ def _cheapest(obstacle: HoldReason, window: Window, name: str) -> str:
         return canary
     if isnan(growth):
         return "These logs are too few to say how many more days it would take."
-    if more <= _LONGEST_WAIT:
+    if more <= LONGEST_WAIT:
         return f"About {counted(more, 'more day')} at this traffic, in a window of {days + more:,}, {obstacle.outcome}."
     if not days and growth < _OUT_OF_REACH:
         return f"About {max(growth, 1.1):,.{int(growth < 10)}f} times as many rows {obstacle.outcome}."
     hopeless = "Waiting will not settle it at this traffic."
-    if obstacle.shortcut or obstacle.remedy:
-        return f"{hopeless} {'' if obstacle.shortcut else obstacle.remedy}".strip()
-    return f"{hopeless} See which lifts can be shown (ope plan), or accept a near tie with a wider margin."
+    return hopeless if obstacle.shortcut else f"{hopeless} {obstacle.remedy or _ASK_FOR_LESS}"
 
 
 def _canary(outlook: Outlook, growth: float) -> str:
     """The smallest share that takes no longer than a window, or else the quickest; if that beats waiting."""
-    deciding = outlook.forecasters[0]
-    analysis, present = deciding.analysis, deciding.units
+    analysis, present = outlook.analysis, outlook.present_units
     # Where the weights are mild, production's own rows say as much as a canary's would.
     if not outlook.may_have_canary or not (analysis.support_missing or analysis.uncapped.ess[0] < _MILD * present):
         return ""
@@ -169,12 +168,9 @@ def _canary(outlook: Outlook, growth: float) -> str:
         days = outlook.days(units)
         if days <= analysis.study.window.days if days else units <= present:
             break
-    if not isfinite(units) or (days or 0) > _LONGEST_WAIT or 2 * units > (growth - 1) * present:
+    if not isfinite(units) or (days or 0) > LONGEST_WAIT or 2 * units > (growth - 1) * present:
         return ""
     span = counted(days, "day") if days else counted(float(f"{units:.2g}"), analysis.study.logs.unit)
     longer = f", in a window of {days}" if days and days > analysis.study.window.days else ""
-    lift = analysis.reward.sign * (outlook.gains[analysis.reward_name] - analysis.margin)
-    return (
-        f"Send it {percent(share)} of traffic for about {span} (ope plan), to show a lift of "
-        f"{amount(analysis, lift, '+')}{longer}."
-    )
+    premise = _if_true(analysis, outlook.gains[0])
+    return f"Send it {percent(share)} of traffic for about {span}{longer} (ope plan). That should settle it, {premise}."

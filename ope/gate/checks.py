@@ -5,11 +5,12 @@ from collections.abc import Callable, Iterator, Sequence
 from ope import weights
 from ope.aggregates.logs import LogSummary
 from ope.aggregates.meanings import joint_checks
-from ope.config.study import Study
+from ope.config.logs import Logs
 from ope.data.profile import COLUMN_ABSENT, EVALUATED, READ, SET_ASIDE, Profile, Violation
 from ope.data.rules import Rule, candidate_rules
 from ope.diagnostics.loggers import logger_checks
 from ope.errors import Check, Finding
+from ope.formatting import counted
 from ope.gate.canary import canary_checks
 from ope.gate.rankings import position_checks
 from ope.gate.window import Window
@@ -27,7 +28,7 @@ def within_bounds(checks: Sequence[Check]) -> list[bool]:
 
 
 def failure(finding: Finding, candidate: str | None = None) -> Check:
-    """A fault that was found outside the rows, such as a file that cannot be read."""
+    """A fault outside the rows, such as a file that cannot be read."""
     return Check(check=finding.check, candidate=candidate, observed=1, message=finding.message, remedy=finding.remedy)
 
 
@@ -35,7 +36,7 @@ def window_checks(window: Window) -> Iterator[Check]:
     study, logged = window.study, window.whole.logged
     tolerance = study.logs.max_bad_fraction
     yield from row_checks(logged.profile, weights.rules(study), tolerance, None)
-    yield from log_checks(study, logged)
+    yield from log_checks(study.logs, logged)
     yield from audit_checks(logged.audit, study.gate)
     for name in study.candidates:
         summary = window.summary(name)
@@ -53,9 +54,11 @@ def row_checks(profile: Profile, rules: Sequence[Rule], tolerance: float, candid
     set_aside = profile.counts.get(SET_ASIDE, 0)
     # Rows that were left out before the rules saw them must not dilute the share.
     judged = set_aside + profile.counts.get(EVALUATED, 0) + profile.counts.get(COLUMN_ABSENT, 0)
+    rows = counted(judged, "row")
     for column, violation in profile.absent.items():
         where = ", ".join(example.part for example in violation.examples)
-        message = f"Column {column!r} is missing from {where} ({_rows(violation.rows)}). {violation.examples[0].seen}"
+        missing = f"Column {column!r} is missing from {where} ({counted(violation.rows, 'row')})"
+        message = f"{missing}. {violation.examples[0].seen}"
         remedy = "Name the right column in the config, or add it to the logs."
         yield Check(
             check="column", column=column, candidate=candidate, observed=violation.rows, message=message, remedy=remedy
@@ -67,7 +70,7 @@ def row_checks(profile: Profile, rules: Sequence[Rule], tolerance: float, candid
             continue
         message = f"Column {rule.column!r} {rule.requirement}"
         if violation.rows:
-            message += f": {violation.rows:,} of {_rows(judged)} fail ({violation})"
+            message += f": {violation.rows:,} of {rows} fail ({violation})"
         yield Check(
             check=rule.check,
             column=rule.column,
@@ -83,26 +86,26 @@ def row_checks(profile: Profile, rules: Sequence[Rule], tolerance: float, candid
             candidate=candidate,
             observed=set_aside / max(judged, 1),
             high=tolerance,
-            message=f"{set_aside:,} of {_rows(judged)} were set aside; max_bad_fraction allows {tolerance:.2%}.",
+            message=f"{set_aside:,} of {rows} were set aside; max_bad_fraction allows {tolerance:.2%}.",
             remedy="Repair the rows named by the other findings.",
         )
 
 
-def log_checks(study: Study, logged: LogSummary) -> Iterator[Check]:
-    counts, unit = logged.profile.counts, study.logs.unit
+def log_checks(logs: Logs, logged: LogSummary) -> Iterator[Check]:
+    counts, unit = logged.profile.counts, logs.unit
     rows = counts.get(EVALUATED, 0)
     if not (logged.profile.violations or logged.profile.absent) or rows:
         left_out = "".join(f" {n:,} are {why}." for why, n in counts.items() if n and why not in (READ, EVALUATED))
-        message = f"The window holds {_rows(rows)} to evaluate.{left_out}"
+        message = f"The window holds {counted(rows, 'row')} to evaluate.{left_out}"
         remedy = "Check the path, the date and the window's length."
         yield Check(check="rows", observed=rows, low=1, high=None, message=message, remedy=remedy)
     if logged.openings:
         from_zero, from_one = logged.openings["0"], logged.openings["1"]
         yield Check(
             check="missing_step",
-            column=study.logs.sequence,
+            column=logs.sequence,
             observed=from_one if from_zero else 0,
-            message=f"Column {study.logs.place!r} must start at the same number in every {unit}: {from_zero:,} start "
+            message=f"Column {logs.place!r} must start at the same number in every {unit}: {from_zero:,} start "
             f"at 0, and {from_one:,} at 1.",
             remedy=f"Restore the first rows, or remove those {unit}s whole.",
         )
@@ -112,11 +115,7 @@ def log_checks(study: Study, logged: LogSummary) -> Iterator[Check]:
         severity="warning",
         observed=logged.certain / max(logged.rows, 1),
         high=0.9999,
-        message=f"The logger is deterministic: {_rows(logged.certain)} of {logged.rows:,} have propensity 1, "
+        message=f"The logger is deterministic: {logged.certain:,} of {counted(logged.rows, 'row')} have propensity 1, "
         "so the logs say nothing of any other action.",
         remedy="Make production explore, and log the probability of each action that it takes.",
     )
-
-
-def _rows(count: int) -> str:
-    return f"{count:,} row{'s' * (count != 1)}"

@@ -6,9 +6,11 @@ from functools import cached_property
 from math import ceil, isfinite
 
 from ope.gate.window import Window
+from ope.inference.analysis import RewardAnalysis
 from ope.inference.forecast import Forecast, Forecaster, units_needed
 
 CANARY_SHARES = (0.01, 0.05, 0.2, 0.5)
+LONGEST_WAIT = 180  # days; nothing longer is advised
 _LONGEST_WINDOW = 3660
 
 
@@ -16,11 +18,20 @@ _LONGEST_WINDOW = 3660
 class Outlook:
     window: Window
     name: str
-    gains: dict[str, float]  # by each reward that has a say: how far the truth is taken to lie beyond its threshold
+    gains: Sequence[float]  # for each reward that has a say: how far the truth is taken to lie beyond its threshold
 
     @cached_property
     def forecasters(self) -> list[Forecaster]:
-        return [Forecaster(each) for each in self.window.analyses(self.name) if each.reward_name in self.gains]
+        return [Forecaster(each) for each in self.window.judged(self.name)]
+
+    @property
+    def analysis(self) -> RewardAnalysis:
+        """On the deciding reward."""
+        return self.forecasters[0].analysis
+
+    @property
+    def present_units(self) -> float:
+        return self.forecasters[0].units
 
     @cached_property
     def logged_days(self) -> int:
@@ -30,13 +41,13 @@ class Outlook:
         """At the present traffic, if the logs have days."""
         if not (self.logged_days and isfinite(units)):
             return None
-        return ceil(units / self.forecasters[0].units * self.logged_days)
+        return ceil(units / self.present_units * self.logged_days)
 
     def units(self, forecasts: Sequence[Forecast], looks: int | None = None) -> float:
         """The longer a window, the more its nights have in common, and the less their looks cost."""
-        gate, gains, days = self.window.study.gate, [*self.gains.values()], None
+        gate, days = self.window.study.gate, None
         for _ in range(2 if self.logged_days and (looks or gate.looks or 1) > 1 else 1):
-            units = units_needed(forecasts, gains, gate, self.window.tail(self.name, looks, days))
+            units = units_needed(forecasts, self.gains, gate, self.window.tail(self.name, looks, days))
             days = min(self.days(units) or 1, _LONGEST_WINDOW)
         return units
 
@@ -46,7 +57,8 @@ class Outlook:
 
     def with_canary(self, share: float) -> float:
         """The units of both arms, from the canary's start."""
-        return self.units([each.with_canary(share, self.gains[each.analysis.reward_name]) for each in self.forecasters])
+        rewards = zip(self.forecasters, self.gains, strict=True)
+        return self.units([forecaster.with_canary(share, gain) for forecaster, gain in rewards])
 
     @property
     def may_have_canary(self) -> bool:

@@ -4,12 +4,12 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from math import inf, nan
 
+from ope import weights
 from ope.diagnostics.breakdowns import daily_terms
 from ope.errors import Check, Finding
 from ope.formatting import percent
 from ope.gate import wording
 from ope.gate.advice import HoldReason, advise, more_days, unproven_lift
-from ope.gate.assumptions import has_unknown_bias, undeclared
 from ope.gate.window import Window
 from ope.inference.analysis import RewardAnalysis
 from ope.inference.change import latest_change
@@ -34,8 +34,8 @@ def decide(window: Window, name: str, failed: Sequence[Check], sound: Collection
         message = "No row is left to evaluate: the candidate may have been trained on them all."
         return Decision("hold", [*doubts, Finding("trained_until", message, "Wait for logs after trained_until.")])
 
-    judged = [analysis for analysis in window.analyses(name) if analysis.has_a_say]
-    doubts += undeclared(window, name)
+    judged = window.judged(name)
+    doubts += _undeclared(window, name)
     if worse := [analysis for analysis in judged if analysis.status == "fail"]:
         doubts += _never_logged(failed)
         changes = [list(_changed(window, name, analysis)) for analysis in worse]
@@ -45,12 +45,7 @@ def decide(window: Window, name: str, failed: Sequence[Check], sound: Collection
 
     obstacles = [*_too_few(judged[0]), *_unproven(window, name, judged), *_against_baseline(window, name, sound)]
     if obstacles:
-        days = len(window.dated(name))
-        reasons = [
-            Finding(obstacle.check, obstacle.message, step)
-            for obstacle, step in zip(obstacles, advise(obstacles, window, name), strict=True)
-        ]
-        return Decision("hold", doubts + reasons, more_days(obstacles, days))
+        return Decision("hold", [*doubts, *advise(obstacles, window, name)], more_days(obstacles, window, name))
 
     doubts += (doubt for analysis in judged for doubt in _changed(window, name, analysis))
     return Decision("hold", doubts) if doubts else Decision("launch", list(map(_better, judged)))
@@ -69,6 +64,26 @@ def _better(analysis: RewardAnalysis) -> Finding:
 def _worse(analysis: RewardAnalysis) -> Finding:
     message = f"{analysis.reward_name} {wording.proven(analysis, -1)}; a launch needs {wording.requirement(analysis)}."
     return Finding(_check(analysis), message, "Do not launch it.")
+
+
+def _has_unknown_bias(window: Window, name: str) -> bool:
+    return window.study.smoothed(name) and window.study.logs.max_slope is None
+
+
+def _undeclared(window: Window, name: str) -> Iterator[Finding]:
+    """Weights that rest on an assumption may launch or reject only when the config declares it."""
+    logs, loggers = window.study.logs, window.summary(name).extras.loggers
+    horizon = window.analyses(name)[0].summary.horizon
+    for assumption, meaning in weights.assumptions(logs, horizon, len(loggers.labels) if loggers else 1).items():
+        if assumption not in logs.assume:
+            message = f"A verdict would assume that {meaning}, and the config does not declare it."
+            yield Finding("assumption", message, f'If that is true, add "{assumption}" to the list logs.assume.')
+    if _has_unknown_bias(window, name):
+        message = "The figures are for the candidate with the kernel's noise added; without it, its value may differ."
+        remedy = "Declare logs.max_slope, the most that the mean reward changes per unit of action."
+        if logs.episode:
+            remedy = 'To decide, give the density of a candidate that adds such noise, with scale = "density".'
+        yield Finding("assumption", message, remedy)
 
 
 def _never_logged(failed: Sequence[Check]) -> Iterator[Finding]:
@@ -114,9 +129,8 @@ def _too_few(analysis: RewardAnalysis) -> Iterator[HoldReason]:
         yield HoldReason("min_ess", f"{seen}; a launch needs {gate.min_ess:,g}.", gate.min_ess / ess, shortcut=shortcut)
     if ess < gate.min_ess_fraction * units:
         message = f"{seen}, or {percent(ess / units)}; a launch needs {percent(gate.min_ess_fraction)}."
-        yield HoldReason(
-            "min_ess_fraction", message, inf, shortcut or "Try a candidate nearer production, or explore more."
-        )
+        remedy = shortcut or "Try a candidate nearer production, or explore more."
+        yield HoldReason("min_ess_fraction", message, remedy=remedy)
     if (rewards := analysis.summary.tails.reward_ess) < gate.min_reward_ess:
         message = f"It rests on about {wording.size(rewards)} rewards; a launch needs {gate.min_reward_ess:,g}."
         yield HoldReason("min_reward_ess", message, gate.min_reward_ess / max(rewards, 1))
@@ -128,14 +142,14 @@ def _unproven(window: Window, name: str, judged: Sequence[RewardAnalysis]) -> It
         if analysis.needs_range:
             why = "is a cost" if analysis.reward.sign == -1 else "can be negative"
             message = f"{reward} {why}, and its worst value is not known."
-            yield HoldReason("reward_range", message, inf, f"Declare range = [lowest, highest] for {reward}.")
+            yield HoldReason("reward_range", message, remedy=f"Declare range = [lowest, highest] for {reward}.")
         if analysis.clearance(1) > 0:
             continue
         message = f"The lift in {reward} {wording.extent(analysis)}; a launch needs {wording.requirement(analysis)}."
         bias = analysis.smoothing_bias
         if bias and (analysis.clearance(1) + bias > 0 or analysis.clearance(-1) - bias < 0):
             message += f" Smoothing may move it by up to {wording.amount(analysis, bias)}, which could account for it."
-            yield HoldReason("smoothing_bias", message, inf, "Use a smaller bandwidth.")
+            yield HoldReason("smoothing_bias", message, remedy="Use a smaller bandwidth.")
             continue
         if analysis.propensity_error:
             message += f" That allows for propensities that look {analysis.propensity_error:.1%} off."
@@ -149,7 +163,7 @@ def _against_baseline(window: Window, name: str, sound: Collection[str]) -> Iter
     baseline, analysis = window.study.gate.baseline, window.analyses(name)[0]
     if baseline is None or baseline == name:
         return
-    if baseline not in sound or has_unknown_bias(window.study, baseline):
+    if baseline not in sound or _has_unknown_bias(window, baseline):
         message = f"It cannot be compared with {baseline}, whose own figures cannot be trusted."
         yield HoldReason("baseline", message, remedy=f"See the reasons under {baseline}.")
         return

@@ -32,19 +32,13 @@ def _same_rows(first: CandidateSummary, second: CandidateSummary) -> bool:
 class Window:
     study: Study
     days: Days
-    keeps_to_logged_actions: Collection[str | None] = ()  # the candidates that are known to take no other
-    beyond_production: Collection[
-        str | None
-    ] = ()  # those that take actions which a bare count of production's leaves open
+    checks: Sequence[Check] = ()  # once judged, they tell more of the candidates' actions
     _analyses: dict[str, list[RewardAnalysis]] = field(default_factory=dict)
     _estimates: dict[tuple[str, frozenset[date | None]], PairedEstimate] = field(default_factory=dict)
 
     @classmethod
     def given(cls, study: Study, days: Days, checks: Sequence[Check]) -> Self:
-        """With what the judged checks have shown of the candidates' actions."""
-        kept = [check.candidate for check in checks if check.check == "unlogged_actions" and check.passed]
-        beyond = [check.candidate for check in checks if check.check == "known_support" and not check.passed]
-        return cls(study, days, kept, beyond)
+        return cls(study, days, checks)
 
     @cached_property
     def whole(self) -> DaySummary:
@@ -68,6 +62,14 @@ class Window:
         if name not in self._analyses:
             self._analyses[name] = self._analyse(name, self.summary(name), self.tail(name))
         return self._analyses[name]
+
+    def judged(self, name: str) -> list[RewardAnalysis]:
+        """Those of the deciding reward and the guardrails."""
+        return [analysis for analysis in self.analyses(name) if analysis.has_a_say]
+
+    def passed(self, name: str, check: str) -> bool | None:
+        """None if the candidate had no such check."""
+        return next((each.passed for each in self.checks if (each.candidate, each.check) == (name, check)), None)
 
     def analyses_on(self, name: str, days: Collection[date | None]) -> list[RewardAnalysis]:
         own = self.by_day(name)
@@ -107,11 +109,13 @@ class Window:
 
     def _floor(self, name: str) -> float | None:
         audit = self.whole.logged.audit
-        proven = audit.proven_floor if audit and name in self.keeps_to_logged_actions else None
+        proven = audit.proven_floor if audit and self.passed(name, "unlogged_actions") else None
         return self.study.candidates[name].canary or proven or self.study.logs.exploration_floor
 
     def _analyse(self, name: str, summary: CandidateSummary, tail: float) -> list[RewardAnalysis]:
         logged, canary = self.whole.logged, self.study.candidates[name].canary
+        # A bare count of production's actions cannot say whether it could take all of this candidate's.
+        is_paired = canary or self.passed(name, "known_support") is not False
         return [
             RewardAnalysis(
                 study=self.study,
@@ -119,7 +123,7 @@ class Window:
                 summary=summary.rewards[reward],
                 observed=logged.rewards[reward],
                 denominator=logged.per.get(reward),
-                paired=None if name in self.beyond_production and not canary else summary.paired.get(reward),
+                paired=summary.paired.get(reward) if is_paired else None,
                 decisions=summary.decisions,
                 tail=tail,
                 floor=self._floor(name),

@@ -1,14 +1,13 @@
 """Each way to log one candidate, with the rows that it would take and the reward that it would cost."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from math import ceil, isfinite, prod, sqrt
 
 import numpy as np
 from scipy.special import ndtr, ndtri
 
 from ope.data.profile import EVALUATED
-from ope.diagnostics.exploration import ByPropensity
 from ope.gate.outlook import Outlook
 from ope.inference.analysis import RewardAnalysis
 from ope.inference.forecast import Forecast, Forecaster, fewest_units
@@ -25,14 +24,14 @@ class Options:
     window_days: int | None
     actions: int | None = None  # that exploration would choose among
 
-    @property
-    def _analysis(self) -> RewardAnalysis:
-        return self.outlook.forecasters[0].analysis
-
     def rows(self, units: float) -> int | None:
         """As the logs count them: an episode has several."""
         evaluated = self.outlook.window.summary(self.outlook.name).profile.counts[EVALUATED]
-        return ceil(units * evaluated / self.outlook.forecasters[0].units) if isfinite(units) else None
+        return ceil(units * evaluated / self.outlook.present_units) if isfinite(units) else None
+
+    def rows_alone(self, forecast: Forecast, gain: float) -> int | None:
+        """For one reward's bound, and nothing else that the gate asks."""
+        return self.rows(fewest_units(partial(forecast.power, gain, tail=self.outlook.analysis.tail)))
 
     def today(self) -> Option:
         return self._option("today", 0.0, self.outlook.units(self.outlook.today), (0.0, 0.0))
@@ -45,52 +44,50 @@ class Options:
 
     def ab_test(self) -> Option:
         """Two equal arms, and one t-test on each reward. Users are split, so what they have in common counts."""
-        outlook, level = self.outlook, -ndtri(self._analysis.study.gate.alpha)
+        outlook, level = self.outlook, -ndtri(self.outlook.analysis.study.gate.alpha)
         spreads = [2 * each.analysis.uncapped.logged.stderr[0] * sqrt(each.units) for each in outlook.forecasters]
-        effects = [gain / spread for gain, spread in zip(outlook.gains.values(), spreads, strict=True)]
+        effects = [gain / spread for gain, spread in zip(outlook.gains, spreads, strict=True)]
         units = fewest_units(lambda units: prod(ndtr(effect * sqrt(units) - level) for effect in effects))
         return replace(self._option("ab_test", 0.5, units, self._candidates_loss), fits_window=None)
 
     def explore(self, rate: float) -> Option | None:
         """None unless it is known how many actions there are. The policy to beat is then production as it explores."""
-        if not (self._by_propensity and self._actions):
+        sums = self.outlook.window.summary(self.outlook.name).extras.by_propensity
+        if not sums or not (actions := self._actions(sums.supported_actions)):
             return None
-        sums, analysis, floor = self._by_propensity, self._analysis, rate / self._actions
-        squares = sums.squares_under(rate, self._actions, self._unsupported)
-        rewards = zip(self.outlook.forecasters, self.outlook.gains.values(), strict=True)
+        analysis, floor = self.outlook.analysis, rate / actions
+        squares = sums.squares_under(rate, actions, self._unsupported)
+        rewards = zip(self.outlook.forecasters, self.outlook.gains, strict=True)
         units = self.outlook.units([_explored(each, gain, squares, floor) for each, gain in rewards])
-        new = max(1 - sums.supported_actions / self._actions, 0) if self._unsupported else 0
+        new = max(1 - sums.supported_actions / actions, 0) if self._unsupported else 0
         mean, worst = analysis.logged_value, analysis.rewards.extreme(analysis.reward.sign)
         loss = (1 - new) * analysis.reward.sign * (mean - sums.uniform_value / self._denominator)
         config = f"exploration_floor = {floor:.4g}"
         if _is_exact(analysis):
-            config = f"its probabilities of all {self._actions:.0f} actions" if new else f"epsilon = {rate:g}"
+            config = f"its probabilities of all {actions:.0f} actions" if new else f"epsilon = {rate:g}"
             config += " under [production]"
         return self._option("explore", rate, units, (loss, max(loss, 0) + new * abs(mean - worst)), config)
 
     @cached_property
-    def _by_propensity(self) -> ByPropensity | None:
-        return self.outlook.window.summary(self.outlook.name).extras.by_propensity
-
-    @cached_property
     def _unsupported(self) -> float:
-        analysis = self._analysis
+        analysis = self.outlook.analysis
         if analysis.unsupported is not None:
             return analysis.unsupported
         is_missing = analysis.support_missing or analysis.uncapped.ess[0] < _THIN * analysis.uncapped.count[0]
         return max(1 - float(analysis.uncapped.weight.value[0]), 0) if is_missing else 0.0
 
-    @cached_property
-    def _actions(self) -> float | None:
-        assert self._by_propensity
-        audit, taken = self.outlook.window.whole.logged.audit, self._by_propensity.supported_actions
-        if self.actions or (audit and len(audit.actions) <= max(_FEW_ACTIONS, 2 * taken)):
-            return self.actions or max(len(audit.actions) if audit else 0, round(taken) if self._unsupported else 0)
-        return None if self._analysis.support_missing else round(taken)
+    def _actions(self, taken: float) -> int | None:
+        """How many exploration would choose among, where production is seen to take so many on a row."""
+        audit = self.outlook.window.whole.logged.audit
+        if self.actions:
+            return self.actions
+        if audit and len(audit.actions) <= max(_FEW_ACTIONS, 2 * taken):
+            return max(len(audit.actions), round(taken) if self._unsupported else 0)
+        return None if self.outlook.analysis.support_missing else round(taken)
 
     @cached_property
     def _denominator(self) -> float:
-        per = self._analysis.denominator
+        per = self.outlook.analysis.denominator
         return per.total / per.units if per else 1.0
 
     @cached_property
@@ -99,15 +96,15 @@ class Options:
 
         The estimate is shrunk as if true lifts were about as large as the one worth finding, so luck counts little.
         """
-        analysis, forecaster = self._analysis, self.outlook.forecasters[0]
-        sign, noise = analysis.reward.sign, self.outlook.today[0].spread[-1] ** 2 / forecaster.units
+        analysis = self.outlook.analysis
+        sign, noise = analysis.reward.sign, self.outlook.today[0].spread[-1] ** 2 / self.outlook.present_units
         trust = self.lift**2 / (self.lift**2 + noise) if self.lift else 0.0
         expected = -sign * analysis.lift.estimate * trust
         return expected, max(-sign * analysis.lift.bound(sign), expected, 0.0)
 
     def _option(self, kind: Kind, share: float, units: float, loss: tuple[float, float], config: str = "") -> Option:
         """`loss` is that of a unit which does not follow production: as expected, and at worst."""
-        days, logged = self.outlook.days(units), self._analysis.logged_value
+        days, logged = self.outlook.days(units), self.outlook.analysis.logged_value
         cost, worst = (each * share * units * self._denominator + 0.0 for each in loss)
         return Option(
             kind=kind,
