@@ -63,7 +63,7 @@ class OwnSuite:
             source = gx.get_context(quiet, mode="ephemeral").data_sources.add_pandas("opegate")
             whole = source.add_dataframe_asset("frame").add_batch_definition_whole_dataframe("whole")
             result = whole.get_batch({"dataframe": rows.to_pandas()}).validate(self._build(), result_format="BASIC")
-        outcome: dict[str, Any] = plain(json.loads(json.dumps(result.to_json_dict(), default=str)))
+        outcome: dict[str, Any] = plain(result.to_json_dict())  # type: ignore[no-untyped-call]
         for expectation in outcome["results"]:
             expectation["result"] = {key: n for key, n in expectation["result"].items() if isinstance(n, int | float)}
             expectation["exception_info"] = {"raised_exception": _raised(expectation["exception_info"])}

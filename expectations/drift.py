@@ -9,9 +9,9 @@ import numpy as np
 
 from ope._base import total
 from ope.aggregates.logs import LogSummary
-from ope.config.watch import Watch
+from ope.config.pipeline import Watch
 from ope.errors import Check
-from ope.expectations.volume import SIGMAS, count_bounds, earlier_days, usual_rows
+from ope.expectations.volume import SIGMAS, count_bounds, earlier_days, usual_rows, warning
 from ope.formatting import figure
 
 _FEWEST_EARLIER_DAYS = 2
@@ -27,25 +27,23 @@ def drift_checks(
     pasts = {day: [days[before] for before in earlier_days(day, days)] for day in sorted(days)[_FEWEST_EARLIER_DAYS:]}
 
     remedy = "Check that no file was delivered twice: repeated rows make the bounds too narrow."
-    yield from _warning("high_volume", {day: _excess(day, rows) for day in pasts}, watch.max_volume, remedy)
+    yield from _largest("high_volume", {day: _excess(day, rows) for day in pasts}, watch.max_volume, remedy)
     remedy = "Check that the day's rewards have arrived. If they have, raise watch.max_reward_change."
     for reward in rewards:
         changes = {day: _reward_change(days[day], past, reward) for day, past in pasts.items()}
-        yield from _warning("reward_rate", changes, watch.max_reward_change, remedy)
+        yield from _largest("reward_rate", changes, watch.max_reward_change, remedy)
     remedy = "If the logging policy changed, lifts are against a mix of old and new; consider a shorter window."
     shifts = {day: _propensity_shift(days[day], past) for day, past in pasts.items()}
-    yield from _warning("propensity_shift", shifts, watch.max_propensity_shift, remedy)
+    yield from _largest("propensity_shift", shifts, watch.max_propensity_shift, remedy)
 
 
-def _warning(name: str, by_day: Mapping[date, Change | None], high: float, remedy: str) -> Iterator[Check]:
-    """Of the largest changes."""
+def _largest(name: str, by_day: Mapping[date, Change | None], high: float, remedy: str) -> Iterator[Check]:
+    """A warning of the largest changes."""
     if changes := {day: change for day, change in by_day.items() if change}:
         ranked = sorted(changes, key=lambda day: (changes[day][0], day), reverse=True)
         shown = sorted([day for day in ranked if changes[day][0] > high][:3] or ranked[:1])
-        message, size = " ".join(f"{day} {changes[day][1]}." for day in shown), changes[ranked[0]][0]
-        yield Check(
-            check=name, kind="watch", severity="warning", observed=size, high=high, message=message, remedy=remedy
-        )
+        message = " ".join(f"{day} {changes[day][1]}." for day in shown)
+        yield warning(name, changes[ranked[0]][0], high, message, remedy)
 
 
 def _excess(day: date, rows: Mapping[date, int]) -> Change:

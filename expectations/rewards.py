@@ -1,6 +1,7 @@
 """Whether each reward was logged, and in the same units, on every day. These need only the days' summaries."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from datetime import date
 from itertools import accumulate, groupby
 from math import isclose, log, log2, sqrt
@@ -8,12 +9,11 @@ from statistics import median_low
 
 from ope._base import total
 from ope.aggregates.magnitudes import STEPS_PER_OCTAVE, Magnitudes
-from ope.config.pipeline import Config
+from ope.config.pipeline import Config, Watch
 from ope.config.study import Study
-from ope.config.watch import Watch
 from ope.data.profile import EVALUATED
 from ope.errors import Check
-from ope.expectations.volume import SIGMAS, listed
+from ope.expectations.volume import SIGMAS, hold, listed
 from ope.formatting import counted, figure
 from ope.summarise import Days
 
@@ -45,15 +45,9 @@ def _constant(name: str, days: Days, is_ratio: bool) -> Iterator[Check]:
         alike = observed.span.low == observed.span.high and isclose(
             observed.squares * observed.units, observed.total * observed.total
         )
-        yield Check(
-            check="constant_reward",
-            column=name,
-            kind="watch",
-            severity="hold",
-            observed=int(alike and not (is_ratio and observed.total)),
-            message=f"{name} is {figure(observed.span.low)} on every row, so the logs cannot show a change in it.",
-            remedy="Check that it is still logged. If it is that rare, lengthen the window or remove its margin.",
-        )
+        message = f"{name} is {figure(observed.span.low)} on every row, so the logs cannot show a change in it."
+        remedy = "Check that it is still logged. If it is that rare, lengthen the window or remove its margin."
+        yield hold("constant_reward", int(alike and not (is_ratio and observed.total)), 0, message, remedy, name)
 
 
 def _silent(name: str, events: Mapping[date, int], rows: Mapping[date, int], allowed: float) -> Iterator[Check]:
@@ -69,16 +63,10 @@ def _silent(name: str, events: Mapping[date, int], rows: Mapping[date, int], all
     missed = [run for run, share in zip(runs, shares, strict=True) if -count * log(1 - share) >= _MISSED_EVENTS]
     dead = [day for run in missed for day in run]
     elsewhere = f"the other days have it on {counted(sum(events.values()), 'row')}"
-    yield Check(
-        check="no_rewards",
-        column=name,
-        kind="watch",
-        severity="hold",
-        observed=1 if dead else 0,  # the share of the mean that is lost
-        high=allowed,
-        message=f"{name} is 0 on every row of {listed(dead)}; {elsewhere}." if dead else f"No day lacks {name}.",
-        remedy="Check that those days' rewards have arrived. If they have, raise watch.max_reward_change to 1.",
-    )
+    message = f"{name} is 0 on every row of {listed(dead)}; {elsewhere}." if dead else f"No day lacks {name}."
+    remedy = "Check that those days' rewards have arrived. If they have, raise watch.max_reward_change to 1."
+    lost = 1 if dead else 0  # the share of the mean
+    yield hold("no_rewards", lost, allowed, message, remedy, name)
 
 
 def _independent_events(events: Sequence[int], rows: Sequence[int]) -> float:
@@ -114,16 +102,9 @@ def _rescaled(name: str, sizes: Mapping[date, Magnitudes], allowed: float, has_a
             f"Where {name} is not 0, it is about {figure(factor, digits=1)} times {direction} on {listed(days)} "
             "than on the other days, as if it were in other units."
         )
-    yield Check(
-        check="reward_scale",
-        column=name,
-        kind="watch",
-        severity="hold" if has_a_say else "warning",
-        observed=factor,
-        high=allowed,
-        message=message,
-        remedy="Put all days in the same units. If the change is real, raise watch.max_reward_scale.",
-    )
+    remedy = "Put all days in the same units. If the change is real, raise watch.max_reward_scale."
+    check = hold("reward_scale", factor, allowed, message, remedy, name)
+    yield check if has_a_say else replace(check, severity="warning")
 
 
 def _stretches(sizes: Mapping[date, Magnitudes]) -> Iterator[tuple[Sequence[date], Magnitudes]]:

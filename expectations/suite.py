@@ -11,8 +11,12 @@ from math import inf, isfinite, isnan
 from typing import Any
 
 import great_expectations as gx
-import great_expectations.expectations as gxe
 from great_expectations.core import ExpectationSuiteValidationResult, ExpectationValidationResult
+from great_expectations.expectations.core.expect_column_max_to_be_between import ExpectColumnMaxToBeBetween
+from great_expectations.expectations.core.expect_column_values_to_be_between import ExpectColumnValuesToBeBetween
+from great_expectations.expectations.core.expect_column_values_to_be_in_set import ExpectColumnValuesToBeInSet
+from great_expectations.expectations.core.expect_column_values_to_not_be_null import ExpectColumnValuesToNotBeNull
+from great_expectations.expectations.expectation import Expectation
 from great_expectations.expectations.metadata_types import FailureSeverity
 from great_expectations.validator.validation_statistics import calc_validation_statistics
 
@@ -47,7 +51,7 @@ def judge(
     success, version = statistics.pop("success"), {"great_expectations_version": gx.__version__}
     outcome = ExpectationSuiteValidationResult(success, results, _NAME, statistics=statistics, meta=version)
     judged = [replace(check, passed=bool(result.success)) for check, result in zip(checks, results, strict=True)]
-    return judged, plain(outcome.to_json_dict())
+    return judged, plain(outcome.to_json_dict())  # type: ignore[no-untyped-call]
 
 
 def exported(rules: Rules, max_bad_fraction: float) -> dict[str, Any]:
@@ -61,16 +65,14 @@ def exported(rules: Rules, max_bad_fraction: float) -> dict[str, Any]:
     return dict(gx.ExpectationSuite(_NAME, expectations).to_json_dict())
 
 
-def _on_rows(rule: Rule, candidate: str | None, **options: Any) -> gxe.Expectation:
+def _on_rows(rule: Rule, candidate: str | None, **options: Any) -> Expectation:
     name = f"{candidate or 'logs'}: {rule.column} {rule.requirement}"
     if not rule.safe:  # It compares rows or columns, so its column is whether each row keeps it.
-        return gxe.ExpectColumnValuesToBeInSet(column=name, value_set=[True], description=name, **options)
+        return ExpectColumnValuesToBeInSet(column=name, value_set=[True], description=name, **options)
     if rule.safe == _ANY_VALUE:
-        return gxe.ExpectColumnValuesToNotBeNull(column=rule.column, description=name, **options)
+        return ExpectColumnValuesToNotBeNull(column=rule.column, description=name, **options)
     low, high = (bound if isfinite(bound) else None for bound in (rule.safe.low, rule.safe.high))
-    return gxe.ExpectColumnValuesToBeBetween(
-        column=rule.column, min_value=low, max_value=high, description=name, **options
-    )
+    return ExpectColumnValuesToBeBetween(column=rule.column, min_value=low, max_value=high, description=name, **options)
 
 
 def _row_metrics(rule: Rule, rules: Sequence[Rule], profile: Profile) -> dict[str, float]:
@@ -85,7 +87,7 @@ def _row_metrics(rule: Rule, rules: Sequence[Rule], profile: Profile) -> dict[st
     }
 
 
-def _on_figure(check: Check) -> gxe.Expectation:
+def _on_figure(check: Check) -> Expectation:
     """A figure of the whole window, such as the mean weight, stands as a column with one value."""
     name = f"{check.candidate or 'logs'}: {check.check.replace('_', ' ')}"
     if check.column:
@@ -93,7 +95,7 @@ def _on_figure(check: Check) -> gxe.Expectation:
     if check.measured is not None:
         name += ", confidence limit"
     low = -_LARGEST if check.low is None and check.high is None else check.low
-    return gxe.ExpectColumnMaxToBeBetween(column=name, min_value=low, max_value=check.high, description=name)
+    return ExpectColumnMaxToBeBetween(column=name, min_value=low, max_value=check.high, description=name)
 
 
 def _observed(check: Check) -> float:
@@ -103,7 +105,7 @@ def _observed(check: Check) -> float:
     return float(check.observed)
 
 
-def _result(check: Check, expectation: gxe.Expectation, metrics: Mapping[str, float]) -> ExpectationValidationResult:
+def _result(check: Check, expectation: Expectation, metrics: Mapping[str, float]) -> ExpectationValidationResult:
     expectation.severity = _SEVERITIES[check.severity]
     expectation.meta = {"check": check.check, "column": check.column, "candidate": check.candidate}
     wanted = expectation.get_validation_dependencies().metric_configurations

@@ -1,17 +1,36 @@
-"""Whether a day with few rows was quiet, or is only partly there."""
+"""Whether a day with few rows was quiet or is only partly there, and what the checks on days share."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
 from math import sqrt
 from statistics import median
 
-from ope.config.watch import Watch
+from ope.config.pipeline import Watch
+from ope.errors import Check
 
 SIGMAS = 5  # days, rewards and nights add up to many looks
 _EARLIER_DAYS = 14
 _ROWS_THAT_SHOW_THE_END = 100
 _HOUR = 3600
+
+
+def hold(check: str, observed: float, high: float, message: str, remedy: str = "", column: str | None = None) -> Check:
+    """A check on days that holds every verdict if it fails."""
+    return Check(
+        check=check,
+        column=column,
+        kind="watch",
+        severity="hold",
+        observed=observed,
+        high=high,
+        message=message,
+        remedy=remedy,
+    )
+
+
+def warning(check: str, observed: float, high: float, message: str, remedy: str = "") -> Check:
+    return replace(hold(check, observed, high, message, remedy), severity="warning")
 
 
 @dataclass(frozen=True)

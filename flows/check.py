@@ -8,6 +8,7 @@ from math import ceil
 
 from ope.config.pipeline import Config
 from ope.errors import Check, InputError
+from ope.expectations.volume import warning
 from ope.formatting import counted, figure, one_line, percent
 from ope.result import CandidateResult
 from ope.tasks.report import terminal, wording
@@ -63,7 +64,7 @@ def check_logs(config: Config, last: date | None, now: datetime) -> CheckOutcome
     checks = [*result.checks, *_unchecked(logged, plan)]
     if not last and plan.last == today(config, now):  # which no night will see until it is over
         checks = [check for check in checks if check.check != "incomplete_day"]
-    days = window.days_with_rows
+    days, min_ess = window.days_with_rows, config.gate.min_ess
     ended = not last and days and plan.last < last_complete_day(config, now)
     return CheckOutcome(
         valid=not result.invalid,
@@ -74,10 +75,7 @@ def check_logs(config: Config, last: date | None, now: datetime) -> CheckOutcome
         checks=checks,
         days=days,
         run_date=days[-1] if ended else None,
-        candidates={
-            name: _support(candidate, config.gate.min_ess, config.window.days)
-            for name, candidate in result.candidates.items()
-        },
+        candidates={name: _support(each, min_ess, config.window.days) for name, each in result.candidates.items()},
         weightings=[] if result.invalid else compare_weightings(plan.study, job_for(plan, list(window.scan.days))),
     )
 
@@ -94,15 +92,9 @@ def _unchecked(logged: list[date], plan: WindowPlan) -> Iterator[Check]:
     ancient = [day for day in logged if day < plan.days[0]]
     for check, days, when in (("future_dated", future, "after today"), ("too_early", ancient, "over ten years back")):
         if days:
-            yield Check(
-                check=check,
-                kind="watch",
-                severity="warning",
-                observed=len(days),
-                message=f"Rows dated {when}, from {days[0]} to {days[-1]}, were not checked.",
-                remedy="Check the logger's clock, and logs.time_format.",
-                passed=False,
-            )
+            message = f"Rows dated {when}, from {days[0]} to {days[-1]}, were not checked."
+            remedy = "Check the logger's clock, and logs.time_format."
+            yield replace(warning(check, len(days), 0, message, remedy), passed=False)
 
 
 def _all_logs(config: Config, days: list[date], now: datetime) -> WindowPlan:

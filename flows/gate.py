@@ -11,7 +11,7 @@ from ope.errors import Finding, ServiceError, nearest, require
 from ope.result import Verdict, plain
 from ope.tasks.candidates.fingerprint import candidate_fingerprint, changed_opened, pinned_model
 from ope.tasks.scan.calendar import today
-from ope.tasks.services.mlflow_address import is_private
+from ope.tasks.services.mlflow import is_private
 from ope.tasks.state.fingerprints import config_versions, digest
 from ope.tasks.state.input_files import changed_file, logs_origin
 from ope.tasks.state.run_record import VerdictRecord

@@ -11,7 +11,7 @@ from ope.errors import ServiceError
 from ope.flows.gate import recorded_here
 from ope.tasks.candidates.fingerprint import pinned_model
 from ope.tasks.config import load_config
-from ope.tasks.services.mlflow_address import is_private
+from ope.tasks.services.mlflow import is_private
 from ope.tasks.state.run_record import Figures, VerdictRecord
 from ope.tasks.state.runs import RunStore
 from ope.tasks.tracking import verdicts

@@ -14,7 +14,7 @@ from ope.tasks.scan.batches import Job, parts_add_up
 from ope.tasks.scan.summarise import Scan
 from ope.tasks.services.prefect import step
 from ope.tasks.services.process import LOOPBACK
-from ope.tasks.state.codec import decode, encode
+from ope.tasks.state.cache import decode, encode
 from ope.tasks.state.incremental import Pass, here, summarise_window
 from ope.tasks.state.window import WindowPlan, WindowSummary
 

@@ -28,7 +28,7 @@ def ui(
     import webbrowser
 
     from ope.tasks.config import load_config
-    from ope.tasks.services import mlflow_address
+    from ope.tasks.services.mlflow import is_database, tracking_uri
     from ope.tasks.services.mlflow_server import serving
     from ope.tasks.tracking.views import links
 
@@ -38,7 +38,7 @@ def ui(
     if "report" not in pages:
         typer.echo("MLflow holds no night yet, so these pages are empty until `ope run` records one.", err=True)
     with suppress(KeyboardInterrupt), ExitStack() as stack:
-        if mlflow_address.is_database(mlflow_address.tracking_uri(settings)) and not settings.mlflow.ui_url:
+        if is_database(tracking_uri(settings)) and not settings.mlflow.ui_url:
             typer.echo("Starting MLflow. Ctrl-C stops it.", err=True)
             server = stack.enter_context(serving(settings))
         typer.echo(to_json(pages) if as_json else "\n".join(f"{name:<11}{url}" for name, url in pages.items()))

@@ -1,15 +1,43 @@
 """A study, and how it is run every night."""
 
+import re
 from dataclasses import dataclass, field, replace
 from typing import Annotated, Self
 
-from annotated_types import Interval
+from annotated_types import Gt, Interval
 
-from ope.config.mlflow import Mlflow
-from ope.config.section import Section
+from ope.config.section import Count, NonNegative, Section, ShareBelowOne
 from ope.config.study import Study
-from ope.config.watch import Watch
 from ope.errors import require
+
+
+@dataclass(frozen=True, kw_only=True)
+class Watch(Section):
+    max_missing_days: Count = 0  # days of the window that may have no logs, once the logs have begun
+    min_volume: ShareBelowOne = 0.5  # the least share of the usual rows that a whole day has
+    max_volume: Annotated[float, Gt(1)] = 2.0  # the most, as a multiple
+    max_early_hours: NonNegative = 4  # how much earlier than any other day's the last day's rows may stop
+    max_reward_change: NonNegative = 0.25  # of a day's mean reward, relative to the earlier days'
+    max_reward_scale: Annotated[float, Gt(1)] = 5  # how many times larger or smaller some days' rewards may be
+    max_propensity_shift: NonNegative = 0.2  # the share of a day's propensities that may move to other powers of two
+    bind_files: bool = True  # whether `ope gate` voids a verdict whose logs have changed
+    suite: str | None = None  # your own Great Expectations suite, as a JSON file
+
+
+@dataclass(frozen=True, kw_only=True)
+class Mlflow(Section):
+    # May hold a password; if absent, MLFLOW_TRACKING_URI, or else SQLite in the state folder.
+    uri: str | None = field(default=None, repr=False)
+    ui_url: str | None = None  # the server's address in people's browsers, if that is not `uri`
+    port: Annotated[int, Interval(ge=1, le=65535)] = 5000  # of the server that `ope ui` starts
+    launch_alias: str | None = None  # a registry alias, moved to the version that may launch
+
+    def __post_init__(self) -> None:
+        require(self.ui_url is None or self.ui_url.startswith(("http://", "https://")), "ui_url must start with http.")
+        require(
+            self.launch_alias is None or re.fullmatch(r"(?!(?i:latest|v\d+)$)[\w-]{1,255}", self.launch_alias),
+            f"launch_alias is {self.launch_alias!r}; MLflow takes letters, digits, _ and -, but not latest or v1.",
+        )
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -11,8 +11,7 @@ from ope.config.pipeline import Config
 from ope.config.study import Study
 from ope.errors import ServiceError
 from ope.tasks.services.environment import set_variable
-from ope.tasks.services.mlflow import client_of
-from ope.tasks.services.mlflow_address import sqlite_file, tracking_uri
+from ope.tasks.services.mlflow import client_of, sqlite_file, tracking_uri
 
 if TYPE_CHECKING:
     import polars as pl

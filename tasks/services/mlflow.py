@@ -1,27 +1,30 @@
-"""A connection to the study's experiment, which gives up within seconds."""
+"""Where MLflow is, and a connection to it that gives up within seconds. Only a connection imports it."""
 
 from __future__ import annotations
 
 import logging
 import os
+import re
+import socket
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
+from urllib.parse import quote, unquote
 from uuid import uuid4
 
 from ope.config.pipeline import Config
 from ope.errors import ConfigError, ServiceError
 from ope.formatting import redact
-from ope.tasks.services import mlflow_address
 from ope.tasks.services.environment import bypass_proxy, set_variable
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
     from mlflow.entities import Experiment, Run
 
+SQLITE = "sqlite:///"
 FORMAT = {"ope.format": "1"}
 PATIENCE = 8  # seconds; left alone, MLflow retries for minutes
 _SETTINGS = {
@@ -32,6 +35,56 @@ _SETTINGS = {
     "PGCONNECT_TIMEOUT": str(PATIENCE),
 }
 _KIND = {"mlflow.experimentKind": "custom_model_development"}
+
+
+def tracking_uri(config: Config) -> str:
+    """`[mlflow] uri`, else MLFLOW_TRACKING_URI, else SQLite in the state folder."""
+    if config.mlflow.uri:
+        file = sqlite_file(config.mlflow.uri)
+        return sqlite_uri(Path(config.folder, file)) if file and not file.is_absolute() else config.mlflow.uri
+    return os.environ.get("MLFLOW_TRACKING_URI") or sqlite_uri(Path(config.state, "mlflow.db"))
+
+
+def is_private(config: Config) -> bool:
+    """Whether MLflow is the database in the state folder, which only runs from that folder write to."""
+    return sqlite_file(tracking_uri(config)) == Path(config.state, "mlflow.db").absolute()
+
+
+def sqlite_uri(file: Path) -> str:
+    return SQLITE + re.sub(r"[%?#]", lambda match: quote(match[0]), file.absolute().as_posix())
+
+
+def sqlite_file(uri: str) -> Path | None:
+    return Path(unquote(uri.removeprefix(SQLITE).partition("?")[0])) if uri.startswith(SQLITE) else None
+
+
+def is_server(uri: str) -> bool:
+    return uri.startswith(("http://", "https://"))
+
+
+def is_database(uri: str) -> bool:
+    return re.match(r"(sqlite|postgresql|mysql|mssql)[+:]", uri) is not None
+
+
+def port_file(config: Config) -> Path:
+    """Where a running `ope ui` says which port it has."""
+    return Path(config.state, "mlflow-server.port")
+
+
+def ui_address(config: Config, port: int | None = None) -> str:
+    """Where a browser finds MLflow. A database is served by `ope ui`, on this port or else the one it is using."""
+    uri = tracking_uri(config)
+    address = config.mlflow.ui_url or (uri if is_server(uri) else f"http://127.0.0.1:{port or _port_in_use(config)}")
+    return redact(address).partition("?")[0].rstrip("/")
+
+
+def _port_in_use(config: Config) -> int:
+    try:
+        port = int(port_file(config).read_text())
+        socket.create_connection(("127.0.0.1", port), timeout=1).close()  # A killed `ope ui` leaves its file behind.
+    except (OSError, ValueError, OverflowError):
+        return config.mlflow.port
+    return port
 
 
 @dataclass(frozen=True)
@@ -71,8 +124,8 @@ class Connection:
 @contextmanager
 def client_of(config: Config) -> Iterator[MlflowClient]:
     """MLflow's own client, with its credentials, workspace and registry. Its failures become a `ServiceError`."""
-    uri = mlflow_address.tracking_uri(config)
-    if not (mlflow_address.is_server(uri) or mlflow_address.is_database(uri) or uri.startswith("databricks")):
+    uri = tracking_uri(config)
+    if not (is_server(uri) or is_database(uri) or uri.startswith("databricks")):
         raise ConfigError(
             f"The MLflow address {redact(uri)!r} is no server or database. "
             "Give [mlflow] uri or MLFLOW_TRACKING_URI as http://HOST:PORT or sqlite:///FILE."
@@ -86,7 +139,7 @@ def client_of(config: Config) -> Iterator[MlflowClient]:
         stack.callback(logging.getLogger("mlflow").setLevel, logging.getLogger("mlflow").level)
         logging.getLogger("mlflow").setLevel(logging.ERROR)
         try:
-            if mlflow_address.is_database(uri):
+            if is_database(uri):
                 _reach_database(uri)
             yield mlflow.MlflowClient(uri)
         except (mlflow.MlflowException, OSError, _database_error()) as error:
@@ -98,12 +151,12 @@ def connect(config: Config) -> Iterator[Connection]:
     """Creates the experiment on first use."""
     from mlflow import MlflowException
 
-    is_database = mlflow_address.is_database(mlflow_address.tracking_uri(config))
     artifacts = Path(config.state, "artifacts").absolute()
+    own_location = artifacts.as_uri() if is_database(tracking_uri(config)) else None  # A server chooses its own.
     with client_of(config) as client:
         if not (experiment := client.get_experiment_by_name(config.name)):
             try:
-                client.create_experiment(config.name, artifacts.as_uri() if is_database else None, _KIND)
+                client.create_experiment(config.name, own_location, _KIND)
             except MlflowException as error:
                 if error.error_code != "RESOURCE_ALREADY_EXISTS":
                     raise
@@ -111,13 +164,13 @@ def connect(config: Config) -> Iterator[Connection]:
         connection = _connection(client, experiment, config.name)
         location = connection.experiment.artifact_location
         moved = location != artifacts.as_uri() and location.startswith("file:") and location.endswith("/artifacts")
-        yield _follow(connection, artifacts) if moved and mlflow_address.is_private(config) else connection
+        yield _follow(connection, artifacts) if moved and is_private(config) else connection
 
 
 @contextmanager
 def connect_to_read(config: Config) -> Iterator[Connection | None]:
     """None if nothing was ever recorded. Nothing is created, so credentials that may only read are enough."""
-    if (file := mlflow_address.sqlite_file(mlflow_address.tracking_uri(config))) and not file.exists():
+    if (file := sqlite_file(tracking_uri(config))) and not file.exists():
         yield None
         return
     with client_of(config) as client:
@@ -135,12 +188,12 @@ def _reach_database(uri: str) -> None:
     import mlflow
     import sqlalchemy
 
-    file = mlflow_address.sqlite_file(uri)
+    file = sqlite_file(uri)
     if file and not file.exists():
         # It is built aside and linked into place: a kill halfway through MLflow's migrations would ruin it for good.
         file.parent.mkdir(parents=True, exist_ok=True)
         with TemporaryDirectory(dir=file.parent, prefix="mlflow-new-") as folder, suppress(FileExistsError):
-            mlflow.MlflowClient(mlflow_address.sqlite_uri(Path(folder, "new.db"))).search_experiments(max_results=1)
+            mlflow.MlflowClient(sqlite_uri(Path(folder, "new.db"))).search_experiments(max_results=1)
             file.hardlink_to(Path(folder, "new.db"))
     # MLflow would take minutes to give up on a database that is down.
     sqlalchemy.inspect(sqlalchemy.create_engine(uri, poolclass=sqlalchemy.NullPool)).get_table_names()

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ope.config.pipeline import Config
 from ope.errors import ServiceError
-from ope.tasks.services.mlflow_address import port_file, tracking_uri
+from ope.tasks.services.mlflow import port_file, tracking_uri
 from ope.tasks.services.process import LOOPBACK, Server, started
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, fields
 from functools import cache
 from typing import Annotated, Any, Self, TypeVar
 
-from pydantic import PlainValidator, TypeAdapter
+from pydantic import TypeAdapter, ValidateAs
 
 from ope.errors import Finding
 from ope.formatting import redacted
@@ -98,7 +98,7 @@ class RunRecord:
     attempt: str  # unique to this run of the flow
     date: datetime.date
     finished: datetime.datetime
-    result: Annotated[Result, PlainValidator(Result.from_dict)]
+    result: Annotated[Result, ValidateAs(dict, Result.from_dict)]  # which knows what earlier releases wrote
     config_version: str
     candidate_versions: dict[str, str]
     data_fingerprint: str

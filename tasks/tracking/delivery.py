@@ -19,8 +19,7 @@ from mlflow.entities import Metric, Param, Run
 
 from ope.config.pipeline import Config
 from ope.tasks.report.palette import GREY, PALETTE
-from ope.tasks.services.mlflow import Connection, connect
-from ope.tasks.services.mlflow_address import is_private
+from ope.tasks.services.mlflow import Connection, connect, is_private
 from ope.tasks.state.run_record import RunRecord
 from ope.tasks.tracking import registry, views
 from ope.tasks.tracking.runs import REFERENCE, Contents, artifacts, contents

@@ -8,8 +8,7 @@ from mlflow.entities import Run
 
 from ope.config.pipeline import Config
 from ope.result import Result
-from ope.tasks.services.mlflow import Connection, connect
-from ope.tasks.services.mlflow_address import ui_address
+from ope.tasks.services.mlflow import Connection, connect, ui_address
 from ope.tasks.tracking.runs import CAP, LIFTS, LONGEST_NAME, REFERENCE, SETTING
 from ope.tasks.tracking.tags import KIND, ORDER, SHOWN, SUBJECT, VIEW
 from ope.tasks.tracking.trends import TRENDED

@@ -8,7 +8,7 @@ from statistics import median
 from ope.aggregates.logs import LogSummary
 from ope.errors import Check
 from ope.expectations.drift import drift_checks
-from ope.expectations.volume import Extent, Shortfall, hours_early, listed, shortfalls
+from ope.expectations.volume import Extent, Shortfall, hold, hours_early, listed, shortfalls, warning
 from ope.tasks.sources.listing import FINISHED
 from ope.tasks.state.days_seen import days_seen, expired_days
 from ope.tasks.state.window import WindowPlan, WindowSummary
@@ -39,19 +39,13 @@ def watch_checks(window: WindowSummary) -> Iterator[Check]:
     yield from drift_checks(plan.config.watch, plan.config.rewards, days, rows)
 
 
-def _hold(check: str, observed: float, high: float, message: str, remedy: str) -> Check:
-    return Check(
-        check=check, kind="watch", severity="hold", observed=observed, high=high, message=message, remedy=remedy
-    )
-
-
 def _missing(plan: WindowPlan, days: Mapping[date, LogSummary], gaps: Sequence[Shortfall]) -> Iterator[Check]:
     logs, allowed = plan.listings[None], plan.config.watch.max_missing_days
     if not days:
         newest = max([*logs.days, *logs.folders], default=None)
         message = f"There are no logs from {plan.days[0]} to {plan.last}."
         remedy = f"The newest are from {newest}: try --date {newest}." if newest else "Check the path and the date."
-        yield _hold("missing_days", len(plan.days), 0, message, remedy)
+        yield hold("missing_days", len(plan.days), 0, message, remedy)
         return
     began = min([*days, *logs.days, *(day for day in logs.folders if day < plan.days[0])])
     missing = [day for day in plan.days if day >= began and day not in days]
@@ -69,15 +63,12 @@ def _missing(plan: WindowPlan, days: Mapping[date, LogSummary], gaps: Sequence[S
     remedy = "Restore those logs and run again. If there was no more traffic, raise watch.max_missing_days."
     if deleted:
         remedy = "Restore those logs and run again. If they are meant to go, shorten window.days to leave them out."
-    yield _hold("missing_days", count, allowed, message, remedy)
+    yield hold("missing_days", count, allowed, message, remedy)
     if 0 < count <= allowed:
-        yield Check(check="missing_days", kind="watch", severity="warning", observed=count, message=message)
+        yield warning("missing_days", count, 0, message)
     if expired:
         message = f"The logs are kept for less time than the window: it has nothing from before {began}."
-        remedy = "Keep them for longer, or shorten window.days."
-        yield Check(
-            check="short_retention", kind="watch", severity="warning", observed=1, message=message, remedy=remedy
-        )
+        yield warning("short_retention", 1, 0, message, "Keep them for longer, or shorten window.days.")
 
 
 def _unfinished(plan: WindowPlan, extents: Mapping[date, Extent], short: Shortfall | None) -> Iterator[Check]:
@@ -85,30 +76,22 @@ def _unfinished(plan: WindowPlan, extents: Mapping[date, Extent], short: Shortfa
     if not plan.is_over(last):
         message = f"{last} is not over yet in {config.window.timezone}."
         remedy = f"Run it again once it is. Until then, ask with --date {last - timedelta(1)}."
-        yield _hold("incomplete_day", 1, 0, message, remedy)
+        yield hold("incomplete_day", 1, 0, message, remedy)
         return
     if short and not short.spans_the_day:
-        yield _hold("incomplete_day", short.lacking, short.allowed, short.text, _IF_QUIET)
+        yield hold("incomplete_day", short.lacking, short.allowed, short.text, _IF_QUIET)
     others = [extent for day, extent in extents.items() if day != last]
     if last in extents and (early := hours_early(extents[last], others)) is not None:
         message = f"The logs of {last} stop {early:.1f} hours earlier in the day than those of any other day."
         remedy = "Run again once the day's logs have all arrived. If it ended early, raise watch.max_early_hours."
-        yield _hold("early_end", early, config.watch.max_early_hours, message, remedy)
+        yield hold("early_end", early, config.watch.max_early_hours, message, remedy)
 
 
 def _quiet(days: Sequence[Shortfall]) -> Iterator[Check]:
     if days:
         worst = max(days, key=lambda each: each.lacking - each.allowed)
         shown = [each for each in days if each.lacking > each.allowed][-3:] or [worst]
-        yield Check(
-            check="low_volume",
-            kind="watch",
-            severity="warning",
-            observed=worst.lacking,
-            high=worst.allowed,
-            message=" ".join(each.text for each in shown),
-            remedy=_IF_QUIET,
-        )
+        yield warning("low_volume", worst.lacking, worst.allowed, " ".join(each.text for each in shown), _IF_QUIET)
 
 
 def _unmarked(plan: WindowPlan) -> Iterator[Check]:
@@ -122,4 +105,4 @@ def _unmarked(plan: WindowPlan) -> Iterator[Check]:
     if len(folders) - len(lacking) >= max(len(lacking), 2):
         unmarked = sorted(set(lacking))
         message = f"Days that lack the {FINISHED} file that others have: {listed(unmarked) or 'none'}."
-        yield _hold("unmarked_day", len(unmarked), 0, message, "Run again once its writer has finished.")
+        yield hold("unmarked_day", len(unmarked), 0, message, "Run again once its writer has finished.")

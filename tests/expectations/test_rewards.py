@@ -8,9 +8,8 @@ import pytest
 from ope._base import Span
 from ope.aggregates.logs import LogSummary, Observed
 from ope.aggregates.magnitudes import STEPS_PER_OCTAVE, Magnitudes
-from ope.config.pipeline import Config
+from ope.config.pipeline import Config, Watch
 from ope.config.rewards import Reward
-from ope.config.watch import Watch
 from ope.data.profile import EVALUATED, Profile
 from ope.expectations.rewards import reward_checks
 from ope.gate.checks import within_bounds

@@ -7,8 +7,7 @@ import pytest
 
 from ope._base import Span
 from ope.tasks.state import storage
-from ope.tasks.state.cache import SummaryCache
-from ope.tasks.state.codec import Outdated, decode, encode
+from ope.tasks.state.cache import Outdated, SummaryCache, decode, encode
 
 
 def test_values_come_back_with_their_types():

@@ -9,8 +9,7 @@ import pytest
 from ope.config.pipeline import Config, Mlflow
 from ope.errors import ConfigError, ServiceError
 from ope.tasks import deliver as task
-from ope.tasks.services.mlflow import client_of, connect
-from ope.tasks.services.mlflow_address import tracking_uri, ui_address
+from ope.tasks.services.mlflow import client_of, connect, tracking_uri, ui_address
 from ope.tasks.services.process import started
 from ope.tasks.tracking.delivery import deliver
 from ope.tasks.tracking.views import links

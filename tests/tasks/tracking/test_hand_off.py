@@ -4,7 +4,7 @@ from uuid import uuid4
 
 import pytest
 
-from ope.config.mlflow import Mlflow
+from ope.config.pipeline import Mlflow
 from ope.errors import ConfigError
 from ope.tasks.services.mlflow import client_of
 from ope.tasks.tracking.delivery import deliver

@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from ope.config.mlflow import Mlflow
+from ope.config.pipeline import Mlflow
 from ope.tasks.config import load_config
 from ope.tasks.report import render, wording
 from ope.tasks.report.palette import PALETTE
