@@ -46,7 +46,7 @@ class _DayModels:
                 sample = self.propensity.score(sample).frame if self.propensity else sample
                 self.reward = fitted_q.FittedQ(study, model, sample, candidates)
             elif sample is not None:
-                self.reward = reward.RewardModel(study, model, sample, candidates)
+                self.reward = reward.RewardModel(model, study.logs, study.deciding, sample, candidates)
 
     @np.errstate(all="ignore")
     def score(self, frame: pl.DataFrame) -> Scored:

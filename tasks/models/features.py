@@ -3,14 +3,14 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache
 from threading import Lock
 from typing import Any, Self
 
 import numpy as np
 import polars as pl
+import sklearn.ensemble  # noqa: F401 (Its thread pool can be limited only once it is loaded.)
 from numpy.typing import NDArray
-from scipy import sparse
+from sklearn.preprocessing import OneHotEncoder
 from threadpoolctl import ThreadpoolController
 
 from ope._base import Floats, Ints
@@ -24,9 +24,10 @@ from ope.tasks.candidates.policy import raw_alias
 
 Codes = NDArray[np.uint8]  # [row, feature]; 0 is a missing value or a rare category
 
+BOOSTING = {"learning_rate": 0.2, "max_iter": 60, "early_stopping": True, "random_state": 0}
 _LEVELS = 250
 _ONE_HOT_COLUMNS = 256
-_one_at_a_time = Lock()
+_one_at_a_time, _pools = Lock(), ThreadpoolController()
 
 
 def commonest(column: pl.Series, most: int) -> list[str]:
@@ -69,7 +70,7 @@ class PricedActions:
 
 
 def sample_weights(frame: pl.DataFrame) -> Floats:
-    """How many rows each stands for after down-sampling; 0 for those that are not evaluated."""
+    """How many rows each stands for after down-sampling; 0 for those that are left out."""
     weight = pl.repeat(1.0, pl.len())
     if c.DROP_PROBABILITY in frame.columns:
         drop = pl.col(c.DROP_PROBABILITY)
@@ -86,27 +87,17 @@ def rewards_of(frame: pl.DataFrame, name: str) -> tuple[Floats, Floats]:
     return np.where(sound, reward, 0), sample_weights(frame) * sound
 
 
-@cache
-def _pools() -> Any:
-    import sklearn.ensemble  # noqa: F401 (a pool is found only once its library is loaded)
-
-    return ThreadpoolController()
-
-
 @contextmanager
 def alone() -> Iterator[None]:
     """scikit-learn swaps the process's warning filters as it works, so its calls must not overlap. Each uses one
     core, so that sums come out the same whatever the number of cores."""
-    with _one_at_a_time, _pools().limit(limits=1):
+    with _one_at_a_time, _pools.limit(limits=1):
         yield
 
 
 def _numbers(column: pl.Series) -> Floats:
-    return (
-        (column.dt.epoch() if column.dtype in (pl.Date, pl.Datetime) else column)
-        .cast(pl.Float64, strict=False)
-        .to_numpy()
-    )
+    numbers = column.dt.epoch() if column.dtype in (pl.Date, pl.Datetime) else column
+    return numbers.cast(pl.Float64, strict=False).to_numpy()
 
 
 @dataclass(frozen=True)
@@ -149,11 +140,8 @@ class Encoder:
     def one_hot(self, codes: Codes) -> Any:
         """A sparse design: a constant, and a few coarse bins of each feature."""
         bins = int(np.clip(_ONE_HOT_COLUMNS // max(len(self.levels), 1) - 1, 2, 16))
-        columns = np.zeros((len(codes), 1 + len(self.levels)), np.int32)
-        for index, levels in enumerate(self.levels.values()):
-            code = np.arange(256)
-            coarse = code * (code <= bins) if isinstance(levels, list) else -(-code * bins // max(len(levels), 1))
-            columns[:, 1 + index] = 1 + index * (bins + 1) + coarse.clip(max=bins)[codes[:, index]]
-        starts = np.arange(len(codes) + 1, dtype=np.int32) * columns.shape[1]
-        shape = len(codes), 1 + len(self.levels) * (bins + 1)
-        return sparse.csr_matrix((np.ones(columns.size), columns.ravel(), starts), shape)
+        counts = np.array([max(len(levels), 1) for levels in self.levels.values()])
+        coarse = np.where(self.categorical, codes * (codes <= bins), np.ceil(codes.astype(int) * bins / counts))
+        encoder = OneHotEncoder(categories=[[0], *[range(bins + 1)] * len(self.levels)])
+        with alone():
+            return encoder.fit_transform(np.c_[np.zeros(len(codes)), coarse.clip(max=bins)].astype(np.uint8))

@@ -13,7 +13,7 @@ from ope.data import columns as c
 from ope.errors import Finding, InputError
 from ope.tasks.candidates.scored import Scored
 from ope.tasks.models.days import fold_of
-from ope.tasks.models.features import Codes, Encoder, alone, commonest, index_in, sample_weights
+from ope.tasks.models.features import BOOSTING, Codes, Encoder, alone, commonest, index_in, sample_weights
 from ope.tasks.models.quality import CALIBRATION_EDGES
 
 SAMPLE = 100_000
@@ -27,22 +27,19 @@ class _Fit:
     trees: Any
 
     @classmethod
-    def of(cls, encoder: Encoder, codes: Codes, action: Ints, actions: int, weight: Floats) -> Self:
+    def of(cls, categorical: list[bool], codes: Codes, action: Ints, actions: int, weight: Floats) -> Self:
         totals = np.bincount(action, weight, actions + 1).astype(np.float64)
         learn = np.arange(len(action)) % 7 > 0
         check = ~learn & np.isin(action, action[learn])
-        if len(action) < _FEWEST_ROWS or not encoder.levels or not np.ptp(action[learn]) or not check.any():
+        if len(action) < _FEWEST_ROWS or not categorical or not np.ptp(action[learn]) or not check.any():
             return cls(totals, None)
         trees = HistGradientBoostingClassifier(
-            learning_rate=0.2,
-            max_iter=60,
+            **BOOSTING,
+            categorical_features=categorical,
             max_leaf_nodes=8,
             l2_regularization=10,
-            categorical_features=encoder.categorical,
-            early_stopping=True,
             n_iter_no_change=2,
             tol=1e-4,
-            random_state=0,
         )
         held = {"X_val": codes[check], "y_val": action[check], "sample_weight_val": weight[check]}
         return cls(totals, trees.fit(codes[learn], action[learn], weight[learn], **held))
@@ -65,10 +62,8 @@ class _Fit:
 
 class PropensityModel:
     def __init__(self, settings: Model, sample: pl.DataFrame) -> None:
-        self.encoder, self.actions = (
-            Encoder.of(sample, settings.features),
-            commonest(sample[c.ACTION], MOST_ACTIONS + 1),
-        )
+        self.encoder = Encoder.of(sample, settings.features)
+        self.actions = commonest(sample[c.ACTION], MOST_ACTIONS + 1)
         if len(self.actions) > MOST_ACTIONS:
             message = f"The logs hold more than {MOST_ACTIONS} actions, too many to estimate propensities for."
             raise InputError(Finding("propensity_model", message, "Log the propensities, or group the actions."))
@@ -76,7 +71,7 @@ class PropensityModel:
         weight, fold = sample_weights(sample), fold_of(sample, settings.folds)
         with alone():
             self.fits = [
-                _Fit.of(self.encoder, codes[rows], action[rows], len(self.actions), weight[rows])
+                _Fit.of(self.encoder.categorical, codes[rows], action[rows], len(self.actions), weight[rows])
                 for rows in ((fold != held_out) & (weight > 0) for held_out in range(settings.folds))
             ]
 

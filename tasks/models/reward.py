@@ -13,18 +13,30 @@ from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.linear_model import RidgeCV
 
 from ope._base import Floats, Ints
+from ope.config.logs import Logs
 from ope.config.models import Model
-from ope.config.study import Study
 from ope.tasks.candidates.candidates import Candidates
 from ope.tasks.candidates.distribution import Distribution
 from ope.tasks.candidates.scored import Scored
 from ope.tasks.models.days import fold_of
-from ope.tasks.models.features import Codes, Encoder, PricedActions, alone, rewards_of
+from ope.tasks.models.features import BOOSTING, Codes, Encoder, PricedActions, alone, rewards_of
 from ope.tasks.models.quality import PRICED_ACTIONS, reward_errors
 
 SAMPLE = 100_000
 _FEWEST_ROWS = 30  # to fit anything but a mean
 _PENALTIES = (1, 10, 100, 1e3, 1e4, 1e6)
+
+
+@dataclass(frozen=True)
+class _Rows:
+    codes: Codes
+    design: Any  # the codes as a sparse one-hot matrix
+    action: Ints
+    reward: Floats
+    weight: Floats
+
+    def __getitem__(self, rows: Any) -> "_Rows":
+        return _Rows(*(column[rows] for column in vars(self).values()))
 
 
 @dataclass(frozen=True)
@@ -35,71 +47,63 @@ class _Fit:
     advantages: Floats  # [one-hot column, action], and a last action of zeros for all the others
 
     @classmethod
-    def of(
-        cls, encoder: Encoder, codes: Codes, action: Ints, actions: int, reward: Floats, sample_weight: Floats
-    ) -> Self:
-        design = encoder.one_hot(codes)
-        advantages = np.zeros((design.shape[1], actions + 1))
-        if not len(reward):
+    def of(cls, rows: _Rows, categorical: list[bool], actions: int) -> Self:
+        advantages = np.zeros((rows.design.shape[1], actions + 1))
+        if not len(rows.reward):
             return cls(0, (0, 0), None, advantages)
-        mean, trees = float(np.average(reward, weights=sample_weight)), None
-        residual, weights = reward - mean, sample_weight if np.ptp(sample_weight) else None
-        if len(reward) >= _FEWEST_ROWS and encoder.levels and (spread := residual.std()):
+        mean, trees = float(np.average(rows.reward, weights=rows.weight)), None
+        residual, weights = rows.reward - mean, rows.weight if np.ptp(rows.weight) else None
+        if len(residual) >= _FEWEST_ROWS and categorical and (spread := residual.std()):
             trees = HistGradientBoostingRegressor(
-                learning_rate=0.2,
-                max_iter=60,
+                **BOOSTING,
+                categorical_features=categorical,
                 max_leaf_nodes=15,
-                categorical_features=encoder.categorical,
-                early_stopping=True,
                 n_iter_no_change=3,
                 tol=1e-4 * spread**2,
-                random_state=0,
-            ).fit(codes, residual, weights)
-            residual = residual - trees.predict(codes)
-        for index in np.flatnonzero(np.bincount(action, minlength=actions)[:actions] >= _FEWEST_ROWS):
-            rows = action == index
-            ridge = RidgeCV(_PENALTIES, fit_intercept=False)
-            advantages[:, index] = ridge.fit(
-                design[rows], residual[rows], None if weights is None else sample_weight[rows]
-            ).coef_
-        return cls(mean, (reward.min(), reward.max()), trees, advantages)
+            )
+            residual = residual - trees.fit(rows.codes, residual, weights).predict(rows.codes)
+        for index in np.flatnonzero(np.bincount(rows.action, minlength=actions)[:actions] >= _FEWEST_ROWS):
+            taken, ridge = rows.action == index, RidgeCV(_PENALTIES, fit_intercept=False)
+            ridge.fit(rows.design[taken], residual[taken], None if weights is None else weights[taken])
+            advantages[:, index] = ridge.coef_
+        return cls(mean, (rows.reward.min(), rows.reward.max()), trees, advantages)
 
-    def predict(self, encoder: Encoder, codes: Codes) -> Floats:
+    def predict(self, rows: _Rows) -> Floats:
         """[row, action]"""
         with alone():
-            context = self.mean + (self.trees.predict(codes)[:, None] if self.trees else 0)
-        return np.clip(context + encoder.one_hot(codes) @ self.advantages, *self.limits)  # type: ignore[no-any-return]
+            context = self.mean + (self.trees.predict(rows.codes)[:, None] if self.trees else 0)
+        return np.clip(context + rows.design @ self.advantages, *self.limits)  # type: ignore[no-any-return]
 
 
 class RewardModel:
-    def __init__(self, study: Study, settings: Model, sample: pl.DataFrame, candidates: Candidates) -> None:
-        self.study, self.candidates, self.encoder = study, candidates, Encoder.of(sample, settings.features)
-        self.actions = PricedActions.of(study.logs, sample, PRICED_ACTIONS)
-        (reward, sample_weight), fold = rewards_of(sample, study.deciding), fold_of(sample, settings.folds)
-        codes, action = self.encoder(sample), self.actions.logged(sample)
+    def __init__(self, settings: Model, logs: Logs, reward: str, sample: pl.DataFrame, candidates: Candidates) -> None:
+        self.reward, self.candidates, self.encoder = reward, candidates, Encoder.of(sample, settings.features)
+        self.actions = PricedActions.of(logs, sample, PRICED_ACTIONS)
+        rows, fold = self._rows(sample), fold_of(sample, settings.folds)
+        training = (rows[(fold != held_out) & (rows.weight > 0)] for held_out in range(settings.folds))
         with alone():
-            self.fits = [
-                _Fit.of(self.encoder, codes[rows], action[rows], len(self.actions), reward[rows], sample_weight[rows])
-                for rows in ((fold != held_out) & (sample_weight > 0) for held_out in range(settings.folds))
-            ]
+            self.fits = [_Fit.of(each, self.encoder.categorical, len(self.actions)) for each in training]
+
+    def _rows(self, frame: pl.DataFrame) -> _Rows:
+        codes = self.encoder(frame)
+        return _Rows(codes, self.encoder.one_hot(codes), self.actions.logged(frame), *rewards_of(frame, self.reward))
 
     def score(self, frame: pl.DataFrame) -> Scored:
-        fold, codes = fold_of(frame, len(self.fits)), self.encoder(frame)
+        rows, fold = self._rows(frame), fold_of(frame, len(self.fits))
         predicted = np.empty((frame.height, len(self.actions) + 1))
         for index in np.unique(fold):
-            predicted[fold == index] = self.fits[index].predict(self.encoder, codes[fold == index])
-        logged = predicted[np.arange(frame.height), self.actions.logged(frame)]
+            predicted[fold == index] = self.fits[index].predict(rows[fold == index])
+        logged = predicted[np.arange(frame.height), rows.action]
         # Whatever ignores the action is its own expectation under any policy.
         blind = predicted[:, -1].copy()
         values: dict[str, tuple[Floats, Floats]] = {}
 
-        def price(name: str, rows: Ints, candidate: Distribution) -> None:
+        def price(name: str, places: Ints, candidate: Distribution) -> None:
             if (shares := self.actions.shares(candidate)) is not None:
                 q_logged, v_target = values.get(name) or values.setdefault(name, (blind.copy(), blind.copy()))
-                q_logged[rows], v_target[rows] = logged[rows], (predicted[rows] * shares).sum(axis=1)
+                q_logged[places], v_target[places] = logged[places], (predicted[places] * shares).sum(axis=1)
 
         scored = self.candidates.score(frame, price=price)
-        reward, sample_weight = rewards_of(frame, self.study.deciding)
-        errors = reward_errors(reward, sample_weight, logged, np.array([fit.mean for fit in self.fits])[fold])
+        errors = reward_errors(rows.reward, rows.weight, logged, np.array([fit.mean for fit in self.fits])[fold])
         values = dict.fromkeys(self.candidates.policies, (blind, blind)) | values
         return replace(scored, values=values, fits=scored.fits | errors)

@@ -34,19 +34,19 @@ def estimate(candidate, name):
     ],
 )
 def test_public_logs_get_a_verdict_with_no_edit(public_data, tmp_path, name, candidate, ips):
-    found = evaluate(propose(str(public_data / name)), tmp_path)
-    assert list(found) == [candidate]
-    assert found[candidate]["verdict"] in ("hold", "reject")
-    assert estimate(found[candidate], "ips") == pytest.approx(ips, abs=1e-6)
+    by_name = evaluate(propose(str(public_data / name)), tmp_path)
+    assert list(by_name) == [candidate]
+    assert by_name[candidate]["verdict"] in ("hold", "reject")
+    assert estimate(by_name[candidate], "ips") == pytest.approx(ips, abs=1e-6)
 
 
 def test_randomisation_is_for_the_user_to_confirm(public_data, tmp_path):
     text = propose(str(public_data / "hillstrom.csv.gz"))
     with pytest.raises(ope.InputError, match="propensity"):
         evaluate(text, tmp_path)
-    found = evaluate(text.replace("# propensity =", "propensity ="), tmp_path)
-    assert estimate(found["always Mens E-Mail"], "snips") == pytest.approx(0.182757, abs=1e-6)
-    assert found["always No E-Mail"]["verdict"] == "reject"
+    by_name = evaluate(text.replace("# propensity =", "propensity ="), tmp_path)
+    assert estimate(by_name["always Mens E-Mail"], "snips") == pytest.approx(0.182757, abs=1e-6)
+    assert by_name["always No E-Mail"]["verdict"] == "reject"
 
 
 def test_roles_are_guessed_from_names_and_values(tmp_path):

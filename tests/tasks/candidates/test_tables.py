@@ -25,13 +25,13 @@ def judge(tmp_path):
     return run
 
 
-def ips(found):
-    return found.estimate("ips").value
+def ips(candidate):
+    return candidate.estimate("ips").value
 
 
-def complaint(found):
-    assert found.verdict == "invalid"
-    return " ".join(map(str, found.reasons))
+def complaint(candidate):
+    assert candidate.verdict == "invalid"
+    return " ".join(map(str, candidate.reasons))
 
 
 @pytest.mark.parametrize("action", ["item", None])
@@ -81,7 +81,7 @@ def test_rounding_is_tolerated_only_as_far_as_the_digits_explain(judge):
 
 
 def test_mass_on_actions_never_logged_is_reported(judge):
-    (warning,) = (found for found in judge(WHOLE).warnings if found.check == "unlogged_actions")
+    (warning,) = (each for each in judge(WHOLE).warnings if each.check == "unlogged_actions")
     assert "50.0%" in warning.message and "'8'" in warning.message
 
 

@@ -31,9 +31,9 @@ def test_they_recover_the_logger_and_show_their_calibration(logs):
 
 @pytest.mark.parametrize(("may_launch", "verdict"), [(False, "hold"), (True, "launch")])
 def test_they_are_always_labelled_and_launch_only_by_declaration(logs, may_launch, verdict):
-    found = evaluate(logs, may_launch=may_launch).candidates["target"]
-    assert found.verdict == verdict
-    assert "estimated_propensities" in [warning.check for warning in found.warnings]
+    candidate = evaluate(logs, may_launch=may_launch).candidates["target"]
+    assert candidate.verdict == verdict
+    assert "estimated_propensities" in [warning.check for warning in candidate.warnings]
 
 
 def test_no_row_is_scored_by_a_model_that_saw_its_user():

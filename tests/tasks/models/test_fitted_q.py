@@ -17,10 +17,10 @@ def test_a_deterministic_world_is_solved_exactly(discount):
     columns = {"episode": episode, "step": step + 1, "state": state, "action": action, "reward": state + 10 * action}
     logs = pl.DataFrame({name: each.ravel() for name, each in columns.items()}).sample(fraction=1, shuffle=True, seed=0)
     candidates = {"mostly": {"always": 1, "epsilon": 0.4, "actions": 2}, "column": "action"}
-    found = ope.evaluate(logs, propensity=0.5, discount=discount, candidates=candidates, **KEYWORDS).candidates
+    by_name = ope.evaluate(logs, propensity=0.5, discount=discount, candidates=candidates, **KEYWORDS).candidates
     for name, chance in (("mostly", 0.8), ("column", 1)):
         truth = chance * (10 + 11 * discount + 11 * discount**2)
-        assert [found[name].estimate(each).value for each in ("dm", "dr", "sndr")] == pytest.approx(
+        assert [by_name[name].estimate(each).value for each in ("dm", "dr", "sndr")] == pytest.approx(
             [truth] * 3, rel=1e-4
         )
 
@@ -28,9 +28,9 @@ def test_a_deterministic_world_is_solved_exactly(discount):
 def test_episodes_of_any_length():
     log = SCENARIOS["variable_length"](4000, np.random.default_rng(0))
     result = ope.evaluate(pl.DataFrame(log.columns), **KEYWORDS)
-    found = result.candidates["target"]
-    assert found.estimate("dr").value == pytest.approx(log.candidate_value, abs=3 * found.estimate("dr").stderr)
-    assert found.estimate("dm").value == pytest.approx(log.candidate_value, rel=0.05)
+    candidate = result.candidates["target"]
+    assert candidate.estimate("dr").value == pytest.approx(log.candidate_value, abs=3 * candidate.estimate("dr").stderr)
+    assert candidate.estimate("dm").value == pytest.approx(log.candidate_value, rel=0.05)
     assert 0.02 < result.models["reward"]["r2"] < 0.1  # the rest is the rewards' own noise
 
 
@@ -46,8 +46,8 @@ def test_very_few_episodes(episodes, features):
 def test_broken_rows_and_candidates_are_reported_as_without_a_model():
     logs = pl.DataFrame(SCENARIOS["chain_10"](50, np.random.default_rng(0)).columns)
     candidates = {"sound": "target", "absent": "nowhere", "raises": lambda batch: 1 / 0}
-    found = ope.evaluate(logs, candidates=candidates, **KEYWORDS).candidates
-    assert [each.verdict for each in found.values()] == ["hold", "invalid", "invalid"]
+    by_name = ope.evaluate(logs, candidates=candidates, **KEYWORDS).candidates
+    assert [each.verdict for each in by_name.values()] == ["hold", "invalid", "invalid"]
     with pytest.raises(ope.InputError, match="a step is missing"):
         ope.evaluate(logs.filter(pl.int_range(pl.len()) != 3), **KEYWORDS)
     with pytest.raises(ope.InputError, match="'propensity' is missing"):

@@ -25,18 +25,18 @@ def logs():
     return contextual(3000, np.random.default_rng(0))
 
 
-def uncapped(found):
-    return {each.estimator: each for each in found.estimates if each.cap is None}
+def uncapped(candidate):
+    return {each.estimator: each for each in candidate.estimates if each.cap is None}
 
 
 def test_the_model_narrows_the_error_and_leaves_the_verdict_alone(logs):
     result, plain = ope.evaluate(logs, **KEYWORDS), ope.evaluate(logs, **KEYWORDS | {"features": None})
     assert result.models["reward"]["r2"] > 0.9 and result.models["reward"]["rows"] == len(logs)
-    for name, found in result.candidates.items():
-        dr = found.estimate("dr")
-        assert found.estimate("sndr").stderr < 0.7 * found.estimate("snips").stderr
+    for name, candidate in result.candidates.items():
+        dr = candidate.estimate("dr")
+        assert candidate.estimate("sndr").stderr < 0.7 * candidate.estimate("snips").stderr
         assert dr.value == pytest.approx(TRUTH, abs=3 * dr.stderr)
-        assert found.lift_lower == pytest.approx(plain.candidates[name].lift_lower, rel=1e-12)
+        assert candidate.lift_lower == pytest.approx(plain.candidates[name].lift_lower, rel=1e-12)
 
 
 def test_dm_is_shown_only_where_the_model_can_price_the_candidate(logs, tmp_path):
@@ -45,12 +45,12 @@ def test_dm_is_shown_only_where_the_model_can_price_the_candidate(logs, tmp_path
     same = {"table": table, "count": {"uniform": 4}, "list": {"uniform": [0, 1, 2, 3]}}
     same |= {"scores": {"scores": dict.fromkeys(range(4), "x")}, "random": {"always": 0, "epsilon": 1, "actions": 4}}
     blind = {"column": "target", "partial": table | {"partial": True}, "unseen": {"always": 9}, "few": {"uniform": 3}}
-    found = ope.evaluate(logs, **KEYWORDS | {"candidates": same | blind}).candidates
-    assert [name for name in found if "dm" in uncapped(found[name])] == list(same)
-    assert [found[name].estimate("dm").value for name in same] == pytest.approx(
-        [found["table"].estimate("dm").value] * 5
+    by_name = ope.evaluate(logs, **KEYWORDS | {"candidates": same | blind}).candidates
+    assert [name for name in by_name if "dm" in uncapped(by_name[name])] == list(same)
+    assert [by_name[name].estimate("dm").value for name in same] == pytest.approx(
+        [by_name["table"].estimate("dm").value] * 5
     )
-    assert found["table"].estimate("dm").stderr is None
+    assert by_name["table"].estimate("dm").stderr is None
 
 
 def test_no_row_is_scored_by_a_model_that_saw_its_user():
@@ -85,7 +85,7 @@ def test_a_day_at_a_time_equals_all_at_once(logs, tmp_path):
 
 def test_the_sample_is_bounded_and_does_not_depend_on_batches(logs, monkeypatch):
     samples, fit = [], reward.RewardModel.__init__
-    monkeypatch.setattr(reward.RewardModel, "__init__", lambda *args: samples.append(args[3][c.ROW]) or fit(*args))
+    monkeypatch.setattr(reward.RewardModel, "__init__", lambda *args: samples.append(args[4][c.ROW]) or fit(*args))
     keywords = KEYWORDS | {"models": {"reward": {"sample": 600}}}
     whole = ope.evaluate(logs, **keywords).candidates["policy"].estimate("dr").value
     for module, name in ((frames, "BATCH_ROWS"), (readers, "BATCH_ROWS"), (batches, "FULL_ROWS")):
@@ -98,8 +98,8 @@ def test_the_sample_is_bounded_and_does_not_depend_on_batches(logs, monkeypatch)
 def test_down_sampled_rows_count_for_the_dropped_ones():
     logs = pl.DataFrame({"action": "A", "reward": np.arange(600) % 2}).with_columns(drop=0.9 * pl.col("reward"))
     keywords = {"propensity": 1, "action": "action", "drop_probability": "drop", "features": []}
-    found = ope.evaluate(logs, candidates={"same": {"always": "A"}}, **keywords).candidates["same"]
-    assert found.estimate("dm").value == pytest.approx(10 / 11, abs=0.01)
+    candidate = ope.evaluate(logs, candidates={"same": {"always": "A"}}, **keywords).candidates["same"]
+    assert candidate.estimate("dm").value == pytest.approx(10 / 11, abs=0.01)
 
 
 @pytest.mark.parametrize("rows", [1, 2, 40, 400])
