@@ -8,7 +8,8 @@ from dataclasses import dataclass, field, fields
 from functools import cache
 from typing import Annotated, Any, Self, TypeVar
 
-from pydantic import TypeAdapter, ValidateAs
+from pydantic import GetPydanticSchema, TypeAdapter
+from pydantic_core.core_schema import no_info_plain_validator_function
 
 from ope.errors import Finding
 from ope.formatting import redacted
@@ -21,6 +22,8 @@ T = TypeVar("T")
 VERDICT_FORMAT = 1
 _MOST_REASONS = 20
 
+# A result knows what earlier releases wrote, so pydantic is kept from looking inside it.
+_READS_ITSELF = GetPydanticSchema(lambda kind, _: no_info_plain_validator_function(kind.from_dict))
 _adapter: Any = cache(TypeAdapter)
 
 
@@ -98,7 +101,7 @@ class RunRecord:
     attempt: str  # unique to this run of the flow
     date: datetime.date
     finished: datetime.datetime
-    result: Annotated[Result, ValidateAs(dict, Result.from_dict)]  # which knows what earlier releases wrote
+    result: Annotated[Result, _READS_ITSELF]
     config_version: str
     candidate_versions: dict[str, str]
     data_fingerprint: str
