@@ -9,15 +9,11 @@ from pathlib import PurePosixPath
 import polars as pl
 
 from ope.config import names
-from ope.config.logs import Logs
 from ope.config.source import Source
 from ope.config.study import MAX_CANDIDATES
-from ope.data import columns as c
-from ope.data.sequences import MAX_HORIZON
 from ope.flows import log_sample as values
 from ope.flows.log_sample import LogSample, items
 from ope.tasks.config import parse
-from ope.tasks.scan import structure
 from ope.tasks.sources.coerce import as_key
 from ope.tasks.sources.listing import fixed_folder
 
@@ -79,7 +75,7 @@ class _Proposal:
         yield from ("", "[window]", _line("days = 14", "how many days each night's verdict rests on"))
         yield _line('timezone = "UTC"', "of those days, and of times that carry no offset")
         yield from ("", "[gate]", _line("min_ess = 100", "no launch on fewer effective decisions than this"))
-        if others := [column for column in sample.unclaimed.columns if not (sample.in_days and column == "date")]:
+        if others := sample.unclaimed.columns:
             more = ", ..." if len(others) > _MOST_LISTED else ""
             yield from ("", f"# Columns not used: {', '.join(map(_text, others[:_MOST_LISTED]))}{more}")
 
@@ -122,21 +118,9 @@ class _Proposal:
 
     def _sequences(self) -> Iterator[str]:
         """The slates or episodes on which a run would otherwise hold."""
-        rows = self.sample.unclaimed
-        suspects = structure.suspects(Logs(), rows.columns) if self.shown is None else []
-        pieces = (
-            piece.rename(structure.suspect_alias).with_row_index(c.ROW).with_columns(pl.lit(0).alias(c.PART))
-            for piece in self.sample.pieces
-        )
-        samples = [structure.structure_samples(piece, suspects) for piece in pieces]
-        shown = [
-            s
-            for s in suspects
-            if s in samples[0] and structure.borne_out(s, [each[s] for each in samples if s in each])
-        ]
-        if not shown:
+        if self.shown is not None or not (suspect := self.sample.sequences()):
             return
-        kind, group, place, _ = min(shown, key=lambda suspect: not all(suspect))
+        kind, group, place, _ = suspect
         why = "if actions have no later effect, replace these by episode = false"
         if group == place:
             flags = self.sample.claim_all(names.TERMINAL + names.CUT_SHORT, values.is_flag)
@@ -146,6 +130,7 @@ class _Proposal:
             yield f"# EDIT: {_text(place)} seems to number the rows of slates. Set position, and slate to a column that"
             yield "# names each one, or else slate = false."
             return
+        rows = self.sample.unclaimed
         groups = rows.drop_in_place(group)
         places = rows.drop_in_place(place) if place else self.time if kind == "episode" else None
         if places is None:
@@ -155,34 +140,21 @@ class _Proposal:
             yield from (_guess("slate", groups, "its rows are one ranking"), _guess("position", places))
         else:
             yield from (_guess("episode", groups, why), _guess("step", places))
-            if not _counts_steps(groups, places):
+            if not values.counts_steps(groups, places):
                 yield _line("step_is_time = true", "guess: the steps only give the order")
 
     def _units(self) -> Iterator[str]:
         sample = self.sample
-        if (user := sample.claim(names.USER, _names_users)) is not None:
+        if (user := sample.claim(names.USER, values.names_users)) is not None:
             yield _guess("user", user, "one user's rows are not independent")
         else:
             yield _line('# user = "user_id"', "none found; if users return, intervals are too narrow without it")
-        if (ids := sample.claim(names.ID, self._names_decisions)) is not None:
+        if (ids := sample.claim(names.ID, sample.names_decisions)) is not None:
             yield _guess("id", ids, "a row that is logged twice counts once")
             if ids.dtype.is_integer() and (ids <= 1).any():
                 yield _line("id_days = 0", "guess: a counter like this may start afresh each day")
         if (drop := sample.claim(names.DROP_PROBABILITY, values.is_probability)) is not None:
             yield _guess("drop_probability", drop, "the chance that a row was down-sampled away")
-
-    def _names_decisions(self, ids: pl.Series) -> bool:
-        """Whether each id has one row, but for copies. Where folders give the days, those are taken one by one."""
-        pieces = self.sample.pieces if self.sample.in_days else [pl.concat(self.sample.pieces)]
-        return (
-            values.is_id(ids)
-            and not ids.has_nulls()
-            and all(
-                (distinct := rows[ids.name].n_unique()) > rows.height / 10
-                and distinct == rows.select(~pl.selectors.nested()).n_unique()
-                for rows in pieces
-            )
-        )
 
     def _is_scores(self, column: pl.Series) -> bool:
         """Lists of numbers, one for each action. Without a list of the actions, each one's number is its place."""
@@ -191,9 +163,7 @@ class _Proposal:
         if self.offered is not None:
             return values.runs_beside(column, self.offered)
         taken = self.action if self.shown is None else items(self.shown)
-        return (
-            taken is not None and taken.dtype.is_integer() and (taken < values.as_list(column).list.len().max()).all()
-        )
+        return taken is not None and taken.dtype.is_integer() and (taken < column.list.len().max()).all()
 
     def _temperature(self, scores: pl.Series, given: pl.Series | None) -> float | None:
         if self.action is None or given is None:
@@ -212,12 +182,7 @@ class _Proposal:
 
     def _production(self) -> Iterator[str]:
         def is_production(column: pl.Series) -> bool:
-            own = names.matching(names.PRODUCTION, [column.name]) or names.snake(column.name) in (
-                "p",
-                "scores",
-                "logits",
-            )
-            return bool(own) and self._is_scores(column)
+            return bool(names.matching(names.PRODUCTION, [column.name])) and self._is_scores(column)
 
         column = self.sample.claim(names.SCORES + names.PROBABILITIES, is_production)
         if column is None:
@@ -296,16 +261,3 @@ class _Proposal:
                 yield from ("", f"[candidates.{_key(f'always {arm}')}]", f"always = {_text(arm)}")
         else:
             yield from ("", "[candidates.uniform]", _line(f"uniform = {action.n_unique()}", "guess: the actions seen"))
-
-
-def _names_users(column: pl.Series) -> bool:
-    return values.is_id(column) and not structure.is_category(column.name, column.drop_nulls())
-
-
-def _counts_steps(episodes: pl.Series, steps: pl.Series) -> bool:
-    """Whether the steps look like counts, in which a gap is a missing row. To take them for times would hide that."""
-    if not steps.dtype.is_numeric():
-        return False
-    rows = pl.DataFrame({"episode": episodes, "step": steps.cast(pl.Float64)}).sort("episode", "step")
-    gaps = rows.select(pl.col("step").diff().over("episode")).to_series().drop_nulls()
-    return (gaps == 1).any() and (gaps % 1 == 0).all() and (steps <= MAX_HORIZON).all()

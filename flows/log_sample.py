@@ -11,12 +11,15 @@ from scipy.special import logsumexp
 
 from ope._base import Floats
 from ope.config import names
+from ope.config.logs import Logs
 from ope.config.source import Source
 from ope.data import columns as c
+from ope.data.sequences import MAX_HORIZON
 from ope.errors import Finding, InputError
 from ope.tasks.candidates.scores import as_lists
+from ope.tasks.scan import structure
 from ope.tasks.sources import list_parts, read
-from ope.tasks.sources.base import ReadLog
+from ope.tasks.sources.base import ReadLog, of_part
 from ope.tasks.sources.faults import Unreadable
 from ope.tasks.sources.shuffle import stack
 from ope.tasks.sources.times import as_time
@@ -44,7 +47,9 @@ class LogSample:
             empty = Finding("source", f"{source.path} has no rows.", "Point at logs that hold decisions.")
             raise InputError(*read_log.unreadable.values() or [empty])
         alike = [rows for rows in pieces if rows.schema == pieces[0].schema]
-        return cls(alike, stack(alike), parts[-1].day is not None)
+        in_days = parts[-1].day is not None
+        claimed = [column for column in alike[0].columns if in_days and column.casefold() == "date"]
+        return cls(alike, stack(alike).drop(claimed), in_days)
 
     def fitting(self, usual: names.Names, fits: Test) -> Iterator[pl.Series]:
         return filter(fits, map(self.unclaimed.get_column, names.matching(usual, self.unclaimed.columns)))
@@ -57,34 +62,49 @@ class LogSample:
     def claim_all(self, usual: names.Names, fits: Test) -> list[pl.Series]:
         return [self.unclaimed.drop_in_place(column.name) for column in list(self.fitting(usual, fits))]
 
+    def sequences(self) -> structure.Suspect | None:
+        """The columns that tie the rows into slates or episodes, as a run would see them."""
+        suspects = structure.suspects(Logs(), self.unclaimed.columns)
+        pieces = (of_part(piece.rename(structure.suspect_alias).with_row_index(c.ROW), 0) for piece in self.pieces)
+        samples = [structure.structure_samples(piece, suspects) for piece in pieces]
+        sampled = {suspect: [each[suspect] for each in samples if suspect in each] for suspect in samples[0]}
+        shown = [suspect for suspect in sampled if structure.borne_out(suspect, sampled[suspect])]
+        return min(shown, key=lambda suspect: not all(suspect), default=None)
+
+    def names_decisions(self, ids: pl.Series) -> bool:
+        """Whether each id has one row, but for copies. Where folders give the days, those are taken one by one."""
+
+        def is_unique(rows: pl.DataFrame) -> bool:
+            return rows.height / 10 < rows[ids.name].n_unique() == rows.select(~pl.selectors.nested()).n_unique()
+
+        days = self.pieces if self.in_days else [pl.concat(self.pieces)]
+        return is_id(ids) and not ids.has_nulls() and all(map(is_unique, days))
+
 
 def _with_lists(rows: pl.DataFrame) -> pl.DataFrame:
-    """A CSV file spells its lists as text."""
-    for column in rows.select(pl.col(pl.String)):
+    """Arrays become lists, and so does the text in which a CSV file spells them."""
+    for column in rows.select(pl.selectors.string() | pl.selectors.array()):
         if column.count() and (lists := as_lists(column)) is not None:
-            typed = (lists.cast(pl.List(kind), strict=False) for kind in (pl.Int64, pl.Float64))
+            kinds = (pl.Int64, pl.Float64) if column.dtype == pl.String else ()
+            typed = (lists.cast(pl.List(kind), strict=False) for kind in kinds)
             rows = rows.with_columns(next((each for each in typed if len(items(each)) == len(items(lists))), lists))
     return rows
 
 
 def items(column: pl.Series) -> pl.Series:
     """The values of a column, or of all its lists."""
-    return as_list(column).explode().drop_nulls() if is_list(column) else column.drop_nulls()
+    return (column.explode() if is_list(column) else column).drop_nulls()
 
 
 def is_list(column: pl.Series) -> bool:
-    return isinstance(column.dtype, pl.List | pl.Array)
-
-
-def as_list(column: pl.Series) -> pl.Series:
-    return column.arr.to_list() if isinstance(column.dtype, pl.Array) else column
+    return column.dtype == pl.List
 
 
 def runs_beside(column: pl.Series, other: pl.Series | None) -> bool:
     """Whether both hold lists, of the same lengths in nearly every row."""
     if other is None or not (is_list(column) and is_list(other)):
         return False
-    return (as_list(column).list.len() == as_list(other).list.len()).sum() > 0.9 * len(column)
+    return (column.list.len() == other.list.len()).sum() > 0.9 * len(column)
 
 
 def is_key(column: pl.Series) -> bool:
@@ -93,6 +113,10 @@ def is_key(column: pl.Series) -> bool:
 
 def is_id(column: pl.Series) -> bool:
     return is_key(column) and column.dtype != pl.Boolean
+
+
+def names_users(column: pl.Series) -> bool:
+    return is_id(column) and not structure.is_category(column.name, column.drop_nulls())
 
 
 def is_id_list(column: pl.Series) -> bool:
@@ -127,6 +151,15 @@ def is_time(column: pl.Series) -> bool:
     except Unreadable:  # These are times whose order of day and month `ope check` will ask about.
         return column.dtype == pl.String
     return times.is_not_null().any()
+
+
+def counts_steps(episodes: pl.Series, steps: pl.Series) -> bool:
+    """Whether the steps look like counts, in which a gap is a missing row. To take them for times would hide that."""
+    if not steps.dtype.is_numeric():
+        return False
+    rows = pl.DataFrame({"episode": episodes, "step": steps.cast(pl.Float64)}).sort("episode", "step")
+    gaps = rows.select(pl.col("step").diff().over("episode")).to_series().drop_nulls()
+    return (gaps == 1).any() and (gaps % 1 == 0).all() and (steps <= MAX_HORIZON).all()
 
 
 def probabilities(column: pl.Series) -> Floats:

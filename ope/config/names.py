@@ -39,7 +39,10 @@ GROUP = (*REQUEST, r"request|req|search|impression|page_?view|list|ranking|(quer
 
 SHOWN = (r"(items?_)?(shown|displayed|served|ranked|recommended)(_items?|_ids?|_item_ids)?|slate|ranking|impressions",)
 OFFERED = (r"(.*_)?(offered|candidates?|eligible|pool|available|retrieved|possible)(_.*)?", r"a|items|item_ids|actions")
-PRODUCTION = (r"(.*_)?(production|prod|logging|logger|logged|live|control|current|behaviou?r|baseline|old)(_.*)?",)
+PRODUCTION = (
+    r"(.*_)?(production|prod|logging|logger|logged|live|control|current|behaviou?r|baseline|old)(_.*)?",
+    r"p|scores|logits",
+)
 SCORES = (r"(.*_)?(scores?|logits?)(_.*)?",)
 
 _PROBABILITY = r"(log_?)?(p|probs?|probability|propensity(_score)?|pscore)(_log)?"

@@ -82,6 +82,13 @@ def test_logs_with_no_rows_are_refused(tmp_path):
         propose(str(tmp_path))
 
 
+@pytest.mark.parametrize("key", ["date", "Date"])
+def test_the_folders_that_give_the_days_are_not_listed_as_unused(tmp_path, key):
+    (tmp_path / f"{key}=2024-03-01").mkdir()
+    (tmp_path / f"{key}=2024-03-01/log.csv").write_text("reward,propensity,note\n1,0.5,a\n")
+    assert propose(str(tmp_path)).endswith('# Columns not used: "note"\n')
+
+
 def proposed(rows, folder):
     rows.write_parquet(folder / "log.parquet")
     return tomllib.loads(text := propose(str(folder / "log.parquet"))), text
