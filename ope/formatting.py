@@ -69,6 +69,11 @@ def figure(value: float | None, sign: str = "", digits: int = 4) -> str:
     return format(Decimal(f"{value:.{digits}g}"), f"{sign},f")
 
 
+def about(value: float, digits: int = 3) -> str:
+    """A forecast, whose further digits would mean nothing even where it is large."""
+    return figure(float(f"{value:.{digits}g}"))
+
+
 def percent(share: float | None, sign: str = "", digits: int = 3) -> str:
     """A share of 1 as a percentage."""
     if share is None or share != share:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from math import ceil, inf, isfinite, isnan, nan
 
 from ope.errors import Finding
-from ope.formatting import counted, figure, percent
+from ope.formatting import about, counted, percent
 from ope.gate.outlook import CANARY_SHARES, LONGEST_WAIT, Outlook
 from ope.gate.window import Window
 from ope.gate.wording import amount
@@ -106,7 +106,7 @@ def _shortcut(analysis: RewardAnalysis) -> str:
         remedy = "Give the candidate's probability of every action, as scores or probabilities"
     else:
         remedy = "Declare [production] and the candidate's scores, or the logger's exploration_floor"
-    return f"{obstacle} {remedy}, to need about {figure(float(f'{saving:.2g}'))} times fewer rows."
+    return f"{obstacle} {remedy}, to need about {about(saving, 2)} times fewer rows."
 
 
 def _extra_days(growth: float, days: int) -> int:
@@ -170,7 +170,7 @@ def _canary(outlook: Outlook, growth: float) -> str:
             break
     if not isfinite(units) or (days or 0) > LONGEST_WAIT or 2 * units > (growth - 1) * present:
         return ""
-    span = counted(days, "day") if days else counted(float(f"{units:.2g}"), analysis.study.logs.unit)
+    span = counted(days, "day") if days else f"{about(units, 2)} {analysis.study.logs.unit}s"
     longer = f", in a window of {days}" if days and days > analysis.study.window.days else ""
     premise = _if_true(analysis, outlook.gains[0])
     return f"Send it {percent(share)} of traffic for about {span}{longer} (ope plan). That should settle it, {premise}."

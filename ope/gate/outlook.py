@@ -1,13 +1,13 @@
 """How long one candidate would take to reach a verdict, by the error rate and the traffic of its window."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from math import ceil, isfinite
 
 from ope.gate.window import Window
 from ope.inference.analysis import RewardAnalysis
-from ope.inference.forecast import Forecast, Forecaster, units_needed
+from ope.inference.forecast import Forecast, Forecaster, fewest_units, units_needed
 
 CANARY_SHARES = (0.01, 0.05, 0.2, 0.5)
 LONGEST_WAIT = 180  # days; nothing longer is advised
@@ -44,11 +44,18 @@ class Outlook:
         return ceil(units / self.present_units * self.logged_days)
 
     def units(self, forecasts: Sequence[Forecast], looks: int | None = None) -> float:
+        """For a launch: every reward must pass, and the effective sizes must reach the gate's."""
+        return self._at_its_level(partial(units_needed, forecasts, self.gains, self.window.study.gate), looks)
+
+    def units_alone(self, forecast: Forecast, gain: float) -> float:
+        """For one reward's bound, and nothing else that the gate asks."""
+        return self._at_its_level(lambda tail: fewest_units(partial(forecast.power, gain, tail=tail)))
+
+    def _at_its_level(self, units_at: Callable[[float], float], looks: int | None = None) -> float:
         """The longer a window, the more its nights have in common, and the less their looks cost."""
-        gate, days = self.window.study.gate, None
-        for _ in range(2 if self.logged_days and (looks or gate.looks or 1) > 1 else 1):
-            units = units_needed(forecasts, self.gains, gate, self.window.tail(self.name, looks, days))
-            days = min(self.days(units) or 1, _LONGEST_WINDOW)
+        units = units_at(self.window.tail(self.name, looks))
+        if self.logged_days and (looks or self.window.study.gate.looks or 1) > 1:
+            return units_at(self.window.tail(self.name, looks, min(self.days(units) or 1, _LONGEST_WINDOW)))
         return units
 
     @cached_property
@@ -62,6 +69,6 @@ class Outlook:
 
     @property
     def may_have_canary(self) -> bool:
-        """A running canary's logs do not say what another share would do."""
-        study = self.window.study
-        return not (study.candidates[self.name].canary or study.barred_from_canary)
+        """A running canary's logs do not say what another share would do, and a blend cannot be declared as one."""
+        study, candidate = self.window.study, self.window.study.candidates[self.name]
+        return not (candidate.canary or study.barred_from_canary) and candidate.blend in (None, 1)

@@ -1,7 +1,7 @@
 """Each way to log one candidate, with the rows that it would take and the reward that it would cost."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from math import ceil, isfinite, prod, sqrt
 
 import numpy as np
@@ -29,15 +29,13 @@ class Options:
         evaluated = self.outlook.window.summary(self.outlook.name).profile.counts[EVALUATED]
         return ceil(units * evaluated / self.outlook.present_units) if isfinite(units) else None
 
-    def rows_alone(self, forecast: Forecast, gain: float) -> int | None:
-        """For one reward's bound, and nothing else that the gate asks."""
-        return self.rows(fewest_units(partial(forecast.power, gain, tail=self.outlook.analysis.tail)))
-
     def today(self) -> Option:
         return self._option("today", 0.0, self.outlook.units(self.outlook.today), (0.0, 0.0))
 
     def canary(self, share: float) -> Option:
         config = f"canary = {share:g}"
+        if self.outlook.window.study.candidates[self.outlook.name].family:
+            config += " on a candidate with that one setting"
         if not self.outlook.forecasters[0].has_whole_weights:
             config += ' beside logs.weighting = "whole"'
         return self._option("canary", share, self.outlook.with_canary(share), self._candidates_loss, config)
@@ -99,7 +97,7 @@ class Options:
         analysis = self.outlook.analysis
         sign, noise = analysis.reward.sign, self.outlook.today[0].spread[-1] ** 2 / self.outlook.present_units
         trust = self.lift**2 / (self.lift**2 + noise) if self.lift else 0.0
-        expected = -sign * analysis.lift.estimate * trust
+        expected = -sign * float(np.nan_to_num(analysis.lift.estimate)) * trust
         return expected, max(-sign * analysis.lift.bound(sign), expected, 0.0)
 
     def _option(self, kind: Kind, share: float, units: float, loss: tuple[float, float], config: str = "") -> Option:

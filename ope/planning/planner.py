@@ -12,7 +12,7 @@ from ope.config.study import Study
 from ope.data.profile import EVALUATED
 from ope.diagnostics.exploration import can_explore
 from ope.errors import Finding, require
-from ope.formatting import counted, figure, percent
+from ope.formatting import about, counted, figure, percent
 from ope.gate.outlook import CANARY_SHARES, LONGEST_WAIT, Outlook
 from ope.gate.window import Window
 from ope.inference.forecast import POWER
@@ -106,7 +106,7 @@ def _candidate(
         days_needed=today.days,
         rows_at_one_look=ways.rows(outlook.units(outlook.today, looks=1)),
         rows_by_reward={
-            analysis.reward_name: ways.rows_alone(forecast, gain)
+            analysis.reward_name: ways.rows(outlook.units_alone(forecast, gain))
             for analysis, forecast, gain in zip(judged, outlook.today, outlook.gains, strict=True)
         },
         explanation="",
@@ -164,13 +164,11 @@ def _obstacle(plan: CandidatePlan, ways: Options) -> tuple[Obstacle | None, str]
         why = f"these rows would do for one look, but it is shared among {gate.looks}"
         return "looks", f"The error rate is the obstacle: {why}."
     if slowest:
-        why = f"its margin takes {figure(max(alone))} rows, and the lift {figure(alone[0])}"
+        why = f"its margin takes {about(max(alone))} rows, and the lift {about(alone[0])}"
         return "guardrail", f"The guardrail on {reward} is the obstacle: {why}."
-    if 3 * (ways.rows_alone(forecaster.without_the_range(), gain) or inf) < max(alone):
+    if 3 * (ways.rows(outlook.units_alone(forecaster.without_the_range(), gain)) or inf) < max(alone):
         remedy = "Narrow it if you can" if outlook.analysis.known else "Declare [production] and the candidate's scores"
         return "range", f"The range of {reward} is the obstacle: what the logs miss is priced at its far end. {remedy}."
-    if ways.window_days and (days := plan.days_needed or 0) > ways.window_days:
-        why = f"{counted(ways.window_days, 'day')} never hold enough rows"
-        remedy = f"Set window.days to {days}" if days <= LONGEST_WAIT else "Nor would a longer one"
-        return "window", f"The window is the obstacle: {why}. {remedy}."
+    if ways.window_days and (plan.days_needed or 0) > ways.window_days:
+        return "window", f"The window is the obstacle: {counted(ways.window_days, 'day')} never hold enough rows."
     return "rows", f"It only takes more rows: about {figure(needed / plan.rows, digits=2)} times the present ones."

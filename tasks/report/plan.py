@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from ope.formatting import ABSENT, counted, figure, one_line, percent
+from ope.formatting import ABSENT, about, counted, figure, one_line, percent
 from ope.planning.plan import YEAR, CandidatePlan, Option, Plan
 from ope.tasks.report import tables, templates, terminal, wording
 from ope.tasks.report.tables import Cell
@@ -42,7 +42,7 @@ def options(candidate: CandidatePlan) -> tables.Rows:
             note = Cell(f"{note.text}, in a longer window" if note.text else "longer window", tone=note.tone or "hold")
         yield {
             "Option": option.label,
-            "Rows": _rounded(option.rows),
+            "Rows": "never" if option.rows is None else about(option.rows),
             "Days": f"over {YEAR}" if (option.days or 0) > YEAR else figure(option.days),
             "Expected cost": figure(option.cost, digits=2) if option.within_a_year else ABSENT,
             "Share of reward": percent(option.cost_share, digits=2) if option.within_a_year else ABSENT,
@@ -77,17 +77,13 @@ def render(plan: Plan) -> str:
     return page.render(plan=plan, scope=scope, costs=costs, lines=lines, options=options, options_chart=forest.options)
 
 
-def _rounded(rows: int | None) -> str:
-    return "never" if rows is None else figure(float(f"{rows:.3g}"))
-
-
 def _next_step(option: Option | None) -> str:
     if option is None:
         return "No option shows so small a lift within months. Look for a larger one, or accept a tie with a margin."
-    span = counted(option.days, "day") if option.days else f"{_rounded(option.rows)} rows"
-    if option.kind == "today":
-        return f"Keep logging as today, for about {span} in all."
+    span = counted(option.days, "day") if option.days else f"{about(option.rows or 0)} rows"
     longer = f" Set window.days to {option.days}." if option.fits_window is False else ""
+    if option.kind == "today":
+        return f"Keep logging as today, for about {span} in all.{longer}"
     if option.kind == "explore":
         return f"Explore on {percent(option.share)} of traffic for about {span}, and declare {option.config}.{longer}"
     since = ", with canary_since" if option.days else ""

@@ -195,9 +195,10 @@ def checks(result: Result, passed: bool) -> Rows:
 
 def models(quality: ModelQuality) -> Rows:
     for model, figures in (("reward", quality.get("reward")), ("propensity", quality.get("propensity"))):
+        scored = f"the {model} model, on rows that it had not seen"
         for name, value in (figures or {}).items():
             if isinstance(value, int | float):
-                yield {"Figure": Cell(wording.words(name), f"the {model} model"), "Value": figure(value)}
+                yield {"Figure": Cell(wording.words(name), scored), "Value": figure(value)}
     for each in quality["propensity"]["calibration"] if "propensity" in quality else ():
         taken = f"taken {percent(each['observed'])} of {each['pairs']:,} times"
         yield {"Figure": f"actions given {percent(each['predicted'])} on average", "Value": taken}

@@ -87,6 +87,27 @@ def test_each_obstacle_is_named():
     assert obstacle("0.1%", reward="paid") == "range"
 
 
+def test_what_a_plan_proposes_can_be_followed():
+    logs = over_days(with_canary(CLICKS, 28_000, 0, np.random.default_rng(4)), 7)
+    logs = logs.with_columns(errors=(pl.int_range(pl.len()) % 10 == 0) * 1.0)
+    rewards = {"reward": {}, "errors": {"goal": "minimize", "range": [0, 1], "margin": "2%"}}
+    nightly = {"time": "ts", "date": "2024-03-10", "days": 7, "looks": 30, "rewards": rewards, **SCORES}
+    plan = ope.plan(logs, lift="50%", candidates={"new": NEW | {"blend": [0.5, 1]}}, **nightly)
+    half, whole = plan.candidates["new/0.5"], plan.candidates["new/1"]
+    assert (whole.obstacle, whole.cheapest.fits_window) == ("guardrail", False)
+    assert f"Set window.days to {whole.cheapest.days}." in repr(plan)
+    assert whole.rows_by_reward["errors"] == pytest.approx(whole.rows_needed, rel=0.02)
+    assert "canary" not in {option.kind for option in half.options}
+    assert all("one setting" in option.config for option in whole.options if option.kind == "canary")
+
+
+def test_nothing_is_proposed_for_a_candidate_that_has_its_verdict():
+    logs = pl.DataFrame({"reward": [1, 0, 0, 0] * 500, "propensity": 0.5, "target": [0.2, 0.2, 0.8, 0.8] * 500})
+    plan = ope.plan(logs, lift="1%")
+    assert plan.candidates["target"].verdict == "reject" and plan.candidates["target"].rows_needed > len(logs)
+    assert "Next:" not in repr(plan)
+
+
 def test_a_hold_proposes_a_canary_once_and_never_a_wait_of_years():
     logs = over_days(with_canary(far(0.3, retrieved=6), 70_000, 0, np.random.default_rng(3), scores=False), 7)
     held = ope.evaluate(logs, time="ts").candidates["target"]

@@ -11,7 +11,7 @@ import pytest
 import ope
 from ope.result import Result
 from ope.tasks.keywords import study_from
-from ope.tasks.report import render, tables, terminal, view, wording
+from ope.tasks.report import forest, render, tables, terminal, view, wording
 from ope.tasks.scan.evaluate import look
 from tests.tasks.tracking.nights import POLICIES, logs
 
@@ -69,6 +69,14 @@ def test_the_safest_launch_leads_and_not_the_highest_estimate():
     assert re.findall("|".join(POLICIES), charts(html)["lifts"])[::3] == ["ranker-v7", "popularity"]
     assert "popularity: 3 of 3 shown to be harmed" in html and "ranker-v7: none of 3" in html
     assert all(reason.message in unescape(html) for one in result.candidates.values() for reason in one.reasons)
+
+
+def test_no_bar_falls_by_more_than_everything():
+    result = ope.evaluate(logs(100), candidates=["long-shot"])
+    (candidate,) = result.candidates.values()
+    assert candidate.lift_lower < -candidate.logged_value
+    ((span,), relative) = forest.spans([candidate])
+    assert (relative, span[1], wording.bounds(candidate).split()[0]) == (True, -1, "-100%")
 
 
 def test_with_a_cost_lower_is_better():
