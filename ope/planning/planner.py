@@ -143,7 +143,7 @@ def _obstacle(plan: CandidatePlan, ways: Options) -> tuple[Obstacle | None, str]
     """The one thing that most stands in the way under today's logging."""
     outlook, needed, gate = ways.outlook, plan.rows_needed or inf, ways.outlook.window.study.gate
     if needed <= plan.rows:
-        return None, f"The present {counted(plan.rows, 'row')} are enough to show such a lift."
+        return None, f"The present {counted(plan.rows, 'row')} are enough to show such a lift, if it has one."
     alone = [rows or inf for rows in plan.rows_by_reward.values()]
     slowest = alone.index(max(alone))  # The deciding reward is the first, and the others are guardrails.
     forecaster, forecast, gain = outlook.forecasters[slowest], outlook.today[slowest], outlook.gains[slowest]
