@@ -26,7 +26,7 @@ from ope.tasks.scan.ordering import all_different
 from ope.tasks.scan.scan_log import ScanLog
 from ope.tasks.sources import Part
 from ope.tasks.sources.base import BATCH_ROWS
-from ope.tasks.sources.shuffle import shuffle
+from ope.tasks.sources.shuffle import hashed, shuffle
 
 REPEATED = "repeated"  # how the counts name the repeats of an id
 LIKELY_ID = "@likely_id"  # an undeclared column that is named like an id
@@ -61,7 +61,7 @@ def without_repeats(
 ) -> Iterator[pl.DataFrame]:
     """Each decision's earliest row. A row is a repeat if the one before it with its keys is so few days earlier."""
     for rows in shuffle(batches, [c.ID]):
-        shared = rows.select(pl.struct(keys).is_duplicated() & pl.col(c.ID).is_not_null()).to_series()
+        shared = pl.Series(hashed(rows, keys)).is_duplicated() & rows[c.ID].is_not_null()
         if shared.any():
             repeats = _repeats(rows.with_row_index("@index").filter(shared), keys, days_apart, parts)
             rows = log.leave_out(rows, pl.repeat(False, rows.height, eager=True).scatter(repeats, True), REPEATED)

@@ -1,27 +1,40 @@
-"""Rewards from a second stream: each event goes to the latest decision with its keys, if it is within the window."""
+"""Rewards from a second stream: each event goes to the latest decision with its keys, if it is within the window.
+
+The decisions wait whole and in order. Only their times and a 64-bit hash of their keys are shuffled to meet the events,
+and each reward is then sent back to its decision's batch.
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from datetime import UTC, datetime
+from contextlib import closing
+from dataclasses import dataclass, field
+from datetime import UTC, date, datetime, timedelta
+from functools import partial, reduce
+from itertools import chain, islice
+from operator import or_
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from ope._base import Floats, Ints
+from ope.aggregates.samples import Hashes
 from ope.config.events import Events
 from ope.config.rewards import Reward
 from ope.data import columns as c
 from ope.data.columns import Column, Kind
-from ope.data.compiled import compiled
+from ope.data.compiled import compiled, read_only
 from ope.errors import Finding, InputError, nearest
 from ope.tasks.scan.local_days import local_days
-from ope.tasks.scan.outages import by_hour, outages
+from ope.tasks.scan.outages import by_quarter_hour, outages
 from ope.tasks.sources import Part, column_names, read
-from ope.tasks.sources.base import BATCH_ROWS, ReadLog
-from ope.tasks.sources.shuffle import shuffle, stack
+from ope.tasks.sources.base import ReadLog
+from ope.tasks.sources.shuffle import Spill, hashed, in_ranges, stack
+from ope.tasks.sources.threads import in_order
 
 MATCHED, PENDING, LATE, ORPHANED = "matched", "pending", "late", "orphaned"
-_IS_EVENT, _VALUE, _ID, _DECISION = "@is_event", "@event_value", "@event_id", "@decision"
+_VALUE, _ID = "@event_value", "@event_id"
+_EPOCH = date(1970, 1, 1)
+_ENTRY = {"batch": pl.UInt32, "row": pl.UInt32, "value": pl.Float64, "identity": pl.UInt64}  # beside key and time
 
 
 def note(fate: str, reward: str) -> str:
@@ -44,42 +57,21 @@ def join_events(
     timezone: str,
     now: datetime,
 ) -> Iterator[pl.DataFrame]:
-    """The decisions with their reward, in another order. Those whose events may still come are left out as pending.
+    """The same batches with their reward. Decisions whose events may still come are left out as pending.
 
     A window closes once a later event shows that the stream got that far, so the parts must reach beyond it.
     Raises InputError if any events cannot be read, since no reward could then be trusted.
     """
     assert reward.events
-    events, keys = reward.events, list(needs(reward.events))
-    hours: list[pl.DataFrame] = []
-
-    def both_streams() -> Iterator[pl.DataFrame]:
-        for batch in _read_events(events, reward.column or name, event_parts, timezone):
-            ahead = batch[c.TIME] > now.astimezone(UTC)  # a wrong clock must not vouch for the stream
-            for day, count in (
-                batch[c.TIME].filter(ahead).dt.convert_time_zone(timezone).dt.date().value_counts().rows()
-            ):
-                read_log.counts[day][note("future-dated", name)] += count
-            batch = batch.filter(~ahead)
-            hours.append(by_hour(batch[c.TIME], timezone, events=True))
-            yield batch.with_columns(pl.lit(True).alias(_IS_EVENT))
-        for batch in batches:
-            if missing := [column for column, key in zip(events.on, keys, strict=True) if key not in batch]:
-                message = f"Some logs have no column {missing[0]!r}, which ties them to the events of {name!r}."
-                raise InputError(Finding("missing_column", message, "Check `on`."))
-            if c.TIME not in batch:
-                message = f"Some logs have no time, which the events of {name!r} are measured from."
-                raise InputError(Finding("missing_column", message, "Set time under [logs]."))
-            hours.append(by_hour(batch[c.TIME], timezone, events=False))
-            yield batch
-
-    join = None
-    for rows in shuffle(both_streams(), keys):  # which reads everything before it yields
-        if join is None:
-            heard = stack([*hours, pl.DataFrame(schema={"decisions": pl.UInt32})])
-            join = _Join(name, events, timezone, read_log, outages(heard, events.max_silence, now.astimezone(UTC)))
-        for decisions in join.rewarded(rows):
-            yield from decisions.iter_slices(BATCH_ROWS)
+    join = _Join(name, reward.events, timezone, now.astimezone(UTC), read_log)
+    with closing(Spill()) as waiting:
+        events = map(join.event_entries, _read_events(reward.events, reward.column or name, event_parts, timezone))
+        decisions = (join.decision_entries(batch, waiting) for batch in batches)
+        timelines = in_ranges(chain(events, decisions), lambda entries: entries["key"].to_numpy())
+        timelines = chain(list(islice(timelines, 1)), timelines)  # Both streams have now been read to their end.
+        is_pending = join.is_pending()
+        for totals, batch in zip(_by_batch(join.totals(timelines), len(join.decided)), waiting.read(), strict=True):
+            yield join.rewarded(batch, totals, is_pending)
 
 
 def _read_events(events: Events, value: str, parts: Sequence[Part], timezone: str) -> Iterator[pl.DataFrame]:
@@ -99,8 +91,7 @@ def _read_events(events: Events, value: str, parts: Sequence[Part], timezone: st
             seen = row.get(c.unparsed(c.TIME)) or ""
             message = f"{parts[row[c.PART]].name}, row {row[c.ROW]:,}: the event's time is {seen!r}."
             raise InputError(Finding("time", message, "Give every event a time, or set time_format."))
-        constant = [] if events.value is None else [pl.lit(events.value, pl.Float64).alias(_VALUE)]
-        yield batch.select(*map(batch.get_column, columns), *constant)
+        yield batch if events.value is None else batch.with_columns(pl.lit(events.value, pl.Float64).alias(_VALUE))
     if read_log.unreadable:
         raise InputError(*read_log.unreadable.values())
 
@@ -110,108 +101,151 @@ class _Join:
     name: str
     events: Events
     timezone: str
+    now: datetime
     read_log: ReadLog
-    outages: list[tuple[datetime | None, datetime | None]]
+    decided: list[pl.DataFrame] = field(default_factory=list)  # for each batch of decisions, its quarter hours
+    heard: list[pl.DataFrame] = field(default_factory=list)  # the same for the events
 
-    def rewarded(self, rows: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
-        """The decisions among rows that hold every decision and event of their keys: the settled, and the pending.
+    def event_entries(self, batch: pl.DataFrame) -> pl.DataFrame:
+        """Each event's key, time and value, and an identity that only its duplicates share."""
+        ahead = batch[c.TIME] > self.now  # A wrong clock must not vouch for the stream.
+        self._count("future-dated", batch[c.TIME].filter(ahead))
+        batch = batch.filter(~ahead)
+        self.heard.append(by_quarter_hour(batch[c.TIME]))
+        key = pl.Series(hashed(batch, list(needs(self.events))))
+        if (keyless := self._keyless(batch)).any():  # With a key of its own, such an event is orphaned.
+            key = pl.Series(hashed(batch, [c.PART, c.ROW])).zip_with(keyless, key)
+        batch = batch.with_columns(key=key)
+        identity = pl.Series(hashed(batch, ["key", c.TIME, _VALUE]))
+        if self.events.id:
+            identity = identity.zip_with(batch[_ID].is_null(), pl.Series(hashed(batch, ["key", _ID])))
+        return pl.DataFrame({"key": key, "time": batch[c.TIME], "value": batch[_VALUE], "identity": identity})
 
-        They are kept apart because a batch with some rows left out is copied at each later step.
-        """
-        absent = {_IS_EVENT: pl.Boolean, _VALUE: pl.Float64, _ID: pl.Int64}
-        rows = rows.with_columns(pl.lit(None, t).alias(column) for column, t in absent.items() if column not in rows)
-        keys = [rows[key] for key in needs(self.events)]
-        is_event = rows[_IS_EVENT].is_not_null()
-        line = _timeline(keys, rows[c.TIME], is_event).with_columns(
-            value=pl.lit(rows[_VALUE]).gather("row"),
-            id=pl.lit(rows[_ID]).gather("row"),
-            pending=self._pending(pl.col("time")),
-        )
-        totals = self._totals(line)
-        tied = line.filter(~pl.col("event")).filter((pl.col("tie") | pl.col("tie").shift(-1)).fill_null(False))["row"]
+    def decision_entries(self, batch: pl.DataFrame, waiting: Spill) -> pl.DataFrame:
+        """Each decision's key and time, and where to find it among those that are waiting."""
+        if missing := [column.name for alias, column in needs(self.events).items() if alias not in batch]:
+            message = f"Some logs have no column {missing[0]!r}, which ties them to the events of {self.name!r}."
+            raise InputError(Finding("missing_column", message, "Check `on`."))
+        if c.TIME not in batch:
+            message = f"Some logs have no time, which the events of {self.name!r} are measured from."
+            raise InputError(Finding("missing_column", message, "Set time under [logs]."))
+        entries = pl.DataFrame({"key": hashed(batch, list(needs(self.events))), "time": batch[c.TIME]})
+        entries = entries.with_row_index("row").with_columns(batch=pl.lit(len(self.decided), pl.UInt32))
+        waiting.write(batch)
+        self.decided.append(by_quarter_hour(batch[c.TIME]))
+        return entries.filter(~self._keyless(batch) & batch[c.TIME].is_not_null())
 
-        reward = pl.repeat(self.events.no_event, rows.height, dtype=pl.Float64, eager=True)
-        reward.scatter(totals[_DECISION], totals["reward"].fill_null(float("nan")))
-        why = pl.Series(dtype=pl.String).clear(rows.height)
+    def totals(self, timelines: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+        """Of the decisions that have events or a tie. The events that give no reward are counted here."""
+        for totals, unmatched in in_order(partial(_attributed, settings=self.events), timelines, threads=1):
+            for fate, times in unmatched.items():
+                self._count(fate, times)
+            yield totals
+
+    def is_pending(self) -> pl.Expr:
+        time, window = pl.col(c.TIME), self.events.window
+        spans = outages(self.decided, self.heard, self.timezone, self.events.max_silence, self.now)
+        return pl.any_horizontal(
+            (time > pl.lit(start) - window if start else time.is_not_null()) & (time < end if end else True)
+            for start, end in spans
+        ).fill_null(False)
+
+    def rewarded(self, batch: pl.DataFrame, totals: pl.DataFrame, is_pending: pl.Expr) -> pl.DataFrame:
+        row, events = totals["row"].to_numpy().astype(np.intp), totals["events"].to_numpy()
+        pending, times = batch.select(is_pending).to_series(), batch[c.TIME].gather(row)
+        waits = pending.to_numpy()[row]
+        self._count(MATCHED, times, events * ~waits)
+        if pending.any():
+            self._count(PENDING, times, events * waits)
+            reasons = batch.get_column(c.LEFT_OUT, default=None), pl.when(pending).then(pl.lit(PENDING))
+            batch = batch.with_columns(pl.coalesce(reasons).alias(c.LEFT_OUT))
+        alias, reward = c.reward(self.name), np.full(batch.height, self.events.no_event, np.float64)
+        reward[row] = totals["reward"].to_numpy()
         for places, problem in (
-            (reward.is_nan().arg_true(), "an event's value is no number"),
-            (tied, "several decisions share these keys and this time"),
-            (
-                (pl.DataFrame(keys).select(pl.any_horizontal(pl.all().is_null())).to_series() & ~is_event).arg_true(),
-                "no key to join events on",
-            ),
+            (np.flatnonzero(np.isnan(reward)), "an event's value is no number"),
+            (np.sort(row[events == 0]), "several decisions share these keys and this time"),
+            (np.flatnonzero(self._keyless(batch).to_numpy()), "no key to join events on"),
         ):
             if len(places):
-                why.scatter(places.sort(), problem)
-                reward.scatter(places, float("nan"))
-        alias = c.reward(self.name)
-        decisions = rows.with_columns(
-            reward.alias(alias), *([why.alias(c.unparsed(alias))] if why.null_count() < rows.height else [])
-        ).drop(_IS_EVENT, _VALUE, _ID)
-        waits = rows.with_columns(waits=self._pending(pl.col(c.TIME)).fill_null(False))["waits"]
-        reason = pl.col(c.LEFT_OUT).fill_null(PENDING) if c.LEFT_OUT in rows else pl.lit(PENDING).alias(c.LEFT_OUT)
-        return decisions.filter(~is_event & ~waits), decisions.filter(~is_event & waits).with_columns(reason)
+                reward[places] = np.nan
+                why = batch.get_column(c.unparsed(alias), default=pl.Series(dtype=pl.String).clear(batch.height))
+                batch = batch.with_columns(why.scatter(places, problem).alias(c.unparsed(alias)))
+        return batch.hstack([pl.Series(alias, reward)])
 
-    def _pending(self, time: pl.Expr) -> pl.Expr:
-        return pl.any_horizontal(
-            (time + self.events.window > start if start else time.is_not_null()) & (time < end if end else True)
-            for start, end in self.outages
-        )
+    def _keyless(self, batch: pl.DataFrame) -> pl.Series:
+        return reduce(or_, (batch[key].is_null() for key in needs(self.events)))
 
-    def _totals(self, line: pl.DataFrame) -> pl.DataFrame:
-        """The reward of each decision that has events. Every event is counted by its fate."""
+    def _count(self, fate: str, times: pl.Series, events: Ints | None = None) -> None:
+        """Under each time's day, so many events or else one."""
+        if len(times):
+            days = local_days(times, self.timezone).to_physical().to_numpy()
+            counts = np.bincount(days - days.min(), events)
+            for day in np.flatnonzero(counts):
+                self.read_log.counts[_EPOCH + timedelta(int(days.min() + day))][note(fate, self.name)] += int(
+                    counts[day]
+                )
 
-        def of_decision(column: str) -> pl.Expr:
-            return pl.when(~pl.col("event")).then(column).forward_fill()
 
-        unnamed = pl.col("id").is_null()
-        identity = pl.struct("key", "id", time=pl.when(unnamed).then("time"), value=pl.when(unnamed).then("value"))
-        events = (
-            line.with_columns(
-                of_decision("row").alias(_DECISION),
-                decided=pl.when(of_decision("key") == pl.col("key")).then(of_decision("time")),
-                pending=of_decision("pending"),
-            )
-            .filter("event")
-            .with_columns(
-                fate=pl.when(~identity.is_first_distinct() & pl.col("key").is_not_null())
-                .then(pl.lit("duplicate"))
-                .when(pl.col("decided").is_null())
-                .then(pl.lit(ORPHANED))
-                .when(pl.col("time") - pl.col("decided") > self.events.window)
-                .then(pl.lit(LATE))
-                .when("pending")
-                .then(pl.lit(PENDING))
-                .otherwise(pl.lit(MATCHED))
-            )
-        )
-        when = pl.when(pl.col("fate").is_in([MATCHED, PENDING])).then("decided").otherwise("time")
-        day = local_days(events.select(when).to_series(), self.timezone)
-        for fate, on, count in events.with_columns(day=day).group_by("fate", "day").len().rows():
-            self.read_log.counts[on][note(fate, self.name)] += count
-        value = pl.col("value").fill_null(float("nan"))
-        total = {"first": value.first(), "sum": value.sum(), "max": value.nan_max(), "mean": value.mean()}
-        return events.filter(pl.col("fate") == MATCHED).group_by(_DECISION).agg(reward=total[self.events.aggregate])
+def _attributed(timeline: pl.DataFrame, settings: Events) -> tuple[pl.DataFrame, dict[str, pl.Series]]:
+    """From all the entries of some keys: the decisions' totals, and by fate the times of the events that have none.
+
+    A decision that shares its keys and time with another has a total of no events.
+    """
+    timeline = stack([pl.DataFrame(schema=_ENTRY), timeline]).rechunk()
+    time, is_event = timeline["time"].to_physical().to_numpy(), timeline["row"].is_null().to_numpy()
+    order = np.argsort(2 * time + is_event, kind="stable")  # A decision comes before the events of its own instant.
+    latest = _latest_alike(read_only(timeline["key"].to_numpy()), ~is_event, order)
+    tied = np.flatnonzero(~is_event & (latest >= 0) & (time[latest] == time))
+
+    events = order.compress(is_event[order])
+    identity, decision = read_only(timeline["identity"].gather(events).to_numpy()), latest[events]
+    duplicate = _latest_alike(identity, np.ones(len(events), bool), np.arange(len(events))) >= 0
+    orphaned = ~duplicate & (decision < 0)
+    late = ~duplicate & ~orphaned & (time[events] - time[decision] > settings.window // timedelta(microseconds=1))
+    unmatched = {"duplicate": duplicate, ORPHANED: orphaned, LATE: late}
+    matched = events[~(duplicate | orphaned | late)]
+
+    counts = np.bincount(latest[matched], minlength=len(time))
+    rewards = _aggregated(settings.aggregate, timeline["value"].gather(matched).to_numpy(), latest[matched], counts)
+    rewarded, ties = np.flatnonzero(counts > 0), np.union1d(tied, latest[tied])
+    totals = timeline["batch", "row"][np.append(rewarded, ties)].with_columns(
+        reward=np.pad(rewards[rewarded], (0, len(ties))), events=np.pad(counts[rewarded], (0, len(ties)))
+    )
+    return totals, {fate: timeline["time"].gather(events[chosen]) for fate, chosen in unmatched.items()}
 
 
 @compiled
-def _is_shared(hashes: NDArray[np.uint64]) -> NDArray[np.bool_]:
-    """True for each hash that occurs twice, and for the few others that meet one in a table of counts."""
-    counts = np.zeros(2 ** int(np.log2(len(hashes) + 1) + 4), np.uint8)
-    slots = hashes & np.uint64(len(counts) - 1)
-    for slot in slots:
-        counts[slot] = min(counts[slot] + 1, 2)
-    shared: NDArray[np.bool_] = counts[slots] > 1
-    return shared
+def _latest_alike(keys: Hashes, eligible: NDArray[np.bool_], order: Ints) -> Ints:
+    """For each entry, the latest eligible one before it in that order with the same key, or -1."""
+    table = np.full(2 ** int(np.log2(len(keys) + 1) + 2), -1, np.int32)  # open addressing, at most half full
+    last_slot, latest = len(table) - 1, np.empty(len(keys), np.intp)
+    for entry in order:
+        slot = np.intp(keys[entry] & np.uint64(last_slot))
+        while table[slot] >= 0 and keys[table[slot]] != keys[entry]:
+            slot = (slot + 1) & last_slot
+        latest[entry] = table[slot]
+        if eligible[entry]:
+            table[slot] = entry
+    return latest
 
 
-def _timeline(keys: list[pl.Series], time: pl.Series, is_event: pl.Series) -> pl.DataFrame:
-    """Rows by key and time, a decision before the events of its own instant, with a number for each key."""
-    names = [key.name for key in keys]
-    line = pl.DataFrame([*keys, time.alias("time"), is_event.alias("event")]).with_row_index("row").drop_nulls("time")
-    # Most decisions share their key with no event and no other decision, and need no place in the order.
-    key_hashes = line.select(names).hash_rows().to_numpy()
-    line = line.filter(pl.Series(_is_shared(key_hashes)) | line["event"]).sort(*names, "time", "event", "row")
-    key = pl.when(pl.all_horizontal(pl.col(names).is_not_null())).then(pl.struct(names).rle_id())
-    line = line.select("row", "time", "event", key=key)
-    return line.with_columns(tie=(pl.col("key") == pl.col("key").shift()) & (pl.col("time") == pl.col("time").shift()))
+def _aggregated(how: str, values: Floats, decision: Ints, counts: Ints) -> Floats:
+    """For each decision, of its events' values, which are in order of time. NaN spreads."""
+    if how in ("sum", "mean"):
+        return np.bincount(decision, values, len(counts)) / (counts.clip(1) if how == "mean" else 1)
+    rewards = np.full(len(counts), -np.inf)
+    if how == "max":
+        with np.errstate(invalid="ignore"):
+            np.maximum.at(rewards, decision, values)
+    else:
+        rewards[decision[::-1]] = values[::-1]  # The value that is assigned last stays.
+    return rewards
+
+
+def _by_batch(totals: Iterable[pl.DataFrame], batches: int) -> Iterator[pl.DataFrame]:
+    """Each batch's totals in turn. An empty row leads them, so that a batch with none has its turn too."""
+    leads = pl.DataFrame({"batch": np.arange(batches, dtype=np.uint32)})
+    for rows in in_ranges(
+        chain([leads], totals), lambda rows: rows["batch"].to_numpy() * np.uint64(2**64 // batches - 1)
+    ):
+        yield from (own[1:] for own in rows.partition_by("batch"))

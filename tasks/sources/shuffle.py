@@ -1,45 +1,93 @@
 """Bring the rows of each id together, whatever their order, in bounded memory."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from itertools import chain, islice, starmap
-from tempfile import TemporaryFile
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing
+from itertools import chain, islice
+from tempfile import SpooledTemporaryFile
 
+import numpy as np
 import polars as pl
 
+from ope.aggregates.samples import Hashes
 from ope.tasks.sources.threads import in_order
 
-ROWS_IN_MEMORY = 1_000_000
-_USUAL_ROW_BYTES = 100
-_FAN_OUT = 32
-_DEEPEST = 3  # past this, the rows share so few ids that another split cannot help
+ROWS_IN_MEMORY = 400_000
+ODD = np.uint64(0x9E3779B97F4A7C15)  # Multiplying a hash by it loses none of its bits.
+_SEED = 1  # Samples take the rows with the least hashes of seed 0, and every range should have its share of those.
+_USUAL_ROW_BYTES = 48
+_UNSPILLED_BYTES = 8 << 20
+_SHARD_BITS = 5
+_DEEPEST = 3  # Past this, the rows share so few ids that another split cannot help.
+
+
+class Spill:
+    """Frames that wait under a number, in a temporary file unless they are small."""
+
+    def __init__(self) -> None:
+        self._file = SpooledTemporaryFile(_UNSPILLED_BYTES, prefix="ope-")  # noqa: SIM115
+        self._pieces: defaultdict[int, list[tuple[int, int]]] = defaultdict(list)  # where each starts and ends
+
+    def write(self, rows: pl.DataFrame, number: int = 0) -> None:
+        start = self._file.tell()
+        rows.write_ipc_stream(self._file)
+        self._pieces[number].append((start, self._file.tell()))
+
+    def read(self, number: int = 0) -> Iterator[pl.DataFrame]:
+        """In the order of writing, which must be over."""
+        for start, end in self._pieces[number]:
+            self._file.seek(start)
+            yield pl.read_ipc_stream(self._file.read(end - start))
+
+    def close(self) -> None:
+        self._file.close()
 
 
 def stack(frames: Iterable[pl.DataFrame]) -> pl.DataFrame:
     return pl.concat(frames, how="diagonal_relaxed")
 
 
-def shuffle(batches: Iterable[pl.DataFrame], keys: list[str], depth: int = 0) -> Iterator[pl.DataFrame]:
-    """Frames in which every value of the keys is complete. What does not fit in memory spills to a temporary file."""
+def hashed(rows: pl.DataFrame, keys: Sequence[str]) -> Hashes:
+    """The same for 7 and "7", so that an id typed differently in two files still meets itself. "007" is another id."""
+    digest = np.zeros(rows.height, np.uint64)
+    for ids in map(rows.get_column, keys):
+        hashes = ids.hash(_SEED)
+        if ids.dtype == pl.String:
+            numbers = ids.cast(pl.Int64, strict=False)
+            hashes = numbers.hash(_SEED).zip_with(numbers.cast(pl.String).eq_missing(ids), hashes)
+        digest = digest * ODD + hashes.to_numpy()
+    return digest
+
+
+def shuffle(batches: Iterable[pl.DataFrame], keys: Sequence[str]) -> Iterator[pl.DataFrame]:
+    """Frames in which every value of the keys is complete, with its rows in their first order."""
+    return in_ranges(batches, lambda rows: hashed(rows, keys))
+
+
+def in_ranges(
+    batches: Iterable[pl.DataFrame], place_of: Callable[[pl.DataFrame], Hashes], depth: int = 0
+) -> Iterator[pl.DataFrame]:
+    """Frames that each hold one range of the rows' places, lowest first. Places should spread over all 64 bits.
+
+    It reads every batch before it yields. What does not fit in memory is split by its places' leading bits.
+    """
     loads = _loads(batches, ROWS_IN_MEMORY // 2)
     first = list(islice(loads, 3))
     if len(first) < 3 or depth == _DEEPEST:
         yield from [stack([*first, *loads])] if first else ()
         return
-    every = chain((first.pop(0) for _ in range(3)), loads)
-    with TemporaryFile(prefix="ope-") as file:
-        spilled: defaultdict[int, list[tuple[int, int]]] = defaultdict(list)  # the size and place of a shard's pieces
-        for pieces in in_order(lambda rows: _sharded(rows, keys, depth), every, threads=1):
-            for shard, content in pieces.items():
-                spilled[shard].append((len(content), file.tell()))
-                file.write(content)
+    with closing(Spill()) as spill:
 
-        def piece(size: int, place: int) -> pl.DataFrame:
-            file.seek(place)
-            return pl.read_ipc(file.read(size))
+        def split(rows: pl.DataFrame) -> None:
+            shards = (place_of(rows) >> np.uint64(64 - _SHARD_BITS * (depth + 1))).astype(np.uint8) % 2**_SHARD_BITS
+            rows, sizes = rows.rechunk()[np.argsort(shards, kind="stable")], np.bincount(shards)
+            for shard, end in enumerate(sizes.cumsum()):
+                if sizes[shard]:
+                    spill.write(rows[end - sizes[shard] : end], shard)
 
-        shards = (rows for places in spilled.values() for rows in shuffle(starmap(piece, places), keys, depth + 1))
-        yield from _loads(shards, ROWS_IN_MEMORY // 8)  # each frame has a fixed cost downstream
+        list(in_order(split, chain((first.pop(0) for _ in range(3)), loads), threads=1))
+        ranges = (rows for shard in range(2**_SHARD_BITS) for rows in in_ranges(spill.read(shard), place_of, depth + 1))
+        yield from _loads(ranges, ROWS_IN_MEMORY // 4)  # Each frame has a fixed cost downstream.
 
 
 def _loads(batches: Iterable[pl.DataFrame], rows: int) -> Iterator[pl.DataFrame]:
@@ -54,18 +102,3 @@ def _loads(batches: Iterable[pl.DataFrame], rows: int) -> Iterator[pl.DataFrame]
             held, size = [], 0
     if held:
         yield stack(held)
-
-
-def _sharded(rows: pl.DataFrame, keys: list[str], seed: int) -> dict[int, bytes]:
-    hashes = [_scattered(key, rows[key].dtype, seed) for key in keys]
-    shard = (pl.struct(hashes).hash(seed) if len(keys) > 1 else hashes[0]) % _FAN_OUT
-    shards = rows.with_columns(shard.alias("@shard")).partition_by("@shard", as_dict=True, include_key=False)
-    return {index: piece.write_ipc(None).getvalue() for (index,), piece in shards.items()}
-
-
-def _scattered(key: str, dtype: pl.DataType, seed: int) -> pl.Expr:
-    """The same for 7 and "7", so that an id typed differently in two files still meets itself."""
-    ids, number = pl.col(key), pl.col(key).cast(pl.Int64, strict=False)
-    if dtype != pl.String:
-        return number.hash(seed)
-    return pl.when(number.is_null() & ids.is_not_null()).then(ids.hash(seed)).otherwise(number.hash(seed))

@@ -31,16 +31,14 @@ def table(rows, *names):
 
 
 def join(decisions, events, now=10_000, **settings):
-    """The decisions in their first order, and the ledger's counts."""
+    """The decisions, which keep their order, and the counts of events."""
     settings = Events(**{"path": "unused", "time": "ts", "on": ("id",), "window": "1h", "value": 1} | settings)
     read_log = ReadLog()
     logs = read(Source(), [frame_part(decisions)], needs(settings) | {c.TIME: Column("ts", Kind.TIME)}, read_log)
     slices = (piece for batch in logs for piece in batch.iter_slices(max(5, decisions.height // 4)))
     parts = list_parts(settings) if events is None else [frame_part(events)]
     joined = join_events(slices, "click", Reward(events=settings), parts, read_log, timezone="UTC", now=at(now))
-    return pl.concat([*joined, pl.DataFrame(schema={c.LEFT_OUT: pl.String})], how="diagonal").sort(
-        c.ROW
-    ), read_log.counts
+    return pl.concat([*joined, pl.DataFrame(schema={c.LEFT_OUT: pl.String})], how="diagonal"), read_log.counts
 
 
 def test_only_closed_windows_count_and_every_other_event_is_reported():
@@ -60,6 +58,18 @@ def test_each_slot_gets_its_own_events(aggregate, total):
     keys = {"on": ("id", "slot"), "event_on": ("request", "slot")}
     rows, _ = join(decisions, events, **keys, value=None, aggregate=aggregate, max_silence="1d")
     assert rows[REWARD].sum() == total
+
+
+def test_only_the_plain_spelling_of_a_number_meets_that_number():
+    events = table([("7", 1), ("007", 2), ("+8", 2), ("x", 2), (None, 3), (None, 3)], "id", "ts")
+    rows, counts = join(table([(7, 0), (8, 0)], "id", "ts"), events, aggregate="sum", max_silence="1d")
+    assert rows[REWARD].to_list() == [1, 0]
+    assert counts[START.date()] == {"matched click events": 1, "orphaned click events": 5}
+
+
+def test_a_pair_of_keys_does_not_meet_its_reverse():
+    decisions, events = table([(1, 2, 0), (2, 1, 0)], "a", "b", "ts"), table([(2, 1, 1)], "a", "b", "ts")
+    assert join(decisions, events, on=("a", "b"), max_silence="1d")[0][REWARD].to_list() == [0, 1]
 
 
 def test_an_id_tells_a_resent_event_from_a_new_one():

@@ -1,3 +1,6 @@
+from itertools import pairwise
+
+import numpy as np
 import polars as pl
 import pytest
 
@@ -13,3 +16,11 @@ def test_ids_meet_across_a_spill_although_their_types_differ(monkeypatch, keys):
     assert len(frames) > 1
     counts = pl.concat(frame.cast(pl.String).group_by(keys).len() for frame in frames)
     assert counts["len"].to_list() == [2] * 601
+
+
+def test_ranges_come_back_from_disk_whole_and_lowest_first():
+    rows = pl.DataFrame({"place": np.random.default_rng(0).integers(0, 2**64, 1_000_000, np.uint64)}).with_row_index()
+    frames = list(shuffle.in_ranges(rows.iter_slices(100_000), lambda rows: rows["place"].to_numpy()))
+    assert max(map(len, frames)) < shuffle.ROWS_IN_MEMORY
+    assert all(low["place"].max() < high["place"].min() for low, high in pairwise(frames))
+    assert pl.concat(frames).sort("index").equals(rows)
