@@ -47,9 +47,8 @@ def laid_over(configured: Mapping[str, Any], keywords: Mapping[str, Any]) -> dic
             rewards[first] = rewards[first] | {_REWARD_KEYS[keyword]: value}
         elif keyword in _CANDIDATE_KEYS:
             for name, each in (value if isinstance(value, Mapping) else dict.fromkeys(candidates, value)).items():
-                require(
-                    name in candidates, f"{keyword} names {name!r}, which is no candidate.{nearest(name, candidates)}"
-                )
+                if name not in candidates:
+                    raise ConfigError(f"{keyword} names {name!r}, which is no candidate.{nearest(name, candidates)}")
                 candidates[name] = candidates[name] | {_CANDIDATE_KEYS[keyword]: each}
         elif table := _TABLE_OF.get(keyword):
             document[table] = _table(document.get(table, {}), table) | {keyword: value}
@@ -102,17 +101,14 @@ def _rewards(document: Mapping[str, Any], several: Any, deciding: Any) -> dict[s
     rewards = _tables(document.get("rewards", default), "rewards", "column")
     given = {} if several is None else _tables(several, "rewards", "column")
     for word, table in reversed(given.items()):
-        name = (word not in rewards and _known_as(word, _without(rewards, given), "column")) or word
+        others = {name: each for name, each in rewards.items() if name == word or name not in given}
+        name = _known_as(word, others, "column") or word
         rewards = {name: rewards.pop(name, {}) | table} | rewards
     if deciding is not None:
         require(isinstance(deciding, str), "reward names one column; give several as rewards={name: {...}}.")
         name = _known_as(deciding, rewards, "column") or deciding
         rewards = {name: rewards.pop(name, {})} | rewards
     return rewards
-
-
-def _without(tables: Mapping[str, Any], names: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: table for name, table in tables.items() if name not in names}
 
 
 def _candidates(document: Mapping[str, Any], chosen: Any) -> dict[str, dict[str, Any]]:

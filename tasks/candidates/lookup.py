@@ -33,9 +33,8 @@ class InMemory:
             typed = self._table.with_columns(like(self._table[name], dtype) for name, dtype in keys.schema.items())
             kept = [typed[name].is_null() == self._table[name].is_null() for name in keys.columns]
             self._typed[types] = typed.filter(*kept)
-        return keys.join(self._typed[types], on=keys.columns, how="left", nulls_equal=True, maintain_order="left")[
-            VALUE
-        ]
+        joined = keys.join(self._typed[types], on=keys.columns, how="left", nulls_equal=True, maintain_order="left")
+        return joined[VALUE]
 
 
 class OnDisk:

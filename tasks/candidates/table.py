@@ -105,9 +105,8 @@ def _load(candidate: Candidate, action: str | None, parts: tuple[Part, ...]) -> 
     lookup = lookup_of((frame.select(*keys, VALUE) for frame in frames), keys)
 
     def logged(frame: pl.DataFrame) -> pl.Series:
-        probability = lookup(
-            pl.DataFrame([as_action(frame[key]) if key == rules.action else frame[key] for key in keys])
-        )
+        spelled = [as_action(frame[key]) if key == rules.action else frame[key] for key in keys]
+        probability = lookup(pl.DataFrame(spelled))
         return probability.fill_null(0) if or_zero else probability
 
     # Most evaluations need only the logged action's row, so whole contexts are indexed when first asked for.

@@ -1,6 +1,5 @@
 """What a candidate's table must keep to. It is judged a frame at a time, each with whole contexts."""
 
-from dataclasses import dataclass, field
 
 import numpy as np
 import polars as pl
@@ -17,6 +16,11 @@ GIVEN, CONTEXT = "@given", "@context"  # a row's value as the table has it, and 
 _SHOWN = 3
 _LEAST_SLACK, _MOST_SLACK = 1e-3, 0.02  # for sums of rounded probabilities
 _MOST_ACTIONS = 1_000_000
+_VALUES = {  # by a candidate's form: the test of a value, and what to call one that fails it
+    "action": (pl.col(VALUE).is_not_null(), "empty"),
+    "scores": (pl.col(VALUE).is_not_nan(), "no number"),
+    "probability": (pl.col(VALUE).is_between(0, 1 + 1e-6), "no probability in [0, 1]"),
+}
 _FAULTS = {
     "table_duplicates": ("gives more than one row for {count:,} key(s)", "Keep one row for each, or add a key to on."),
     "table_values": ("has {count:,} row(s) whose value is {wrong}", "Correct those rows."),
@@ -52,28 +56,25 @@ def _misfits(table: pl.DataFrame, context: list[str], partial: bool) -> pl.DataF
     return sums.filter((excess if partial else excess.abs()) > slack)
 
 
-@dataclass
 class TableRules:
-    candidate: Candidate
-    keys: list[str]
-    action: str | None  # the key that holds it; None if each row stands for one decision
-    _faults: dict[str, tuple[int, list[str]]] = field(default_factory=dict)
-    _shares: pl.DataFrame | None = None
-    _contexts: int = 0
-
-    def __post_init__(self) -> None:
-        if self.candidate.scores and not self.action:
-            message = f"{self.candidate.table} holds scores, so on must include the logs' action column."
+    def __init__(self, candidate: Candidate, keys: list[str], action: str | None) -> None:
+        """`action` is the key that holds it, or None if each row stands for one decision."""
+        self.candidate, self.keys, self.action = candidate, keys, action
+        self.context = [key for key in keys if key != action]
+        self._faults: dict[str, tuple[int, list[str]]] = {}
+        self._shares, self._contexts = pl.DataFrame(schema={"action": pl.String, "share": pl.Float64}), 0
+        if candidate.scores and not action:
+            message = f"{candidate.table} holds scores, so on must include the logs' action column."
             raise InputError(Finding("table", message, "Add it to on."))
-        if self.candidate.choice and self.action:
-            message = f"{self.candidate.table} holds chosen actions, so it cannot be joined by the logged one."
+        if candidate.choice and action:
+            message = f"{candidate.table} holds chosen actions, so it cannot be joined by the logged one."
             raise InputError(Finding("table", message, "Remove the action from on."))
 
     @staticmethod
     def find_action(candidate: Candidate, keys: list[str], table: pl.DataFrame, whole: bool) -> str | None:
         """For logs that do not name their action: the key over which the probabilities come nearest to summing to 1."""
         if candidate.partial or (len(keys) == 1 and table[VALUE].sum() >= 2):
-            return None  # a row for each decision
+            return None  # It has a row for each decision.
         if not whole and len(keys) > 1:
             message = (
                 f"{candidate.table} has more than {ROWS_IN_MEMORY:,} rows, the limit for finding out which of its keys "
@@ -82,10 +83,6 @@ class TableRules:
             raise InputError(Finding("table", message, "Name the action's column as logs.action."))
         return min(keys, key=lambda key: _misfits(table, [other for other in keys if other != key], False).height)
 
-    @property
-    def context(self) -> list[str]:
-        return [key for key in self.keys if key != self.action]
-
     def admit(self, table: pl.DataFrame) -> pl.DataFrame:
         """Note the rows' faults, and return them with the number that a lookup should give, a context after another."""
         candidate, value = self.candidate, pl.col(VALUE)
@@ -93,13 +90,7 @@ class TableRules:
             table = table.with_columns(as_action(table[self.action]))
         if table.select(self.keys).n_unique() < table.height:
             self._note("table_duplicates", table.group_by(self.keys).len().filter(pl.col("len") > 1), self.keys, "len")
-        sound = (
-            value.is_not_null()
-            if candidate.choice
-            else value.is_not_nan()
-            if candidate.scores
-            else value.is_between(0, 1 + 1e-6)
-        )
+        sound, _ = _VALUES[candidate.form]
         self._note("table_values", table.filter(~sound.fill_null(False)), self.keys, VALUE)
         if not self.action:
             return table
@@ -126,33 +117,26 @@ class TableRules:
             self._faults[check] = count + rows.height, examples[:_SHOWN]
 
     def _tally(self, shares: pl.DataFrame, contexts: int) -> None:
-        if self._shares is None or self._shares.height <= _MOST_ACTIONS:
-            shares = shares.group_by("action").sum().cast({"action": pl.String, "share": pl.Float64})
-            self._shares = (
-                shares if self._shares is None else pl.concat([self._shares, shares]).group_by("action").sum()
-            )
+        if self._shares.height <= _MOST_ACTIONS:
+            shares = shares.group_by("action").sum().cast(self._shares.schema)
+            self._shares = pl.concat([self._shares, shares]).group_by("action").sum()
             self._contexts += contexts
 
     @property
     def action_shares(self) -> pl.DataFrame | None:
         """As means over the table's contexts. What rounding took from a whole table's sums is restored."""
-        if self._shares is None:
+        if not self._contexts:
             return None
         whole = not self.candidate.partial and self._shares.height <= _MOST_ACTIONS
         return self._shares.with_columns(pl.col("share") / (pl.col("share").sum() if whole else self._contexts))
 
     def raise_for_faults(self) -> None:
-        wrong = (
-            "empty" if self.candidate.choice else "no number" if self.candidate.scores else "no probability in [0, 1]"
-        )
+        _, wrong = _VALUES[self.candidate.form]
         findings = []
         for check, (count, examples) in self._faults.items():
             problem, remedy = _FAULTS[check]
             listing = "; ".join(examples) + ("; ..." if count > len(examples) else "")
-            findings.append(
-                Finding(
-                    check, f"{self.candidate.table} {problem.format(count=count, wrong=wrong)} ({listing}).", remedy
-                )
-            )
+            message = f"{self.candidate.table} {problem.format(count=count, wrong=wrong)} ({listing})."
+            findings.append(Finding(check, message, remedy))
         if findings:
             raise InputError(*findings)

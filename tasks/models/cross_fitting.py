@@ -50,7 +50,7 @@ class _DayModels:
 
     @np.errstate(all="ignore")
     def score(self, frame: pl.DataFrame) -> Scored:
-        if not self.needed <= {*frame.columns}:  # validation names the missing column
+        if not self.needed <= {*frame.columns}:  # Validation names the missing column.
             return Scored(frame)
         first = self.propensity.score(frame) if self.propensity else Scored(frame)
         second = (self.reward or self.candidates).score(first.frame)

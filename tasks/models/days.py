@@ -37,7 +37,7 @@ class WholeDay:
         share = rows / self.rows
         for chosen in (pl.col(_UNIT).hash() / 2.0**64 <= share, pl.col(_UNIT) == pl.col(_UNIT).first()):
             kept = [frame.filter(chosen) for frame in self._frames() if needed <= {*frame.columns}]
-            if sum(map(len, kept)):  # a small sample of long episodes can come out empty
+            if sum(map(len, kept)):  # A small sample of long episodes can come out empty.
                 break
         else:
             return None

@@ -128,7 +128,7 @@ class FittedQ:
         self.means = np.array(
             [reward[rows] @ sample_weight[rows] / max(sample_weight[rows].sum(), 1) for rows in training]
         )
-        self.rewards = solve(logged, discount=0)  # for the quality, which must not depend on any candidate
+        self.rewards = solve(logged, discount=0)  # The quality must not depend on any candidate.
         seen_by = ((name, self._as_seen_by(name, sample, logged)) for name in candidates.policies)
         self.tables = {name: solve(steps, study.logs.discount) for name, steps in seen_by if steps}
 

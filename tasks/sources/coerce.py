@@ -64,7 +64,7 @@ def as_natural(series: pl.Series, mark: str | None) -> pl.Series:
     if len(series) > 100 and (head := series.drop_nulls().head(100)).dtype == as_natural(head, mark).dtype:
         return series
     text = as_text(series)
-    if text.str.contains(r"^(0\d|\d{19,}$)").any():  # ids, which a number would not keep
+    if text.str.contains(r"^(0\d|\d{19,}$)").any():  # These are ids, which a number would not keep.
         return series
     for dtype in (pl.Int64, pl.Float64):
         typed = (respell(text, mark) if mark == "," else text).cast(dtype, strict=False)

@@ -16,7 +16,7 @@ from ope.tasks.sources.parts import Part
 
 sa: Any = optional("sqlalchemy", "sql")
 
-_FETCH = 50_000  # rows; as Python objects they are far larger than in a batch
+_FETCH = 50_000  # Rows are far larger as Python objects than in a batch.
 _NO_TIME = " (rows with no time)"
 _QUARTER_HOUR = 900  # seconds; every zone's days begin on one
 

@@ -124,7 +124,7 @@ def _one_by_one(request: Request, indexes: list[int], read_log: ReadLog) -> Iter
         part = request.parts[index]
         try:
             with _as_unreadable():
-                held: list[pl.DataFrame] = []  # until the end, so that a small part yields all of its rows or none
+                held: list[pl.DataFrame] = []  # A small part yields all of its rows or none.
                 for batch in _coalesce(_reader(request.source, part).stream(request, index)):
                     held.append(batch)
                     if len(held) > 1 or batch.height >= FULL_ROWS:

@@ -58,7 +58,7 @@ class Table:
         numeric = {name for name, kinds in picked.items() if plain and kinds == {Kind.NUMBER}}
         try:
             rows = self._read(block, list(picked), numeric)
-        except pl.exceptions.ComputeError:  # some number is not spelled plainly
+        except pl.exceptions.ComputeError:  # Some number is not spelled plainly.
             try:
                 rows = self._read(block, list(picked), set())
             except pl.exceptions.ComputeError:
@@ -80,7 +80,7 @@ class Table:
             separator=self.separator,
             quote_char=self.quote or None,
             schema=schema,
-            truncate_ragged_lines=True,  # _check_records has seen to them
+            truncate_ragged_lines=True,  # `_check_records` has seen to them.
         )
         places = {name: self.names.index(name) for name in names} or {self.names[0]: 0}
         return scan.select(pl.nth(place).alias(name) for name, place in places.items()).collect()
@@ -107,7 +107,7 @@ class Table:
         fields = 1 + np.diff(_count_before(marks, ends), prepend=0)
         filled = ends - starts >= fields
         if ((fields == len(self.names) + 1) & marks[ends - 1])[filled].all():
-            fields -= 1  # a separator closes every row but the header
+            fields -= 1  # A separator closes every row but the header.
         for row in np.flatnonzero(filled & (fields != len(self.names))):
             if block[starts[row] : ends[row]].strip(f" \t\x1a{self.separator}".encode()):
                 if not ended and row == len(ends) - 1 and fields[row] < len(self.names):
@@ -146,7 +146,7 @@ def _count_before(marks: NDArray[np.bool_], places: Places) -> Places:
 def _cells(line: str, separator: str, quote: str) -> list[str]:
     try:
         cells = next(csv.reader([line], delimiter=separator, quotechar=quote), []) if quote else line.split(separator)
-    except csv.Error:  # a cell too long to be a name
+    except csv.Error:  # A cell is too long to be a name.
         return []
     return [cell.strip().strip(quote) for cell in cells]
 

@@ -36,12 +36,12 @@ def _pandas_column(rows: Any, place: int) -> Any:
 
 def _from_pandas(name: str, column: Any) -> pl.Series:
     values = getattr(column.dtype, "categories", column)
-    if str(values.dtype).startswith(("interval", "period")):  # Polars has no such types
+    if str(values.dtype).startswith(("interval", "period")):  # Polars has no such types.
         column = column.astype(object).map(str, na_action="ignore")
     try:
         return pl.Series(column.rename("column")).alias(name)
-    except (ValueError, TypeError, OverflowError):  # Arrow refuses a column that mixes numbers and text
-        if any(isinstance(value, np.ndarray) for value in column):  # or arrays of different types
+    except (ValueError, TypeError, OverflowError):  # Arrow refuses to mix numbers with text, or arrays' types.
+        if any(isinstance(value, np.ndarray) for value in column):
             return _from_pandas(name, column.map(lambda value: np.asarray(value).tolist(), na_action="ignore"))
         return _from_pandas(name, column.astype("string"))
 

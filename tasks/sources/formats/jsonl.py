@@ -138,29 +138,29 @@ def explained(block: bytes, before: int) -> Iterator[None]:
         raise _explain(block, before, error) from None
 
 
-def read_columns(block: bytes, before: int, wanted: Mapping[str, set[Kind]], everything: bool) -> pl.DataFrame:
-    """The wanted columns, with all top-level ones if `everything`, and ROW."""
+def read_values(block: bytes, key: str, is_named: bool) -> pl.Series:
+    """The one key of each line, in whatever type holds all its values."""
+    return read_fields(block, 0, {key: _infer(block, None, [key] if is_named else [])[key]})[key]
 
-    def pick(most: int | None) -> tuple[Fields, dict[str, set[Kind]]]:
-        fields = _infer(block, most, wanted)
-        kinds = {name: {Kind.RAW} for name, (path, _) in fields.items() if everything and len(path) == 1}
-        for name, spelled in match(fields, wanted).items():
-            kinds[spelled] = kinds.get(spelled, set()) | wanted[name]
-        return {name: fields[name] for name in kinds}, kinds
 
-    if not everything:
-        fields, kinds = pick(_SAMPLE)
-        # Polars refuses a later value of another type, but would pass over a new key or a first value after nulls.
-        if len(match(fields, wanted)) == len(wanted) and all(_is_settled(dtype) for _, dtype in fields.values()):
-            with suppress(pl.exceptions.ComputeError):
-                numbers = {name: (path, pl.Float64) for name, (path, dtype) in fields.items() if dtype == pl.Int64}
-                numbers = {name: field for name, field in numbers.items() if kinds[name] == {Kind.NUMBER}}
-                return read_fields(block, before, {**fields, **numbers})
-    fields, kinds = pick(None)
-    # Ids and numbers of mixed types are read from their text, which loses no digit.
-    as_text = {name: (path, pl.String) for name, (path, dtype) in fields.items() if not dtype.is_nested()}
-    as_text = {name: field for name, field in as_text.items() if Kind.RAW not in kinds[name]}
-    return read_fields(block, before, {**fields, **as_text})
+def _pick(fields: Fields, request: Request) -> dict[str, set[Kind]]:
+    """A nested value is read only if it is named."""
+    named = match(fields, request.names).values()
+    return request.pick([name for name, (path, _) in fields.items() if len(path) == 1 or name in named])
+
+
+def _as_first_lines(block: bytes, before: int, request: Request) -> pl.DataFrame | None:
+    """The rows in the types of the first few, which is far quicker than looking at them all. None if that is unsafe."""
+    sampled = _infer(block, _SAMPLE, request.names)
+    fields = {}
+    for name, kinds in _pick(sampled, request).items():
+        path, dtype = sampled[name]
+        fields[name] = path, pl.Float64 if dtype == pl.Int64 and kinds == {Kind.NUMBER} else dtype
+    # Polars refuses a later value of another type, but would pass over a new key or a first value after nulls.
+    if len(match(fields, request.names)) == len(request.names) and all(_is_settled(t) for _, t in fields.values()):
+        with suppress(pl.exceptions.ComputeError):
+            return read_fields(block, before, fields)
+    return None
 
 
 def _is_settled(dtype: Any) -> bool:
@@ -205,6 +205,12 @@ class JsonLines(Lines):
             return list({**_infer(block, _SAMPLE, None), **_infer(block, None, ())})
 
     def parse(self, block: bytes, before: int, request: Request) -> pl.DataFrame:
-        wanted = {name: {each.kind for each in request.columns.values() if each.name == name} for name in request.names}
         with explained(block, before):
-            return read_columns(block, before, wanted, request.everything)
+            if not request.everything and (rows := _as_first_lines(block, before, request)) is not None:
+                return rows
+            inferred, fields = _infer(block, None, request.names), {}
+            for name, kinds in _pick(inferred, request).items():
+                path, dtype = inferred[name]
+                # Ids and numbers of mixed types are read from their text, which loses no digit.
+                fields[name] = path, dtype if dtype.is_nested() or Kind.RAW in kinds else pl.String
+            return read_fields(block, before, fields)

@@ -8,9 +8,8 @@ from uuid import UUID
 import polars as pl
 
 from ope.config.source import Source
-from ope.data.columns import Kind
 from ope.tasks.sources.base import Request, match
-from ope.tasks.sources.formats.jsonl import read_columns
+from ope.tasks.sources.formats.jsonl import read_values
 from ope.tasks.sources.parts import Part
 
 
@@ -47,7 +46,7 @@ def _series(values: Sequence[Any]) -> pl.Series:
 
 def _decoded(texts: Sequence[str | None], is_named: bool) -> pl.Series:
     lines = "".join('{"v":' + (text or "null").replace("\n", " ") + "}\n" for text in texts)
-    return read_columns(lines.encode(), 0, {"v": {Kind.RAW}} if is_named else {}, everything=True)["v"]
+    return read_values(lines.encode(), "v", is_named)
 
 
 def stream(request: Request, index: int) -> Iterator[pl.DataFrame]:
