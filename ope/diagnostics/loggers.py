@@ -7,7 +7,7 @@ import numpy as np
 
 from ope.aggregates.grouped import GroupedSums
 from ope.errors import Check
-from ope.estimators import dr, pdis
+from ope.estimators import dr, pdis, suite
 from ope.estimators.terms import Terms
 from ope.inference.analysis import RewardAnalysis
 from ope.inference.support import AUDIT_ALPHA, mean_weight_range
@@ -69,7 +69,7 @@ def variance_weighted(cells: GroupedSums, analysis: RewardAnalysis) -> Iterator[
     if _balanced(analysis):
         return
     _, terms = _terms(cells, analysis)
-    name = "pdis" if analysis.study.logs.episode else "ips"
+    name = "pdis" if "pdis" in suite(analysis.study.logs, terms) else "ips"
     for label, estimator in ({name: pdis} | ({"dr": dr} if terms.has_model else {})).items():
         each = estimator(terms)
         varies = each.stderr > 1e-7 * np.abs(each.value)

@@ -26,7 +26,7 @@ def sweep(analysis: RewardAnalysis) -> tuple[list[Estimate], list[Cap]]:
     terms = analysis.at(*caps)
     estimators = suite(analysis.study.logs, terms)
     if analysis.reward.per:  # A ratio of totals is self-normalised by its nature.
-        estimators = dict.fromkeys(("pdis", "wpdis") if analysis.study.logs.episode else ("ips", "snips"), wpdis)
+        estimators = dict.fromkeys(("pdis", "wpdis") if "pdis" in estimators else ("ips", "snips"), wpdis)
     estimates = []
     for name, estimator in estimators.items():
         mean = estimator(terms)
