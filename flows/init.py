@@ -15,7 +15,7 @@ from ope.flows import log_sample as values
 from ope.flows.log_sample import LogSample, items
 from ope.tasks.config import parse
 from ope.tasks.sources.coerce import as_key
-from ope.tasks.sources.listing import fixed_folder
+from ope.tasks.sources.files import fixed_folder
 
 _MOST_ARMS = 10
 _MOST_LISTED = 8

@@ -41,6 +41,13 @@ def index_in(column: pl.Series, known: Sequence[str]) -> Ints:
     return places.cast(pl.Int64).fill_null(len(known)).to_numpy()
 
 
+class RowArrays:
+    """A base for records whose every field has an entry for each row, so that rows can be picked from all at once."""
+
+    def __getitem__(self, rows: Any) -> Self:
+        return type(self)(*(column[rows] for column in vars(self).values()))
+
+
 @dataclass(frozen=True)
 class PricedActions:
     """The actions that a model tells apart. All the others are taken as one, which comes last."""

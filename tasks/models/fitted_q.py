@@ -24,7 +24,7 @@ from ope.tasks.candidates.candidates import Candidates
 from ope.tasks.candidates.distribution import Distribution
 from ope.tasks.candidates.scored import Scored
 from ope.tasks.models.days import fold_of
-from ope.tasks.models.features import Codes, Encoder, PricedActions, alone, rewards_of
+from ope.tasks.models.features import Codes, Encoder, PricedActions, RowArrays, alone, rewards_of
 from ope.tasks.models.quality import reward_errors
 from ope.weights.importance import ratio
 
@@ -37,7 +37,7 @@ _FAINT = 1e-6  # the weight of a wider mean, which counts only where a cell has 
 
 
 @dataclass(frozen=True)
-class _Steps:
+class _Steps(RowArrays):
     """Whole episodes in order, as one candidate sees them."""
 
     step: Ints
@@ -46,9 +46,6 @@ class _Steps:
     weight: Floats
     action: Ints
     shares: NDArray[Any]  # [row, action]
-
-    def __getitem__(self, rows: Any) -> "_Steps":
-        return _Steps(*(column[rows] for column in vars(self).values()))
 
 
 @dataclass(frozen=True)

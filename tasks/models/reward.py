@@ -19,7 +19,7 @@ from ope.tasks.candidates.candidates import Candidates
 from ope.tasks.candidates.distribution import Distribution
 from ope.tasks.candidates.scored import Scored
 from ope.tasks.models.days import fold_of
-from ope.tasks.models.features import BOOSTING, Codes, Encoder, PricedActions, alone, rewards_of
+from ope.tasks.models.features import BOOSTING, Codes, Encoder, PricedActions, RowArrays, alone, rewards_of
 from ope.tasks.models.quality import PRICED_ACTIONS, reward_errors
 
 SAMPLE = 100_000
@@ -28,15 +28,12 @@ _PENALTIES = (1, 10, 100, 1e3, 1e4, 1e6)
 
 
 @dataclass(frozen=True)
-class _Rows:
+class _Rows(RowArrays):
     codes: Codes
     design: Any  # the codes as a sparse one-hot matrix
     action: Ints
     reward: Floats
     weight: Floats
-
-    def __getitem__(self, rows: Any) -> "_Rows":
-        return _Rows(*(column[rows] for column in vars(self).values()))
 
 
 @dataclass(frozen=True)

@@ -13,11 +13,11 @@ from pathlib import Path, PurePosixPath
 from ope.config.source import Source
 from ope.errors import Finding, InputError, require
 from ope.tasks.sources import files
-from ope.tasks.sources.files import Entry, file_version, fixed_folder
+from ope.tasks.sources.files import Entry, file_version
 from ope.tasks.sources.formats import delta, iceberg, spark
-from ope.tasks.sources.parts import Part, day_of, frame_part, partition_of
+from ope.tasks.sources.parts import Part, day_of, partition_of
 
-__all__ = ["FINISHED", "Part", "file_version", "fixed_folder", "frame_part", "list_parts", "refuse_undated"]
+__all__ = ["FINISHED", "file_version", "list_parts", "refuse_undated"]
 
 FINISHED = "_SUCCESS"  # Beside this marker, an empty file is a partition with no rows and not an unfinished one.
 

@@ -17,8 +17,9 @@ _ISO = re.compile(r"\d{4}-\d\d-\d\d(?:([T ])\d\d:\d\d:\d\d(?:\.(\d+))?(Z| UTC|[-
 _CLOCK = r"[t:,\s]+(\d\d?:\d\d.*)"
 _CLOCK_FORMATS = ("%H:%M:%S%.f", "%H:%M:%S%.f%#z", "%I:%M:%S%.f%p")
 _WEEKDAY = r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*\W+"
-# dateutil would make up whatever a date lacks, so it is given only those with a day, a month and a full year.
+# dateutil would find a date in almost anything, so it is given only three fields with a full year at one end.
 _WHOLE_DATE = r"^([12]\d{7}|\d{4}[-/.]\w+[-/.]\d\d?|(\d\d?\W+\w+|[a-z]+\W+\d\d?)\W+[0-9]{4})$"
+_FILLERS = (datetime(2000, 1, 1), datetime(2004, 3, 3))
 _DAY_FIRST_OR_NOT = r"^(\d\d?)(\W+)(\d\d?)\W+\d{4}$"
 
 
@@ -76,17 +77,18 @@ def _from_epoch(values: pl.Series, unit: str | None = None) -> pl.Series:
 def _recognised(series: pl.Series, timezone: str, rows: pl.Series) -> pl.Series:
     """Tries parsers that never disagree, the quickest first, each on what the earlier ones left."""
     times, left = pl.Series(dtype=UTC).clear(len(series)), series.is_not_null().arg_true()
-    for form in ("iso", "iso", "iso", "iso", "epoch", "any"):  # One column may hold several offsets and precisions.
+
+    def iso(values: pl.Series) -> pl.Series | None:
+        return _like_the_first(values, timezone)
+
+    def any_spelling(values: pl.Series) -> pl.Series:
+        return _in_any_spelling(as_text(values), timezone, rows.gather(left))
+
+    for parse in (iso, iso, iso, iso, _from_epoch, any_spelling):  # ISO times may differ in offset and precision.
         if not len(left):
             break
         values = series if len(left) == len(series) else series.gather(left)
-        if form == "iso":
-            parsed = _like_the_first(values, timezone)
-        elif form == "epoch":
-            parsed = _from_epoch(values)
-        else:
-            parsed = _in_any_spelling(as_text(values), timezone, rows.gather(left))
-        if parsed is not None:
+        if (parsed := parse(values)) is not None:
             times = parsed if values is series else times.scatter(left, parsed)
             left = left.filter(parsed.is_null())
     return times
@@ -137,8 +139,11 @@ def _order(days: pl.Series) -> tuple[bool, pl.Series]:
 
 
 def _iso_day(text: str, day_first: bool) -> str | None:
+    """None unless the text gives all of a date. Whatever it lacks, dateutil takes from the filler."""
+    text = re.sub(r"(?<=[a-z]{3})[a-z]+", "", text)  # Three letters tell the month.
+    day_first = day_first and not text[:4].isdigit()  # dateutil would apply it after a year too.
     try:
-        # After a year the month always comes first, but dateutil would apply `dayfirst` there too.
-        return parse_date(text, dayfirst=day_first and not text[:4].isdigit()).date().isoformat()
-    except ValueError:
+        one, other = (parse_date(text, default=filler, dayfirst=day_first).date() for filler in _FILLERS)
+    except (ValueError, OverflowError):
         return None
+    return one.isoformat() if one == other else None
