@@ -10,8 +10,8 @@ from typing import Any
 from zoneinfo import ZoneInfo
 
 from ope.config.source import Source
-from ope.errors import ConfigError, Finding, InputError, ServiceError, nearest, require
-from ope.tasks.sources.faults import first_line, optional
+from ope.errors import ConfigError, ServiceError, nearest, require
+from ope.tasks.sources.faults import bad_source, first_line, optional
 from ope.tasks.sources.parts import Part
 
 sa: Any = optional("sqlalchemy", "sql")
@@ -27,13 +27,12 @@ def _connect(source: Source) -> Iterator[tuple[Any, Any]]:
     require(os.environ.get(source.url_env), f"Set the environment variable {source.url_env} to the database's URL.")
     try:
         url = sa.make_url(os.environ[source.url_env])
-        require("@" not in (url.host or ""), "")
+        if "@" in (url.host or ""):
+            raise ValueError("A password with an @ has run into the host.")
         if url.drivername in ("postgres", "postgresql"):
             url = url.set(drivername="postgresql+psycopg")
-        patience = {"connect_timeout": 15} if url.get_backend_name() == "postgresql" else {}
-        engine = sa.create_engine(
-            url, poolclass=sa.NullPool, connect_args=patience | dict(url.query) if patience else {}
-        )
+        options = {"connect_timeout": 15, **url.query} if url.get_backend_name() == "postgresql" else {}
+        engine = sa.create_engine(url, poolclass=sa.NullPool, connect_args=options)
     except ImportError as error:
         raise ConfigError(f"The database driver {error.name} is not installed: pip install 'opegate[sql]'") from None
     except (sa.exc.ArgumentError, ValueError):
@@ -43,15 +42,7 @@ def _connect(source: Source) -> Iterator[tuple[Any, Any]]:
         ) from None
     try:
         with engine.connect() as connection:
-            schema, _, name = (source.table or "").rpartition(".")
-            try:
-                table = sa.Table(
-                    name, sa.MetaData(), schema=schema or None, autoload_with=connection, resolve_fks=False
-                )
-            except sa.exc.NoSuchTableError:
-                hint = nearest(name, sa.inspect(connection).get_table_names(schema or None))
-                raise InputError(Finding("source", f"The database has no table {source.table!r}.{hint}")) from None
-            yield connection, table
+            yield connection, _table(connection, str(source.table))
     except sa.exc.SQLAlchemyError as error:
         cause = str(getattr(error, "orig", None) or error)
         for secret in filter(None, (url.password, url.query.get("password"))):
@@ -60,6 +51,15 @@ def _connect(source: Source) -> Iterator[tuple[Any, Any]]:
         if isinstance(error, sa.exc.ProgrammingError | sa.exc.DataError) or "authentication failed" in cause:
             raise ConfigError(message) from None
         raise ServiceError(message) from None
+
+
+def _table(connection: Any, full_name: str) -> Any:
+    schema, _, name = full_name.rpartition(".")
+    try:
+        return sa.Table(name, sa.MetaData(), schema=schema or None, autoload_with=connection, resolve_fks=False)
+    except sa.exc.NoSuchTableError:
+        hint = nearest(name, sa.inspect(connection).get_table_names(schema or None))
+        raise bad_source(f"The database has no table {full_name!r}.{hint}") from None
 
 
 def _time_column(connection: Any, table: Any, source: Source) -> Any:
@@ -108,7 +108,7 @@ def list_days(source: Source, timezone: str, since: date | None) -> list[Part]:
             versions = {None: str(sum(hashes))}
         names = blake2b(repr(table.c.keys()).encode(), digest_size=4).hexdigest()
     if not versions and not since:
-        raise InputError(Finding("source", f"The table {source.table!r} has no rows."))
+        raise bad_source(f"The table {source.table!r} has no rows.")
     undated = "" if column is None else _NO_TIME
     return [
         Part(f"{source.table}{f' on {day}' if day else undated}", f"{version}-{names}", day, origin="sql")

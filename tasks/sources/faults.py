@@ -3,7 +3,7 @@
 from importlib import import_module
 from types import ModuleType
 
-from ope.errors import ConfigError, Finding
+from ope.errors import ConfigError, Finding, InputError
 from ope.formatting import redact
 
 
@@ -16,6 +16,11 @@ class Unreadable(Exception):
 
     def finding(self, name: str) -> Finding:
         return Finding("unreadable", f"{name} {self}", self.remedy)
+
+
+def bad_source(message: str, remedy: str = "") -> InputError:
+    """The source as a whole cannot be used, so that there is no part to set aside."""
+    return InputError(Finding("source", message, remedy))
 
 
 def cut_off(line: int) -> Unreadable:

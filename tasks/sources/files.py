@@ -16,8 +16,8 @@ from typing import Any
 import fsspec
 from fsspec.utils import glob_translate
 
-from ope.errors import ConfigError, Finding, InputError, ServiceError
-from ope.tasks.sources.faults import changed, first_line, not_installed
+from ope.errors import ConfigError, InputError, ServiceError
+from ope.tasks.sources.faults import bad_source, changed, first_line, not_installed
 from ope.tasks.sources.parts import Part
 
 Entry = dict[str, Any]  # what fsspec knows of a file or folder
@@ -48,7 +48,7 @@ class _Disk(fsspec.AbstractFileSystem):  # type: ignore[misc]
             return []
         except OSError as error:
             message = f"{decodable(path)} cannot be listed: {error.strerror}."
-            raise InputError(Finding("source", message, "Check its permissions.")) from None
+            raise bad_source(message, "Check its permissions.") from None
 
     def _child(self, folder: str, child: os.DirEntry[str]) -> Entry:
         name = posixpath.join(folder, child.name)

@@ -11,8 +11,9 @@ from datetime import date
 from pathlib import Path, PurePosixPath
 
 from ope.config.source import Source
-from ope.errors import Finding, InputError, require
+from ope.errors import require
 from ope.tasks.sources import files
+from ope.tasks.sources.faults import bad_source
 from ope.tasks.sources.files import Entry, file_version
 from ope.tasks.sources.formats import delta, iceberg, spark
 from ope.tasks.sources.parts import Part, day_of, partition_of
@@ -44,7 +45,7 @@ class TableFormat:
 
 def _refuse_hudi(folder: str) -> list[Part]:
     message = f"{folder} is a Hudi table, whose files include superseded rows; Hudi is not supported."
-    raise InputError(Finding("source", message, "Export its current snapshot to Parquet, Delta or Iceberg."))
+    raise bad_source(message, "Export its current snapshot to Parquet, Delta or Iceberg.")
 
 
 TABLE_FORMATS = {
@@ -71,9 +72,9 @@ def list_parts(source: Source, timezone: str = "UTC", since: date | None = None)
             parts = _parts_below(path)
     except OSError as error:
         message = f"{files.decodable(str(error.filename or path))} cannot be read: {error.strerror or 'it has gone'}."
-        raise InputError(Finding("source", message, "Check its permissions, and run again.")) from None
+        raise bad_source(message, "Check its permissions, and run again.") from None
     if not parts:
-        raise InputError(Finding("source", f"No log files were found at {source.path!r}.", "Check the path."))
+        raise bad_source(f"No log files were found at {source.path!r}.", "Check the path.")
     return sorted(parts, key=lambda part: part.name)
 
 
@@ -83,7 +84,7 @@ def refuse_undated(source: Source, parts: list[Part]) -> None:
     if not source.time and 0 < len(undated) < len(parts):
         others = f", nor are {len(undated) - 1:,} more files" if len(undated) > 1 else ""
         message = f"{undated[0]} is not in a date= folder as the other logs are{others}, so its rows have no day."
-        raise InputError(Finding("source", message, "Move it into its day's folder or away, or set logs.time."))
+        raise bad_source(message, "Move it into its day's folder or away, or set logs.time.")
 
 
 def _parts_below(path: str) -> list[Part]:
@@ -95,7 +96,7 @@ def _parts_below(path: str) -> list[Part]:
     for table in TABLE_FORMATS.values():
         for folder in _marked(table.marker, root, seen, names):
             message = f"{files.decodable(folder)} is {table.title}, whose files include rows that were deleted."
-            raise InputError(Finding("source", message, "Set path to the table's own folder."))
+            raise bad_source(message, "Set path to the table's own folder.")
     for folder in _marked(spark.SINK_LOG, root, seen, names):
         names = spark.committed_by_stream(folder, names)
     unique: dict[object, str] = {}
@@ -136,6 +137,5 @@ def _part(name: str, entry: Entry) -> Part:
     text = files.decodable(name)
     fault = "has a name that is not valid UTF-8" if text != name else entry.get("fault", "")
     partition = partition_of(text.rpartition("/")[0])
-    return Part(
-        text, files.version_of(name, entry), day_of(partition, text), entry["size"] or 0, partition, fault=fault
-    )
+    version, size = files.version_of(name, entry), entry["size"] or 0
+    return Part(text, version, day_of(partition, text), size, partition, fault=fault)

@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import Any, Literal
 from urllib.parse import unquote
 
-from ope.errors import Finding, InputError
+from ope.tasks.sources.faults import bad_source
 
 Partition = tuple[tuple[str, str | None], ...]
 
@@ -36,7 +36,7 @@ def frame_part(frame: Any) -> Part:
     libraries = {kind.__module__.partition(".")[0] for kind in type(frame).__mro__}
     if not libraries & {"polars", "pandas"} or not hasattr(type(frame), "columns"):
         seen = type(frame).__name__
-        raise InputError(Finding("source", f"The logs are a {seen}.", "Pass a path, or a Polars or pandas frame."))
+        raise bad_source(f"The logs are a {seen}.", "Pass a path, or a Polars or pandas frame.")
     return Part("the frame", "", origin="frame", frame=frame)
 
 
@@ -51,6 +51,4 @@ def day_of(partition: Partition, name: str) -> date | None:
     try:
         return date.fromisoformat(value) if value else None
     except ValueError:
-        raise InputError(
-            Finding("source", f"{name} is filed under date={value}, which is no date.", "Use date=YYYY-MM-DD.")
-        ) from None
+        raise bad_source(f"{name} is filed under date={value}, which is no date.", "Use date=YYYY-MM-DD.") from None

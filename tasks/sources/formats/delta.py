@@ -3,8 +3,8 @@
 from urllib.parse import unquote
 from zlib import crc32
 
-from ope.errors import Finding, InputError, ServiceError
-from ope.tasks.sources.faults import first_line, optional
+from ope.errors import ServiceError
+from ope.tasks.sources.faults import bad_source, first_line, optional
 from ope.tasks.sources.files import address
 from ope.tasks.sources.parts import Part, day_of
 
@@ -27,7 +27,7 @@ def live_parts(path: str) -> list[Part]:
         if "://" in path and not isinstance(error, deltalake.exceptions.TableNotFoundError):
             raise ServiceError(f"{path} could not be reached: {first_line(error)}.") from None
         message = f"{path} cannot be read as a Delta table: {first_line(error)}."
-        raise InputError(Finding("source", message, "Set path to the folder that holds _delta_log.")) from None
+        raise bad_source(message, "Set path to the folder that holds _delta_log.") from None
 
     metadata = table.metadata()
     unknown = set(table.protocol().reader_features or ()) - _UNDERSTOOD
@@ -35,7 +35,7 @@ def live_parts(path: str) -> list[Part]:
         unknown.add("column mapping")
     if unknown:
         message = f"{path} uses Delta features that are not supported: {', '.join(sorted(unknown))}."
-        raise InputError(Finding("source", message, "Copy the logs to a table without them, or to Parquet."))
+        raise bad_source(message, "Copy the logs to a table without them, or to Parquet.")
 
     masks = {
         unquote(uri.as_py()).rpartition("/")[2]: mask

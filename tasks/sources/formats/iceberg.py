@@ -4,8 +4,8 @@ import re
 from contextlib import suppress
 from typing import Any
 
-from ope.errors import Finding, InputError, ServiceError
-from ope.tasks.sources.faults import first_line, optional
+from ope.errors import InputError, ServiceError
+from ope.tasks.sources.faults import bad_source, first_line, optional
 from ope.tasks.sources.files import address, below, open_file
 from ope.tasks.sources.parts import Part, day_of
 
@@ -28,7 +28,7 @@ def live_parts(path: str) -> list[Part]:
         raise
     except Exception as error:  # PyIceberg's errors share no base class.
         message = f"{path} cannot be read as an Iceberg table: {first_line(error)}."
-        raise InputError(Finding("source", message, _COMPACT if "deletes" in message else _NAME_IT)) from None
+        raise bad_source(message, _COMPACT if "deletes" in message else _NAME_IT) from None
 
 
 def _current_metadata(folder: str) -> str:
@@ -42,7 +42,7 @@ def _current_metadata(folder: str) -> str:
     # Two first versions mean that the table was dropped and made anew, and the older may have got further.
     if len(current) != 1 or list(numbers.values()).count(0) > 1:
         message = f"The files in {folder}/metadata do not show which version of the Iceberg table is current."
-        raise InputError(Finding("source", message, _NAME_IT))
+        raise bad_source(message, _NAME_IT)
     return current[0]
 
 
@@ -77,12 +77,12 @@ def _live_parts(metadata_file: str) -> list[Part]:
     for field in (field for earlier in metadata.schemas for field in earlier.fields):
         if ids.get(field.name, field.field_id) != field.field_id:
             message = f"In the Iceberg table {metadata_file}, {field.name!r} was once the name of another column."
-            raise InputError(Finding("source", message, "Copy the logs to a new table, or to Parquet."))
+            raise bad_source(message, "Copy the logs to a new table, or to Parquet.")
     for task in DataScan(metadata, Files()).plan_files():
         file, name = task.file, here(task.file.file_path)
         if task.delete_files or file.file_format.name != "PARQUET":
             problem = "has rows struck by Iceberg delete files" if task.delete_files else "is not a Parquet file"
-            raise InputError(Finding("source", f"{name} {problem}, which is not supported.", _COMPACT))
+            raise bad_source(f"{name} {problem}, which is not supported.", _COMPACT)
         partition = tuple(
             (column.name, None if value is None else key.transform.to_human_string(column.field_type, value))
             for place, key in enumerate(metadata.specs()[file.spec_id].fields)

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from urllib.parse import unquote
 
-from ope.errors import Finding, InputError
+from ope.tasks.sources.faults import bad_source
 from ope.tasks.sources.files import below, open_file
 
 SINK_LOG = "_spark_metadata"
@@ -29,7 +29,7 @@ def committed_by_stream(folder: str, names: list[str]) -> list[str]:
                     change(_tail(unquote(record["path"])))
             except (ValueError, LookupError, AttributeError, TypeError):
                 message = f"{log} should list the files that Spark has committed, but cannot be read."
-                raise InputError(Finding("source", message, "Restore it, or copy the live files elsewhere.")) from None
+                raise bad_source(message, "Restore it, or copy the live files elsewhere.") from None
     table = Path(folder).resolve()
     return [name for name in names if _tail(name) in live or not Path(name).resolve().is_relative_to(table)]
 
