@@ -6,9 +6,27 @@ from typing import Annotated, Self
 
 from annotated_types import Gt, Interval
 
-from ope.config.section import Count, NonNegative, Section, ShareBelowOne
+from ope.config.section import Count, EnvName, NonNegative, Section, ShareBelowOne, rule
 from ope.config.study import Study
-from ope.errors import require
+
+NIGHTLY_LOOKS = 30
+MAX_LOCAL_WORKERS = 64
+
+_WebAddress = Annotated[str, rule(re.compile("https?://").match, "must start with http.")]
+_Alias = Annotated[
+    str,
+    rule(
+        re.compile(r"(?!(?i:latest|v\d+)$)[\w-]{1,255}").fullmatch,
+        "is {!r}; MLflow takes letters, digits, _ and -, but not latest or v1.",
+    ),
+]
+_Cluster = Annotated[
+    int | str,
+    rule(
+        lambda dask: "://" in dask if isinstance(dask, str) else 0 < dask <= MAX_LOCAL_WORKERS,
+        f'must be an address such as "tcp://scheduler:8786", or 1 to {MAX_LOCAL_WORKERS} local workers.',
+    ),
+]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,16 +46,9 @@ class Watch(Section):
 class Mlflow(Section):
     # May hold a password; if absent, MLFLOW_TRACKING_URI, or else SQLite in the state folder.
     uri: str | None = field(default=None, repr=False)
-    ui_url: str | None = None  # the server's address in people's browsers, if that is not `uri`
+    ui_url: _WebAddress | None = None  # the server's address in people's browsers, if that is not `uri`
     port: Annotated[int, Interval(ge=1, le=65535)] = 5000  # of the server that `ope ui` starts
-    launch_alias: str | None = None  # a registry alias, moved to the version that may launch
-
-    def __post_init__(self) -> None:
-        require(self.ui_url is None or self.ui_url.startswith(("http://", "https://")), "ui_url must start with http.")
-        require(
-            self.launch_alias is None or re.fullmatch(r"(?!(?i:latest|v\d+)$)[\w-]{1,255}", self.launch_alias),
-            f"launch_alias is {self.launch_alias!r}; MLflow takes letters, digits, _ and -, but not latest or v1.",
-        )
+    launch_alias: _Alias | None = None  # a registry alias, moved to the version that may launch
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,37 +62,18 @@ class Schedule(Section):
 class Alerts(Section):
     """These URLs hold tokens, so the config only names the environment variables that hold them."""
 
-    urls_env: str | None = None  # the environment variable that holds Apprise URLs, separated by spaces
-    heartbeat_env: str | None = None  # the one that holds a URL to fetch after each finished night
-
-    def __post_init__(self) -> None:
-        for key, name in vars(self).items():
-            require(
-                name is None or name.isidentifier(),
-                f"{key} must be the name of an environment variable, not the URL itself.",
-            )
-
-
-NIGHTLY_LOOKS = 30
-MAX_LOCAL_WORKERS = 64
+    urls_env: EnvName | None = None  # the environment variable that holds Apprise URLs, separated by spaces
+    heartbeat_env: EnvName | None = None  # the one that holds a URL to fetch after each finished night
 
 
 @dataclass(frozen=True, kw_only=True)
 class Config(Study):
     state: str = ".ope"  # the state folder
-    dask: int | str | None = None  # a Dask scheduler's address, or a number of worker processes to start here
+    dask: _Cluster | None = None  # a Dask scheduler's address, or a number of worker processes to start here
     mlflow: Mlflow = field(default_factory=Mlflow)
     watch: Watch = field(default_factory=Watch)
     schedule: Schedule = field(default_factory=Schedule)
     alerts: Alerts = field(default_factory=Alerts)
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        require(
-            self.dask is None
-            or ("://" in self.dask if isinstance(self.dask, str) else 0 < self.dask <= MAX_LOCAL_WORKERS),
-            f'dask must be an address such as "tcp://scheduler:8786", or 1 to {MAX_LOCAL_WORKERS} local workers.',
-        )
 
     @property
     def nightly(self) -> Self:

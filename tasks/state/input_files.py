@@ -17,7 +17,7 @@ from ope.config.source import Source
 from ope.errors import ConfigError, InputError, ServiceError
 from ope.formatting import one_line
 from ope.tasks.sources import Part, list_parts
-from ope.tasks.sources.listing import file_version
+from ope.tasks.sources.files import file_version
 from ope.tasks.state.days_seen import days_seen
 from ope.tasks.state.fingerprints import digest
 from ope.tasks.state.run_record import InputFiles, Inputs

@@ -71,6 +71,16 @@ def test_the_counts_are_those_that_the_exported_suite_gives_on_the_rows(tmp_path
     assert all(bool(each["meta"]) != each["success"] for each in ours.values())  # Only a failure is described.
 
 
+@pytest.mark.parametrize("tolerance", [0, 0.5])
+@pytest.mark.parametrize("column", ["ts", "action", "propensity", "click", "good"])
+def test_a_column_with_no_values_does_not_pass_for_want_of_rows(tmp_path, column, tolerance):
+    project = Project(tmp_path, NO_USERS.replace("[rewards", f"max_bad_fraction = {tolerance}\n[rewards"))
+    project.write(f"logs/date={day(0)}/0.parquet", decisions(0, 50).with_columns(pl.when(False).then(column)))
+    checks = validate_window(project.window(0)).checks
+    assert [check.passed for check in checks] == within_bounds(checks)
+    assert any(check.column == column and check.severity == "invalid" and not check.passed for check in checks)
+
+
 def test_a_rule_that_compares_rows_counts_them_too(tmp_path):
     project = Project(tmp_path, NO_USERS.replace("[rewards", 'episode = "user"\nstep = "step"\n[rewards'))
     steps = pl.Series([0, 1] * 99 + [0, 0])

@@ -6,6 +6,7 @@ import traceback
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from datetime import UTC, datetime, timedelta
+from unittest.mock import Mock
 
 import polars as pl
 import pytest
@@ -122,6 +123,14 @@ def test_a_night_that_cannot_be_delivered_holds_up_no_other(project, tmp_path, m
     elsewhere = Project(tmp_path / "checkout", project.path.read_text())
     assert (elsewhere.gate(about=5 - bad), elsewhere.gate(about=bad)) == ("launch", "unfinished")
     assert [night.date for night in RunStore(project.config).outbox.waiting()] == [day(bad)]
+
+
+@pytest.mark.slow
+def test_delivery_is_tried_again_within_the_night(prefect_server, project, monkeypatch):
+    page = Mock(side_effect=[ServiceError("It is busy."), "<p>Fine.</p>"])
+    monkeypatch.setattr("ope.tasks.deliver.render", page)
+    nightly(project.path, day(3))
+    assert (page.call_count, len(current_runs(project))) == (2, 2)
 
 
 @pytest.mark.slow

@@ -6,6 +6,7 @@ import pytest
 
 from ope.config.pipeline import Mlflow
 from ope.errors import ConfigError
+from ope.tasks.config import parse
 from ope.tasks.services.mlflow import client_of
 from ope.tasks.tracking.delivery import deliver
 from tests.tasks.tracking.nights import night
@@ -68,4 +69,4 @@ def test_a_version_that_is_gone_does_not_hold_up_the_night(hand_off, caplog):
 @pytest.mark.parametrize("alias", ["latest", "v2", "two words", ""])
 def test_an_alias_that_mlflow_would_refuse_is_a_config_error(alias):
     with pytest.raises(ConfigError, match="launch_alias"):
-        Mlflow(launch_alias=alias)
+        parse(Mlflow, {"launch_alias": alias}, "ope.toml")
