@@ -14,11 +14,9 @@ from ope.config.source import Source
 from ope.errors import require
 from ope.tasks.sources import files
 from ope.tasks.sources.faults import bad_source
-from ope.tasks.sources.files import Entry, file_version
+from ope.tasks.sources.files import Entry
 from ope.tasks.sources.formats import delta, iceberg, spark
 from ope.tasks.sources.parts import Part, day_of, partition_of
-
-__all__ = ["FINISHED", "file_version", "list_parts", "refuse_undated"]
 
 FINISHED = "_SUCCESS"  # Beside this marker, an empty file is a partition with no rows and not an unfinished one.
 
