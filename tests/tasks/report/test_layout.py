@@ -49,6 +49,11 @@ def long_episodes():
     return ope.evaluate(episodes(300, 20), episode="episode", step="step")
 
 
+def long_plan():
+    """With millions of rows, and options that need a longer window."""
+    return ope.plan(logs(), lift="3%", candidates=["long-shot", "ranker-v7"], time="ts", date="2026-03-07", days=7)
+
+
 @pytest.fixture(scope="module")
 def browser():
     with sync_playwright() as playwright:
@@ -57,9 +62,11 @@ def browser():
         browser.close()
 
 
-@pytest.fixture(scope="module", params=[crowded, long_episodes, family])
-def html(request):
-    return render(request.param())
+@pytest.fixture(scope="module", params=[crowded, long_episodes, family, long_plan])
+def html(request, tmp_path_factory):
+    file = tmp_path_factory.mktemp("pages") / "page.html"
+    request.param().report(file)
+    return file.read_text(encoding="utf-8")
 
 
 @pytest.mark.parametrize(("media", "width"), [("screen", 390), ("screen", 730), ("screen", 1440), ("print", A4)])
