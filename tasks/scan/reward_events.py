@@ -35,6 +35,7 @@ MATCHED, PENDING, LATE, ORPHANED = "matched", "pending", "late", "orphaned"
 _VALUE, _ID = "@event_value", "@event_id"
 _EPOCH = date(1970, 1, 1)
 _ENTRY = {"batch": pl.UInt32, "row": pl.UInt32, "value": pl.Float64, "identity": pl.UInt64}  # beside key and time
+_TOTAL = {"row": pl.UInt32, "reward": pl.Float64, "events": pl.Int64}  # beside the batch
 
 
 def note(fate: str, reward: str) -> str:
@@ -244,8 +245,7 @@ def _aggregated(how: str, values: Floats, decision: Ints, counts: Ints) -> Float
 
 def _by_batch(totals: Iterable[pl.DataFrame], batches: int) -> Iterator[pl.DataFrame]:
     """Each batch's totals in turn. An empty row leads them, so that a batch with none has its turn too."""
-    leads = pl.DataFrame({"batch": np.arange(batches, dtype=np.uint32)})
-    for rows in in_ranges(
-        chain([leads], totals), lambda rows: rows["batch"].to_numpy() * np.uint64(2**64 // batches - 1)
-    ):
+    leads = pl.DataFrame(schema=_TOTAL).clear(batches).with_row_index("batch")
+    spacing = np.uint64(2**64 // (batches + 2))
+    for rows in in_ranges(chain([leads], totals), lambda rows: rows["batch"].to_numpy() * spacing):
         yield from (own[1:] for own in rows.partition_by("batch"))

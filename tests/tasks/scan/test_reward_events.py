@@ -13,6 +13,7 @@ from ope.config.source import Source
 from ope.data import columns as c
 from ope.data.columns import Column, Kind
 from ope.errors import ConfigError, InputError
+from ope.tasks.config import parse
 from ope.tasks.scan.reward_events import join_events, needs
 from ope.tasks.sources import frame_part, list_parts, read, shuffle
 from ope.tasks.sources.base import ReadLog
@@ -32,7 +33,9 @@ def table(rows, *names):
 
 def join(decisions, events, now=10_000, **settings):
     """The decisions, which keep their order, and the counts of events."""
-    settings = Events(**{"path": "unused", "time": "ts", "on": ("id",), "window": "1h", "value": 1} | settings)
+    settings = parse(
+        Events, {"path": "unused", "time": "ts", "on": ("id",), "window": "1h", "value": 1} | settings, "events"
+    )
     read_log = ReadLog()
     logs = read(Source(), [frame_part(decisions)], needs(settings) | {c.TIME: Column("ts", Kind.TIME)}, read_log)
     slices = (piece for batch in logs for piece in batch.iter_slices(max(5, decisions.height // 4)))
@@ -138,7 +141,7 @@ def test_broken_events_fail_the_join(tmp_path, text, message):
 @pytest.mark.parametrize("window", ["1", "1 month", "0h", "-1h", "9999d"])
 def test_a_window_needs_a_length_and_a_unit(window):
     with pytest.raises(ConfigError, match="window"):
-        Events(path="events", time="ts", on=("id",), window=window)
+        parse(Events, {"path": "events", "time": "ts", "on": ("id",), "window": window}, "events")
 
 
 moments = st.tuples(st.integers(0, 5), st.integers(0, 200))
