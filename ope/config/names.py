@@ -23,7 +23,9 @@ USER = (
     r"(client|device|cookie|anonymous|distinct|household)_?id|(hashed_|user_)?email(_address|_hash)?",
     r"session(_?id)?",
 )
-SURELY_USER = USER[:2]  # The others may also name a category: an e-mail's subject, or the client that a user runs.
+# The others may also name a category: an e-mail's subject, or the client that a user runs.
+SURELY_USER = (*USER[:2], r".*_user_?id")
+PERSON = USER[:3]  # A session or a device may change within an episode, but a person does not.
 ID = (r"(event|decision)_?(id|uuid)", r"(request|req|impression|assignment)_?(id|uuid)", r"uuid|id")
 TIME = (r"(.*_)?(time_?stamp|ts|datetime|time)(_[mun]?s|_utc)?", r".*_at|(.*_)?(date|day|dt)")
 
@@ -67,6 +69,7 @@ ACTION = (
 )
 ITEM_SHOWN = (r"(shown|chosen|served|recommended)(_item)?(_id)?",)
 ARM = (r"segment|group|bucket|cell",)  # an action only where the logs look like an A/B test
+TREATMENT = (ACTION[0], r"(is_)?treat(ed|ment)?(_flag|_group)?|w", *ARM)  # of two arms, in an uplift table
 ACTION_COUNT = (r"(n_|num_)?actions",)
 REWARD = (
     r"rewards?",

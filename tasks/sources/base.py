@@ -40,6 +40,20 @@ def match(header: Iterable[str], names: Iterable[str]) -> dict[str, str]:
     return spelled
 
 
+def struct_fields(columns: Iterable[pl.Series]) -> Iterator[pl.Series]:
+    """The fields of those columns that are structs, at any depth, each named by its path, as in "context.country"."""
+    for column in columns:
+        if column.dtype == pl.Struct:
+            fields = [each.alias(f"{column.name}.{each.name}") for each in column.struct.unnest()]
+            yield from (*fields, *struct_fields(fields))
+
+
+def names_in(schema: Mapping[str, pl.DataType]) -> list[str]:
+    """The columns, and after them the paths of their structs' fields."""
+    structs = (pl.Series(name, dtype=dtype) for name, dtype in schema.items() if dtype == pl.Struct)
+    return list(dict.fromkeys([*schema, *(each.name for each in struct_fields(structs))]))
+
+
 def of_part(rows: pl.DataFrame, index: int) -> pl.DataFrame:
     return rows.hstack([pl.Series(c.PART, [index], pl.UInt32).new_from_index(0, rows.height)])
 
@@ -63,6 +77,9 @@ class Request:
         for column in self.columns.values():
             if column.name in spelled:
                 kinds[spelled[column.name]].add(column.kind)
+            elif "." in column.name:  # It may be a field of a struct.
+                for struct in match(header, [column.name.partition(".")[0]]).values():
+                    kinds[struct].add(Kind.RAW)
         return {name: wanted for name, wanted in kinds.items() if wanted}
 
     def places(self, header: Sequence[str]) -> list[int]:
@@ -81,6 +98,8 @@ class Request:
         """The columns asked for, from rows that carry PART and ROW. `untyped` says that text may stand for anything."""
         have = {series.name: series for series in rows}
         batch = {name: have.pop(name) for name in _FROM_READERS if name in have}
+        inner = {each.name: each for each in struct_fields(have.values()) if each.name not in have}
+        have |= {name: inner[name] for name in match(inner, self.names).values()}
         from_folders = self._partition_columns(batch[c.PART], have)
         # Quoted for messages, and so that Polars takes no name for a pattern.
         have = {name: series.alias(repr(name)) for name, series in (have | from_folders).items()}

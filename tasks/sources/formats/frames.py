@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from ope.config.source import Source
-from ope.tasks.sources.base import BATCH_ROWS, Request
+from ope.tasks.sources.base import BATCH_ROWS, Request, names_in, struct_fields
 from ope.tasks.sources.parts import Part
 
 
@@ -17,6 +17,14 @@ def claims(source: Source, part: Part) -> bool:
 
 def header(request: Request, index: int) -> list[str]:
     frame = request.parts[index].frame
+    if isinstance(frame, pl.DataFrame | pl.LazyFrame):
+        return names_in(frame.collect_schema())
+    objects = ((name, column) for name, column in frame.head(100).items() if column.dtype.kind == "O")
+    structs = (_from_pandas(str(name), column) for name, column in objects if dict in map(type, column))
+    return [*_names(frame), *(each.name for each in struct_fields(structs))]
+
+
+def _names(frame: Any) -> list[str]:
     if isinstance(frame, pl.LazyFrame):
         return frame.collect_schema().names()
     return [str(name) for name in (*frame.columns, *_index_names(frame))]
@@ -47,8 +55,8 @@ def _from_pandas(name: str, column: Any) -> pl.Series:
 
 
 def stream(request: Request, index: int) -> Iterator[pl.DataFrame]:
-    frame, names = request.parts[index].frame, header(request, index)
-    places = request.places(names) if names else []
+    frame = request.parts[index].frame
+    places = request.places(names) if (names := _names(frame)) else []
     pieces: Iterator[pl.DataFrame]
     if isinstance(frame, pl.LazyFrame):
         pieces = frame.select(pl.nth(places)).collect_batches(chunk_size=BATCH_ROWS)

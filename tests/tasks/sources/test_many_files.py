@@ -11,7 +11,7 @@ import pytest
 from ope.config.source import Source
 from ope.data import columns as c
 from ope.data.columns import Column
-from ope.tasks.sources import list_parts, read
+from ope.tasks.sources import column_names, frame_part, list_parts, read
 from ope.tasks.sources.base import BATCH_BYTES, ReadLog
 from tests.tasks.sources.reading import KEY, NUMBER, RAW, TIME, batches, refusal, rows
 
@@ -111,6 +111,22 @@ def test_frames_of_every_kind(convert):
     frame = pl.DataFrame({"^id$": [7, None], "*": [True, False], "p": [Decimal("0.5")] * 2, "list": [[1], [2]]})
     table = rows(convert(frame), p=NUMBER, list=RAW, **{"^id$": KEY, "*": NUMBER})
     assert table.rows() == [(0, 1, 0.5, [1], 7, 1), (0, 2, 0.5, [2], None, 0)]
+
+
+CONTEXTS = [{"user": {"id": "a"}, "n": 1}, None, {"user": None, "n": 2}]
+
+
+@pytest.mark.parametrize("form", ["eager", "lazy", "pandas", "jsonl"])
+def test_a_field_of_a_struct_goes_by_its_path(tmp_path, form):
+    frame = pl.DataFrame({"r": [1, 2, 3], "Context": CONTEXTS})
+    if form in WRITERS:
+        for name in "ab":
+            WRITERS[form](frame, tmp_path / f"{name}.{form}")
+    logs = {"eager": frame, "lazy": frame.lazy(), "pandas": frame.to_pandas()}.get(form, tmp_path)
+    table = rows(logs, **{"context.user.id": KEY, "context.n": NUMBER, "context.absent": KEY})
+    assert table.drop(c.PART, c.ROW).rows()[-3:] == [("a", 1), (None, None), (None, 2)]
+    part = list_parts(Source(path=str(logs)))[0] if form in WRITERS else frame_part(logs)
+    assert set(column_names(Source(), part)) == {"r", "Context", "Context.user", "Context.n", "Context.user.id"}
 
 
 def test_pandas_columns_may_mix_types():
