@@ -91,7 +91,7 @@ def observe(batch: Batch, study: Study) -> LogSummary:
 
 def _observed(batch: Batch, logs: Logs, alias: str) -> Observed:
     rewards = returns = batch[alias]
-    sample_weight = batch.mass
+    sample_weight = batch.sample_weight
     if logs.sequence:
         discounts = batch.sequences.discounts(logs.discount)
         returns = batch.sequences.total(rewards if discounts is None else rewards * discounts)

@@ -73,7 +73,7 @@ class PairedSums:
 
     def term(self, name: str) -> Floats:
         """The coefficients that pick out one term; zeros if it is not kept. `sample` takes any sum of these."""
-        name = "count" if name == "mass" and name not in self.names else name
+        name = "count" if name == "sample_weight" and name not in self.names else name
         return np.array([name == each for each in self.names], np.float64)
 
     @property
@@ -92,10 +92,10 @@ class PairedSums:
         return moments[:, *places]
 
     def sample(self, term: Floats) -> Sample:
-        products, mass = self._products, self.term("mass")
+        products, per = self._products, self.term("sample_weight")
         totals = products[:, 0, 0]
-        whole, mean = totals @ mass, totals @ term / (totals @ mass)
-        centred = term - mean[:, None] * mass
+        whole, mean = totals @ per, totals @ term / (totals @ per)
+        centred = term - mean[:, None] * per
         squares = np.einsum("cij,ci,cj->c", products[:, 0], centred, centred).clip(0)
         variance, components = squares * self.count / whole**2, self.count
         if self.groups is None:
@@ -117,7 +117,7 @@ def paired_sums(batch: Batch, study: Study, candidate: str) -> dict[str, PairedS
     decisions: _Decisions | None = _Decisions(batch, study, candidate, ratios, lost)
     by_cap: dict[str, list[_Moments]] = {name: [] for name in study.rewards}
     # Most units are the same from a low cap on. They settle there, and only the rest are worked out at the next.
-    for place, cap in enumerate(CAPS if lost else (np.inf,), 1):
+    for place, cap in enumerate(CAPS if lost else (np.inf,)):
         if decisions is None:
             break
         changing = decisions.changing_after(place, cap)
@@ -166,7 +166,7 @@ def _shift(study: Study, name: str) -> float:
 
 def _unsupported(batch: Batch, logs: Logs, candidate: str) -> float:
     """Of a sequence, the mean over its decisions."""
-    share = batch[c.unsupported(candidate)] * (1 if batch.mass is None else batch.mass)
+    share = batch[c.unsupported(candidate)] * (1 if batch.sample_weight is None else batch.sample_weight)
     if logs.sequence:
         share = batch.sequences.total(share) / batch.sequences.lengths
     return float(share.sum())
@@ -221,7 +221,7 @@ class _Decisions:
     study: Study
     candidate: str
     ratios: Floats  # [row of the batch]
-    lost: list[Floats]  # the same, at each cap of the grid until it stops changing
+    lost: list[Floats]  # the same, at each of `CAPS` until it stops changing
     rows: Ints | None = None  # all of them if None
     lengths: Ints | None = None  # of the sequences among those
 
@@ -251,7 +251,7 @@ class _Decisions:
         """Which units differ at a higher cap."""
         changes = self._ratios > cap
         if place < len(self.lost) - 1:
-            changes |= self._lost_at(place) > self._lost_at(len(CAP_GRID))
+            changes |= self._lost_at(place) > self._lost_at(len(CAPS))
         return self.sequences.largest(changes.astype(np.float64)) > 0 if self.sequences else changes
 
     def only(self, kept: NDArray[np.bool_]) -> Self:
@@ -281,7 +281,7 @@ class _Decisions:
         whole = weight + self._lost_at(place)
         if sequences:
             weight, whole = (layout_of(study.logs).weights(ratios, sequences) for ratios in (weight, whole))
-        excess, shared, sample_weight = weight - 1, {}, self.of_units(batch.mass)
+        excess, shared, sample_weight = weight - 1, {}, self.of_units(batch.sample_weight)
         for name, values in (("excess", excess), ("lost", whole - weight)):
             if sequences and study.logs.episode:
                 # An episode keeps its last weight up to the horizon, which only the whole window knows.
@@ -298,7 +298,7 @@ class _Decisions:
             elif name == study.deciding and c.v_target(self.candidate) in batch:
                 terms |= self._baseline_terms(whole, self._column(c.v_target(self.candidate), shift))
             if sample_weight is not None:
-                terms = {"mass": sample_weight} | {key: term * sample_weight for key, term in terms.items()}
+                terms = {"sample_weight": sample_weight} | {key: term * sample_weight for key, term in terms.items()}
             yield name, terms
 
     def _baseline_terms(self, whole: Floats, baseline: Floats) -> dict[str, Floats]:

@@ -41,10 +41,10 @@ class Audit:
 
     @classmethod
     def of(cls, batch: Batch, propensity: Floats) -> Self:
-        inverses = (1 if batch.mass is None else batch.mass) / propensity
+        inverses = (1 if batch.sample_weight is None else batch.sample_weight) / propensity
         if c.EXAMINATION in batch:  # the propensities are then shares of exposure
             inverses = inverses * batch[c.EXAMINATION]
-        action, weights = batch.frame[c.ACTION], np.empty(0) if batch.mass is None else batch.mass
+        action, weights = batch.frame[c.ACTION], np.empty(0) if batch.sample_weight is None else batch.sample_weight
         hashes, users = action.hash().to_numpy(), batch.user_group
         group = np.zeros(len(batch), np.intp) if users is None else users // (GROUPS // USER_GROUPS)
         first_rows, sums = _cell_sums(hashes, group, inverses, propensity)
@@ -55,10 +55,13 @@ class Audit:
         sides = {}
         if cells.height <= 2 * USER_GROUPS and len(named := cells["action"].unique(maintain_order=True)) <= 2:
             sides = dict(zip(named, side_sums(hashes == hashes[0], propensity, weights), strict=False))
-        if batch.mass is None:
+        if batch.sample_weight is None:
             by_group, squares = np.bincount(cells["group"].to_numpy(), sums[:, 0], USER_GROUPS), float(len(batch))
         else:
-            by_group, squares = np.bincount(group, batch.mass, USER_GROUPS), float(batch.mass.dot(batch.mass))
+            by_group, squares = (
+                np.bincount(group, batch.sample_weight, USER_GROUPS),
+                float(batch.sample_weight.dot(batch.sample_weight)),
+            )
         return cls(cells, by_group[: 1 if users is None else None].astype(np.float64), squares, sides)._trimmed()
 
     def _trimmed(self) -> Self:

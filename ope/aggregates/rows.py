@@ -17,13 +17,13 @@ from ope.weights.units import RowWeights, Units
 
 # Each weighted term, and what is left of it without the weight.
 _UNWEIGHTED = {
-    "weight": "mass",
-    "weight_squared": "mass_squared",
+    "weight": "sample_weight",
+    "weight_squared": "sample_weight_squared",
     "weighted_reward": "return",
     "weighted_residual": "residual",
     "weighted_denominator": "denominator",
 }
-_PAIRED = ("weight", "weighted_reward", "mass", "return", "weighted_denominator", "denominator")
+_PAIRED = ("weight", "weighted_reward", "sample_weight", "return", "weighted_denominator", "denominator")
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ def _terms(rows: Units[RowWeights]) -> dict[str, Product]:
     terms: dict[str, Product] = {"weight": (weight, None)}
     terms |= {f"weighted_{name}": (weight, each) for name, each in ({"reward": rows.reward} | rows.companions).items()}
     if sample_weight is not None:
-        terms["mass"] = sample_weight, None
+        terms["sample_weight"] = sample_weight, None
     plain = {"return": rows.reward, "model": rows.model} | rows.companions
     return terms | {name: (column, sample_weight) for name, column in plain.items() if column is not None}
 
@@ -73,7 +73,9 @@ def by_cell(rows: Units[RowWeights], cells: Cells, groups: int = GROUPS) -> Tall
     """The uncapped sums of each cell."""
     terms, user_group = _terms(rows), rows.weights.user_group
     if user_group is not None:  # Group sums do not give the rows' squares, which the effective sample size needs.
-        terms |= {f"{name}_squared": (terms[name][0], terms[name][0]) for name in ("weight", "mass") if name in terms}
+        terms |= {
+            f"{name}_squared": (terms[name][0], terms[name][0]) for name in ("weight", "sample_weight") if name in terms
+        }
     return Tally.of(terms, cells, user_group, groups)
 
 
@@ -83,7 +85,7 @@ def by_bucket(rows: Units[RowWeights], caps: tuple[float, ...]) -> Buckets:
 
 def by_pair_group(rows: Units[RowWeights], groups: Ints | int) -> Floats:
     """[term, group]: the sums of w, w r, 1 and r, and for a ratio of w d and d. See `ope.data.pairs`."""
-    terms, size = {"mass": (None, None)} | _terms(rows), len(rows.reward)
+    terms, size = {"sample_weight": (None, None)} | _terms(rows), len(rows.reward)
     paired = [terms[name] for name in _PAIRED if name in terms]
     sums = np.zeros((1, len(paired), 1 + PAIR_GROUPS))
     for term, factors in enumerate(paired):

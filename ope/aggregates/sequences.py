@@ -76,7 +76,7 @@ class Totals:
 
     def plain_terms(self, chosen: Ints | slice = slice(None)) -> dict[str, Product]:
         sample_weight = None if self.weights.sample_weight is None else self.weights.sample_weight[chosen]
-        terms: dict[str, Product] = {} if sample_weight is None else {"mass": (sample_weight, None)}
+        terms: dict[str, Product] = {} if sample_weight is None else {"sample_weight": (sample_weight, None)}
         return terms | {name: (total[chosen], sample_weight) for name, total in self.plain.items()}
 
     def _tally(

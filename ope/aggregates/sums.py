@@ -18,8 +18,8 @@ NO_WEIGHT = -1e18  # the log scale of a term that is zero throughout; finite, so
 
 # A tally leaves out a term that equals another.
 _SAME_AS = {
-    "mass": "count",
-    "mass_squared": "count",
+    "sample_weight": "count",
+    "sample_weight_squared": "count",
     "final_weight": "weight",
     "final_return": "weighted_reward",
     "final_denominator": "weighted_denominator",

@@ -10,7 +10,7 @@ from ope.data import columns as c
 from ope.data.clusters import Hashes, as_numbers, group_of
 from ope.data.groups import Cells
 from ope.data.pairs import pair_groups
-from ope.data.sequences import FIRST, NUMBER, Sequences
+from ope.data.sequences import FIRST, MAX_HORIZON, NUMBER, Sequences, first_rows
 from ope.errors import Finding, InputError
 
 MAX_SEGMENTS = 250  # values of one column
@@ -71,7 +71,8 @@ class Batch:
         return Batch(kept, self.part_offsets)
 
     @once
-    def mass(self) -> Floats | None:
+    def sample_weight(self) -> Floats | None:
+        """How many of production's rows each stands for, after down-sampling or beside a canary."""
         kept = 1 / (1 - self[c.DROP_PROBABILITY]) if c.DROP_PROBABILITY in self else None
         return self[c.TO_PRODUCTION] * (1 if kept is None else kept) if c.TO_PRODUCTION in self else kept
 
@@ -93,11 +94,21 @@ class Batch:
     @once
     def starts(self) -> Ints:
         """The first row of each episode or slate."""
-        return np.flatnonzero(self.frame[FIRST].to_numpy())
+        return first_rows(self.frame)
 
     @once
     def sequences(self) -> Sequences:
         return Sequences(np.append(self.starts, len(self)))
+
+    @once
+    def counts_up(self) -> bool:
+        """Whether each sequence's steps count up by one from 0 or 1, and end within the longest horizon."""
+        if FIRST not in self:
+            return False
+        place, rises = self[c.PLACE], np.empty(len(self), bool)
+        rises[1:] = np.diff(place) == 1
+        rises[self.starts] = np.isin(place[self.starts], (0, 1))
+        return bool(rises.all() and self.sequences.lengths.max(initial=0) < MAX_HORIZON)
 
     @once
     def sequence_group(self) -> Ints:

@@ -62,7 +62,7 @@ def target(candidate: str) -> str:
 
 
 def lost(candidate: str, cap: int) -> str:
-    """The sum over actions of max(candidate - CAP_GRID[cap] x production, 0), where both policies are known.
+    """The sum over actions of max(candidate - CAPS[cap] x production, 0), where both policies are known.
 
     A batch has these columns for caps 0, 1, 2, ... It may stop once they stop changing: the last stands for the rest.
     """

@@ -83,7 +83,7 @@ def leave_out(batch: Batch, reason: pl.Expr) -> tuple[Batch, Profile | None]:
 
 def screen(batch: Batch, rules: Sequence[Rule], parts: Sequence[str]) -> tuple[Batch, Profile | None]:
     """Measure every row against the rules, and set aside those that break one."""
-    rules = [rule for rule in rules if rule.alias in batch and not (rule.safe and batch.within(rule.alias, rule.safe))]
+    rules = [rule for rule in rules if rule.alias in batch and not rule.is_plainly_kept(batch)]
     # A batch that lacks a column is reported for that.
     rules = [_sparing_fillers(batch, rule) for rule in rules if all(n in batch for n in rule.broken.meta.root_names())]
     if not rules:

@@ -1,6 +1,6 @@
 """Row rules, each declared once: a name, an expression that is true on broken rows, and a remedy."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from math import inf, log
 
@@ -11,6 +11,7 @@ from ope.config.logs import Logs, Scale
 from ope.config.study import Study
 from ope.data import columns as c
 from ope.data import sequences
+from ope.data.batch import Batch
 
 LARGEST_NUMBER = 1e50  # for rewards and weights, so that sums of their squares stay finite
 _SLACK = 1e-6  # for probabilities that were summed in single precision
@@ -33,7 +34,11 @@ class Rule:
     remedy: str
     tolerable: bool = True  # whether `max_bad_fraction` may set its rows aside
     safe: Span | None = None  # values that keep the rule: a full column within it needs no closer look
+    evident: Callable[[Batch], bool] | None = None  # the same for a rule that compares rows: true if none can break it
     if_negative: str = ""  # more advice, for when some of the broken values are negative
+
+    def is_plainly_kept(self, batch: Batch) -> bool:
+        return batch.within(self.alias, self.safe) if self.safe else bool(self.evident and self.evident(batch))
 
     @property
     def optional(self) -> bool:
@@ -136,7 +141,7 @@ def sequence_rules(logs: Logs) -> Iterator[Rule]:
             f"Cut {unit}s shorter: importance sampling says nothing at this length.",
         ),
     ):
-        yield Rule(check, c.PLACE, column, broken, requirement, remedy)
+        yield Rule(check, c.PLACE, column, broken, requirement, remedy, evident=lambda batch: batch.counts_up)
     constant = {c.DROP_PROBABILITY: logs.drop_probability or "pdrop"}
     if logs.user and not logs.user_is_guessed:
         constant[c.USER] = logs.user

@@ -1,6 +1,6 @@
 """Episodes and slates, each a run of neighbouring rows."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -73,8 +73,15 @@ def _accumulate(bounds: Ints, column: Floats, largest: bool, running: Floats) ->
             running[row] = so_far
 
 
-def split(arranged: pl.DataFrame, rows: int) -> Iterator[pl.DataFrame]:
+def first_rows(arranged: pl.DataFrame) -> Ints:
+    """Of each sequence."""
+    return arranged[FIRST].arg_true().to_numpy().astype(np.intp)
+
+
+def split(arranged: pl.DataFrame, rows: int) -> Iterable[pl.DataFrame]:
     """Slices of about so many rows, cut between sequences."""
-    starts = np.append(np.flatnonzero(arranged[FIRST].to_numpy()), arranged.height)
+    if arranged.height < rows:
+        return [arranged]
+    starts = np.append(first_rows(arranged), arranged.height)
     cuts = np.unique(starts[starts.searchsorted(np.linspace(0, arranged.height, 2 + arranged.height // rows))])
     return (arranged[start:end] for start, end in pairwise(cuts.tolist()))

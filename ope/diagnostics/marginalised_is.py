@@ -38,7 +38,7 @@ class Transitions:
         following = np.roll(state, -1)
         following[starts - 1] = _ENDED
         lengths, step = batch.sequences.lengths, batch.sequences.steps
-        count = np.ones(len(batch)) if batch.mass is None else batch.mass
+        count = np.ones(len(batch)) if batch.sample_weight is None else batch.sample_weight
         weight = count * ratio(batch, study, candidate)
         earned = weight * batch[c.reward(study.deciding)] * study.logs.discount**step
         cells = np.array([step, state, following, (batch.sequence_group // (GROUPS // ERROR_GROUPS)).repeat(lengths)])

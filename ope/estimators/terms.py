@@ -57,14 +57,14 @@ class Terms:
     @cached_property
     def independent(self) -> Floats:
         """The effective number of independent units: a few heavy users, or rows that stand for many, count as few."""
-        return _effective(self.tally) if self.tally.grouped or "mass" in self.tally.names else self.count
+        return _effective(self.tally) if self.tally.grouped or "sample_weight" in self.tally.names else self.count
 
     @cached_property
     def independent_by_step(self) -> Floats:
         """The same, for the error of a `normalised` mean."""
         return np.minimum(self.independent, _effective(self.steps.plain)[0]) if self.steps else self.independent
 
-    def ratio(self, name: str, per: str = "mass") -> Mean:
+    def ratio(self, name: str, per: str = "sample_weight") -> Mean:
         return self.tally.ratio(name, per, _components(self.tally))
 
     @cached_property
@@ -95,7 +95,7 @@ class Terms:
         mean = Mean(each.value.sum(axis=1), each.influence.sum(axis=1))
         if not plus:
             return mean
-        extra = self.steps.plain.ratio(plus, "mass", components)
+        extra = self.steps.plain.ratio(plus, "sample_weight", components)
         return mean + Mean(extra.value[0], extra.influence[0])
 
     @cached_property
@@ -122,12 +122,12 @@ def _components(tally: Tally) -> Floats:
 
 
 def _effective(tally: Tally) -> Floats:
-    count, mass = (term[..., 0] ** 2 / (term[..., 1:] ** 2).sum(axis=-1) for term in map(tally.term, ("count", "mass")))
-    return whole_if_close(np.minimum(count, mass))
+    terms = map(tally.term, ("count", "sample_weight"))
+    return whole_if_close(np.minimum(*(term[..., 0] ** 2 / (term[..., 1:] ** 2).sum(axis=-1) for term in terms)))
 
 
 def users_of(terms: Terms) -> Floats:
     """The effective number of users in each cell. With none declared, each unit is its own."""
     if not terms.tally.grouped:
         return terms.independent
-    return np.minimum(*(effective_users(terms.tally.term(name)[:, 1:]) for name in ("count", "mass")))
+    return np.minimum(*(effective_users(terms.tally.term(name)[:, 1:]) for name in ("count", "sample_weight")))

@@ -14,9 +14,9 @@ def position_checks(candidate: str, analysis: RewardAnalysis) -> Iterator[Check]
     terms = analysis.uncapped
     if not (terms.by_position and terms.steps):
         return
-    weighted, mass = terms.steps.weighted, terms.steps.plain.term("mass")[0]
-    weight = weighted.term("weight")[0] * np.exp(weighted.scale("weight")[0])[:, None] / mass[0, 0]
-    mean = Mean(weight[:, 0], weight[:, 1:] - weight[:, :1] * mass[:, 1:] / mass[0, 0])
+    weighted, units = terms.steps.weighted, terms.steps.plain.term("sample_weight")[0]
+    weight = weighted.term("weight")[0] * np.exp(weighted.scale("weight")[0])[:, None] / units[0, 0]
+    mean = Mean(weight[:, 0], weight[:, 1:] - weight[:, :1] * units[:, 1:] / units[0, 0])
     lows = np.nan_to_num(limits(mean, terms.independent_by_step, analysis.users, AUDIT_ALPHA / len(weight))[0])
     worst = int(lows.argmax())
     yield Check(

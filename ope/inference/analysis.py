@@ -156,7 +156,7 @@ class RewardAnalysis:
     def unsupported(self) -> float | None:
         """The candidate's probability on actions that production could not take, where that is known."""
         if self.paired and self.paired.exact and self.paired.count == self._units:
-            return self.paired.unsupported / float(self.summary.at([-1]).term("mass")[-1, 0])
+            return self.paired.unsupported / float(self.summary.at([-1]).term("sample_weight")[-1, 0])
         return 0.0 if self.known else None
 
     @cached_property

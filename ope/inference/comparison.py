@@ -35,7 +35,7 @@ class PairedEstimate:
             return cls(analysis, wpdis(terms), terms.logged, np.minimum(units, pairs.shape[1]))
         if not steps:
             return cls(analysis, value, terms.logged, units)
-        per = "denominator" if analysis.reward.per else "mass"
+        per = "denominator" if analysis.reward.per else "sample_weight"
         logged = Mean(terms.logged.value, steps.plain.ratio("return", per, units).influence[0])
         if analysis.reward.per or not terms.steps:
             weighted = steps.weighted[[-1]]

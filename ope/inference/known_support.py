@@ -48,9 +48,9 @@ class KnownSupport:
             return term("return"), term("gain")
         logged, weighted = terms.logged.value[0], terms.of_totals.value[0]
         logged_mean, weighted_mean = (each[0] for each in terms.denominators)
-        plain = logged * term("mass") + (term("return") - logged * term("denominator")) / logged_mean
+        plain = logged * term("sample_weight") + (term("return") - logged * term("denominator")) / logged_mean
         gap = term("return") + term("gain") - weighted * (term("denominator") + term("denominator_gain"))
-        return plain, weighted * (term("mass") + self.excess / self.steps) + gap / weighted_mean - plain
+        return plain, weighted * (term("sample_weight") + self.excess / self.steps) + gap / weighted_mean - plain
 
     def lift(self, price: float, baseline: float | None) -> Sample:
         """(w - 1)(r - b) - lost (b - price), whose mean does not depend on b. With no baseline, b is the model's."""
@@ -58,7 +58,7 @@ class KnownSupport:
 
     def value(self, price: float, baseline: float) -> Sample:
         return self.sums.sample(
-            self._lift(price, baseline) + self._returns[0] + self.sums.shift * self.sums.term("mass")
+            self._lift(price, baseline) + self._returns[0] + self.sums.shift * self.sums.term("sample_weight")
         )
 
     def _lift(self, price: float, baseline: float | None) -> Floats:

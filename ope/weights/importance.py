@@ -33,7 +33,9 @@ def ratio(batch: Batch, study: Study, candidate: str) -> Floats:
 def weights_of(batch: Batch, study: Study, candidate: str) -> RowWeights | SequenceWeights:
     layout = layout_of(study.logs)
     if layout.combine is None:
-        return RowWeights(weight=ratio(batch, study, candidate), sample_weight=batch.mass, user_group=batch.user_group)
+        return RowWeights(
+            weight=ratio(batch, study, candidate), sample_weight=batch.sample_weight, user_group=batch.user_group
+        )
     sequences = batch.sequences
     log_weight, sign = layout.combine(log_ratio(batch, study, candidate), sequences)
     return SequenceWeights(
@@ -43,7 +45,7 @@ def weights_of(batch: Batch, study: Study, candidate: str) -> RowWeights | Seque
         discounts=sequences.discounts(study.logs.discount),
         independent=layout.independent,
         examination=batch[c.EXAMINATION] if layout.examined else None,
-        sample_weight=None if batch.mass is None else batch.mass[batch.starts],
+        sample_weight=None if batch.sample_weight is None else batch.sample_weight[batch.starts],
         group=batch.sequence_group,
         user_group=batch.sequence_group if c.USER in batch else None,
     )

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, Self
 
 import numpy as np
@@ -78,7 +78,9 @@ def lengths_of(lists: pl.Series) -> Ints:
 
 
 def starts_of(lengths: NDArray[Any]) -> Ints:
-    return np.concatenate([[0], lengths.cumsum(dtype=np.intp)])
+    starts = np.zeros(len(lengths) + 1, np.intp)
+    lengths.cumsum(out=starts[1:])
+    return starts
 
 
 @dataclass(frozen=True)
@@ -115,7 +117,7 @@ class ActionSets:
     def codes_among(self, names: pl.Series) -> Codes:
         """The cells' places among other names; one past their end for an action that they lack."""
         for known, codes in [(self.names, self.codes), *self._among]:
-            if names.equals(known):
+            if names is known or names.equals(known):
                 return codes
         codes = places(self.names, names).take(self.codes)
         self._among[:] = [(names, codes)]
@@ -129,12 +131,18 @@ class ActionSets:
         """A number of each row's, on each of its cells."""
         return numbers.repeat(np.diff(self.starts))
 
+    def matches(self, other: "ActionSets") -> bool:
+        """Whether each row has the same actions, in the same order."""
+        return self is other or (
+            np.array_equal(self.starts, other.starts) and np.array_equal(self.codes, other.codes_among(self.names))
+        )
+
     def aligned(self, own: Floats, other: "ActionSets", theirs: Floats) -> tuple["ActionSets", Floats, Floats]:
         """The actions of either side, with both sides' numbers for them, and 0 where a side lacks the action."""
+        if self.matches(other):
+            return self, own, theirs
         names = joined_names(self.names, other.names)
         codes = other.codes_among(names)
-        if np.array_equal(self.starts, other.starts) and np.array_equal(self.codes, codes):
-            return self, own, theirs
         starts, codes, own, theirs = _united(self.starts, self.codes, own, other.starts, codes, theirs, len(names))
         return ActionSets(starts, codes, names), own, theirs
 
@@ -149,7 +157,7 @@ def _counted_from_zero(starts: Ints) -> Codes:
     return codes
 
 
-@compiled
+@partial(compiled, reorder=True)
 def _totals(starts: Ints, numbers: Floats) -> Floats:
     totals = np.empty(len(starts) - 1)
     for row in range(len(totals)):

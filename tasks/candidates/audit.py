@@ -6,6 +6,7 @@ log p, which is the score test for the temperature; whether p lies in or below s
 """
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from math import log, sqrt
 
 import numpy as np
@@ -30,7 +31,7 @@ ALPHA = 1e-4  # the chance that a right production fails
 _SLACK = 2e-3  # the relative error in a probability that scores in single precision, or to 3 decimals, can cause
 _LEAST_LOG = -8.0  # log p is cut off here, so that one rare draw proves nothing
 _BINS = 12  # of probability, each half of the one before
-_PER_OCTAVE = 1 / log(2)
+_ONE, _OCTAVE = 1023 << 52, 1 << 52  # in the bits of a float
 _ACTIONS = 100  # more are tested in so many groups
 _GROUPS = 128  # of users or episodes, which may keep one action throughout
 _DRAWS, _SHARPNESS, _SIZES = "draws:", "draws:sharpness", "draws_by_group"
@@ -97,7 +98,9 @@ def draw_sums(production: Distribution, taken: ActionSets, frame: pl.DataFrame) 
     `taken` and `frame` have a row for each draw.
     """
     sets, probabilities = production.sets, production.with_floor(production.sets, production.probabilities)
-    weight = taken.names.is_not_null().to_numpy().astype(np.float64)[taken.codes]  # An empty action is no draw.
+    weight = np.ones(len(taken))
+    if taken.names.has_nulls():  # An empty action is no draw.
+        weight *= taken.names.is_not_null().to_numpy()[taken.codes]
     if c.DROP_PROBABILITY in frame.columns:
         drop = frame[c.DROP_PROBABILITY].to_numpy()
         weight *= np.where((drop >= 0) & (drop < 1), 1 / (1 - drop), 0)
@@ -105,22 +108,19 @@ def draw_sums(production: Distribution, taken: ActionSets, frame: pl.DataFrame) 
         weight *= frame[c.TO_PRODUCTION].fill_null(0).to_numpy()
     unit = next((alias for alias in (c.USER, c.SEQUENCE) if alias in frame.columns), None)
     unit = unit or (c.ROW if c.DROP_PROBABILITY in frame.columns or c.TO_PRODUCTION in frame.columns else None)
-    group = (group_of(frame[unit]) % _GROUPS).astype(np.intp) if unit else np.zeros(frame.height, np.intp)
+    group = group_of(frame[unit]) & (_GROUPS - 1) if unit else np.zeros(frame.height, np.intp)
     labels, of_action = [f"action {name!r}" for name in sets.names.head(_ACTIONS)], np.arange(len(sets.names))
     if len(sets.names) > _ACTIONS:
         labels = [f"one of the actions in group {index + 1} of {_ACTIONS}" for index in range(_ACTIONS)]
         of_action = (group_of(sets.names) % _ACTIONS).astype(np.intp)
     bins = [f"an action of probability {2.0 ** -(i + 1) * (i + 1 < _BINS):.2g} to {2.0**-i:.2g}" for i in range(_BINS)]
     keys = [_SHARPNESS, *(_DRAWS + label for label in bins + labels)]
-    observed, expected, variance = np.zeros((_GROUPS, len(keys))), np.zeros((_GROUPS, len(keys))), np.zeros(len(keys))
-    _add_draws(
-        (sets.starts, sets.codes, probabilities, np.log(probabilities, dtype=np.float32)),
-        (taken.codes_among(sets.names), weight, group),
-        of_action + 1 + _BINS,
-        (observed, expected, variance),
-    )
+    sums = np.zeros((_GROUPS, len(keys), 3))
+    cells = sets.starts, sets.codes, probabilities, probabilities.view(np.int64)
+    _add_draws(cells, (taken.codes_among(sets.names), weight, group), (of_action + 1 + _BINS).astype(np.uint8), sums)
+    observed, expected, variance = sums.transpose(2, 0, 1)
     gaps = observed - expected if unit else np.zeros_like(observed)
-    sums = np.vstack([observed.sum(axis=0), expected.sum(axis=0), variance, gaps]).T
+    sums = np.vstack([observed.sum(axis=0), expected.sum(axis=0), variance.sum(axis=0), gaps]).T
     # Actions that production never retrieves are spread over the lowest bins, and show best in their total.
     keys += [f"{_DRAWS}an action of probability under {2.0**-i:.2g}" for i in range(_BINS - 1, 0, -1)]
     sums = np.vstack([sums, sums[_BINS:1:-1].cumsum(axis=0)])
@@ -129,32 +129,39 @@ def draw_sums(production: Distribution, taken: ActionSets, frame: pl.DataFrame) 
 
 
 @compiled
+def _score_and_bin(bits: int) -> tuple[float, np.uint64]:
+    """log p to within 0.006, and the test of p's bin, from its bits. The tests hold for any f, and this is quick."""
+    below_one = min(max(_ONE - bits, 0), int(-_LEAST_LOG / log(2) * _OCTAVE))
+    fraction = (below_one & (_OCTAVE - 1)) / _OCTAVE
+    return log(2) * (0.3466 * fraction * (1 - fraction) - below_one / _OCTAVE), np.uint64(1 + (below_one >> 52))
+
+
+@partial(compiled, reorder=True)
 def _add_draws(
-    cells: tuple[Ints, Codes, Floats, NDArray[np.float32]],
+    cells: tuple[Ints, Codes, Floats, NDArray[np.int64]],
     rows: tuple[Codes, Floats, Ints],
-    test_of_action: Ints,
-    sums: tuple[Floats, Floats, Floats],
+    test_of_action: NDArray[np.uint8],
+    sums: Floats,
 ) -> None:
-    (starts, codes, probabilities, logarithms), (taken, weights, groups) = cells, rows
-    observed, expected, variance = sums
+    """`sums[group, test]` holds what was observed, what was expected, and the variance."""
+    (starts, codes, probabilities, bits), (taken, weights, groups) = cells, rows
     for row in range(len(taken)):
         weight, group, mean, square, drawn = weights[row], np.uint64(groups[row]), 0.0, 0.0, -1
         for cell in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
-            probability, score = probabilities[cell], max(logarithms[cell], _LEAST_LOG)
-            mean += probability * score
-            square += probability * score * score
+            (score, in_bin), expected = _score_and_bin(bits[cell]), weight * probabilities[cell]
+            mean += probabilities[cell] * score
+            square += probabilities[cell] * score * score
             drawn = int(np.intp(cell)) if codes[cell] == taken[row] else drawn
-            in_bin, of_action = np.uint32(1 - score * _PER_OCTAVE), np.uint32(test_of_action[np.uint32(codes[cell])])
-            for test in (in_bin, of_action):
-                expected[group, test] += weight * probability
-                variance[test] += weight * weight * probability * (1 - probability)
-        expected[group, 0] += weight * mean
-        variance[0] += weight * weight * (square - mean * mean)
+            for test in (in_bin, np.uint64(test_of_action[np.uint32(codes[cell])])):
+                sums[group, test, 1] += expected
+                sums[group, test, 2] += expected * (weight - expected)
+        sums[group, 0, 1] += weight * mean
+        sums[group, 0, 2] += weight * weight * (square - mean * mean)
         if drawn >= 0:
-            score = max(logarithms[drawn], _LEAST_LOG)
-            observed[group, 0] += weight * score
-            observed[group, int(1 - score * _PER_OCTAVE)] += weight
-            observed[group, test_of_action[codes[drawn]]] += weight
+            score, in_bin = _score_and_bin(bits[drawn])
+            sums[group, 0, 0] += weight * score
+            sums[group, in_bin, 0] += weight
+            sums[group, test_of_action[codes[drawn]], 0] += weight
 
 
 def production_checks(logged: LogSummary, tolerance: float) -> Iterator[Check]:

@@ -27,7 +27,7 @@ from ope.tasks.sources.faults import Unreadable
 # Hears a candidate's name, some rows of the batch, and its distribution on them. Reward models price that.
 Pricing = Callable[[str, Ints, Distribution], None]
 
-_MOST_CELLS = 500_000  # scores in one slice of a batch
+_MOST_CELLS = 1_000_000  # scores in one slice of a batch
 _FIRST_ROWS, _FIRST_ROWS_OF_CODE = 2048, 64  # until it is known how many scores a row has
 
 
@@ -77,6 +77,7 @@ class Candidates:
         self.study, self.parts = study, parts
         self.policies: dict[str, Policy] = {}
         self.broken: dict[str, tuple[Finding, ...]] = {}
+        self._slice_rows: dict[bool, int] = {False: _FIRST_ROWS, True: _FIRST_ROWS_OF_CODE}  # by whether code is run
         self._loaded: list[tuple[Candidate, Policy]] = []
         with self.as_production():
             self.production = self.load(study.production) if study.production else None
@@ -194,10 +195,13 @@ class Candidates:
 
     def _slices(self, frame: pl.DataFrame, runs_code: bool) -> Iterator[tuple[int, Slice]]:
         """Each with its first row, and sized by the scores that the one before turned out to hold."""
-        start, step = 0, _FIRST_ROWS_OF_CODE if runs_code else _FIRST_ROWS
+        start = 0
         while start < frame.height:
-            yield start, (rows := self.sliced(frame, start, step))
-            start, step = start + rows.frame.height, max(_MOST_CELLS * rows.frame.height // max(rows.cells, 1), 1)
+            left = frame.height - start
+            slices = -(-left // self._slice_rows[runs_code])
+            yield start, (rows := self.sliced(frame, start, -(-left // slices)))
+            self._slice_rows[runs_code] = max(_MOST_CELLS * rows.frame.height // max(rows.cells, 1), 1)
+            start += rows.frame.height
 
     def _ask_in_slices(
         self, frame: pl.DataFrame, answers: dict[str, _Answers], price: Pricing | None

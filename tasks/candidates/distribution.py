@@ -4,6 +4,7 @@ The loops count cells in unsigned numbers, which spares each a test for a negati
 """
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import polars as pl
@@ -73,6 +74,17 @@ class Scores:
     def _gaps(self) -> tuple[Floats, Flags]:
         return _behind_the_best(self.sets.starts, self.values)
 
+    @property
+    def has_best(self) -> Flags:
+        """For each row, whether some action is available and no score is NaN."""
+        return self._gaps[1]
+
+    @np.errstate(all="ignore")
+    def odds(self, temperature: float | None) -> Floats:
+        """Of each action against its row's best. With no temperature, only those that tie with it have any."""
+        gaps, _ = self._gaps
+        return exp_in_place(gaps * min(1 / temperature, 1e300)) if temperature else (gaps == 0).astype(np.float64)
+
     @np.errstate(all="ignore")
     def distribution(self, temperature: float | None = None, epsilon: float = 0) -> Distribution:
         """Greedy, or a softmax, and then epsilon."""
@@ -83,11 +95,7 @@ class Scores:
                 sets, self.values if known.all() else np.where(sets.spread(known), self.values, 0), known
             )
         gaps, known = self._gaps
-        if temperature is None:
-            odds = (gaps == 0).astype(np.float64)
-        else:
-            odds = exp_in_place(gaps * min(1 / temperature, 1e300))
-        probabilities = _scaled_to(sets.starts, odds, 1.0 - epsilon)
+        probabilities = _scaled_to(sets.starts, self.odds(temperature), 1.0 - epsilon)
         if self.count is not None:
             has_choice = len(sets.codes) > 0
             known = (self.count >= 1) & (self.count % 1 == 0) & (known if has_choice else True)
@@ -116,7 +124,7 @@ def _behind_the_best(starts: Ints, scores: Floats) -> tuple[Floats, Flags]:
     return gaps, known
 
 
-@compiled
+@partial(compiled, reorder=True)
 def _scaled_to(starts: Ints, odds: Floats, share: float) -> Floats:
     """In place, so that each row that has any odds sums to the share."""
     for row in range(len(starts) - 1):
@@ -129,7 +137,7 @@ def _scaled_to(starts: Ints, odds: Floats, share: float) -> Floats:
     return odds
 
 
-@compiled
+@partial(compiled, reorder=True)
 def _of_one(starts: Ints, codes: Codes, probabilities: Floats, taken: Codes) -> Floats:
     chosen = np.empty(len(taken))
     for row in range(len(taken)):

@@ -1,15 +1,17 @@
 """How much of a candidate's probability production does not cover: exactly, or as far as the logged actions show."""
 
 from collections.abc import Iterator, Mapping
+from functools import partial
 
 import numpy as np
 import polars as pl
 
 from ope._base import Floats, Ints
+from ope.aggregates.paired import CAPS
 from ope.config.candidates import Candidate
-from ope.config.sweep import CAP_GRID
 from ope.data import columns as c
 from ope.data.compiled import compiled
+from ope.data.groups import factorised
 from ope.errors import Check, nearest
 from ope.tasks.candidates.action_sets import ActionSets, as_action
 from ope.tasks.candidates.distribution import Distribution
@@ -17,7 +19,7 @@ from ope.tasks.candidates.distribution import Distribution
 MOST_ACTIONS = 10_000  # that a candidate's shares name
 UNNAMED = ""  # the share of all other actions; no action is spelled so
 _NOTHING = 1e-9  # of a probability: what arithmetic leaves behind
-_CAPS = np.array([*CAP_GRID])
+_CAPS = np.array(CAPS)
 
 
 def lost(candidate: Distribution, production: Distribution, blend: Floats | None = None) -> Floats:
@@ -43,28 +45,23 @@ def lost(candidate: Distribution, production: Distribution, blend: Floats | None
     return np.asarray(totals)
 
 
-@compiled
+@partial(compiled, reorder=True)
 def _add_losses(starts: Ints, new: Floats, old: Floats, caps: Floats, blend: Floats, losses: Floats) -> int:
     """The first line gets what is unsupported, and the others what each cap clips. Returns how many caps clip."""
     binding = 0
     for row in range(len(starts) - 1):
-        unsupported = first = second = 0.0
-        share = blend[row]
-        for cell in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
-            # Most cells pass the first two caps, which are therefore summed without a branch.
-            blended, supported = old[cell] + share * (new[cell] - old[cell]), old[cell] > 0
-            unsupported += blended * (not supported)
-            first += max(blended - caps[0] * old[cell], 0.0) * supported
-            second += max(blended - caps[1] * old[cell], 0.0) * supported
-            cap = 2
-            while cap < len(caps) and blended * supported > caps[cap] * old[cell]:
-                losses[1 + cap, row] += blended - caps[cap] * old[cell]
-                cap += 1
-                binding = max(binding, cap)
+        first, end, share = np.uint64(starts[row]), np.uint64(starts[row + 1]), blend[row]
+        for cap in range(len(caps)):
+            unsupported = clipped = 0.0
+            for cell in range(first, end):
+                beyond = max(share * (new[cell] - old[cell]) - (caps[cap] - 1) * old[cell], 0.0)
+                unsupported += beyond * (old[cell] <= 0)
+                clipped += beyond * (old[cell] > 0)
+            if not clipped:
+                break
+            losses[1 + cap, row] += clipped
+            binding = max(binding, 1 + cap)
         losses[0, row] += unsupported
-        losses[1, row] += first
-        losses[2, row] += second
-        binding = max(binding, 2 if second else 1 if first else 0)
     return binding
 
 
@@ -91,15 +88,16 @@ def proven_shares(frame: pl.DataFrame, target: pl.Series) -> dict[str, float]:
     if target.has_nulls():  # These rows are not evaluated.
         frame, target = frame.select(c.ACTION, c.PROPENSITY).filter(target.is_not_null()), target.drop_nulls()
     for rows in (64, frame.height):  # The first rows rule out most logs.
-        taken = ActionSets.single(frame[c.ACTION].head(rows))
+        codes, first_rows = factorised(frame[c.ACTION].head(rows))
         for column in (frame[c.PROPENSITY].head(rows).to_numpy(), target.head(rows).to_numpy()):
-            constants = np.zeros(len(taken.names))
-            constants[taken.codes] = column
-            if not (abs(constants[taken.codes] - column) <= _NOTHING).all():
+            constants = column[first_rows]
+            if not (abs(constants[codes] - column) <= _NOTHING).all():
                 return {UNNAMED: frame.height}
     if abs(constants.sum() - 1) > 1e-6:
         return {UNNAMED: frame.height}
-    return summed_shares(taken.names, constants / constants.sum() * frame.height, frame.height)
+    taken = ActionSets.single(frame[c.ACTION].gather(first_rows))
+    totals = np.bincount(taken.codes, constants / constants.sum() * frame.height, len(taken.names))
+    return summed_shares(taken.names, totals.astype(np.float64), frame.height)
 
 
 def unlogged_checks(name: str, candidate: Candidate, shares: Mapping[str, float], logged: pl.Series) -> Iterator[Check]:

@@ -21,7 +21,7 @@ from ope.errors import Check
 from ope.summarise import Days
 from ope.tasks.scan.scan_log import ScanLog
 from ope.tasks.sources import Part
-from ope.tasks.sources.base import BATCH_ROWS
+from ope.tasks.sources.base import BATCH_ROWS, FULL_ROWS
 from ope.tasks.sources.shuffle import shuffle, stack
 from ope.tasks.sources.times import as_time
 
@@ -91,14 +91,14 @@ def _openings(rows: pl.DataFrame) -> tuple[Hashes, Floats] | None:
 
     None unless steps rise within each run, and no two runs share a hash.
     """
-    first, place = rows[FIRST].to_numpy(), rows[c.PLACE].to_numpy()
-    starts = np.flatnonzero(first)
+    starts, place = sequences.first_rows(rows), rows[c.PLACE].to_numpy()
     hashes = rows[c.SEQUENCE].gather(starts).cast(pl.String).hash().to_numpy()
     if c.DAY in rows.columns:
         days = rows[c.DAY].gather(starts).to_physical().fill_null(0).to_numpy()
         hashes = hashes + (days * (place[starts] <= 1)).astype(np.uint64)
-    rising = (first[1:] | (place[1:] > place[:-1])).all()
-    return (hashes, place[starts]) if rising and _are_distinct(hashes) else None
+    rising = place[1:] > place[:-1]
+    rising[starts[1:] - 1] = True
+    return (hashes, place[starts]) if rising.all() and _are_distinct(hashes) else None
 
 
 def _as_they_come(batches: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
@@ -142,19 +142,36 @@ def _are_distinct(hashes: NDArray[np.uint64 | np.int64]) -> bool:
 
 
 def _whole_runs(batches: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
-    """Marked frames. A batch's last run waits for the next batch, which may continue it."""
-    ready = None
+    """Marked frames. The runs on either side of a seam between batches are joined apart, so the rest are not copied."""
+    seams: list[pl.DataFrame] = []
+    held = None
     for batch in batches:
-        if ready is not None:
-            cut = int(ready[NUMBER].to_numpy().searchsorted(ready[NUMBER][-1]))
-            if ready.height - cut > BATCH_ROWS:
-                raise OutOfOrder
-            if cut:
-                yield ready[:cut]
-            batch = stack([ready[cut:].drop(FIRST, NUMBER), batch]).rechunk()
-        ready = _marked(batch)
-    if ready is not None:
-        yield ready
+        rows = _marked(batch)
+        if held is not None:
+            last, second = _start_of(held, held[NUMBER][-1] if held.height else 0), _start_of(rows, 2)
+            seams += [_copied(held[last:]), _copied(rows[:second])]
+            if last:
+                yield held[:last]
+            rows = rows[second:]
+        held, waiting = rows, sum(map(len, seams))
+        if waiting > 2 * BATCH_ROWS:  # One run has gone on for longer than any sequence may.
+            raise OutOfOrder
+        if waiting > FULL_ROWS and rows.height:
+            yield _marked(stack(seams).rechunk())
+            seams = []
+    if held is not None and held.height:
+        yield held
+    if seams:
+        yield _marked(stack(seams).rechunk())
+
+
+def _start_of(rows: pl.DataFrame, run: int) -> int:
+    return int(rows[NUMBER].to_numpy().searchsorted(np.uint32(run)))
+
+
+def _copied(rows: pl.DataFrame) -> pl.DataFrame:
+    """Without their marks. A slice, or even a gather of text, would keep its whole batch in memory."""
+    return pl.read_ipc(rows.drop(FIRST, NUMBER).write_ipc(None).getvalue())
 
 
 def _dated(rows: pl.DataFrame) -> pl.DataFrame:

@@ -5,48 +5,63 @@ temperature 0 it takes the best of them, with ties split. With probability epsil
 A score of minus infinity means that the item is not available. A position for which no item remains has zeros.
 """
 
+from functools import partial
+
 import numpy as np
 
 from ope._base import Floats, Ints
-from ope.data.compiled import compiled
+from ope.data.compiled import compiled, read_only
 from ope.data.groups import Codes
+from ope.tasks.candidates.distribution import Scores
 
 _FADED = 1e-100  # odds that sum to less are worked out again from the best remaining score
 _WIDEST_GAP = 40.0  # between neighbouring log odds; a wider one changes a probability by under 1e-17
 _NODES = 32  # of the quadrature, taken at a time
 
 
-@compiled
 def conditional(
-    scores: Floats, starts: Ints, source: Ints, position: Ints, spent: Codes, temperature: float, epsilon: float
+    scores: Scores, source: Ints, position: Ints, spent: Codes, temperature: float, epsilon: float
 ) -> Floats:
     """Each item's probability given the items shown above it, for one slot after another.
 
-    Lists of scores lie end to end, each from its start, and slot i draws from list `source[i]`. Down a slate that may
-    be one list or several. `spent` is the position at which each score's item is shown, or else a larger number.
+    Slot i draws from row `source[i]` of the scores. Down a slate that may be one row or several. `spent` is the
+    position at which each score's item is shown, or else a larger number.
     """
-    cells, widest = 0, 0
+    lists = read_only(scores.values), scores.odds(temperature), scores.sets.starts, spent
+    return _conditional(*lists, source, position, temperature, epsilon)
+
+
+@partial(compiled, reorder=True)
+def _conditional(
+    scores: Floats,
+    odds: Floats,
+    starts: Ints,
+    spent: Codes,
+    source: Ints,
+    position: Ints,
+    temperature: float,
+    epsilon: float,
+) -> Floats:
+    cells = 0
     for own in source:
-        cells, widest = cells + starts[own + 1] - starts[own], max(widest, starts[own + 1] - starts[own])
-    shares, odds, cell = np.empty(cells), np.empty(widest), np.uint64(0)
+        cells += starts[own + 1] - starts[own]
+    shares, cell = np.empty(cells), np.uint64(0)
     for slot in range(len(source)):
         first, here = np.uint64(starts[source[slot]]), position[slot]
         items, total = np.uint64(starts[source[slot] + 1]) - first, 0.0
-        if slot and source[slot] == source[slot - 1]:
-            for item in range(items):
-                odds[item] *= spent[first + item] >= here
-                total += odds[item]
+        for item in range(items):
+            total += odds[first + item] * (spent[first + item] >= here)
         if total < _FADED:
             best, total = -np.inf, 0.0
             for item in range(first, first + items):
                 best = max(best, scores[item] if spent[item] >= here else -np.inf)
-            for item in range(items):
-                score = scores[first + item] if spent[first + item] >= here else -np.inf
+            for item in range(first, first + items):
+                score = scores[item] if spent[item] >= here else -np.inf
                 odds[item] = (best > -np.inf) * 1.0 if score == best else np.exp((score - best) / temperature)
                 total += odds[item]
         scale = (1 - epsilon) / total if total else 0.0
         for item in range(items):
-            shares[cell + item] = odds[item] * scale
+            shares[cell + item] = odds[first + item] * (spent[first + item] >= here) * scale
         if epsilon:
             left = 0
             for item in range(first, first + items):

@@ -33,7 +33,7 @@ from ope.weights import layout_of
 
 DayBatch = tuple[date | None, pl.DataFrame]
 
-_MOST_POSITIONS = 100_000  # in one batch
+_MOST_POSITIONS = 160_000  # in one batch
 _MOST_TARGETS = 500_000  # positions times candidates in one batch, since each has a column for every cap too
 _CONTEST_ROWS = 10_000  # in one slice
 

@@ -12,7 +12,7 @@ from ope.config.candidates import Candidate
 from ope.config.logs import Logs
 from ope.data import columns as c
 from ope.data import sequences
-from ope.data.compiled import compiled, read_only
+from ope.data.compiled import compiled
 from ope.data.groups import Codes
 from ope.errors import ConfigError, Finding, InputError
 from ope.tasks.candidates.action_sets import ActionSets, starts_of
@@ -53,7 +53,13 @@ class _Draw:
     source: Ints  # for each slot, the row of the scores that it draws from
     sets: ActionSets  # for each slot
     spent: Codes  # for each score, the position at which its item is shown
-    known: Flags  # for each slot
+
+    @once
+    def known(self) -> Flags:
+        """For each slot. A policy that only counts its items has no scores to go wrong."""
+        if self.scores.count is not None and not len(self.scores.values):
+            return np.ones(len(self.source), bool)
+        return self.scores.has_best[self.source]
 
 
 @dataclass(kw_only=True)
@@ -152,23 +158,23 @@ class Slots(Slice):
 
     def _draw(self, policy: Policy) -> _Draw:
         given = self.scores(policy)
-        if self._laid is None or self._laid[0] is not given:
+        if self._laid and self._laid[0] is given:
+            return self._laid[1]
+        scores = _usable(given)
+        if self._laid and (latest := self._laid[1]).scores.sets.matches(given.sets):  # Policies often share one offer.
+            draw = replace(latest, scores=scores)
+        else:
             source = self.slate if self.slates else np.arange(self.frame.height)
             self._refuse_repeats(given.sets, source)
-            values = np.log(given.values) if given.are_probabilities else given.values
-            self._laid = given, self._laid_over(replace(given, values=values), source)
-        return self._laid[1]
+            draw = self._laid_over(scores, source)
+        self._laid = given, draw
+        return draw
 
     def _laid_over(self, scores: Scores, source: Ints) -> _Draw:
-        sets, values = scores.sets, scores.values
-        known = np.diff(sets.starts) > 0 if len(values) or scores.count is None else np.ones(len(sets), bool)
-        if not np.isfinite(values).all():
-            spoiled, available = (sets.totals(each.astype(np.float64)) for each in (np.isnan(values), values > -np.inf))
-            known &= (spoiled == 0) & (available > 0)
-            values = np.where(sets.spread(known), values, -np.inf)
+        sets = scores.sets
         shown = self.taken.codes_among(sets.names)
         spent = _spent(sets.starts, sets.codes, source, self.starts, shown, len(sets.names))
-        draw = _Draw(replace(scores, values=read_only(values)), source, _of_rows(sets, source), spent, known[source])
+        draw = _Draw(scores, source, _of_rows(sets, source), spent)
         self.cells = max(self.cells, len(draw.sets.codes))
         return draw
 
@@ -182,8 +188,8 @@ class Slots(Slice):
     def _given_above(self, draw: _Draw, settings: Candidate) -> Distribution:
         scores, epsilon = draw.scores, float(settings.epsilon)
         counted = scores.count is not None and bool(settings.uniform or epsilon)
-        lists = scores.values, scores.sets.starts, draw.source, self.place, draw.spent
-        shares = draws.conditional(*lists, _temperature(scores, settings), 0.0 if counted else epsilon)
+        slots = draw.source, self.place, draw.spent
+        shares = draws.conditional(scores, *slots, _temperature(scores, settings), 0.0 if counted else epsilon)
         if scores.count is None or not counted:
             return Distribution(draw.sets, shares, draw.known)
         # What the choice leaves is spread over the items that remain. Those shown above have that floor taken off.
@@ -223,6 +229,15 @@ class Slots(Slice):
         )
         no_items = ActionSets.numbered(np.zeros(len(first), np.intp), sets.names)
         return self._on_slots(_plus(by_slate, no_items, np.zeros(0)))  # This sums each item's cells.
+
+
+def _usable(scores: Scores) -> Scores:
+    """Probabilities as their logarithms, and no item available in a row that is spoiled."""
+    if scores.are_probabilities:
+        scores = replace(scores, values=np.log(scores.values))
+    if scores.has_best.all():
+        return scores
+    return replace(scores, values=np.where(scores.sets.spread(scores.has_best), scores.values, -np.inf))
 
 
 def _temperature(scores: Scores, settings: Candidate) -> float:

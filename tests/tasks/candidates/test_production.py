@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from scipy.special import softmax
 
 import ope
-from ope.config.sweep import CAP_GRID
+from ope.aggregates.paired import CAPS
 from ope.data import columns as c
 from ope.errors import ConfigError
 from ope.tasks.candidates.candidates import Candidates
@@ -173,14 +173,14 @@ def scored(production, candidate, action, **columns):
 
 def losses(frame):
     """[row]: unsupported, and then lost at every cap."""
-    caps = [c.lost("new", cap) for cap in range(len(CAP_GRID)) if c.lost("new", cap) in frame.columns]
-    caps += caps[-1:] * (len(CAP_GRID) - len(caps))
+    caps = [c.lost("new", cap) for cap in range(len(CAPS)) if c.lost("new", cap) in frame.columns]
+    caps += caps[-1:] * (len(CAPS) - len(caps))
     return np.array([frame[alias] for alias in (c.unsupported("new"), *caps)]).T
 
 
 def by_hand(new, old):
     unsupported = sum(share for action, share in new.items() if not old.get(action))
-    return [unsupported, *(sum(max(q - cap * old.get(a, 0), 0) for a, q in new.items()) for cap in CAP_GRID)]
+    return [unsupported, *(sum(max(q - cap * old.get(a, 0), 0) for a, q in new.items()) for cap in CAPS)]
 
 
 POLICY = st.dictionaries(st.sampled_from("abcdef"), st.floats(-12, 12), min_size=1)

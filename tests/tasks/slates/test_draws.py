@@ -5,6 +5,8 @@ from itertools import permutations
 import numpy as np
 import pytest
 
+from ope.tasks.candidates.action_sets import ActionSets
+from ope.tasks.candidates.distribution import Scores
 from ope.tasks.slates import draws
 from ope.tasks.slates.draws import marginal
 
@@ -14,8 +16,11 @@ def conditional(scores, shown, temperature, epsilon):
     (slates, lists, items), positions = scores.shape, shown.shape[1]
     spent = np.full((slates, items), positions, np.int32)
     np.put_along_axis(spent, shown, np.arange(positions)[None], axis=1)
-    slots, starts = np.arange(slates * positions), items * np.arange(slates * lists + 1)
-    laid = scores.ravel(), starts, slots * lists // positions, slots % positions, spent.repeat(lists, axis=0).ravel()
+    slots, given = (
+        np.arange(slates * positions),
+        Scores(ActionSets.numbered(np.full(slates * lists, items)), scores.ravel()),
+    )
+    laid = given, slots * lists // positions, slots % positions, spent.repeat(lists, axis=0).ravel()
     return draws.conditional(*laid, temperature, epsilon).reshape(slates, positions, items)
 
 
