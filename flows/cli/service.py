@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from ope.flows.cli.options import DEFAULT_CONFIG, AsJson, ConfigPath
-from ope.formatting import counted, figure, percent, printable, to_json
+from ope.formatting import counted, percent, printable, to_json
 
 commands = typer.Typer()
 
@@ -48,7 +48,8 @@ def demo(
     if as_json:
         print(to_json(shown.to_dict()))
         return
-    result, truth = shown.nights[-1], {name: figure(value) for name, value in shown.true_values.items()}
+    result = shown.nights[-1]
+    truth = {name: wording.level(result.candidates[name], value) for name, value in shown.true_values.items()}
     terminal.show(result, extra={"True value": truth})
     lucky, config = result.candidates["long-shot"], f"--config {shlex.quote(str(shown.config))}"
     option, later = shown.canary.option, [night.candidates["long-shot"] for night in shown.canary.nights]
@@ -58,8 +59,8 @@ def demo(
     )
     typer.echo(
         printable(f"""
-Production's true value is {figure(shown.true_logged_value)}. long-shot looks best, at {figure(lucky.value)}, \
-but that rests on {lucky.ess:.0f} rows:
+Production's true value is {wording.level(lucky, shown.true_logged_value)}. \
+long-shot looks best, at {wording.level(lucky, lucky.value)}, but that rests on {lucky.ess:.0f} rows:
 it shows the luckiest of many rarely shown stories, and is truly worth {truth["long-shot"]}.
 
 To show a gain of {LIFT}, `ope plan` proposes to send it {percent(option.share)} of traffic for about \

@@ -87,9 +87,9 @@ def test_the_demo_runs_twice_and_its_suggestions_work(tmp_path):
     assert notes.read_text() == "mine"
     rows = {words[0]: words[1:] for line in shown.splitlines() if (words := line.split())}
     assert [(rows[name][0], rows[name][2]) for name in VERDICTS] == [
-        ("launch", "0.178"),
-        ("reject", "0.06249"),
-        ("hold", "0.08"),
+        ("launch", "17.8%"),
+        ("reject", "6.25%"),
+        ("hold", "8%"),
     ]
     gates = [line.partition("#")[0].split()[1:] for line in shown.splitlines() if line.startswith("  ope gate")]
     (plan,) = (line.partition("#")[0].split()[1:] for line in shown.splitlines() if line.startswith("  ope plan"))
