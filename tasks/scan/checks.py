@@ -11,6 +11,7 @@ from ope.tasks.scan.metrics import winsorizing_checks
 from ope.tasks.scan.ordering import ending_checks
 from ope.tasks.scan.repeats import repeat_checks
 from ope.tasks.scan.structure import structure_checks
+from ope.tasks.scan.undeclared import undeclared_checks
 from ope.tasks.scan.unmatched_events import join_checks
 
 
@@ -18,6 +19,7 @@ def meaning_checks(study: Study, days: Days) -> Iterator[Check]:
     yield from join_checks(study, days)
     yield from repeat_checks(study.logs, days)
     yield from structure_checks(study.logs, days)
+    yield from undeclared_checks(study.logs, days)
     yield from ending_checks(days)
     yield from winsorizing_checks(study, days)
     audits = [day.logged.audit for day in days.values() if day.logged.audit]

@@ -5,6 +5,7 @@ With `id`, each counts once. Without it, samples of hashes tell when rows repeat
 
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import date
+from itertools import islice
 
 import numpy as np
 import polars as pl
@@ -34,6 +35,7 @@ _BY_ID, _BY_MOMENT, _BY_RUN = ("repeats", "id"), ("repeats", "moment"), ("repeat
 _HARMLESS = 0.02  # a share of repeats that narrows an interval by 2%
 _FEWEST = 25  # repeats in a sample, before they count as a pattern
 _NEARLY_ALL = 0.9
+_LONGEST_CYCLE, _MOST_COPIES = 100, 5  # different runs in a sample, and repeats of one run in one file
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -120,8 +122,7 @@ def repeat_samples(rows: pl.DataFrame, logs: Logs, parts: Sequence[Part]) -> dic
         samples[_BY_MOMENT] = Sample.of(rows[moment].hash().to_numpy(), with_content, part_names)
     times = [rows[c.TIME]] if c.TIME in rows.columns else []
     varied = [*times, *sorted(content, key=lambda column: not column.name.startswith((c.reward(""), c.target(""))))]
-    words = [each for each in map(_words, varied) if each is not None]
-    if parts[0].origin == "file" and parts[0].name != logs.path and words:  # A lone file can copy no other.
+    if words := list(islice((each for each in map(_words, varied) if each is not None), 3)):
         first, second, third, *_ = map(read_only, words * 3)
         runs, places = _run_hashes(first, second, third, read_only(part), np.uint64(2**60))
         if len(runs) < SIZE:  # The least sixteenth of the hashes nearly always fills the sample.
@@ -220,6 +221,9 @@ def _identical(entries: pl.DataFrame) -> pl.DataFrame:
 
 
 def _copied(entries: pl.DataFrame) -> pl.DataFrame:
-    """Runs that several files hold, unless the rows follow a cycle, which repeats its runs within one file too."""
+    """Runs that occur twice, unless the rows follow a cycle, whose few runs return many times within one file."""
+    copied = entries.filter(pl.col("rows").sum().over("key") > 1)
+    if copied.height >= _LONGEST_CYCLE and (copied["rows"] <= _MOST_COPIES).all():
+        return copied
     copied = entries.filter(pl.len().over("key") > 1)
     return copied if (copied["rows"] == 1).sum() >= max(_FEWEST, _NEARLY_ALL * copied.height) else copied.clear()

@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import TypeVar
+from uuid import UUID
 
 import numpy as np
 import polars as pl
@@ -30,11 +31,18 @@ _MOSTLY = 0.75  # of such groups; two rows with random places out of two are num
 _NEARLY_ALL = 0.9  # of rows; of those with random positions, under two in three seem to continue a run
 _LONGEST_RUN = 200  # a mean; beyond it, a column numbers a file's rows
 _MOST_CATEGORIES, _ROWS_TO_TELL = 5, 100
+_MOST_PLAYERS = 10  # users in one episode
+_STAND_INS = ("anonymous", "anon", "guest", "unknown", "none", "null", "undefined", "n/a", "-", "-1", str(UUID(int=0)))
+_NOBODY = [spelled(name) for name in _STAND_INS for spelled in (str.lower, str.upper, str.title)]
 
 # "slate" or "episode", the group's column, the place's column, and the sign to look for. An empty column is one that
 # the logs lack, and the order of the rows stands in for it.
 Suspect = tuple[str, ...]
-_SHARED, _NUMBERED, _FLAGGED = "shared", "numbered", "flagged"
+_SHARED = "shared"  # Several rows have one id.
+_FEW_USERS = "few users"  # The same, unless many users do.
+_AT_ONCE = "at once"  # Such rows also share their time, or else their user.
+_NUMBERED = "numbered"  # Their places count up one by one.
+_FLAGGED = "flagged"  # The column holds both 0 and 1.
 
 
 def with_guessed_user(study: S, parts: Sequence[Part]) -> S:
@@ -82,28 +90,40 @@ def is_category(column: str, values: pl.Series) -> bool:
 
 
 def with_user_filled_in(rows: pl.DataFrame) -> pl.DataFrame:
-    """A guess must not spoil the logs, so a row that has no user is a user of its own."""
-    users = rows.get_column(c.USER, default=None)
-    if users is not None and not users.has_nulls():
-        return rows
-    own = -rows[c.ROW] - rows[c.PART].cast(pl.Int64) * 2**32
-    return rows.with_columns((own if users is None else users.fill_null(own.cast(users.dtype))).alias(c.USER))
+    """A guess must not spoil the logs, so a row that has no user, or a stand-in for one, is a user of its own."""
+    if c.USER not in rows:
+        return rows.with_columns(_own_users(rows))
+    users = rows[c.USER]
+    is_known = (~users.is_in(_NOBODY) if users.dtype == pl.String else users != -1).fill_null(False)
+    return rows if is_known.all() else rows.with_columns(users.zip_with(is_known, _own_users(rows).cast(users.dtype)))
+
+
+def _own_users(rows: pl.DataFrame) -> pl.Series:
+    return -_row_numbers(rows).alias(c.USER)
+
+
+def _row_numbers(rows: pl.DataFrame) -> pl.Series:
+    return rows[c.PART].cast(pl.Int64) * 2**32 + rows[c.ROW]
 
 
 def suspects(logs: Logs, header: Sequence[str]) -> list[Suspect]:
     """The columns that may tie rows into slates or episodes, judged by their names alone."""
     if logs.sequence:
         return []
+    # A session or a device may change within an episode, but a person does not.
+    has_people = logs.user and (not logs.user_is_guessed or names.matching(names.USER[:3], [logs.user]))
     suspected: list[Suspect] = []
     for kind, own, places in (("slate", names.SLATE, names.POSITION), ("episode", names.EPISODE, names.STEP)):
         if getattr(logs, kind) is None:
             numbers = names.matching(places, header)[:_MOST_PLACES]
             named = names.matching(own, header)[:1]
-            suspected += [(kind, group, numbers[0] if numbers else "", _SHARED) for group in named]
+            sign = _FEW_USERS if kind == "episode" and has_people and not numbers else _SHARED
+            suspected += [(kind, group, numbers[0] if numbers else "", sign) for group in named]
             groups = [group for group in names.matching(names.GROUP, header) if group not in (*named, *numbers)]
             suspected += [(kind, group, place, _NUMBERED) for group in groups[:_MOST_GROUPS] for place in numbers]
     if logs.slate is None and (requests := names.matching(names.REQUEST, header)):
-        suspected += [("slate", group, "", _NUMBERED) for group in requests[:_MOST_GROUPS]]
+        signs = (_NUMBERED, _AT_ONCE) if logs.time or logs.user else (_NUMBERED,)
+        suspected += [("slate", group, "", sign) for group in requests[:_MOST_GROUPS] for sign in signs]
     elif logs.slate is None and not logs.id:
         suspected += [("slate", "", place, _NUMBERED) for place in names.matching(names.POSITION, header)[:1]]
     if logs.episode is None:
@@ -121,50 +141,62 @@ def suspect_alias(column: str) -> str:
 
 
 def structure_samples(rows: pl.DataFrame, suspected: Sequence[Suspect]) -> dict[tuple[str, ...], Sample]:
-    """For each suspect, a sample of its groups with the places that their rows hold."""
+    """For each suspect, a sample of its groups with the values that their rows hold."""
     samples: dict[tuple[str, ...], Sample] = {}
     for suspect in suspected:
         _, group, place, sign = suspect
-        groups, places = (rows.get_column(suspect_alias(column), default=None) for column in (group, place))
-        if sign == _NUMBERED and not place:
-            places = rows[c.ROW]
-        places = _numbers(places) if places is not None else pl.zeros(rows.height, eager=True)
-        if not group:  # Along a run of positions, a row's number less its position stays the same.
-            groups = rows[c.PART].cast(pl.Float64) * 2**32 + rows[c.ROW] - places
-        if groups is None or groups.dtype.is_nested():
-            continue
-        known = pl.DataFrame({"group": groups, "value": places}).drop_nulls()
-        samples[suspect] = Sample.of(known["group"].hash().to_numpy(), partial(_places, known["value"].to_numpy()))
+        values = _values(rows, place, sign)
+        # Along a run of positions, a row's number less its position stays the same.
+        groups = rows.get_column(suspect_alias(group), default=None) if group else _row_numbers(rows) - values
+        if groups is not None and not groups.dtype.is_nested():
+            known = pl.DataFrame({"group": groups, "value": values}).drop_nulls()
+            samples[suspect] = Sample.of(known["group"].hash().to_numpy(), partial(_at, known["value"].to_numpy()))
     return samples
 
 
-def _numbers(places: pl.Series) -> pl.Series:
-    if places.dtype.is_numeric() or places.dtype in (pl.Boolean, pl.String):
-        numbers = places.cast(pl.Float64, strict=False).fill_nan(None)
+def _values(rows: pl.DataFrame, place: str, sign: str) -> pl.Series:
+    """For each row, the number in which the sign shows. It is 0 if the logs lack the column."""
+    values = rows.get_column(suspect_alias(place), default=None)
+    if sign == _AT_ONCE and c.TIME in rows:
+        values = rows[c.TIME].to_physical()
+    elif sign in (_AT_ONCE, _FEW_USERS) and c.USER in rows:
+        is_nobody = rows[c.USER] == _own_users(rows).cast(rows[c.USER].dtype)  # Such rows may all be one user's.
+        values = rows[c.USER].hash() * ~is_nobody
+    elif sign in (_AT_ONCE, _NUMBERED) and not place:
+        values = rows[c.ROW]
+    if values is not None and (values.dtype.is_numeric() or values.dtype in (pl.Boolean, pl.String)):
+        numbers = values.cast(pl.Float64, strict=False).fill_nan(None)
         if numbers.count():
             return numbers
-    return pl.zeros(len(places), eager=True)
+    return pl.zeros(rows.height, eager=True)
 
 
-def _places(places: Floats, chosen: Ints) -> tuple[Floats, Ints]:
-    return places[chosen], np.zeros(len(chosen), np.intp)
+def _at(values: Floats, chosen: Ints) -> tuple[Floats, Ints]:
+    return values[chosen], np.zeros(len(chosen), np.intp)
 
 
 def borne_out(suspect: Suspect, samples: Sequence[Sample]) -> bool:
     """Whether the values show the structure. Each sample is of one day, as ids may start afresh each day."""
-    value, sign = pl.col("value"), suspect[3]
-    by_group = {"rows": pl.col("rows").sum(), "places": pl.len(), "low": value.min(), "high": value.max()}
+    _, group, _, sign = suspect
+    rows, distinct, low, high = map(pl.col, ("rows", "distinct", "low", "high"))
+    by_group = {"rows": rows.sum(), "distinct": pl.len(), "low": pl.min("value"), "high": pl.max("value")}
     groups = pl.concat(sample.entries.group_by("key").agg(**by_group) for sample in samples)
     if sign == _FLAGGED:
         return set(groups["low"]) == {0, 1}
-    several = groups.filter(pl.col("rows") > 1)
+    several = groups.filter(rows > 1)
     in_company, whole = int(several["rows"].sum()), int(groups["rows"].sum())
     if not several.height or in_company < _COMMON * whole:
         return False
-    if not suspect[1] and not _NEARLY_ALL * whole <= in_company <= _LONGEST_RUN * several.height:
+    if not group and not _NEARLY_ALL * whole <= in_company <= _LONGEST_RUN * several.height:
         return False
-    one_by_one = (pl.col("places") == pl.col("rows")) & (pl.col("high") - pl.col("low") + 1 == pl.col("rows"))
-    return sign == _SHARED or several.filter(one_by_one).height >= _MOSTLY * several.height
+    if sign == _FEW_USERS:  # A podcast's episode has many listeners.
+        return bool(several.filter(distinct <= _MOST_PLAYERS)["rows"].sum() >= in_company / 2)
+    shows_sign = {
+        _SHARED: rows > 1,
+        _AT_ONCE: distinct == 1,
+        _NUMBERED: (distinct == rows) & (high - low + 1 == rows),
+    }
+    return several.filter(shows_sign[sign]).height >= _MOSTLY * several.height
 
 
 def structure_checks(logs: Logs, days: Days) -> Iterator[Check]:

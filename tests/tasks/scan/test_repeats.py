@@ -108,6 +108,21 @@ def test_repeats_within_one_frame_are_refused():
         evaluate(pl.concat([rows, rows.head(500)]), time="ts")
 
 
+@pytest.mark.parametrize("copies", [2, 4])
+def test_copies_within_one_frame_show_without_a_time_or_an_id(copies):
+    rows = pl.concat([decisions(0, 600).select("click", "propensity", "good")] * copies)
+    with pytest.raises(ope.InputError, match="repeat each other"):
+        evaluate(rows)
+    assert evaluate(rows, id=False).rows == 600 * copies
+
+
+@pytest.mark.parametrize("rate", [0.001, 0.03, 0.1, 0.14, 0.2, 0.5])
+def test_arms_that_take_turns_are_no_copies(rate):
+    clicks = np.random.default_rng(0).random(200_000) < rate
+    rows = pl.DataFrame({"click": clicks, "propensity": 0.5, "good": [0.1, 0.9] * 100_000})
+    assert "repeated_rows" not in failed(evaluate(rows).to_dict())
+
+
 @pytest.mark.parametrize("every", ["1s", "1m", "1h", "1d"])
 @pytest.mark.parametrize("rate", [0.003, 0.5])
 def test_rows_that_are_alike_by_chance_pass(tmp_path, every, rate):

@@ -30,6 +30,11 @@ def good(columns, **keywords):
         ({"eps_id": ROW // 3000, "t": ROW % 3000}, "episode"),
         ({"session_id": ROW // 5, "step": ROW % 5}, "episode"),
         ({"mdp_id": ROW // 5, "sequence_number": 1_714_550_000 + 7 * ROW}, "episode"),
+        ({"episode_id": CHANCE[0] % 80}, "episode"),
+        ({"episode_id": ROW // 50, "user_id": ROW // 10}, "episode"),
+        ({"episode_id": ROW // 50, "user_id": [None if row > 99 else row for row in range(6000)]}, "episode"),
+        ({"episode_id": ROW // 50, "session_id": ROW}, "episode"),
+        ({"request_id": ROW % 1500, "user_id": ROW % 500}, "slate"),
         ({"terminals": ROW % 5 == 4}, "episode"),
     ],
 )
@@ -52,6 +57,10 @@ def test_undeclared_sequences_hold_until_dismissed(columns, key):
         {"position": CHANCE[0] % 2},
         {"rank": ROW},
         {"request_id": ROW % 1000},
+        {"request_id": ROW % 1000, "user_id": CHANCE[0] % 2000},
+        {"episode_id": CHANCE[0] % 80, "listener_id": CHANCE[1] % 2000},
+        {"user_id": np.where(ROW % 2, -1, ROW)},
+        {"user_id": np.where(ROW % 2, "Anonymous", ROW.astype(str))},
         {"ranking": CHANCE[0] % 50},
         {"subject": np.array(["Hello", "Sale", "New"])[CHANCE[0] % 3]},
         {"account_id": ROW * 0, "customer": ROW % 2},
@@ -61,6 +70,16 @@ def test_undeclared_sequences_hold_until_dismissed(columns, key):
 )
 def test_single_decisions_still_launch(columns):
     assert good(columns).verdict == "launch"
+
+
+def test_shuffled_rankings_show_in_their_times():
+    requests = {"request_id": ROW % 1500}
+    assert good(requests | {"at": 1_714_550_000 + ROW % 1500}, time="at").reasons[0].check == "undeclared_slate"
+    assert good(requests | {"at": 1_714_550_000 + ROW}, time="at").verdict == "launch"
+
+
+def test_a_declared_user_has_no_stand_ins():
+    assert good({"user_id": np.where(ROW % 2, -1, ROW)}, user="user_id").verdict == "hold"
 
 
 def test_a_guessed_user_is_as_good_as_a_declared_one():
