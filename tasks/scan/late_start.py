@@ -25,11 +25,8 @@ def from_their_starts(days: Days) -> Days:
     late = _late_starts(days)
 
     def recounted(name: str, summary: CandidateSummary) -> CandidateSummary:
-        return (
-            replace(summary, profile=_recounted(summary.profile))
-            if name in late and False in summary.spans
-            else summary
-        )
+        has_early_rows = name in late and False in summary.spans
+        return replace(summary, profile=_recounted(summary.profile)) if has_early_rows else summary
 
     return {
         day: replace(summary, candidates={name: recounted(name, each) for name, each in summary.candidates.items()})
@@ -51,7 +48,7 @@ def start_checks(days: Days) -> Iterator[Check]:
 
 
 def _late_starts(days: Days) -> dict[str, tuple[float, int]]:
-    """When each started, and how many rows came before."""
+    """When each started, and how many rows came before. `spans` has the times of rows with a value and without."""
     starts = {}
     for name in sorted({name for summary in days.values() for name in summary.candidates}):
         own = [summary.candidates[name] for summary in days.values() if name in summary.candidates]

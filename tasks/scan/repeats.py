@@ -5,7 +5,6 @@ With `id`, each counts once. Without it, samples of hashes tell when rows repeat
 
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import date
-from itertools import islice
 
 import numpy as np
 import polars as pl
@@ -17,7 +16,6 @@ from ope.aggregates.samples import SIZE, Hashes, Sample
 from ope.config import names
 from ope.config.logs import Logs
 from ope.data import columns as c
-from ope.data.clusters import as_numbers
 from ope.data.columns import Column, Kind
 from ope.data.compiled import compiled, read_only
 from ope.errors import Check, Finding, InputError
@@ -51,10 +49,7 @@ def if_none_repeat(batches: Iterable[pl.DataFrame], keys: Sequence[str]) -> Iter
     """Most logs have no repeats, and then only their hashes need be spilled. Raises OutOfOrder if there are any."""
     with all_different() as see:
         for rows in batches:
-            hashes = as_numbers(rows[c.ID])
-            if others := [key for key in keys[1:] if key in rows.columns]:
-                hashes = hashes + rows.select(others).hash_rows().to_numpy()
-            see(hashes)
+            see(hashed(rows, (key for key in keys if key in rows)))
             yield rows
 
 
@@ -102,17 +97,13 @@ def repeat_samples(rows: pl.DataFrame, logs: Logs, parts: Sequence[Part]) -> dic
     if logs.id is False or logs.slate or (logs.episode and not logs.terminal):  # A repeated step breaks a rule.
         return {}
     part_names, part = tuple(each.name for each in parts), rows[c.PART].to_numpy()
-    content = [column for column in rows if _is_content(column.name)]
+    content = list(filter(_is_content, rows.columns))
 
     def plain(places: Ints) -> tuple[Floats, Ints]:
         return np.zeros(len(places)), part[places].astype(np.intp)
 
     def with_content(places: Ints) -> tuple[Floats, Ints]:
-        digest = np.zeros(len(places), np.uint64)
-        for column in content:
-            words = _words(column)
-            digest = digest * _ODD + (column.gather(places).hash().to_numpy() if words is None else words[places])
-            digest ^= digest >> np.uint64(32)
+        digest = hashed(rows[places], content)
         return (digest >> np.uint64(11)).astype(np.float64), part[places].astype(np.intp)
 
     if logs.id:
@@ -120,10 +111,9 @@ def repeat_samples(rows: pl.DataFrame, logs: Logs, parts: Sequence[Part]) -> dic
     samples: dict[tuple[str, ...], Sample] = {}
     if moment := _moment(rows):
         samples[_BY_MOMENT] = Sample.of(rows[moment].hash().to_numpy(), with_content, part_names)
-    times = [rows[c.TIME]] if c.TIME in rows.columns else []
-    varied = [*times, *sorted(content, key=lambda column: not column.name.startswith((c.reward(""), c.target(""))))]
-    if words := list(islice((each for each in map(_words, varied) if each is not None), 3)):
-        first, second, third, *_ = map(read_only, words * 3)
+    varied = sorted(content, key=lambda alias: not alias.startswith((c.reward(""), c.target(""))))
+    if wide := [rows[alias] for alias in (c.TIME, *varied) if alias in rows and _is_64_bits(rows[alias])]:
+        first, second, third = (read_only(each.to_physical().to_numpy().view(np.uint64)) for each in (wide * 3)[:3])
         runs, places = _run_hashes(first, second, third, read_only(part), np.uint64(2**60))
         if len(runs) < SIZE:  # The least sixteenth of the hashes nearly always fills the sample.
             runs, places = _run_hashes(first, second, third, read_only(part), np.uint64(2**64 - 1))
@@ -136,10 +126,9 @@ def _is_content(alias: str) -> bool:
     return alias.startswith(roles) and not alias.endswith(c.unparsed(""))
 
 
-def _words(column: pl.Series) -> Hashes | None:
-    """A column's bits, if they can be had without a copy."""
-    is_wide = column.dtype in (pl.Int64, pl.Float64) or isinstance(column.dtype, pl.Datetime)
-    return column.to_physical().to_numpy().view(np.uint64) if is_wide and not column.has_nulls() else None
+def _is_64_bits(column: pl.Series) -> bool:
+    """Such values need no hashing, and no copy."""
+    return column.dtype in (pl.Int64, pl.Float64, pl.Datetime) and not column.has_nulls()
 
 
 def _moment(rows: pl.DataFrame) -> str | None:

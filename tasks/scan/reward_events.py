@@ -113,7 +113,7 @@ class _Join:
         self._count("future-dated", batch[c.TIME].filter(ahead))
         batch = batch.filter(~ahead)
         self.heard.append(by_quarter_hour(batch[c.TIME]))
-        key = pl.Series(hashed(batch, list(needs(self.events))))
+        key = pl.Series(hashed(batch, needs(self.events)))
         if (keyless := self._keyless(batch)).any():  # With a key of its own, such an event is orphaned.
             key = pl.Series(hashed(batch, [c.PART, c.ROW])).zip_with(keyless, key)
         batch = batch.with_columns(key=key)
@@ -130,7 +130,7 @@ class _Join:
         if c.TIME not in batch:
             message = f"Some logs have no time, which the events of {self.name!r} are measured from."
             raise InputError(Finding("missing_column", message, "Set time under [logs]."))
-        entries = pl.DataFrame({"key": hashed(batch, list(needs(self.events))), "time": batch[c.TIME]})
+        entries = pl.DataFrame({"key": hashed(batch, needs(self.events)), "time": batch[c.TIME]})
         entries = entries.with_row_index("row").with_columns(batch=pl.lit(len(self.decided), pl.UInt32))
         waiting.write(batch)
         self.decided.append(by_quarter_hour(batch[c.TIME]))
@@ -144,6 +144,7 @@ class _Join:
             yield totals
 
     def is_pending(self) -> pl.Expr:
+        """Whether a decision's window overlaps an outage."""
         time, window = pl.col(c.TIME), self.events.window
         spans = outages(self.decided, self.heard, self.timezone, self.events.max_silence, self.now)
         return pl.any_horizontal(
@@ -152,6 +153,7 @@ class _Join:
         ).fill_null(False)
 
     def rewarded(self, batch: pl.DataFrame, totals: pl.DataFrame, is_pending: pl.Expr) -> pl.DataFrame:
+        """The batch with its rewards, which are NaN where they cannot be known. Its events are counted here."""
         row, events = totals["row"].to_numpy().astype(np.intp), totals["events"].to_numpy()
         pending, times = batch.select(is_pending).to_series(), batch[c.TIME].gather(row)
         waits = pending.to_numpy()[row]
@@ -180,11 +182,9 @@ class _Join:
         """Under each time's day, so many events or else one."""
         if len(times):
             days = local_days(times, self.timezone).to_physical().to_numpy()
-            counts = np.bincount(days - days.min(), events)
-            for day in np.flatnonzero(counts):
-                self.read_log.counts[_EPOCH + timedelta(int(days.min() + day))][note(fate, self.name)] += int(
-                    counts[day]
-                )
+            first, counts = _EPOCH + timedelta(int(days.min())), np.bincount(days - days.min(), events)
+            for day in np.flatnonzero(counts).tolist():
+                self.read_log.counts[first + timedelta(day)][note(fate, self.name)] += int(counts[day])
 
 
 def _attributed(timeline: pl.DataFrame, settings: Events) -> tuple[pl.DataFrame, dict[str, pl.Series]]:

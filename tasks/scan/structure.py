@@ -110,8 +110,7 @@ def suspects(logs: Logs, header: Sequence[str]) -> list[Suspect]:
     """The columns that may tie rows into slates or episodes, judged by their names alone."""
     if logs.sequence:
         return []
-    # A session or a device may change within an episode, but a person does not.
-    has_people = logs.user and (not logs.user_is_guessed or names.matching(names.USER[:3], [logs.user]))
+    has_people = logs.user and (not logs.user_is_guessed or names.matching(names.PERSON, [logs.user]))
     suspected: list[Suspect] = []
     for kind, own, places in (("slate", names.SLATE, names.POSITION), ("episode", names.EPISODE, names.STEP)):
         if getattr(logs, kind) is None:

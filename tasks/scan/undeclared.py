@@ -25,7 +25,7 @@ def columns(logs: Logs, header: Sequence[str]) -> dict[str, Column]:
     """The likeliest column of an uplift table's arms, and that of a down-sampled row's chance of being dropped."""
     suspects = {}
     if not logs.action and logs.scale == "probability":
-        suspects[_ARM] = names.matching(names.ACTION[:1], header)
+        suspects[_ARM] = names.matching(names.TREATMENT, header)
     if logs.drop_probability is None:
         suspects[_DROP] = names.matching(names.DROP_PROBABILITY, header)
     return {alias: Column(named[0], Kind.RAW) for alias, named in suspects.items() if named}

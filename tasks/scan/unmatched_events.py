@@ -6,7 +6,7 @@ from datetime import date
 from itertools import groupby
 
 from ope.aggregates.logs import LogSummary
-from ope.config.study import Study
+from ope.config.rewards import Reward
 from ope.errors import Check
 from ope.summarise import Days
 from ope.tasks.scan.reward_events import LATE, MATCHED, ORPHANED, PENDING, note
@@ -15,10 +15,10 @@ _SURELY_SOME = 10  # where so many matches are due, none is no chance
 _REMEDY = "Check that both streams spell the keys alike and keep the same clock, and that the window is long enough."
 
 
-def join_checks(study: Study, days: Days) -> Iterator[Check]:
+def join_checks(rewards: Mapping[str, Reward], days: Days) -> Iterator[Check]:
     every = [day.logged for day in days.values()]
     with_decisions = {when: day.logged for when, day in days.items() if when and day.logged.rows}
-    for name, reward in study.rewards.items():
+    for name, reward in rewards.items():
         if not reward.events or not with_decisions:
             continue
         matched, allowed = _count(every, name, MATCHED, PENDING), reward.events.max_unmatched

@@ -47,7 +47,7 @@ def stack(frames: Iterable[pl.DataFrame]) -> pl.DataFrame:
     return pl.concat(frames, how="diagonal_relaxed")
 
 
-def hashed(rows: pl.DataFrame, keys: Sequence[str]) -> Hashes:
+def hashed(rows: pl.DataFrame, keys: Iterable[str]) -> Hashes:
     """The same for 7 and "7", so that an id typed differently in two files still meets itself. "007" is another id."""
     digest = np.zeros(rows.height, np.uint64)
     for ids in map(rows.get_column, keys):
