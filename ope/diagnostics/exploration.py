@@ -34,10 +34,8 @@ class ByPropensity(Additive):
 
     @classmethod
     def of(cls, batch: Batch, study: Study, name: str) -> Self:
-        weight, sample_weight = (
-            ratio(batch, study, name),
-            np.ones(len(batch)) if batch.sample_weight is None else batch.sample_weight,
-        )
+        weight = ratio(batch, study, name)
+        sample_weight = np.ones(len(batch)) if batch.sample_weight is None else batch.sample_weight
         propensity = np.exp(batch[c.PROPENSITY]) if study.logs.scale == "log" else batch[c.PROPENSITY]
         bins = (-np.log2(propensity) * _BINS_PER_OCTAVE).clip(0, _BINS - 1).astype(np.intp)
         sums = (np.bincount(bins, each * sample_weight, _BINS) for each in (1.0, weight, weight**2, 1 / propensity))

@@ -8,11 +8,9 @@ from ope.aggregates.meanings import joint_checks
 from ope.config.logs import Logs
 from ope.data.profile import COLUMN_ABSENT, EVALUATED, READ, SET_ASIDE, Profile, Violation
 from ope.data.rules import Rule, candidate_rules
-from ope.diagnostics.loggers import logger_checks
 from ope.errors import Check, Finding
 from ope.formatting import counted
-from ope.gate.canary import canary_checks
-from ope.gate.rankings import position_checks
+from ope.gate.audits import canary_checks, logger_checks, position_checks
 from ope.gate.window import Window
 from ope.inference.support import audit_checks, weight_checks
 
