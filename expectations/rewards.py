@@ -29,13 +29,13 @@ def reward_checks(study: Study, days: Days) -> Iterator[Check]:
     rows = {day: logged.profile.counts[EVALUATED] for day, logged in dated.items()}
     for name, reward in study.rewards.items():
         if has_a_say := name == study.deciding or reward.margin is not None:
-            yield from _constant(name, days, bool(reward.per))
+            yield from _constant(name, days, bool(reward.companions))
         sizes = {day: logged.rewards[name].magnitudes for day, logged in dated.items()}
         yield from _silent(name, {day: each.count for day, each in sizes.items()}, rows, watch.max_reward_change)
         yield from _rescaled(name, sizes, watch.max_reward_scale, has_a_say)
-        if reward.per:
-            sizes = {day: logged.per[name].magnitudes for day, logged in dated.items()}
-            yield from _rescaled(reward.per, sizes, watch.max_reward_scale, has_a_say)
+        for key, column in reward.companions.items():
+            sizes = {day: logged.rewards[name].companions[key].magnitudes for day, logged in dated.items()}
+            yield from _rescaled(column, sizes, watch.max_reward_scale, has_a_say)
 
 
 def _constant(name: str, days: Days, is_ratio: bool) -> Iterator[Check]:

@@ -13,6 +13,7 @@ from ope.diagnostics import breakdowns
 from ope.diagnostics.direct_method import with_fair_dm
 from ope.diagnostics.sweep import impossible_estimates, sweep
 from ope.errors import Check
+from ope.estimators.linearised import Tangent
 from ope.gate.checks import Judge, window_checks, within_bounds
 from ope.gate.verdict import Decision, decide
 from ope.gate.window import Window
@@ -34,7 +35,7 @@ def judged(checks: Sequence[Check], judge: Judge = within_bounds) -> list[Check]
 @np.errstate(all="ignore")
 def result_of(study: Study, days: Days, checks: Sequence[Check], models: ModelQuality | None = None) -> Result:
     """`checks` are all of the window's, already judged. `models` says how well any fitted models predicted."""
-    window = Window.given(study, days, checks)
+    window = Window(study, days, checks)
     failed = {
         name: [check for check in checks if not check.passed and check.candidate in (None, name)]
         for name in study.candidates
@@ -50,14 +51,14 @@ def result_of(study: Study, days: Days, checks: Sequence[Check], models: ModelQu
             name: with_fair_dm(each, name, checks, bool(study.logs.episode)) for name, each in candidates.items()
         }
     logged = window.whole.logged
-    observed, per = logged.rewards.get(study.deciding), logged.per.get(study.deciding)
+    observed, metric = logged.rewards.get(study.deciding), study.rewards[study.deciding].metric
     return Result(
         name=study.name,
         unit=study.logs.unit,
         reward=study.deciding,
         goal=study.rewards[study.deciding].goal,
         rows=logged.profile.counts.get(EVALUATED, 0),
-        logged_value=np.float64(observed.total) / (per.total if per else observed.units) if observed else None,
+        logged_value=Tangent.of(metric, observed.means).value if observed else None,
         candidates=candidates,
         baseline=study.gate.baseline,
         min_ess=study.gate.min_ess,

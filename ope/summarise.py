@@ -10,12 +10,13 @@ import numpy as np
 import polars as pl
 
 from ope import weights
-from ope._base import Additive, Floats, Span, add
+from ope._base import Additive, Span, add
 from ope.aggregates.grouped import GroupedSums
 from ope.aggregates.logs import LogSummary, certain_rows, observe
 from ope.aggregates.meanings import flat_slates
 from ope.aggregates.paired import PairedSums, paired_sums
 from ope.aggregates.summary import RewardSummary, candidate_sums
+from ope.aggregates.sums import Tally
 from ope.config.study import Study
 from ope.data import columns as c
 from ope.data.batch import Batch
@@ -37,7 +38,7 @@ class CandidateSummary(Additive):
     rewards: dict[str, RewardSummary] = field(default_factory=dict)
     paired: dict[str, PairedSums] = field(default_factory=dict)  # by reward, where support may be known
     segments: dict[str, GroupedSums] = field(default_factory=dict)  # by column
-    pairs: Floats | None = None  # see `ope.data.pairs`
+    pairs: Tally | None = None  # see `ope.data.pairs`
     action_shares: dict[str, float] = field(default_factory=dict)  # its probability of each action, summed over rows
     spans: dict[bool, Span] = field(default_factory=dict)  # the times of the rows with its values, and of the rest
     flat_slates: dict[str, int] = field(default_factory=dict)  # see `ope.aggregates.meanings`
@@ -106,7 +107,7 @@ class Summariser:
             decisions=len(batch),
             flat_slates=flat_slates(batch, study, name),
             rewards=sums.rewards,
-            paired=paired_sums(batch, study, name),
+            paired=paired_sums(batch, study, name, sums.units.weights),
             segments=sums.segments,
             pairs=sums.pairs,
             spans=spans,

@@ -34,5 +34,9 @@ class Mean:
     def __mul__(self, constant: Floats | float) -> "Mean":
         return Mean(self.value * constant, self.influence * np.asarray(constant)[..., None])
 
+    def __truediv__(self, other: "Mean") -> "Mean":
+        value = self.value / other.value
+        return Mean(value, (self.influence - value[..., None] * other.influence) / other.value[..., None])
+
     __radd__ = __add__
     __rmul__ = __mul__

@@ -24,13 +24,22 @@ _BIN_STARTS = np.r_[0, 1024 - PROPENSITY_BINS : 1023]  # as the exponent bits of
 
 @dataclass(frozen=True)
 class Observed(Additive):
-    """One reward, or its denominator, under the logging policy."""
+    """One reward, or a companion of it, under the logging policy."""
 
     units: float  # weighted for down-sampling
     total: float  # of the discounted returns
     squares: float
     span: Span  # of single rows
-    magnitudes: Magnitudes = field(default_factory=Magnitudes)  # of single rows
+    magnitudes: Magnitudes  # of single rows
+    companions: dict[str, "Observed"]  # by key
+
+    @property
+    def columns(self) -> dict[str, "Observed"]:
+        return {"reward": self} | self.companions
+
+    @property
+    def means(self) -> dict[str, float]:
+        return {name: column.total / column.units for name, column in self.columns.items()}
 
 
 @dataclass(frozen=True)
@@ -40,7 +49,6 @@ class LogSummary(Additive):
     profile: Profile = field(default_factory=Profile)
     notes: dict[str, int] = field(default_factory=dict)  # counts of things other than rows, such as late events
     rewards: dict[str, Observed] = field(default_factory=dict)
-    per: dict[str, Observed] = field(default_factory=dict)  # the denominators of ratios, by the reward's name
     propensities: Floats | None = None  # a histogram
     certain: int = 0  # rows with propensity 1
     times: Span | None = None  # in seconds since the epoch
@@ -67,8 +75,13 @@ def observe(batch: Batch, study: Study) -> LogSummary:
     logs, logarithms = study.logs, study.logs.scale.startswith("log")
     propensity = np.exp(batch[c.PROPENSITY]) if logarithms else batch[c.PROPENSITY]
     logged = LogSummary(
-        rewards={name: _observed(batch, logs, c.reward(name)) for name in study.rewards},
-        per={name: _observed(batch, logs, c.per(name)) for name, reward in study.rewards.items() if reward.per},
+        rewards={
+            name: replace(
+                _observed(batch, logs, c.reward(name)),
+                companions={key: _observed(batch, logs, c.companion(key, name)) for key in reward.companions},
+            )
+            for name, reward in study.rewards.items()
+        },
         propensities=np.add.reduceat(octaves(propensity * _JUST_UNDER_1), _BIN_STARTS)[::-1].astype(np.float64),
         users=Users.of(batch.users) if c.USER in batch else None,
     )
@@ -99,4 +112,4 @@ def _observed(batch: Batch, logs: Logs, alias: str) -> Observed:
     weighted = returns if sample_weight is None else returns * sample_weight
     units = len(returns) if sample_weight is None else sample_weight.sum()
     sums = float(units), float(weighted.sum()), float(np.dot(weighted, returns))
-    return Observed(*sums, batch.span(alias), Magnitudes.of(rewards))
+    return Observed(*sums, batch.span(alias), Magnitudes.of(rewards), {})

@@ -25,6 +25,7 @@ from ope.data.groups import Cells, Order
 from ope.data.sequences import Sequences
 from ope.weights import layout_of
 from ope.weights.importance import ratio
+from ope.weights.units import RowWeights, SequenceWeights
 
 CAPS = CAP_GRID[1:]  # A cap of 1 loses all that a candidate adds.
 
@@ -108,13 +109,16 @@ class PairedSums:
         return Sample(mean, np.sqrt(squares * components / np.float64(components - 1)) / whole, skewness, variance)
 
 
-def paired_sums(batch: Batch, study: Study, candidate: str) -> dict[str, PairedSums]:
+def paired_sums(
+    batch: Batch, study: Study, candidate: str, weights: RowWeights | SequenceWeights
+) -> dict[str, PairedSums]:
     """By reward. Empty unless both policies are known, or a floor under production is declared or may be proven."""
     lost = [batch[name] for name in takewhile(batch.__contains__, (c.lost(candidate, cap) for cap in count()))]
     if not lost and not _may_have_floor(batch, study, candidate):
         return {}
-    ratios, layout = ratio(batch, study, candidate), layout_of(study.logs)
-    decisions: _Decisions | None = _Decisions(batch, study, candidate, ratios, lost)
+    ratios = weights.weight if isinstance(weights, RowWeights) else ratio(batch, study, candidate)
+    log_ratios = None if isinstance(weights, RowWeights) else weights.log_ratio
+    decisions: _Decisions | None = _Decisions(batch, study, candidate, ratios, log_ratios, lost)
     by_cap: dict[str, list[_Moments]] = {name: [] for name in study.rewards}
     # Most units are the same from a low cap on. They settle there, and only the rest are worked out at the next.
     for place, cap in enumerate(CAPS if lost else (np.inf,)):
@@ -126,9 +130,10 @@ def paired_sums(batch: Batch, study: Study, candidate: str) -> dict[str, PairedS
             by_cap[reward].append(_Moments.of(terms, cells, group))
         decisions = decisions.only(changing) if changing.any() else None
     unsupported = _unsupported(batch, study.logs, candidate) if lost else 0.0
-    weights = layout.weights(ratios, batch.sequences) if layout.combine else ratios
     # A canary draws actions that production's own rows would not show, and makes them lighter.
-    largest = [float(np.max(each * batch[c.TO_PRODUCTION] if study.canaries else each)) for each in (ratios, weights)]
+    largest = [
+        float(np.max(each * batch[c.TO_PRODUCTION] if study.canaries else each)) for each in (ratios, weights.weight)
+    ]
     return {
         reward: PairedSums(
             each[0].names,
@@ -161,7 +166,7 @@ def _may_have_floor(batch: Batch, study: Study, candidate: str) -> bool:
 
 def _shift(study: Study, name: str) -> float:
     reward = study.rewards[name]
-    return 0.0 if study.logs.sequence or reward.per or not reward.range else float(np.clip(0, *reward.range))
+    return 0.0 if study.logs.sequence or reward.companions or not reward.range else float(np.clip(0, *reward.range))
 
 
 def _unsupported(batch: Batch, logs: Logs, candidate: str) -> float:
@@ -221,6 +226,7 @@ class _Decisions:
     study: Study
     candidate: str
     ratios: Floats  # [row of the batch]
+    log_ratios: Floats | None  # the same, for sequences
     lost: list[Floats]  # the same, at each of `CAPS` until it stops changing
     rows: Ints | None = None  # all of them if None
     lengths: Ints | None = None  # of the sequences among those
@@ -274,13 +280,19 @@ class _Decisions:
         column = self.of_rows(self.batch[alias])
         return column - shift if shift else column
 
+    def _weights(self, place: int, cap: float) -> tuple[Floats, Floats]:
+        """Each row's weight from ratios at a cap, and from those with the lost probability added."""
+        capped, lost = np.minimum(self._ratios, cap), self._lost_at(place)
+        if self.log_ratios is None or not self.sequences:
+            return capped, capped + lost
+        log_capped, layout = np.minimum(self.of_rows(self.log_ratios), np.log(cap)), layout_of(self.study.logs)
+        log_whole = np.log(capped + lost, out=log_capped.copy(), where=lost > 0)
+        return layout.weights(log_capped, self.sequences), layout.weights(log_whole, self.sequences)
+
     def terms(self, place: int, cap: float) -> Iterator[tuple[str, dict[str, Floats]]]:
         """For each reward, each unit's terms at a cap on single decisions' ratios."""
         batch, study, sequences = self.batch, self.study, self.sequences
-        weight = np.minimum(self._ratios, cap)
-        whole = weight + self._lost_at(place)
-        if sequences:
-            weight, whole = (layout_of(study.logs).weights(ratios, sequences) for ratios in (weight, whole))
+        weight, whole = self._weights(place, cap)
         excess, shared, sample_weight = weight - 1, {}, self.of_units(batch.sample_weight)
         for name, values in (("excess", excess), ("lost", whole - weight)):
             if sequences and study.logs.episode:
@@ -288,14 +300,13 @@ class _Decisions:
                 shared[f"final_{name}"] = final = values[sequences.last_rows]
                 values = values - final.repeat(sequences.lengths)
             shared[name] = self._total(values * self._column(c.EXAMINATION) if c.EXAMINATION in batch else values)
-        for name in study.rewards:
-            shift = _shift(study, name)
-            reward = self._column(c.reward(name), shift)
-            terms = shared | {"return": self._total(reward), "gain": self._total(excess * reward)}
-            if c.per(name) in batch:
-                per = self._column(c.per(name))
-                terms |= {"denominator": self._total(per), "denominator_gain": self._total(excess * per)}
-            elif name == study.deciding and c.v_target(self.candidate) in batch:
+        for name, reward in study.rewards.items():
+            shift, terms = _shift(study, name), dict(shared)
+            aliases = {"reward": c.reward(name)} | {key: c.companion(key, name) for key in reward.companions}
+            for key, alias in aliases.items():
+                column = self._column(alias, shift)
+                terms |= {key: self._total(column), f"{key}_gain": self._total(excess * column)}
+            if name == study.deciding and not reward.companions and c.v_target(self.candidate) in batch:
                 terms |= self._baseline_terms(whole, self._column(c.v_target(self.candidate), shift))
             if sample_weight is not None:
                 terms = {"sample_weight": sample_weight} | {key: term * sample_weight for key, term in terms.items()}

@@ -15,15 +15,7 @@ from ope.data.groups import Cells
 from ope.data.pairs import PAIR_GROUPS
 from ope.weights.units import RowWeights, Units
 
-# Each weighted term, and what is left of it without the weight.
-_UNWEIGHTED = {
-    "weight": "sample_weight",
-    "weight_squared": "sample_weight_squared",
-    "weighted_reward": "return",
-    "weighted_residual": "residual",
-    "weighted_denominator": "denominator",
-}
-_PAIRED = ("weight", "weighted_reward", "sample_weight", "return", "weighted_denominator", "denominator")
+_UNWEIGHTED = {"weight": "sample_weight", "weight_squared": "sample_weight_squared"}
 
 
 @dataclass(frozen=True)
@@ -53,8 +45,9 @@ class Buckets:
         above = self.sums[:0:-1].cumulative()[::-1]
         caps, clipped = np.array(self.caps[: len(above)])[:, None], above.values.copy()
         for place, name in enumerate(above.names):
-            if name in _UNWEIGHTED:
-                clipped[:, place] = above.term(_UNWEIGHTED[name]) * (caps**2 if name == "weight_squared" else caps)
+            if name.startswith("weight"):
+                unweighted = _UNWEIGHTED.get(name, name.removeprefix("weighted_"))
+                clipped[:, place] = above.term(unweighted) * (caps**2 if name == "weight_squared" else caps)
         return Tally.stack([below[:-1] + replace(above, values=clipped), below[-1:]])
 
 
@@ -62,10 +55,10 @@ def _terms(rows: Units[RowWeights]) -> dict[str, Product]:
     sample_weight = rows.weights.sample_weight
     weight = rows.weights.weight if sample_weight is None else rows.weights.weight * sample_weight
     terms: dict[str, Product] = {"weight": (weight, None)}
-    terms |= {f"weighted_{name}": (weight, each) for name, each in ({"reward": rows.reward} | rows.companions).items()}
+    terms |= {f"weighted_{name}": (weight, each) for name, each in rows.columns.items()}
     if sample_weight is not None:
         terms["sample_weight"] = sample_weight, None
-    plain = {"return": rows.reward, "model": rows.model} | rows.companions
+    plain = rows.columns | {"model": rows.model}
     return terms | {name: (column, sample_weight) for name, column in plain.items() if column is not None}
 
 
@@ -83,18 +76,19 @@ def by_bucket(rows: Units[RowWeights], caps: tuple[float, ...]) -> Buckets:
     return Buckets(by_cell(rows, rows.weights.buckets(caps)), caps)
 
 
-def by_pair_group(rows: Units[RowWeights], groups: Ints | int) -> Floats:
-    """[term, group]: the sums of w, w r, 1 and r, and for a ratio of w d and d. See `ope.data.pairs`."""
-    terms, size = {"sample_weight": (None, None)} | _terms(rows), len(rows.reward)
-    paired = [terms[name] for name in _PAIRED if name in terms]
-    sums = np.zeros((1, len(paired), 1 + PAIR_GROUPS))
-    for term, factors in enumerate(paired):
+def by_pair_group(rows: Units[RowWeights], groups: Ints | int) -> Tally:
+    """One uncapped cell, in the groups of `ope.data.pairs`."""
+    terms, size = _terms(rows), len(rows.reward)
+    terms["count"] = terms.pop("sample_weight", (None, None))
+    sums = np.zeros((1, len(terms), 1 + PAIR_GROUPS))
+    for term, factors in enumerate(terms.values()):
         left, right = map(read_only, factors)
         if isinstance(groups, int):
             _add_in_cycles(left, right, size, groups, sums[0, term, 1:])
         else:
             add_by_group(left, right, np.zeros(size, np.uint16), read_only(groups), term, sums)
-    return sums[0, :, 1:]
+    sums[..., 0] = sums[..., 1:].sum(axis=-1)
+    return Tally(tuple(terms), sums, np.zeros(sums.shape[:2]), grouped=True)
 
 
 @compiled

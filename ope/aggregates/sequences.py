@@ -1,6 +1,8 @@
 """Episodes and slates to the sums of each one's totals over its steps."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -36,16 +38,20 @@ def in_scale(cap: Floats | float, log_scale: Floats) -> Floats:
     return np.asarray(cap * np.exp((-log_scale).clip(-LARGEST_LOG, LARGEST_LOG)))
 
 
+def stacked(columns: Collection[Floats]) -> Floats:
+    """[column, row]. A lone column is not copied."""
+    return read_only(np.stack(list(columns)) if len(columns) > 1 else next(iter(columns))[None])
+
+
 class Totals:
     """Each sequence's terms, summed over its steps."""
 
     def __init__(self, units: Units[SequenceWeights]) -> None:
         self.units, self.weights, sequences = units, units.weights, units.weights.sequences
-        self.plain = {"return": sequences.total(units.reward)}
+        self.plain = {name: sequences.total(column) for name, column in units.columns.items() if name != "residual"}
         if units.model is not None:
             self.plain["model"] = units.model
-        if units.denominator is not None:
-            self.plain["denominator"] = sequences.total(units.denominator)
+        self.columns = stacked(units.columns.values())
         # The last weights have a scale of their own, since they may be far smaller than those before them.
         running = self.weights.log_largest_by_step.max()
         last = self.weights.log_final.max() if self.weights.examination is None else running
@@ -57,13 +63,13 @@ class Totals:
 
         Measured from the last weight, the sum of a sequence's weights does not depend on how far it is padded.
         """
-        weights, companions = self.weights, self.units.companions
+        weights = self.weights
         running, last = log_scale = scale_for(self.log_largest, cap)
         limit, last_limit = in_scale(cap, log_scale)
         emphasis = weights.discounts if weights.examination is None else weights.examination
-        columns = weights.scaled(running), emphasis, self.units.reward, next(iter(companions.values()), None)
-        final, excess, reward, companion = totals = np.empty((4, len(chosen)))
-        clipped = _total(weights.sequences.bounds, chosen, limit, tuple(map(read_only, columns)), totals)
+        weight, totals = read_only(weights.scaled(running)), np.empty((2 + len(self.columns), len(chosen)))
+        clipped = _total(weights.sequences.bounds, chosen, limit, weight, read_only(emphasis), self.columns, totals)
+        final, excess = totals[:2]
         if weights.examination is not None:  # The examination-weighted mean stands in for the last weight.
             final += excess / weights.sequences.lengths.take(chosen)
             excess[:] = 0
@@ -71,8 +77,8 @@ class Totals:
             final[:] = np.minimum(np.exp(weights.log_final.take(chosen) - last), last_limit)
         if weights.sample_weight is not None:
             totals *= weights.sample_weight.take(chosen)
-        named = {"final_weight": final, "excess_weight": excess, "weighted_reward": reward}
-        return named | {f"weighted_{name}": companion for name in companions}, log_scale, clipped
+        names = "final_weight", "excess_weight", *(f"weighted_{name}" for name in self.units.columns)
+        return dict(zip(names, totals, strict=True)), log_scale, clipped
 
     def plain_terms(self, chosen: Ints | slice = slice(None)) -> dict[str, Product]:
         sample_weight = None if self.weights.sample_weight is None else self.weights.sample_weight[chosen]
@@ -85,7 +91,7 @@ class Totals:
         (running, last), final, user_group = log_scale, weighted["final_weight"], self.weights.user_group
         plain = self.plain_terms(chosen)
         terms = plain | {name: (total, None) for name, total in weighted.items()}
-        terms |= {f"final_{name}": (final, plain[name][0]) for name in ("return", "denominator") if name in plain}
+        terms["final_reward"] = final, plain["reward"][0]
         if user_group is not None:
             terms["weight_squared"] = final, final
         tally = Tally.of(terms, cells, None if user_group is None else user_group[chosen], groups)
@@ -115,20 +121,22 @@ class Totals:
         return Capped(Tally.stack([both[::2].cumulative() + both[1::2], uncapped]), clipped)
 
 
-@compiled
-def _total(bounds: Ints, chosen: Ints, limit: float, columns: tuple[Floats, ...], totals: Floats) -> int:
+@partial(compiled, reorder=True)
+def _total(
+    bounds: Ints, chosen: Ints, limit: float, weight: Floats, emphasis: Floats, columns: Floats, totals: Floats
+) -> int:
     """Fill in the chosen sequences' totals, and count the rows that the limit clips."""
-    weight, emphasis, reward, companion = columns
     clipped = 0
     for place in range(len(chosen)):
-        start, end = bounds[chosen[place]], bounds[chosen[place] + 1]
-        final, excess, weighted_reward, weighted_companion = min(weight[end - 1], limit), 0.0, 0.0, 0.0
-        for row in range(np.uint64(start), np.uint64(end)):
-            capped = min(weight[row], limit)
+        start, end = np.uint64(bounds[chosen[place]]), np.uint64(bounds[chosen[place] + 1])
+        final, excess = min(weight[end - np.uint64(1)], limit), 0.0
+        for row in range(start, end):
             clipped += weight[row] > limit * (1 + 1e-12)  # A product of ratios may pass a cap by rounding alone.
-            excess += (capped - final) * (emphasis[row] if len(emphasis) else 1.0)
-            weighted_reward += capped * reward[row]
-            weighted_companion += capped * companion[row] if len(companion) else 0.0
+            excess += (min(weight[row], limit) - final) * (emphasis[row] if len(emphasis) else 1.0)
         totals[0, place], totals[1, place] = final, excess
-        totals[2, place], totals[3, place] = weighted_reward, weighted_companion
+        for column in range(len(columns)):
+            total = 0.0
+            for row in range(start, end):
+                total += min(weight[row], limit) * columns[column, row]
+            totals[2 + column, place] = total
     return clipped

@@ -11,7 +11,7 @@ from ope.aggregates.sums import Tally, groups_within
 from ope.data.clusters import GROUPS
 from ope.data.compiled import compiled, read_only
 from ope.data.groups import Cells
-from ope.weights.units import LARGEST_LOG, SequenceWeights, Units
+from ope.weights.units import LARGEST_LOG
 
 _MOST_SUMS = 1 << 17  # caps x steps x groups; long horizons get fewer groups, which bounds the summary's size
 
@@ -35,7 +35,7 @@ class Steps:
         sequences, everything = weights.sequences, Cells.single(len(weights.sequences))
         if weights.examination is None:
             groups = groups_within(_MOST_SUMS, (len(reportable) + 1) * sequences.horizon)
-            weighted, log_squares = _at_every_cap(totals.units, reportable, groups)
+            weighted, log_squares = _at_every_cap(totals, reportable, groups)
         else:
             groups = GROUPS
             weighted, log_squares = _pooled(totals, everything)
@@ -91,29 +91,27 @@ def _pooled(totals: Totals, everything: Cells) -> tuple[Tally, Floats]:
     return _as_one_step(tally), np.log([[weight.dot(weight)]]) + 2 * log_scale
 
 
-def _at_every_cap(units: Units[SequenceWeights], reportable: tuple[float, ...], groups: int) -> tuple[Tally, Floats]:
-    log_largest = units.weights.log_largest_by_step.max()
+def _at_every_cap(totals: Totals, reportable: tuple[float, ...], groups: int) -> tuple[Tally, Floats]:
+    log_largest = totals.weights.log_largest_by_step.max()
     clipping = [cap for cap in reportable if np.log(cap) < log_largest]
     if log_largest <= EXTREME or not clipping:
-        return _at_caps(units, [*clipping, np.inf], groups)
+        return _at_caps(totals, [*clipping, np.inf], groups)
     # Huge weights need a scale in which the caps would vanish.
-    capped, uncapped = _at_caps(units, clipping, groups), _at_caps(units, [np.inf], groups)
+    capped, uncapped = _at_caps(totals, clipping, groups), _at_caps(totals, [np.inf], groups)
     return Tally.stack([capped[0], uncapped[0]]), np.concatenate([capped[1], uncapped[1]])
 
 
-def _at_caps(units: Units[SequenceWeights], caps: list[float], groups: int) -> tuple[Tally, Floats]:
+def _at_caps(totals: Totals, caps: list[float], groups: int) -> tuple[Tally, Floats]:
     """The sums of the sequences that are still running at each step, and of the weights of those that have ended."""
-    weights, sequences = units.weights, units.weights.sequences
-    names = ("weight", "weighted_reward", *(f"weighted_{name}" for name in units.companions))
+    weights, sequences = totals.weights, totals.weights.sequences
+    names = ("weight", *(f"weighted_{name}" for name in totals.units.columns))
     group = weights.group // (GROUPS // groups)
     sample_weight = np.ones(len(sequences)) if weights.sample_weight is None else weights.sample_weight
 
-    def tally(runs: tuple[Ints, ...], columns: list[Floats], log_scale: Floats) -> tuple[Tally, Floats]:
+    def tally(runs: tuple[Ints, ...], columns: tuple[Floats, ...], log_scale: Floats) -> tuple[Tally, Floats]:
         sums = np.zeros((1 + groups, len(log_scale), len(names), len(caps)))
         squares, limits = np.zeros((len(log_scale), len(caps))), in_scale(np.array(caps), log_scale[:, None])
-        _add_steps(
-            tuple(map(read_only, runs)), tuple(map(read_only, (*columns, None, None)[:4])), limits, sums, squares
-        )
+        _add_steps(tuple(map(read_only, runs)), *map(read_only, columns), limits, sums, squares)
         sums[0] = sums[1:].sum(axis=0)
         scales = np.tile(log_scale[:, None], (len(caps), 1, len(names)))
         return Tally(names, sums.transpose(3, 1, 2, 0), scales, grouped=True), np.log(squares.T) + 2 * log_scale
@@ -121,7 +119,7 @@ def _at_caps(units: Units[SequenceWeights], caps: list[float], groups: int) -> t
     log_scale = scale_for(weights.log_largest_by_step, caps[-1])
     weight = weights.scaled(log_scale[sequences.steps] if log_scale.any() else 0)
     runs = sequences.bounds, np.zeros(len(sequences), np.intp), group
-    running, log_squares = tally(runs, [sample_weight, weight, units.reward, *units.companions.values()], log_scale)
+    running, log_squares = tally(runs, (sample_weight, weight, totals.columns), log_scale)
     early = np.flatnonzero(sequences.lengths < sequences.horizon)
     if not len(early):
         return running, log_squares
@@ -134,7 +132,7 @@ def _at_caps(units: Units[SequenceWeights], caps: list[float], groups: int) -> t
     if weights.sign is not None:
         weight *= weights.sign[sequences.last_rows[early]]
     runs = np.arange(len(early) + 1), after, group[early]
-    ended, log_ended = tally(runs, [sample_weight[early], weight], log_scale)
+    ended, log_ended = tally(runs, (sample_weight[early], weight, np.empty((0, len(early)))), log_scale)
     carried = ended.term("weight")
     for step, shrink in enumerate(np.exp(-np.diff(log_scale))):
         carried[:, step + 1] += shrink * carried[:, step]
@@ -143,19 +141,23 @@ def _at_caps(units: Units[SequenceWeights], caps: list[float], groups: int) -> t
 
 @compiled
 def _add_steps(
-    runs: tuple[Ints, ...], columns: tuple[Floats, ...], limits: Floats, sums: Floats, squares: Floats
+    runs: tuple[Ints, ...],
+    sample_weight: Floats,
+    weight: Floats,
+    columns: Floats,
+    limits: Floats,
+    sums: Floats,
+    squares: Floats,
 ) -> None:
     """Add runs of rows to `sums[1 + group, step, term, cap]` and `squares[step, cap]`."""
-    (bounds, first_step, group), (sample_weight, weight, reward, companion) = runs, columns
+    bounds, first_step, group = runs
     for run in range(len(group)):
         own, stands_for = np.uint64(1 + group[run]), sample_weight[run]
         for place in range(bounds[run + 1] - bounds[run]):
             row, step = np.uint64(bounds[run] + place), np.uint64(first_step[run] + place)
-            uncapped, earned = weight[row], reward[row] if len(reward) else 0.0
             for cap in range(limits.shape[1]):
-                capped = min(uncapped, limits[step, cap]) * stands_for
+                capped = min(weight[row], limits[step, cap]) * stands_for
                 squares[step, cap] += capped * capped
                 sums[own, step, 0, cap] += capped
-                sums[own, step, 1, cap] += capped * earned
-                if len(companion):
-                    sums[own, step, 2, cap] += capped * companion[row]
+                for column in range(len(columns)):
+                    sums[own, step, 1 + column, cap] += capped * columns[column, row]

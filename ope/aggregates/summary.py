@@ -1,6 +1,6 @@
 """All that is kept of one candidate and one reward. It is small, and it adds up."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -54,7 +54,7 @@ class CandidateSums:
 
     rewards: dict[str, RewardSummary]
     segments: dict[str, GroupedSums]  # by column
-    pairs: Floats | None  # absent for users and sequences, whose other sums are in groups already
+    pairs: Tally | None  # absent for users and sequences, whose other sums are in groups already
     units: Units[Any]
 
 
@@ -62,12 +62,12 @@ def candidate_sums(batch: Batch, study: Study, candidate: str) -> CandidateSums:
     weights, sweep = weights_of(batch, study, candidate), study.sweep
     units = {reward: units_of(batch, study, candidate, reward, weights) for reward in study.rewards}
     deciding = units[study.deciding]
-    unmodelled = replace(deciding, model=None, residual=None)
+    unmodelled = deciding.without_model()
     is_paired = isinstance(weights, RowWeights) and weights.user_group is None
     return CandidateSums(
         {reward: summarise(each, sweep.tallied, sweep.reportable) for reward, each in units.items()},
         {column: by_label(unmodelled, *batch.cells(c.key(column), column)) for column in study.logs.segments},
-        rows.by_pair_group(deciding, batch.pair_group) if is_paired else None,
+        rows.by_pair_group(unmodelled, batch.pair_group) if is_paired else None,
         deciding,
     )
 
@@ -90,7 +90,7 @@ def _of_sequences(
         heaviest, earned = weights.sequences.largest(weights.log_weight), totals.uncapped["weighted_reward"]
         tails = Tails.of_logs(heaviest, (earned, np.ones(len(earned))), weights.sample_weight, running)
     else:
-        tails = Tails.of_logs(weights.log_final, (final, totals.plain["return"]), weights.sample_weight, last)
+        tails = Tails.of_logs(weights.log_final, (final, totals.plain["reward"]), weights.sample_weight, last)
     return RewardSummary(totals.by_cap(caps), tails, Steps.of(totals, reportable), int(np.count_nonzero(final < 0)))
 
 

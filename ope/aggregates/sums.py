@@ -21,8 +21,7 @@ _SAME_AS = {
     "sample_weight": "count",
     "sample_weight_squared": "count",
     "final_weight": "weight",
-    "final_return": "weighted_reward",
-    "final_denominator": "weighted_denominator",
+    "final_reward": "weighted_reward",
 }
 _MOST_COLUMNS = 12
 _BLOCK = 264  # units whose terms fit in the processor's first cache; a power of two would crowd some of its lines
@@ -118,14 +117,16 @@ class Tally:
     def scale(self, name: str) -> Floats:
         return self.log_scale[..., self._index(name)]
 
+    def total(self, name: str, components: Floats) -> Mean:
+        """In the term's own scale. Its influence is not centred, so it serves only in ratios."""
+        term = self.term(name)
+        return Mean(term[..., 0], term[..., 1:] * np.sqrt(components / (components - 1))[..., None])
+
     def ratio(self, name: str, per: str, components: Floats) -> Mean:
         """sum(name) / sum(per), for a sample of so many independent components."""
-        top, bottom = self.term(name), self.term(per)
-        value = top[..., 0] / bottom[..., 0]
-        unbias = np.sqrt(components / (components - 1)) / bottom[..., 0]
-        influence = (top[..., 1:] - value[..., None] * bottom[..., 1:]) * unbias[..., None]
+        mean = self.total(name, components) / self.total(per, components)
         factor = np.exp(self.scale(name) - self.scale(per))
-        return Mean(value, influence) * np.where(np.isinf(factor) & (value == 0), 0, factor)  # 0 stays 0 in any scale.
+        return mean * np.where(np.isinf(factor) & (mean.value == 0), 0, factor)  # 0 stays 0 in any scale.
 
 
 def groups_within(budget: int, cells: int) -> int:

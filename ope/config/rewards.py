@@ -9,6 +9,7 @@ from ope.config.events import Events
 from ope.config.section import NonNegative, Section
 from ope.config.sql import columns_of
 from ope.errors import ConfigError, require
+from ope.metrics import METRICS, Metric
 
 
 def amount_of(key: str, given: float | str, whole: float) -> float:
@@ -40,7 +41,7 @@ class Reward(Section):
         if isinstance(self.margin, str):
             amount_of("margin", self.margin, 1)
         require(not (self.column and self.expression), "column and expression are both set; keep one.")
-        require(not (self.per and self.q_logged), "a ratio takes no reward model; remove per or q_logged.")
+        require(not (self.companions and self.q_logged), "a ratio takes no reward model; remove per or q_logged.")
         require(not (self.events and self.expression), "a reward comes from events or an expression; keep one.")
         if self.expression is not None:
             require(columns_of(self.expression), "expression reads no column, so no policy could change it.")
@@ -53,7 +54,16 @@ class Reward(Section):
     def columns(self, name: str) -> list[str]:
         """All that the reward of that name is worked out from."""
         own = columns_of(self.expression) if self.expression else [self.column or name]
-        return [*own, self.per] if self.per else own
+        return [*own, *self.companions.values()]
+
+    @property
+    def metric(self) -> Metric:
+        return next(metric for metric in METRICS if all(getattr(self, key) for key in metric.companions))
+
+    @property
+    def companions(self) -> dict[str, str]:
+        """The further columns whose totals its metric needs, by the key that names each."""
+        return {key: getattr(self, key) for key in self.metric.companions}
 
     def allowed_loss(self, logged_value: float) -> float:
         """The margin in the reward's own units."""

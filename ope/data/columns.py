@@ -48,9 +48,9 @@ def reward(name: str) -> str:
     return f"@reward:{name}"
 
 
-def per(reward_name: str) -> str:
-    """The denominator of a ratio of totals."""
-    return f"@per:{reward_name}"
+def companion(key: str, reward_name: str) -> str:
+    """A further column of a reward's metric, such as the denominator of a ratio."""
+    return f"@{key}:{reward_name}"
 
 
 def q_logged(reward_name: str) -> str:

@@ -114,10 +114,10 @@ def _reward(alias: str, column: str, declared: tuple[float, float] | None) -> It
     yield replace(outside, broken=outside.broken & ~is_nan, tolerable=False)
 
 
-def _denominator(alias: str, column: str) -> Iterator[Rule]:
+def _companion(alias: str, column: str, key: str, meaning: str) -> Iterator[Rule]:
     yield from number(alias, column)
-    remedy = "A ratio is per a count or an amount, such as impressions: correct the column, or name another as per."
-    yield _if_finite(_range("per_range", alias, column, Span(0, LARGEST_NUMBER), "must be 0 or more", remedy))
+    remedy = f"{meaning}: correct the column, or name another as {key}."
+    yield _if_finite(_range(f"{key}_range", alias, column, Span(0, LARGEST_NUMBER), "must be 0 or more", remedy))
 
 
 def sequence_rules(logs: Logs) -> Iterator[Rule]:
@@ -174,8 +174,8 @@ def log_rules(study: Study) -> list[Rule]:
     rules = list(_propensity(logs))
     for name, reward in study.rewards.items():
         rules += _reward(c.reward(name), reward.column or reward.expression or name, reward.range)
-        if reward.per:
-            rules += _denominator(c.per(name), reward.per)
+        for key, column in reward.companions.items():
+            rules += _companion(c.companion(key, name), column, key, reward.metric.companions[key])
         if reward.q_logged:
             rules += number(c.q_logged(name), reward.q_logged)
     for flag in logs.terminal:

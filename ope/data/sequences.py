@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -52,7 +53,7 @@ class Sequences:
 
     def total(self, column: Floats) -> Floats:
         """[sequence]"""
-        return self.running_total(column).take(self.last_rows)
+        return totals(self.bounds, column)
 
     def largest(self, column: Floats) -> Floats:
         """[sequence]"""
@@ -62,6 +63,22 @@ class Sequences:
         running = np.empty(len(column))
         _accumulate(self.bounds, read_only(column), largest, running)
         return running
+
+
+def totals(bounds: Ints, column: Floats) -> Floats:
+    """Of each run of numbers from one bound up to the next."""
+    return _totals(bounds, read_only(column))
+
+
+@partial(compiled, reorder=True)
+def _totals(bounds: Ints, column: Floats) -> Floats:
+    sums = np.empty(len(bounds) - 1)
+    for run in range(len(sums)):
+        total = 0.0
+        for row in range(np.uint64(bounds[run]), np.uint64(bounds[run + 1])):
+            total += column[row]
+        sums[run] = total
+    return sums
 
 
 @compiled

@@ -14,7 +14,7 @@ from ope.data import columns as c
 from ope.data.batch import Batch
 from ope.diagnostics.selection import MEASURABLE, chosen
 from ope.estimators import suite
-from ope.estimators.terms import UNCAPPED, Terms
+from ope.estimators.terms import UNCAPPED
 from ope.inference.analysis import RewardAnalysis
 from ope.result import Variant
 from ope.weights.importance import units_of, weights_of
@@ -86,7 +86,7 @@ def report(summaries: dict[str, RewardSummary], analysis: RewardAnalysis, name: 
     logs, choose = analysis.study.logs, analysis.study.sweep.choose
     for method, parameters in _asked(analysis.study, name).items():
         tallied = (summaries[f"{method}:{parameter}"] for parameter in parameters)
-        each = [Terms.at([UNCAPPED], one, Sweep(caps=()), analysis.reward_range, logs.discount) for one in tallied]
+        each = [analysis.terms_of(one, Sweep(caps=()), [UNCAPPED], analysis.reward_range) for one in tallied]
         # No bandwidth is free of bias, so there is nothing to measure the others' bias against.
         rules = [rule for rule in choose if method != "balanced" and (method != "kernel" or rule not in MEASURABLE)]
         for label, estimator in suite(logs, each[0]).items():

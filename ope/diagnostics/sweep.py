@@ -7,7 +7,7 @@ import numpy as np
 from ope.config.sweep import QUANTILE_GRID
 from ope.diagnostics.selection import chosen
 from ope.errors import Finding
-from ope.estimators import suite, wpdis
+from ope.estimators import suite
 from ope.estimators.terms import UNCAPPED
 from ope.formatting import figure, interval
 from ope.inference.analysis import RewardAnalysis
@@ -24,11 +24,8 @@ def sweep(analysis: RewardAnalysis) -> tuple[list[Estimate], list[Cap]]:
         quantiles.setdefault(cap, []).append(quantile)
     caps = sorted({*map(float, settings.caps), *quantiles, UNCAPPED})
     terms = analysis.at(*caps)
-    estimators = suite(analysis.study.logs, terms)
-    if analysis.reward.per:  # A ratio of totals is self-normalised by its nature.
-        estimators = dict.fromkeys(("pdis", "wpdis") if "pdis" in estimators else ("ips", "snips"), wpdis)
     estimates = []
-    for name, estimator in estimators.items():
+    for name, estimator in suite(analysis.study.logs, terms).items():
         mean = estimator(terms)
         values, errors = mean.value, mean.stderr
         rules = settings.choose if name != "dm" else ()
@@ -50,7 +47,7 @@ def impossible_estimates(estimates: Sequence[Estimate], analysis: RewardAnalysis
     """Why an uncapped estimate is absent, or is more or less than any policy could earn."""
     (low, high), weight = analysis.uncapped.ends, analysis.uncapped.final_weight.value[0]
     slack = 1e-9 * (high - low)
-    uncapped = [each for each in estimates if each.cap is None and not analysis.reward.per]
+    uncapped = [each for each in estimates if each.cap is None and not analysis.reward.companions]
     outside = [each for each in uncapped if each.value is not None and not low - slack <= each.value <= high + slack]
     remedy = "Read `value` and its interval, which stay within what is possible."
     if not np.isfinite(weight):

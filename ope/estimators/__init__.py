@@ -14,12 +14,12 @@ Estimator = Callable[[Terms], Mean]
 
 def ips(terms: Terms) -> Mean:
     """Importance sampling: mean(W_last G), which for a bandit is mean(w r) (Horvitz and Thompson, 1952)."""
-    return terms.ratio("final_return")
+    return terms.ratio("final_reward")
 
 
 def snips(terms: Terms) -> Mean:
     """Self-normalised importance sampling: sum(W_last G) / sum(W_last) (Swaminathan and Joachims, 2015)."""
-    return terms.ratio("final_return", per="final_weight")
+    return terms.ratio("final_reward", per="final_weight")
 
 
 def pdis(terms: Terms) -> Mean:
@@ -65,5 +65,7 @@ WITH_MODEL: dict[str, Estimator] = {"dm": dm, "dr": dr, "sndr": sndr}
 
 def suite(logs: Logs, terms: Terms) -> dict[str, Estimator]:
     """The estimators that fit these logs, by their labels in the results."""
+    if terms.metric.companions:  # A function of several totals is self-normalised by its nature.
+        return dict.fromkeys(("pdis", "wpdis") if logs.episode else ("ips", "snips"), wpdis)
     named = {label: _BY_NAME[name] for label, name in layout_of(logs).estimators.items()}
     return named | WITH_MODEL if terms.has_model else named

@@ -1,6 +1,6 @@
 """The means that estimators are made of, read from a tally: one value per cap or segment, each with its error."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -14,6 +14,7 @@ from ope.aggregates.summary import RewardSummary, geometric_sum
 from ope.aggregates.sums import Tally
 from ope.config.sweep import Sweep
 from ope.data.clusters import effective_users
+from ope.metrics import MEAN, Metric
 
 UNCAPPED = float("inf")
 
@@ -27,6 +28,7 @@ class Terms:
     length: float = 1  # the discounted number of steps in a unit
     steps: Steps | None = None  # present when every cell has per-step sums
     by_position: bool = False  # each position has a weight of its own, so the last says nothing of the rest
+    metric: Metric = MEAN
 
     @classmethod
     def at(
@@ -65,11 +67,19 @@ class Terms:
         return np.minimum(self.independent, _effective(self.steps.plain)[0]) if self.steps else self.independent
 
     def ratio(self, name: str, per: str = "sample_weight") -> Mean:
-        return self.tally.ratio(name, per, _components(self.tally))
+        return self.tally.ratio(name, per, components_of(self.tally))
+
+    def of_totals(self, tally: Tally, prefix: str, components: Floats) -> Mean:
+        """The metric of some tally's plain totals, or with the prefix "weighted_" of its weighted ones."""
+        return tally.ratio(f"{prefix}reward", "weight" if prefix else "sample_weight", components)
+
+    def range_of_row(self, spans: Mapping[str, Span]) -> Span:
+        """Of one row's reward, from those of the metric's columns."""
+        return spans["reward"]
 
     @cached_property
     def logged(self) -> Mean:
-        return self.ratio("return")
+        return self.of_totals(self.tally, "", components_of(self.tally))
 
     @cached_property
     def final_weight(self) -> Mean:
@@ -90,7 +100,7 @@ class Terms:
         """sum_t sum(name_t) / sum(W_t), plus the plain mean of another term."""
         if not self.steps:
             return self.ratio(name, per="final_weight") + (self.ratio(plus) if plus else 0)
-        components = _components(self.steps.plain)
+        components = components_of(self.steps.plain)
         each = self.steps.weighted.ratio(name, "weight", components)
         mean = Mean(each.value.sum(axis=1), each.influence.sum(axis=1))
         if not plus:
@@ -116,7 +126,7 @@ def whole_if_close(size: Floats) -> Floats:
     return np.where(np.abs(size - size.round()) < 1e-12 * size, size.round(), size)
 
 
-def _components(tally: Tally) -> Floats:
+def components_of(tally: Tally) -> Floats:
     count = tally.term("count")
     return np.asarray(np.count_nonzero(count[..., 1:], axis=-1), np.float64) if tally.grouped else count[..., 0]
 

@@ -122,7 +122,6 @@ class Window:
                 reward_name=reward,
                 summary=summary.rewards[reward],
                 observed=logged.rewards[reward],
-                denominator=logged.per.get(reward),
                 paired=summary.paired.get(reward) if is_paired else None,
                 decisions=summary.decisions,
                 tail=tail,

@@ -1,6 +1,7 @@
 """One candidate on one reward: its sums, read as each question needs them."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from math import isclose
 
@@ -13,8 +14,8 @@ from ope.aggregates.paired import PairedSums
 from ope.aggregates.summary import RewardSummary
 from ope.config.rewards import Reward
 from ope.config.study import Study
-from ope.config.sweep import CAP_GRID
-from ope.estimators.ratios import RatioTerms, linearised_range
+from ope.config.sweep import CAP_GRID, Sweep
+from ope.estimators.linearised import LinearisedTerms, Tangent
 from ope.estimators.terms import UNCAPPED, Terms, whole_if_close
 from ope.inference.exposure import Exposure, Rewards
 from ope.inference.interval import Value
@@ -22,6 +23,7 @@ from ope.inference.known_support import KnownSupport
 from ope.inference.lift import Lift
 from ope.inference.support import FULL_SUPPORT, error_level, mean_weight_range
 from ope.result import Outcome, Status
+from ope.weights import layout_of
 
 _ESTIMATED_EXAMINATION = 1.3  # Its error widened the lift's by a quarter in the worst case that was simulated.
 _ROUNDING = 0.01  # Probabilities that were rounded to three decimals make weights differ from 1 by less than this.
@@ -33,7 +35,6 @@ class RewardAnalysis:
     reward_name: str
     summary: RewardSummary
     observed: Observed  # the reward under production
-    denominator: Observed | None = None  # of a ratio
     paired: PairedSums | None = None
     decisions: int  # rows, steps or positions
     tail: float  # the gate's one-sided level
@@ -47,11 +48,12 @@ class RewardAnalysis:
         return self.study.rewards[self.reward_name]
 
     def at(self, *caps: float) -> Terms:
-        return self._terms(caps, self.reward_range)
+        return self.terms_of(self.summary, self.study.sweep, caps, self.reward_range)
 
-    def _terms(self, caps: tuple[float, ...], reward_range: Span) -> Terms:
-        kind = RatioTerms if self.reward.per else Terms
-        return kind.at(caps, self.summary, self.study.sweep, reward_range, self.study.logs.discount)
+    def terms_of(self, summary: RewardSummary, sweep: Sweep, caps: Sequence[float], reward_range: Span) -> Terms:
+        """Of any summary of this reward, at some caps of the sweep that it was made with."""
+        kind = LinearisedTerms if self.reward.companions else Terms
+        return replace(kind.at(caps, summary, sweep, reward_range, self.study.logs.discount), metric=self.reward.metric)
 
     @cached_property
     def uncapped(self) -> Terms:
@@ -77,12 +79,11 @@ class RewardAnalysis:
 
     def _of_one_decision(self, span: Span) -> Span:
         """A sequence that has ended earns 0, and an episode may end sooner than any that was logged."""
-        horizon, denominators = self.summary.horizon, self.denominator and self.denominator.span
+        horizon, spans = self.summary.horizon, {key: each.span for key, each in self.observed.companions.items()}
+        spans["reward"] = span
         if self.decisions < horizon * self._units or (self.study.logs.episode and horizon > 1):
-            span, denominators = span + Span(0, 0), denominators and denominators + Span(0, 0)
-        if denominators and isinstance(terms := self._terms((UNCAPPED,), span), RatioTerms):
-            return linearised_range(terms, span, denominators)
-        return span
+            spans = {name: each + Span(0, 0) for name, each in spans.items()}
+        return self.terms_of(self.summary, self.study.sweep, [UNCAPPED], span).range_of_row(spans)
 
     @cached_property
     def reward_range(self) -> Span:
@@ -92,18 +93,24 @@ class RewardAnalysis:
     @cached_property
     def _steps(self) -> float:
         """The discounted number of decisions in a unit. How long an episode lasts is up to the policy."""
-        return self.uncapped.length if self.study.logs.episode or self.reward.per else self.decisions / self._units
+        padded = self.study.logs.episode or self.reward.companions
+        return self.uncapped.length if padded else self.decisions / self._units
+
+    @cached_property
+    def slope(self) -> float:
+        """How far the metric moves when each unit earns 1 more. For a ratio, 1 over a unit's mean denominator."""
+        return Tangent.of(self.reward.metric, self.observed.means).slopes["reward"]
 
     @cached_property
     def rewards(self) -> Rewards:
-        observed, scale = self.observed, self.denominator.total / self.denominator.units if self.denominator else 1
+        observed = self.observed
         variance = max(observed.squares / observed.units - (observed.total / observed.units) ** 2, 0)
         varies = observed.span.low < observed.span.high
         return Rewards(
             possible=self.reward_range,
             seen=self._of_one_decision(observed.span) if varies else self.reward_range,
             mean=self.logged_value / self._steps,
-            spread=float(np.sqrt(variance) / scale / self._steps) if varies else 0,
+            spread=float(np.sqrt(variance) * abs(self.slope) / self._steps) if varies else 0,
             sign=self.reward.sign,
         )
 
@@ -215,7 +222,7 @@ class RewardAnalysis:
 
     @cached_property
     def lift(self) -> Lift:
-        estimated = self.study.logs.weighting == "position_based" and not self.study.logs.examination
+        estimated = layout_of(self.study.logs).examined and not self.study.logs.examination
         return Lift(
             capped=self.capped,
             uncapped=self.uncapped,
@@ -261,17 +268,22 @@ class RewardAnalysis:
             return "fail"
         return "pass" if self.clearance(1) > 0 and not self.needs_range else "open"
 
+    @property
+    def _is_never_negative(self) -> bool:
+        return self._declared.low >= 0 and self.reward.metric.keeps_sign
+
     def relative(self, lift: float) -> float | None:
         """As a share of production's value, if that is above 0. What is never negative cannot fall by over 100%."""
         if not self.logged_value > 0:
             return None
-        return max(lift / self.logged_value, -1.0 if self._declared.low >= 0 and np.isfinite(lift) else -np.inf)
+        return max(lift / self.logged_value, -1.0 if self._is_never_negative and np.isfinite(lift) else -np.inf)
 
     @cached_property
     def outcome(self) -> Outcome:
         logged, bias = self.logged_value, self.smoothing_bias
-        lower, upper = sorted(self.value.limit(side) for side in (1, -1))
-        least, most = sorted(self.value.bound(side) for side in (1, -1))
+        floor = 0.0 if self._is_never_negative else -np.inf  # A ratio's tangent may reach below it.
+        lower, upper = sorted(max(self.value.limit(side), floor) for side in (1, -1))
+        least, most = sorted(max(self.value.bound(side), floor) for side in (1, -1))
         lifts = [self.lift.bound(1), self.lift.bound(-1)]
         value = float(np.clip(logged + self.lift.estimate if self.known else self.value.estimate, lower, upper))
         lift = 0.0 if abs(value - logged) <= 1e-14 * abs(logged) else value - logged
@@ -296,5 +308,7 @@ class RewardAnalysis:
             status=self.status if self.has_a_say else None,
             per=self.reward.per,
             rate=seen.span == Span(0, 1)
-            and (bool(self.reward.per) or (isclose(seen.total, seen.squares, rel_tol=1e-12) and self._steps == 1)),
+            and (
+                bool(self.reward.companions) or (isclose(seen.total, seen.squares, rel_tol=1e-12) and self._steps == 1)
+            ),
         )

@@ -8,12 +8,11 @@ import numpy as np
 from ope._base import Floats
 from ope.aggregates.delta_method import Mean
 from ope.aggregates.sums import Tally
+from ope.data.pairs import PAIR_GROUPS
 from ope.estimators import wpdis
 from ope.inference.analysis import RewardAnalysis
 from ope.inference.bounds import Statistic
 from ope.inference.interval import ALPHA
-
-_PAIR_TERMS = ("weight", "weighted_reward", "count", "return", "weighted_denominator", "denominator")
 
 
 @dataclass(frozen=True)
@@ -26,22 +25,20 @@ class PairedEstimate:
     units: Floats
 
     @classmethod
-    def of(cls, analysis: RewardAnalysis, pairs: Floats | None) -> "PairedEstimate":
+    def of(cls, analysis: RewardAnalysis, pairs: Tally | None) -> "PairedEstimate":
         terms, steps = analysis.uncapped, analysis.summary.steps
         value, units = wpdis(terms), terms.independent_by_step
         if pairs is not None:
-            sums = np.hstack([pairs.sum(axis=1, keepdims=True), pairs])[None]
-            terms = replace(terms, tally=Tally(_PAIR_TERMS[: len(pairs)], sums, np.zeros(sums.shape[:2]), grouped=True))
-            return cls(analysis, wpdis(terms), terms.logged, np.minimum(units, pairs.shape[1]))
+            terms = replace(terms, tally=pairs)
+            return cls(analysis, wpdis(terms), terms.logged, np.minimum(units, PAIR_GROUPS))
         if not steps:
             return cls(analysis, value, terms.logged, units)
-        per = "denominator" if analysis.reward.per else "sample_weight"
-        logged = Mean(terms.logged.value, steps.plain.ratio("return", per, units).influence[0])
-        if analysis.reward.per or not terms.steps:
+        logged = Mean(terms.logged.value, terms.of_totals(steps.plain, "", units).influence[0])
+        if terms.metric.companions or not terms.steps:
             weighted = steps.weighted[[-1]]
             pooled = (weighted.values * np.exp(weighted.log_scale)[..., None]).sum(axis=1)
             tally = Tally(weighted.names, pooled, np.zeros(pooled.shape[:2]), grouped=True)
-            ratio = tally.ratio("weighted_reward", "weighted_denominator" if analysis.reward.per else "weight", units)
+            ratio = terms.of_totals(tally, "weighted_", units)
             value = Mean(value.value, ratio.influence * np.nan_to_num(value.value / ratio.value, nan=1)[:, None])
         return cls(analysis, value, logged, units)
 

@@ -8,7 +8,7 @@ from scipy.special import ndtri
 
 from ope._base import Floats
 from ope.aggregates.paired import CAPS, PairedSums, Sample
-from ope.estimators.ratios import RatioTerms
+from ope.estimators.linearised import LinearisedTerms
 from ope.estimators.terms import Terms
 from ope.inference.support import CONTRADICTION, SUSPICION
 
@@ -42,15 +42,14 @@ class KnownSupport:
 
     @cached_property
     def _returns(self) -> tuple[Floats, Floats]:
-        """r and (w - 1) r. A ratio's are those of the plain reward that has the same values and errors."""
-        term, terms = self.sums.term, self.uncapped
-        if not isinstance(terms, RatioTerms):
-            return term("return"), term("gain")
-        logged, weighted = terms.logged.value[0], terms.of_totals.value[0]
-        logged_mean, weighted_mean = (each[0] for each in terms.denominators)
-        plain = logged * term("sample_weight") + (term("return") - logged * term("denominator")) / logged_mean
-        gap = term("return") + term("gain") - weighted * (term("denominator") + term("denominator_gain"))
-        return plain, weighted * (term("sample_weight") + self.excess / self.steps) + gap / weighted_mean - plain
+        """r and (w - 1) r. Those of several totals are of the plain reward that has the same values and errors."""
+        term = self.sums.term
+        if not isinstance(self.uncapped, LinearisedTerms):
+            return term("reward"), term("reward_gain")
+        logged, weighted = self.uncapped.tangents
+        plain = logged.value * term("sample_weight") + sum(slope * term(name) for name, slope in logged.slopes.items())
+        gap = sum(slope * (term(name) + term(f"{name}_gain")) for name, slope in weighted.slopes.items())
+        return plain, weighted.value * (term("sample_weight") + self.excess / self.steps) + gap - plain
 
     def lift(self, price: float, baseline: float | None) -> Sample:
         """(w - 1)(r - b) - lost (b - price), whose mean does not depend on b. With no baseline, b is the model's."""
@@ -76,8 +75,10 @@ class KnownSupport:
         With users, it is their sums of weights that vary as a whole if actions are drawn afresh, and their sums of
         rewards if each keeps one action. The other pairing would count their dependence twice.
         """
-        # A candidate that raises a ratio's denominator shrinks each unit's share of the ratio.
-        scale = np.divide(*self.uncapped.denominators)[0] if isinstance(self.uncapped, RatioTerms) else 1
+        scale = 1.0
+        if isinstance(self.uncapped, LinearisedTerms):  # A larger denominator shrinks each unit's share of a ratio.
+            logged, weighted = (tangent.slopes["reward"] for tangent in self.uncapped.tangents)
+            scale = np.divide(weighted, logged)
         excess = self.sums.sample(scale * self.excess / self.steps)
         residual = self.sums.sample(self._returns[0] - (self.sums.term("baseline") if modelled else 0))
         error = np.minimum(excess.stderr * np.sqrt(residual.variance), residual.stderr * np.sqrt(excess.variance))

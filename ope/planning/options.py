@@ -59,7 +59,7 @@ class Options:
         units = self.outlook.units([_explored(each, gain, squares, floor) for each, gain in rewards])
         new = max(1 - sums.supported_actions / actions, 0) if self._unsupported else 0
         mean, worst = analysis.logged_value, analysis.rewards.extreme(analysis.reward.sign)
-        loss = (1 - new) * analysis.reward.sign * (mean - sums.uniform_value / self._denominator)
+        loss = (1 - new) * analysis.reward.sign * (mean - sums.uniform_value * analysis.slope)
         config = f"exploration_floor = {floor:.4g}"
         if _is_exact(analysis):
             config = f"its probabilities of all {actions:.0f} actions" if new else f"epsilon = {rate:g}"
@@ -84,11 +84,6 @@ class Options:
         return None if self.outlook.analysis.support_missing else round(taken)
 
     @cached_property
-    def _denominator(self) -> float:
-        per = self.outlook.analysis.denominator
-        return per.total / per.units if per else 1.0
-
-    @cached_property
     def _candidates_loss(self) -> tuple[float, float]:
         """On a unit that follows it: as expected, and at worst.
 
@@ -103,7 +98,7 @@ class Options:
     def _option(self, kind: Kind, share: float, units: float, loss: tuple[float, float], config: str = "") -> Option:
         """`loss` is that of a unit which does not follow production: as expected, and at worst."""
         days, logged = self.outlook.days(units), self.outlook.analysis.logged_value
-        cost, worst = (each * share * units * self._denominator + 0.0 for each in loss)
+        cost, worst = (each * share * units / self.outlook.analysis.slope + 0.0 for each in loss)
         return Option(
             kind=kind,
             share=share,

@@ -86,6 +86,12 @@ def columns(study: Study) -> dict[str, Column]:
         logs.kernel or not study.sweep.bandwidths,
         "bandwidths is for continuous actions; give kernel and bandwidth too.",
     )
+    layout = layout_of(logs)
+    require(layout.examined or not logs.examination, 'examination is for weighting = "position_based"; set that too.')
+    require(
+        layout.conditional or not study.canaries,
+        'a canary is weighted by its whole slate; use weighting = "whole" or "cascade".',
+    )
     needed: dict[str, Column] = {}
     for kind in kinds_of(logs):
         kind.check(study)

@@ -36,10 +36,11 @@ def weights_of(batch: Batch, study: Study, candidate: str) -> RowWeights | Seque
         return RowWeights(
             weight=ratio(batch, study, candidate), sample_weight=batch.sample_weight, user_group=batch.user_group
         )
-    sequences = batch.sequences
-    log_weight, sign = layout.combine(log_ratio(batch, study, candidate), sequences)
+    sequences, log_ratios = batch.sequences, log_ratio(batch, study, candidate)
+    log_weight, sign = layout.combine(log_ratios, sequences)
     return SequenceWeights(
         sequences=sequences,
+        log_ratio=log_ratios,
         log_weight=log_weight,
         sign=sign,
         discounts=sequences.discounts(study.logs.discount),
@@ -55,21 +56,27 @@ def units_of(
     batch: Batch, study: Study, candidate: str, reward: str, weights: RowWeights | SequenceWeights
 ) -> Units[Any]:
     """The candidate's weights, with one of the rewards."""
-    columns = {"reward": batch[c.reward(reward)]}
+    companions = {key: batch[c.companion(key, reward)] for key in study.rewards[reward].companions}
+    columns = {"reward": batch[c.reward(reward)]} | companions
     # A kernel compares the rewards with the model's value of the candidate's own action.
     predicted = c.v_target(candidate) if study.smoothed(candidate) else c.q_logged(reward)
-    if study.rewards[reward].per:
-        columns["denominator"] = batch[c.per(reward)]
-    elif reward == study.deciding and c.v_target(candidate) in batch and predicted in batch:
+    if not companions and reward == study.deciding and c.v_target(candidate) in batch and predicted in batch:
         columns |= {"residual": batch.difference(c.reward(reward), predicted), "model": batch[c.v_target(candidate)]}
-    if isinstance(weights, RowWeights):
-        return Units(weights, **columns)
+    if isinstance(weights, SequenceWeights):
+        columns = _over_steps(columns, weights, layout_of(study.logs).cumulative)
+    rewards, model = columns.pop("reward"), columns.pop("model", None)
+    return Units(weights, rewards, columns, model)
+
+
+def _over_steps(columns: dict[str, Floats], weights: SequenceWeights, cumulative: bool) -> dict[str, Floats]:
+    """Discounted, and with one value of the model for each sequence."""
+    sequences = weights.sequences
     if weights.discounts is not None:
         columns = {name: column * weights.discounts for name, column in columns.items()}
-    if "model" in columns and layout_of(study.logs).cumulative:
-        following = np.roll(columns["model"], -1)  # The next step's value is reached with this step's weight.
-        following[weights.sequences.last_rows] = 0
-        columns |= {"residual": columns["residual"] + following, "model": columns["model"][batch.starts]}
-    elif "model" in columns:
-        columns["model"] = weights.sequences.total(columns["model"])
-    return Units(weights, **columns)
+    if (model := columns.get("model")) is None:
+        return columns
+    if not cumulative:
+        return columns | {"model": sequences.total(model)}
+    following = np.roll(model, -1)  # The next step's value is reached with this step's weight.
+    following[sequences.last_rows] = 0
+    return columns | {"residual": columns["residual"] + following, "model": model[sequences.bounds[:-1]]}

@@ -3,8 +3,6 @@
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 
-import numpy as np
-
 from ope._base import Floats
 from ope.config.logs import Assumption, Logs
 from ope.config.study import Study
@@ -46,10 +44,9 @@ class Layout(LogKind):
     independent: bool = False  # each row's weight stands alone, so the last is not the whole unit's
     examined: bool = False  # only the examination-weighted mean of a unit's weights has a known mean
 
-    def weights(self, ratio: Floats, sequences: Sequences) -> Floats:
-        """Each row's weight from each row's ratio, as plain floats that may overflow."""
-        if self.combine is None or self.independent:
-            return ratio
-        log_weight, sign = self.combine(np.log(ratio), sequences)
-        weight = exp_in_place(log_weight)
+    def weights(self, log_ratio: Floats, sequences: Sequences) -> Floats:
+        """Each row's weight, as plain floats that may overflow."""
+        assert self.combine
+        log_weight, sign = self.combine(log_ratio, sequences)
+        weight = exp_in_place(log_weight.copy())
         return weight if sign is None else weight * sign

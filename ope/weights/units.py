@@ -1,7 +1,7 @@
 """Weighted units: all that estimators know of the logs. The kind of log decides only how these are filled."""
 
-from dataclasses import dataclass, field
-from typing import Generic, TypeVar
+from dataclasses import dataclass, field, replace
+from typing import Generic, Self, TypeVar
 
 import numpy as np
 
@@ -50,6 +50,7 @@ class SequenceWeights(Weights):
 
     sequences: Sequences
     group: Ints  # [unit]: of the user if one is declared, or else of the sequence
+    log_ratio: Floats  # [row]: of its own decision
     log_weight: Floats  # [row]: of the weight's magnitude
     sign: Floats | None = None  # [row]: for weights that can be negative
     discounts: Floats | None = None  # [row]
@@ -93,12 +94,14 @@ class Units(Generic[W]):
 
     weights: W
     reward: Floats  # [row]
-    residual: Floats | None = None  # [row]: what the weights must correct in the reward model
+    # [row]: the further columns of the metric, or else the `residual` that the weights must correct in a reward model
+    companions: dict[str, Floats] = field(default_factory=dict)
     model: Floats | None = None  # [unit]: the reward model's value of the candidate
-    denominator: Floats | None = None  # [row]: of a ratio of totals, which takes no reward model
 
     @property
-    def companions(self) -> dict[str, Floats]:
-        """The column that is weighted beside the reward, if there is one."""
-        columns = {"residual": self.residual, "denominator": self.denominator}
-        return {name: column for name, column in columns.items() if column is not None}
+    def columns(self) -> dict[str, Floats]:
+        """All that are weighted."""
+        return {"reward": self.reward} | self.companions
+
+    def without_model(self) -> Self:
+        return replace(self, companions={k: each for k, each in self.companions.items() if k != "residual"}, model=None)

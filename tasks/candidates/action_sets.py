@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import Any, Self
 
 import numpy as np
@@ -15,6 +15,7 @@ from ope._base import Floats, Ints
 from ope.config.candidates import Action
 from ope.data.compiled import compiled
 from ope.data.groups import Codes, factorised
+from ope.data.sequences import totals
 from ope.errors import Finding, InputError
 from ope.tasks.sources.coerce import WHOLE_FLOAT, as_key
 
@@ -125,7 +126,7 @@ class ActionSets:
 
     def totals(self, numbers: Floats) -> Floats:
         """Over each row's cells."""
-        return _totals(self.starts, numbers)
+        return totals(self.starts, numbers)
 
     def spread(self, numbers: NDArray[Any]) -> NDArray[Any]:
         """A number of each row's, on each of its cells."""
@@ -155,17 +156,6 @@ def _counted_from_zero(starts: Ints) -> Codes:
         for place in range(np.uint64(starts[row + 1]) - first):
             codes[first + place] = place
     return codes
-
-
-@partial(compiled, reorder=True)
-def _totals(starts: Ints, numbers: Floats) -> Floats:
-    totals = np.empty(len(starts) - 1)
-    for row in range(len(totals)):
-        total = 0.0
-        for cell in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
-            total += numbers[cell]
-        totals[row] = total
-    return totals
 
 
 @compiled

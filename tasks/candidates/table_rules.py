@@ -1,6 +1,5 @@
 """What a candidate's table must keep to. It is judged a frame at a time, each with whole contexts."""
 
-
 import numpy as np
 import polars as pl
 

@@ -79,7 +79,7 @@ def log_columns(study: Study) -> dict[str, Column]:
     named |= {c.key(column): (column, Kind.KEY) for column in logs.segments}
     for name, reward in study.rewards.items():
         named[c.reward(name)] = None if reward.events or reward.expression else reward.column or name, Kind.NUMBER
-        named[c.per(name)] = reward.per, Kind.NUMBER
+        named |= {c.companion(key, name): (column, Kind.NUMBER) for key, column in reward.companions.items()}
         named[c.q_logged(name)] = reward.q_logged, Kind.NUMBER
     columns = {alias: Column(name, kind) for alias, (name, kind) in named.items() if name and isinstance(name, str)}
     for reward in study.rewards.values():

@@ -16,7 +16,7 @@ from ope.gate.checks import failure
 from ope.result import Result
 from ope.tasks.candidates.audit import production_checks
 from ope.tasks.candidates.support import counted_support_check, unlogged_checks
-from ope.tasks.models.quality import figures, model_checks, prices_every_action
+from ope.tasks.models.quality import figures, prices_every_action, quality_checks
 from ope.tasks.scan.batches import Job
 from ope.tasks.scan.calendar import window_days
 from ope.tasks.scan.checks import meaning_checks
@@ -47,7 +47,7 @@ def scan_checks(study: Study, scan: Scan) -> list[Check]:
     checks += misdated_checks(study, logged)
     checks += reward_checks(study, scan.days)
     checks += start_checks(scan.days)
-    checks += model_checks(study, figures(logged.fits))
+    checks += quality_checks(figures(logged.fits), study.models.propensity, study.gate.propensity_tolerance)
     return [*checks, *checks_of(study, from_their_starts(scan.days), not scan.unreadable)]
 
 

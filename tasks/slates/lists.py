@@ -142,10 +142,10 @@ def _on_last_position(numbers: pl.Series, positions: _Positions, study: Study, n
     logs, alias, layout = study.logs, numbers.name, layout_of(study.logs)
     if numbers.null_count() == len(numbers) or not positions.above_last.any():
         return {}
-    is_denominator = alias in map(c.per, study.rewards)
-    if is_denominator and (numbers == pl.Series(positions.sizes[positions.slate])).all():
+    is_companion = any(alias == c.companion(key, of) for of, each in study.rewards.items() for key in each.companions)
+    if is_companion and (numbers == pl.Series(positions.sizes[positions.slate])).all():
         return {alias: numbers / numbers}  # It counts the items shown, so each position has 1.
-    if is_denominator or alias in map(c.reward, study.rewards):
+    if is_companion or alias in map(c.reward, study.rewards):
         require(
             not layout.independent,
             f'{name!r} is one number for each slate, but weighting = "{logs.weighting}" needs that of each position. '

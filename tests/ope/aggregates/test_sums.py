@@ -43,7 +43,7 @@ def simulate(seed, longest=1, units=200):
         c.PROPENSITY: np.full(rows, 0.25),
         c.target("target"): rng.beta(1, 3, rows),
         c.reward("reward"): 100 + rng.random(rows),
-        c.per("reward"): rng.integers(0, 5, rows).astype(float),
+        c.companion("per", "reward"): rng.integers(0, 5, rows).astype(float),
         c.key("half"): unit % 2,
     }
     frame = pl.DataFrame(columns)
@@ -99,11 +99,14 @@ def test_a_ratio_has_joint_moments_at_every_cap_and_in_each_segment(longest, use
         frame = frame.with_columns((pl.col(c.SEQUENCE) // 3).alias(c.USER))
     sums = sums_of(frame, per="impressions", segments=("half",), **logs)
     ratios = table(frame, frame[c.target("target")] / 0.25, 1.0).cumprod(axis=1)
-    r, d = (table(frame, frame[alias("reward")]) * 0.9 ** np.arange(longest) for alias in (c.reward, c.per))
+    r, d = (
+        table(frame, frame[alias]) * 0.9 ** np.arange(longest)
+        for alias in (c.reward("reward"), c.companion("per", "reward"))
+    )
     for cell, cap in enumerate((*SWEEP.tallied, UNCAPPED)):
         w = np.minimum(ratios, cap)
-        terms = {"weighted_reward": w * r, "weighted_denominator": w * d, "return": r, "denominator": d}
-        terms = {name: term.sum(axis=1) for name, term in (terms | {"final_denominator": w[:, -1:] * d}).items()}
+        terms = {"weighted_reward": w * r, "weighted_per": w * d, "reward": r, "per": d}
+        terms = {name: term.sum(axis=1) for name, term in (terms | {"final_reward": w[:, -1:] * r}).items()}
         assert_holds(sums.rewards["reward"].tally, cell, terms, group)
     odd = {name: term[1::2] for name, term in terms.items()}
     assert_holds(sums.segments["half"].tally, 1, odd, None if group is None else group[1::2])
@@ -113,10 +116,20 @@ def test_a_ratio_has_joint_moments_at_every_cap_and_in_each_segment(longest, use
 @pytest.mark.parametrize("rows", [np.arange(5000) + 2000, np.arange(5000) * 3])
 def test_pair_groups_follow_the_rows_places_in_their_file(rows):
     frame = simulate(0, units=5000).with_columns(pl.Series(c.ROW, rows))
-    w, r, d = (frame[alias].to_numpy() for alias in (c.target("target"), c.reward("reward"), c.per("reward")))
-    terms = 4 * w, 4 * w * r, np.ones(5000), r, 4 * w * d, d
-    direct = np.array([np.bincount(rows % PAIR_GROUPS, term) for term in terms])
-    assert sums_of(frame, per="impressions").pairs == pytest.approx(direct)
+    w, r, d = (
+        frame[alias].to_numpy() for alias in (c.target("target"), c.reward("reward"), c.companion("per", "reward"))
+    )
+    terms = {
+        "weight": 4 * w,
+        "weighted_reward": 4 * w * r,
+        "weighted_per": 4 * w * d,
+        "count": 1 + 0 * w,
+        "reward": r,
+        "per": d,
+    }
+    pairs = sums_of(frame, per="impressions").pairs
+    for name, term in terms.items():
+        assert pairs.term(name)[0] == pytest.approx([term.sum(), *np.bincount(rows % PAIR_GROUPS, term)])
 
 
 def test_position_based_weights_are_normalised_over_all_positions_by_examination():
