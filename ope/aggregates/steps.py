@@ -108,10 +108,14 @@ def _at_caps(totals: Totals, caps: list[float], groups: int) -> tuple[Tally, Flo
     group = weights.group // (GROUPS // groups)
     sample_weight = np.ones(len(sequences)) if weights.sample_weight is None else weights.sample_weight
 
-    def tally(runs: tuple[Ints, ...], columns: tuple[Floats, ...], log_scale: Floats) -> tuple[Tally, Floats]:
+    def tally(
+        runs: tuple[Ints, ...], stands_for: Floats, weight: Floats, columns: Floats, log_scale: Floats
+    ) -> tuple[Tally, Floats]:
         sums = np.zeros((1 + groups, len(log_scale), len(names), len(caps)))
         squares, limits = np.zeros((len(log_scale), len(caps))), in_scale(np.array(caps), log_scale[:, None])
-        _add_steps(tuple(map(read_only, runs)), *map(read_only, columns), limits, sums, squares)
+        _add_steps(
+            tuple(map(read_only, runs)), read_only(stands_for), read_only(weight), columns, limits, sums, squares
+        )
         sums[0] = sums[1:].sum(axis=0)
         scales = np.tile(log_scale[:, None], (len(caps), 1, len(names)))
         return Tally(names, sums.transpose(3, 1, 2, 0), scales, grouped=True), np.log(squares.T) + 2 * log_scale
@@ -119,7 +123,7 @@ def _at_caps(totals: Totals, caps: list[float], groups: int) -> tuple[Tally, Flo
     log_scale = scale_for(weights.log_largest_by_step, caps[-1])
     weight = weights.scaled(log_scale[sequences.steps] if log_scale.any() else 0)
     runs = sequences.bounds, np.zeros(len(sequences), np.intp), group
-    running, log_squares = tally(runs, (sample_weight, weight, totals.columns), log_scale)
+    running, log_squares = tally(runs, sample_weight, weight, totals.columns, log_scale)
     early = np.flatnonzero(sequences.lengths < sequences.horizon)
     if not len(early):
         return running, log_squares
@@ -132,7 +136,7 @@ def _at_caps(totals: Totals, caps: list[float], groups: int) -> tuple[Tally, Flo
     if weights.sign is not None:
         weight *= weights.sign[sequences.last_rows[early]]
     runs = np.arange(len(early) + 1), after, group[early]
-    ended, log_ended = tally(runs, (sample_weight[early], weight, np.empty((0, len(early)))), log_scale)
+    ended, log_ended = tally(runs, sample_weight[early], weight, read_only(np.empty((0, 0))), log_scale)
     carried = ended.term("weight")
     for step, shrink in enumerate(np.exp(-np.diff(log_scale))):
         carried[:, step + 1] += shrink * carried[:, step]

@@ -107,7 +107,7 @@ def _to_score(
     return ((day, partial(policies.score, frame)) for day, frame in batches)
 
 
-def _in_pieces(frame: pl.DataFrame, added_columns: int) -> Iterator[pl.DataFrame]:
+def _in_pieces(frame: pl.DataFrame, added_columns: int) -> Iterable[pl.DataFrame]:
     """Lists of scores and large families make rows wide, so that fewer fit in a batch."""
     lists = sum(column.estimated_size() for column in frame if column.dtype.is_nested())
     pieces = int(_LIST_COST * lists + 8 * added_columns * frame.height) // _MOST_BYTES + 1
