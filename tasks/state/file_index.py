@@ -90,11 +90,16 @@ class Listing:
 
     @property
     def may_grow(self) -> bool:
-        """Whether all days share one table or text file, to which later rows are added."""
-        if len(self.parts) != 1 or not self.source.time or (part := self.parts[0]).day:
+        """Whether all days share one table or a few text files, to which later rows are added."""
+        if not self.source.time or not self.parts or any(part.day for part in self.parts):
             return False
-        is_text = part.origin == "file" and self.source.format != "parquet" and not part.name.endswith(".parquet")
-        return part.origin == "sql" or (is_text and not part.remote and part.size <= MOST_HASHED_BYTES)
+        if len(self.parts) > 1 and any(len(days) <= 2 for _, days in self.held()):
+            return False  # There is a file for each day, which may run past midnight.
+        if self.parts[0].origin == "sql":
+            return True
+        are_local = all(part.origin == "file" and not part.remote for part in self.parts)
+        are_text = self.source.format != "parquet" and not any(part.name.endswith(".parquet") for part in self.parts)
+        return are_local and are_text and sum(part.size for part in self.parts) <= MOST_HASHED_BYTES
 
     def window_digest(self, first: date, last: date) -> str | None:
         """Of the rows of those days and of no day, in any order. None if they cannot be read."""

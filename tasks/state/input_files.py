@@ -108,13 +108,15 @@ def _change(source: Source, timezone: str, was: InputFiles) -> str | None:
     except InputError:
         listed = []
     parts = {_name(source, part): part for part in listed}
-    for name, version in was.versions.items():
-        if not (part := parts.get(name)):
-            if name not in was.expiring:
-                return f"{name} has gone"
-        elif part.version != version and not _holds_the_same(source, timezone, part, was):
-            is_certain = was.contents.get(name) or was.window_digest or not _is_local_file(part)
-            return f"{name} has changed" if is_certain else f"{name} may have changed"
+    if gone := [name for name in was.versions if name not in parts and name not in was.expiring]:
+        return f"{gone[0]} has gone"
+    rewritten = (name for name, version in was.versions.items() if name in parts and parts[name].version != version)
+    changed = next((name for name in rewritten if not _has_content(parts[name], was.contents.get(name))), None)
+    if changed and not _same_rows(source, timezone, listed, was):
+        if was.window_digest and len(listed) > 1:
+            return f"{changed} or a file beside it has changed"
+        is_certain = was.contents.get(changed) or was.window_digest or not _is_local_file(parts[changed])
+        return f"{changed} has changed" if is_certain else f"{changed} may have changed"
     outside = [part for name, part in parts.items() if name not in was.versions]
     if arrived := next((part for part in outside if _filed(part, was.days)), None):
         return f"{_name(source, arrived)} has arrived"
@@ -134,14 +136,15 @@ def _late(source: Source, timezone: str, outside: Sequence[Part], was: InputFile
     return listing.holding({day for day in listing.days if listing.first <= day <= listing.last})
 
 
-def _holds_the_same(source: Source, timezone: str, part: Part, was: InputFiles) -> bool:
-    """Whether a part with a new version has the same bytes, or else the same rows of the window."""
-    content = was.contents.get(_name(source, part))
-    if content and part.size <= MOST_HASHED_BYTES and _content(part) == content:
-        return True
+def _has_content(part: Part, content: str | None) -> bool:
+    return bool(content) and part.size <= MOST_HASHED_BYTES and _content(part) == content
+
+
+def _same_rows(source: Source, timezone: str, parts: list[Part], was: InputFiles) -> bool:
+    """Whether parts that grow still hold just the same rows of the window."""
     if not was.window_digest:
         return False
-    listing = _listing(source, timezone, [part], was)
+    listing = _listing(source, timezone, parts, was)
     return listing.window_digest(listing.first, listing.last) == was.window_digest
 
 

@@ -57,7 +57,7 @@ class InputFiles:
     contents: dict[str, str | None]  # their digests, if they are small local files
     others: list[str]  # the fingerprints of the parts that held none of the window's days
     expiring: list[str] = field(default_factory=list)  # the parts that the logs' routine clean-up is about to delete
-    window_digest: str | None = None  # if the source is one part, to which later rows are added
+    window_digest: str | None = None  # if later rows are added to the source's parts
 
 
 Inputs = dict[str, InputFiles]  # the logs under "", and events under their reward

@@ -89,6 +89,8 @@ def plan_window(config: Config, last: date, now: datetime, keep: bool = True) ->
     study = with_guessed_user(config, [part for part in logs.parts if logs.filed_inside(part)])
     # They are taken before the rows are read, so that a row which arrives meanwhile voids the verdict.
     bound = listings if keep and config.logs.time and config.watch.bind_files else {}
+    if margin:  # A digest is of the window alone, so it would miss a change in a file of the days around it.
+        bound = {key: each for key, each in bound.items() if len(each.parts) == 1}
     digests = {key: each.window_digest(plan.days[0], last) for key, each in bound.items() if each.may_grow}
     return replace(plan, study=study, listings=listings, window_digests=digests)
 

@@ -282,6 +282,26 @@ def test_one_file_may_grow_but_not_change_under_the_window(tmp_path, name, write
         assert project.gate() == expected
 
 
+def test_several_files_may_grow_but_not_change_under_the_window(tmp_path):
+    project, rows = Project(tmp_path), {seed: window(seed=seed) for seed in (0, 1)}
+    for seed in rows:
+        project.write(f"logs/server-{seed}.csv", rows[seed])
+    project.night(3)
+    for seed in rows:
+        project.write(f"logs/server-{seed}.csv", pl.concat([rows[seed], decisions(4, seed=seed)]))
+    assert project.gate() == "launch"
+    project.write("logs/server-1.csv", pl.concat([rows[1], decisions(3, 1, seed=2)]))
+    assert project.gate() == "data_changed"
+
+
+def test_a_file_for_each_day_costs_no_further_pass_once_that_is_known(tmp_path):
+    project = Project(tmp_path)
+    for number in range(5):
+        project.write(f"logs/{number}.csv", decisions(number, 200))
+    project.night(3)
+    assert not project.window(4).plan.window_digests
+
+
 def test_a_database_is_checked_where_it_can_be_reached(tmp_path, monkeypatch):
     project = Project(tmp_path, CONFIG.replace('path = "logs"', 'format = "sql"\ntable = "logs"'))
     monkeypatch.setenv("OPE_DATABASE_URL", f"sqlite:///{tmp_path}/logs.db")
