@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from datetime import date
 from functools import cached_property
 from itertools import pairwise
-from typing import Self
 
 import numpy as np
 
@@ -35,10 +34,6 @@ class Window:
     checks: Sequence[Check] = ()  # once judged, they tell more of the candidates' actions
     _analyses: dict[str, list[RewardAnalysis]] = field(default_factory=dict)
     _estimates: dict[tuple[str, frozenset[date | None]], PairedEstimate] = field(default_factory=dict)
-
-    @classmethod
-    def given(cls, study: Study, days: Days, checks: Sequence[Check]) -> Self:
-        return cls(study, days, checks)
 
     @cached_property
     def whole(self) -> DaySummary:
