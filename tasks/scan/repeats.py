@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from scipy.special import bdtrc
 
 from ope._base import Floats, Ints, total
-from ope.aggregates.samples import SIZE, Hashes, Sample
+from ope.aggregates.samples import Hashes, Sample
 from ope.config import names
 from ope.config.logs import Logs
 from ope.data import columns as c
@@ -114,9 +114,7 @@ def repeat_samples(rows: pl.DataFrame, logs: Logs, parts: Sequence[Part]) -> dic
     varied = sorted(content, key=lambda alias: not alias.startswith((c.reward(""), c.target(""))))
     if wide := [rows[alias] for alias in (c.TIME, *varied) if alias in rows and _is_64_bits(rows[alias])]:
         first, second, third = (read_only(each.to_physical().to_numpy().view(np.uint64)) for each in (wide * 3)[:3])
-        runs, places = _run_hashes(first, second, third, read_only(part), np.uint64(2**60))
-        if len(runs) < SIZE:  # The least sixteenth of the hashes nearly always fills the sample.
-            runs, places = _run_hashes(first, second, third, read_only(part), np.uint64(2**64 - 1))
+        runs, places = _run_hashes(first, second, third, read_only(part))
         samples[_BY_RUN] = Sample.of(runs, lambda chosen: plain(places[chosen]), part_names)
     return samples
 
@@ -143,9 +141,7 @@ def _moment(rows: pl.DataFrame) -> str | None:
 
 
 @compiled
-def _run_hashes(
-    first: Hashes, second: Hashes, third: Hashes, part: NDArray[np.uint32], limit: np.uint64
-) -> tuple[Hashes, Ints]:
+def _run_hashes(first: Hashes, second: Hashes, third: Hashes, part: NDArray[np.uint32]) -> tuple[Hashes, Ints]:
     """At each row that differs from the last, a hash of the latest 64 such changes and the distances between them.
 
     Single rows may be alike by chance, but so many in the same order cannot. Each shift forgets the oldest change.
@@ -161,7 +157,7 @@ def _run_hashes(
             rolling = (rolling << np.uint64(1)) + (mixed ^ (mixed >> np.uint64(32)))
             changes, latest = changes + 1, row
             hashes[count], places[count] = rolling * _ODD, row
-            count += changes > 64 and hashes[count] <= limit
+            count += changes > 64
         before = digest
     return hashes[:count], places[:count]
 

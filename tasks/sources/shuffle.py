@@ -12,7 +12,7 @@ import polars as pl
 from ope.aggregates.samples import Hashes
 from ope.tasks.sources.threads import in_order
 
-ROWS_IN_MEMORY = 400_000
+ROWS_IN_MEMORY = 250_000
 _ODD = np.uint64(0x9E3779B97F4A7C15)  # Multiplying a hash by it loses none of its bits.
 _SEED = 1  # Samples take the rows with the least hashes of seed 0, and every range should have its share of those.
 _USUAL_ROW_BYTES = 48
