@@ -105,8 +105,6 @@ class Logs(Source):
             object.__setattr__(self, "action", self.shown)
         require(self.episode or not self.step_is_time, "step_is_time is for episodes; name episode and step too.")
         require(self.ranked or not self.repeats, "repeats is for rankings; name shown, or slate and position.")
-        positions = self.weighting == "position_based"
-        require(positions or not self.examination, 'examination is for weighting = "position_based"; set that too.')
 
     def _check_kinds(self) -> None:
         bandwidth, slope = self.bandwidth, self.max_slope

@@ -112,10 +112,6 @@ class Study(Section):
         require(
             sum(self.canaries.values()) < 1, "the canaries' shares sum to 1 or more; leave production some traffic."
         )
-        require(
-            logs.weighting in ("whole", "cascade"),
-            'a canary is weighted by its whole slate; use weighting = "whole" or "cascade".',
-        )
         require(not self.barred_from_canary, f"a canary cannot go with {self.barred_from_canary}; remove one.")
 
     def _check_marginals(self, logger: Candidate) -> None:

@@ -53,10 +53,6 @@ def prices_every_action(study: Study, candidate: Candidate, logged_actions: int)
     return whole and named and logged_actions <= PRICED_ACTIONS
 
 
-def model_checks(study: Study, quality: ModelQuality) -> Iterator[Check]:
-    return quality_checks(quality, study.models.propensity, study.gate.propensity_tolerance)
-
-
 def quality_checks(quality: ModelQuality, propensity: PropensityModel | None, tolerance: float) -> Iterator[Check]:
     warning = partial(Check, kind="support", severity="warning")
     hold = partial(Check, kind="support", severity="hold")
