@@ -5,6 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 import polars as pl
 
+from ope.data.groups import factorised
 from ope.tasks.sources.faults import Unreadable
 
 
@@ -27,6 +28,7 @@ def leftovers(text: pl.Series, parsed: pl.Series) -> pl.Series | None:
 
 
 WHOLE_FLOAT = r"^(-?\d+)\.0+$"
+_PROBED = 1000  # rows
 
 
 def as_key(series: pl.Series) -> pl.Series:
@@ -50,6 +52,8 @@ def as_key(series: pl.Series) -> pl.Series:
 
 def _is_plain(ids: pl.Series) -> bool:
     """Whether no id is empty, or has a point or anything but visible ASCII. This is far quicker than respelling."""
+    if len(ids) > _PROBED and ids.head(_PROBED).n_unique() < 0.9 * _PROBED:  # Ids that repeat need one look each.
+        ids = ids.gather(factorised(ids)[1])
     if not ids.str.len_bytes().min():
         return False
     text = ids.str.join("").cast(pl.Binary).item()
