@@ -18,7 +18,7 @@ from ope.data import columns as c
 from ope.data.columns import Column, Kind
 from ope.tasks.candidates.marginals import context_columns, with_marginals
 from ope.tasks.candidates.policy import raw
-from ope.tasks.scan import metrics, ordering, repeats, reward_events, structure
+from ope.tasks.scan import metrics, ordering, repeats, reward_events, structure, undeclared
 from ope.tasks.scan.local_days import local_days
 from ope.tasks.scan.scan_log import ScanLog
 from ope.tasks.slates import lists
@@ -102,12 +102,13 @@ def pull(
     metrics.refuse_biased_filter(study)
     _, spare = structure.spare_columns(study, job.parts)
     suspects = structure.suspects(logs, spare)
-    watched = structure.suspect_columns(suspects) | repeats.likely_id(logs, spare)
+    watched = structure.suspect_columns(suspects) | repeats.likely_id(logs, spare) | undeclared.columns(logs, spare)
     wanted = {**(lists.as_read(columns, logs) if logs.shown else columns), **metrics.inputs(study), **watched}
     batches = dated(read(logs, job.parts, wanted, log, timezone=zone, everything=everything), job.parts, zone, log)
     units, left = _units(study, job, _decisions(study, job, batches, log), log), job.most_rows or inf
     for day, rows in _by_day(units, merge=not (logs.episode or logs.slate)):
         samples = structure.structure_samples(rows, suspects) | repeats.repeat_samples(rows, logs, job.parts)
+        samples |= undeclared.samples(rows, watched)
         if samples:
             log.enter(day, LogSummary(samples=samples))
         yield day, rows.drop(watched, strict=False) if watched else rows

@@ -9,7 +9,7 @@ import polars as pl
 
 from ope.config.source import Source
 from ope.data import columns as c
-from ope.tasks.sources.base import BATCH_BYTES, BATCH_ROWS, FULL_ROWS, Request
+from ope.tasks.sources.base import BATCH_BYTES, BATCH_ROWS, FULL_ROWS, Request, names_in
 from ope.tasks.sources.files import open_bytes
 from ope.tasks.sources.parts import Part
 from ope.tasks.sources.threads import one_ahead
@@ -66,8 +66,8 @@ def header(request: Request, index: int) -> list[str]:
         from pyarrow.parquet import read_schema
 
         with open_bytes(part) as file:
-            return list(read_schema(file).names)
-    return _scan([part.name]).collect_schema().names()
+            return names_in(pl.Schema(read_schema(file)))
+    return names_in(_scan([part.name]).collect_schema())
 
 
 def _frames(part: Part, request: Request) -> tuple[Iterator[pl.DataFrame], int]:
@@ -154,7 +154,8 @@ def together(request: Request, indexes: Sequence[int]) -> pl.DataFrame | None:
         frames = list(islice(stream(request, indexes[0]), 2))
         return frames[0] if len(frames) == 1 else None
     index_of = {request.parts[index].name: index for index in indexes}
-    scan = _scan(list(index_of), c.PART).select(pl.nth(request.places(header(request, indexes[0]))), c.PART)
+    names = _scan([request.parts[indexes[0]].name]).collect_schema().names()
+    scan = _scan(list(index_of), c.PART).select(pl.nth(request.places(names)), c.PART)
     rows = next(iter(scan.collect_batches(chunk_size=_MOST_AT_ONCE)), None)
     if rows is None or rows.height >= _MOST_AT_ONCE:
         return None

@@ -116,7 +116,7 @@ def test_frames_of_every_kind(convert):
 CONTEXTS = [{"user": {"id": "a"}, "n": 1}, None, {"user": None, "n": 2}]
 
 
-@pytest.mark.parametrize("form", ["eager", "lazy", "pandas", "jsonl"])
+@pytest.mark.parametrize("form", ["eager", "lazy", "pandas", "parquet", "jsonl"])
 def test_a_field_of_a_struct_goes_by_its_path(tmp_path, form):
     frame = pl.DataFrame({"r": [1, 2, 3], "Context": CONTEXTS})
     if form in WRITERS:
