@@ -5,6 +5,7 @@ With `id`, each counts once. Without it, samples of hashes tell when rows repeat
 
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import date
+from typing import Literal
 
 import numpy as np
 import polars as pl
@@ -34,6 +35,10 @@ _HARMLESS = 0.02  # a share of repeats that narrows an interval by 2%
 _FEWEST = 25  # repeats in a sample, before they count as a pattern
 _NEARLY_ALL = 0.9
 _LONGEST_CYCLE, _MOST_COPIES = 100, 5  # different runs in a sample, and repeats of one run in one file
+_REMEDY = (
+    "Remove the copies, or set logs.id to the column that names a decision, so that each counts once. "
+    "If rows that are alike are different decisions, set id = false."
+)
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -112,7 +117,9 @@ def repeat_samples(rows: pl.DataFrame, logs: Logs, parts: Sequence[Part]) -> dic
     if moment := _moment(rows):
         samples[_BY_MOMENT] = Sample.of(rows[moment].hash().to_numpy(), with_content, part_names)
     varied = sorted(content, key=lambda alias: not alias.startswith((c.reward(""), c.target(""))))
-    if wide := [rows[alias] for alias in (c.TIME, *varied) if alias in rows and _is_64_bits(rows[alias])]:
+    wide = [rows[alias] for alias in (c.TIME, *varied) if alias in rows and _is_64_bits(rows[alias])]
+    is_lone_part = parts[0].origin != "file" or parts[0].name == logs.path
+    if wide and not (is_lone_part and logs.user):  # See `repeat_checks` on copies within one part.
         first, second, third = (read_only(each.to_physical().to_numpy().view(np.uint64)) for each in (wide * 3)[:3])
         runs, places = _run_hashes(first, second, third, read_only(part))
         samples[_BY_RUN] = Sample.of(runs, lambda chosen: plain(places[chosen]), part_names)
@@ -163,35 +170,43 @@ def _run_hashes(first: Hashes, second: Hashes, third: Hashes, part: NDArray[np.u
 
 
 def repeat_checks(logs: Logs, days: Days) -> Iterator[Check]:
-    """One check, on the day with the most repeats."""
-    repeats: list[tuple[float, date | None, pl.DataFrame]] = []
+    """One check: the gravest, on the day with the most repeats."""
+    checks: list[Check] = []
     for day, summary in days.items():
-        for purpose, repeated in ((_BY_MOMENT, _identical), (_BY_RUN, _copied)):
-            if (sample := summary.logged.samples.get(purpose)) and sample.repeats >= _FEWEST:
-                repeats.append((_share(entries := repeated(sample.entries), sample), day, entries))
-    remedy = "Remove the copies, or set logs.id to the column that names a decision, so that each counts once. "
-    remedy += "If rows that are alike are different decisions, set id = false."
+        moments, runs = map(summary.logged.samples.get, (_BY_MOMENT, _BY_RUN))
+        if moments and moments.repeats >= _FEWEST:
+            checks += _checks(_identical(moments.entries), moments, day, "invalid")
+        if runs and runs.repeats >= _FEWEST:
+            checks += _checks(_copied(runs.entries), runs, day, "invalid")
+            if not logs.user:  # A user's rows are one unit anyway. It only holds, as such copies may be meant.
+                checks += _checks(_appended_again(runs.entries), runs, day, "hold")
     if (ids := total(day.logged.samples.get(_BY_ID) for day in days.values())) and ids.repeats:
-        entries = ids.entries.filter(pl.col("rows").sum().over("key") > 1)
-        repeats.append((_share(entries, ids), None, entries))
         remedy = f"Some ids return after more than {logs.id_days} day(s): raise logs.id_days to cover that."
-    share, day, entries = max(repeats, key=lambda each: each[0], default=(0, None, pl.DataFrame()))
-    if share:
-        *others, first = entries.filter(pl.col("key") == entries["key"][0])["part"].unique().sort(descending=True)
+        checks += _checks(ids.entries.filter(pl.col("rows").sum().over("key") > 1), ids, None, "invalid", remedy)
+    if checks:
+        yield max(checks, key=lambda check: (check.severity == "invalid", check.observed))
+
+
+def _checks(
+    repeated: pl.DataFrame,
+    sample: Sample,
+    day: date | None,
+    severity: Literal["invalid", "hold"],
+    remedy: str = _REMEDY,
+) -> Iterator[Check]:
+    """On those entries of the sample, if there are any. The first row of each key is no repeat."""
+    if repeated.height:
+        share = float(repeated["rows"].sum() - repeated["key"].n_unique()) / float(sample.rows.sum())
+        *others, first = repeated.filter(key=repeated["key"][0])["part"].unique().sort(descending=True)
         where = f"{others[-1]} repeats the rows of {first}" if others else f"Rows of {first} repeat each other"
         rows = f"the rows of {day}" if day else "the rows"
         yield Check(
             check="copied_file" if others else "repeated_rows",
-            severity="invalid" if share > _HARMLESS else "warning",
+            severity=severity if share > _HARMLESS else "warning",
             observed=share,
             message=f"{where}: about {percent(share, digits=2)} of {rows} would count twice.",
             remedy=remedy,
         )
-
-
-def _share(repeated: pl.DataFrame, sample: Sample) -> float:
-    """Of the rows, those beyond the first of each key."""
-    return float(repeated["rows"].sum() - repeated["key"].n_unique()) / float(sample.rows.sum())
 
 
 def _identical(entries: pl.DataFrame) -> pl.DataFrame:
@@ -206,9 +221,12 @@ def _identical(entries: pl.DataFrame) -> pl.DataFrame:
 
 
 def _copied(entries: pl.DataFrame) -> pl.DataFrame:
-    """Runs that occur twice, unless the rows follow a cycle, whose few runs return many times within one file."""
-    copied = entries.filter(pl.col("rows").sum().over("key") > 1)
-    if copied.height >= _LONGEST_CYCLE and (copied["rows"] <= _MOST_COPIES).all():
-        return copied
+    """Runs that several files hold, unless the rows follow a cycle, which repeats its runs within one file too."""
     copied = entries.filter(pl.len().over("key") > 1)
     return copied if (copied["rows"] == 1).sum() >= max(_FEWEST, _NEARLY_ALL * copied.height) else copied.clear()
+
+
+def _appended_again(entries: pl.DataFrame) -> pl.DataFrame:
+    """Runs that one file holds a few times. A cycle has fewer runs, and they return more often."""
+    copied = entries.filter(pl.col("rows") > 1)
+    return copied if copied.height >= _LONGEST_CYCLE and (copied["rows"] <= _MOST_COPIES).all() else copied.clear()

@@ -164,7 +164,7 @@ def _values(rows: pl.DataFrame, place: str, sign: str) -> pl.Series:
     elif sign in (_AT_ONCE, _NUMBERED) and not place:
         values = rows[c.ROW]
     if values is not None and (values.dtype.is_numeric() or values.dtype in (pl.Boolean, pl.String)):
-        numbers = values.cast(pl.Float64, strict=False).fill_nan(None)
+        numbers: pl.Series = values.cast(pl.Float64, strict=False).fill_nan(None)
         if numbers.count():
             return numbers
     return pl.zeros(rows.height, eager=True)

@@ -111,9 +111,15 @@ def test_repeats_within_one_frame_are_refused():
 @pytest.mark.parametrize("copies", [2, 4])
 def test_copies_within_one_frame_show_without_a_time_or_an_id(copies):
     rows = pl.concat([decisions(0, 600).select("click", "propensity", "good")] * copies)
-    with pytest.raises(ope.InputError, match="repeat each other"):
-        evaluate(rows)
-    assert evaluate(rows, id=False).rows == 600 * copies
+    held = evaluate(rows).candidates["good"]
+    assert (held.verdict, held.reasons[0].check) == ("hold", "repeated_rows")
+    assert evaluate(rows, id=False).candidates["good"].verdict == "launch"
+    assert evaluate(rows.with_columns(user=pl.row_index() % 600)).candidates["good"].verdict == "launch"
+
+
+def test_a_resample_is_no_copy():
+    rows = decisions(0, 600).select("click", "propensity", "good").sample(3000, with_replacement=True, seed=0)
+    assert evaluate(rows).candidates["good"].verdict == "launch"
 
 
 @pytest.mark.parametrize("rate", [0.001, 0.03, 0.1, 0.14, 0.2, 0.5])
