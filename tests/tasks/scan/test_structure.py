@@ -95,10 +95,11 @@ def test_a_user_is_found_beside_a_category(name):
     assert good(columns).lift_lower == good(columns, user=name).lift_lower
 
 
-@pytest.mark.parametrize("form", ["frame", "jsonl"])
+@pytest.mark.parametrize("form", ["frame", "jsonl", "parquet"])
 def test_a_user_is_found_inside_a_struct(tmp_path, form):
     logs = decisions(0, 6000).drop("user", "id").with_columns(context=pl.struct(user_id=pl.row_index() % 3))
     logs.write_ndjson(tmp_path / "logs.jsonl")
+    logs.write_parquet(tmp_path / "logs.parquet")
     source = logs if form == "frame" else tmp_path / f"logs.{form}"
     held = ope.evaluate(source, reward="click", candidates="good").candidates["good"]
     assert (held.verdict, held.lift_lower) == ("hold", good({"user_id": ROW % 3}).lift_lower)
