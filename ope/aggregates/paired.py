@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ope._base import Floats, Ints, add, once
-from ope.aggregates.sums import Tally, aligned_ones, same_length
+from ope.aggregates.sums import Tally, aligned_ones, running_sums, same_length
 from ope.config.logs import Logs
 from ope.config.study import Study
 from ope.config.sweep import CAP_GRID
@@ -152,7 +152,7 @@ def paired_sums(
 def _with_settled(by_cap: list[Floats]) -> Floats:
     """From each cap's (settling, changing) sums, the sums of all units at each cap."""
     settling, changing = np.stack(by_cap, axis=1)
-    return np.asarray(settling.cumsum(axis=0) + changing)
+    return np.asarray(running_sums(settling) + changing)
 
 
 def _may_have_floor(batch: Batch, study: Study, candidate: str) -> bool:

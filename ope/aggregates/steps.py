@@ -159,9 +159,12 @@ def _add_steps(
         own, stands_for = np.uint64(1 + group[run]), sample_weight[run]
         for place in range(bounds[run + 1] - bounds[run]):
             row, step = np.uint64(bounds[run] + place), np.uint64(first_step[run] + place)
+            uncapped = weight[row]
             for cap in range(limits.shape[1]):
-                capped = min(weight[row], limits[step, cap]) * stands_for
+                capped = min(uncapped, limits[step, cap]) * stands_for
                 squares[step, cap] += capped * capped
                 sums[own, step, 0, cap] += capped
-                for column in range(len(columns)):
-                    sums[own, step, 1 + column, cap] += capped * columns[column, row]
+            for column in range(len(columns)):
+                earned = columns[column, row] * stands_for
+                for cap in range(limits.shape[1]):
+                    sums[own, step, 1 + column, cap] += min(uncapped, limits[step, cap]) * earned

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import accumulate
 from math import sqrt
 from typing import Self
 
@@ -80,7 +81,7 @@ class Tally:
 
     def cumulative(self) -> Self:
         """Each cell with all those before it. The cells must share their scales."""
-        values = self.values.cumsum(axis=0)
+        values = running_sums(self.values)
         if not self.grouped:
             components = np.hstack(list(self.values[..., 1:]))
             included = np.tri(len(self)).repeat(len(self.names), axis=1)
@@ -127,6 +128,11 @@ class Tally:
         mean = self.total(name, components) / self.total(per, components)
         factor = np.exp(self.scale(name) - self.scale(per))
         return mean * np.where(np.isinf(factor) & (mean.value == 0), 0, factor)  # 0 stays 0 in any scale.
+
+
+def running_sums(cells: Floats) -> Floats:
+    """Along the first axis, where NumPy's own `cumsum` is several times slower."""
+    return np.array([*accumulate(cells)])
 
 
 def groups_within(budget: int, cells: int) -> int:

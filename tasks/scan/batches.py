@@ -5,7 +5,6 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, timedelta
 from functools import partial
-from itertools import pairwise
 from math import inf
 
 import numpy as np
@@ -229,7 +228,5 @@ def _split_days(batch: pl.DataFrame) -> list[DayBatch]:
     days = batch[c.DAY]
     if _one_day(days):
         return [(days[0], batch)]
-    if not days.has_nulls() and days.is_sorted():  # Slices copy nothing.
-        cuts = 1 + np.flatnonzero(np.diff(days.to_physical().to_numpy()))
-        return [(days[start], batch[start:end]) for start, end in pairwise([0, *cuts.tolist(), batch.height])]
+    # These are copies. A slice that waits for the rest of its day would keep its whole batch in memory.
     return [(day, rows) for (day,), rows in batch.partition_by(c.DAY, as_dict=True).items()]

@@ -23,6 +23,7 @@ from ope.tasks.scan.scan_log import ScanLog
 from ope.tasks.sources import Part
 from ope.tasks.sources.base import BATCH_ROWS, FULL_ROWS
 from ope.tasks.sources.shuffle import shuffle, stack
+from ope.tasks.sources.threads import in_order
 from ope.tasks.sources.times import as_time
 
 UNFINISHED = "episodes without a terminal flag"
@@ -52,7 +53,7 @@ def arranged(batches: Iterable[pl.DataFrame], logs: Logs, expect_order: bool) ->
     if expect_order and first is not None and _openings(_marked(first[:_GLANCE])):
         frames = _as_they_come(every)
     else:
-        frames = (_marked(_sorted(rows)) for rows in shuffle(every, [c.SEQUENCE]))
+        frames = in_order(lambda rows: _marked(_sorted(rows)), shuffle(every, [c.SEQUENCE]), threads=1)
     for rows in frames:
         rows = _dated(rows)
         yield from sequences.split(_counted(rows, logs.step_is_time) if logs.episode else rows, 2 * BATCH_ROWS)

@@ -19,7 +19,6 @@ from ope.tasks.candidates.action_sets import items_of, lengths_of, starts_of
 from ope.tasks.candidates.scores import as_lists
 from ope.tasks.sources.coerce import as_key, as_number
 from ope.tasks.sources.faults import Unreadable
-from ope.tasks.sources.shuffle import shuffle
 from ope.weights import layout_of
 
 Batches = Iterable[pl.DataFrame]
@@ -97,11 +96,10 @@ def unfolded(slates: pl.DataFrame, study: Study, numbers: Mapping[str, str], par
             columns |= _numbers(slates[alias], positions, study, numbers[alias], rows)
     except Unreadable as fault:
         raise InputError(fault.finding("The logs")) from None
+    left_behind = pl.Series([None]).new_from_index(0, len(slate))
     for column in slates:
         if column.name not in columns:
-            columns[column.name] = (
-                pl.Series(dtype=pl.Null).clear(len(slate)) if column.dtype.is_nested() else column[slate]
-            )
+            columns[column.name] = left_behind if column.dtype.is_nested() else column[slate]
     ids = slates[c.ROW].to_numpy() + part_offsets[slates[c.PART].to_numpy()]
     columns |= {
         c.SLATE_ROW: slate,
@@ -187,8 +185,7 @@ def joined_by_item(
         columns = {each.name: each[once_each if each.dtype.is_nested() else positions.slate] for each in slates}
         return pl.DataFrame(columns | {key: as_key(positions.items(positions.shown)), c.PLACE: positions.place})
 
-    for rows in shuffle(join(map(items, batches)), [c.PART, c.ROW]):
-        ordered = rows.sort(c.PART, c.ROW, c.PLACE)
-        rewards = ordered.group_by(c.PART, c.ROW, maintain_order=True).agg(reward)[reward]
-        slates = ordered.filter(pl.col(c.PLACE) == 0).drop(c.PLACE, c.unparsed(reward), strict=False)
+    for rows in join(map(items, batches)):  # They come back whole and in order.
+        rewards = rows.group_by(c.PART, c.ROW, maintain_order=True).agg(reward)[reward]
+        slates = rows.filter(pl.col(c.PLACE) == 0).drop(c.PLACE, c.unparsed(reward), strict=False)
         yield slates.with_columns(rewards, slates[c.ACTION].alias(key))

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
-import pyarrow.parquet as pq
 
 from tests.benchmarks.baseline import CANDIDATES, CAPS, ROW_GROUP
 
@@ -78,6 +77,8 @@ def simulate(rows, seed=0, first_row=0, spread=1.0):
 
 def bandit(rows):
     def write(path):
+        import pyarrow.parquet as pq  # Only here, lest it count in the memory of every job.
+
         starts = range(0, rows, ROW_GROUP)
         tables = (simulate(min(ROW_GROUP, rows - start), start // ROW_GROUP, start).to_arrow() for start in starts)
         draft = path.with_suffix(".draft")
