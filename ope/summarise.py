@@ -22,11 +22,12 @@ from ope.data import columns as c
 from ope.data.batch import Batch
 from ope.data.pairs import part_offsets
 from ope.data.profile import COLUMN_ABSENT, EVALUATED, READ, Profile, input_rows, leave_out, screen
-from ope.data.rules import Rule, candidate_rules
+from ope.data.rules import Rule
 from ope.data.sequences import FIRST
 from ope.diagnostics import Extras, gather
 from ope.errors import ConfigError
 from ope.weights.canary import is_running
+from ope.weights.candidate_rules import candidate_rules
 
 
 @dataclass(frozen=True)

@@ -7,21 +7,15 @@ from math import inf, log
 import polars as pl
 
 from ope._base import Span
-from ope.config.logs import Logs, Scale
+from ope.config.logs import Logs
 from ope.config.study import Study
 from ope.data import columns as c
-from ope.data import sequences
 from ope.data.batch import Batch
 
 LARGEST_NUMBER = 1e50  # for rewards and weights, so that sums of their squares stay finite
-_SLACK = 1e-6  # for probabilities that were summed in single precision
-_LOG_HINT = 'If it holds logarithms, as its negative values suggest, declare scale = "log".'
-_DENSITY_HINT = 'If it holds densities, declare scale = "density".'
-_STEPS_HINT = " If the steps are times, which only give the order, set logs.step_is_time = true."
-_POSITIONS_HINT = (
-    " Weights are normalised place by place, and a gap would mix different positions in one place. If the same "
-    "positions are never logged, number the rest 1, 2, 3, ..."
-)
+SLACK = 1e-6  # for probabilities that were summed in single precision
+LOG_HINT = 'If it holds logarithms, as its negative values suggest, declare scale = "log".'
+DENSITY_HINT = 'If it holds densities, declare scale = "density".'
 
 
 @dataclass(frozen=True)
@@ -54,7 +48,7 @@ def present(alias: str, column: str, remedy: str = "Fill it in at the source, or
     return Rule("not_null", alias, column, pl.col(alias).is_null(), "must not be empty", remedy, safe=Span(-inf, inf))
 
 
-def _range(check: str, alias: str, column: str, safe: Span, requirement: str, remedy: str) -> Rule:
+def in_range(check: str, alias: str, column: str, safe: Span, requirement: str, remedy: str) -> Rule:
     return Rule(check, alias, column, ~pl.col(alias).is_between(safe.low, safe.high), requirement, remedy, safe=safe)
 
 
@@ -65,34 +59,32 @@ def _if_finite(rule: Rule) -> Rule:
 
 def _with_rounding(low: float, high: float) -> Span:
     """A range, widened by what arithmetic and single precision may add to its ends."""
-    below, above = (1e-9 * (high - low) + min(2**-24 * abs(end), _SLACK * (high - low)) for end in (low, high))
+    below, above = (1e-9 * (high - low) + min(2**-24 * abs(end), SLACK * (high - low)) for end in (low, high))
     return Span(low - below, high + above)
 
 
 def number(alias: str, column: str) -> Iterator[Rule]:
     yield present(alias, column)
     finite = Span(-LARGEST_NUMBER, LARGEST_NUMBER)
-    yield _range("finite", alias, column, finite, "must be a finite number", "Correct those values at the source.")
+    yield in_range("finite", alias, column, finite, "must be a finite number", "Correct those values at the source.")
 
 
 def probability(logs: Logs, alias: str, column: str) -> Iterator[Rule]:
     yield from number(alias, column)
     low, high, requirement = {
-        "probability": (1 / LARGEST_NUMBER, 1 + _SLACK, "must lie in (0, 1]"),
+        "probability": (1 / LARGEST_NUMBER, 1 + SLACK, "must lie in (0, 1]"),
         "density": (1 / LARGEST_NUMBER, LARGEST_NUMBER, "must be above 0"),
-        "log": (-LARGEST_NUMBER, _SLACK, "must be at most 0, as the log of a probability"),
+        "log": (-LARGEST_NUMBER, SLACK, "must be at most 0, as the log of a probability"),
         "log_density": (-LARGEST_NUMBER, LARGEST_NUMBER, "must be the log of a density"),
     }[logs.scale]
-    remedy = f"Log the probability with which production chose the action; it cannot be 0. {_DENSITY_HINT}"
-    rule = _if_finite(_range("propensity_range", alias, column, Span(low, high), requirement, remedy))
-    yield replace(rule, if_negative=_LOG_HINT)
+    remedy = f"Log the probability with which production chose the action; it cannot be 0. {DENSITY_HINT}"
+    rule = _if_finite(in_range("propensity_range", alias, column, Span(low, high), requirement, remedy))
+    yield replace(rule, if_negative=LOG_HINT)
 
 
 def _propensity(logs: Logs) -> Iterator[Rule]:
     column, floor = str(logs.propensity), logs.exploration_floor
     yield from probability(logs, c.PROPENSITY, column)
-    if logs.mixture_propensity:
-        yield from probability(logs, c.MIXTURE, logs.mixture_propensity)
     if floor is not None:
         least = floor * (1 - 1e-3)  # logs are often rounded
         below = pl.col(c.PROPENSITY) < (log(least) if logs.scale.startswith("log") else least)
@@ -110,66 +102,18 @@ def _reward(alias: str, column: str, declared: tuple[float, float] | None) -> It
     if declared:
         requirement = f"must lie in the declared range [{declared[0]:g}, {declared[1]:g}]"
         remedy = "Correct those rewards, or widen the range."
-        outside = _range("reward_range", alias, column, _with_rounding(*declared), requirement, remedy)
+        outside = in_range("reward_range", alias, column, _with_rounding(*declared), requirement, remedy)
     yield replace(outside, broken=outside.broken & ~is_nan, tolerable=False)
 
 
 def _companion(alias: str, column: str, key: str, meaning: str) -> Iterator[Rule]:
     yield from number(alias, column)
     remedy = f"{meaning}: correct the column, or name another as {key}."
-    yield _if_finite(_range(f"{key}_range", alias, column, Span(0, LARGEST_NUMBER), "must be 0 or more", remedy))
-
-
-def sequence_rules(logs: Logs) -> Iterator[Rule]:
-    unit, column, noun = logs.unit, str(logs.place), "step" if logs.episode else "position"
-    place, first = pl.col(c.PLACE), pl.col(sequences.FIRST)
-    gap, hint = place - place.shift(), _STEPS_HINT if logs.episode else _POSITIONS_HINT
-    yield present(c.SEQUENCE, str(logs.sequence))
-    yield from number(c.PLACE, column)
-    for check, broken, requirement, remedy in (
-        ("duplicate_step", ~first & (gap == 0), f"must not repeat within one {unit}", "Remove the duplicate rows."),
-        (
-            "missing_step",
-            pl.when(first).then((place != 0) & (place != 1)).otherwise((gap != 1) & (gap != 0)),
-            f"must count up by one from 0 or 1, but a {noun} is missing before these",
-            f"Restore the missing rows, or remove those {unit}s whole.{hint}",
-        ),
-        (
-            "horizon",
-            place > sequences.MAX_HORIZON,
-            f"must be at most {sequences.MAX_HORIZON:,}",
-            f"Cut {unit}s shorter: importance sampling says nothing at this length.",
-        ),
-    ):
-        yield Rule(check, c.PLACE, column, broken, requirement, remedy, evident=lambda batch: batch.counts_up)
-    constant = {c.DROP_PROBABILITY: logs.drop_probability or "pdrop"}
-    if logs.user and not logs.user_is_guessed:
-        constant[c.USER] = logs.user
-    for alias, name in constant.items():
-        varies, requirement = ~first & (pl.col(alias) != pl.col(alias).shift()), f"must not vary within one {unit}"
-        remedy = f"Each {unit} has one user, and is kept or dropped whole: give all its rows the same value."
-        yield Rule(f"varies_within_{unit}", alias, str(name), varies, requirement, remedy)
-    too_long = first & ((pl.col(sequences.LAST_DAY) - pl.col(c.DAY)).dt.total_days() > logs.episode_days)
-    requirement = f"must end within {logs.episode_days} day(s) of its start"
-    yield Rule(
-        "episode_days", sequences.LAST_DAY, str(logs.sequence), too_long, requirement, "Raise logs.episode_days."
-    )
-
-
-def list_rules(logs: Logs) -> Iterator[Rule]:
-    tolerate = "To set a few such slates aside, raise logs.max_bad_fraction."
-    for check, requirement, remedy in (
-        ("empty_slate", "must list at least one item", "Do not log the requests that showed nothing."),
-        ("list_length", "must be as long as each list beside it", "Log one value for each shown item, in order."),
-        ("repeated_item", "must not hold an item twice", "Remove copies, or set logs.repeats if draws may repeat."),
-        ("not_offered", "must hold only items that were offered", "Log all that production could have shown."),
-    ):
-        alias = c.list_fault(check)
-        yield Rule(check, alias, str(logs.action), pl.col(alias).is_not_null(), requirement, f"{remedy} {tolerate}")
+    yield _if_finite(in_range(f"{key}_range", alias, column, Span(0, LARGEST_NUMBER), "must be 0 or more", remedy))
 
 
 def log_rules(study: Study) -> list[Rule]:
-    """The rules that concern every candidate."""
+    """The rules of all logs. Each kind of log adds its own."""
     logs = study.logs
     rules = list(_propensity(logs))
     for name, reward in study.rewards.items():
@@ -181,15 +125,7 @@ def log_rules(study: Study) -> list[Rule]:
     for flag in logs.terminal:
         broken, remedy = ~pl.col(c.terminal(flag)).is_in([0.0, 1.0]).fill_null(False), "Flag each episode's last row."
         rules.append(Rule("terminal", c.terminal(flag), flag, broken, "must be true or false", remedy, tolerable=False))
-    keys = {
-        c.USER: logs.user,
-        c.ID: logs.id,
-        c.EMBEDDING: logs.embedding,
-        c.LOGGER: logs.logger,
-        c.STATE: logs.markov_state,
-    }
-    if logs.action:
-        rules += number(c.ACTION, logs.action) if logs.kernel else [present(c.ACTION, logs.action)]
+    keys = {c.ACTION: None if logs.kernel else logs.action, c.USER: logs.user, c.ID: logs.id}
     rules += [present(alias, name) for alias, name in keys.items() if name]
     if logs.time:
         broken, remedy = pl.col(c.TIME).is_null(), "Correct those times, or declare how they are spelled."
@@ -198,53 +134,4 @@ def log_rules(study: Study) -> list[Rule]:
     broken = ~pl.col(alias).is_between(0, 1, "left").fill_null(False)
     remedy = "A row that was kept cannot have been certain to be dropped: correct the column."
     rules.append(Rule("drop_probability", alias, column, broken, "must lie in [0, 1)", remedy, safe=Span(0, 1 - 1e-16)))
-    if logs.ranked and logs.action:
-        rules += list_rules(logs)
-    if logs.episode or logs.slate:
-        rules += sequence_rules(logs)
     return rules
-
-
-def candidate_rules(study: Study, name: str) -> list[Rule]:
-    """The rules whose breach spoils only this candidate."""
-    candidate, alias, scale = study.candidates[name], c.target(name), study.target_scale(name)
-    column = candidate.target or f"probability under {name}"
-    model = list(number(c.v_target(name), candidate.v_target)) if candidate.v_target else []
-    if study.smoothed(name):
-        return [
-            *number(alias, column),
-            *_weight(study, alias, column, pl.lit(-log(study.logs.bandwidth or 1))),
-            *model,
-        ]
-    requirement, high = _TARGETS[scale]
-    safe = Span(-inf if scale.startswith("log") else 0, high)
-    remedy = f"Give the candidate's probability of the logged action. {_DENSITY_HINT}"
-    in_range = replace(_range("target_range", alias, column, safe, requirement, remedy), if_negative=_LOG_HINT)
-    rules = [present(alias, column), in_range]
-    if candidate.table:
-        remedy = 'Add the missing rows to the table, or declare uncovered = "zero" if the candidate never does this.'
-        rules[0] = replace(rules[0], check="table_covers", requirement="must be given by the table", remedy=remedy)
-    if (scale, study.logs.scale) != ("probability", "probability"):
-        rules += _weight(study, alias, column, _logarithm(alias, scale))
-    return rules + model
-
-
-def _logarithm(alias: str, scale: Scale) -> pl.Expr:
-    return pl.col(alias) if scale.startswith("log") else pl.col(alias).log()
-
-
-def _weight(study: Study, alias: str, column: str, log_target: pl.Expr) -> Iterator[Rule]:
-    logs = study.logs
-    if logs.sequence and logs.weighting in ("whole", "cascade"):  # products are taken in log space
-        return
-    broken = (log_target - _logarithm(c.PROPENSITY, logs.scale)).fill_nan(0) > log(LARGEST_NUMBER)
-    remedy = "Check that the column and the propensity are on the declared scales."
-    yield Rule("weight", alias, column, broken, f"must give a weight under {LARGEST_NUMBER:g}", remedy)
-
-
-_TARGETS: dict[Scale, tuple[str, float]] = {
-    "probability": ("must lie in [0, 1]", 1 + _SLACK),
-    "density": ("must be a finite number, 0 or more", LARGEST_NUMBER),
-    "log": ("must be at most 0, as the log of a probability", _SLACK),
-    "log_density": ("must be the log of a density", LARGEST_NUMBER),
-}

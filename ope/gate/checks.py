@@ -7,12 +7,13 @@ from ope.aggregates.logs import LogSummary
 from ope.aggregates.meanings import joint_checks
 from ope.config.logs import Logs
 from ope.data.profile import COLUMN_ABSENT, EVALUATED, READ, SET_ASIDE, Profile, Violation
-from ope.data.rules import Rule, candidate_rules
+from ope.data.rules import Rule
 from ope.errors import Check, Finding
 from ope.formatting import counted
 from ope.gate.audits import canary_checks, logger_checks, position_checks
 from ope.gate.window import Window
 from ope.inference.support import audit_checks, weight_checks
+from ope.weights.candidate_rules import candidate_rules
 
 Judge = Callable[[Sequence[Check]], list[bool]]
 

@@ -102,7 +102,7 @@ def columns(study: Study) -> dict[str, Column]:
 def rules(study: Study) -> list[Rule]:
     """The row rules that concern every candidate: those of all logs, and those of these logs' kinds."""
     own = (rule for kind in kinds_of(study.logs) for rule in kind.rules(study.logs))
-    return list({(rule.name, rule.alias): rule for rule in (*log_rules(study), *own, *canary.rules(study))}.values())
+    return [*log_rules(study), *own, *canary.rules(study)]
 
 
 def assumptions(logs: Logs, horizon: int, loggers: int) -> dict[Assumption, str]:

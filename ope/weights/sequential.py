@@ -8,10 +8,11 @@ import numpy as np
 from ope._base import Floats
 from ope.config.logs import Logs, Weighting
 from ope.config.study import Study
-from ope.data.rules import Rule, list_rules, sequence_rules
+from ope.data.rules import Rule
 from ope.data.sequences import Sequences
 from ope.errors import require
 from ope.weights.kind import Layout, Signed
+from ope.weights.sequence_rules import list_rules, sequence_rules
 
 
 def cascade(log_ratio: Floats, sequences: Sequences) -> Signed:

@@ -20,9 +20,9 @@ def following(blend: float, logs: Logs, frame: pl.DataFrame, new: pl.Series, old
     if not (logs.ranked and layout_of(logs).conditional):
         return np.full(frame.height, float(blend))
     firsts = np.flatnonzero(frame[sequences.NUMBER].is_first_distinct().to_numpy())
-    evidence = np.roll(np.log((new / old).to_numpy()), 1)
-    evidence[firsts] = logit(blend)
-    log_odds = sequences.Sequences(np.append(firsts, frame.height)).running_total(evidence)
+    log_ratio = np.roll(np.log((new / old).to_numpy()), 1)
+    log_ratio[firsts] = logit(blend)
+    log_odds = sequences.Sequences(np.append(firsts, frame.height)).running_total(log_ratio)
     return np.where(np.isnan(log_odds), blend, expit(log_odds))
 
 

@@ -9,7 +9,7 @@ from ope._base import total
 from ope.config.study import Study
 from ope.data import columns as c
 from ope.data.profile import Profile
-from ope.data.rules import Rule, candidate_rules
+from ope.data.rules import Rule
 from ope.errors import Check
 from ope.expectations.custom import suite_checks
 from ope.expectations.suite import Rules, exported, judge
@@ -20,6 +20,7 @@ from ope.tasks.scan.late_start import from_their_starts
 from ope.tasks.state.window import WindowSummary
 from ope.tasks.validation.completeness import watch_checks
 from ope.tasks.validation.custom_suite import suite_outcomes
+from ope.weights.candidate_rules import candidate_rules
 
 
 @dataclass(frozen=True)

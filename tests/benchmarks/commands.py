@@ -3,13 +3,17 @@
 import os
 import shutil
 import subprocess
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from ope.config.pipeline import Mlflow
+from ope.tasks.services.mlflow_server import serving
 from ope.tasks.services.prefect import temporary_server
+from ope.tasks.services.process import free_port
 from tests.benchmarks import logs
 from tests.benchmarks.measure import best_of, heading, row, seconds, times
-from tests.nights import OPE, Project, day
+from tests.nights import CONFIG, OPE, Project, day
 
 ROWS_A_DAY, LARGE = logs.scaled(200_000), logs.scaled(10_000_000)
 
@@ -45,9 +49,14 @@ def run():
     with TemporaryDirectory() as scratch:
         folder = Path(scratch)
         small = Project(folder / "small").log(0, rows=10_000)
-        row("`ope run`, the very first, with no Prefect server", seconds(ope(small, "run", "--date", day(0))), "")
+        row("`ope run`, the very first, with no Prefect server", seconds(ope(small, "run", "--date", day(0))), "25 s")
         row("`ope run`'s fixed cost, with no server", seconds(ope(small, "run", "--date", day(0), repeats=3)), "25 s")
         row("`ope gate`", seconds(ope(small, "gate", "good", "--date", day(0), repeats=5)), "0.5 s")
+        config = replace(small.config, mlflow=Mlflow(port=free_port()))
+        with serving(config):
+            shared = Project(folder / "ci", f'{CONFIG}[mlflow]\nuri = "http://127.0.0.1:{config.mlflow.port}"')
+            asked = ope(shared, "gate", "good", "--date", day(0), repeats=5)
+            row("`ope gate`, with an MLflow server", seconds(asked), "2.5 s")
         with temporary_server(folder) as url:
             fixed = ope(small, "run", "--date", day(0), server=url, repeats=3)
             row("`ope run`'s fixed cost, on a running server", seconds(fixed), "10 s")

@@ -1,7 +1,9 @@
 """Small inputs, and the features that do the most work for each row at a usual size and at ten times that."""
 
+from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from ope.tasks.services.prefect import temporary_server
 from tests.benchmarks import everyday, logs
 from tests.benchmarks.cases import prepare, run_ours
 from tests.benchmarks.commands import ope
@@ -9,6 +11,7 @@ from tests.benchmarks.measure import evaluate, heading, megabytes, row, seconds,
 from tests.nights import Project
 
 USUAL = 500_000
+WEEK = "--date", "2024-03-07"  # the last day of the logs that have times
 FEATURES = {
     "`[production]` beside a softmax": everyday.production,
     "A feed": everyday.feed,
@@ -29,17 +32,19 @@ def _small(folder):
     row("The same with `--report`", seconds(ope(project, "evaluate", "--report", "r.html", repeats=2)))
 
 
-def _rows(folder, feature, case, run=run_ours, command="evaluate"):
+def _rows(folder, server, feature, case, run=run_ours, command="evaluate"):
     for size in map(logs.scaled, (USUAL, 10 * USUAL)):
-        project = Project(folder, timed(prepare, case, size, repeats=1).value)
+        project = Project(Path(folder, f"{case.__name__}-{size}"), timed(prepare, case, size, repeats=1).value)
         ours = timed(run, case, size, repeats=2, set_up=True)
-        row(feature, f"{size:,}", seconds(ours), megabytes(ours), seconds(ope(project, command)))
+        flow = seconds(ope(project, "run", *WEEK, server=server)) if command == "evaluate" else ""
+        row(feature, f"{size:,}", seconds(ours), megabytes(ours), seconds(ope(project, command)), flow)
 
 
 def run():
     with TemporaryDirectory() as folder:
         _small(folder)
-        heading("Features at two sizes", "Feature", "Rows", "Python", "Peak memory", "Command")
-        for feature, case in FEATURES.items():
-            _rows(folder, feature, case)
-        _rows(folder, "`ope plan`", everyday.everyday_config, everyday.run_plan, "plan")
+        heading("Features at two sizes", "Feature", "Rows", "Python", "Peak memory", "Command", "Flow")
+        with temporary_server(Path(folder)) as server:
+            for feature, case in FEATURES.items():
+                _rows(folder, server, feature, case)
+        _rows(folder, None, "`ope plan`", everyday.everyday_config, everyday.run_plan, "plan")

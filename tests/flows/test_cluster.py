@@ -1,10 +1,14 @@
 """A real Dask cluster of two worker processes."""
 
+import numpy as np
+import polars as pl
 import pytest
+import tomli_w
 
 from ope.errors import ServiceError
 from ope.tasks.scan.batches import Job
 from ope.tasks.services.process import free_port
+from tests import feeds
 from tests.nights import CONFIG, Project, assert_same_figures, day, decisions
 
 pytestmark = pytest.mark.slow
@@ -49,6 +53,44 @@ def test_episodes_are_spread_by_day_on_a_cluster_at_an_address(prefect_server, t
         result = nightly(project.path, day(3))
         assert cluster.scheduler.n_tasks >= 4
     assert result["rows"] == 16_000
+    assert_same_figures(result, project.scratch(3))
+
+
+@pytest.mark.parametrize("weighting", ["cascade", "position_based"])
+def test_a_feed_with_every_kind_of_metric_and_candidate_has_the_numbers_of_one_process(
+    prefect_server, tmp_path, weighting
+):
+    candidates = {"family": feeds.CANDIDATE | {"temperature": [0.8, 1.2]}, "blend": feeds.CANDIDATE | {"blend": 0.3}}
+    if weighting == "cascade":
+        candidates["canary"] = feeds.PRODUCTION | {"canary": 0.05}
+    settings = {
+        "dask": 2,
+        "logs": {
+            "path": "logs",
+            "shown": "shown",
+            "weighting": weighting,
+            "user": "user_id",
+            "id": "request_id",
+            "where": "user_id % 7 <> 3",
+        },
+        "production": feeds.PRODUCTION,
+        "candidates": candidates,
+        "rewards": {
+            "clicks": {},
+            "net": {"expression": "revenue - 0.1 * clicks", "winsorize_at": 30, "margin": "2%"},
+            "order_value": {"column": "revenue", "per": "clicks"},
+        },
+        "window": {"days": 4},
+    }
+    project, feed = Project(tmp_path, tomli_w.dumps(settings)), feeds.Feed.build(sharper=1.1)
+    for number in range(4):
+        requests = feed.draw(5000, np.random.default_rng(number)).with_columns(pl.col("request_id") + 5000 * number)
+        project.write(f"logs/date={day(number)}/0.parquet", requests[:3000])
+        project.write(f"logs/date={day(number)}/1.parquet", requests[2900:])
+    code, result, errors = project.command("run", "--date", day(3))
+    assert code == 0, errors
+    assert result["counts"]["repeated"] == 400
+    assert all(candidate["lift"] is not None for candidate in result["candidates"].values())
     assert_same_figures(result, project.scratch(3))
 
 

@@ -20,8 +20,8 @@ def reference(name):
 
 
 def only(logs, **keywords):
-    (found,) = ope.evaluate(pl.DataFrame(logs) if isinstance(logs, dict) else logs, **keywords).candidates.values()
-    return found
+    (candidate,) = ope.evaluate(pl.DataFrame(logs) if isinstance(logs, dict) else logs, **keywords).candidates.values()
+    return candidate
 
 
 def close(value):

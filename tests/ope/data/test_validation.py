@@ -57,9 +57,9 @@ def test_all_failures_come_together():
 
 
 def test_one_broken_candidate_does_not_stop_the_others():
-    found = ope.evaluate(GOOD.with_columns(bad=2), candidates=["target", "bad", "absent"]).candidates
-    assert [each.verdict for each in found.values()] == ["hold", "invalid", "invalid"]
-    assert found["target"].estimate("ips").value == pytest.approx(0.9)
+    results = ope.evaluate(GOOD.with_columns(bad=2), candidates=["target", "bad", "absent"]).candidates
+    assert [each.verdict for each in results.values()] == ["hold", "invalid", "invalid"]
+    assert results["target"].estimate("ips").value == pytest.approx(0.9)
 
 
 def test_no_rows_is_an_error():

@@ -54,8 +54,8 @@ def judge(candidate, logs=LOGS):
 )
 @pytest.mark.parametrize("order", [1, -1])
 def test_the_probability_of_each_logged_action(candidate, first, second, order):
-    found = judge(candidate, LOGS[::order])
-    assert (found.estimate("ips").value, found.mean_weight) == pytest.approx((first, first + second))
+    outcome = judge(candidate, LOGS[::order])
+    assert (outcome.estimate("ips").value, outcome.mean_weight) == pytest.approx((first, first + second))
 
 
 def test_lists_in_a_text_file_and_numbered_actions(tmp_path):
@@ -82,9 +82,9 @@ def test_what_gives_no_probability_is_an_error(candidate, change, message):
 
 
 def test_a_misspelt_action_is_named():
-    found = judge({"always": "a"})
-    assert found.verdict == "hold"
-    assert any("Did you mean 'A'?" in warning.message for warning in found.warnings)
+    outcome = judge({"always": "a"})
+    assert outcome.verdict == "hold"
+    assert any("Did you mean 'A'?" in warning.message for warning in outcome.warnings)
 
 
 @pytest.mark.parametrize(

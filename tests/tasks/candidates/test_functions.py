@@ -62,9 +62,9 @@ def test_what_a_function_may_return(function, keys, value):
     ],
 )
 def test_a_broken_function_spoils_only_its_candidate(function, keys, message):
-    found = judge(function, **keys)
-    assert found.verdict == "invalid"
-    assert message in found.reasons[0].message
+    candidate = judge(function, **keys)
+    assert candidate.verdict == "invalid"
+    assert message in candidate.reasons[0].message
 
 
 def test_a_function_runs_in_the_callers_thread_and_never_sees_a_reward():
@@ -81,15 +81,15 @@ def test_a_function_runs_in_the_callers_thread_and_never_sees_a_reward():
 
 def test_a_failure_in_a_late_batch_leaves_no_figures():
     answers = [lambda batch: batch["x"] / 1.6]
-    found = judge(lambda batch: answers.pop()(batch), LOGS.sample(700_000, with_replacement=True, seed=0))
-    assert (found.verdict, found.value) == ("invalid", None)
+    candidate = judge(lambda batch: answers.pop()(batch), LOGS.sample(700_000, with_replacement=True, seed=0))
+    assert (candidate.verdict, candidate.value) == ("invalid", None)
 
 
 def test_scores_for_many_actions_are_asked_for_in_small_batches():
     sizes = []
     scores = lambda batch: sizes.append(len(batch)) or np.zeros((len(batch), 20_000))  # noqa: E731
-    found = judge(scores, LOGS.sample(300, with_replacement=True, seed=0), returns="scores")
-    assert found.mean_weight == pytest.approx(2 / 20_000)
+    candidate = judge(scores, LOGS.sample(300, with_replacement=True, seed=0), returns="scores")
+    assert candidate.mean_weight == pytest.approx(2 / 20_000)
     assert max(sizes) <= 64 and sum(sizes) == 300
 
 
@@ -155,8 +155,8 @@ def test_each_function_gets_its_own_modules_even_if_it_imports_them_when_called(
         code = f"def f(batch):\n    from {helper.replace('/', '.')} import P\n    return [P] * len(batch)"
         (tmp_path / name / "policy.py").write_text(code)
     candidates = {name: {"function": f"{tmp_path}/{name}/policy.py:f"} for name in ("v1", "v2")}
-    found = ope.evaluate(LOGS, propensity=0.5, candidates=candidates).candidates
-    assert [each.mean_weight for each in found.values()] == pytest.approx([1.8, 0.2])
+    results = ope.evaluate(LOGS, propensity=0.5, candidates=candidates).candidates
+    assert [each.mean_weight for each in results.values()] == pytest.approx([1.8, 0.2])
 
 
 def test_an_installed_packages_other_modules_are_part_of_the_version(tmp_path, monkeypatch):

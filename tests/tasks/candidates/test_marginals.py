@@ -37,10 +37,10 @@ def test_weights_equal_the_matrix_products(tmp_path, world, drawn):
     country, kind = logs["country"].to_numpy(), (given[logs["item"]].cumsum(axis=1) < rng.random((ROWS, 1))).sum(axis=1)
     result = evaluate(tmp_path, logs.with_columns(kind=kind), probability="p") if drawn else evaluate(tmp_path, logs)
     policies |= {"uniform": np.full((2, ITEMS), 1 / ITEMS), "always": np.eye(ITEMS)[[3, 3]]}
-    for name, found in result.candidates.items():
+    for name, candidate in result.candidates.items():
         weight = (policies[name] @ given / (policies["logger"] @ given))[country, kind]
-        assert found.estimate("ips").value == pytest.approx((weight * logs["reward"].to_numpy()).mean())
-        assert found.verdict == "hold" and found.reasons[0].check == "assumption"
+        assert candidate.estimate("ips").value == pytest.approx((weight * logs["reward"].to_numpy()).mean())
+        assert candidate.verdict == "hold" and candidate.reasons[0].check == "assumption"
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ import ope
 def test_open_bandit_equals_obp(public_data, log, name, action):
     expected = json.loads((public_data / "obd_men_expected.json").read_text())
     thompson = {"table": str(public_data / "obd_men_thompson.csv"), "on": ["item_id", "position"]}
-    found = ope.evaluate(
+    candidate = ope.evaluate(
         public_data / f"obd_{log}_men.csv.gz",
         reward="click",
         propensity="propensity_score",
@@ -19,10 +19,10 @@ def test_open_bandit_equals_obp(public_data, log, name, action):
     ).candidates[name]
     values = {entry["id"]: entry["value"] for entry in expected["values"]}
     for estimator in ("ips", "snips"):
-        assert found.estimate(estimator).value == pytest.approx(values[f"{name}_{estimator}"], rel=1e-9)
-    assert found.ess == pytest.approx(expected[name]["ess"], rel=1e-9)
-    assert found.verdict == "hold"
-    assert found.lower < expected[name]["truth"] < found.upper
+        assert candidate.estimate(estimator).value == pytest.approx(values[f"{name}_{estimator}"], rel=1e-9)
+    assert candidate.ess == pytest.approx(expected[name]["ess"], rel=1e-9)
+    assert candidate.verdict == "hold"
+    assert candidate.lower < expected[name]["truth"] < candidate.upper
 
 
 @pytest.mark.parametrize(
@@ -31,6 +31,6 @@ def test_open_bandit_equals_obp(public_data, log, name, action):
 def test_hillstrom_fixed_e_mails(public_data, reward, values):
     candidates = {name: {"always": name} for name in ("Mens E-Mail", "Womens E-Mail", "No E-Mail")}
     path = public_data / "hillstrom.csv.gz"
-    found = ope.evaluate(path, reward=reward, propensity=1 / 3, action="segment", candidates=candidates).candidates
-    assert [each.estimate("snips").value for each in found.values()] == pytest.approx(values, abs=1e-6)
-    assert [each.ess for each in found.values()] == pytest.approx([21_307, 21_387, 21_306])
+    results = ope.evaluate(path, reward=reward, propensity=1 / 3, action="segment", candidates=candidates).candidates
+    assert [each.estimate("snips").value for each in results.values()] == pytest.approx(values, abs=1e-6)
+    assert [each.ess for each in results.values()] == pytest.approx([21_307, 21_387, 21_306])

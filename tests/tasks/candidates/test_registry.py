@@ -46,8 +46,8 @@ def test_an_alias_resolves_to_a_version(tmp_path, monkeypatch):
     config, versions, location = load_config(tmp_path / "ope.toml"), [], mlflow.get_tracking_uri()
     for number, values in (("1", [1, 0.75, 0.75, 0.25, 1]), ("2", [0, 0.25, 0.75, 0.25, 1])):
         client.set_registered_model_alias("ranker", "champion", number)
-        *found, absent = ope.evaluate(config=tmp_path / "ope.toml").candidates.values()
-        assert [each.estimate("ips").value for each in found] == values
+        *present, absent = ope.evaluate(config=tmp_path / "ope.toml").candidates.values()
+        assert [each.estimate("ips").value for each in present] == values
         assert absent.verdict == "invalid" and "'nobody'" in absent.reasons[0].message
         versions.append({name: candidate_fingerprint(config, name) for name in candidates})
     assert [name for name in candidates if versions[0][name] != versions[1][name]] == ["greedy", "soft"]

@@ -1,0 +1,64 @@
+"""The row rules of episodes and slates."""
+
+from collections.abc import Iterator
+
+import polars as pl
+
+from ope.config.logs import Logs
+from ope.data import columns as c
+from ope.data import sequences
+from ope.data.rules import Rule, number, present
+
+_STEPS_HINT = " If the steps are times, which only give the order, set logs.step_is_time = true."
+_POSITIONS_HINT = (
+    " Weights are normalised place by place, and a gap would mix different positions in one place. If the same "
+    "positions are never logged, number the rest 1, 2, 3, ..."
+)
+
+
+def sequence_rules(logs: Logs) -> Iterator[Rule]:
+    unit, column, noun = logs.unit, str(logs.place), "step" if logs.episode else "position"
+    place, first = pl.col(c.PLACE), pl.col(sequences.FIRST)
+    gap, hint = place - place.shift(), _STEPS_HINT if logs.episode else _POSITIONS_HINT
+    yield present(c.SEQUENCE, str(logs.sequence))
+    yield from number(c.PLACE, column)
+    for check, broken, requirement, remedy in (
+        ("duplicate_step", ~first & (gap == 0), f"must not repeat within one {unit}", "Remove the duplicate rows."),
+        (
+            "missing_step",
+            pl.when(first).then((place != 0) & (place != 1)).otherwise((gap != 1) & (gap != 0)),
+            f"must count up by one from 0 or 1, but a {noun} is missing before these",
+            f"Restore the missing rows, or remove those {unit}s whole.{hint}",
+        ),
+        (
+            "horizon",
+            place > sequences.MAX_HORIZON,
+            f"must be at most {sequences.MAX_HORIZON:,}",
+            f"Cut {unit}s shorter: importance sampling says nothing at this length.",
+        ),
+    ):
+        yield Rule(check, c.PLACE, column, broken, requirement, remedy, evident=lambda batch: batch.counts_up)
+    constant = {c.DROP_PROBABILITY: logs.drop_probability or "pdrop"}
+    if logs.user and not logs.user_is_guessed:
+        constant[c.USER] = logs.user
+    for alias, name in constant.items():
+        varies, requirement = ~first & (pl.col(alias) != pl.col(alias).shift()), f"must not vary within one {unit}"
+        remedy = f"Each {unit} has one user, and is kept or dropped whole: give all its rows the same value."
+        yield Rule(f"varies_within_{unit}", alias, str(name), varies, requirement, remedy)
+    too_long = first & ((pl.col(sequences.LAST_DAY) - pl.col(c.DAY)).dt.total_days() > logs.episode_days)
+    requirement = f"must end within {logs.episode_days} day(s) of its start"
+    yield Rule(
+        "episode_days", sequences.LAST_DAY, str(logs.sequence), too_long, requirement, "Raise logs.episode_days."
+    )
+
+
+def list_rules(logs: Logs) -> Iterator[Rule]:
+    tolerate = "To set a few such slates aside, raise logs.max_bad_fraction."
+    for check, requirement, remedy in (
+        ("empty_slate", "must list at least one item", "Do not log the requests that showed nothing."),
+        ("list_length", "must be as long as each list beside it", "Log one value for each shown item, in order."),
+        ("repeated_item", "must not hold an item twice", "Remove copies, or set logs.repeats if draws may repeat."),
+        ("not_offered", "must hold only items that were offered", "Log all that production could have shown."),
+    ):
+        alias = c.list_fault(check)
+        yield Rule(check, alias, str(logs.action), pl.col(alias).is_not_null(), requirement, f"{remedy} {tolerate}")
