@@ -1,12 +1,12 @@
 """The audit of propensities by action: mean(1[action = A] / propensity) cannot exceed 1 if they are right."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from math import log
 from typing import Self
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 from scipy.special import stdtrit
 
 from ope._base import Floats, Ints, add
@@ -14,11 +14,13 @@ from ope.aggregates.meanings import side_sums
 from ope.data import columns as c
 from ope.data.batch import Batch
 from ope.data.clusters import GROUPS, effective_users
-from ope.data.compiled import compiled
+from ope.data.compiled import compiled, read_only
+from ope.data.groups import Codes, numbered
 
 MAX_CELLS = 100_000  # past this the rarest actions are forgotten, which only lowers their sums
 USER_GROUPS = 64  # with users declared, an action's sums are kept for each of so many groups of them
-_SUMS = ("rows", "total", "squares")
+_FIGURES = ("rows", "total", "squares", "least", "most")
+_ODD = np.uint64(0x9E3779B97F4A7C15)  # scatters one action's groups over the hashes
 _ROUNDING = 1.5e-3  # what a log may lose of its propensities' sum, as with three arms of 0.333
 
 
@@ -41,28 +43,22 @@ class Audit:
 
     @classmethod
     def of(cls, batch: Batch, propensity: Floats) -> Self:
-        inverses = (1 if batch.sample_weight is None else batch.sample_weight) / propensity
-        if c.EXAMINATION in batch:  # the propensities are then shares of exposure
+        action, users, sample_weight = batch.frame[c.ACTION], batch.user_group, batch.sample_weight
+        inverses = (1 if sample_weight is None else sample_weight) / propensity
+        if c.EXAMINATION in batch:  # The propensities are then shares of exposure.
             inverses = inverses * batch[c.EXAMINATION]
-        action, weights = batch.frame[c.ACTION], np.empty(0) if batch.sample_weight is None else batch.sample_weight
-        hashes, users = action.hash().to_numpy(), batch.user_group
         group = np.zeros(len(batch), np.intp) if users is None else users // (GROUPS // USER_GROUPS)
-        first_rows, sums = _cell_sums(hashes, group, inverses, propensity)
-        cells = pl.DataFrame(
-            {"action": action.gather(first_rows).cast(pl.String), "group": group[first_rows]}
-            | dict(zip((*_SUMS, "least", "most"), sums.T, strict=True))
-        )
+        cells = _cells(action, group, (None, inverses, inverses**2, propensity, propensity))
         sides = {}
         if cells.height <= 2 * USER_GROUPS and len(named := cells["action"].unique(maintain_order=True)) <= 2:
-            sides = dict(zip(named, side_sums(hashes == hashes[0], propensity, weights), strict=False))
-        if batch.sample_weight is None:
-            by_group, squares = np.bincount(cells["group"].to_numpy(), sums[:, 0], USER_GROUPS), float(len(batch))
-        else:
-            by_group, squares = (
-                np.bincount(group, batch.sample_weight, USER_GROUPS),
-                float(batch.sample_weight.dot(batch.sample_weight)),
-            )
-        return cls(cells, by_group[: 1 if users is None else None].astype(np.float64), squares, sides)._trimmed()
+            is_first = action.eq_missing(action[0]).to_numpy()
+            sides = dict(zip(named, side_sums(is_first, propensity, read_only(sample_weight)), strict=False))
+        groups, rows = (cells["group"], cells["rows"]) if sample_weight is None else (group, sample_weight)
+        by_group = np.bincount(np.asarray(groups), np.asarray(rows), 1 if users is None else USER_GROUPS).astype(
+            np.float64
+        )
+        squares = len(batch) if sample_weight is None else sample_weight.dot(sample_weight)
+        return cls(cells, by_group, float(squares), sides)._trimmed()
 
     def _trimmed(self) -> Self:
         if self.cells.height <= MAX_CELLS:
@@ -70,7 +66,7 @@ class Audit:
         return replace(self, cells=self.cells.top_k(MAX_CELLS, by=["rows", "total"]), complete=False)
 
     def __add__(self, other: Self) -> Self:
-        cells = _merged(pl.concat([self.cells, other.cells]), "action", "group")
+        cells = _merged(pl.concat([self.cells, other.cells], rechunk=True))
         squares, complete = self.weight_squares + other.weight_squares, self.complete and other.complete
         sides = add(self.sides, other.sides) if self.sides and other.sides else {}
         return type(self)(
@@ -92,7 +88,7 @@ class Audit:
 
         They do when each action has one propensity wherever it is logged, and those sum to 1.
         """
-        actions = _merged(self.cells, "action")
+        actions = _merged(self.cells.with_columns(group=pl.col("group") * 0))
         least, most = actions["least"].to_numpy(), actions["most"].to_numpy()
         constant = np.allclose(least, most, rtol=1e-6, atol=0)
         return float(least.min()) if self.complete and constant and abs(least.sum() - 1) <= _ROUNDING else None
@@ -122,29 +118,26 @@ class Audit:
         return Excess(str(name), float(mean[top]), float(lower[top]))
 
 
-def _merged(cells: pl.DataFrame, *by: str) -> pl.DataFrame:
-    return cells.group_by(by).agg(pl.col(_SUMS).sum(), pl.col("least").min(), pl.col("most").max())
+def _merged(cells: pl.DataFrame) -> pl.DataFrame:
+    return _cells(cells["action"], cells["group"].to_numpy(), [cells[name].to_numpy() for name in _FIGURES])
+
+
+def _cells(action: pl.Series, group: Ints, figures: Sequence[Floats | None]) -> pl.DataFrame:
+    """One row for each action and group, from the `_FIGURES` of rows or of other cells. None counts 1 for each."""
+    cell, first_rows = numbered(action.hash().to_numpy() + group.astype(np.uint64) * _ODD)
+    merged = np.tile([0, 0, 0, np.inf, 0], (len(first_rows), 1))
+    _merge(cell, tuple(map(read_only, figures)), merged)
+    keys = {"action": action.gather(first_rows).cast(pl.String), "group": group[first_rows]}
+    return pl.DataFrame(keys | dict(zip(_FIGURES, merged.T, strict=True)))
 
 
 @compiled
-def _cell_sums(hashes: NDArray[np.uint64], group: Ints, inverses: Floats, propensity: Floats) -> tuple[Ints, Floats]:
-    """The first row of each action and group, and its columns of `Audit.cells`, through a hash table."""
-    table = np.zeros(2 ** int(np.log2(len(hashes)) + 2), np.int32)  # a cell's number plus 1, or 0 where free
-    first_rows, sums, count = np.empty(len(hashes), np.intp), np.empty((len(hashes), 5)), 0
-    keys = np.empty(len(hashes), np.uint64)
-    for row, inverse in enumerate(inverses):
-        key = hashes[row] + np.uint64(group[row])
-        slot = np.intp(key & np.uint64(len(table) - 1))
-        while table[slot] and keys[table[slot] - 1] != key:
-            slot = (slot + 67) & (len(table) - 1)
-        if not table[slot]:
-            keys[count], first_rows[count], sums[count] = key, row, (0.0, 0.0, 0.0, np.inf, 0.0)
-            count += 1
-            table[slot] = count
-        cell = table[slot] - 1
-        sums[cell, 0] += 1
-        sums[cell, 1] += inverse
-        sums[cell, 2] += inverse * inverse
-        sums[cell, 3] = min(sums[cell, 3], propensity[row])
-        sums[cell, 4] = max(sums[cell, 4], propensity[row])
-    return first_rows[:count], sums[:count].copy()
+def _merge(cell: Codes, figures: tuple[Floats, ...], merged: Floats) -> None:
+    rows, total, squares, least, most = figures
+    for row in range(len(cell)):
+        own = np.uint32(cell[row])
+        merged[own, 0] += rows[row] if len(rows) else 1.0
+        merged[own, 1] += total[row]
+        merged[own, 2] += squares[row]
+        merged[own, 3] = min(merged[own, 3], least[row])
+        merged[own, 4] = max(merged[own, 4], most[row])

@@ -22,7 +22,7 @@ def compiled(loop: Loop, reorder: bool = False) -> Loop:
 
     It lets other threads run, divides by zero as NumPy does, and checks no index. Each new combination of argument
     types is compiled afresh, and a read-only array, as Polars gives, is a type of its own. The kept code is renewed
-    only when the loop's own file changes, so a loop should use no loop or constant from another file.
+    only when the loop's own file changes, so after editing what a loop takes from another file, touch its own too.
     With `reorder`, sums may be taken in any order, which lets the processor add several numbers at once.
     """
     freedoms = {"reassoc", "contract"} if reorder else False

@@ -14,17 +14,24 @@ _BEYOND = 750.0  # Further from zero, the exponential is 0 or infinite.
 
 
 @compiled
+def exp(x: float) -> float:
+    """exp(x) = 2^k exp(x - k log 2), for the nearest whole k (Cody and Waite, 1980).
+
+    It has no branch, so a compiled loop that calls it can take several numbers at once.
+    """
+    x = -_BEYOND if x < -_BEYOND else _BEYOND if x > _BEYOND else x
+    k = np.rint(x * (1 / log(2)))
+    rest, series = x - k * _LOG_2[0] - k * _LOG_2[1], 0.0
+    for even, odd in _SERIES:
+        series = series * (rest * rest) + (even + odd * rest)
+    half = np.floor(k / 2)  # 2^k itself may be no float.
+    return float(series * _power_of_two(half) * _power_of_two(k - half))
+
+
+@compiled
 def exp_in_place(numbers: Floats) -> Floats:
-    """exp(x) = 2^k exp(x - k log 2), for the nearest whole k (Cody and Waite, 1980). The loop has no branch."""
     for at in range(len(numbers)):
-        x = numbers[at]
-        x = -_BEYOND if x < -_BEYOND else _BEYOND if x > _BEYOND else x
-        k = np.rint(x * (1 / log(2)))
-        rest, series = x - k * _LOG_2[0] - k * _LOG_2[1], 0.0
-        for even, odd in _SERIES:
-            series = series * (rest * rest) + (even + odd * rest)
-        half = np.floor(k / 2)  # 2^k itself may be no float.
-        numbers[at] = series * _power_of_two(half) * _power_of_two(k - half)
+        numbers[at] = exp(numbers[at])
     return numbers
 
 

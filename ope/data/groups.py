@@ -100,9 +100,13 @@ def factorised(values: pl.Series) -> tuple[Codes, Ints]:
 
     Hashes stand for the values. Two of 100,000 values share one in under 1 of 10^9 cases.
     """
-    codes, first_rows = np.empty(len(values), np.int32), np.empty(len(values), np.intp)
-    table = np.zeros(2 << len(values).bit_length(), np.uint32)
-    return codes, first_rows[: _number(read_only(values.hash().to_numpy()), table, codes, first_rows)]
+    return numbered(values.hash().to_numpy())
+
+
+def numbered(hashes: Hashes) -> tuple[Codes, Ints]:
+    codes, first_rows = np.empty(len(hashes), np.int32), np.empty(len(hashes), np.intp)
+    table = np.zeros(2 << len(hashes).bit_length(), np.uint32)
+    return codes, first_rows[: _number(read_only(hashes), table, codes, first_rows)]
 
 
 @compiled

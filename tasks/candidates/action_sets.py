@@ -4,7 +4,6 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from functools import lru_cache
 from typing import Any, Self
 
 import numpy as np
@@ -37,21 +36,25 @@ def spelled(actions: Iterable[Action]) -> pl.Series:
     return pl.Series(names, dtype=pl.String)
 
 
+def _alike(names: pl.Series, others: pl.Series) -> list[pl.Series]:
+    """Whole numbers stay so until they meet text, since spelling a large catalogue takes long."""
+    return [names, others] if names.dtype == others.dtype else [names.cast(pl.String), others.cast(pl.String)]
+
+
+def _same(names: pl.Series, others: pl.Series) -> bool:
+    return names is others or names.equals(others, check_dtypes=True)
+
+
 def places(ids: pl.Series, among: pl.Series) -> Codes:
     """Where each id is among the distinct ones, or else one past their end."""
-    if ids.equals(among):
+    if _same(ids, among):
         return np.arange(len(ids), dtype=np.int32)
-    codes, _ = factorised(pl.concat([among, ids]))
+    codes, _ = factorised(pl.concat(_alike(among, ids)))
     return codes[len(among) :].clip(max=len(among))
 
 
 def joined_names(names: pl.Series, more: pl.Series) -> pl.Series:
-    return names if names.equals(more) else pl.concat([names, more]).unique(maintain_order=True)
-
-
-@lru_cache(maxsize=16)
-def _numerals(first: int, count: int) -> pl.Series:
-    return pl.Series(first + np.arange(count)).cast(pl.String)
+    return names if _same(names, more) else pl.concat(_alike(names, more)).unique(maintain_order=True)
 
 
 def _encoded(ids: pl.Series) -> tuple[Codes, pl.Series]:
@@ -60,12 +63,14 @@ def _encoded(ids: pl.Series) -> tuple[Codes, pl.Series]:
         low, high = int(numbers.min()), int(numbers.max())
         if high - low < min(len(ids), 2**16):  # Close numbers are their own codes.
             codes = np.subtract(numbers, low, np.empty(len(ids), np.int32), dtype=np.int64, casting="unsafe")
-            return codes, _numerals(low, high - low + 1)
+            return codes, pl.Series(low + np.arange(high - low + 1))
     ids = ids.cast(pl.String) if ids.dtype == pl.Null else ids
     codes, first_rows = factorised(ids)
-    text = as_action(as_key(ids.gather(first_rows))).cast(pl.String)
-    merged, first_rows = factorised(text)  # Two ids may have one spelling.
-    return (codes, text) if len(first_rows) == len(text) else (merged.take(codes), text.gather(first_rows))
+    names = as_action(as_key(distinct := ids.gather(first_rows)))
+    if names is distinct or ids.dtype.is_integer():
+        return codes, names
+    merged, first_rows = factorised(names)  # Two ids may have one spelling.
+    return merged.take(codes), names.gather(first_rows)
 
 
 def items_of(lists: pl.Series) -> pl.Series:
@@ -90,7 +95,7 @@ class ActionSets:
 
     starts: Ints
     codes: Codes  # for each cell, the place of its action among the names
-    names: pl.Series  # distinct, as `spelled` gives them
+    names: pl.Series  # distinct: whole numbers, or text as `spelled` gives it
     _among: list[tuple[pl.Series, Codes]] = field(default_factory=list, init=False)  # the latest of `codes_among`
 
     @classmethod
@@ -105,7 +110,7 @@ class ActionSets:
     def numbered(cls, lengths: NDArray[Any], names: pl.Series | None = None) -> Self:
         """Each row has the first so many of the names, which are 0, 1, 2, ... unless given."""
         starts = starts_of(lengths)
-        names = _numerals(0, int(lengths.max(initial=0))) if names is None else names
+        names = pl.Series(np.arange(int(lengths.max(initial=0)))) if names is None else names
         return cls(starts, _counted_from_zero(starts), names)
 
     @classmethod
@@ -118,7 +123,7 @@ class ActionSets:
     def codes_among(self, names: pl.Series) -> Codes:
         """The cells' places among other names; one past their end for an action that they lack."""
         for known, codes in [(self.names, self.codes), *self._among]:
-            if names is known or names.equals(known):
+            if _same(names, known):
                 return codes
         codes = places(self.names, names).take(self.codes)
         self._among[:] = [(names, codes)]

@@ -109,7 +109,10 @@ def draw_sums(production: Distribution, taken: ActionSets, frame: pl.DataFrame) 
     unit = next((alias for alias in (c.USER, c.SEQUENCE) if alias in frame.columns), None)
     unit = unit or (c.ROW if c.DROP_PROBABILITY in frame.columns or c.TO_PRODUCTION in frame.columns else None)
     group = group_of(frame[unit]) & (_GROUPS - 1) if unit else np.zeros(frame.height, np.intp)
-    labels, of_action = [f"action {name!r}" for name in sets.names.head(_ACTIONS)], np.arange(len(sets.names))
+    labels, of_action = (
+        [f"action {name!r}" for name in sets.names.head(_ACTIONS).cast(pl.String)],
+        np.arange(len(sets.names)),
+    )
     if len(sets.names) > _ACTIONS:
         labels = [f"one of the actions in group {index + 1} of {_ACTIONS}" for index in range(_ACTIONS)]
         of_action = (group_of(sets.names) % _ACTIONS).astype(np.intp)

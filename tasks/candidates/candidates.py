@@ -27,7 +27,7 @@ from ope.tasks.sources.faults import Unreadable
 # Hears a candidate's name, some rows of the batch, and its distribution on them. Reward models price that.
 Pricing = Callable[[str, Ints, Distribution], None]
 
-_MOST_CELLS = 1_000_000  # scores in one slice of a batch
+_MOST_CELLS = 300_000  # scores in one slice of a batch
 _FIRST_ROWS, _FIRST_ROWS_OF_CODE = 2048, 64  # until it is known how many scores a row has
 
 

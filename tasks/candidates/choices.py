@@ -13,7 +13,7 @@ from ope.data.columns import Column, Kind
 from ope.tasks.candidates.action_sets import ActionSets, spelled
 from ope.tasks.candidates.distribution import Scores
 from ope.tasks.candidates.policy import Policy, raw_alias
-from ope.tasks.candidates.scores import action_column, as_lists
+from ope.tasks.candidates.scores import action_column, offered_in
 
 
 def choice_policy(_: Study, candidate: Candidate) -> Policy:
@@ -71,9 +71,8 @@ def _offered(actions: Actions, frame: pl.DataFrame) -> ActionSets | Floats:
         return np.full(frame.height, float(actions))
     if isinstance(actions, tuple):
         return ActionSets.repeated(spelled(actions), frame.height)
-    column = frame[raw_alias(actions)]
-    lists = as_lists(column)
-    return column.cast(pl.Float64, strict=False).to_numpy() if lists is None else ActionSets.listed(lists)
+    sets = offered_in(frame, actions)
+    return frame[raw_alias(actions)].cast(pl.Float64, strict=False).to_numpy() if sets is None else sets
 
 
 def _constant(scores: Callable[[pl.DataFrame], Scores], epsilon: float) -> Policy:

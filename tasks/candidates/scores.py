@@ -1,5 +1,6 @@
 """Candidates that give a score, or a probability, for each action."""
 
+import weakref
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,10 +14,12 @@ from ope.config.study import Study
 from ope.data import columns as c
 from ope.data.columns import Column, Kind
 from ope.errors import Finding, InputError
-from ope.tasks.candidates.action_sets import ActionSets, as_action, items_of, lengths_of, spelled
+from ope.tasks.candidates.action_sets import ActionSets, as_action, items_of, lengths_of, spelled, starts_of
 from ope.tasks.candidates.distribution import Scores
 from ope.tasks.candidates.policy import Policy, like, raw, raw_alias
 from ope.tasks.candidates.table_rules import sum_slack
+
+_offers: dict[tuple[int, str], ActionSets | None] = {}
 
 
 def scores_policy(_: Study, candidate: Candidate) -> Policy:
@@ -53,6 +56,15 @@ def as_lists(column: pl.Series) -> pl.Series | None:
     return column.arr.to_list() if column.dtype == pl.Array else column
 
 
+def offered_in(frame: pl.DataFrame, column: str) -> ActionSets | None:
+    """Each row's actions, if the column holds lists. Policies often share it, so it is read once for each frame."""
+    if (key := (id(frame), column)) not in _offers:
+        lists = as_lists(frame[raw_alias(column)])
+        _offers[key] = None if lists is None else ActionSets.listed(lists)
+        weakref.finalize(frame, _offers.pop, key)
+    return _offers[key]
+
+
 def of_scores(candidate: Candidate, given: pl.Series | pl.DataFrame, frame: pl.DataFrame) -> Scores:
     """`given` has a column for each action, or is one column of lists. An empty score: not available."""
     are_probabilities = candidate.form == "probabilities"
@@ -87,16 +99,16 @@ def _aligned(
 ) -> tuple[ActionSets, Floats]:
     """Lists of scores, each beside its action: named by `actions`, or else numbered from 0."""
     lists = as_lists(column)
-    names = as_lists(frame[raw_alias(actions)]) if isinstance(actions, str) else None
-    if lists is None or (isinstance(actions, str) and names is None):
+    sets = offered_in(frame, actions) if isinstance(actions, str) else None
+    if lists is None or (isinstance(actions, str) and sets is None):
         wrong = "The scores" if lists is None else f"Column {actions!r}"
         message = f"{wrong} must hold a list on each row, with one plain value for each action."
         raise InputError(Finding("scores", message, 'For a column per action, write scores = {A = "column", ...}.'))
     lengths = lengths_of(lists)
-    if names is not None:
-        names = names.zip_with(lists.is_not_null(), names.clear(len(names))) if lists.has_nulls() else names
-        sets = ActionSets.listed(names)
+    if sets is not None:
         _require_lengths(frame, lists, lengths, np.diff(sets.starts))
+        if lists.has_nulls():  # A row without scores has no actions either.
+            sets = ActionSets(starts_of(lengths), sets.codes[sets.spread(lengths > 0)], sets.names)
     elif isinstance(actions, tuple):
         _require_lengths(frame, lists, lengths, np.full(len(lists), len(actions)))
         sets = ActionSets.numbered(lengths, spelled(actions))

@@ -70,7 +70,7 @@ def summed_shares(names: pl.Series, totals: Floats, rows: float) -> dict[str, fl
     taken = np.flatnonzero((totals > 0) & names.is_not_null().to_numpy())
     if len(taken) > MOST_ACTIONS:
         taken = taken[np.argpartition(totals[taken], -MOST_ACTIONS)[-MOST_ACTIONS:]]
-    shares = dict(zip(names.gather(taken).to_list(), totals[taken].tolist(), strict=True))
+    shares = dict(zip(names.gather(taken).cast(pl.String).to_list(), totals[taken].tolist(), strict=True))
     return shares | {UNNAMED: max(rows - float(totals[taken].sum()), 0)}
 
 

@@ -17,7 +17,7 @@ from ope.data import columns as c
 from ope.data.columns import Column, Kind
 from ope.tasks.candidates.marginals import context_columns, with_marginals
 from ope.tasks.candidates.policy import raw
-from ope.tasks.scan import metrics, ordering, repeats, reward_events, structure, undeclared
+from ope.tasks.scan import formulas, ordering, repeats, reward_events, structure, undeclared
 from ope.tasks.scan.local_days import local_days
 from ope.tasks.scan.scan_log import ScanLog
 from ope.tasks.slates import lists
@@ -98,11 +98,11 @@ def pull(
 ) -> Iterator[DayBatch]:
     """`everything` adds all the source's columns, under their own names."""
     logs, zone = study.logs, study.window.timezone
-    metrics.refuse_biased_filter(study)
+    formulas.refuse_biased_filter(study)
     _, spare = structure.spare_columns(study, job.parts)
     suspects = structure.suspects(logs, spare)
     watched = structure.suspect_columns(suspects) | repeats.likely_id(logs, spare) | undeclared.columns(logs, spare)
-    wanted = {**(lists.as_read(columns, logs) if logs.shown else columns), **metrics.inputs(study), **watched}
+    wanted = {**(lists.as_read(columns, logs) if logs.shown else columns), **formulas.inputs(study), **watched}
     batches = dated(read(logs, job.parts, wanted, log, timezone=zone, everything=everything), job.parts, zone, log)
     units, left = _units(study, job, _decisions(study, job, batches, log), log), job.most_rows or inf
     for day, rows in _by_day(units, merge=not (logs.episode or logs.slate)):
@@ -124,7 +124,7 @@ def _decisions(study: Study, job: Job, batches: Batches, log: ScanLog) -> Batche
         near = {day + timedelta(n) for day in job.days for n in range(-reach(study), reach(study) + 1)}
         batches = _within(batches, near)
     if logs.where or any(reward.expression for reward in study.rewards.values()):
-        batches = map(metrics.Formulas(study, job.parts), batches)
+        batches = map(formulas.Formulas(study, job.parts), batches)
     if logs.id:
         keys = [c.ID, c.PLACE] if logs.step or logs.position else [c.ID]
         # One look at all the logs has every day at hand, so it need not limit how late a repeat may be.
@@ -152,7 +152,7 @@ def _units(study: Study, job: Job, batches: Batches, log: ScanLog) -> Batches:
     if job.days is not None and reach(study):
         batches = _within(batches, job.days)
     if logs.where:  # Only now, so that the events of the rows left out have found their decisions.
-        batches = (metrics.without_filtered(rows, log, job.parts, logs.unit) for rows in batches)
+        batches = (formulas.without_filtered(rows, log, job.parts, logs.unit) for rows in batches)
     batches = (rows for rows in batches if rows.height)
     if logs.user_is_guessed:
         batches = map(structure.with_user_filled_in, batches)
@@ -162,7 +162,7 @@ def _units(study: Study, job: Job, batches: Batches, log: ScanLog) -> Batches:
         batches = (rows.with_columns(pl.lit(float(logs.propensity)).alias(c.PROPENSITY)) for rows in batches)
     for name, reward in study.rewards.items():
         if reward.winsorize_at is not None:
-            batches = map(partial(metrics.winsorized, name=name, cap=reward.winsorize_at, log=log), batches)
+            batches = map(partial(formulas.winsorized, name=name, cap=reward.winsorize_at, log=log), batches)
     return batches
 
 

@@ -7,7 +7,7 @@ from ope.aggregates.meanings import treatment_checks
 from ope.config.study import Study
 from ope.errors import Check
 from ope.summarise import Days
-from ope.tasks.scan.metrics import winsorizing_checks
+from ope.tasks.scan.formulas import winsorizing_checks
 from ope.tasks.scan.ordering import ending_checks
 from ope.tasks.scan.repeats import repeat_checks
 from ope.tasks.scan.structure import structure_checks

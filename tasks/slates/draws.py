@@ -11,6 +11,7 @@ import numpy as np
 
 from ope._base import Floats, Ints
 from ope.data.compiled import compiled, read_only
+from ope.data.exponential import exp
 from ope.data.groups import Codes
 from ope.tasks.candidates.distribution import Scores
 
@@ -143,7 +144,7 @@ def _plackett_luce(scores: Floats, order: Ints, positions: int, temperature: flo
     return _integrate(log_odds - total[:, None], order, positions, log_times, widths, ends)
 
 
-@compiled
+@partial(compiled, reorder=True)
 def _integrate(
     log_odds: Floats, order: Ints, positions: int, log_times: Floats, widths: Floats, ends: Floats
 ) -> Floats:
@@ -163,13 +164,10 @@ def _integrate(
                 rate = np.exp(min(log_odds[slate, rank] + log_times[run, 0], 6.0))
                 for t in range(nodes):
                     hazard = min(rate * times[run, t], 400.0)
-                    if hazard > 1e-5:
-                        waits[rank, t] = np.exp(-hazard)
-                        came[rank, t] = 1 - waits[rank, t]
-                    else:  # The series keeps the digits that the subtraction would lose.
-                        came[rank, t] = hazard * (1 - hazard / 2)
-                        waits[rank, t] = 1 - came[rank, t]
-                    density[rank, t] = widths[run, t] * hazard * waits[rank, t]
+                    waits[rank, t] = waiting = exp(-hazard)
+                    # The series keeps the digits that the subtraction would lose.
+                    came[rank, t] = 1 - waiting if hazard > 1e-5 else hazard * (1 - hazard / 2)
+                    density[rank, t] = widths[run, t] * hazard * waiting
                 for k in range(positions):
                     for t in range(nodes):
                         stays, joins = before[rank, k + 1, t] * waits[rank, t], before[rank, k, t] * came[rank, t]

@@ -182,7 +182,7 @@ class Slots(Slice):
         if (twice := repeated(sets)).any():
             cell = int(twice.argmax())
             row = self.frame[c.ROW][int(source.searchsorted(sets.starts.searchsorted(cell, "right") - 1))]
-            message = f"Row {row} offers the item {sets.names[int(sets.codes[cell])]!r} twice."
+            message = f"Row {row} offers the item {str(sets.names[int(sets.codes[cell])])!r} twice."
             raise InputError(Finding("repeated_item", message, "List each item once, with one score."))
 
     def _given_above(self, draw: _Draw, settings: Candidate) -> Distribution:

@@ -20,7 +20,7 @@ from ope.tasks.sources.times import as_time
 
 BATCH_ROWS = 250_000
 FULL_ROWS = 100_000  # A batch's fixed cost is small beside so many, so it need not wait for more.
-BATCH_BYTES = 16 << 20  # Rows that hold lists may take kilobytes each.
+BATCH_BYTES = 8 << 20  # Rows that hold lists may take kilobytes each.
 _FROM_READERS = (c.PART, c.ROW, c.LEFT_OUT, c.DROP_PROBABILITY)
 
 

@@ -12,7 +12,7 @@ import polars as pl
 T = TypeVar("T")
 R = TypeVar("R")
 _MOST_THREADS = 8  # more only wait for Python's lock, each with a batch in memory
-_AHEAD = 3  # pieces that may wait for a thread
+_AHEAD = 1  # pieces that may wait for a thread
 
 
 def in_order(work: Callable[[T], R], pieces: Iterable[T], threads: int = 2) -> Iterator[R]:
@@ -45,7 +45,7 @@ def on_all_cores(work: Callable[[T], R], pieces: Iterable[T]) -> Iterator[R]:
     from threadpoolctl import threadpool_limits
 
     # Once glibc has seen a block this large freed, it reuses arrays' memory rather than fault in new pages for each.
-    np.empty(30 << 20, np.uint8)
+    np.empty(16 << 20, np.uint8)
     every = chain((first.popleft() for _ in range(2)), rest)
     with threadpool_limits(1, "blas"):
         yield from _helping(work, every, min(max(pl.thread_pool_size() - 1, 1), _MOST_THREADS))

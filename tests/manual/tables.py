@@ -27,7 +27,7 @@ def with_tables(page):
 def sections(base=Section):
     """Every table of the config, by its class's name."""
     classes = {}
-    for section in base.__subclasses__():
+    for section in (each for each in base.__subclasses__() if each.__module__.startswith("ope.")):
         classes |= {section.__name__: section} | sections(section)
     return classes
 

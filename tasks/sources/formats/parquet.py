@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from itertools import accumulate, islice, pairwise
 from os import SEEK_END
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -18,8 +19,8 @@ _MOST_AT_ONCE = 4 * BATCH_ROWS
 _BYTES_AT_ONCE = 48 << 20
 _FEW_ROWS = 2000
 _CHUNK_BYTES = 50  # less than a footer spends on one column of one row group
-_VALUE_BYTES = 10  # A number and its share of the offsets and of the marks for nulls.
-_BUFFER_BYTES = 4 << 20
+_VALUE_BYTES = {"BYTE_ARRAY": 25, "FLOAT": 5, "INT32": 5}  # with its share of the offsets; any other takes 9
+_LOCAL_BUFFER, _REMOTE_BUFFER = 1 << 18, 4 << 20  # bytes, for each column
 _TEXT_SUFFIXES = tuple(f".{kind}{packed}" for kind in ("csv", "tsv", "json", "jsonl") for packed in ("", ".gz"))
 
 
@@ -79,8 +80,8 @@ def _frames(part: Part, request: Request) -> tuple[Iterator[pl.DataFrame], int]:
     if rows > _MOST_AT_ONCE and _footer_bytes(part) < _CHUNK_BYTES * len(names) * rows / BATCH_ROWS:
         return _streamed(part, request), BATCH_ROWS  # its row groups are large, and every slice would read a whole one
     picked = scan.select(pl.nth(request.places(names)))
-    if rows > _FEW_ROWS and (row_bytes := _nested_row_bytes(picked)) * BATCH_ROWS > BATCH_BYTES:
-        return _wide(part, request, picked, row_bytes), BATCH_ROWS
+    if rows > _FEW_ROWS and any(dtype.is_nested() for dtype in picked.collect_schema().dtypes()):
+        return _with_lists(part, request, picked), BATCH_ROWS
     if rows <= BATCH_ROWS:
         return _sliced(picked, rows, BATCH_ROWS), BATCH_ROWS
     group, *_ = picked.select(pl.nth(0)).head(2 * BATCH_ROWS).collect().to_series().chunk_lengths()
@@ -88,24 +89,26 @@ def _frames(part: Part, request: Request) -> tuple[Iterator[pl.DataFrame], int]:
     return one_ahead(_sliced(picked, rows, size)), size
 
 
-def _nested_row_bytes(scan: pl.LazyFrame) -> float:
-    """The usual size of a row, or 0 if it holds no lists."""
-    if not any(dtype.is_nested() for dtype in scan.collect_schema().dtypes()):
-        return 0
-    return scan.head(_FEW_ROWS).collect().estimated_size() / _FEW_ROWS
-
-
-def _wide(part: Part, request: Request, scan: pl.LazyFrame, row_bytes: float) -> Iterator[pl.DataFrame]:
+def _with_lists(part: Part, request: Request, scan: pl.LazyFrame) -> Iterator[pl.DataFrame]:
     """Polars decodes lists twice as fast as Arrow, but a whole row group at a time, which may be too much."""
     from pyarrow.parquet import read_metadata
 
-    metadata = read_metadata(part.name)
-    sizes = [metadata.row_group(place).num_rows for place in range(metadata.num_row_groups)]
-    if max(sizes) * row_bytes > _BYTES_AT_ONCE:
+    metadata, names = read_metadata(part.name), scan.collect_schema().names()
+    groups = [metadata.row_group(place) for place in range(metadata.num_row_groups)]
+    largest = max(_decoded_bytes(group, names) for group in groups)
+    if largest > _BYTES_AT_ONCE:
         return one_ahead(_streamed(part, request))
-    groups = max(int(BATCH_BYTES // (max(sizes) * row_bytes)), 1)
-    starts = list(accumulate(sizes[:-1], initial=0))[::groups]
-    return (scan[start:end].collect() for start, end in pairwise([*starts, sum(sizes)]) if end > start)
+    ends = list(accumulate((group.num_rows for group in groups), initial=0))
+    cuts = [*ends[: -1 : max(BATCH_BYTES // largest, 1)], ends[-1]]
+    return (scan[start:end].collect() for start, end in pairwise(cuts) if end > start)
+
+
+def _decoded_bytes(group: Any, names: Sequence[str]) -> int:
+    """About how much memory these columns of a row group will take."""
+    prefixes = tuple(f"{name}." for name in names)
+    leaves = (group.column(leaf) for leaf in range(group.num_columns))
+    picked = [leaf for leaf in leaves if f"{leaf.path_in_schema}.".startswith(prefixes)]
+    return 1 + sum(int(leaf.num_values) * _VALUE_BYTES.get(leaf.physical_type, 9) for leaf in picked)
 
 
 def _sliced(scan: pl.LazyFrame, rows: int, size: int) -> Iterator[pl.DataFrame]:
@@ -129,15 +132,12 @@ def _streamed(part: Part, request: Request) -> Iterator[pl.DataFrame]:
     from pyarrow.parquet import ParquetFile
 
     with open_bytes(part) as file:
-        parquet = ParquetFile(file, buffer_size=_BUFFER_BYTES, pre_buffer=False)
+        parquet = ParquetFile(file, buffer_size=_REMOTE_BUFFER if part.remote else _LOCAL_BUFFER, pre_buffer=False)
         names = parquet.schema_arrow.names
         picked = [names[place] for place in request.places(names)]
-        prefixes = tuple(f"{name}." for name in picked)
         for place in range(parquet.num_row_groups):
             group = parquet.metadata.row_group(place)
-            leaves = (group.column(leaf) for leaf in range(group.num_columns))
-            values = sum(leaf.num_values for leaf in leaves if leaf.path_in_schema.startswith(prefixes))
-            size = min(BATCH_ROWS, 1 + BATCH_BYTES * group.num_rows // (_VALUE_BYTES * values + 1))
+            size = min(BATCH_ROWS, 1 + BATCH_BYTES * group.num_rows // _decoded_bytes(group, picked))
             for rows in parquet.iter_batches(size, [place], picked, use_threads=False):
                 yield pl.DataFrame(rows)
 
