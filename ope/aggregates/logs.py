@@ -30,8 +30,8 @@ class Observed(Additive):
     total: float  # of the discounted returns
     squares: float
     span: Span  # of single rows
-    magnitudes: Magnitudes  # of single rows
-    companions: dict[str, "Observed"]  # by key
+    magnitudes: Magnitudes = field(default_factory=Magnitudes)  # of single rows
+    companions: dict[str, "Observed"] = field(default_factory=dict)  # by key
 
     @property
     def columns(self) -> dict[str, "Observed"]:
@@ -112,4 +112,4 @@ def _observed(batch: Batch, logs: Logs, alias: str) -> Observed:
     weighted = returns if sample_weight is None else returns * sample_weight
     units = len(returns) if sample_weight is None else sample_weight.sum()
     sums = float(units), float(weighted.sum()), float(np.dot(weighted, returns))
-    return Observed(*sums, batch.span(alias), Magnitudes.of(rewards), {})
+    return Observed(*sums, batch.span(alias), Magnitudes.of(rewards))
