@@ -13,14 +13,13 @@ from ope._base import Floats, Ints, add
 from ope.aggregates.meanings import side_sums
 from ope.data import columns as c
 from ope.data.batch import Batch
-from ope.data.clusters import GROUPS, effective_users
+from ope.data.clusters import GROUPS, ODD, effective_users
 from ope.data.compiled import compiled, read_only
 from ope.data.groups import Codes, numbered
 
 MAX_CELLS = 100_000  # past this the rarest actions are forgotten, which only lowers their sums
 USER_GROUPS = 64  # with users declared, an action's sums are kept for each of so many groups of them
 _FIGURES = ("rows", "total", "squares", "least", "most")
-_ODD = np.uint64(0x9E3779B97F4A7C15)  # scatters one action's groups over the hashes
 _ROUNDING = 1.5e-3  # what a log may lose of its propensities' sum, as with three arms of 0.333
 
 
@@ -124,7 +123,7 @@ def _merged(cells: pl.DataFrame) -> pl.DataFrame:
 
 def _cells(action: pl.Series, group: Ints, figures: Sequence[Floats | None]) -> pl.DataFrame:
     """One row for each action and group, from the `_FIGURES` of rows or of other cells. None counts 1 for each."""
-    cell, first_rows = numbered(action.hash().to_numpy() + group.astype(np.uint64) * _ODD)
+    cell, first_rows = numbered(action.hash().to_numpy() + group.astype(np.uint64) * ODD)
     merged = np.tile([0, 0, 0, np.inf, 0], (len(first_rows), 1))
     _merge(cell, tuple(map(read_only, figures)), merged)
     keys = {"action": action.gather(first_rows).cast(pl.String), "group": group[first_rows]}

@@ -8,6 +8,7 @@ from ope._base import Floats, Ints
 from ope.data.compiled import compiled, read_only
 
 GROUPS = 1024
+ODD = np.uint64(0x9E3779B97F4A7C15)  # Multiplying by it scatters a number, and loses none of its bits.
 _LONGEST_ID = 264  # bytes; ids that differ only after these share a group, which is harmless
 _BITS_REVERSED = np.array([int(f"{group:010b}"[::-1], 2) for group in range(GROUPS)], np.intp)
 
@@ -18,7 +19,7 @@ Bytes = NDArray[np.uint8]
 @compiled
 def _mix(x: np.uint64) -> np.uint64:
     """The finaliser of SplitMix64."""
-    x += np.uint64(0x9E3779B97F4A7C15)
+    x += ODD
     x = (x ^ (x >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     x = (x ^ (x >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
     return x ^ (x >> np.uint64(31))

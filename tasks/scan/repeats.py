@@ -17,6 +17,7 @@ from ope.aggregates.samples import Hashes, Sample
 from ope.config import names
 from ope.config.logs import Logs
 from ope.data import columns as c
+from ope.data.clusters import ODD
 from ope.data.columns import Column, Kind
 from ope.data.compiled import compiled, read_only
 from ope.errors import Check, Finding, InputError
@@ -39,7 +40,6 @@ _REMEDY = (
     "Remove the copies, or set logs.id to the column that names a decision, so that each counts once. "
     "If rows that are alike are different decisions, set id = false."
 )
-_ODD = np.uint64(0x9E3779B97F4A7C15)
 
 
 def with_ids(batches: Iterable[pl.DataFrame], keys: Sequence[str], parts: Sequence[Part]) -> Iterator[pl.DataFrame]:
@@ -156,14 +156,14 @@ def _run_hashes(first: Hashes, second: Hashes, third: Hashes, part: NDArray[np.u
     hashes, places = np.empty(len(part), np.uint64), np.empty(len(part), np.intp)
     count, changes, latest, rolling, before = 0, 0, 0, np.uint64(0), np.uint64(0)
     for row in range(1, len(part)):
-        digest = (first[row] * _ODD + second[row]) * _ODD + third[row]
+        digest = (first[row] * ODD + second[row]) * ODD + third[row]
         if part[row] != part[row - 1]:
             changes = 0
         elif digest != before:
-            mixed = (digest ^ (digest >> np.uint64(32)) ^ np.uint64(row - latest)) * _ODD
+            mixed = (digest ^ (digest >> np.uint64(32)) ^ np.uint64(row - latest)) * ODD
             rolling = (rolling << np.uint64(1)) + (mixed ^ (mixed >> np.uint64(32)))
             changes, latest = changes + 1, row
-            hashes[count], places[count] = rolling * _ODD, row
+            hashes[count], places[count] = rolling * ODD, row
             count += changes > 64
         before = digest
     return hashes[:count], places[:count]

@@ -10,10 +10,10 @@ import numpy as np
 import polars as pl
 
 from ope.aggregates.samples import Hashes
+from ope.data.clusters import ODD
 from ope.tasks.sources.threads import in_order
 
 ROWS_IN_MEMORY = 250_000
-_ODD = np.uint64(0x9E3779B97F4A7C15)  # Multiplying a hash by it loses none of its bits.
 _SEED = 1  # Samples take the rows with the least hashes of seed 0, and every range should have its share of those.
 _USUAL_ROW_BYTES = 48
 _UNSPILLED_BYTES = 8 << 20
@@ -55,7 +55,7 @@ def hashed(rows: pl.DataFrame, keys: Iterable[str]) -> Hashes:
         if ids.dtype == pl.String:
             numbers = ids.cast(pl.Int64, strict=False)
             hashes = numbers.hash(_SEED).zip_with(numbers.cast(pl.String).eq_missing(ids), hashes)
-        digest = digest * _ODD + hashes.to_numpy()
+        digest = digest * ODD + hashes.to_numpy()
     return digest
 
 

@@ -16,5 +16,5 @@ def test_the_caller_helps_a_stuck_thread_and_results_keep_their_order(monkeypatc
         return piece * 2
 
     results = on_all_cores(work, (taken.append(piece) or piece for piece in range(50)))
-    assert (next(results), len(taken)) == (0, 5)
+    assert (next(results), len(taken)) == (0, 3)
     assert list(results) == list(range(2, 100, 2))
