@@ -172,7 +172,7 @@ def _start_of(rows: pl.DataFrame, run: int) -> int:
 
 def _copied(rows: pl.DataFrame) -> pl.DataFrame:
     """Without their marks. A slice, or even a gather of text, would keep its whole batch in memory."""
-    return pl.read_ipc(rows.drop(FIRST, NUMBER).write_ipc(None).getvalue())
+    return pl.read_ipc_stream(rows.drop(FIRST, NUMBER).write_ipc_stream(None).getvalue())
 
 
 def _dated(rows: pl.DataFrame) -> pl.DataFrame:

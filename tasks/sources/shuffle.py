@@ -44,7 +44,9 @@ class Spill:
 
 
 def stack(frames: Iterable[pl.DataFrame]) -> pl.DataFrame:
-    return pl.concat(frames, how="diagonal_relaxed")
+    first, *rest = frames
+    alike = all(rows.columns == first.columns and rows.dtypes == first.dtypes for rows in rest)
+    return pl.concat([first, *rest], how="vertical" if alike else "diagonal_relaxed")  # The latter is far slower.
 
 
 def hashed(rows: pl.DataFrame, keys: Iterable[str]) -> Hashes:

@@ -100,7 +100,8 @@ def _with_lists(part: Part, request: Request, scan: pl.LazyFrame) -> Iterator[pl
         return one_ahead(_streamed(part, request))
     ends = list(accumulate((group.num_rows for group in groups), initial=0))
     cuts = [*ends[: -1 : max(BATCH_BYTES // largest, 1)], ends[-1]]
-    return (scan[start:end].collect() for start, end in pairwise(cuts) if end > start)
+    frames = (scan[start:end].collect() for start, end in pairwise(cuts) if end > start)
+    return one_ahead(frames) if 2 * largest < _BYTES_AT_ONCE else frames
 
 
 def _decoded_bytes(group: Any, names: Sequence[str]) -> int:
