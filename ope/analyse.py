@@ -7,7 +7,6 @@ from itertools import combinations
 import numpy as np
 
 from ope import diagnostics
-from ope.config.study import Study
 from ope.data.profile import EVALUATED
 from ope.diagnostics import breakdowns
 from ope.diagnostics.direct_method import with_fair_dm
@@ -19,13 +18,12 @@ from ope.gate.verdict import Decision, decide
 from ope.gate.window import Window
 from ope.inference.interval import ALPHA
 from ope.result import CandidateResult, ModelQuality, Result
-from ope.summarise import Days
 
 
 @np.errstate(all="ignore")
-def checks_of(study: Study, days: Days, all_read: bool = True) -> list[Check]:
+def checks_of(window: Window, all_read: bool = True) -> list[Check]:
     """The checks on the window's rows. A file that could not be read explains a lack of rows by itself."""
-    return [check for check in window_checks(Window(study, days)) if all_read or check.check != "rows"]
+    return [check for check in window_checks(window) if all_read or check.check != "rows"]
 
 
 def judged(checks: Sequence[Check], judge: Judge = within_bounds) -> list[Check]:
@@ -33,9 +31,9 @@ def judged(checks: Sequence[Check], judge: Judge = within_bounds) -> list[Check]
 
 
 @np.errstate(all="ignore")
-def result_of(study: Study, days: Days, checks: Sequence[Check], models: ModelQuality | None = None) -> Result:
-    """`checks` are all of the window's, already judged. `models` says how well any fitted models predicted."""
-    window = Window(study, days, checks)
+def result_of(window: Window, models: ModelQuality | None = None) -> Result:
+    """From a window with all its checks judged. `models` says how well any fitted models predicted."""
+    study, checks = window.study, window.checks
     failed = {
         name: [check for check in checks if not check.passed and check.candidate in (None, name)]
         for name in study.candidates

@@ -32,12 +32,13 @@ class Window:
     study: Study
     days: Days
     checks: Sequence[Check] = ()  # once judged, they tell more of the candidates' actions
+    summed: DaySummary | None = None  # the days' total, if the caller has it already
     _analyses: dict[str, list[RewardAnalysis]] = field(default_factory=dict)
     _estimates: dict[tuple[str, frozenset[date | None]], PairedEstimate] = field(default_factory=dict)
 
     @cached_property
     def whole(self) -> DaySummary:
-        return total(self.days.values()) or DaySummary()
+        return self.summed or total(self.days.values()) or DaySummary()
 
     def summary(self, name: str) -> CandidateSummary:
         return self.whole.candidates.get(name, CandidateSummary())

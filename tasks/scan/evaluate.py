@@ -6,7 +6,6 @@ from dataclasses import replace
 from datetime import UTC, date, datetime
 from typing import Any
 
-from ope._base import total
 from ope.aggregates.logs import LogSummary
 from ope.analyse import checks_of, judged, result_of
 from ope.config.study import Study
@@ -20,7 +19,7 @@ from ope.tasks.models.quality import figures, prices_every_action, quality_check
 from ope.tasks.scan.batches import Job
 from ope.tasks.scan.calendar import window_days
 from ope.tasks.scan.checks import meaning_checks
-from ope.tasks.scan.late_start import from_their_starts, start_checks
+from ope.tasks.scan.late_start import start_checks
 from ope.tasks.scan.misdated import misdated_checks, with_misdated
 from ope.tasks.scan.structure import with_guessed_user
 from ope.tasks.scan.summarise import Scan, summarise
@@ -36,7 +35,7 @@ def conclude(study: Study, scan: Scan) -> Result:
 
 def scan_checks(study: Study, scan: Scan) -> list[Check]:
     """Everything that can be checked on a pass, not yet judged."""
-    logged = _logged(scan)
+    logged = scan.whole.logged
     checks = [failure(finding) for finding in scan.unreadable.values()]
     checks += [failure(finding, name) for name, findings in scan.broken.items() for finding in findings]
     if study.production:
@@ -48,13 +47,13 @@ def scan_checks(study: Study, scan: Scan) -> list[Check]:
     checks += reward_checks(study, scan.days)
     checks += start_checks(scan.days)
     checks += quality_checks(figures(logged.fits), study.models.propensity, study.gate.propensity_tolerance)
-    return [*checks, *checks_of(study, from_their_starts(scan.days), not scan.unreadable)]
+    return [*checks, *checks_of(scan.window(study), not scan.unreadable)]
 
 
 def scan_result(study: Study, scan: Scan, checks: Sequence[Check]) -> Result:
     """`checks` have been judged."""
-    fits = _logged(scan).fits
-    return result_of(study, from_their_starts(scan.days), checks, figures(fits) | examination_figures(fits))
+    fits = scan.whole.logged.fits
+    return result_of(scan.window(study, checks), figures(fits) | examination_figures(fits))
 
 
 def refusal(result: Result) -> InputError:
@@ -68,16 +67,12 @@ def refusal(result: Result) -> InputError:
     return InputError(*dict.fromkeys(check.finding for check in failed))
 
 
-def _logged(scan: Scan) -> LogSummary:
-    return total(day.logged for day in scan.days.values()) or LogSummary()
-
-
 def _support_checks(study: Study, scan: Scan, logged: LogSummary) -> Iterator[Check]:
     if not logged.audit or study.logs.embedding:  # With one, the audit lists categories.
         return
     actions, count = logged.audit.actions, study.production and study.production.count
     for name, candidate in study.candidates.items():
-        shares = total(day.candidates[name].action_shares for day in scan.days.values() if name in day.candidates)
+        shares = scan.whole.candidates[name].action_shares if name in scan.whole.candidates else {}
         if shares and logged.audit.complete:
             yield from unlogged_checks(name, candidate, shares, actions)
         if study.models.reward and prices_every_action(study, candidate, len(actions)):

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import date
-from functools import partial
+from functools import cached_property, partial
 
 import polars as pl
 
-from ope._base import add
+from ope._base import add, total
 from ope.aggregates.logs import LogSummary
 from ope.config.logs import Logs
 from ope.config.study import Study
@@ -17,13 +17,15 @@ from ope.data.batch import Batch
 from ope.data.columns import Column, Kind
 from ope.data.pairs import part_offsets
 from ope.data.profile import EXAMPLES, Example, Profile, Violation, input_rows
-from ope.errors import Finding, nearest
+from ope.errors import Check, Finding, nearest
+from ope.gate.window import Window
 from ope.summarise import CandidateSummary, DaySummary, Summariser, own_q_logged
 from ope.tasks.candidates.candidates import Candidates
 from ope.tasks.candidates.fingerprint import files_opened
 from ope.tasks.candidates.scored import Scored
 from ope.tasks.candidates.support import bounded
 from ope.tasks.scan.batches import DayBatch, Job, log_columns, pull
+from ope.tasks.scan.late_start import from_their_starts
 from ope.tasks.scan.ordering import OutOfOrder
 from ope.tasks.scan.scan_log import ScanLog
 from ope.tasks.slates.rankers import Rankers
@@ -47,6 +49,14 @@ class Scan:
     unreadable: dict[str, Finding] = field(default_factory=dict)  # faults of parts, whose rows the days may still hold
     broken: dict[str, tuple[Finding, ...]] = field(default_factory=dict)  # candidates that failed to load or run
     opened: frozenset[tuple[str, str, str]] = frozenset()  # the files that users' functions read
+
+    @cached_property
+    def whole(self) -> DaySummary:
+        return total(from_their_starts(self.days).values()) or DaySummary()
+
+    def window(self, study: Study, checks: Sequence[Check] = ()) -> Window:
+        """The days as the gate reads them. They are added up once, however often that is."""
+        return Window(study, from_their_starts(self.days), checks, self.whole)
 
 
 def summarise(

@@ -61,7 +61,7 @@ def _month(log: Log) -> tuple[bool, bool, bool]:
         window = Window(study, dict(days[night : night + DAYS]))
         analyses = [window.analyses(name)[0] for name in study.candidates]
         if not gate and any(analysis.lift.bound(1) > 0 for analysis in analyses):  # No other night can launch.
-            result = result_of(study, window.days, judged(checks_of(study, window.days)))
+            result = result_of(Window(study, window.days, judged(checks_of(window))))
             gate = any(candidate.verdict == "launch" for candidate in result.candidates.values())
         for terms in (analysis.uncapped for analysis in analyses if analysis.uncapped.ess[0] >= 100):
             lead = (terms.weighted_reward - terms.logged).value[0]
