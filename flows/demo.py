@@ -15,7 +15,7 @@ from ope.planning.plan import Option
 from ope.planning.planner import Question
 from ope.result import Result, plain
 from ope.tasks.config import load_config
-from ope.tasks.scan.evaluate import look
+from ope.tasks.scan.evaluate import evaluate_logs
 
 NIGHTS, WINDOW = 3, 7
 HELD, LIFT = "long-shot", "20%"  # the candidate to plan for, and the gain that would be worth finding
@@ -109,7 +109,7 @@ def follow_plan(config: Path, simulation: Simulation, seed: int) -> Canary:
     later.write_text(text.replace('"ope-demo"', '"ope-demo-canary"'), encoding="utf-8")
     study, nights = load_config(later).nightly, []
     for day in days:
-        nights.append(look(study, last=day))
+        nights.append(evaluate_logs(study, last=day))
         if nights[-1].candidates[HELD].verdict != "hold":
             break
     return Canary(later, option, nights)

@@ -10,14 +10,13 @@ from ope.planning.plan import Plan
 from ope.planning.planner import Question, plan_of
 from ope.tasks.scan.calendar import last_complete_day
 from ope.tasks.scan.evaluate import conclude, refusal, scanned
-from ope.tasks.scan.late_start import from_their_starts
 from ope.tasks.scan.summarise import Scan
 from ope.tasks.state.file_index import Listing
 from ope.tasks.state.incremental import summarise_window
 from ope.tasks.state.window import plan_window
 
 
-def plan_one_look(study: Study, logs: Any, last: date | None, question: Question) -> Plan:
+def plan_logs(study: Study, logs: Any, last: date | None, question: Question) -> Plan:
     """For `ope.evaluate`: on all the logs, or on the window that ends on `last`."""
     return _planned(*scanned(question.prepared(study), logs, last), last, question)
 
@@ -42,4 +41,4 @@ def _planned(study: Study, scan: Scan, last: date | None, question: Question) ->
     result = replace(conclude(study, scan), date=last)
     if all(candidate.verdict == "invalid" for candidate in result.candidates.values()):
         raise refusal(result)
-    return plan_of(study, from_their_starts(scan.days), result, question)
+    return plan_of(scan.window(study, result.checks), result, question)

@@ -50,9 +50,9 @@ def evaluate(
     """
     keywords = {key: value for key, value in locals().items() if key not in ("logs", "config", "date", "settings")}
     from ope.tasks.keywords import study_from
-    from ope.tasks.scan.evaluate import look, refusal
+    from ope.tasks.scan.evaluate import evaluate_logs, refusal
 
-    result = look(study_from(config, keywords | settings), logs, _day(date))
+    result = evaluate_logs(study_from(config, keywords | settings), logs, _day(date))
     if all(candidate.verdict == "invalid" and not candidate.estimates for candidate in result.candidates.values()):
         raise refusal(result)
     return result
@@ -75,11 +75,11 @@ def plan(
     test, the options are uniform exploration over `actions` at each rate of `explore`, and a canary with each share of
     `canary`. The other keywords are those of `evaluate`.
     """
-    from ope.flows.plan import plan_one_look
+    from ope.flows.plan import plan_logs
     from ope.planning.planner import Question
     from ope.tasks.keywords import study_from
 
-    return plan_one_look(study_from(config, keywords), logs, _day(date), Question.of(lift, explore, canary, actions))
+    return plan_logs(study_from(config, keywords), logs, _day(date), Question.of(lift, explore, canary, actions))
 
 
 def _day(date: datetime.date | str | None) -> datetime.date | None:

@@ -13,7 +13,7 @@ import pytest
 from ope.flows.gate import ask
 from ope.tasks.config import load_config
 from ope.tasks.decide import run_record
-from ope.tasks.scan.evaluate import look
+from ope.tasks.scan.evaluate import evaluate_logs
 from ope.tasks.state.incremental import summarise_window
 from ope.tasks.state.runs import RunStore
 from ope.tasks.state.window import plan_window
@@ -109,7 +109,7 @@ class Project:
         return night.result.to_dict()
 
     def scratch(self, number):
-        return look(self.config, last=day(number)).to_dict()
+        return evaluate_logs(self.config, last=day(number)).to_dict()
 
     def gate(self, candidate="good", on=3, about=None):
         """The verdict, or else why there is none."""

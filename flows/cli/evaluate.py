@@ -67,7 +67,7 @@ def evaluate(
     keywords = dict(locals())
     from ope.tasks.keywords import study_from
     from ope.tasks.report import terminal
-    from ope.tasks.scan.evaluate import look
+    from ope.tasks.scan.evaluate import evaluate_logs
 
     for own in ("logs", "config", "candidate", "settings", "date", "report", "as_json"):
         del keywords[own]
@@ -86,7 +86,7 @@ def evaluate(
     }
     study = study_from(config or (None if logs else DEFAULT_CONFIG), keywords)
     with terminal.progress("Reading") as advance:
-        result = look(study, logs, date.date() if date else None, advance)
+        result = evaluate_logs(study, logs, date.date() if date else None, advance)
     if report:
         result.report(report)
     terminal.show(result, as_json)

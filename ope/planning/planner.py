@@ -19,7 +19,6 @@ from ope.inference.forecast import POWER
 from ope.planning.options import Options
 from ope.planning.plan import CandidatePlan, Obstacle, Option, Plan
 from ope.result import CandidateResult, Result
-from ope.summarise import Days
 
 EXPLORATION_RATES = (0.02, 0.05)
 _RARE = 0.01  # of the units, as their effective number
@@ -61,9 +60,10 @@ def _shares(key: str, given: Shares, default: tuple[float, ...]) -> tuple[float,
 
 
 @np.errstate(all="ignore")
-def plan_of(study: Study, days: Days, result: Result, question: Question) -> Plan:
-    """`result` is that of the same days. If it has a date, they are a window of the study's length."""
-    window, window_days = Window(study, days, result.checks), study.window.days if result.date else None
+def plan_of(window: Window, result: Result, question: Question) -> Plan:
+    """`result` is that of the window. If it has a date, the window is of the study's length."""
+    study = window.study
+    window_days = study.window.days if result.date else None
     names = sorted(study.candidates, key=lambda name: result.candidates[name].verdict != "hold")
     return Plan(
         name=study.name,

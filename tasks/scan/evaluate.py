@@ -84,7 +84,7 @@ def _support_checks(study: Study, scan: Scan, logged: LogSummary) -> Iterator[Ch
             yield counted_support_check(name, count, shares, actions)
 
 
-def look(
+def evaluate_logs(
     study: Study, logs: Any = None, last: date | None = None, progress: Callable[[int], object] = lambda _: None
 ) -> Result:
     """Evaluate the window that ends on `last`, or else all the logs. `logs` is a path or a frame."""

@@ -12,7 +12,7 @@ from ope.config.candidates import Candidate
 from ope.config.logs import Logs
 from ope.config.rewards import Reward
 from ope.config.study import Study
-from ope.tasks.scan.evaluate import look
+from ope.tasks.scan.evaluate import evaluate_logs
 
 ROWS, STEPS = 6000, 3
 LAYOUTS = {"decisions": {}, "episodes": {"episode": "episode", "step": "step"}}
@@ -52,7 +52,7 @@ def test_a_new_metric_of_three_totals_gets_estimates_bounds_and_a_verdict(logs, 
         candidates={"new": Candidate(probabilities={0: 0.3, 1: 0.7})},
         production=production,
     )
-    result = look(study, logs)
+    result = evaluate_logs(study, logs)
     steps = STEPS if layout == "episodes" else 1
     weight = (logs["target"] / 0.5).to_numpy().reshape(-1, steps).cumprod(axis=1)
     net, shown = (

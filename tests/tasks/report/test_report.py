@@ -12,7 +12,7 @@ import ope
 from ope.result import Result
 from ope.tasks.keywords import study_from
 from ope.tasks.report import forest, render, tables, terminal, view, wording
-from ope.tasks.scan.evaluate import look
+from ope.tasks.scan.evaluate import evaluate_logs
 from tests.tasks.tracking.nights import POLICIES, logs
 
 pytestmark = pytest.mark.filterwarnings(
@@ -34,7 +34,7 @@ LONG_NAMES = [
 
 
 def page(rows, **keywords):
-    return render(look(study_from(None, keywords), rows))
+    return render(evaluate_logs(study_from(None, keywords), rows))
 
 
 def charts(html):
@@ -169,10 +169,10 @@ def test_a_family_is_one_verdict_with_a_chart_of_its_settings(capsys):
 
 def test_checks_show_plain_figures_and_none_passes_on_a_missing_column():
     study = study_from(None, {"candidates": ["long-shot"]})
-    result = look(study, logs())
+    result = evaluate_logs(study, logs())
     observed = {row["Check"].text: row["Observed"] for row in tables.checks(result, passed=True)}
     assert float(observed["mean weight"]) == pytest.approx(result.candidates["long-shot"].mean_weight, rel=1e-3)
-    passed = list(tables.checks(look(study, logs().drop("reward")), passed=True))
+    passed = list(tables.checks(evaluate_logs(study, logs().drop("reward")), passed=True))
     assert passed and "column reward" not in [row["Check"].note for row in passed]
 
 

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
-from ope.tasks.scan.evaluate import conclude, look
+from ope.tasks.scan.evaluate import conclude, evaluate_logs
 from ope.tasks.state import incremental
 from ope.tasks.state.storage import study_folder
 from tests.nights import (
@@ -186,7 +186,7 @@ def test_logs_without_time_are_one_window_that_grows(tmp_path, passes):
         result = project.night(3)
     assert (result["rows"], verdicts(result)["good"], read_days(project.night(4))) == (4000, "launch", [])
     assert [files for files, _ in passes] == [["0.csv"], ["1.csv"]]
-    assert_same_figures(result, look(project.config).to_dict())
+    assert_same_figures(result, evaluate_logs(project.config).to_dict())
 
 
 def test_days_follow_the_time_zone_when_the_clocks_change(tmp_path):
