@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import date, datetime
-from math import ceil
+from math import ceil, isfinite
 
 from ope.config.pipeline import Config
 from ope.errors import Check, InputError
@@ -116,7 +116,7 @@ def _support(candidate: CandidateResult, min_ess: float, window_days: int) -> Su
         max_weight=candidate.max_weight,
         min_ess=min_ess,
         ess_per_window=daily * window_days if daily else candidate.ess,
-        days_for_min_ess=max(ceil(min_ess / daily), 1) if daily else None,
+        days_for_min_ess=max(ceil(min_ess / daily), 1) if daily and isfinite(min_ess) else None,
         detectable_lift=lift,
         detectable_relative_lift=lift / logged if lift is not None and logged and logged > 0 else None,
     )

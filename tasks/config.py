@@ -1,5 +1,6 @@
 """Reading `ope.toml`, and checking settings wherever they come from."""
 
+import os
 import tomllib
 from collections.abc import Iterator, Mapping
 from dataclasses import fields, is_dataclass
@@ -54,40 +55,53 @@ def _anchored(table: dict[str, Any], folder: Path, above: tuple[str, ...] = ()) 
         if isinstance(value, dict) and not by_action:
             return _anchored(value, folder, (*above, key))
         is_path = key in _PATH_KEYS and isinstance(value, str) and "://" not in value and table.get("format") != "sql"
-        return str(folder / Path(value).expanduser()) if is_path else value
+        return str(folder / os.path.expanduser(value)) if is_path else value  # noqa: PTH111 (pathlib raises for ~typo)
 
     return {key: anchor(key, value) for key, value in table.items()}
 
 
 def parse(section: type[T], document: Mapping[str, Any], where: str) -> T:
     """Every problem is reported at once."""
+    problems: list[str] = []
     if isinstance(candidates := document.get("candidates"), Mapping):
-        document = {**document, "candidates": _with_families(candidates, where)}
+        members, problems = _with_families(candidates)
+        document = {**document, "candidates": members}
     try:
         parsed: T = _adapter(section).validate_python(document)  # type: ignore[arg-type]
     except ValidationError as error:
-        problems = dict(reversed([_problem(section, detail) for detail in error.errors()]))
-        raise ConfigError(*(f"{where}: {problem}" for problem in reversed(problems.values()))) from None
+        by_key = dict(reversed([_problem(section, detail) for detail in error.errors()]))
+        problems += reversed(by_key.values())
+    if problems:
+        raise ConfigError(*(f"{where}: {problem}" for problem in problems))
     return parsed
 
 
-def _with_families(candidates: Mapping[str, Any], where: str) -> dict[str, Any]:
-    """A candidate with a list for a knob becomes one candidate for each setting, in rising order."""
+def _with_families(candidates: Mapping[str, Any]) -> tuple[dict[str, Any], list[str]]:
+    """A candidate with a list for a knob becomes one for each setting. Also returns what is wrong with such lists."""
     members: dict[str, Any] = {}
+    problems = []
     for name, table in candidates.items():
         knobs = [knob for knob in KNOBS if isinstance(table, Mapping) and _is_list(table.get(knob))]
-        if not knobs:
-            members[name] = table
-            continue
-        knob, key = knobs[0], f"{where}: candidates.{name}"
-        require(len(knobs) == 1, f"{key} has lists for {' and '.join(knobs)}; a family varies one. Keep one list.")
-        settings = list(table[knob])
-        numbers = all(isinstance(each, Real) and not isinstance(each, bool) for each in settings)
-        require(settings and numbers, f"{key}.{knob} should be a number, or a list of one or more numbers.")
-        for setting in sorted(map(float, settings)):
-            member = f"{name}/{setting:.12g}"
-            require(member not in members | dict(candidates), f"{key}.{knob} makes {member} twice; remove one.")
-            members[member] = {**table, knob: setting, "family": name, "knob": knob}
+        try:
+            members |= _family(name, table, knobs, [*members, *candidates]) if knobs else {name: table}
+        except ConfigError as error:
+            problems.append(str(error))
+            members[name] = {key: value for key, value in table.items() if key not in knobs}
+    return members, problems
+
+
+def _family(name: str, table: Mapping[str, Any], knobs: list[str], taken: list[str]) -> dict[str, Any]:
+    """The members, in rising order."""
+    knob, key = knobs[0], f"candidates.{name}"
+    require(len(knobs) == 1, f"{key} has lists for {' and '.join(knobs)}; a family varies one. Keep one list.")
+    settings = list(table[knob])
+    numbers = all(isinstance(each, Real) and not isinstance(each, bool) for each in settings)
+    require(settings and numbers, f"{key}.{knob} should be a number, or a list of one or more numbers.")
+    members: dict[str, Any] = {}
+    for setting in sorted(map(float, settings)):
+        member = f"{name}/{setting:.12g}"
+        require(member not in members and member not in taken, f"{key}.{knob} makes {member} twice; remove one.")
+        members[member] = {**table, knob: setting, "family": name, "knob": knob}
     return members
 
 

@@ -55,6 +55,7 @@ def laid_over(configured: Mapping[str, Any], keywords: Mapping[str, Any]) -> dic
         else:
             known = [*_TABLE_OF, *_REWARD_KEYS, *_CANDIDATE_KEYS, *_TOP_KEYS, "reward", "features"]
             raise ConfigError(f"Unknown setting {keyword!r}.{nearest(keyword, known)}")
+    _keep_canaries(configured, candidates)
     return document
 
 
@@ -122,3 +123,15 @@ def _candidates(document: Mapping[str, Any], chosen: Any) -> dict[str, dict[str,
         if known and "trained_until" in configured[known]:
             table.setdefault("trained_until", configured[known]["trained_until"])
     return candidates
+
+
+def _keep_canaries(configured: Mapping[str, Any], chosen: dict[str, dict[str, Any]]) -> None:
+    """A canary wrote some of the logs, so no choice of candidates may leave it out."""
+    for name, table in _tables(configured.get("candidates", {}), "candidates", "target").items():
+        given = chosen.get(name, {})
+        if "canary" in table and "canary" not in given:
+            require(
+                all(given[key] == table.get(key) for key in given.keys() - _CANDIDATE_KEYS.values()),
+                f"candidates.{name} is the config's canary, which wrote some of the logs; give this one another name.",
+            )
+            chosen[name] = table | given

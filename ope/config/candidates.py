@@ -107,6 +107,10 @@ class Candidate(Section):
             not self.canary or (self.blend is None and not self.family),
             "a canary runs one policy; give it a table of its own, without blend or a list of settings.",
         )
+        require(
+            not self.knob or (self.knob in KNOBS and getattr(self, self.knob) is not None),
+            "knob is set by the loader; remove it, and give a list of settings to make a family.",
+        )
         self._check_source()
         self._check_form()
 

@@ -2,23 +2,33 @@
 
 import re
 from dataclasses import dataclass
-from math import inf, isfinite
-from typing import Literal
+from math import inf
+from typing import Annotated, Literal
 
 from ope.config.events import Events
-from ope.config.section import NonNegative, Section
+from ope.config.section import NonNegative, Section, rule
 from ope.config.sql import columns_of
 from ope.errors import ConfigError, require
 from ope.metrics import METRICS, Metric
+
+_AMOUNT = re.compile(r"\s*\+?(\d+\.?\d*|\.\d+)\s*(%?)\s*")
+_NO_AMOUNT = 'is {!r}; give a number that is 0 or more, or a percentage such as "2%".'
+
+Amount = Annotated[
+    NonNegative | str, rule(lambda given: not isinstance(given, str) or _AMOUNT.fullmatch(given), _NO_AMOUNT)
+]
+Range = Annotated[
+    tuple[float, float],
+    rule(lambda ends: 0 < ends[1] - ends[0] < inf, "is [{0[0]}, {0[1]}]; give finite [lowest, highest]."),
+]
 
 
 def amount_of(key: str, given: float | str, whole: float) -> float:
     """A number as it stands, or a percentage of the whole."""
     if not isinstance(given, str):
         return given
-    spelled = re.fullmatch(r"\s*\+?(\d+\.?\d*|\.\d+)\s*(%?)\s*", given)
-    if not spelled:
-        raise ConfigError(f'{key} is {given!r}; give a number that is 0 or more, or a percentage such as "2%".')
+    if not (spelled := _AMOUNT.fullmatch(given)):
+        raise ConfigError(f"{key} {_NO_AMOUNT.format(given)}")
     return float(spelled[1]) * (abs(whole) / 100 if spelled[2] else 1)
 
 
@@ -28,18 +38,13 @@ class Reward(Section):
     expression: str | None = None  # SQL on the row's columns, in place of a column
     winsorize_at: float | None = None  # the metric is the lesser of this and the value
     per: str | None = None  # a column: the metric is the total of the reward over the total of this
-    range: tuple[float, float] | None = None  # of one row; a launch needs it for costs and for rewards below 0
+    range: Range | None = None  # of one row; a launch needs it for costs and for rewards below 0
     goal: Literal["maximize", "minimize"] = "maximize"  # which way is better
     q_logged: str | None = None  # a column: your reward model's prediction for the logged action; first reward only
-    margin: NonNegative | str | None = None  # how much worse than production it may be, as 0.01 or "2%"
+    margin: Amount | None = None  # how much worse than production it may be, as 0.01 or "2%"
     events: Events | None = None  # a second stream that holds the reward
 
     def __post_init__(self) -> None:
-        if self.range:
-            low, high = self.range
-            require(isfinite(high - low) and low < high, f"range is {list(self.range)}; give finite [lowest, highest].")
-        if isinstance(self.margin, str):
-            amount_of("margin", self.margin, 1)
         require(not (self.column and self.expression), "column and expression are both set; keep one.")
         require(not (self.companions and self.q_logged), "a ratio takes no reward model; remove per or q_logged.")
         require(not (self.events and self.expression), "a reward comes from events or an expression; keep one.")

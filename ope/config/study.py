@@ -66,6 +66,7 @@ class Study(Section):
             require(not reward.q_logged or name == self.deciding, f"rewards.{name}: q_logged is for the first reward.")
             require(not reward.events or self.logs.time, f"rewards.{name}.events needs logs.time; name that column.")
         for name, candidate in self.candidates.items():
+            require(name.strip(), "a candidate's name is empty; give it one.")
             require(
                 not candidate.v_target or self.rewards[self.deciding].q_logged or self.logs.kernel,
                 f"candidates.{name}: v_target needs q_logged, the reward model's prediction for the logged action.",

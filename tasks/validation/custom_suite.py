@@ -24,7 +24,8 @@ def suite_outcomes(window: WindowSummary, path: str) -> tuple[list[dict[str, Any
     suite, stored = OwnSuite(path), plan.cache.get("suite") or {}
     outcomes, days_read = {}, set()
     for day, summary in scan.days.items():
-        if summary.logged.rows and not scan.unreadable:
+        # Misdated rows are counted under no day, though no part holds that.
+        if summary.logged.rows and not scan.unreadable and plan.listings[None].holding([day]):
             key = digest([suite.expectations, day, plan.fingerprint([day])])
             if key not in stored:
                 stored[key] = suite.run(_rows(plan, day, suite.columns), day)

@@ -1,4 +1,5 @@
 import json
+from datetime import UTC, datetime
 
 import great_expectations as gx
 import polars as pl
@@ -42,6 +43,13 @@ def test_a_changed_suite_voids_the_verdict_and_its_severity_counts(project):
     assert project.gate(on=1) == "config_changed"
     result = project.night(1)
     assert (failed(result), verdicts(result)["good"]) == ({"suite": "warning"}, "launch")
+
+
+def test_a_misdated_row_does_not_stop_the_suite(project):
+    declare(project, gx.expectations.ExpectColumnValuesToBeBetween(**IN_RANGE))
+    stand_in = pl.when(pl.int_range(pl.len()) == 5).then(datetime(1970, 1, 1, tzinfo=UTC)).otherwise("ts")
+    project.write(f"logs/date={day(1)}/0.parquet", decisions(1).with_columns(ts=stand_in))
+    assert failed(project.night(1)) == {"misdated": "invalid"}
 
 
 def test_a_missing_column_fails(project):

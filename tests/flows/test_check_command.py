@@ -61,3 +61,9 @@ def test_on_a_feed_it_compares_weightings_says_what_it_can_detect_and_exports_it
     assert {each["kwargs"]["column"] for each in exported} <= {*pl.read_parquet_schema(tmp_path / "feed.parquet")}
     shown = check(project).stdout
     assert "What each weighting would buy" in shown
+
+
+def test_a_threshold_that_no_logs_can_reach_takes_no_number_of_days(tmp_path):
+    project = Project(tmp_path).log(0, 1, rows=100)
+    project.append("[gate]\nmin_ess = inf")
+    assert json.loads(check(project, "--json").stdout)["candidates"]["good"]["days_for_min_ess"] is None

@@ -72,13 +72,19 @@ def test_wrong_values_of_any_kind_come_together(tmp_path):
     wrong = {
         "logs": {"discount": 2, "separator": "'tab'", "encoding": "'ansi-ish'", "time_format": "'DD'", "where": "'('"},
         "candidates.x": {"uniform": 0, "trained_until": 20240509, "on": ["a", "a"], "probabilities": "{a = 0.5}"},
+        "candidates.family": {"scores": "'s'", "temperature": []},
+        "rewards.click": {"range": [1, 0], "margin": "'x'", "goal": "'up'"},
         "window": {"days": 0, "timezone": "'Berlin'"},
     }
     tables = (f"[{table}]\n" + "".join(f"{k} = {v}\n" for k, v in keys.items()) for table, keys in wrong.items())
     with pytest.raises(ope.ConfigError) as caught:
         load(tmp_path, "".join(tables))
-    assert len(caught.value.findings) == 11
+    assert len(caught.value.findings) == 15
     assert "candidates.x: uniform is 0; give 1 or more." in str(caught.value)
+
+
+def test_a_path_may_start_with_a_tilde_that_names_no_user(tmp_path):
+    assert load(tmp_path, '[logs]\npath = "~logs/a.csv"').logs.path == str(tmp_path / "~logs/a.csv")
 
 
 def test_an_unknown_keyword_suggests_the_nearest():

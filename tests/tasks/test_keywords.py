@@ -1,5 +1,7 @@
 from datetime import date, datetime
 
+import numpy as np
+import polars as pl
 import pytest
 
 import ope
@@ -66,6 +68,8 @@ def test_rewards_may_be_given_as_columns(keywords):
     "keywords",
     [
         {"rewards": 3},
+        {"candidates": {"": "good"}},
+        {"candidates": {"x": {"target": "good", "knob": "alpha"}}},
         {"rewards": [3]},
         {"reward": ""},
         {"candidates": {"x": 3}, "v_target": "v"},
@@ -99,3 +103,28 @@ def test_a_date_is_a_whole_day_and_a_time_is_an_instant(spellings, hours):
     for until in spellings:
         counts = evaluate(reward="click", trained_until=until).candidates["good"].counts
         assert counts.get("trained_on", 0) == expected
+
+
+@pytest.fixture
+def with_canary(tmp_path):
+    """`other` is no better than production, but looks so on logs that the canary has tilted."""
+    rng, rows = np.random.default_rng(0), 100_000
+    canary, other, rate = np.array([[0.5, 0.5, 0, 0], [0.45, 0.05, 0.05, 0.45], [0.6, 0.2, 0.6, 0.18]])
+    action = rng.choice(4, rows, p=0.7 / 4 + 0.3 * canary)
+    logs = {"reward": 1.0 * (rng.random(rows) < rate[action]), "p_new": canary[action], "p_other": other[action]}
+    pl.DataFrame(logs | {"propensity": 0.25}).write_parquet(tmp_path / "logs.parquet")
+    text = '[logs]\npath = "logs.parquet"\n[candidates.new]\ntarget = "p_new"\ncanary = 0.3'
+    return Project(tmp_path, text).path
+
+
+@pytest.mark.parametrize("candidates", [{"other": "p_other"}, {"other": "p_other", "new": "p_new"}])
+def test_no_choice_of_candidates_loses_a_canary(with_canary, candidates):
+    result = ope.evaluate(config=with_canary, candidates=candidates)
+    other = result.candidates["other"]
+    assert (list(result.candidates), other.verdict) == (["other", "new"], "hold")
+    assert other.lift_lower < -0.004 < other.lift_upper
+
+
+def test_a_canarys_name_cannot_go_to_another_policy(with_canary):
+    with pytest.raises(ope.ConfigError, match="the config's canary"):
+        ope.evaluate(config=with_canary, candidates={"new": "p_other"})
