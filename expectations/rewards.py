@@ -28,7 +28,7 @@ def reward_checks(study: Study, days: Days) -> Iterator[Check]:
     dated = {day: days[day].logged for day in sorted(filter(None, days)) if days[day].logged.rewards}
     rows = {day: logged.profile.counts[EVALUATED] for day, logged in dated.items()}
     for name, reward in study.rewards.items():
-        if has_a_say := name == study.deciding or reward.margin is not None:
+        if has_a_say := study.has_a_say(name):
             yield from _constant(name, days, bool(reward.companions))
         sizes = {day: logged.rewards[name].magnitudes for day, logged in dated.items()}
         yield from _silent(name, {day: each.count for day, each in sizes.items()}, rows, watch.max_reward_change)

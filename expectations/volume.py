@@ -76,7 +76,7 @@ def shortfalls(watch: Watch, extents: Mapping[date, Extent]) -> Iterator[Shortfa
         typical, weekly = usual_rows(day, rows)
         usual = min(typical, weekly)
         share = count_bounds(own.rows)[1] / usual
-        least = watch.min_volume if len(past) > 1 else watch.min_volume / 2  # one day says little of what is usual
+        least = watch.min_volume if len(past) > 1 else watch.min_volume / 2  # One day says little of what is usual.
         cut_off = (hours_early(own, past) or 0) > watch.max_early_hours
         yield Shortfall(
             day,

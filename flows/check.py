@@ -7,6 +7,7 @@ from datetime import date, datetime
 from math import ceil, isfinite
 
 from ope.config.pipeline import Config
+from ope.config.study import LONGEST_WINDOW
 from ope.errors import Check, InputError
 from ope.expectations.volume import warning
 from ope.formatting import counted, figure, one_line, percent
@@ -20,7 +21,6 @@ from ope.tasks.state.incremental import job_for, summarise_window
 from ope.tasks.state.window import WindowPlan, plan_window
 from ope.tasks.validation.window import validate_window
 
-_LONGEST_WINDOW = 3660
 _LABELS = {"invalid": "invalid", "hold": "will hold", "warning": "warning"}
 
 
@@ -62,10 +62,10 @@ def check_logs(config: Config, last: date | None, now: datetime) -> CheckOutcome
     plan = window.plan
     result = scan_result(plan.study, window.scan, validate_window(window).checks)
     checks = [*result.checks, *_unchecked(logged, plan)]
-    if not last and plan.last == today(config, now):  # which no night will see until it is over
+    if not last and plan.last == today(config.window, now):  # No night sees today until it is over.
         checks = [check for check in checks if check.check != "incomplete_day"]
     days, min_ess = window.days_with_rows, config.gate.min_ess
-    ended = not last and days and plan.last < last_complete_day(config, now)
+    ended = not last and days and plan.last < last_complete_day(config.window, now)
     return CheckOutcome(
         valid=not result.invalid,
         name=result.name,
@@ -81,9 +81,8 @@ def check_logs(config: Config, last: date | None, now: datetime) -> CheckOutcome
 
 
 def _logged_days(config: Config) -> list[date]:
-    with suppress(InputError):  # the window's own listing reports it
-        listing = Listing.of(config.logs, config.window.timezone, date(1900, 1, 1), date.max, {}).scanned()
-        return sorted({*listing.days, *listing.folders})
+    with suppress(InputError):  # The window's own listing reports it.
+        return Listing.of(config.logs, config.window.timezone, date(1900, 1, 1), date.max, {}).scanned().logged_days
     return []
 
 
@@ -98,8 +97,8 @@ def _unchecked(logged: list[date], plan: WindowPlan) -> Iterator[Check]:
 
 
 def _all_logs(config: Config, days: list[date], now: datetime) -> WindowPlan:
-    days = [day for day in days if day <= today(config, now)] or days or [today(config, now)]
-    first = min(day for day in days if (max(days) - day).days < _LONGEST_WINDOW)
+    days = [day for day in days if day <= today(config.window, now)] or days or [today(config.window, now)]
+    first = min(day for day in days if (max(days) - day).days < LONGEST_WINDOW)
     span = replace(config.window, days=(max(days) - first).days + 1)
     return plan_window(replace(config, window=span), max(days), now, keep=False)
 

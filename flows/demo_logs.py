@@ -6,6 +6,8 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from ope._base import Flags
+
 Table = NDArray[np.float64]  # a row for each device, a column for each story
 Codes = NDArray[np.int64]  # a row for each day, a column for each visit
 
@@ -60,7 +62,7 @@ def _visits(shape: tuple[int, int], rng: np.random.Generator) -> tuple[Codes, Co
     return device, rng.choice(PRODUCTION.shape[1], shape, p=PRODUCTION[0])
 
 
-def _as_logs(device: Codes, story: Codes, click: NDArray[np.bool_], candidates: dict[str, Table]) -> list[pl.DataFrame]:
+def _as_logs(device: Codes, story: Codes, click: Flags, candidates: dict[str, Table]) -> list[pl.DataFrame]:
     columns = {
         "device": np.array(list(DEVICES))[device],
         "story": story,
@@ -78,7 +80,7 @@ def _favouring(favourites: NDArray[np.intp], share: float) -> Table:
     return policy
 
 
-def _luckiest(story: Codes, click: NDArray[np.bool_]) -> int:
+def _luckiest(story: Codes, click: Flags) -> int:
     """The story with the best click rate in the logs, of those shown three times or more: the winner's curse."""
     shown, clicked = np.bincount(story.ravel()), np.bincount(story.ravel(), click.ravel())
     return int(np.argmax(np.where(shown >= 3, clicked / np.maximum(shown, 1), 0)))

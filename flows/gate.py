@@ -12,7 +12,7 @@ from ope.result import Verdict, plain
 from ope.tasks.candidates.fingerprint import candidate_fingerprint, changed_opened, pinned_model
 from ope.tasks.scan.calendar import today
 from ope.tasks.services.mlflow import is_private
-from ope.tasks.state.fingerprints import config_versions, digest
+from ope.tasks.state.fingerprints import config_fingerprints, digest
 from ope.tasks.state.input_files import changed_file, logs_origin
 from ope.tasks.state.run_record import VerdictRecord
 from ope.tasks.state.runs import RunStore
@@ -80,7 +80,7 @@ class _Gate:
     """The attempts that have a say, as the state folder and MLflow have them."""
 
     def __init__(self, config: Config, day: date | None, now: datetime) -> None:
-        self.config, self.day, self.now, self.today = config.nightly, day, now, today(config, now)
+        self.config, self.day, self.now, self.today = config.nightly, day, now, today(config.window, now)
         self.store, self.warnings = RunStore(config), list[Finding]()
         last = (day if day in self.store.finished() else None) if day else self.store.latest()
         here = [recorded_here(self.store, last)] if last else []
@@ -136,7 +136,7 @@ class _Gate:
                 "with fewer checks. It needs a new run."
             )
             return Finding("earlier_release", message, run)
-        if not {*config_versions(self.config)} & {*record.config_versions}:
+        if not {*config_fingerprints(self.config)} & {*record.config_versions}:
             return Finding("config_changed", f"The config has changed {since}.", run)
         for each in filter(None, (name, self.config.gate.baseline)):
             if candidate_fingerprint(self.config, each) != record.candidate_versions.get(each):

@@ -12,7 +12,7 @@ from ope.flows.gate import recorded_here
 from ope.tasks.candidates.fingerprint import pinned_model
 from ope.tasks.config import load_config
 from ope.tasks.services.mlflow import is_private
-from ope.tasks.state.run_record import Figures, VerdictRecord
+from ope.tasks.state.run_record import HeadlineFigures, VerdictRecord
 from ope.tasks.state.runs import RunStore
 from ope.tasks.tracking import verdicts
 from ope.tasks.tracking.verdicts import Attempt
@@ -20,7 +20,7 @@ from ope.tasks.tracking.verdicts import Attempt
 _SCHEMA = {
     "date": pl.Date(),
     **dict.fromkeys(("candidate", "verdict"), pl.String()),
-    **dict.fromkeys(vars(Figures()), pl.Float64()),
+    **dict.fromkeys(vars(HeadlineFigures()), pl.Float64()),
     **dict.fromkeys(("reason", "model_uri", "logs"), pl.String()),
     "finished": pl.Datetime("us", "UTC"),
 }

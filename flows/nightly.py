@@ -46,7 +46,7 @@ def nightly(
     """
     with redacted_errors():
         settings = load_config(config).nightly
-    day = day_to_run(settings, date, datetime.datetime.now(datetime.UTC))
+    day = day_to_run(settings.window, date, datetime.datetime.now(datetime.UTC))
     with attempt(settings, day, alert=not backfill):
         plan = pull(settings, day)
         window = summarise(_whole(plan))

@@ -24,7 +24,7 @@ def plan_logs(study: Study, logs: Any, last: date | None, question: Question) ->
 def plan_nights(config: Config, last: date | None, now: datetime, question: Question) -> Plan:
     """For `ope run`. By default the window ends on the last complete day that the logs hold."""
     config = question.prepared(config.nightly)
-    last = last or _last_logged_day(config, last_complete_day(config, now))
+    last = last or _last_logged_day(config, last_complete_day(config.window, now))
     window = summarise_window(plan_window(config, last, now, keep=False))
     return _planned(window.plan.study, window.scan, last if window.plan.timed else None, question)
 
@@ -34,7 +34,7 @@ def _last_logged_day(config: Config, yesterday: date) -> date:
     listing = Listing.of(config.logs, config.window.timezone, date(1900, 1, 1), yesterday, {})
     newest = max((day for day in listing.folders if day <= yesterday), default=listing.first)
     listing = replace(listing, parts=[part for part in listing.parts if not part.day or part.day >= newest]).scanned()
-    return max((day for day in (*listing.days, *listing.folders) if day <= yesterday), default=yesterday)
+    return max((day for day in listing.logged_days if day <= yesterday), default=yesterday)
 
 
 def _planned(study: Study, scan: Scan, last: date | None, question: Question) -> Plan:

@@ -42,7 +42,7 @@ _RUN_ENVIRONMENT = {"PYTHONSAFEPATH": "1", "PREFECT_LOGGING_EXTRA_LOGGERS": "ope
 def _tell(contact: dict[str, Any], message: str) -> None:
     """For failures that the nightly flow cannot announce itself."""
     config = parse(Config, contact, "contact")
-    alerts.announce_failure(config, last_complete_day(config, datetime.now(UTC)), message)
+    alerts.announce_failure(config, last_complete_day(config.window, datetime.now(UTC)), message)
 
 
 def _crashed(flow: Any, flow_run: FlowRun, state: State[Any]) -> None:
@@ -65,7 +65,7 @@ def due_nights(config: str, contact: dict[str, Any], until: date | None = None) 
     try:
         with redacted_errors():
             settings = load_config(config)
-        until = until or last_complete_day(settings, datetime.now(UTC))
+        until = until or last_complete_day(settings.window, datetime.now(UTC))
         days = sorted({*missed_days(settings, until), until})
     except Exception as error:
         _tell(contact, str(error))
@@ -73,7 +73,7 @@ def due_nights(config: str, contact: dict[str, Any], until: date | None = None) 
     get_run_logger().info("Nights due: %s", ", ".join(map(str, days)))
     failed = []
     for day in days:
-        with exiting_if_stuck(settings, day, alert=False):  # `_crashed` tells of that
+        with exiting_if_stuck(settings, day, alert=False):  # `_crashed` tells of that.
             state = nightly.with_options(flow_run_name=str(day))(config, day, return_state=True)
         if not state.is_completed():
             failed.append(str(day))
@@ -119,7 +119,7 @@ def deploy(path: str | Path, pool: str) -> None:
 
 
 def _deployment(config: Config, path: Path, pool: str | None = None) -> RunnerDeployment:
-    firings_around(config, datetime.now(UTC))  # its errors name the field, and it refuses dates that never come
+    firings_around(config, datetime.now(UTC))  # Its errors name the field, and it refuses dates that never come.
     cron = config.schedule.cron
     try:
         schedule = Cron(cron, timezone=config.window.timezone, day_or=days_by_either_field(cron))

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 T = TypeVar("T")
 Floats = NDArray[np.float64]
 Ints = NDArray[np.intp]
+Flags = NDArray[np.bool_]
 
 
 def add(left: Any, right: Any) -> Any:

@@ -15,13 +15,14 @@ from ope.errors import Check
 from ope.estimators.linearised import Tangent
 from ope.gate.checks import Judge, window_checks, within_bounds
 from ope.gate.verdict import Decision, decide
-from ope.gate.window import Window
+from ope.gate.window import WindowAnalysis
 from ope.inference.interval import ALPHA
 from ope.result import CandidateResult, ModelQuality, Result
+from ope.weights import layout_of
 
 
 @np.errstate(all="ignore")
-def checks_of(window: Window, all_read: bool = True) -> list[Check]:
+def checks_of(window: WindowAnalysis, all_read: bool = True) -> list[Check]:
     """The checks on the window's rows. A file that could not be read explains a lack of rows by itself."""
     return [check for check in window_checks(window) if all_read or check.check != "rows"]
 
@@ -31,7 +32,7 @@ def judged(checks: Sequence[Check], judge: Judge = within_bounds) -> list[Check]
 
 
 @np.errstate(all="ignore")
-def result_of(window: Window, models: ModelQuality | None = None) -> Result:
+def result_of(window: WindowAnalysis, models: ModelQuality | None = None) -> Result:
     """From a window with all its checks judged. `models` says how well any fitted models predicted."""
     study, checks = window.study, window.checks
     failed = {
@@ -44,10 +45,6 @@ def result_of(window: Window, models: ModelQuality | None = None) -> Result:
         name: _candidate(window, name, decide(window, name, failed[name], sound), failed[name], name in usable)
         for name in study.candidates
     }
-    if study.models.reward:
-        candidates = {
-            name: with_fair_dm(each, name, checks, bool(study.logs.episode)) for name, each in candidates.items()
-        }
     logged = window.whole.logged
     observed, metric = logged.rewards.get(study.deciding), study.rewards[study.deciding].metric
     return Result(
@@ -76,16 +73,14 @@ def _broken(failed: Sequence[Check]) -> bool:
 
 def _best_members(candidates: dict[str, CandidateResult]) -> dict[str, str]:
     """For each family, the member that may launch whose gain is surest to be large."""
-
-    def sure_gain(name: str) -> float:
-        candidate = candidates[name]
-        return candidate.lift_lower or 0 if candidate.goal == "maximize" else -(candidate.lift_upper or 0)
-
-    launches = sorted((name for name in candidates if candidates[name].verdict == "launch"), key=sure_gain)
+    launches = [name for name in candidates if candidates[name].verdict == "launch"]
+    launches.sort(key=lambda name: candidates[name].assured_gain)
     return {family: name for name in launches if (family := candidates[name].family)}
 
 
-def _candidate(window: Window, name: str, decision: Decision, failed: Sequence[Check], usable: bool) -> CandidateResult:
+def _candidate(
+    window: WindowAnalysis, name: str, decision: Decision, failed: Sequence[Check], usable: bool
+) -> CandidateResult:
     summary, settings = window.summary(name), window.study.candidates[name]
     result = CandidateResult(
         verdict=decision.verdict,
@@ -130,4 +125,7 @@ def _candidate(window: Window, name: str, decision: Decision, failed: Sequence[C
         weight_histogram=breakdowns.weight_histogram(analysis),
         largest_shares=breakdowns.largest_shares(analysis),
     )
-    return diagnostics.report(result, summary.extras, analysis, name)
+    result = diagnostics.report(result, summary.extras, analysis, name)
+    if window.study.models.reward:
+        return with_fair_dm(result, name, window.checks, layout_of(window.study.logs).open_ended)
+    return result

@@ -4,7 +4,7 @@ import datetime
 import os
 from dataclasses import dataclass, field, fields, is_dataclass
 from functools import cache
-from math import isfinite
+from math import inf, isfinite
 from pathlib import Path
 from types import UnionType
 from typing import TYPE_CHECKING, Any, Literal, Self, TypedDict, get_args, get_origin, get_type_hints
@@ -179,6 +179,13 @@ class Outcome(Figures):
     rate: bool = False  # whether it is a share, such as a click rate
     margin: float | None = None  # how much worse than production it may be, in the reward's units
     status: Status | None = None  # against that limit; absent if the reward has no say
+
+    @property
+    def assured_gain(self) -> float:
+        """The pessimistic bound on the lift, turned so that more is better."""
+        if self.goal == "maximize":
+            return -inf if self.lift_lower is None else self.lift_lower
+        return -inf if self.lift_upper is None else -self.lift_upper
 
 
 @dataclass(frozen=True, kw_only=True)

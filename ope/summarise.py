@@ -71,7 +71,7 @@ class Summariser:
 
     def __call__(self, frame: pl.DataFrame) -> DaySummary:
         batch = Batch(frame, self.offsets)
-        certain = certain_rows(batch, self.study)
+        certain = certain_rows(batch, self.study.logs.scale)
         batch, profile = self._admit(batch, None, self.rules, pl.col(c.LEFT_OUT) if c.LEFT_OUT in batch else None)
         if not len(batch):
             return DaySummary(LogSummary(profile, certain=certain))

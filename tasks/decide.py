@@ -10,7 +10,7 @@ from ope.formatting import one_line
 from ope.tasks.report import wording
 from ope.tasks.scan.evaluate import scan_result
 from ope.tasks.services.prefect import step
-from ope.tasks.state.fingerprints import candidate_parameters, config_versions, parameters
+from ope.tasks.state.fingerprints import candidate_parameters, config_fingerprints, parameters
 from ope.tasks.state.input_files import input_files, logs_origin
 from ope.tasks.state.run_record import RunRecord
 from ope.tasks.state.runs import RunStore
@@ -32,7 +32,7 @@ def run_record(window: WindowSummary, validation: Validation, backfill: bool = F
     plan, config = window.plan, window.plan.config
     with_rows = [day for day, summary in window.scan.days.items() if summary.logged.rows]
     read = sorted({day or plan.last for day in with_rows if day in window.days_read | validation.days_read})
-    portable, in_place = config_versions(config)
+    portable, in_place = config_fingerprints(config)
     return RunRecord(
         attempt=uuid4().hex,
         date=plan.last,
@@ -40,7 +40,7 @@ def run_record(window: WindowSummary, validation: Validation, backfill: bool = F
         result=replace(scan_result(plan.study, window.scan, validation.checks), date=plan.last, days_read=read),
         config_version=portable,
         config_version_in_place=in_place,
-        candidate_versions=dict(plan.candidate_versions),
+        candidate_versions=dict(plan.candidate_fingerprints),
         data_fingerprint=plan.fingerprint([*plan.days, None]),
         newest_logs=max(filter(None, with_rows), default=None) or _newest_listed(plan),
         parameters=parameters(config),
@@ -57,4 +57,4 @@ def run_record(window: WindowSummary, validation: Validation, backfill: bool = F
 
 def _newest_listed(plan: WindowPlan) -> date | None:
     logs = plan.listings.get(None)
-    return max((day for day in (*logs.days, *logs.folders) if day <= plan.last), default=None) if logs else None
+    return max((day for day in logs.logged_days if day <= plan.last), default=None) if logs else None

@@ -22,7 +22,7 @@ def deliver(config: Config) -> dict[str, str]:
 
     A night that cannot be delivered waits for the next run, and does not hold up the others.
     """
-    store, tests = RunStore(config), ab_tests.launches(config)
+    store, tests = RunStore(config), ab_tests.recorded(config)
     failures = {}
     for night in store.outbox.waiting():
         failures[night.finished] = _try(config, store, night, tests)
@@ -38,7 +38,7 @@ def _try(config: Config, store: RunStore, night: RunRecord, tests: Sequence[ABTe
     run_again = (store.finished_at(night.date) or night.finished) > night.finished
     try:
         verdicts.post_unfinished(config, night.date)  # MLflow may have been down when it began
-        delivery.deliver(config, night, render(night.result, launches=tests), superseded=store.supersedes(night))
+        delivery.deliver(config, night, render(night.result, ab_tests=tests), superseded=store.supersedes(night))
         if not run_again and night.date not in store.unfinished():
             verdicts.clear_unfinished(config, night.date)
     except Exception as error:

@@ -29,7 +29,7 @@ for group in (evaluate, plan, nightly, service, compare):
 
 
 def main() -> None:
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that clean-ups run
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # This lets clean-ups run.
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     with _private_stdout():
         try:

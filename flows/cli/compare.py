@@ -1,4 +1,4 @@
-"""Comparing candidates with each other and with reality."""
+"""Comparing candidates with each other and with A/B tests."""
 
 import re
 import sys
@@ -67,17 +67,16 @@ def observe(
     as_json: AsJson = False,
 ) -> None:
     """Attach an A/B test's result to a night's prediction. Later reports show the two side by side."""
-    from ope.inference.ab_tests import Lift, lift_in_rate
+    from ope.inference.ab_tests import LiftInterval, lift_in_rate
     from ope.tasks.config import load_config
     from ope.tasks.tracking import ab_tests
 
-    observed: Lift
     if treatment and control and lift is None and not bounds:
         observed = lift_in_rate(_counts("--treatment", treatment), _counts("--control", control))
     elif lift is not None and not (treatment or control):
         require(all(map(isfinite, (lift, *(bounds or ())))), "--lift and --interval must be finite.")
         require(not bounds or bounds[0] <= lift <= bounds[1], f"--interval must run from below {lift} to above it.")
-        observed = {"lift": lift, "lift_lower": bounds[0] if bounds else None, "lift_upper": bounds and bounds[1]}
+        observed = LiftInterval(lift, *(bounds or ()))
     else:
         raise ConfigError("Give either --lift X [--interval LOW HIGH], or both --treatment K/N and --control K/N.")
     require(len(note) <= 1000, f"--note has {len(note):,} characters; the limit is 1,000.")

@@ -17,7 +17,7 @@ from ope.tasks.tracking.markdown import escaped
 
 if TYPE_CHECKING:
     from ope.flows.gate import Answer
-    from ope.tasks.state.run_record import Figures
+    from ope.tasks.state.run_record import HeadlineFigures
 
 commands = typer.Typer()
 
@@ -91,7 +91,7 @@ def _warnings(answers: Sequence[Answer]) -> list[str]:
     return list(dict.fromkeys(one_line(warning.message) for answer in answers for warning in answer.warnings))
 
 
-def _lift_and_bounds(figures: Figures) -> tuple[str, str]:
+def _lift_and_bounds(figures: HeadlineFigures) -> tuple[str, str]:
     """In percent, or else in the reward's units."""
     if figures.relative_lift is None:
         return figure(figures.lift, "+"), interval(figures.lift_lower, figures.lift_upper, "+")

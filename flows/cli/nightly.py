@@ -52,7 +52,7 @@ def run(config: ConfigPath = DEFAULT_CONFIG, date: LastDay = None, as_json: AsJs
     from ope.tasks.scan.calendar import day_to_run
 
     settings = load_config(config)
-    day = day_to_run(settings, date and date.date(), datetime.now(UTC))
+    day = day_to_run(settings.window, date and date.date(), datetime.now(UTC))
     outcome = run_nights(config, settings, [day], backfill=False)
     terminal.show(outcome.results[0], as_json)
     outcome.close()
@@ -73,7 +73,7 @@ def backfill(
     settings, count = load_config(config), (last - first).days + 1
     require(count > 0, f"FROM is {first.date()}, which is after TO; swap them.")
     require(count <= _MOST_BACKFILL_DAYS, f"The range has {count:,} days; the limit is {_MOST_BACKFILL_DAYS:,}.")
-    days = [day_to_run(settings, first.date() + timedelta(n), datetime.now(UTC)) for n in range(count)]
+    days = [day_to_run(settings.window, first.date() + timedelta(n), datetime.now(UTC)) for n in range(count)]
     outcome = run_nights(config, settings, days, backfill=True)
     if as_json:
         print(to_json({"nights": [result.to_dict() for result in outcome.results]}))

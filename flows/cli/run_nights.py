@@ -29,7 +29,7 @@ _LOGGING |= {"MLFLOW_LOGGING_LEVEL": "CRITICAL"}  # It logs a traceback for erro
 
 
 @dataclass
-class Outcome:
+class Nights:
     results: list[Result] = field(default_factory=list)
     outage: str | None = None  # of the last night, whose delivery would have made up for earlier ones
     links: dict[str, str] = field(default_factory=dict)
@@ -47,15 +47,15 @@ class _ToTerminal(logging.Handler):
         print(printable(f"warning: {record.getMessage()}"), file=sys.stderr)
 
 
-def run_nights(path: Path, config: Config, days: Sequence[date], backfill: bool) -> Outcome:
+def run_nights(path: Path, config: Config, days: Sequence[date], backfill: bool) -> Nights:
     os.environ.update(_LOGGING | dict(os.environ))
-    outcome = Outcome()
+    outcome = Nights()
     with terminal.progress("Evaluating"), ExitStack() as stack:
         try:
             if not backfill:
-                close_gate(config, days[0])  # before anything else can fail
+                close_gate(config, days[0])  # The gate closes before anything else can fail.
             _start_prefect(stack, config.state)
-        except (ServiceError, OSError) as error:  # the flow, which announces its own failures, never began
+        except (ServiceError, OSError) as error:  # The flow, which announces its own failures, never began.
             if not backfill:
                 alerts.announce_failure(config, days[0], str(error))
             raise

@@ -12,9 +12,9 @@ class Mean:
     """One value per cell (a cap or a segment). Its variance is the sum of the squares of its influences."""
 
     value: Floats  # [cell]
-    influence: Floats  # [cell, independent piece]
+    influence: Floats  # [cell, independent component]
 
-    __array_ufunc__ = None  # so that `array * mean` comes here
+    __array_ufunc__ = None  # This makes `array * mean` come here.
 
     @property
     def stderr(self) -> Floats:

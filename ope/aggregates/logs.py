@@ -11,7 +11,7 @@ from ope.aggregates.propensities import Audit
 from ope.aggregates.samples import Sample
 from ope.aggregates.users import Users
 from ope.aggregates.weight_tails import octaves
-from ope.config.logs import Logs
+from ope.config.logs import Logs, Scale, is_density, is_log
 from ope.config.study import Study
 from ope.data import columns as c
 from ope.data.batch import Batch
@@ -64,15 +64,15 @@ class LogSummary(Additive):
         return self.profile.counts.get(READ, 0)
 
 
-def certain_rows(batch: Batch, study: Study) -> int:
-    sure = {"probability": 1, "log": 0}.get(study.logs.scale)
+def certain_rows(batch: Batch, scale: Scale) -> int:
+    sure = {"probability": 1, "log": 0}.get(scale)
     if sure is None or c.JOINT in batch or c.PROPENSITY not in batch or batch.span(c.PROPENSITY).high < sure:
         return 0
     return int(np.count_nonzero(batch[c.PROPENSITY] == sure))
 
 
 def observe(batch: Batch, study: Study) -> LogSummary:
-    logs, logarithms = study.logs, study.logs.scale.startswith("log")
+    logs, logarithms = study.logs, is_log(study.logs.scale)
     propensity = np.exp(batch[c.PROPENSITY]) if logarithms else batch[c.PROPENSITY]
     logged = LogSummary(
         rewards={
@@ -91,13 +91,13 @@ def observe(batch: Batch, study: Study) -> LogSummary:
     if logs.sequence:
         from_one = int(batch[c.PLACE][batch.starts].sum())
         logged = replace(logged, openings={"0": len(batch.starts) - from_one, "1": from_one})
-    if logs.embedding:  # the propensities are the categories', so those are what can be audited
+    if logs.embedding:  # The propensities are the categories', so those are what can be audited.
         batch = Batch(batch.frame.with_columns(pl.col(c.EMBEDDING).alias(c.ACTION)), batch.part_offsets)
     # A slate's draws are tested against a production that names its items, which shows more than this audit can.
     tested = (
         logs.ranked and study.production and study.knows_every_action(study.production) and not study.production.count
     )
-    if (logs.action or logs.embedding) and "density" not in logs.scale and c.JOINT not in batch and not tested:
+    if (logs.action or logs.embedding) and not is_density(logs.scale) and c.JOINT not in batch and not tested:
         logged = replace(logged, audit=Audit.of(batch, propensity))
     return logged
 

@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Mapping
 
 import numpy as np
-from numpy.typing import NDArray
 
-from ope._base import Floats
+from ope._base import Flags, Floats
+from ope.config.logs import is_log
 from ope.config.study import Study
 from ope.data import columns as c
 from ope.data.batch import Batch
@@ -23,13 +23,13 @@ _FEWEST_ROWS = 20  # of each action; a logger that seldom explores may show just
 _FEWEST_SLATES = 10
 
 
-def side_sums(first: NDArray[np.bool_], propensity: Floats, sample_weight: Floats) -> Floats:
+def side_sums(first: Flags, propensity: Floats, sample_weight: Floats) -> Floats:
     """[side, by the sample weight or its square, power of p - 1/2]: of the rows with the first action, and the rest."""
     return _side_sums(first, propensity, sample_weight, np.zeros((2, 2, _POWERS)))
 
 
 @compiled
-def _side_sums(first: NDArray[np.bool_], propensity: Floats, sample_weight: Floats, sums: Floats) -> Floats:
+def _side_sums(first: Flags, propensity: Floats, sample_weight: Floats, sums: Floats) -> Floats:
     for row, p in enumerate(propensity):
         weight = sample_weight[row] if len(sample_weight) else 1.0
         side, term = 0 if first[row] else 1, weight
@@ -89,8 +89,8 @@ def flat_slates(batch: Batch, study: Study, candidate: str) -> dict[str, int]:
         if np.count_nonzero(changes) > np.count_nonzero(changes[batch.starts[1:] - 1]):
             return {"varied": 1}
     starts = batch.starts[np.diff(batch.starts, append=len(batch)) > 1]
-    old = np.exp(propensity[starts]) if logs.scale.startswith("log") else propensity[starts]
-    new = np.exp(target[starts]) if study.target_scale(candidate).startswith("log") else target[starts]
+    old = np.exp(propensity[starts]) if is_log(logs.scale) else propensity[starts]
+    new = np.exp(target[starts]) if is_log(study.target_scale(candidate)) else target[starts]
     return {"favoured": int(np.count_nonzero(new > old * (1 + 1e-6)))}
 
 

@@ -11,11 +11,10 @@ from itertools import count, takewhile
 from typing import Self, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
 
-from ope._base import Floats, Ints, add, once
+from ope._base import Flags, Floats, Ints, add, once
 from ope.aggregates.sums import Tally, aligned_ones, running_sums, same_length
-from ope.config.logs import Logs
+from ope.config.logs import Logs, is_density
 from ope.config.study import Study
 from ope.config.sweep import CAP_GRID
 from ope.data import columns as c
@@ -33,7 +32,7 @@ Column = TypeVar("Column", Floats, Ints)
 
 
 @dataclass(frozen=True)
-class Sample:
+class SampleMean:
     """The mean of one term at each cap."""
 
     mean: Floats
@@ -92,7 +91,7 @@ class PairedSums:
         places = np.sort(np.indices(moments.shape[1:]), axis=0)
         return moments[:, *places]
 
-    def sample(self, term: Floats) -> Sample:
+    def sample(self, term: Floats) -> SampleMean:
         products, per = self._products, self.term("sample_weight")
         totals = products[:, 0, 0]
         whole, mean = totals @ per, totals @ term / (totals @ per)
@@ -106,7 +105,7 @@ class PairedSums:
             squares, cubes = (sums**2).sum(axis=1), (sums**3).sum(axis=1)
             components = float(np.count_nonzero(self.groups[0, 0]))
         skewness = np.where(squares > 0, cubes / squares**1.5, 0).clip(-1, 1)  # Only rounding can take it further.
-        return Sample(mean, np.sqrt(squares * components / np.float64(components - 1)) / whole, skewness, variance)
+        return SampleMean(mean, np.sqrt(squares * components / np.float64(components - 1)) / whole, skewness, variance)
 
 
 def paired_sums(
@@ -158,7 +157,7 @@ def _with_settled(by_cap: list[Floats]) -> Floats:
 def _may_have_floor(batch: Batch, study: Study, candidate: str) -> bool:
     if study.logs.exploration_floor or study.candidates[candidate].canary:
         return True
-    if not study.logs.action or "density" in study.logs.scale:
+    if not study.logs.action or is_density(study.logs.scale):
         return False
     propensities = batch.span(c.PROPENSITY)
     return not study.candidates[candidate].target or propensities.low == propensities.high
@@ -253,14 +252,14 @@ class _Decisions:
     def _lost_at(self, place: int) -> Floats | float:
         return self.of_rows(self.lost[min(place, len(self.lost) - 1)]) if self.lost else 0.0
 
-    def changing_after(self, place: int, cap: float) -> NDArray[np.bool_]:
+    def changing_after(self, place: int, cap: float) -> Flags:
         """Which units differ at a higher cap."""
         changes = self._ratios > cap
         if place < len(self.lost) - 1:
             changes |= self._lost_at(place) > self._lost_at(len(CAPS))
         return self.sequences.largest(changes.astype(np.float64)) > 0 if self.sequences else changes
 
-    def only(self, kept: NDArray[np.bool_]) -> Self:
+    def only(self, kept: Flags) -> Self:
         lengths = self.sequences.lengths if self.sequences else None
         rows = np.flatnonzero(kept if lengths is None else kept.repeat(lengths))
         rows = rows if self.rows is None else self.rows.take(rows)
@@ -295,7 +294,7 @@ class _Decisions:
         weight, whole = self._weights(place, cap)
         excess, shared, sample_weight = weight - 1, {}, self.of_units(batch.sample_weight)
         for name, values in (("excess", excess), ("lost", whole - weight)):
-            if sequences and study.logs.episode:
+            if sequences and layout_of(study.logs).open_ended:
                 # An episode keeps its last weight up to the horizon, which only the whole window knows.
                 shared[f"final_{name}"] = final = values[sequences.last_rows]
                 values = values - final.repeat(sequences.lengths)

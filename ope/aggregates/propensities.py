@@ -95,8 +95,8 @@ class Audit:
     def worst(self, alpha: float) -> Excess | None:
         rows, grouped = self.group_rows.sum(), len(self.group_rows) > 1
         effective = rows**2 / self.weight_squares
-        pieces = np.count_nonzero(self.group_rows) if grouped else effective
-        if pieces < 2:
+        components = np.count_nonzero(self.group_rows) if grouped else effective
+        if components < 2:
             return None
         total, squares, group = (self.cells[name].to_numpy() for name in ("total", "squares", "group"))
         action = self.cells["action"].rank("dense").to_numpy() - 1 if grouped else np.arange(len(total))
@@ -109,11 +109,11 @@ class Audit:
             spread = np.bincount(action, total * (total - 2 * mean[action] * self.group_rows[group])) + mean**2 * sizes
         else:
             sizes, units, spread = self.weight_squares, effective, squares - mean**2 * rows
-        stderr, tail = np.sqrt(spread.clip(0) * pieces / (pieces - 1)) / rows, alpha / len(mean)
+        stderr, tail = np.sqrt(spread.clip(0) * components / (components - 1)) / rows, alpha / len(mean)
         # The error reads 0 if a few units all took one action, so allow for some that did not.
         lower = mean * (1 + log(tail) / units) + max(stdtrit(rows**2 / sizes - 1, tail), -1e100) * stderr
         top = np.nan_to_num(lower, nan=-np.inf).argmax()
-        name = self.cells["action"].filter(lower[action] == lower[top]).max()  # the same on a tie, in any order
+        name = self.cells["action"].filter(lower[action] == lower[top]).max()  # A tie then gives the same in any order.
         return Excess(str(name), float(mean[top]), float(lower[top]))
 
 

@@ -10,9 +10,9 @@ import polars as pl
 from numpy.typing import NDArray
 
 from ope._base import Floats, Ints
+from ope.data.clusters import Hashes
 
 SIZE = 1024
-Hashes = NDArray[np.uint64]
 
 
 @dataclass(frozen=True)

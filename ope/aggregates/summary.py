@@ -34,13 +34,8 @@ class RewardSummary(Additive):
         return held[np.minimum(caps, len(held) - 1)]
 
     @property
-    def tally(self) -> Tally:
-        """A cell for each cap, and a last one for no cap."""
-        return self.at(np.arange(len(self.clipped)))
-
-    @property
     def clipped(self) -> Floats:
-        """Rows, in the same cells."""
+        """The rows that each cap clips, and a last 0 for no cap."""
         return self.sums.clipped
 
     @property

@@ -30,6 +30,14 @@ Days = Annotated[int, Interval(ge=0, le=366)]
 MAX_SEGMENT_COLUMNS = 10
 
 
+def is_log(scale: Scale) -> bool:
+    return scale in ("log", "log_density")
+
+
+def is_density(scale: Scale) -> bool:
+    return scale in ("density", "log_density")
+
+
 @dataclass(frozen=True, kw_only=True)
 class Logs(Source):
     propensity: str | float = "propensity"  # production's probability of the logged action: a column or a constant
@@ -75,13 +83,13 @@ class Logs(Source):
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.kernel:
-            object.__setattr__(self, "scale", "log_density" if self.scale.startswith("log") else "density")
+            object.__setattr__(self, "scale", "log_density" if is_log(self.scale) else "density")
             object.__setattr__(self, "action", self.action or "action")
         self._fill_in_layout()
         self._check_kinds()
         if not isinstance(self.propensity, str):
             require(
-                not self.scale.startswith("log"),
+                not is_log(self.scale),
                 "a constant propensity is never a logarithm; remove scale, or give it to the candidates alone.",
             )
             fits = 0 < self.propensity <= 1 or (self.scale == "density" and 0 < self.propensity < inf)
@@ -111,10 +119,11 @@ class Logs(Source):
         require(bool(self.kernel) == (bandwidth is not None), "kernel and bandwidth go together; give both.")
         require(slope is None or self.kernel, "max_slope is for continuous actions; give kernel and bandwidth too.")
         require(slope is None or not self.episode, "max_slope bounds one decision, not an episode; remove it.")
-        for key in ("slate", "embedding") if self.kernel else ():
-            require(not getattr(self, key), f"{key} is for discrete actions, and kernel for numbers; remove one.")
+        for key in ("slate", "embedding"):
+            both = self.kernel and getattr(self, key)
+            require(not both, f"{key} is for discrete actions, and kernel for numbers; remove one.")
         require(
-            self.exploration_floor is None or "density" not in self.scale,
+            self.exploration_floor is None or not is_density(self.scale),
             "exploration_floor is for discrete actions: a floor under a density puts no limit on the weights.",
         )
         require(not (self.mixture_propensity and self.sequence), "mixture_propensity is for single decisions.")

@@ -9,7 +9,7 @@ from annotated_types import Interval
 
 from ope.config.candidates import Candidate, Marginals
 from ope.config.gate import Gate
-from ope.config.logs import Logs, Scale
+from ope.config.logs import Logs, Scale, is_density
 from ope.config.models import Models
 from ope.config.rewards import Reward
 from ope.config.section import Section, rule
@@ -17,6 +17,7 @@ from ope.config.sweep import Sweep
 from ope.errors import ConfigError, nearest, require
 
 MAX_CANDIDATES = 200
+LONGEST_WINDOW = 3660  # days
 
 
 def plain_name(column: str) -> str:
@@ -37,7 +38,7 @@ Name = Annotated[str, rule(str.strip, "is empty; it names the MLflow experiment.
 
 @dataclass(frozen=True, kw_only=True)
 class Window(Section):
-    days: Annotated[int, Interval(ge=1, le=3660)] = 14  # the window ends on the day of the run
+    days: Annotated[int, Interval(ge=1, le=LONGEST_WINDOW)] = 14  # the window ends on the day of the run
     timezone: Zone = "UTC"  # where days begin, and the zone of times that name none
 
 
@@ -97,7 +98,7 @@ class Study(Section):
             require(getattr(production, key) is None, f"production: {key} is for candidates; remove it.")
         require(not self.models.propensity, "production gives the propensities; remove it, or else models.propensity.")
         require(
-            not self.logs.embedding and "density" not in self.logs.scale,
+            not self.logs.embedding and not is_density(self.logs.scale),
             "production is for discrete actions. With embedding, describe it as marginals.logger; with densities, log "
             "them as the propensity.",
         )
@@ -168,6 +169,10 @@ class Study(Section):
     def deciding(self) -> str:
         """The name of the reward that decides."""
         return next(iter(self.rewards))
+
+    def has_a_say(self, reward: str) -> bool:
+        """Whether it is the deciding reward or a guardrail."""
+        return reward == self.deciding or self.rewards[reward].margin is not None
 
     def knows_every_action(self, policy: Candidate) -> bool:
         """Whether the policy gives the probabilities of actions that were not taken, too."""

@@ -120,11 +120,11 @@ class Batch:
         if alias not in self._cells:
             values = self._columns[alias].gather(self.starts) if FIRST in self else self._columns[alias]
             values = values.cast(pl.String).fill_null(MISSING) if values.has_nulls() else values
-            labelled = Cells.by_value(values, MAX_SEGMENTS)
-            if labelled is None:
+            cells = Cells.by_value(values, MAX_SEGMENTS)
+            if cells is None:
                 check_segments(column, values.n_unique())
-            assert labelled
-            self._cells[alias] = labelled
+            assert cells
+            self._cells[alias] = cells
         return self._cells[alias]
 
 

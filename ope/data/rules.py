@@ -7,7 +7,7 @@ from math import inf, log
 import polars as pl
 
 from ope._base import Span
-from ope.config.logs import Logs
+from ope.config.logs import Logs, is_log
 from ope.config.study import Study
 from ope.data import columns as c
 from ope.data.batch import Batch
@@ -86,8 +86,8 @@ def _propensity(logs: Logs) -> Iterator[Rule]:
     column, floor = str(logs.propensity), logs.exploration_floor
     yield from probability(logs, c.PROPENSITY, column)
     if floor is not None:
-        least = floor * (1 - 1e-3)  # logs are often rounded
-        below = pl.col(c.PROPENSITY) < (log(least) if logs.scale.startswith("log") else least)
+        least = floor * (1 - 1e-3)  # Logs are often rounded.
+        below = pl.col(c.PROPENSITY) < (log(least) if is_log(logs.scale) else least)
         remedy = "Declare the floor that the logger really keeps, or remove exploration_floor."
         requirement = f"must be at least the declared exploration floor, {floor:g}"
         yield Rule("exploration_floor", c.PROPENSITY, column, below, requirement, remedy, tolerable=False)
@@ -130,7 +130,7 @@ def log_rules(study: Study) -> list[Rule]:
     if logs.time:
         broken, remedy = pl.col(c.TIME).is_null(), "Correct those times, or declare how they are spelled."
         rules.append(Rule("time", c.TIME, logs.time, broken, "must be a date or a time", remedy, safe=Span(-inf, inf)))
-    column, alias = logs.drop_probability or "pdrop", c.DROP_PROBABILITY  # a reader may supply it unasked
+    column, alias = logs.drop_probability or "pdrop", c.DROP_PROBABILITY  # A reader may supply it unasked.
     broken = ~pl.col(alias).is_between(0, 1, "left").fill_null(False)
     remedy = "A row that was kept cannot have been certain to be dropped: correct the column."
     rules.append(Rule("drop_probability", alias, column, broken, "must lie in [0, 1)", remedy, safe=Span(0, 1 - 1e-16)))

@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 
 from ope._base import Additive, Floats
+from ope.config.logs import is_density
 from ope.config.study import Study
 from ope.data import columns as c
 from ope.data.batch import Batch
@@ -17,7 +18,7 @@ _BINS_PER_OCTAVE, _BINS = 8, 320
 def can_explore(study: Study) -> bool:
     """Whether the logs hold single decisions among discrete actions, all made by production."""
     logs = study.logs
-    return not (logs.sequence or "density" in logs.scale or logs.embedding or logs.logger or study.canaries)
+    return not (logs.sequence or is_density(logs.scale) or logs.embedding or logs.logger or study.canaries)
 
 
 @dataclass(frozen=True)

@@ -75,7 +75,7 @@ class Transitions:
         end = len(nodes)
         after = np.where(following == _ENDED, end, nodes.searchsorted((step + 1) * len(self.labels) + following))
         total = np.bincount(node, weight)[node]
-        per_weight = np.where(total > 0, 1 / total, 0)  # where the candidate matches no action, the episode is lost
+        per_weight = np.where(total > 0, 1 / total, 0)  # Where the candidate matches no action, the episode is lost.
         start = count * (step == 0) / count[step == 0].sum()
         system = eye_array(end + 1, format="csr") - csr_array((weight * per_weight, (node, after)), (end + 1, end + 1))
         to_go = spsolve_triangular(system, np.bincount(node, earned * per_weight, end + 1), lower=False)

@@ -8,6 +8,7 @@ import numpy as np
 
 from ope._base import Floats
 from ope.aggregates.summary import RewardSummary, summarise
+from ope.config.logs import is_log
 from ope.config.study import Study
 from ope.config.sweep import Sweep
 from ope.data import columns as c
@@ -73,7 +74,7 @@ def gather(batch: Batch, study: Study, name: str, units: Units[Any]) -> dict[str
         weight = units.weights.weight  # The other methods are refused for sequences.
         if method == "balanced":
             own, mixed = batch[c.PROPENSITY], batch[c.MIXTURE]
-            weight = weight * (np.exp(own - mixed) if study.logs.scale.startswith("log") else own / mixed)
+            weight = weight * (np.exp(own - mixed) if is_log(study.logs.scale) else own / mixed)
         else:
             weight = REGULARISERS[method](weight, units.reward, parameter)
         return replace(units, weights=replace(units.weights, weight=weight))

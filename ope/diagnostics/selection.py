@@ -44,7 +44,9 @@ def chosen(
     """For each estimate, the rules that pick it. Estimates that do not exist are never picked."""
     marks: list[list[str]] = [[] for _ in values]
     usable = np.flatnonzero(np.isfinite(values + errors))
-    for rule in dict.fromkeys(rules) if len(usable) else ():
+    if not len(usable):
+        return marks
+    for rule in dict.fromkeys(rules):
         units = float(analysis.uncapped.independent[0])
         if rule == "slope":
             marks[usable[slope(values[usable], errors[usable], units)]].append(rule)

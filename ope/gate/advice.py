@@ -4,10 +4,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from math import ceil, inf, isfinite, isnan, nan
 
+from ope.config.logs import is_density
 from ope.errors import Finding
 from ope.formatting import about, counted, percent
 from ope.gate.outlook import CANARY_SHARES, LONGEST_WAIT, Outlook
-from ope.gate.window import Window
+from ope.gate.window import WindowAnalysis
 from ope.gate.wording import amount
 from ope.inference.analysis import RewardAnalysis
 from ope.inference.lift import paired
@@ -95,64 +96,65 @@ def _shortcut(analysis: RewardAnalysis) -> str:
         return f"That takes more users: the logs amount to about {analysis.users:.0f} equally active ones."
     if analysis.reward.range is None and seen.low > seen.high - seen.low:
         return f"Declare a range for {analysis.reward_name} to need fewer: without one it is taken to fall as low as 0."
-    if analysis.known or "density" in logs.scale or analysis.study.models.propensity or analysis.support_missing:
+    if analysis.known or is_density(logs.scale) or analysis.study.models.propensity or analysis.support_missing:
         return ""
     mean, worst = analysis.logged_value / terms.length, analysis.rewards.extreme(analysis.reward.sign)
     saving = (paired(terms, worst).stderr[0] / paired(terms, mean).stderr[0]) ** 2
     if not _WORTH_SAYING < saving < inf:
         return ""
-    obstacle = f"Unseen actions are priced at the worst {analysis.reward_name}, far from its mean."
+    reason = f"Unseen actions are priced at the worst {analysis.reward_name}, far from its mean."
     if analysis.study.production:
         remedy = "Give the candidate's probability of every action, as scores or probabilities"
     else:
         remedy = "Declare [production] and the candidate's scores, or the logger's exploration_floor"
-    return f"{obstacle} {remedy}, to need about {about(saving, 2)} times fewer rows."
+    return f"{reason} {remedy}, to need about {about(saving, 2)} times fewer rows."
 
 
 def _extra_days(growth: float, days: int) -> int:
     return max(ceil(days * (growth - 1)), 1)
 
 
-def more_days(obstacles: Sequence[HoldReason], window: Window, name: str) -> int | None:
-    """The days that would remove every obstacle, if any number would."""
+def more_days(reasons: Sequence[HoldReason], window: WindowAnalysis, name: str) -> int | None:
+    """The days that would remove every reason to hold, if any number would."""
     days = len(window.dated(name))
-    if days and all(obstacle.growth < _OUT_OF_REACH for obstacle in obstacles):
-        return _extra_days(max(obstacle.growth for obstacle in obstacles), days)
+    if days and all(reason.growth < _OUT_OF_REACH for reason in reasons):
+        return _extra_days(max(reason.growth for reason in reasons), days)
     return None
 
 
-def advise(obstacles: Sequence[HoldReason], window: Window, name: str) -> Iterator[Finding]:
+def advise(reasons: Sequence[HoldReason], window: WindowAnalysis, name: str) -> Iterator[Finding]:
     """Each with its next step. Of those that better logs would remove, only the slowest says how to get them."""
-    shortages = [each for each in obstacles if each.growth != inf or each.unsupported]
+    shortages = [each for each in reasons if each.growth != inf or each.unsupported]
     slowest = max(shortages, key=lambda each: (each.unsupported, each.growth > 0, each.growth), default=None)
-    for obstacle in obstacles:
-        step = obstacle.shortcut
-        if obstacle not in shortages:
-            step = f"More days cannot help. {obstacle.remedy or step}"
-        elif obstacle is slowest:
-            step = f"{_cheapest(obstacle, window, name)} {step}"
-        yield Finding(obstacle.check, obstacle.message, step.strip())
+    for reason in reasons:
+        step = reason.shortcut
+        if reason not in shortages:
+            step = f"More days cannot help. {reason.remedy or step}"
+        elif reason is slowest:
+            step = f"{_cheapest(reason, window, name)} {step}"
+        yield Finding(reason.check, reason.message, step.strip())
 
 
-def _cheapest(obstacle: HoldReason, window: Window, name: str) -> str:
+def _cheapest(reason: HoldReason, window: WindowAnalysis, name: str) -> str:
     """Waiting costs nothing, so it comes first unless it is slow and a canary is much quicker."""
     outlook = Outlook(window, name, [_gain_to_plan_for(analysis) for analysis in window.judged(name)])
-    growth, days = obstacle.growth, outlook.logged_days
+    growth, days = reason.growth, outlook.logged_days
     more = _extra_days(growth, days) if days and growth < _OUT_OF_REACH else inf
     is_slow = more > _PATIENCE if days else not growth <= _PATIENT_GROWTH
-    canary = _canary(outlook, growth) if is_slow and obstacle.check != "baseline" else ""
-    if obstacle.unsupported:
+    canary = _canary(outlook, growth) if is_slow and reason.check != "baseline" else ""
+    if reason.unsupported:
         return f"More days cannot help, because support is missing. {canary or _LOG_ITS_ACTIONS}"
     if canary:
         return canary
     if isnan(growth):
         return "These logs are too few to say how many more days it would take."
     if more <= LONGEST_WAIT:
-        return f"About {counted(more, 'more day')} at this traffic, in a window of {days + more:,}, {obstacle.outcome}."
+        return f"About {counted(more, 'more day')} at this traffic, in a window of {days + more:,}, {reason.outcome}."
     if not days and growth < _OUT_OF_REACH:
-        return f"About {max(growth, 1.1):,.{int(growth < 10)}f} times as many rows {obstacle.outcome}."
+        decimals = 1 if growth < 10 else 0
+        return f"About {max(growth, 1.1):,.{decimals}f} times as many rows {reason.outcome}."
     hopeless = "Waiting will not settle it at this traffic."
-    return hopeless if obstacle.shortcut else f"{hopeless} {obstacle.remedy or _ASK_FOR_LESS}"
+    return hopeless if reason.shortcut else f"{hopeless} {reason.remedy or _ASK_FOR_LESS}"
 
 
 def _canary(outlook: Outlook, growth: float) -> str:

@@ -11,7 +11,7 @@ from ope.data.rules import Rule
 from ope.errors import Check, Finding
 from ope.formatting import counted
 from ope.gate.audits import canary_checks, logger_checks, position_checks
-from ope.gate.window import Window
+from ope.gate.window import WindowAnalysis
 from ope.inference.support import audit_checks, weight_checks
 from ope.weights.candidate_rules import candidate_rules
 
@@ -31,7 +31,7 @@ def failure(finding: Finding, candidate: str | None = None) -> Check:
     return Check(check=finding.check, candidate=candidate, observed=1, message=finding.message, remedy=finding.remedy)
 
 
-def window_checks(window: Window) -> Iterator[Check]:
+def window_checks(window: WindowAnalysis) -> Iterator[Check]:
     study, logged = window.study, window.whole.logged
     tolerance = study.logs.max_bad_fraction
     yield from row_checks(logged.profile, weights.rules(study), tolerance, None)

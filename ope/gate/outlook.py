@@ -5,18 +5,18 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from math import ceil, isfinite
 
-from ope.gate.window import Window
+from ope.config.study import LONGEST_WINDOW
+from ope.gate.window import WindowAnalysis
 from ope.inference.analysis import RewardAnalysis
 from ope.inference.forecast import Forecast, Forecaster, fewest_units, units_needed
 
 CANARY_SHARES = (0.01, 0.05, 0.2, 0.5)
 LONGEST_WAIT = 180  # days; nothing longer is advised
-_LONGEST_WINDOW = 3660
 
 
 @dataclass(frozen=True)
 class Outlook:
-    window: Window
+    window: WindowAnalysis
     name: str
     gains: Sequence[float]  # for each reward that has a say: how far the truth is taken to lie beyond its threshold
 
@@ -55,7 +55,7 @@ class Outlook:
         """The longer a window, the more its nights have in common, and the less their looks cost."""
         units = units_at(self.window.tail(self.name, looks))
         if self.logged_days and (looks or self.window.study.gate.looks or 1) > 1:
-            return units_at(self.window.tail(self.name, looks, min(self.days(units) or 1, _LONGEST_WINDOW)))
+            return units_at(self.window.tail(self.name, looks, min(self.days(units) or 1, LONGEST_WINDOW)))
         return units
 
     @cached_property

@@ -10,7 +10,7 @@ from ope.errors import Check, Finding
 from ope.formatting import percent
 from ope.gate import wording
 from ope.gate.advice import HoldReason, advise, more_days, unproven_lift
-from ope.gate.window import Window
+from ope.gate.window import WindowAnalysis
 from ope.inference.analysis import RewardAnalysis
 from ope.inference.change import latest_change
 from ope.result import Verdict
@@ -25,7 +25,7 @@ class Decision:
     more_days: int | None = None
 
 
-def decide(window: Window, name: str, failed: Sequence[Check], sound: Collection[str]) -> Decision:
+def decide(window: WindowAnalysis, name: str, failed: Sequence[Check], sound: Collection[str]) -> Decision:
     """`failed` are the failed checks that concern the candidate, and `sound` the candidates that are not invalid."""
     doubts = [check.finding for check in failed if check.severity == "hold"]
     if invalid := [check.finding for check in failed if check.severity == "invalid"]:
@@ -43,9 +43,9 @@ def decide(window: Window, name: str, failed: Sequence[Check], sound: Collection
             doubts += changes[0]
         return Decision("hold", doubts) if doubts else Decision("reject", list(map(_worse, worse)))
 
-    obstacles = [*_too_few(judged[0]), *_unproven(window, name, judged), *_against_baseline(window, name, sound)]
-    if obstacles:
-        return Decision("hold", [*doubts, *advise(obstacles, window, name)], more_days(obstacles, window, name))
+    reasons = [*_too_few(judged[0]), *_unproven(window, name, judged), *_against_baseline(window, name, sound)]
+    if reasons:
+        return Decision("hold", [*doubts, *advise(reasons, window, name)], more_days(reasons, window, name))
 
     doubts += (doubt for analysis in judged for doubt in _changed(window, name, analysis))
     return Decision("hold", doubts) if doubts else Decision("launch", list(map(_better, judged)))
@@ -66,11 +66,11 @@ def _worse(analysis: RewardAnalysis) -> Finding:
     return Finding(_check(analysis), message, "Do not launch it.")
 
 
-def _has_unknown_bias(window: Window, name: str) -> bool:
+def _has_unknown_bias(window: WindowAnalysis, name: str) -> bool:
     return window.study.smoothed(name) and window.study.logs.max_slope is None
 
 
-def _undeclared(window: Window, name: str) -> Iterator[Finding]:
+def _undeclared(window: WindowAnalysis, name: str) -> Iterator[Finding]:
     """Weights that rest on an assumption may launch or reject only when the config declares it."""
     logs, loggers = window.study.logs, window.summary(name).extras.loggers
     horizon = window.analyses(name)[0].summary.horizon
@@ -94,7 +94,7 @@ def _never_logged(failed: Sequence[Check]) -> Iterator[Finding]:
             yield Finding(check.check, f"It looks worse, but the logs cannot show that. {check.message}", remedy)
 
 
-def _changed(window: Window, name: str, analysis: RewardAnalysis) -> Iterator[Finding]:
+def _changed(window: WindowAnalysis, name: str, analysis: RewardAnalysis) -> Iterator[Finding]:
     """A verdict is about production as it is now. If the lift has changed, the days since must bear it out alone."""
     days, reward = window.dated(name), analysis.reward_name
     if len(days) < 2:
@@ -136,7 +136,7 @@ def _too_few(analysis: RewardAnalysis) -> Iterator[HoldReason]:
         yield HoldReason("min_reward_ess", message, gate.min_reward_ess / max(rewards, 1))
 
 
-def _unproven(window: Window, name: str, judged: Sequence[RewardAnalysis]) -> Iterator[HoldReason]:
+def _unproven(window: WindowAnalysis, name: str, judged: Sequence[RewardAnalysis]) -> Iterator[HoldReason]:
     for analysis in judged:
         reward = analysis.reward_name
         if analysis.needs_range:
@@ -159,7 +159,7 @@ def _unproven(window: Window, name: str, judged: Sequence[RewardAnalysis]) -> It
         yield unproven_lift(analysis, _check(analysis), message)
 
 
-def _against_baseline(window: Window, name: str, sound: Collection[str]) -> Iterator[HoldReason]:
+def _against_baseline(window: WindowAnalysis, name: str, sound: Collection[str]) -> Iterator[HoldReason]:
     baseline, analysis = window.study.gate.baseline, window.analyses(name)[0]
     if baseline is None or baseline == name:
         return

@@ -28,7 +28,7 @@ def _same_rows(first: CandidateSummary, second: CandidateSummary) -> bool:
 
 
 @dataclass(frozen=True)
-class Window:
+class WindowAnalysis:
     study: Study
     days: Days
     checks: Sequence[Check] = ()  # once judged, they tell more of the candidates' actions

@@ -30,7 +30,7 @@ def extent(analysis: RewardAnalysis) -> str:
 
 def requirement(analysis: RewardAnalysis) -> str:
     """Such as "a rise", or "a fall of under 2%"."""
-    good, bad = ("rise", "fall")[:: analysis.reward.sign]
+    good, bad = ("rise", "fall") if analysis.reward.goal == "maximize" else ("fall", "rise")
     return f"any {bad} to be under {amount(analysis, analysis.margin)}" if analysis.margin else f"a sure {good}"
 
 

@@ -81,7 +81,7 @@ class RewardAnalysis:
         """A sequence that has ended earns 0, and an episode may end sooner than any that was logged."""
         horizon, spans = self.summary.horizon, {key: each.span for key, each in self.observed.companions.items()}
         spans["reward"] = span
-        if self.decisions < horizon * self._units or (self.study.logs.episode and horizon > 1):
+        if self.decisions < horizon * self._units or (layout_of(self.study.logs).open_ended and horizon > 1):
             spans = {name: each + Span(0, 0) for name, each in spans.items()}
         return self.terms_of(self.summary, self.study.sweep, [UNCAPPED], span).range_of_row(spans)
 
@@ -93,7 +93,7 @@ class RewardAnalysis:
     @cached_property
     def _steps(self) -> float:
         """The discounted number of decisions in a unit. How long an episode lasts is up to the policy."""
-        padded = self.study.logs.episode or self.reward.companions
+        padded = layout_of(self.study.logs).open_ended or self.reward.companions
         return self.uncapped.length if padded else self.decisions / self._units
 
     @cached_property
@@ -216,7 +216,7 @@ class RewardAnalysis:
 
     def step_that_runs_out(self, least: float) -> int | None:
         """The first step, counted from 1, at which an episode's sample falls from plenty to under `least`."""
-        by_step = self.ess_by_step if self.study.logs.episode else []
+        by_step = self.ess_by_step if layout_of(self.study.logs).open_ended else []
         step = next((step for step, ess in enumerate(by_step, 1) if ess < least), None)
         return step if step and step > 2 else None
 
@@ -254,8 +254,7 @@ class RewardAnalysis:
 
     @property
     def has_a_say(self) -> bool:
-        """Whether it is the deciding reward or a guardrail."""
-        return self.reward_name == self.study.deciding or self.reward.margin is not None
+        return self.study.has_a_say(self.reward_name)
 
     @property
     def needs_range(self) -> bool:

@@ -5,14 +5,12 @@ from dataclasses import dataclass
 from datetime import date
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.special import ndtri
 
+from ope._base import Flags
 from ope.estimators.terms import Terms
 from ope.inference.lift import self_normalised
 from ope.inference.support import SUSPICION
-
-Flags = NDArray[np.bool_]
 
 
 @dataclass(frozen=True)

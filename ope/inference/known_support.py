@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from ope._base import Floats
-from ope.aggregates.paired import CAPS, PairedSums, Sample
+from ope.aggregates.paired import CAPS, PairedSums, SampleMean
 from ope.estimators.linearised import LinearisedTerms
 from ope.estimators.terms import Terms
 from ope.inference.support import CONTRADICTION, SUSPICION
@@ -51,11 +51,11 @@ class KnownSupport:
         gap = sum(slope * (term(name) + term(f"{name}_gain")) for name, slope in weighted.slopes.items())
         return plain, weighted.value * (term("sample_weight") + self.excess / self.steps) + gap - plain
 
-    def lift(self, price: float, baseline: float | None) -> Sample:
+    def lift(self, price: float, baseline: float | None) -> SampleMean:
         """(w - 1)(r - b) - lost (b - price), whose mean does not depend on b. With no baseline, b is the model's."""
         return self.sums.sample(self._lift(price, baseline))
 
-    def value(self, price: float, baseline: float) -> Sample:
+    def value(self, price: float, baseline: float) -> SampleMean:
         return self.sums.sample(
             self._lift(price, baseline) + self._returns[0] + self.sums.shift * self.sums.term("sample_weight")
         )

@@ -14,7 +14,7 @@ from ope.diagnostics.exploration import can_explore
 from ope.errors import Finding, require
 from ope.formatting import about, counted, figure, percent
 from ope.gate.outlook import CANARY_SHARES, LONGEST_WAIT, Outlook
-from ope.gate.window import Window
+from ope.gate.window import WindowAnalysis
 from ope.inference.forecast import POWER
 from ope.planning.options import Options
 from ope.planning.plan import CandidatePlan, Obstacle, Option, Plan
@@ -60,7 +60,7 @@ def _shares(key: str, given: Shares, default: tuple[float, ...]) -> tuple[float,
 
 
 @np.errstate(all="ignore")
-def plan_of(window: Window, result: Result, question: Question) -> Plan:
+def plan_of(window: WindowAnalysis, result: Result, question: Question) -> Plan:
     """`result` is that of the window. If it has a date, the window is of the study's length."""
     study = window.study
     window_days = study.window.days if result.date else None
@@ -79,7 +79,7 @@ def plan_of(window: Window, result: Result, question: Question) -> Plan:
 
 
 def _candidate(
-    window: Window, name: str, result: CandidateResult, question: Question, window_days: int | None
+    window: WindowAnalysis, name: str, result: CandidateResult, question: Question, window_days: int | None
 ) -> CandidatePlan:
     verdict, judged = result.verdict, window.judged(name)
     if verdict == "invalid" or not judged:

@@ -17,8 +17,10 @@ DECISIONS = Layout(
 
 
 def _check_embedding(study: Study) -> None:
+    if study.marginals:
+        return
     action = study.logs.action
-    for name, candidate in study.candidates.items() if not study.marginals else ():
+    for name, candidate in study.candidates.items():
         by_action = action and plain_name(action) in map(plain_name, candidate.on)
         require(
             candidate.form == "probability" and candidate.uniform is None and not by_action,

@@ -7,7 +7,7 @@ from math import inf, log
 import polars as pl
 
 from ope._base import Span
-from ope.config.logs import Scale
+from ope.config.logs import Logs, Scale, is_log
 from ope.config.study import Study
 from ope.data import columns as c
 from ope.data.rules import DENSITY_HINT, LARGEST_NUMBER, LOG_HINT, SLACK, Rule, in_range, number, present
@@ -22,11 +22,11 @@ def candidate_rules(study: Study, name: str) -> list[Rule]:
     if study.smoothed(name):
         return [
             *number(alias, column),
-            *_weight(study, alias, column, pl.lit(-log(study.logs.bandwidth or 1))),
+            *_weight(study.logs, alias, column, pl.lit(-log(study.logs.bandwidth or 1))),
             *model,
         ]
     requirement, high = _TARGETS[scale]
-    safe = Span(-inf if scale.startswith("log") else 0, high)
+    safe = Span(-inf if is_log(scale) else 0, high)
     remedy = f"Give the candidate's probability of the logged action. {DENSITY_HINT}"
     bounded = replace(in_range("target_range", alias, column, safe, requirement, remedy), if_negative=LOG_HINT)
     rules = [present(alias, column), bounded]
@@ -34,16 +34,15 @@ def candidate_rules(study: Study, name: str) -> list[Rule]:
         remedy = 'Add the missing rows to the table, or declare uncovered = "zero" if the candidate never does this.'
         rules[0] = replace(rules[0], check="table_covers", requirement="must be given by the table", remedy=remedy)
     if (scale, study.logs.scale) != ("probability", "probability"):
-        rules += _weight(study, alias, column, _logarithm(alias, scale))
+        rules += _weight(study.logs, alias, column, _logarithm(alias, scale))
     return rules + model
 
 
 def _logarithm(alias: str, scale: Scale) -> pl.Expr:
-    return pl.col(alias) if scale.startswith("log") else pl.col(alias).log()
+    return pl.col(alias) if is_log(scale) else pl.col(alias).log()
 
 
-def _weight(study: Study, alias: str, column: str, log_target: pl.Expr) -> Iterator[Rule]:
-    logs = study.logs
+def _weight(logs: Logs, alias: str, column: str, log_target: pl.Expr) -> Iterator[Rule]:
     if logs.sequence and layout_of(logs).conditional:  # Products of ratios are taken in log space.
         return
     broken = (log_target - _logarithm(c.PROPENSITY, logs.scale)).fill_nan(0) > log(LARGEST_NUMBER)

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from ope._base import Floats
+from ope.config.logs import is_log
 from ope.config.study import Study
 from ope.data import columns as c
 from ope.data.batch import Batch
@@ -19,12 +20,12 @@ def log_ratio(batch: Batch, study: Study, candidate: str) -> Floats:
     if study.smoothed(candidate):
         log_target = continuous.log_density(study.logs, target, batch[c.ACTION])
     else:
-        log_target = target if study.target_scale(candidate).startswith("log") else np.log(target)
-    return log_target - (propensity if study.logs.scale.startswith("log") else batch.log(c.PROPENSITY))
+        log_target = target if is_log(study.target_scale(candidate)) else np.log(target)
+    return log_target - (propensity if is_log(study.logs.scale) else batch.log(c.PROPENSITY))
 
 
 def ratio(batch: Batch, study: Study, candidate: str) -> Floats:
-    logarithms = study.logs.scale.startswith("log") or study.target_scale(candidate).startswith("log")
+    logarithms = is_log(study.logs.scale) or is_log(study.target_scale(candidate))
     if logarithms or study.logs.kernel or study.candidates[candidate].canary:
         return np.exp(log_ratio(batch, study, candidate))
     return batch[c.target(candidate)] / batch[c.PROPENSITY]

@@ -1,4 +1,4 @@
-"""What a kind of log says about itself. Everything above the weights asks this, and never looks at the config."""
+"""What a kind of log says about itself."""
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
@@ -42,6 +42,7 @@ class Layout(LogKind):
     conditional: bool = False  # probabilities are given the rows above, so their product is the whole unit's
     cumulative: bool = False  # a row's weight is the product of the ratios so far
     independent: bool = False  # each row's weight stands alone, so the last is not the whole unit's
+    open_ended: bool = False  # how long a unit lasts is up to the policy
     examined: bool = False  # only the examination-weighted mean of a unit's weights has a known mean
 
     def weights(self, log_ratio: Floats, sequences: Sequences) -> Floats:

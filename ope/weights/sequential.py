@@ -89,6 +89,7 @@ EPISODES = Layout(
     combine=cascade,
     conditional=True,
     cumulative=True,
+    open_ended=True,
 )
 WHOLE = _slates(applies=partial(_weighted, "whole"), check=_check_whole, combine=whole, conditional=True)
 CASCADE = _slates(

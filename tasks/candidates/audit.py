@@ -7,13 +7,14 @@ log p, which is the score test for the temperature; whether p lies in or below s
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
+from itertools import pairwise
 from math import log, sqrt
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from ope._base import Floats, Ints
+from ope._base import Flags, Floats, Ints
 from ope.aggregates.logs import LogSummary
 from ope.config.logs import Logs
 from ope.data import columns as c
@@ -24,7 +25,7 @@ from ope.data.profile import EXAMPLES, Example, Violation
 from ope.errors import Check
 from ope.formatting import counted, figure
 from ope.tasks.candidates.action_sets import ActionSets
-from ope.tasks.candidates.distribution import Distribution, Flags
+from ope.tasks.candidates.distribution import Distribution
 from ope.tasks.candidates.scored import Scored
 
 ALPHA = 1e-4  # the chance that a right production fails
@@ -116,7 +117,8 @@ def draw_sums(production: Distribution, taken: ActionSets, frame: pl.DataFrame) 
     if len(sets.names) > _ACTIONS:
         labels = [f"one of the actions in group {index + 1} of {_ACTIONS}" for index in range(_ACTIONS)]
         of_action = (group_of(sets.names) % _ACTIONS).astype(np.intp)
-    bins = [f"an action of probability {2.0 ** -(i + 1) * (i + 1 < _BINS):.2g} to {2.0**-i:.2g}" for i in range(_BINS)]
+    edges = [*(2.0**-i for i in range(_BINS)), 0]
+    bins = [f"an action of probability {low:.2g} to {high:.2g}" for high, low in pairwise(edges)]
     keys = [_SHARPNESS, *(_DRAWS + label for label in bins + labels)]
     sums = np.zeros((_GROUPS, len(keys), 3))
     cells = sets.starts, sets.codes, probabilities, probabilities.view(np.int64)

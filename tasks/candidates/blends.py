@@ -5,7 +5,7 @@ import polars as pl
 from scipy.special import expit, logit
 
 from ope._base import Floats
-from ope.config.logs import Logs
+from ope.config.logs import Logs, Scale, is_density, is_log
 from ope.data import columns as c
 from ope.data import sequences
 from ope.weights import layout_of
@@ -26,10 +26,10 @@ def following(blend: float, logs: Logs, frame: pl.DataFrame, new: pl.Series, old
     return np.where(np.isnan(log_odds), blend, expit(log_odds))
 
 
-def blended(target: pl.Series, scale: str, blend: float, logs: Logs, frame: pl.DataFrame) -> pl.Series:
+def blended(target: pl.Series, scale: Scale, blend: float, logs: Logs, frame: pl.DataFrame) -> pl.Series:
     """A value that is no probability stays as it is, so that blending cannot hide it from the row rules."""
-    new = target.exp() if scale.startswith("log") else target
-    old = frame[c.PROPENSITY].exp() if logs.scale.startswith("log") else frame[c.PROPENSITY]
+    new = target.exp() if is_log(scale) else target
+    old = frame[c.PROPENSITY].exp() if is_log(logs.scale) else frame[c.PROPENSITY]
     mixed = old + (new - old) * pl.Series(following(blend, logs, frame, new, old))
-    sound = (new >= 0) & ((new <= 1) | ("density" in scale))
-    return (mixed.log() if scale.startswith("log") else mixed).zip_with(sound.fill_null(False), target)
+    sound = (new >= 0) & ((new <= 1) | is_density(scale))
+    return (mixed.log() if is_log(scale) else mixed).zip_with(sound.fill_null(False), target)

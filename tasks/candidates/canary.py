@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from ope._base import Floats
-from ope.config.logs import Scale
+from ope.config.logs import Scale, is_density, is_log
 from ope.config.study import Study
 from ope.data import columns as c
 from ope.data.sequences import FIRST, Sequences
@@ -23,8 +23,8 @@ _ROUNDING = 2e-3  # of a logged mixture, which is all that may be left once the 
 def logarithms(column: pl.Series, scale: Scale) -> Floats:
     """NaN where the value is empty, or is not what the scale says."""
     values = column.cast(pl.Float64).to_numpy()
-    values = values if scale.startswith("log") else np.log(values)
-    return np.where(values <= (700 if "density" in scale else 1e-6), values, np.nan)
+    values = values if is_log(scale) else np.log(values)
+    return np.where(values <= (700 if is_density(scale) else 1e-6), values, np.nan)
 
 
 def reweighted(
@@ -69,7 +69,7 @@ def _propensity(
     logged: pl.Series, study: Study, old: Floats, canary_only: np.ndarray, others: list[Floats]
 ) -> pl.Series:
     """Production's own, from a logged one that may be that of the canary which served the row, or of the mixture."""
-    logs, in_logarithms = study.logs, study.logs.scale.startswith("log")
+    logs, in_logarithms = study.logs, is_log(study.logs.scale)
     if study.production:  # It will be filled in, and those that are left will be audited.
         given, served = logged.to_numpy(), np.isfinite(others[:-1]).any(axis=0)
         allowed = [agree(given, each if in_logarithms else np.exp(each), in_logarithms) for each in others]

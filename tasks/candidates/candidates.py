@@ -217,8 +217,10 @@ class Candidates:
             and study.logs.action
             and (logger or price or policy.logged is None or policy.action_shares is None)
         }
+        if not logger and not whole:
+            return production, draws
         runs_code = any(policy and policy.takes_turns for policy in (logger, *whole.values()))
-        for start, rows in self._slices(frame, runs_code) if logger or whole else ():
+        for start, rows in self._slices(frame, runs_code):
             old = None
             if logger and study.production:
                 with self.as_production():

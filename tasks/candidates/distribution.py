@@ -8,15 +8,12 @@ from functools import partial
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
-from ope._base import Floats, Ints, once
+from ope._base import Flags, Floats, Ints, once
 from ope.data.compiled import compiled
 from ope.data.exponential import exp_in_place
 from ope.data.groups import Codes
 from ope.tasks.candidates.action_sets import ActionSets, places
-
-Flags = NDArray[np.bool_]
 
 
 @dataclass(frozen=True)

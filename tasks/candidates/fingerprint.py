@@ -62,9 +62,9 @@ def changed_opened(folder: str, opened: Iterable[Opened]) -> str | None:
     return next((path for path, was in digests if content_digest(_anchored(folder, path)) != was), None)
 
 
-def require_files(study: Study, candidate: Candidate) -> None:
+def require_files(folder: str, candidate: Candidate) -> None:
     """A misspelled entry would leave the real file free to change under a verdict."""
-    if absent := [path for path in candidate.files if not matching(_anchored(study.folder, path))]:
+    if absent := [path for path in candidate.files if not matching(_anchored(folder, path))]:
         message = f"files names {absent[0]!r}, which matches no file."
         raise InputError(Finding("candidate_files", message, "Give a file, folder or glob, relative to the config."))
 

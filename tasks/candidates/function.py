@@ -39,7 +39,7 @@ _SHAPES = {
 
 
 def function_policy(study: Study, candidate: Candidate) -> Policy:
-    require_files(study, candidate)
+    require_files(study.folder, candidate)
     if callable(function := candidate.function):
         return _code_policy(study, candidate, function, candidate.features, "The function", nullcontext)
     with _loading(reference := str(function)):
@@ -48,7 +48,7 @@ def function_policy(study: Study, candidate: Candidate) -> Policy:
 
 
 def model_policy(study: Study, candidate: Candidate) -> Policy:
-    require_files(study, candidate)
+    require_files(study.folder, candidate)
     with _loading(uri := str(candidate.model)):
         function, signature = load_model(study, uri, candidate.form in ("scores", "probabilities"))
     return _code_policy(study, candidate, function, candidate.features or signature, uri, nullcontext)
@@ -75,7 +75,7 @@ def _code_policy(
     study: Study, candidate: Candidate, function: Function, features: Sequence[str], what: str, setting: Setting
 ) -> Policy:
     hidden = {plain_name(column) for column in study.reward_columns}
-    holders = {name.partition(".")[0] for name in hidden}  # a nested reward comes inside its outermost column
+    holders = {name.partition(".")[0] for name in hidden}  # A nested reward comes inside its outermost column.
     if leaked := [feature for feature in features if plain_name(feature) in hidden]:
         message = f"{what} takes the reward {leaked[0]!r} as an input, which no policy can know."
         raise InputError(Finding("candidate_code", message, "Train it without that column."))
@@ -87,7 +87,9 @@ def _code_policy(
         own = [name for name in own if not (plain_name(name) in holders and frame[name].dtype == pl.Struct)]
         own = [name for name in own if not (is_vowpal and name in _VOWPAL_REWARDS)]
         aliases = {name: raw_alias(name) for name in features} or {name: name for name in own}
-        inputs = pl.DataFrame({name: frame.get_column(alias) for name, alias in aliases.items()})  # never as patterns
+        inputs = pl.DataFrame(
+            {name: frame.get_column(alias) for name, alias in aliases.items()}
+        )  # No name is taken for a pattern.
         try:
             with setting():
                 answer = function(inputs)

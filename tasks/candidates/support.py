@@ -40,7 +40,7 @@ def lost(candidate: Distribution, production: Distribution, blend: Floats | None
         alone = np.where(new_rest - shared > _NOTHING, new_rest - shared, 0)
         new, old = np.c_[shared, alone].ravel(), np.c_[old_rest, np.zeros(rows)].ravel()
         binding = max(binding, _add_losses(2 * np.arange(rows + 1), new, old, _CAPS, blend, losses))
-    totals = losses[: 2 + binding] + losses[0]  # a copy, which lets go of the lines that no cap needs
+    totals = losses[: 2 + binding] + losses[0]  # The copy lets go of the lines that no cap needs.
     totals[0] = losses[0]
     return np.asarray(totals)
 

@@ -13,7 +13,7 @@ import polars as pl
 from numpy.typing import NDArray
 from sklearn.ensemble import ExtraTreesRegressor
 
-from ope._base import Floats, Ints
+from ope._base import Flags, Floats, Ints
 from ope.config.models import Model
 from ope.config.study import Study
 from ope.data import columns as c
@@ -41,7 +41,7 @@ class _Steps(RowArrays):
     """Whole episodes in order, as one candidate sees them."""
 
     step: Ints
-    goes_on: NDArray[np.bool_]  # whether the next row is the same episode's
+    goes_on: Flags  # whether the next row is the same episode's
     reward: Floats
     weight: Floats
     action: Ints

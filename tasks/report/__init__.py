@@ -13,12 +13,12 @@ if TYPE_CHECKING:
     from jinja2 import Environment
 
 
-def render(result: Result, *, launches: Sequence[view.ABTest] = ()) -> str:
-    """`launches` are past predictions with their A/B results."""
+def render(result: Result, *, ab_tests: Sequence[view.ABTest] = ()) -> str:
+    """`ab_tests` are past predictions with their A/B results."""
     from ope.tasks.report.charts import charts
 
     page = templates().get_template("report.html.jinja")
-    return page.render(result=result, launches=launches, charts=charts(result, launches))
+    return page.render(result=result, ab_tests=ab_tests, charts=charts(result, ab_tests))
 
 
 def fragment(result: Result) -> str:

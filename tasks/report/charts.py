@@ -15,7 +15,7 @@ from ope.tasks.report import forest, style, view, wording
 from ope.tasks.report.notebook import Picture, Pictures
 from ope.tasks.report.palette import GREY, INK, NEUTRAL, VERDICT_SHADES
 from ope.tasks.report.style import REFERENCE, Chart, Pen, drawable
-from ope.tasks.report.view import Candidates
+from ope.tasks.report.view import CandidateResults
 
 Curve = Mapping[float, float | None]
 _LEAST_POWER = -7  # Smaller weights count for nothing, and share a bin.
@@ -25,13 +25,13 @@ _REACHING: Pen = {"color": "#cbd2d9", "linewidth": 6, "zorder": 1}
 _RING: Pen = {"color": INK, "marker": "o", "markersize": 13, "fillstyle": "none", "linewidth": 0}
 
 
-def charts(result: Result, launches: Sequence[view.ABTest] = ()) -> dict[str, list[Chart]]:
+def charts(result: Result, ab_tests: Sequence[view.ABTest] = ()) -> dict[str, list[Chart]]:
     """By name. There is a chart for each family, and for each group of as many candidates as can be told apart."""
     groups = [dict(group) for group in style.dealt([*view.estimated(result).items()], len(style.MARKERS))]
     with style.styled():
         drawn: dict[str, list[Chart | None]] = {
             "lifts": [forest.lifts(result)],
-            "reality": [forest.reality(result, launches)],
+            "ab_results": [forest.ab_results(result, ab_tests)],
             "families": [family(result, name, members) for name, members in view.families(result).items()],
         }
         for chart in (sweep, clipping, weights, steps, days, outcomes):
@@ -43,7 +43,7 @@ def pictures(result: Result) -> Pictures:
     return Pictures({name: Picture(style.joined(drawn)) for name, drawn in charts(result).items()})
 
 
-def family(result: Result, name: str, members: Candidates) -> Chart:
+def family(result: Result, name: str, members: CandidateResults) -> Chart:
     """Lift, bounds and ESS against the knob."""
     candidates = list(members.values())
     knob, (spans, relative) = str(candidates[0].knob).capitalize(), forest.spans(candidates)
@@ -68,7 +68,7 @@ def family(result: Result, name: str, members: Candidates) -> Chart:
     return Chart.of([lift, size], pens | _with_threshold(size, result.min_ess))
 
 
-def sweep(result: Result, group: Candidates) -> Chart:
+def sweep(result: Result, group: CandidateResults) -> Chart:
     known = {estimate.estimator for candidate in group.values() for estimate in candidate.estimates}
     wanted = ("pdis", "wpdis", "dr") if "wpdis" in known else ("ips", "snips", "dr")
     pens = {name: style.pen(index, NEUTRAL[index]) for index, name in enumerate(wanted) if name in known}
@@ -88,7 +88,7 @@ def sweep(result: Result, group: Candidates) -> Chart:
     return Chart.of(panels, pens | {"production": REFERENCE})
 
 
-def clipping(result: Result, group: Candidates) -> Chart:
+def clipping(result: Result, group: CandidateResults) -> Chart:
     caps = _caps(*group.values())
     size, lost = style.panel("Effective sample size after capping", "Cap"), style.panel("Share of weight lost", "Cap")
     _lines(size, group, lambda one: {list(caps).index(each.cap): each.ess for each in one.sweep})
@@ -100,7 +100,7 @@ def clipping(result: Result, group: Candidates) -> Chart:
     return Chart.of([size, lost], _pens(group))
 
 
-def weights(result: Result, group: Candidates) -> Chart:
+def weights(result: Result, group: CandidateResults) -> Chart:
     def histogram(candidate: CandidateResult) -> Curve:
         counts: Counter[float] = Counter()
         for each in candidate.weight_histogram:
@@ -123,7 +123,7 @@ def weights(result: Result, group: Candidates) -> Chart:
     return Chart.of([spread, held], _pens(group))
 
 
-def steps(result: Result, group: Candidates) -> Chart | None:
+def steps(result: Result, group: CandidateResults) -> Chart | None:
     if not any(candidate.ess_by_step for candidate in group.values()):
         return None
     axes, pens = style.panel("Effective sample size", f"Steps into the {result.unit}"), _pens(group)
@@ -135,7 +135,7 @@ def steps(result: Result, group: Candidates) -> Chart | None:
     return Chart.of([axes], pens | _with_threshold(axes, result.min_ess))
 
 
-def days(result: Result, group: Candidates) -> Chart | None:
+def days(result: Result, group: CandidateResults) -> Chart | None:
     dates = {day.date for candidate in group.values() for day in candidate.days}
     if len(dates) < 2:
         return None
@@ -162,7 +162,7 @@ def days(result: Result, group: Candidates) -> Chart | None:
     return Chart.of([lift, size, weight], _pens(group))
 
 
-def outcomes(result: Result, group: Candidates) -> Chart | None:
+def outcomes(result: Result, group: CandidateResults) -> Chart | None:
     logged = next((candidate.distribution for candidate in group.values() if candidate.distribution), None)
     if not logged:
         return None
@@ -178,7 +178,7 @@ def outcomes(result: Result, group: Candidates) -> Chart | None:
     return Chart.of([axes], _pens(group) | {"production": REFERENCE})
 
 
-def _pens(group: Candidates) -> dict[str, Pen]:
+def _pens(group: CandidateResults) -> dict[str, Pen]:
     """By label. A candidate's line is a shade of its verdict's colour."""
     pens, used = {}, Counter[str]()
     for index, (name, candidate) in enumerate(group.items()):
@@ -202,7 +202,9 @@ def _with_threshold(axes: Axes, min_ess: float | None) -> dict[str, Pen]:
     return {f"the least sample for a launch: {figure(min_ess)}": _THRESHOLD} if min_ess else {}
 
 
-def _lines(axes: Axes, group: Candidates, curve_of: Callable[[CandidateResult], Curve], joined: bool = True) -> None:
+def _lines(
+    axes: Axes, group: CandidateResults, curve_of: Callable[[CandidateResult], Curve], joined: bool = True
+) -> None:
     """A line for each candidate. Each is moved a little sideways, so that equal values do not hide one another."""
     for index, (candidate, pen) in enumerate(zip(group.values(), _pens(group).values(), strict=True)):
         curve = curve_of(candidate)

@@ -13,16 +13,16 @@ from ope.tasks.report import style, view, wording
 from ope.tasks.report.palette import GREY, NEUTRAL, VERDICT_SHADES
 from ope.tasks.report.style import LINE, REFERENCE, WIDTH, Chart, drawable
 
-Span = Sequence[float]  # an estimate, and its lower and upper bounds
+Whisker = Sequence[float]  # an estimate, and its lower and upper bounds
 _BARS_TO_A_PANEL = 10
-_LAUNCHES_DRAWN = 20
+_TESTS_DRAWN = 20
 _BAR = 18  # points of height
 
 
 class Bar(NamedTuple):
     label: str
     colour: str
-    span: Span
+    span: Whisker
 
 
 def lifts(result: Result) -> Chart | None:
@@ -35,13 +35,13 @@ def lifts(result: Result) -> Chart | None:
     return _forest(result, style.dealt(bars, _BARS_TO_A_PANEL), relative)
 
 
-def reality(result: Result, launches: Sequence[view.ABTest]) -> Chart | None:
+def ab_results(result: Result, ab_tests: Sequence[view.ABTest]) -> Chart | None:
     def bars(test: view.ABTest) -> Iterator[Bar]:
         for (side, lift), colour in zip(test.sides.items(), NEUTRAL, strict=False):
-            span = drawable((lift["lift"], lift["lift_lower"], lift["lift_upper"]))
+            span = drawable((lift.lift, lift.lift_lower, lift.lift_upper))
             yield Bar(f"{test.candidate}, {test.date}: {side}", colour, span)
 
-    groups = style.dealt(launches[-_LAUNCHES_DRAWN:], _BARS_TO_A_PANEL // 2)
+    groups = style.dealt(ab_tests[-_TESTS_DRAWN:], _BARS_TO_A_PANEL // 2)
     return _forest(result, [[bar for test in group for bar in bars(test)] for group in groups], relative=False)
 
 
@@ -71,14 +71,14 @@ def options(plan: Plan, candidate: CandidatePlan) -> Chart:
         return Chart.of([length, cost])
 
 
-def spans(outcomes: Sequence[Outcome]) -> tuple[list[Span], bool]:
+def spans(outcomes: Sequence[Outcome]) -> tuple[list[Whisker], bool]:
     """Their lifts on one scale, and whether that is a share of production's value."""
     relative = all(view.Change.of(outcome).relative for outcome in outcomes if outcome.lift is not None)
     changes = (view.Change.of(outcome, relative) for outcome in outcomes)
     return [drawable((change.estimate, change.lower, change.upper)) for change in changes], relative
 
 
-def limits(spans: Sequence[Span]) -> tuple[float, float]:
+def limits(spans: Sequence[Whisker]) -> tuple[float, float]:
     """A range that holds 0 and the spans. A hopeless one runs off it, so as not to squeeze the rest into dots."""
     widths = sorted(high - low for _, low, high in spans if high - low > NOISE)
     reach = 3 * widths[(len(widths) - 1) // 2] if widths else 0

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from ope.errors import Check
 from ope.formatting import ABSENT, figure, interval, percent
-from ope.inference.ab_tests import Lift, judgement
+from ope.inference.ab_tests import LiftInterval, judgement
 from ope.result import CandidateResult, ModelQuality, Outcome, Result
 from ope.tasks.report import view, wording
 
@@ -49,7 +49,7 @@ def metrics(result: Result, candidate: CandidateResult) -> Rows:
         }
 
 
-def family(result: Result, members: view.Candidates) -> Rows:
+def family(result: Result, members: view.CandidateResults) -> Rows:
     for name, member in members.items():
         yield {
             str(member.knob).capitalize(): Cell(figure(member.setting), name),
@@ -155,9 +155,9 @@ def loggers(result: Result, candidate: CandidateResult) -> Rows:
         }
 
 
-def launches(tests: Sequence[view.ABTest]) -> Rows:
-    def lift(side: Lift) -> Cell:
-        return Cell(figure(side["lift"], "+"), interval(side["lift_lower"], side["lift_upper"], "+"))
+def ab_tests(tests: Sequence[view.ABTest]) -> Rows:
+    def lift(side: LiftInterval) -> Cell:
+        return Cell(figure(side.lift, "+"), interval(side.lift_lower, side.lift_upper, "+"))
 
     for each in tests:
         yield {

@@ -1,15 +1,14 @@
 """The order in which a person reads a result, and what is set side by side."""
 
 from dataclasses import dataclass
-from math import inf
 from typing import Self, get_args
 
 from ope.errors import Check
 from ope.formatting import ABSENT, NOISE, figure, percent
-from ope.inference.ab_tests import Lift
+from ope.inference.ab_tests import LiftInterval
 from ope.result import CandidateResult, Comparison, Outcome, Result, Verdict
 
-Candidates = dict[str, CandidateResult]
+CandidateResults = dict[str, CandidateResult]
 VERDICTS: tuple[Verdict, ...] = get_args(Verdict)
 
 
@@ -21,12 +20,12 @@ class ABTest:
     date: str
     verdict: Verdict
     run_id: str
-    predicted: Lift
-    observed: Lift
+    predicted: LiftInterval
+    observed: LiftInterval
     note: str = ""
 
     @property
-    def sides(self) -> dict[str, Lift]:
+    def sides(self) -> dict[str, LiftInterval]:
         return {"predicted": self.predicted, "observed": self.observed}
 
 
@@ -70,20 +69,14 @@ def sign(outcome: Outcome | Result) -> int:
     return -1 if outcome.goal == "minimize" else 1
 
 
-def assured_gain(outcome: Outcome) -> float:
-    """The pessimistic bound on the lift, turned so that more is better."""
-    bound = outcome.lift_lower if sign(outcome) == 1 else outcome.lift_upper
-    return -inf if bound is None else sign(outcome) * bound
-
-
-def ranked(result: Result) -> Candidates:
+def ranked(result: Result) -> CandidateResults:
     """By verdict, then by the pessimistic bound, so that a lucky estimate never comes first."""
     return dict(
-        sorted(result.candidates.items(), key=lambda pair: (VERDICTS.index(pair[1].verdict), -assured_gain(pair[1])))
+        sorted(result.candidates.items(), key=lambda pair: (VERDICTS.index(pair[1].verdict), -pair[1].assured_gain))
     )
 
 
-def listed(result: Result) -> Candidates:
+def listed(result: Result) -> CandidateResults:
     """The ranked candidates, with one member to stand for each family: its best that may launch, or else its first."""
     candidates, chosen = ranked(result), dict(result.best)
     for name, candidate in candidates.items():
@@ -96,16 +89,16 @@ def listed(result: Result) -> Candidates:
     }
 
 
-def families(result: Result) -> dict[str, Candidates]:
+def families(result: Result) -> dict[str, CandidateResults]:
     """Each family's members, in the order of their settings."""
-    members: dict[str, Candidates] = {}
+    members: dict[str, CandidateResults] = {}
     for name, candidate in sorted(result.candidates.items(), key=lambda pair: pair[1].setting or 0):
         if candidate.family:
             members.setdefault(candidate.family, {})[name] = candidate
     return members
 
 
-def estimated(result: Result) -> Candidates:
+def estimated(result: Result) -> CandidateResults:
     """The listed candidates that have figures."""
     return {name: candidate for name, candidate in listed(result).items() if candidate.estimates}
 

@@ -240,7 +240,7 @@ def _why(result: Result, candidate: CandidateResult, subject: str) -> _Why:
 def _why_launched(result: Result, candidate: CandidateResult) -> _Why:
     lift = Change.of(candidate)
     worst = lift.lower if candidate.goal == "maximize" else lift.upper
-    if view.assured_gain(candidate) > 0:
+    if candidate.assured_gain > 0:
         gain = lift.text(abs(worst or 0), sign="")
         bound = f"at least {lift.text(worst)}" if candidate.goal == "maximize" else f"a saving of at least {gain}"
         return _Why(f"{_movement(result, result.reward, candidate, bound)}.", f"Better by at least {gain}")

@@ -175,7 +175,7 @@ def dated(
     for batch in batches:
         if c.TIME in batch.columns:
             batch = batch.with_columns(local_days(batch[c.TIME], zone).alias(c.DAY))
-            if in_folders and batch[c.DAY].has_nulls():  # a row left with no day counts in every window
+            if in_folders and batch[c.DAY].has_nulls():  # A row left with no day counts in every window.
                 batch = batch.with_columns(batch[c.DAY].fill_null(folders.gather(batch[c.PART])))
         elif in_folders:
             batch = batch.with_columns(folders.gather(batch[c.PART]).alias(c.DAY))

@@ -21,7 +21,7 @@ def meaning_checks(study: Study, days: Days) -> Iterator[Check]:
     yield from structure_checks(study.logs, days)
     yield from undeclared_checks(study.logs, days)
     yield from ending_checks(days)
-    yield from winsorizing_checks(study, days)
+    yield from winsorizing_checks(study.rewards, days)
     audits = [day.logged.audit for day in days.values() if day.logged.audit]
     if all(audit.sides for audit in audits) and (audit := total(audits)):
         yield from treatment_checks(audit.sides, audit.rows_per_user, str(study.logs.propensity))

@@ -43,7 +43,7 @@ def scan_checks(study: Study, scan: Scan) -> list[Check]:
     checks += _support_checks(study, scan, logged)
     checks += meaning_checks(study, scan.days)
     checks += slate_checks(study, logged)
-    checks += misdated_checks(study, logged)
+    checks += misdated_checks(study.logs, logged)
     checks += reward_checks(study, scan.days)
     checks += start_checks(scan.days)
     checks += quality_checks(figures(logged.fits), study.models.propensity, study.gate.propensity_tolerance)
@@ -102,8 +102,8 @@ def scanned(
     refuse_undated(study.logs, parts)
     study = with_guessed_user(study, parts)
     events = {name: list_parts(reward.events, zone) for name, reward in study.rewards.items() if reward.events}
-    job = Job(parts, window_days(study, last) if last else None, events, datetime.now(UTC))
+    job = Job(parts, window_days(study.window, last) if last else None, events, datetime.now(UTC))
     scan = summarise(study, job, progress=progress)
     if last:
-        scan = with_misdated(study, scan, parts, scan.part_days, window_days(study, last))
+        scan = with_misdated(study, scan, parts, scan.part_days, window_days(study.window, last))
     return study, scan

@@ -1,7 +1,7 @@
 """What is worked out from each row: the `where` condition, rewards' expressions, and winsorized values."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
 
@@ -10,6 +10,7 @@ from polars import selectors
 
 from ope._base import total
 from ope.config import sql
+from ope.config.rewards import Reward
 from ope.config.study import Study, plain_name
 from ope.data import columns as c
 from ope.data import sequences
@@ -119,7 +120,7 @@ class Formulas:
                 local = rows[c.TIME].dt.convert_time_zone(self.study.window.timezone)
                 values[column] = local.dt.replace_time_zone(None)
             elif values[column].dtype == pl.String and values[column].null_count() == rows.height:
-                values[column] = pl.Series(dtype=pl.Null).clear(rows.height)  # text gives an empty column no type
+                values[column] = pl.Series(dtype=pl.Null).clear(rows.height)  # Text gives an empty column no type.
         return pl.DataFrame({f"@{column}": each for column, each in values.items()} or {"@": rows[c.ROW]})
 
     def _evaluate(
@@ -186,9 +187,9 @@ def winsorized(rows: pl.DataFrame, name: str, cap: float, log: ScanLog) -> pl.Da
     return rows.with_columns(capped.alias(alias))
 
 
-def winsorizing_checks(study: Study, days: Days) -> Iterator[Check]:
+def winsorizing_checks(rewards: Mapping[str, Reward], days: Days) -> Iterator[Check]:
     notes = total(day.logged.notes for day in days.values()) or {}
-    for name, reward in study.rewards.items():
+    for name, reward in rewards.items():
         if values := notes.get(f"{name} values"):
             above = notes.get(f"winsorized {name} values", 0)
             yield Check(

@@ -8,6 +8,7 @@ import polars as pl
 
 from ope._base import add, total
 from ope.aggregates.logs import LogSummary
+from ope.config.logs import Logs
 from ope.config.study import Study
 from ope.data import columns as c
 from ope.data.columns import Column, Kind
@@ -22,7 +23,7 @@ from ope.tasks.sources.base import ReadLog
 
 MISDATED = "misdated"
 _LONGEST_DELAY = timedelta(90)  # a row that lies further than this from all the others was not merely late
-_POSSIBLE_YEARS = range(1971, 2100)
+POSSIBLE_YEARS = range(1971, 2100)
 
 PartDays = Mapping[str, Collection[date | None]]  # by the part's name
 
@@ -47,16 +48,16 @@ def with_misdated(study: Study, scan: Scan, parts: Sequence[Part], held: PartDay
     return replace(scan, days=days, unreadable=scan.unreadable | read_log.unreadable)
 
 
-def misdated_checks(study: Study, logged: LogSummary) -> Iterator[Check]:
+def misdated_checks(logs: Logs, logged: LogSummary) -> Iterator[Check]:
     """Like a row with no time, one is too many unless `max_bad_fraction` allows it."""
     if violation := logged.profile.violations.get(MISDATED):
         examples = "; ".join(f"{each.part} row {each.row}: {each.seen}" for each in violation.examples)
         yield Check(
             check=MISDATED,
-            column=study.logs.time,
-            severity="warning" if violation.rows <= study.logs.max_bad_fraction * logged.rows else "invalid",
+            column=logs.time,
+            severity="warning" if violation.rows <= logs.max_bad_fraction * logged.rows else "invalid",
             observed=violation.rows,
-            message=f"Column {study.logs.time!r} puts {counted(violation.rows, 'row')} of the window's files far from "
+            message=f"Column {logs.time!r} puts {counted(violation.rows, 'row')} of the window's files far from "
             f"all other logs, as a stand-in for an unknown time would ({examples}).",
             remedy="Repair the times, check logs.time_format, or set such rows aside with logs.max_bad_fraction.",
         )
@@ -69,7 +70,7 @@ def _stray_days(parts: Sequence[Part], held: PartDays, window: Sequence[date]) -
     for part in parts:
         days = set(filter(None, held.get(part.name, ())))
         far = {day for day in days if not first <= day <= last}
-        impossible = {day for day in far if day.year not in _POSSIBLE_YEARS}
+        impossible = {day for day in far if day.year not in POSSIBLE_YEARS}
         if part.day and window[0] <= part.day <= window[-1]:
             strays[part.name] = far
         elif not days.isdisjoint(window):  # Among earlier logs in the same file, a stand-in is a day on its own.

@@ -12,10 +12,10 @@ import polars as pl
 from numpy.typing import NDArray
 
 from ope._base import Floats
-from ope.aggregates.samples import Hashes
 from ope.config.logs import Logs
 from ope.data import columns as c
 from ope.data import sequences
+from ope.data.clusters import Hashes
 from ope.data.sequences import FIRST, LAST_DAY, MAX_HORIZON, NUMBER
 from ope.errors import Check
 from ope.summarise import Days

@@ -13,11 +13,11 @@ from numpy.typing import NDArray
 from scipy.special import bdtrc
 
 from ope._base import Floats, Ints, total
-from ope.aggregates.samples import Hashes, Sample
+from ope.aggregates.samples import Sample
 from ope.config import names
 from ope.config.logs import Logs
 from ope.data import columns as c
-from ope.data.clusters import ODD
+from ope.data.clusters import ODD, Hashes
 from ope.data.columns import Column, Kind
 from ope.data.compiled import compiled, read_only
 from ope.errors import Check, Finding, InputError

@@ -14,13 +14,12 @@ from operator import or_
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
-from ope._base import Floats, Ints
-from ope.aggregates.samples import Hashes
+from ope._base import Flags, Floats, Ints
 from ope.config.events import Events
 from ope.config.rewards import Reward
 from ope.data import columns as c
+from ope.data.clusters import Hashes
 from ope.data.columns import Column, Kind
 from ope.data.compiled import compiled, read_only
 from ope.errors import Finding, InputError, nearest
@@ -216,9 +215,11 @@ def _attributed(timeline: pl.DataFrame, settings: Events) -> tuple[pl.DataFrame,
 
 
 @compiled
-def _latest_alike(keys: Hashes, eligible: NDArray[np.bool_], order: Ints) -> Ints:
+def _latest_alike(keys: Hashes, eligible: Flags, order: Ints) -> Ints:
     """For each entry, the latest eligible one before it in that order with the same key, or -1."""
-    table = np.full(2 ** int(np.log2(len(keys) + 1) + 2), -1, np.int32)  # open addressing, at most half full
+    table = np.full(
+        2 ** int(np.log2(len(keys) + 1) + 2), -1, np.int32
+    )  # It uses open addressing, and is at most half full.
     last_slot, latest = len(table) - 1, np.empty(len(keys), np.intp)
     for entry in order:
         slot = np.intp(keys[entry] & np.uint64(last_slot))

@@ -18,10 +18,10 @@ from ope.data.columns import Column, Kind
 from ope.data.pairs import part_offsets
 from ope.data.profile import EXAMPLES, Example, Profile, Violation, input_rows
 from ope.errors import Check, Finding, nearest
-from ope.gate.window import Window
+from ope.gate.window import WindowAnalysis
 from ope.summarise import CandidateSummary, DaySummary, Summariser, own_q_logged
 from ope.tasks.candidates.candidates import Candidates
-from ope.tasks.candidates.fingerprint import files_opened
+from ope.tasks.candidates.fingerprint import Opened, files_opened
 from ope.tasks.candidates.scored import Scored
 from ope.tasks.candidates.support import bounded
 from ope.tasks.scan.batches import DayBatch, Job, log_columns, pull
@@ -48,15 +48,15 @@ class Scan:
     part_days: dict[str, set[date | None]] = field(default_factory=dict)  # every day that each part holds
     unreadable: dict[str, Finding] = field(default_factory=dict)  # faults of parts, whose rows the days may still hold
     broken: dict[str, tuple[Finding, ...]] = field(default_factory=dict)  # candidates that failed to load or run
-    opened: frozenset[tuple[str, str, str]] = frozenset()  # the files that users' functions read
+    opened: frozenset[Opened] = frozenset()  # the files that users' functions read
 
     @cached_property
     def whole(self) -> DaySummary:
         return total(from_their_starts(self.days).values()) or DaySummary()
 
-    def window(self, study: Study, checks: Sequence[Check] = ()) -> Window:
+    def window(self, study: Study, checks: Sequence[Check] = ()) -> WindowAnalysis:
         """The days as the gate reads them. They are added up once, however often that is."""
-        return Window(study, from_their_starts(self.days), checks, self.whole)
+        return WindowAnalysis(study, from_their_starts(self.days), checks, self.whole)
 
 
 def summarise(

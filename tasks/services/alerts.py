@@ -68,7 +68,7 @@ def _post(url: str, title: str, body: str, kind: str) -> bool:
 
 
 def _fetch(url: str) -> bool:
-    with urllib.request.urlopen(url, timeout=PATIENCE_SECONDS):  # httpx would log the URL
+    with urllib.request.urlopen(url, timeout=PATIENCE_SECONDS):  # httpx would log the URL.
         return True
 
 
@@ -80,7 +80,7 @@ def _deliver(deliveries: Mapping[str, Callable[[], bool]]) -> None:
         try:
             problems[label] = "" if deliveries[label]() else "it is malformed, unreachable or refused the message"
         except Exception as error:
-            problems[label] = type(error).__name__  # its text may quote the URL
+            problems[label] = type(error).__name__  # Its text may quote the URL.
 
     threads = [Thread(target=attempt, args=[label], daemon=True) for label in deliveries]
     deadline = time.monotonic() + PATIENCE_SECONDS

@@ -121,7 +121,7 @@ def temporary_server(folder: Path, meanwhile: Callable[[], object] = lambda: Non
     template = folder / f"empty-{prefect.__version__}.db.gz"
     with TemporaryDirectory(prefix="ope-prefect-") as scratch:
         database = Path(scratch, "prefect.db")
-        with suppress(OSError, EOFError, zlib.error):  # a damaged copy fails its checksum, and is made again
+        with suppress(OSError, EOFError, zlib.error):  # A damaged copy fails its checksum, and is made again.
             database.write_bytes(gzip.decompress(template.read_bytes()))
         migrated, shell = database.exists(), ["sh", "-c", _THEN_REMOVE, scratch]
         settings = {"PREFECT_SERVER_UI_ENABLED": "false"}
@@ -134,7 +134,7 @@ def temporary_server(folder: Path, meanwhile: Callable[[], object] = lambda: Non
 
 def temporary_app() -> Any:
     """Prefect's API without its scheduler and other services."""
-    gc.disable()  # start-up makes millions of objects and frees none
+    gc.disable()  # Start-up makes millions of objects and frees none.
     from prefect.server.api.server import create_app
 
     app = create_app(ephemeral=True, final=True)

@@ -106,7 +106,7 @@ def _epsilon_greedy(scores: Floats, order: Ints, positions: int, epsilon: float)
 def _by_rank(items: int, positions: int, epsilon: float) -> Floats:
     """[position, rank]. A slot takes the item, or a better one, which moves it up a rank among the rest, or a worse."""
     shares, below = np.zeros((positions, items)), np.zeros((positions, 0))
-    for left in range(max(items - positions, 0) + 1, items + 1):  # from the last slot up to the first
+    for left in range(max(items - positions, 0) + 1, items + 1):  # It runs from the last slot up to the first.
         shares = np.zeros((positions, left))
         for rank in range(left):
             shares[0, rank] = epsilon / left + (1 - epsilon) * (rank == 0)

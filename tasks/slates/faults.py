@@ -6,11 +6,12 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
+from ope._base import Flags
 from ope.config.logs import Scale
 from ope.data import columns as c
 from ope.data import sequences
 from ope.tasks.candidates.action_sets import ActionSets
-from ope.tasks.candidates.distribution import Distribution, Flags
+from ope.tasks.candidates.distribution import Distribution
 from ope.tasks.candidates.scored import Scored
 from ope.tasks.slates.slots import repeated, slate_starts
 

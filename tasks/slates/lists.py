@@ -9,7 +9,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from ope._base import Ints, once
-from ope.config.logs import Logs
+from ope.config.logs import Logs, is_log
 from ope.config.study import Study, plain_name
 from ope.data import columns as c
 from ope.data import sequences
@@ -157,7 +157,7 @@ def _on_last_position(numbers: pl.Series, positions: _Positions, study: Study, n
             f'{name!r} is one probability for each slate, but weighting = "{logs.weighting}" needs that of each '
             f'position. Give a list beside {logs.shown!r}, or use the weighting "whole".',
         )
-        certain = 0 if scale.startswith("log") else 1
+        certain = 0 if is_log(scale) else 1
         joint = {c.JOINT: positions.above_last} if alias == c.PROPENSITY else {}
         return {alias: numbers.set(positions.above_last, certain), **joint}
     require(

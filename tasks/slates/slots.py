@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from ope._base import Floats, Ints, once
+from ope._base import Flags, Floats, Ints, once
 from ope.config.candidates import Candidate
 from ope.config.logs import Logs
 from ope.data import columns as c
@@ -18,7 +18,7 @@ from ope.errors import ConfigError, Finding, InputError
 from ope.tasks.candidates.action_sets import ActionSets, starts_of
 from ope.tasks.candidates.audit import draw_sums
 from ope.tasks.candidates.candidates import Slice
-from ope.tasks.candidates.distribution import Distribution, Flags, Scores
+from ope.tasks.candidates.distribution import Distribution, Scores
 from ope.tasks.candidates.policy import Policy
 from ope.tasks.slates import draws
 from ope.tasks.slates.examination import Contests

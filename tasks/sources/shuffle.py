@@ -9,8 +9,7 @@ from tempfile import SpooledTemporaryFile
 import numpy as np
 import polars as pl
 
-from ope.aggregates.samples import Hashes
-from ope.data.clusters import ODD
+from ope.data.clusters import ODD, Hashes
 from ope.tasks.sources.threads import in_order
 
 ROWS_IN_MEMORY = 250_000

@@ -23,25 +23,27 @@ _COLLECTIONS = {kind.__name__: kind for kind in (list, tuple, set, frozenset)}
 
 @dataclass(frozen=True)
 class SummaryCache:
-    """Values by name, each valid only for the same version of the settings."""
+    """Values by name, each valid only for the same fingerprint of the settings."""
 
     folder: Path | None  # if None, nothing is kept
-    version: str
+    fingerprint: str
 
     def get(self, name: object) -> Any:
         if self.folder and (content := storage.load(self.folder / str(name))):
-            version, _, content = content.partition(b"\n")
+            fingerprint, _, content = content.partition(b"\n")
             with suppress(Outdated):
-                return decode(content) if version == self.version.encode() else None
+                return decode(content) if fingerprint == self.fingerprint.encode() else None
         return None
 
     def put(self, name: object, value: Any) -> None:
         if self.folder:
-            storage.save(self.folder / str(name), f"{self.version}\n".encode() + encode(value))
+            storage.save(self.folder / str(name), f"{self.fingerprint}\n".encode() + encode(value))
 
     def keep_only(self, names: Collection[object]) -> None:
+        if not self.folder:
+            return
         kept = set(map(str, names))
-        for path in self.folder.glob("*") if self.folder else ():
+        for path in self.folder.glob("*"):
             if path.name not in kept:
                 storage.remove(path)
 

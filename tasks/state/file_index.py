@@ -121,6 +121,11 @@ class Listing:
     def days(self) -> Sequence[date]:
         return sorted({day for _, held in self.held() for day in held if day})
 
+    @property
+    def logged_days(self) -> list[date]:
+        """Those that are known to have rows, and those of all the folders."""
+        return sorted({*self.days, *self.folders})
+
     def faults(self) -> dict[str, Finding]:
         """The unreadable parts that may hold rows of the span. Today's half-written file is not one of them.
 

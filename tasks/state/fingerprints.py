@@ -48,14 +48,14 @@ def summary_fingerprint(config: Config) -> str:
     return digest([version("opegate"), settings, production_fingerprint(config)])
 
 
-def config_versions(config: Config) -> tuple[str, str]:
+def config_fingerprints(config: Config) -> tuple[str, str]:
     """Of all that a verdict depends on, apart from its files, its own candidate and production.
 
     A path under the config's folder may have been written relative to it, or in full. Another checkout of the same
     file agrees on the first digest in the one case, and on the second in the other.
     """
     settings = list(_settings(config, *_OPERATION, *_POLICIES, "watch.suite"))
-    rest = [sorted(config.candidates), text_digest(config.watch.suite)]  # the candidates share alpha
+    rest = [sorted(config.candidates), text_digest(config.watch.suite)]  # The candidates share alpha.
     return digest([[(key, relative(config.folder, value)) for key, value in settings], rest]), digest([settings, rest])
 
 

@@ -22,7 +22,7 @@ from ope.tasks.scan.misdated import with_misdated
 from ope.tasks.scan.reward_events import PENDING
 from ope.tasks.scan.summarise import Scan, summarise
 from ope.tasks.state.days_seen import remember_days
-from ope.tasks.state.window import WindowPlan, WindowSummary, candidate_versions
+from ope.tasks.state.window import WindowPlan, WindowSummary, candidate_fingerprints
 
 Pass = Callable[[Config, Sequence[Job], Sequence[str]], Iterable[Scan]]
 
@@ -35,7 +35,7 @@ def here(config: Config, jobs: Sequence[Job], candidates: Sequence[str]) -> Iter
 class Stored:
     inputs: str  # a digest of the parts
     user: str | Literal[False] | None  # the column, which the config need not name
-    versions: dict[str, str]  # of the candidates that it holds
+    fingerprints: dict[str, str]  # of the candidates that it holds
     day: DaySummary
     opened: frozenset[Opened]  # what users' functions read while the window was scored
 
@@ -50,12 +50,12 @@ def summarise_window(plan: WindowPlan, run: Pass = here) -> WindowSummary:
         raise
     except InputError as error:
         return _unreadable(plan, error.findings)
-    for name, version in candidate_versions(plan.config).items():
-        if version != plan.candidate_versions[name]:
+    for name, fingerprint in candidate_fingerprints(plan.config).items():
+        if fingerprint != plan.candidate_fingerprints[name]:
             raise ServiceError(f"The candidate {name!r} changed while it was being evaluated; run again.")
     if plan.cache.folder:
         remember_days(plan.config, plan.last, window.days_with_rows)
-    if not window.scan.unreadable:  # any day may hold some of an unreadable part's rows
+    if not window.scan.unreadable:  # Any day may hold some of an unreadable part's rows.
         _store(window)
     logs = window.plan.listings[None]
     held = {part.name: days for part, days in logs.held()}
@@ -94,18 +94,18 @@ def _update(plan: WindowPlan, run: Pass) -> WindowSummary:
 
 def _from_cache(plan: WindowPlan, skipped: Collection[str]) -> tuple[Scan, dict[tuple[str, ...], list[date | None]]]:
     """The stored summaries that still hold, and the days that must be read, by the candidates that they lack."""
-    versions, user, scans, wanting = plan.candidate_versions, plan.study.logs.user, [], defaultdict(list)
+    fingerprints, user, scans, wanting = plan.candidate_fingerprints, plan.study.logs.user, [], defaultdict(list)
     changed = cache(lambda opened: changed_opened(plan.config.folder, opened))
     for day in [*plan.days, None]:
         stored, inputs = plan.cache.get(day), plan.fingerprint([day], skipped)
         if stored and (stored.inputs, stored.user) == (inputs, user) and not changed(stored.opened):
-            stale = tuple(name for name, version in versions.items() if stored.versions.get(name) != version)
-            kept = {name: each for name, each in stored.day.candidates.items() if name in versions.keys() - stale}
+            stale = tuple(name for name in fingerprints if stored.fingerprints.get(name) != fingerprints[name])
+            kept = {name: each for name, each in stored.day.candidates.items() if name in fingerprints.keys() - stale}
             scans.append(Scan({day: replace(stored.day, candidates=kept)}, opened=stored.opened))
             if stale:
                 wanting[stale].append(day)
         elif any(part.name not in skipped for part in plan.inputs([day])[None]):
-            wanting[tuple(versions)].append(day)
+            wanting[tuple(fingerprints)].append(day)
     return _merged(scans), wanting
 
 
@@ -115,7 +115,7 @@ def job_for(plan: WindowPlan, days: Sequence[date | None], skipped: Collection[s
     parts = [part for part in inputs.pop(None) if part.name not in skipped]
     events = {}
     for name, near in inputs.items():
-        listing = plan.listings[name]  # its newest events tell how far the stream has got
+        listing = plan.listings[name]  # Its newest events tell how far the stream has got.
         events[str(name)] = sorted({*near, *listing.holding([*listing.days[-1:], None])}, key=lambda part: part.name)
     return Job(parts, [day for day in days if day] if plan.timed else None, events, plan.now)
 
@@ -135,7 +135,7 @@ def _merged(scans: Iterable[Scan]) -> Scan:
 
 def _store(window: WindowSummary) -> None:
     plan, scan = window.plan, window.scan
-    sound = {name: version for name, version in plan.candidate_versions.items() if name not in scan.broken}
+    sound = {name: fingerprint for name, fingerprint in plan.candidate_fingerprints.items() if name not in scan.broken}
     for day, summary in scan.days.items():
         if day in window.days_read and _final(plan, day, summary):
             plan.cache.put(day, Stored(plan.fingerprint([day]), plan.study.logs.user, sound, summary, scan.opened))
@@ -145,5 +145,5 @@ def _store(window: WindowSummary) -> None:
 def _final(plan: WindowPlan, day: date | None, summary: DaySummary) -> bool:
     """Whether the passing of time alone cannot change the day's summary."""
     waits = [reward.events.window for reward in plan.config.rewards.values() if reward.events]
-    closed = not waits or not day or end_of(plan.config, day) + max(waits) <= plan.now
+    closed = not waits or not day or end_of(plan.config.window, day) + max(waits) <= plan.now
     return closed and not summary.logged.profile.counts.get(PENDING)

@@ -78,7 +78,7 @@ def input_files(plan: WindowPlan) -> Inputs:
 def _expiring_days(plan: WindowPlan) -> set[date]:
     """If the day before the logs' oldest was once there, the next ones will go while this verdict is current."""
     logs = plan.listings.get(None)
-    oldest = min([*logs.days, *logs.folders], default=None) if logs else None
+    oldest = min(logs.logged_days, default=None) if logs else None
     if not oldest or oldest - timedelta(1) not in days_seen(plan.config):
         return set()
     soon = (oldest + timedelta(ahead) for ahead in range(_EXPIRING_DAYS))

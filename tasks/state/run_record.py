@@ -34,7 +34,7 @@ def parsed(kind: type[T], document: Any) -> T:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Figures:
+class HeadlineFigures:
     """The headline figures of a `CandidateResult`."""
 
     value: float | None = None
@@ -75,7 +75,7 @@ class VerdictRecord:
     candidate_versions: dict[str, str | None]  # its own and the baseline's
     data_fingerprint: str
     verdict: Verdict
-    figures: Figures
+    figures: HeadlineFigures
     reasons: list[Finding]
     provisional: bool = False
     origin: str = ""  # where the logs were; the first release did not say
@@ -109,7 +109,7 @@ class RunRecord:
     candidate_parameters: dict[str, dict[str, str]] = field(default_factory=dict)  # the same, by candidate
     expectations: list[dict[str, Any]] = field(default_factory=list)  # Great Expectations' results, as JSON
     backfill: bool = False
-    config_version_in_place: str = ""  # with paths in full; see `fingerprints.config_versions`
+    config_version_in_place: str = ""  # with paths in full; see `fingerprints.config_fingerprints`
     newest_logs: datetime.date | None = None  # the window's last day with rows, or else the last before it
     provisional: bool = False  # whether its day was not over, so that it does not displace the day before
     origin: str = ""  # see `logs_origin`
@@ -135,7 +135,7 @@ class RunRecord:
             candidate_versions={key: self.candidate_versions.get(key) for key in bound},
             data_fingerprint=self.data_fingerprint,
             verdict=candidate.verdict,
-            figures=Figures(**{each.name: getattr(candidate, each.name) for each in fields(Figures)}),
+            figures=HeadlineFigures(**{each.name: getattr(candidate, each.name) for each in fields(HeadlineFigures)}),
             reasons=candidate.reasons[:_MOST_REASONS],
             provisional=self.provisional,
             origin=self.origin,

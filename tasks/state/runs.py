@@ -69,7 +69,7 @@ class RunStore:
             storage.make_folder(self.folder)
             storage.make_folder(marker.parent)
             if (spare := self.folder / "spare").is_file() and not marker.exists():
-                spare.replace(marker)  # unlike making a file, this works on a full disk
+                spare.replace(marker)  # Unlike making a file, this works on a full disk.
             marker.touch()
         except OSError as error:
             self._marks_elsewhere.mkdir(exist_ok=True)

@@ -18,7 +18,7 @@ def firings_around(config: Config, now: datetime) -> tuple[datetime, datetime]:
     """When the schedule was last due, and when it is due next."""
     cron, local = config.schedule.cron, now.astimezone(ZoneInfo(config.window.timezone))
     try:
-        if len(cron.split()) != 5:  # libraries disagree on where a sixth goes
+        if len(cron.split()) != 5:  # Libraries disagree on where a sixth goes.
             raise CronSimError("Wrong number of fields")
         return next(CronSim(cron, local, reverse=True)), next(CronSim(cron, local))
     except (CronSimError, StopIteration) as error:
@@ -37,7 +37,9 @@ def days_by_either_field(cron: str) -> bool:
 def last_day_due(config: Config, now: datetime) -> date:
     """Yesterday, unless today's first run is still to come: until then, its logs may be on their way."""
     last, upcoming = firings_around(config, now + _TOO_SOON)
-    return last_complete_day(config, now) - timedelta(last.date() < today(config, now) == upcoming.date())
+    yesterday = last_complete_day(config.window, now)
+    still_to_come = last.date() < today(config.window, now) == upcoming.date()
+    return yesterday - timedelta(1) if still_to_come else yesterday
 
 
 def bad_cron(cron: str, why: str) -> ConfigError:
@@ -54,7 +56,7 @@ def missed_days(config: Config, until: date) -> list[date]:
     for day in reversed(store.finished()):
         finished = store.finished_at(day)
         last = day - timedelta(1)
-        if finished and finished >= end_of(config, day) and day not in unfinished:
+        if finished and finished >= end_of(config.window, day) and day not in unfinished:
             last = day
             break
     return [until - timedelta(back) for back in reversed(range(min((until - last).days, MOST_MISSED_DAYS)))]

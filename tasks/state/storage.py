@@ -26,7 +26,7 @@ def study_folder(config: Config) -> Path:
 
 def write(path: Path, content: bytes) -> None:
     make_folder(path.parent)
-    draft = path.with_name(DRAFT)  # writers hold the study's lock, so one name serves and nothing piles up
+    draft = path.with_name(DRAFT)  # Writers hold the study's lock, so one name serves and nothing piles up.
     try:
         if draft.is_dir():
             remove(draft)

@@ -28,14 +28,14 @@ class WindowPlan:
     last: date
     now: datetime
     cache: SummaryCache
-    candidate_versions: Mapping[str, str]
+    candidate_fingerprints: Mapping[str, str]
     listings: Mapping[str | None, Listing] = field(default_factory=dict)  # the logs under None, events by reward
     faults: tuple[Finding, ...] = ()  # why there are no listings
     window_digests: Mapping[str | None, str | None] = field(default_factory=dict)  # see `Listing.window_digest`
 
     @once
     def days(self) -> list[date]:
-        return window_days(self.config, self.last)
+        return window_days(self.config.window, self.last)
 
     @property
     def timed(self) -> bool:
@@ -43,7 +43,7 @@ class WindowPlan:
         return bool(self.config.logs.time) or any(listing.folders for listing in self.listings.values())
 
     def is_over(self, day: date) -> bool:
-        return end_of(self.config, day) <= self.now
+        return end_of(self.config.window, day) <= self.now
 
     def inputs(self, days: Iterable[date | None]) -> dict[str | None, list[Part]]:
         """The parts that these days' summaries depend on, by source."""
@@ -75,7 +75,7 @@ class WindowSummary:
 def plan_window(config: Config, last: date, now: datetime, keep: bool = True) -> WindowPlan:
     """List the logs. Without `keep`, no summary is taken from the state folder or left there."""
     cache = SummaryCache(study_folder(config) / "days" if keep else None, summary_fingerprint(config))
-    plan = WindowPlan(config, config, last, now, cache, candidate_versions(config))
+    plan = WindowPlan(config, config, last, now, cache, candidate_fingerprints(config))
     known, margin = cache.get("index") or {}, timedelta(reach(config))
     sources = {None: config.logs} | {name: reward.events for name, reward in config.rewards.items()}
     span = config.window.timezone, plan.days[0] - margin, last + margin
@@ -95,5 +95,5 @@ def plan_window(config: Config, last: date, now: datetime, keep: bool = True) ->
     return replace(plan, study=study, listings=listings, window_digests=digests)
 
 
-def candidate_versions(config: Config) -> dict[str, str]:
+def candidate_fingerprints(config: Config) -> dict[str, str]:
     return {name: candidate_fingerprint(config, name) for name in config.candidates}

@@ -3,7 +3,7 @@
 import datetime
 import json
 import time
-from dataclasses import asdict, replace
+from dataclasses import asdict, fields, replace
 from typing import cast
 
 from mlflow.entities import Metric
@@ -11,11 +11,12 @@ from mlflow.entities import Metric
 from ope.config.pipeline import Config
 from ope.errors import ConfigError, nearest
 from ope.formatting import figure, interval, one_line, redacted
-from ope.inference.ab_tests import Lift, judgement
+from ope.inference.ab_tests import LiftInterval, judgement
 from ope.result import Verdict
 from ope.tasks.report.view import ABTest
 from ope.tasks.services.mlflow import Connection, connect
 from ope.tasks.state.input_files import logs_origin
+from ope.tasks.state.run_record import parsed
 from ope.tasks.tracking.markdown import escaped
 from ope.tasks.tracking.runs import subject_of
 from ope.tasks.tracking.tags import DATE, DESCRIPTION, KIND, ORIGIN, SUBJECT
@@ -23,26 +24,26 @@ from ope.tasks.tracking.tags import DATE, DESCRIPTION, KIND, ORIGIN, SUBJECT
 RECORD = "ope.launch"
 
 
-def launches(config: Config) -> list[ABTest]:
+def recorded(config: Config) -> list[ABTest]:
     """Oldest first."""
     with connect(config) as mlflow:
-        records = [ABTest(**json.loads(run.data.tags[RECORD])) for run in mlflow.runs({KIND: "launch"})]
+        records = [parsed(ABTest, json.loads(run.data.tags[RECORD])) for run in mlflow.runs({KIND: "launch"})]
     newest = {(record.date, record.candidate): record for record in reversed(records)}
     return [newest[key] for key in sorted(newest)]
 
 
-def observe(config: Config, candidate: str, date: datetime.date, observed: Lift, note: str = "") -> ABTest:
+def observe(config: Config, candidate: str, date: datetime.date, observed: LiftInterval, note: str = "") -> ABTest:
     """The prediction is copied, so no later run can alter it. A second call corrects the observation alone."""
     tags = {KIND: "launch", SUBJECT: subject_of(candidate), DATE: str(date)}
     with connect(config) as mlflow:
         earlier = mlflow.runs(tags)
-        stored = ABTest(**json.loads(earlier[0].data.tags[RECORD])) if earlier else None
+        stored = parsed(ABTest, json.loads(earlier[0].data.tags[RECORD])) if earlier else None
         frozen = stored or _prediction(config, mlflow, candidate, date)
         record = replace(frozen, observed=observed, note=note or frozen.note)
         tags[RECORD] = json.dumps(redacted(asdict(record)), allow_nan=False, ensure_ascii=False)
         tags[DESCRIPTION] = "\n\n".join(escaped(line.strip()) for line in [*described(record), record.note])[:5000]
         run_id, now = mlflow.start(f"{one_line(candidate)} A/B", tags), time.time_ns() // 1_000_000
-        figures = {f"{side}/{key}": value for side, lift in record.sides.items() for key, value in lift.items()}
+        figures = {f"{side}/{key}": value for side, lift in record.sides.items() for key, value in vars(lift).items()}
         metrics = [Metric(key, value, now, 0) for key, value in figures.items() if value is not None]
         mlflow.client.log_batch(run_id, metrics, synchronous=True)
         mlflow.client.set_terminated(run_id)
@@ -54,8 +55,8 @@ def observe(config: Config, candidate: str, date: datetime.date, observed: Lift,
 def described(record: ABTest) -> list[str]:
     lines = [f"{one_line(record.candidate)}, {record.verdict} on {record.date}"]
     for side, lift in record.sides.items():
-        bounds = interval(lift["lift_lower"], lift["lift_upper"], "+")
-        lines.append(f"  {side:<9} lift {figure(lift['lift'], '+')} ({bounds})")
+        bounds = interval(lift.lift_lower, lift.lift_upper, "+")
+        lines.append(f"  {side:<9} lift {figure(lift.lift, '+')} ({bounds})")
     return [*lines, judgement(record.predicted, record.observed)]
 
 
@@ -74,6 +75,6 @@ def _prediction(config: Config, mlflow: Connection, candidate: str, date: dateti
         date=str(date),
         verdict=cast(Verdict, run.data.tags["verdict"]),
         run_id=run.info.run_id,
-        predicted={key: run.data.metrics.get(key) for key in ("lift", "lift_lower", "lift_upper")},
-        observed={},
+        predicted=LiftInterval(*(run.data.metrics.get(each.name) for each in fields(LiftInterval))),
+        observed=LiftInterval(),
     )

@@ -51,6 +51,6 @@ def _rows(plan: WindowPlan, day: date | None, wanted: set[str] | None) -> pl.Dat
             raise ConfigError(
                 f"watch.suite would need over {MAX_CELLS:,} values of one day in memory; use fewer columns."
             )
-    if read_log.unreadable:  # they were read a moment ago
+    if read_log.unreadable:  # They were read a moment ago.
         raise ServiceError(str(next(iter(read_log.unreadable.values()))))
     return pl.concat(frames, how="diagonal_relaxed")

@@ -30,11 +30,11 @@ def day_extents(plan: WindowPlan, days: Mapping[date, LogSummary]) -> dict[date,
     by_day = defaultdict[date, list[Piece]](list)
     for piece in pieces:
         by_day[piece[0]].append(piece)
-    return {day: _extent(own, end_of(plan.config, day).timestamp()) for day, own in by_day.items()}
+    return {day: _extent(own, end_of(plan.config.window, day).timestamp()) for day, own in by_day.items()}
 
 
 def _summarised(day: date, logged: LogSummary) -> Piece:
-    if not logged.times or logged.profile.counts.get(PENDING):  # the times leave out decisions that await rewards
+    if not logged.times or logged.profile.counts.get(PENDING):  # The times leave out decisions that await rewards.
         return day, logged.rows, None, None
     return day, logged.rows, logged.times.low, logged.times.high
 

@@ -1,5 +1,6 @@
 """Every check on a window, and Great Expectations' judgement of them."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import date
 from typing import Any
@@ -34,7 +35,7 @@ def validate_window(window: WindowSummary) -> Validation:
     study = window.plan.study
     outcomes, days_read = suite_outcomes(window, study.watch.suite) if study.watch.suite else ([], set())
     checks = [*watch_checks(window), *suite_checks(outcomes), *scan_checks(study, window.scan)]
-    judged, outcome = judge(checks, _rules(study), _profiles(study, from_their_starts(window.scan.days)))
+    judged, outcome = judge(checks, _rules(study), _profiles(study.candidates, from_their_starts(window.scan.days)))
     return Validation(judged, [outcome, *outcomes], frozenset(days_read))
 
 
@@ -58,9 +59,9 @@ def _rules(study: Study) -> Rules:
     return {None: weights.rules(study), **{name: candidate_rules(study, name) for name in study.candidates}}
 
 
-def _profiles(study: Study, days: Days) -> dict[str | None, Profile]:
+def _profiles(candidates: Iterable[str], days: Days) -> dict[str | None, Profile]:
     profiles: dict[str | None, Profile] = {None: total(day.logged.profile for day in days.values()) or Profile()}
-    for name in study.candidates:
+    for name in candidates:
         own = (day.candidates[name].profile for day in days.values() if name in day.candidates)
         profiles[name] = total(own) or Profile()
     return profiles

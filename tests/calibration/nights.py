@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ope.analyse import checks_of, judged, result_of
-from ope.gate.window import Window
+from ope.gate.window import WindowAnalysis
 from tests.calibration.scenarios import Floats, Log, Rng, _bernoulli
 from tests.calibration.trials import read, seeded, study_of
 
@@ -58,10 +58,10 @@ def _month(log: Log) -> tuple[bool, bool, bool]:
     days = sorted(read(study, log.columns).days.items())
     gate = ess_alone = plain = False
     for night in range(NIGHTS):
-        window = Window(study, dict(days[night : night + DAYS]))
+        window = WindowAnalysis(study, dict(days[night : night + DAYS]))
         analyses = [window.analyses(name)[0] for name in study.candidates]
         if not gate and any(analysis.lift.bound(1) > 0 for analysis in analyses):  # No other night can launch.
-            result = result_of(Window(study, window.days, judged(checks_of(window))))
+            result = result_of(WindowAnalysis(study, window.days, judged(checks_of(window))))
             gate = any(candidate.verdict == "launch" for candidate in result.candidates.values())
         for terms in (analysis.uncapped for analysis in analyses if analysis.uncapped.ess[0] >= 100):
             lead = (terms.weighted_reward - terms.logged).value[0]

@@ -14,7 +14,7 @@ from ope.config.gate import Gate
 from ope.errors import ConfigError
 from ope.flows.gate import ask, recorded_here
 from ope.tasks.state import input_files
-from ope.tasks.state.fingerprints import config_versions
+from ope.tasks.state.fingerprints import config_fingerprints
 from ope.tasks.state.runs import RunStore
 from ope.tasks.state.storage import study_folder
 from ope.tasks.tracking import verdicts
@@ -175,8 +175,8 @@ def test_without_its_shared_mlflow_the_state_folder_answers_until_a_night_is_due
 @pytest.mark.parametrize("path", ["logs", "../logs", "{here}/logs", "/data/logs", "s3://bucket/logs"])
 def test_another_checkout_of_a_config_shares_a_version(tmp_path, path):
     text = CONFIG.replace('"logs"', f'"{path.format(here=tmp_path / "here")}"')
-    here, there = (config_versions(Project(tmp_path / name, text).config) for name in ("here", "deep/there"))
-    other = config_versions(Project(tmp_path / "here", CONFIG.replace('"logs"', '"other"')).config)
+    here, there = (config_fingerprints(Project(tmp_path / name, text).config) for name in ("here", "deep/there"))
+    other = config_fingerprints(Project(tmp_path / "here", CONFIG.replace('"logs"', '"other"')).config)
     assert {*here} & {*there}
     assert not {*here} & {*other}
 
@@ -204,14 +204,14 @@ def test_a_key_that_a_later_release_adds_voids_nothing_until_it_is_set(project):
         novel: int = 7
 
     def versions(**keys):
-        return config_versions(replace(project.config, gate=LaterGate(**vars(project.config.gate), **keys)))
+        return config_fingerprints(replace(project.config, gate=LaterGate(**vars(project.config.gate), **keys)))
 
-    assert versions() == config_versions(project.config) != versions(novel=8)
+    assert versions() == config_fingerprints(project.config) != versions(novel=8)
 
 
 def test_a_reward_with_no_keys_and_the_order_of_rewards_count(tmp_path):
     texts = ("[rewards.a]", "[rewards.a]\n[rewards.b]", "[rewards.b]\n[rewards.a]")
-    assert len({config_versions(Project(tmp_path, text).config) for text in texts}) == 3
+    assert len({config_fingerprints(Project(tmp_path, text).config) for text in texts}) == 3
 
 
 def test_a_changed_production_voids_every_verdict_and_summary(project):

@@ -189,4 +189,7 @@ def test_missed_days_follow_the_last_finished_one(project):
 def test_the_last_complete_day_is_in_the_windows_time_zone(project):
     project.edit("days = 4", 'timezone = "Pacific/Auckland"')
     midnight = datetime(2024, 3, 5, 11, tzinfo=UTC)
-    assert [last_complete_day(project.config, midnight - timedelta(seconds=n)) for n in (0, 1)] == [day(1), day(0)]
+    assert [last_complete_day(project.config.window, midnight - timedelta(seconds=n)) for n in (0, 1)] == [
+        day(1),
+        day(0),
+    ]

@@ -10,6 +10,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from ope._base import Flags
 from ope.config.source import Source
 from ope.data import columns as c
 from ope.data.columns import Kind
@@ -85,7 +86,7 @@ class Table:
         places = {name: self.names.index(name) for name in names} or {self.names[0]: 0}
         return scan.select(pl.nth(place).alias(name) for name, place in places.items()).collect()
 
-    def _check_records(self, block: bytes, before: int, ended: bool) -> tuple[Places, NDArray[np.bool_]]:
+    def _check_records(self, block: bytes, before: int, ended: bool) -> tuple[Places, Flags]:
         """Each record's line, and whether it holds anything.
 
         Polars pads a short row and, when it reads only some columns, passes a long one whose values have shifted.
@@ -136,7 +137,7 @@ class Table:
         )
 
 
-def _count_before(marks: NDArray[np.bool_], places: Places) -> Places:
+def _count_before(marks: Flags, places: Places) -> Places:
     """How many marks precede each place, counted 64 at a time."""
     words = np.append(np.packbits(marks, bitorder="little"), np.zeros(-len(marks) % 64 // 8, np.uint8)).view("<u8")
     from_place_on = words[places >> 6] >> (places & 63).astype(np.uint64)

@@ -73,19 +73,19 @@ def header(request: Request, index: int) -> list[str]:
 
 def _frames(part: Part, request: Request) -> tuple[Iterator[pl.DataFrame], int]:
     """The file's rows, and how many of them make a batch."""
-    if part.remote:  # through the client that listed it, so that one set of credentials serves both
+    if part.remote:  # The client that listed it reads it too, so one set of credentials serves both.
         return _streamed(part, request), BATCH_ROWS
     scan = _scan([part.name])
     names, rows = scan.collect_schema().names(), scan.select(pl.len()).collect().item()
     if rows > _MOST_AT_ONCE and _footer_bytes(part) < _CHUNK_BYTES * len(names) * rows / BATCH_ROWS:
-        return _streamed(part, request), BATCH_ROWS  # its row groups are large, and every slice would read a whole one
+        return _streamed(part, request), BATCH_ROWS  # Its row groups are large, and every slice would read a whole one.
     picked = scan.select(pl.nth(request.places(names)))
     if rows > _FEW_ROWS and any(dtype.is_nested() for dtype in picked.collect_schema().dtypes()):
         return _with_lists(part, request, picked), BATCH_ROWS
     if rows <= BATCH_ROWS:
         return _sliced(picked, rows, BATCH_ROWS), BATCH_ROWS
     group, *_ = picked.select(pl.nth(0)).head(2 * BATCH_ROWS).collect().to_series().chunk_lengths()
-    size = group if FULL_ROWS <= group < 2 * BATCH_ROWS else BATCH_ROWS  # whole row groups need no copying
+    size = group if FULL_ROWS <= group < 2 * BATCH_ROWS else BATCH_ROWS  # Whole row groups need no copying.
     return one_ahead(_sliced(picked, rows, size)), size
 
 
@@ -151,7 +151,7 @@ def stream(request: Request, index: int) -> Iterator[pl.DataFrame]:
 
 def together(request: Request, indexes: Sequence[int]) -> pl.DataFrame | None:
     """Small files in one scan, which raises if their columns differ. None if they hold too many rows for that."""
-    if request.parts[indexes[0]].remote:  # these come one to a group
+    if request.parts[indexes[0]].remote:  # These come one to a group.
         frames = list(islice(stream(request, indexes[0]), 2))
         return frames[0] if len(frames) == 1 else None
     index_of = {request.parts[index].name: index for index in indexes}

@@ -107,10 +107,10 @@ def test_a_ratio_has_joint_moments_at_every_cap_and_in_each_segment(longest, use
         w = np.minimum(ratios, cap)
         terms = {"weighted_reward": w * r, "weighted_per": w * d, "reward": r, "per": d}
         terms = {name: term.sum(axis=1) for name, term in (terms | {"final_reward": w[:, -1:] * r}).items()}
-        assert_holds(sums.rewards["reward"].tally, cell, terms, group)
+        assert_holds(sums.rewards["reward"].at([cell]), 0, terms, group)
     odd = {name: term[1::2] for name, term in terms.items()}
     assert_holds(sums.segments["half"].tally, 1, odd, None if group is None else group[1::2])
-    assert "model" not in sums.rewards["reward"].tally.names
+    assert "model" not in sums.rewards["reward"].at([0]).names
 
 
 @pytest.mark.parametrize("rows", [np.arange(5000) + 2000, np.arange(5000) * 3])

@@ -1,7 +1,7 @@
 import polars as pl
 import pytest
 
-from tests.flows.test_check_command import check
+from tests.flows.test_check import check
 from tests.nights import Project, day, decisions, failed, verdicts
 
 GUARDRAIL = """

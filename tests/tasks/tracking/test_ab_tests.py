@@ -10,7 +10,7 @@ import ope
 from ope.errors import ConfigError
 from ope.flows.cli.compare import commands
 from ope.tasks.report import render
-from ope.tasks.tracking.ab_tests import launches
+from ope.tasks.tracking.ab_tests import recorded
 from ope.tasks.tracking.delivery import deliver
 from tests.tasks.tracking.nights import night, search
 
@@ -33,14 +33,14 @@ def test_the_prediction_is_frozen_and_the_observation_can_be_corrected(config, o
     assert "missed" in observe("ranker-v7 --date 2026-03-01 --lift -0.5 --interval -0.6 -0.4 --note <i>")
     deliver(config, night(1, 1, ("ranker-v7",)), "")
     record = json.loads(observe("ranker-v7 --date 2026-03-01 --lift 0.1 --json"))
-    (stored,) = launches(config)
+    (stored,) = recorded(config)
     assert asdict(stored) == record
     assert record["predicted"]["lift"] == first.result.candidates["ranker-v7"].lift
     assert record["observed"] == {"lift": 0.1, "lift_lower": None, "lift_upper": None}
     (run,) = search(config, "attributes.run_name = 'ranker-v7 A/B'")
     assert run.data.metrics == {"observed/lift": 0.1} | {f"predicted/{k}": x for k, x in record["predicted"].items()}
-    page = render(first.result, launches=[stored])
-    assert 'id="chart-reality"' in page and "within the predicted bounds" in page and "&lt;i&gt;" in page
+    page = render(first.result, ab_tests=[stored])
+    assert 'id="chart-ab_results"' in page and "within the predicted bounds" in page and "&lt;i&gt;" in page
     with pytest.raises(ConfigError, match="Did you mean 'ranker-v7'"):
         observe("ranker-v8 --date 2026-03-01 --lift 0.1")
     with pytest.raises(ConfigError, match=r"no prediction .* 2026-03-02"):
@@ -74,5 +74,5 @@ def test_each_open_bandit_arm_against_the_other(config, observe, public_data):
         deliver(config, replace(night(1, attempt), date=date(2019, 11, 30), result=result), "")
         said = observe(f"{name} --date 2019-11-30 --treatment {clicks[live]}/10000 --control {clicks[logged]}/10000")
         assert "within the predicted bounds. The logs could not tell the direction." in said
-    seen = {each.candidate: (each.verdict, each.observed["lift"]) for each in launches(config)}
+    seen = {each.candidate: (each.verdict, each.observed.lift) for each in recorded(config)}
     assert seen == {"thompson": ("hold", pytest.approx(0.0023)), "uniform": ("hold", pytest.approx(-0.0023))}

@@ -8,7 +8,7 @@ import pytest
 
 from tests.projects import OPE
 
-BANDIT = Path(__file__).parents[1] / "reference" / "bandit.csv"
+BANDIT = Path(__file__).parents[2] / "reference" / "bandit.csv"
 
 
 def ope(*arguments, cwd=None):

@@ -91,5 +91,5 @@ def test_history_lists_every_night(project):
 def test_history_starts_empty_and_includes_the_first_releases_nights(tmp_path):
     project = Project(tmp_path)
     assert history(project.path).columns[:3] == ["date", "candidate", "verdict"] and history(project.path).is_empty()
-    shutil.copytree(Path(__file__).parents[1] / "tasks/state/format-1", study_folder(project.config))
+    shutil.copytree(Path(__file__).parents[2] / "tasks/state/format-1", study_folder(project.config))
     assert history(project.path)[:, :3].rows() == [(day(0), "bad", "reject"), (day(0), "good", "launch")]
