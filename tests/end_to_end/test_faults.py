@@ -145,7 +145,7 @@ def test_mlflow_down_and_then_a_gate_on_another_machine(prefect_server, project,
         assert [elsewhere.command("gate", name)[0] for name in ("good", "bad")] == [0, 4]
 
         process = project.start("run", "--date", day(4))
-        wait_for(lambda: time.sleep(0.1) or elsewhere.gate() == "unfinished", process)
+        wait_for(lambda: time.sleep(0.1) or elsewhere.gate(on=4) == "unfinished", process)
         process.kill()
         process.communicate(timeout=400)
         assert (elsewhere.command("gate", "good")[0], elsewhere.gate(about=3)) == (6, "launch")
