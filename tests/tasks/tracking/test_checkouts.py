@@ -9,6 +9,7 @@ import pytest
 
 from ope.flows.gate import ask
 from ope.flows.history import history
+from ope.inference.ab_tests import LiftInterval
 from ope.tasks.deliver import deliver
 from ope.tasks.services.mlflow import connect
 from ope.tasks.state.storage import study_folder
@@ -62,7 +63,7 @@ def test_a_run_on_other_logs_does_not_overrule_production(checkouts, ci, laptop_
     run(laptop.log(0, 1, 2, 3, 4), laptop_day)
     assert (production.gate(on=4), ci.gate(on=4)) == ("reject", "other_logs")
     assert latest(ci) == {(str(day(3)), "reject"), (str(day(laptop_day)), "launch")}
-    observed = {"lift": 0.0, "lift_lower": None, "lift_upper": None}
+    observed = LiftInterval(0.0)
     assert observe(production.config, "good", day(3), observed).verdict == "reject"
     assert history(ci.config).filter(candidate="good")["verdict"].to_list() == ["reject", "launch"]
     with connect(ci.config) as mlflow:
