@@ -17,6 +17,7 @@ from ope.data.sequences import FIRST
 EXAMPLES = 5
 PARTS_NAMED = 8
 READ, EVALUATED, SET_ASIDE, COLUMN_ABSENT = "read", "evaluated", "set_aside", "column_absent"
+PENDING = "pending"  # decisions whose reward events may still come
 
 
 @dataclass(frozen=True, order=True)

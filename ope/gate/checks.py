@@ -6,7 +6,7 @@ from ope import weights
 from ope.aggregates.logs import LogSummary
 from ope.aggregates.meanings import joint_checks
 from ope.config.logs import Logs
-from ope.data.profile import COLUMN_ABSENT, EVALUATED, READ, SET_ASIDE, Profile, Violation
+from ope.data.profile import COLUMN_ABSENT, EVALUATED, PENDING, READ, SET_ASIDE, Profile, Violation
 from ope.data.rules import Rule
 from ope.errors import Check, Finding
 from ope.formatting import counted
@@ -97,6 +97,8 @@ def log_checks(logs: Logs, logged: LogSummary) -> Iterator[Check]:
         left_out = "".join(f" {n:,} are {why}." for why, n in counts.items() if n and why not in (READ, EVALUATED))
         message = f"The window holds {counted(rows, 'row')} to evaluate.{left_out}"
         remedy = "Check the path, the date and the window's length."
+        if counts.get(PENDING):
+            remedy = "Wait for their events. If the stream's silences are normal, raise its max_silence."
         yield Check(check="rows", observed=rows, low=1, high=None, message=message, remedy=remedy)
     if logged.openings:
         from_zero, from_one = logged.openings["0"], logged.openings["1"]

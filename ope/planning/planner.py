@@ -154,6 +154,9 @@ def _obstacle(plan: CandidatePlan, ways: Options) -> tuple[Obstacle | None, str]
     if step := forecaster.analysis.step_that_runs_out(gate.min_ess):
         why = f"weights multiply, and the sample runs out at step {step}"
         return "min_ess", f"The episodes' length is the obstacle: {why}."
+    if (bias := forecaster.analysis.lift.bias) > gain / 3:
+        cause = "the kernel's smoothing" if forecaster.analysis.smoothing_bias else "an error in the propensities"
+        return "doubt", f"A possible bias is the obstacle: the bounds on {reward} allow {figure(bias)} for {cause}."
     if np.min(forecast.handicap) > gain / 3 or forecast.ess < _RARE:
         why = "production never, or almost never, takes some actions that this candidate prefers"
         return "support", f"Support is the obstacle: {why}, and they are priced at the worst {reward}."

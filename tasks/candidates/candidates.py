@@ -12,6 +12,7 @@ from ope.config.candidates import Candidate
 from ope.config.logs import Logs
 from ope.config.study import Study
 from ope.data import columns as c
+from ope.data.sequences import NUMBER
 from ope.errors import ConfigError, Finding, InputError
 from ope.tasks.candidates.action_sets import ActionSets
 from ope.tasks.candidates.audit import audited, draw_sums
@@ -131,7 +132,8 @@ class Candidates:
         """A policy whose columns the batch lacks adds none, and validation reports it. No policy sees left-out rows."""
         if c.LEFT_OUT not in frame.columns or frame[c.LEFT_OUT].null_count() == frame.height:
             return self._score(frame, only, price)
-        kept = frame[c.LEFT_OUT].is_null()
+        is_kept = pl.col(c.LEFT_OUT).is_null()  # An episode or slate is kept whole, or not at all.
+        kept = frame.select(is_kept.all().over(NUMBER) if NUMBER in frame.columns else is_kept).to_series()
         if not kept.any():
             return Scored(frame)
         rows = kept.arg_true().to_numpy()

@@ -11,6 +11,7 @@ from ope._base import Floats, Ints
 from ope.config.models import Model
 from ope.data import columns as c
 from ope.errors import Finding, InputError
+from ope.tasks.candidates.action_sets import as_action
 from ope.tasks.candidates.scored import Scored
 from ope.tasks.models.days import fold_of
 from ope.tasks.models.features import BOOSTING, Codes, Encoder, alone, commonest, index_in, sample_weights
@@ -63,11 +64,11 @@ class _Fit:
 class PropensityModel:
     def __init__(self, settings: Model, sample: pl.DataFrame) -> None:
         self.encoder = Encoder.of(sample, settings.features)
-        self.actions = commonest(sample[c.ACTION], MOST_ACTIONS + 1)
+        self.actions = commonest(_actions(sample), MOST_ACTIONS + 1)
         if len(self.actions) > MOST_ACTIONS:
             message = f"The logs hold more than {MOST_ACTIONS} actions, too many to estimate propensities for."
             raise InputError(Finding("propensity_model", message, "Log the propensities, or group the actions."))
-        codes, action = self.encoder(sample), index_in(sample[c.ACTION], self.actions)
+        codes, action = self.encoder(sample), index_in(_actions(sample), self.actions)
         weight, fold = sample_weights(sample), fold_of(sample, settings.folds)
         with alone():
             self.fits = [
@@ -77,7 +78,7 @@ class PropensityModel:
 
     def score(self, frame: pl.DataFrame) -> Scored:
         fold, codes, weight = fold_of(frame, len(self.fits)), self.encoder(frame), sample_weights(frame)
-        action, predicted = index_in(frame[c.ACTION], self.actions), np.empty((frame.height, len(self.actions) + 1))
+        action, predicted = index_in(_actions(frame), self.actions), np.empty((frame.height, len(self.actions) + 1))
         with alone():
             for index in np.unique(fold):
                 predicted[fold == index] = self.fits[index].predict(codes[fold == index])
@@ -93,3 +94,7 @@ class PropensityModel:
         losses = np.array([weight.sum(), -weight @ np.log(logged), -weight @ np.log(rate)])
         fits = {"propensity": losses, "calibration": np.array(calibration)}
         return Scored(frame.with_columns(pl.Series(c.PROPENSITY, logged)), fits=fits)
+
+
+def _actions(rows: pl.DataFrame) -> pl.Series:
+    return as_action(rows[c.ACTION].cast(pl.String))

@@ -9,6 +9,7 @@ from ope.tasks.sources.shuffle import stack
 
 _QUARTER_HOUR = 900_000_000  # microseconds
 _MISSED_EVENTS = 20  # expected in a silence, at that day's events per decision: too many for chance
+_USUAL_DELAY = timedelta(minutes=30)  # A batch of decisions late in an hour may bring its first event in the next.
 _DECISIONS_IN_A_DAY = 100  # with no event all day
 
 
@@ -25,12 +26,13 @@ def outages(
     """The spans, in order, for which the events are not known. The last has no end, and one may have no start."""
     if not decisions or not any(map(len, events)):
         return [(None, None)]
-    quarters = stack([stack(decisions).select("quarter", decisions="rows"), stack(events).rename({"rows": "events"})])
+    decided = stack(decisions).select("quarter", decisions="rows", began="first")
+    quarters = stack([decided, stack(events).rename({"rows": "events"})])
     start = (pl.col("quarter") * _QUARTER_HOUR).cast(pl.Datetime("us", "UTC"))
     local = start.dt.convert_time_zone(zone)
     hours = (
         quarters.group_by(day=local.dt.date(), hour=start - pl.duration(minutes=local.dt.minute()))
-        .agg(pl.col("decisions", "events").sum(), pl.col("first").min(), pl.col("last").max())
+        .agg(pl.col("decisions", "events").sum(), pl.col("began", "first").min(), pl.col("last").max())
         .sort("hour")
         .with_columns(since=pl.col("last").forward_fill(), until=pl.col("first").backward_fill())
     )
@@ -41,6 +43,7 @@ def outages(
     # It is more than the plain share, since a long outage lowers the day's own count.
     missed = -events_today * (1 - silent_share.clip(0, 23 / 24)).log()
     suspect = ((events_today == 0) & (decisions_today >= _DECISIONS_IN_A_DAY)) | (missed.fill_nan(0) >= _MISSED_EVENTS)
-    gaps = hours.filter(~heard & suspect & pl.col("until").is_not_null()).select("since", "until")
-    spans = [(a, b) for a, b in gaps.unique(maintain_order=True).rows() if b - (a or hours["hour"][0]) > max_silence]
+    gaps = hours.filter(~heard & suspect & (pl.col("until") - pl.col("began") > _USUAL_DELAY))
+    gaps = gaps.group_by("since", "until", maintain_order=True).agg(pl.col("began").min())
+    spans = [(since, until) for since, until, began in gaps.rows() if until - (since or began) > max_silence]
     return [*spans, (min(now, hours["since"][-1] + max_silence), None)]

@@ -22,6 +22,7 @@ from ope.data import columns as c
 from ope.data.clusters import Hashes
 from ope.data.columns import Column, Kind
 from ope.data.compiled import compiled, read_only
+from ope.data.profile import PENDING
 from ope.errors import Finding, InputError, nearest
 from ope.tasks.scan.local_days import local_days
 from ope.tasks.scan.outages import by_quarter_hour, outages
@@ -30,7 +31,7 @@ from ope.tasks.sources.base import ReadLog
 from ope.tasks.sources.shuffle import Spill, hashed, in_ranges, stack
 from ope.tasks.sources.threads import in_order
 
-MATCHED, PENDING, LATE, ORPHANED = "matched", "pending", "late", "orphaned"
+MATCHED, LATE, ORPHANED = "matched", "late", "orphaned"
 _VALUE, _ID = "@event_value", "@event_id"
 _EPOCH = date(1970, 1, 1)
 _ENTRY = {"batch": pl.UInt32, "row": pl.UInt32, "value": pl.Float64, "identity": pl.UInt64}  # beside key and time

@@ -7,9 +7,10 @@ from itertools import groupby
 
 from ope.aggregates.logs import LogSummary
 from ope.config.rewards import Reward
+from ope.data.profile import PENDING
 from ope.errors import Check
 from ope.summarise import Days
-from ope.tasks.scan.reward_events import LATE, MATCHED, ORPHANED, PENDING, note
+from ope.tasks.scan.reward_events import LATE, MATCHED, ORPHANED, note
 
 _SURELY_SOME = 10  # where so many matches are due, none is no chance
 _REMEDY = "Check that both streams spell the keys alike and keep the same clock, and that the window is long enough."

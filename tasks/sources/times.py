@@ -19,6 +19,7 @@ _CLOCK_FORMATS = ("%H:%M:%S%.f", "%H:%M:%S%.f%#z", "%I:%M:%S%.f%p")
 _WEEKDAY = r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*\W+"
 # dateutil would find a date in almost anything, so it is given only three fields with a full year at one end.
 _WHOLE_DATE = r"^([12]\d{7}|\d{4}[-/.]\w+[-/.]\d\d?|(\d\d?\W+\w+|[a-z]+\W+\d\d?)\W+[0-9]{4})$"
+_COMPACT = r"^20\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])([01]\d|2[0-3])([0-5]\d)?(\.0)?$"
 _FILLERS = (datetime(2000, 1, 1), datetime(2004, 3, 3))
 _DAY_FIRST_OR_NOT = r"^(\d\d?)(\W+)(\d\d?)\W+\d{4}$"
 
@@ -31,8 +32,9 @@ def as_time(
         times = _in_utc(series, timezone)
     elif spelling and spelling not in _PER_SECOND:
         series = as_text(series)
+        hourly = "%H" in spelling and "%M" not in spelling  # Polars takes no hour without its minutes.
         try:
-            times = _parse(series, spelling, timezone)
+            times = _parse(series + "00", f"{spelling}%M", timezone) if hourly else _parse(series, spelling, timezone)
         except pl.exceptions.PolarsError as error:
             raise ConfigError(f"time_format {spelling!r} cannot be used: {first_line(error)}.") from None
     else:
@@ -76,6 +78,7 @@ def _from_epoch(values: pl.Series, unit: str | None = None) -> pl.Series:
 
 def _recognised(series: pl.Series, timezone: str, rows: pl.Series) -> pl.Series:
     """Tries parsers that never disagree, the quickest first, each on what the earlier ones left."""
+    _refuse_compact(series, rows)
     times, left = pl.Series(dtype=UTC).clear(len(series)), series.is_not_null().arg_true()
 
     def iso(values: pl.Series) -> pl.Series | None:
@@ -92,6 +95,18 @@ def _recognised(series: pl.Series, timezone: str, rows: pl.Series) -> pl.Series:
             times = parsed if values is series else times.scatter(left, parsed)
             left = left.filter(parsed.is_null())
     return times
+
+
+def _refuse_compact(series: pl.Series, rows: pl.Series) -> None:
+    """2024030412 is an hour in 2024, or a second in 2034."""
+    given = series.is_not_null()
+    if given.any() and all(as_text(each).str.contains(_COMPACT).all() for each in (series.drop_nulls()[:1], series)):
+        first = given.arg_true()[0]
+        raise Unreadable(
+            f"has {series[first]} in column {series.name}, row {rows[first]:,}: "
+            "it could be a date and hour, or an epoch.",
+            'Set time_format to "%Y%m%d%H" or "%Y%m%d%H%M", or else to "epoch_s" or "epoch_ms".',
+        )
 
 
 def _like_the_first(text: pl.Series, timezone: str) -> pl.Series | None:

@@ -13,13 +13,13 @@ from typing import Literal
 
 from ope._base import add
 from ope.config.pipeline import Config
+from ope.data.profile import PENDING
 from ope.errors import ConfigError, Finding, InputError, ServiceError
 from ope.summarise import DaySummary
 from ope.tasks.candidates.fingerprint import Opened, changed_opened
 from ope.tasks.scan.batches import Job, parts_add_up
 from ope.tasks.scan.calendar import end_of
 from ope.tasks.scan.misdated import with_misdated
-from ope.tasks.scan.reward_events import PENDING
 from ope.tasks.scan.summarise import Scan, summarise
 from ope.tasks.state.days_seen import remember_days
 from ope.tasks.state.window import WindowPlan, WindowSummary, candidate_fingerprints

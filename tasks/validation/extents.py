@@ -8,9 +8,9 @@ import polars as pl
 
 from ope.aggregates.logs import LogSummary
 from ope.data import columns as c
+from ope.data.profile import PENDING
 from ope.expectations.volume import Extent
 from ope.tasks.scan.calendar import end_of
-from ope.tasks.scan.reward_events import PENDING
 from ope.tasks.sources import Part
 from ope.tasks.sources.base import ReadLog
 from ope.tasks.state.file_index import SPARE_DAYS, Listing

@@ -141,3 +141,11 @@ def test_the_command_plans_the_last_window_for_the_nightly_looks(tmp_path):
     assert (plan["date"], plan["looks"], new["rows"], new["cheapest"]["share"]) == ("2024-03-23", 30, 7000, 0.3)
     assert ("<b>new" in page, page.count("<svg")) == (False, 2)
     assert not (tmp_path / ".ope").exists()
+
+
+def test_propensities_that_are_a_little_off_are_not_called_a_lack_of_support():
+    rng = np.random.default_rng(0)
+    taken = rng.random(200_000) < 0.5
+    logs = {"reward": 1.0 * (rng.random(len(taken)) < 0.1), "propensity": 0.485, "target": np.where(taken, 0.7, 0.3)}
+    plan = ope.plan(pl.DataFrame(logs)).candidates["target"]
+    assert (plan.obstacle, "an error in the propensities" in plan.explanation) == ("doubt", True)

@@ -177,3 +177,21 @@ def test_every_summary_depends_on_the_canary(logs):
 def test_a_canary_that_cannot_be_is_refused(logs, candidate, problem):
     with pytest.raises(ope.ConfigError, match=problem):
         ope.evaluate(logs, action="action", candidates={"new": candidate})
+
+
+def test_an_episode_with_a_pending_step_is_left_out_whole(tmp_path):
+    rng, rows = np.random.default_rng(0), 9000
+    row = np.arange(rows)
+    time = np.datetime64("2024-03-04", "us") + (20 * (row // 3) + 1200 * (row % 3)) * np.timedelta64(1, "s")
+    taken = rng.random(rows) < np.repeat(np.where(rng.random(rows // 3) < 0.2, 0.9, 0.5), 3)
+    logs = {"episode": row // 3, "step": row % 3, "request": row, "ts": time, "target": np.where(taken, 0.9, 0.1)}
+    logs = pl.DataFrame(logs | {"propensity": 0.5, "reward": 1.0 * (rng.random(rows) < 0.3)})
+    heard = logs.filter(pl.col("reward") == 1, pl.col("ts") > datetime(2024, 3, 4, 5))
+    heard.select("request", "ts").write_parquet(tmp_path / "events.parquet")
+    keys = {"episode": "episode", "step": "step", "time": "ts", "candidates": {"new": PLAIN | {"canary": 0.2}}}
+    events = {"path": str(tmp_path), "time": "ts", "on": ["request"], "window": "1s", "value": 1}
+    joined = ope.evaluate(logs.drop("reward"), rewards={"reward": {"events": events}}, **keys)
+    known = pl.col("ts").is_between(heard["ts"].min(), heard["ts"].max(), "left")
+    by_hand = ope.evaluate(logs.filter(known.all().over("episode")), **keys)
+    assert joined.rows == by_hand.rows < rows
+    assert joined.candidates["new"].value == pytest.approx(by_hand.candidates["new"].value)

@@ -64,3 +64,11 @@ def test_both_models_together_with_a_rare_action(logs):
     result = ope.evaluate(logs, action="action", features=["x"], models={"propensity": {"features": ["z"]}})
     assert result.models.keys() == {"reward", "propensity"}
     assert np.isfinite(result.candidates["target"].estimate("dr").value)
+
+
+def test_true_and_1_are_one_action(tmp_path):
+    logs = pl.DataFrame({"action": [0, 1] * 2000, "reward": [0, 1, 1, 1] * 1000, "target": 0.5, "z": 0})
+    logs.write_parquet(tmp_path / "0.parquet")
+    logs.with_columns(pl.col("action") == 1).write_parquet(tmp_path / "1.parquet")
+    result = ope.evaluate(tmp_path, action="action", id=False, models={"propensity": {"features": ["z"]}})
+    assert result.candidates["target"].mean_weight == pytest.approx(1, abs=0.01)

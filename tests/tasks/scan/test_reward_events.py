@@ -98,6 +98,13 @@ def test_an_outage_is_not_taken_for_no_event(start, end):
     assert counted.height > 3 * 1440 - (end - start) - 140
 
 
+def test_a_daily_send_whose_events_begin_in_the_next_hour_is_no_outage():
+    sends = [(1000 * day + user, 1440 * day + 590 + user / 100) for day in range(3) for user in range(1000)]
+    events = [(key, sent + 10 + key % 1000 / 20) for key, sent in sends[::4]]
+    rows, _ = join(table(sends, "id", "ts"), table([*events, (0, 9000.0)], "id", "ts"))
+    assert (rows[c.LEFT_OUT].null_count() if c.LEFT_OUT in rows else 3000, rows[REWARD].sum()) == (3000, 750)
+
+
 def test_a_quiet_night_is_no_outage():
     minutes = [minute for minute in range(3 * 1440) if minute % 1440 > 600]
     decisions, events = (table([(m, m) for m in minutes[::step]], "id", "ts") for step in (1, 4))

@@ -103,3 +103,14 @@ moments = st.datetimes(datetime(1980, 1, 1), datetime(2100, 1, 1), timezones=off
 def test_mixed_offsets_and_precisions_agree_with_the_standard_library(spelled):
     texts = [moment.isoformat(timespec=precision) for moment, precision in spelled]
     assert times(texts) == [datetime.fromisoformat(text) for text in texts]
+
+
+@pytest.mark.parametrize(
+    ("stamp", "spelling", "minute"), [(2024030412, "%Y%m%d%H", 0), (202403041230, "%Y%m%d%H%M", 30)]
+)
+def test_a_compact_time_is_not_taken_for_an_epoch(tmp_path, stamp, spelling, minute):
+    assert "or an epoch" in refusal(pl.DataFrame({"t": [None, stamp]}), t=TIME)
+    (tmp_path / "log.csv").write_text(f"t,r\n{stamp},1\n")
+    assert "or an epoch" in refusal(tmp_path, t=TIME)
+    read = rows(Source(path=str(tmp_path), time_format=spelling), t=TIME)
+    assert read["t"][0] == datetime(2024, 3, 4, 12, minute, tzinfo=UTC)
