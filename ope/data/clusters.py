@@ -31,16 +31,17 @@ def _read_ids(text: Bytes, lengths: NDArray[np.uint32], numbers: Hashes) -> None
 
     The ids are joined in the text, which is padded so that a word of eight bytes can always be read.
     """
+    multipliers = np.array([_mix(np.uint64(place)) | np.uint64(1) for place in range(_LONGEST_ID // 8)])
     end = 0
     for row in range(len(lengths)):
         start, end = end, end + lengths[row]
         digest = all_bits = np.uint64(0)
-        for first in range(start, min(end, start + _LONGEST_ID), 8):
-            word = np.uint64(0)
+        for place in range(min((lengths[row] + 7) >> 3, len(multipliers))):
+            first, word = start + 8 * place, np.uint64(0)
             for byte in range(8):
                 word |= np.uint64(text[np.uint64(first) + np.uint64(byte)]) << np.uint64(8 * byte)
             word &= ~np.uint64(0) >> np.uint64(8 * max(first + 8 - end, 0))
-            digest += (word ^ (word >> np.uint64(29))) * (_mix(np.uint64((first - start) // 8)) | np.uint64(1))
+            digest += (word ^ (word >> np.uint64(29))) * multipliers[place]
             all_bits |= word
         numbers[row] = _mix(digest)
         if all_bits & np.uint64(0x4040404040404040):  # Letters have that bit, and digits and signs do not.

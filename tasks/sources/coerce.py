@@ -52,7 +52,7 @@ def as_key(series: pl.Series) -> pl.Series:
 
 def _is_plain(ids: pl.Series) -> bool:
     """Whether no id is empty, or has a point or anything but visible ASCII. This is far quicker than respelling."""
-    if len(ids) > _PROBED and ids.head(_PROBED).n_unique() < 0.9 * _PROBED:  # Ids that repeat need one look each.
+    if len(ids) > _PROBED and ids.head(_PROBED).n_unique() < _PROBED / 2:  # Ids that repeat need one look each.
         ids = ids.gather(factorised(ids)[1])
     if not ids.str.len_bytes().min():
         return False
