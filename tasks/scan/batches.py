@@ -6,12 +6,14 @@ from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, timedelta
 from functools import partial
 from math import inf
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import polars as pl
 
 from ope import weights
 from ope.aggregates.logs import LogSummary
+from ope.config.logs import Logs
 from ope.config.study import Study
 from ope.data import columns as c
 from ope.data.columns import Column, Kind
@@ -26,6 +28,7 @@ from ope.tasks.sources.base import BATCH_BYTES, FULL_ROWS, ReadLog
 from ope.tasks.sources.shuffle import stack
 
 _MOST_WAITING = 64 << 20  # bytes, over all days
+_LARGEST_CLOCK_CHANGE = timedelta(hours=2)
 
 Batches = Iterable[pl.DataFrame]
 DayBatch = tuple[date | None, pl.DataFrame]
@@ -46,6 +49,8 @@ class Job:
 def reach(study: Study) -> int:
     """How many days to either side a day's summary depends on."""
     windows = [reward.events.window for reward in study.rewards.values() if reward.events]
+    if ZoneInfo(study.window.timezone).utcoffset(None) is None:  # A day is shorter when the clocks go forward.
+        windows = [window + _LARGEST_CLOCK_CHANGE for window in windows]
     waiting = -(-max(windows, default=timedelta()) // timedelta(days=1))
     logs = study.logs
     return waiting + (logs.episode_days if logs.episode or logs.slate else 0) + (logs.id_days if logs.id else 0)
@@ -119,21 +124,19 @@ def _decisions(study: Study, job: Job, batches: Batches, log: ScanLog) -> Batche
     """Each decision once, with its rewards."""
     logs = study.logs
     if logs.terminal:
+        if logs.id:  # A repeat would shift the later steps, or end an episode that it strayed into.
+            once_each = partial(_once_each, logs, job, [c.ID], log)
+            batches = once_each(batches) if job.expect_order else ordering.in_same_order(once_each, batches)
         batches = ordering.numbered_by_flags(batches, logs.terminal, job.parts, log)
+    elif logs.episode:
+        batches = map(ordering.with_times_as_numbers, batches)
     if job.days is not None:
         near = {day + timedelta(n) for day in job.days for n in range(-reach(study), reach(study) + 1)}
         batches = _within(batches, near)
     if logs.where or any(reward.expression for reward in study.rewards.values()):
         batches = map(formulas.Formulas(study, job.parts), batches)
-    if logs.id:
-        keys = [c.ID, c.PLACE] if logs.step or logs.position else [c.ID]
-        # One look at all the logs has every day at hand, so it need not limit how late a repeat may be.
-        days_apart = None if job.days is None and logs.id_days else logs.id_days
-        batches = repeats.with_ids(batches, keys, job.parts)
-        if job.expect_order:
-            batches = repeats.if_none_repeat(batches, keys if logs.id_days else [*keys, c.DAY])
-        else:
-            batches = repeats.without_repeats(batches, keys, days_apart, job.parts, log)
+    if logs.id and not logs.terminal:
+        batches = _once_each(logs, job, [c.ID, c.PLACE] if logs.step or logs.position else [c.ID], log, batches)
     for name, reward in study.rewards.items():
         if reward.events:
             parts, now = job.event_parts.get(name, ()), job.now or datetime.now(UTC)
@@ -142,6 +145,15 @@ def _decisions(study: Study, job: Job, batches: Batches, log: ScanLog) -> Batche
             item = lists.item_key(logs, reward.events.on)
             batches = lists.joined_by_item(batches, c.key(item), c.reward(name), join) if item else join(batches)
     return batches
+
+
+def _once_each(logs: Logs, job: Job, keys: Sequence[str], log: ScanLog, batches: Batches) -> Batches:
+    batches = repeats.with_ids(batches, keys, job.parts)
+    if job.expect_order:
+        return repeats.if_none_repeat(batches, keys if logs.id_days else [*keys, c.DAY])
+    # One look at all the logs has every day at hand, so it need not limit how late a repeat may be.
+    days_apart = None if job.days is None and logs.id_days else logs.id_days
+    return repeats.without_repeats(batches, keys, days_apart, job.parts, log)
 
 
 def _units(study: Study, job: Job, batches: Batches, log: ScanLog) -> Batches:

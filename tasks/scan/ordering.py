@@ -22,11 +22,12 @@ from ope.summarise import Days
 from ope.tasks.scan.scan_log import ScanLog
 from ope.tasks.sources import Part
 from ope.tasks.sources.base import BATCH_ROWS, FULL_ROWS
-from ope.tasks.sources.shuffle import shuffle, stack
+from ope.tasks.sources.shuffle import in_ranges, shuffle, stack
 from ope.tasks.sources.threads import in_order
 from ope.tasks.sources.times import as_time
 
 UNFINISHED = "episodes without a terminal flag"
+_ARRIVAL = "@arrival"
 _FEW_UNFINISHED = 0.01  # of the episodes
 _GLANCE = 20_000  # rows, which spare most logs that are out of order a false start
 
@@ -42,7 +43,7 @@ def arranged(batches: Iterable[pl.DataFrame], logs: Logs, expect_order: bool) ->
     def complete() -> Iterator[pl.DataFrame]:
         for batch in batches:
             if {c.SEQUENCE, c.PLACE} <= {*batch.columns}:
-                yield _with_times_as_numbers(batch) if logs.episode else batch
+                yield batch
             else:
                 for rows in batch.partition_by(c.DAY) if c.DAY in batch.columns else [batch]:
                     lacking.setdefault(rows[c.DAY][0] if c.DAY in rows.columns else None, rows)
@@ -60,7 +61,7 @@ def arranged(batches: Iterable[pl.DataFrame], logs: Logs, expect_order: bool) ->
     yield from lacking.values()
 
 
-def _with_times_as_numbers(rows: pl.DataFrame) -> pl.DataFrame:
+def with_times_as_numbers(rows: pl.DataFrame) -> pl.DataFrame:
     """Steps that are times were no numbers to the reader, which kept their text."""
     if (alias := c.unparsed(c.PLACE)) not in rows.columns:
         return rows
@@ -197,6 +198,24 @@ def _counted(rows: pl.DataFrame, step_is_time: bool) -> pl.DataFrame:
     changes = (place != place.shift()).fill_null(True).cum_sum().cast(pl.Float64)
     is_time = place.is_finite() & (step_is_time | (at_start(place) > MAX_HORIZON))
     return rows.with_columns(pl.when(is_time).then(changes - at_start(changes)).otherwise(place).alias(c.PLACE))
+
+
+def in_same_order(
+    step: Callable[[Iterable[pl.DataFrame]], Iterable[pl.DataFrame]], batches: Iterable[pl.DataFrame]
+) -> Iterator[pl.DataFrame]:
+    """The rows that a step keeps, in the order that they came in. The step must read them all before it yields."""
+    count = 0
+
+    def numbered(rows: pl.DataFrame) -> pl.DataFrame:
+        nonlocal count
+        count += rows.height
+        return rows.with_columns(pl.int_range(count - rows.height, count, dtype=pl.UInt64).alias(_ARRIVAL))
+
+    def place_of(rows: pl.DataFrame) -> Hashes:
+        return rows[_ARRIVAL].to_numpy() << np.uint64(64 - count.bit_length())
+
+    for rows in in_ranges(step(map(numbered, batches)), place_of):
+        yield from rows.sort(_ARRIVAL).drop(_ARRIVAL).iter_slices(BATCH_ROWS)
 
 
 def numbered_by_flags(

@@ -76,19 +76,22 @@ def _repeats(rows: pl.DataFrame, keys: Sequence[str], days_apart: int | None, pa
 
     rows = rows.sort([key for key in (*keys, c.DAY, c.TIME, c.PART, c.ROW) if key in rows.columns], nulls_last=True)
     repeat = pl.all_horizontal(map(as_before, keys))
+    if c.PLACE in keys:  # Rows whose places are unknown may well be different decisions.
+        repeat &= pl.col(c.PLACE).is_finite().fill_null(False)
     if c.DAY in rows.columns and days_apart is not None:
         repeat &= (pl.col(c.DAY).diff().dt.total_days() <= days_apart).fill_null(True)
-    same = pl.all_horizontal(True, *(as_before(alias) for alias in (c.ACTION, c.USER) if alias in rows.columns))
+    # The flags give away an id that names a whole episode, whose steps may be alike in all else.
+    flags = [alias for alias in rows.columns if alias.startswith(c.terminal(""))]
+    same = pl.all_horizontal(True, *(as_before(alias) for alias in (c.ACTION, c.USER, *flags) if alias in rows.columns))
     if c.PROPENSITY in rows.columns and rows[c.PROPENSITY].dtype == pl.Float64:
         same &= pl.col(c.PROPENSITY).is_close(pl.col(c.PROPENSITY).shift(), rel_tol=1e-3, nans_equal=True)
     if len(clashes := rows.select(repeat & ~same).to_series().arg_true()):
         one, other = (f"{parts[rows[c.PART][at]].name}, row {rows[c.ROW][at]:,}" for at in (clashes[0] - 1, clashes[0]))
-        message = (
-            f"The id {rows[c.ID][clashes[0]]!r} names two decisions that differ in action, user or propensity: "
-            f"{one}, and {other}."
-        )
+        roles = "action, user, propensity or terminal flag" if flags else "action, user or propensity"
+        message = f"The id {rows[c.ID][clashes[0]]!r} names two decisions that differ in {roles}: {one}, and {other}."
         remedy = "Name a column with one value a decision. If ids start afresh each day, set logs.id_days = 0; if "
-        raise InputError(Finding("id", message, remedy + "they name rankings, set slate and position too."))
+        remedy += "they name episodes, remove logs.id." if flags else "they name rankings, set slate and position too."
+        raise InputError(Finding("id", message, remedy))
     return rows.filter(repeat)["@index"].sort()
 
 

@@ -70,3 +70,31 @@ def test_terminal_flags_end_episodes(tmp_path):
     for part, piece in enumerate(rows.iter_slices(203)):
         piece.write_parquet(tmp_path / f"{part}.parquet")
     assert ope.evaluate(tmp_path, terminal="done").candidates["target"].reasons[0].check == "unfinished_episodes"
+
+
+@pytest.mark.parametrize("step", [pl.col("ts"), pl.col("ts").cast(pl.String)])
+@pytest.mark.parametrize("copies", [0, 700])
+def test_an_id_tells_apart_steps_that_are_times(step, copies):
+    rows = pl.concat([EPISODES, EPISODES.sample(copies, seed=0)]).with_columns(step=step)
+    assert pdis(rows, id="episode", **KEYS) == pytest.approx(PDIS)
+
+
+@pytest.mark.parametrize("step", [None, "first"])
+def test_steps_that_cannot_be_read_are_no_repeats(step):
+    with pytest.raises(ope.InputError, match="3,000"):
+        pdis(EPISODES.with_columns(step=pl.lit(step, pl.String)), id="episode", **KEYS)
+
+
+@pytest.mark.parametrize("delay", [0, 2, 1000])
+@pytest.mark.parametrize("in_memory", [2000, 250_000])
+def test_repeats_are_removed_before_flags_number_the_steps(monkeypatch, delay, in_memory):
+    monkeypatch.setattr("ope.tasks.sources.shuffle.ROWS_IN_MEMORY", in_memory)
+    rows = EPISODES.with_columns(done=pl.col("step") == 4, event=ROW).drop("episode", "step")
+    copied = ROW[::7]
+    logged = rows[np.r_[ROW, copied][np.argsort(np.r_[ROW, copied + delay], kind="stable")]]
+    assert pdis(logged, terminal="done", id="event") == pytest.approx(PDIS)
+
+
+def test_an_id_of_whole_episodes_does_not_merge_their_flagged_steps():
+    with pytest.raises(ope.InputError, match="terminal flag"):
+        pdis(EPISODES.with_columns(done=pl.col("step") == 4).drop("step"), terminal="done", id="episode")
