@@ -18,6 +18,7 @@ from ope.tasks.candidates.action_sets import ActionSets, as_action, items_of, le
 from ope.tasks.candidates.distribution import Scores
 from ope.tasks.candidates.policy import Policy, like, raw, raw_alias
 from ope.tasks.candidates.table_rules import sum_slack
+from ope.tasks.sources.coerce import lists_from_text
 
 _offers: dict[tuple[int, str], ActionSets | None] = {}
 
@@ -46,9 +47,7 @@ def action_column(actions: Actions | None) -> dict[str, Column]:
 
 def as_lists(column: pl.Series) -> pl.Series | None:
     """A column of lists of single values, which a text file spells like [1, 2]; None if it holds anything else."""
-    if column.dtype == pl.String and column.str.starts_with("[").all():
-        items = column.str.extract_all(r""""[^"]*"|'[^']*'|[^\[\],\s"'][^\[\],]*""")
-        return items.list.eval(pl.element().str.strip_chars("\"' ").replace(["null", "None"], None))
+    column = lists_from_text(column)
     if column.dtype == pl.Null:
         return column.cast(pl.List(pl.Float64))
     if not isinstance(column.dtype, pl.List | pl.Array) or column.dtype.inner.is_nested():

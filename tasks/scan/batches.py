@@ -1,7 +1,7 @@
 """From parts to batches that each hold one day, with whole episodes and joined rewards."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, timedelta
 from functools import partial
@@ -174,6 +174,8 @@ def _units(study: Study, job: Job, batches: Batches, log: ScanLog) -> Batches:
         batches = (rows.with_columns(pl.lit(float(logs.propensity)).alias(c.PROPENSITY)) for rows in batches)
     for name, reward in study.rewards.items():
         if reward.winsorize_at is not None:
+            if logs.shown:
+                batches = map(partial(formulas.with_numbers, name=name, mark=logs.decimal or "."), batches)
             batches = map(partial(formulas.winsorized, name=name, cap=reward.winsorize_at, log=log), batches)
     return batches
 
@@ -217,11 +219,11 @@ def _within(batches: Iterable[pl.DataFrame], days: Collection[date]) -> Iterator
 
 
 def _by_day(batches: Iterable[pl.DataFrame], merge: bool) -> Iterator[DayBatch]:
-    """Split batches by day. Scraps of a day wait for more, since each batch has a fixed cost."""
-    waiting: defaultdict[tuple[date | None, tuple[str, ...]], list[pl.DataFrame]] = defaultdict(list)
+    """Split batches by day. Scraps of a day wait for more of the same types, since each batch has a fixed cost."""
+    waiting: defaultdict[tuple[date | None, Hashable], list[pl.DataFrame]] = defaultdict(list)
     for batch in batches:
         for day, rows in _split_days(batch):
-            waiting[day, tuple(rows.columns)].append(rows)
+            waiting[day, tuple(rows.schema.items())].append(rows)
         sizes = {key: sum(rows.estimated_size() for rows in frames) for key, frames in waiting.items()}
         excess = sum(sizes.values()) - _MOST_WAITING
         for key in sorted(sizes, key=sizes.__getitem__, reverse=True):

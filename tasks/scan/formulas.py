@@ -18,11 +18,16 @@ from ope.data.columns import Column, Kind
 from ope.errors import Check, ConfigError, Finding, InputError, nearest
 from ope.formatting import percent
 from ope.summarise import Days
+from ope.tasks.candidates.action_sets import items_of
+from ope.tasks.candidates.scores import as_lists
 from ope.tasks.scan.scan_log import ScanLog
 from ope.tasks.sources import Part, column_names
+from ope.tasks.sources.base import Written
+from ope.tasks.sources.coerce import as_natural, as_number, lists_from_text
 
 FILTERED = "filtered"  # how the counts name the rows that fail `where`
 _FAILS = "@fails_where"
+_NUMBER, _PLAIN_INTEGER, _FLAG = r"-?\d+(?:\.\d+)?", r"0|-?[1-9]\d{0,14}", r"(?i)true|false"
 
 # Formats type the same values differently, so an expression that fails is tried with its columns in other types.
 _RETYPINGS: tuple[Callable[[pl.DataFrame], pl.DataFrame], ...] = (
@@ -38,8 +43,32 @@ def _is_iso(text: pl.Series) -> bool:
 
 
 def _numbers_unquoted(query: str) -> str:
-    """As in a database, '10115' is a number where a column of numbers meets it."""
-    return re.sub(r"'(-?\d+(?:\.\d+)?)'|'[^']*'", lambda text: text[1] or text[0], query)
+    """As in a database, '10115' is a number where the result of arithmetic meets it."""
+    return re.sub(rf"'({_NUMBER})'|'[^']*'", lambda text: text[1] or text[0], query)
+
+
+def _query(expression: str, values: pl.DataFrame, text_if_doubtful: bool) -> str:
+    """A column whose type was guessed meets a quoted literal as its text, since 2.10 is not 2.1.
+
+    That is doubtful where 100 sorts before '30', or 1.0 is not '1'. As in a database, a literal takes the type of a
+    column that has one.
+    """
+    changes: dict[int, sql.Token] = {}
+    for meeting in sql.meetings(expression):
+        texts = {place: c.unparsed(name) for place, name in meeting.columns.items() if f"@{c.unparsed(name)}" in values}
+        dtypes = [getattr(dtype := values[f"@{name}"].dtype, "inner", dtype) for name in meeting.columns.values()]
+        are_flags = all(dtype == pl.Boolean for dtype in dtypes)
+        is_doubtful = meeting.is_ordered or all(
+            re.fullmatch(_PLAIN_INTEGER, each) for each in meeting.literals.values()
+        )
+        as_text = len(texts) == len(meeting.columns) and (text_if_doubtful or not is_doubtful)
+        are_numbers = all(dtype.is_numeric() for dtype in dtypes) and not as_text
+        fits = all(re.fullmatch(_FLAG if are_flags else _NUMBER, each) for each in meeting.literals.values())
+        if (are_flags or are_numbers) and fits and not meeting.needs_text:
+            changes |= {place: (literal, None) for place, literal in meeting.literals.items()}
+        else:
+            changes |= {place: ("", name) for place, name in texts.items()}
+    return f"SELECT ({sql.renamed(expression, lambda column: f'@{column}', changes)}) AS value FROM self"
 
 
 def _alias(column: str) -> str:
@@ -49,8 +78,12 @@ def _alias(column: str) -> str:
 def inputs(study: Study) -> dict[str, Column]:
     """The columns that the condition and the expressions read."""
     expressions = [study.logs.where, *(reward.expression for reward in study.rewards.values())]
-    columns = [column for expression in expressions if expression for column in sql.columns_of(expression)]
-    return {_alias(column): Column(column, Kind.RAW) for column in columns}
+    columns: dict[str, Column] = {}
+    for expression in filter(None, expressions):
+        columns = {_alias(name): Column(name, Kind.RAW) for name in sql.columns_of(expression)} | columns
+        quoted = (name for meeting in sql.meetings(expression) for name in meeting.columns.values())
+        columns |= {_alias(name): Written(name, Kind.RAW) for name in quoted}
+    return columns
 
 
 def refuse_biased_filter(study: Study) -> None:
@@ -86,18 +119,20 @@ class Formulas:
         """The rows with their rewards in place of the inputs. Those that fail `where` are only marked as yet."""
         added = []
         if where := self.study.logs.where:
-            meets = self._evaluate("logs.where", where, self._inputs("logs.where", where, rows), rows, pl.Boolean)
+            values = self._inputs("logs.where", where, rows, has_lists=sql.reads_whole_lists(where))
+            meets = self._evaluate("logs.where", where, values, rows, pl.Boolean)
             added.append((~meets).fill_null(True).alias(_FAILS))
         for name, reward in self.study.rewards.items():
             if reward.expression:
                 added.append(self._reward(f"rewards.{name}.expression", reward.expression, rows).alias(c.reward(name)))
-        return rows.drop(inputs(self.study), strict=False).with_columns(added)
+        return rows.drop(selectors.starts_with(_alias(""))).with_columns(added)
 
     def _reward(self, key: str, expression: str, rows: pl.DataFrame) -> pl.Series:
         """Lists beside `shown` are taken item by item, unless the expression sums them up or picks from them."""
-        values = self._inputs(key, expression, rows)
+        whole_lists = sql.reads_whole_lists(expression)
+        values = self._inputs(key, expression, rows, has_lists=whole_lists or bool(self.study.logs.shown))
         lists = [each for each in values if isinstance(each.dtype, pl.List | pl.Array)]
-        if not lists or sql.reads_whole_lists(expression):
+        if not lists or whole_lists:
             return self._evaluate(key, expression, values, rows, pl.Float64)
         values = values.with_columns(each.arr.to_list() for each in lists if isinstance(each.dtype, pl.Array))
         first, *others = (values[each.name].list.len().fill_null(0) for each in lists)
@@ -107,9 +142,10 @@ class Formulas:
         filled = first > 0
         items = values.filter(filled).explode([each.name for each in lists])
         numbers = self._evaluate(key, expression, items, rows, pl.Float64)
-        return _as_lists(numbers, first)
+        return _dealt_out(numbers, first)
 
-    def _inputs(self, key: str, expression: str, rows: pl.DataFrame) -> pl.DataFrame:
+    def _inputs(self, key: str, expression: str, rows: pl.DataFrame, has_lists: bool) -> pl.DataFrame:
+        """The expression's columns. Beside each whose type was guessed is its text, as `unparsed(column)`."""
         logs, values = self.study.logs, {}
         for column in sql.columns_of(expression):
             if _alias(column) not in rows.columns:
@@ -121,12 +157,31 @@ class Formulas:
                 values[column] = local.dt.replace_time_zone(None)
             elif values[column].dtype == pl.String and values[column].null_count() == rows.height:
                 values[column] = pl.Series(dtype=pl.Null).clear(rows.height)  # Text gives an empty column no type.
+            elif c.unparsed(_alias(column)) in rows.columns:
+                values[c.unparsed(column)] = rows[c.unparsed(_alias(column))]
+            elif has_lists and (lists := lists_from_text(text := values[column])).dtype != text.dtype:
+                values[column] = lists
+                if not text.str.contains("[\"']").any():  # Quotes say that the items are text.
+                    values[column] = _with_items(lists, as_natural(items_of(lists), "."))
+                    values[c.unparsed(column)] = lists
         return pl.DataFrame({f"@{column}": each for column, each in values.items()} or {"@": rows[c.ROW]})
 
     def _evaluate(
         self, key: str, expression: str, values: pl.DataFrame, rows: pl.DataFrame, dtype: type[pl.DataType]
     ) -> pl.Series:
-        query = f"SELECT ({sql.renamed(expression, lambda column: f'@{column}')}) AS value FROM self"
+        queries = dict.fromkeys(_query(expression, values, as_text) for as_text in (True, False))
+        result, *others = (self._run(key, query, values, rows, dtype) for query in queries)
+        if others and not result.equals(others[0]):
+            problem = (
+                "a quoted number meets a column without a type, which gives one result as text and another as numbers"
+            )
+            remedy = "Drop the quotes to compare numbers, or write cast(column as text) to compare text."
+            raise self._fault(key, rows, problem, remedy)
+        return result
+
+    def _run(
+        self, key: str, query: str, values: pl.DataFrame, rows: pl.DataFrame, dtype: type[pl.DataType]
+    ) -> pl.Series:
         # Arithmetic on narrow integers would wrap around without an error.
         values = values.cast({selectors.integer() - selectors.by_dtype(pl.UInt64): pl.Int64})
         problems = []
@@ -139,7 +194,9 @@ class Formulas:
             if result.dtype in (pl.Boolean, pl.Null) or (dtype == pl.Float64 and result.dtype.is_numeric()):
                 return result.cast(dtype)
             problems.append(f"it gives {result.dtype}, not {'a number' if dtype == pl.Float64 else 'true or false'}")
-        types = ", ".join(f"{name[1:]} is {kind}" for name, kind in values.schema.items())
+        types = ", ".join(
+            f"{name[1:]} is {kind}" for name, kind in values.schema.items() if not name.endswith(c.unparsed(""))
+        )
         raise self._fault(key, rows, problems[0], f"Correct the expression or the column; here {types}.")
 
     def _fault(self, key: str, rows: pl.DataFrame, problem: str, remedy: str) -> InputError:
@@ -148,12 +205,18 @@ class Formulas:
         return InputError(Finding("expression", f"{key} fails on {where}: {problem}{ending}", remedy))
 
 
-def _as_lists(items: pl.Series, lengths: pl.Series) -> pl.Series:
+def _dealt_out(items: pl.Series, lengths: pl.Series) -> pl.Series:
     """The items, dealt out in order into lists of those lengths."""
     owner = pl.int_range(len(lengths), eager=True).repeat_by(lengths).filter(lengths > 0).explode().set_sorted()
     lists = pl.DataFrame({"owner": owner, "items": items}).group_by("owner", maintain_order=True).agg("items")["items"]
     filled = (lengths > 0).cum_sum().cast(pl.Int64) - 1
     return lists.append(pl.Series([[]], dtype=lists.dtype)).gather(filled.set(lengths == 0, -1))
+
+
+def _with_items(lists: pl.Series, items: pl.Series) -> pl.Series:
+    """The same lists with other items. Those that are missing stay so."""
+    places = pl.int_range(len(lists), eager=True).set(lists.is_null(), None)
+    return _dealt_out(items, lists.list.len().fill_null(0)).gather(places)
 
 
 def without_filtered(rows: pl.DataFrame, log: ScanLog, parts: Sequence[Part], unit: str) -> pl.DataFrame:
@@ -167,6 +230,22 @@ def without_filtered(rows: pl.DataFrame, log: ScanLog, parts: Sequence[Part], un
         )
         raise InputError(Finding("where", message, f"Filter only on what was known before the {unit} began."))
     return log.leave_out(rows.drop(_FAILS), fails, FILTERED)
+
+
+def with_numbers(rows: pl.DataFrame, name: str, mark: str) -> pl.DataFrame:
+    """A reward beside `shown` is read as it comes, but text cannot be winsorized."""
+    if (alias := c.reward(name)) not in rows.columns:
+        return rows
+    lists = as_lists(rows[alias])
+    values = rows[alias] if lists is None else items_of(lists)
+    if values.dtype.is_numeric() or values.dtype.is_nested() or values.dtype in (pl.Boolean, pl.Null):
+        return rows
+    numbers, unparsed = as_number(values, mark, rows[c.ROW])
+    if lists is not None:
+        numbers = _with_items(lists, numbers)
+        unparsed = None if unparsed is None else _with_items(lists, unparsed).list.drop_nulls().list.first()
+    rows = rows.with_columns(numbers.alias(alias))
+    return rows if unparsed is None else rows.with_columns(unparsed.alias(c.unparsed(alias)))
 
 
 def winsorized(rows: pl.DataFrame, name: str, cap: float, log: ScanLog) -> pl.DataFrame:

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import date
 from typing import Protocol, runtime_checkable
 
@@ -13,7 +13,7 @@ from ope.config.study import plain_name
 from ope.data import columns as c
 from ope.data.columns import Column, Kind
 from ope.errors import Finding
-from ope.tasks.sources.coerce import as_key, as_natural, as_number, decimal_mark
+from ope.tasks.sources.coerce import as_key, as_natural, as_number, as_text, decimal_mark
 from ope.tasks.sources.faults import Unreadable
 from ope.tasks.sources.parts import Part
 from ope.tasks.sources.times import as_time
@@ -22,6 +22,10 @@ BATCH_ROWS = 250_000
 FULL_ROWS = 100_000  # A batch's fixed cost is small beside so many, so it need not wait for more.
 BATCH_BYTES = 8 << 20  # Rows that hold lists may take kilobytes each.
 _FROM_READERS = (c.PART, c.ROW, c.LEFT_OUT, c.DROP_PROBABILITY)
+
+
+class Written(Column):
+    """A RAW column. Where the format has no types and one was guessed, its text comes too, as `unparsed(alias)`."""
 
 
 def match(header: Iterable[str], names: Iterable[str]) -> dict[str, str]:
@@ -105,7 +109,7 @@ class Request:
         have = {name: series.alias(repr(name)) for name, series in (have | from_folders).items()}
         spelled = match(have, self.names)
         wanted = {name: Column(name, Kind.RAW) for name in have} if self.everything else {}
-        wanted |= {a: Column(spelled[w.name], w.kind) for a, w in self.columns.items() if w.name in spelled}
+        wanted |= {a: replace(w, name=spelled[w.name]) for a, w in self.columns.items() if w.name in spelled}
         numeric = [have[column.name] for column in wanted.values() if column.kind is Kind.NUMBER]
         mark = self.source.decimal or decimal_mark(numeric or (have.values() if untyped else ()), usual_mark)
         for alias, column in wanted.items():
@@ -117,7 +121,9 @@ class Request:
             elif column.kind is Kind.KEY:
                 series = as_key(series)
             elif untyped or column.name in from_folders:
-                series = as_natural(series, mark)
+                text, series = series, as_natural(series, mark)
+                if isinstance(column, Written) and series.dtype != text.dtype:
+                    unparsed = as_text(text)
             batch[alias] = series
             if unparsed is not None:
                 batch[c.unparsed(alias)] = unparsed

@@ -1,6 +1,9 @@
-"""Cells as the kinds that were asked for: text, ids and numbers."""
+"""Cells as the kinds that were asked for: text, ids, lists and numbers."""
 
+import ast
+import json
 from collections.abc import Iterable
+from contextlib import suppress
 
 import numpy as np
 import polars as pl
@@ -76,6 +79,32 @@ def as_natural(series: pl.Series, mark: str | None) -> pl.Series:
             return typed
     lower = text.str.to_lowercase()
     return lower == "true" if lower.is_in(["true", "false"]).all() else series
+
+
+_ITEM = r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|[^\[\],\s"'][^\[\],]*"""
+
+
+def lists_from_text(series: pl.Series) -> pl.Series:
+    """Lists of text, where every value is a list as JSON or Python spells it. Any other column is left as it is."""
+    if series.dtype != pl.String or not series.str.starts_with("[").all():
+        return series
+    lists = series.str.extract_all(_ITEM)
+    item = pl.element().str.strip_chars_end().replace(["null", "None"], None)
+    if series.str.contains("\\", literal=True).any():
+        items = lists.explode(empty_as_null=False, keep_nulls=False).unique()
+        escaped = items.filter(items.str.contains(r"""^["'].*\\"""))
+        item = item.replace(escaped, pl.Series([f'"{_unescaped(each)}"' for each in escaped], dtype=pl.String))
+    if series.str.contains("[\"']").any():
+        is_quoted = item.str.starts_with('"') | item.str.starts_with("'")
+        item = pl.when(is_quoted).then(item.str.slice(1).str.head(-1).str.strip_chars()).otherwise(item)
+    return lists.list.eval(item)
+
+
+def _unescaped(quoted: str) -> str:
+    for decode in (json.loads, ast.literal_eval):
+        with suppress(ValueError, SyntaxError):
+            return str(decode(quoted)).encode().decode()  # Half of a surrogate pair is no text, and raises.
+    return quoted[1:-1]
 
 
 _TRUTH = {"true": "1", "false": "0", "yes": "1", "no": "0", "t": "1", "f": "0"}

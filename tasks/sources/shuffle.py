@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from itertools import chain, islice
 from tempfile import SpooledTemporaryFile
 
@@ -10,6 +10,7 @@ import numpy as np
 import polars as pl
 
 from ope.data.clusters import ODD, Hashes
+from ope.tasks.sources.coerce import as_text, lists_from_text
 from ope.tasks.sources.threads import in_order
 
 ROWS_IN_MEMORY = 250_000
@@ -43,9 +44,43 @@ class Spill:
 
 
 def stack(frames: Iterable[pl.DataFrame]) -> pl.DataFrame:
-    first, *rest = frames
-    alike = all(rows.columns == first.columns and rows.dtypes == first.dtypes for rows in rest)
-    return pl.concat([first, *rest], how="vertical" if alike else "diagonal_relaxed")  # The latter is far slower.
+    """One frame, in types that hold the values of all."""
+    first, *rest = every = list(frames)
+    if all(rows.columns == first.columns and rows.dtypes == first.dtypes for rows in rest):
+        return pl.concat(every)
+    with suppress(pl.exceptions.PolarsError):
+        return pl.concat(every, how="diagonal_relaxed")
+    names = dict.fromkeys(name for rows in every for name in rows.columns)
+    absent = pl.Series(dtype=pl.Null)
+    pieces = {name: [rows.get_column(name, default=absent.clear(rows.height)) for rows in every] for name in names}
+    return pl.DataFrame({name: _joined(columns) for name, columns in pieces.items()})
+
+
+def _joined(columns: Sequence[pl.Series]) -> pl.Series:
+    """As they are if Polars finds a common type, or else in plainer types, or else as text."""
+
+    def in_one(pieces: Iterable[pl.Series]) -> pl.Series:
+        return pl.concat([each.to_frame("values") for each in pieces], how="vertical_relaxed").to_series()
+
+    for pieces in (columns, map(_plainer, columns)):
+        with suppress(pl.exceptions.PolarsError):
+            return in_one(pieces)
+    return in_one(map(_spelled, columns))
+
+
+def _plainer(column: pl.Series) -> pl.Series:
+    dtype = column.dtype
+    if isinstance(dtype, pl.List | pl.Array):
+        return column.cast(pl.List(pl.String if dtype.inner in (pl.Categorical, pl.Enum) else dtype.inner))
+    if isinstance(dtype, pl.Datetime) and dtype.time_zone:
+        return column.dt.convert_time_zone("UTC")
+    return lists_from_text(column.cast(pl.String) if dtype in (pl.Categorical, pl.Enum) else column)
+
+
+def _spelled(column: pl.Series) -> pl.Series:
+    if column.dtype.is_nested():
+        return pl.Series([None if value is None else str(value) for value in column.to_list()], dtype=pl.String)
+    return as_text(column)
 
 
 def hashed(rows: pl.DataFrame, keys: Iterable[str]) -> Hashes:

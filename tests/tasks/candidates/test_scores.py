@@ -1,3 +1,4 @@
+import json
 from math import e
 
 import numpy as np
@@ -11,7 +12,7 @@ import ope
 from ope.config.candidates import Candidate
 from ope.data import columns as c
 from ope.errors import ConfigError
-from ope.tasks.candidates.scores import of_scores
+from ope.tasks.candidates.scores import as_lists, of_scores
 
 LOGS = pl.DataFrame(
     {
@@ -111,3 +112,9 @@ def test_softmax_over_ragged_lists_equals_scipy(scores, temperature):
     given = of_scores(Candidate(scores="s"), pl.Series(scores), frame).distribution(temperature)
     expected = np.array([np.pad(softmax(np.array(row) / temperature), (0, 6 - len(row))) for row in scores])
     np.testing.assert_allclose(given.table(pl.Series([*"01234"])), expected, atol=1e-9)
+
+
+@pytest.mark.parametrize("spell", [json.dumps, repr, ascii])
+def test_lists_in_text_keep_their_items_exactly(spell):
+    lists = [["café", "🍵", '12" pizza', "boys'", "a,b]"], ["a/b\\c", "None", None, 'it\'s "so"'], []]
+    assert as_lists(pl.Series([*map(spell, lists), None])).to_list() == [*lists, None]

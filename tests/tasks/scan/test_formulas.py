@@ -1,5 +1,6 @@
 """Filters and formulas give what the same arithmetic on a copy of the logs would."""
 
+import json
 from datetime import timedelta
 
 import numpy as np
@@ -138,3 +139,116 @@ def test_nights_add_up_to_one_look(tmp_path):
 )
 def test_a_quoted_number_meets_a_column_of_numbers_as_a_number(where, rows):
     assert ope.evaluate(LOGS, reward="click", where=where).counts["evaluated"] == rows
+
+
+VERSIONS = pl.DataFrame(
+    {
+        "app": ["2.1", "2.10", "2.10", "3", None, "2.1"],
+        "zip": ["7", "10", "7", "7", "10", "10"],
+        "account": [f"90071992547409{end}" for end in ("92", "93", "92", "92", "93", "93.5")],
+        "beta": ["True", "False", "True", "True", "False", "False"],
+        "spend": [1, 100, 5, 40, 0, 9],
+        "reward": [1, 2, 4, 8, 16, 32],
+        "propensity": 0.5,
+        "target": 0.5,
+    }
+)
+
+
+@pytest.mark.parametrize(
+    ("condition", "total"),
+    [
+        ("app = '2.10'", 6),
+        ("'2.10' <> (app)", 41),
+        ("app in ('2.10', '3.0')", 6),
+        ("not app is distinct from '2.10'", 6),
+        ("coalesce(app, 'none') = '2.10'", 6),
+        ("case app when '2.10' then spend else 0 end > 9", 2),
+        ("if(spend > 9, app, zip) = '2.10'", 2),
+        ("spend * cast(app = '2.10' as int) > 9", 2),
+        ("app like '%.10'", 6),
+        ("app::text = '2.10' or length(app) = 1", 14),
+        ("app || '-' || zip = '2.10-7'", 4),
+        ("left(app, 4) = '2.10'", 6),
+        ("cast(app as text) > '2.1'", 14),
+        ("zip not in ('007', '10')", 13),
+        ("account = '9007199254740993'", 18),
+        ("beta <> 'True'", 50),
+        ("app = '2.10' and spend = '100'", 2),
+        ("app = '2.10' and spend between 9 and 200", 2),
+        ("spend >= '0' and app = '3'", 8),
+    ],
+)
+@pytest.mark.parametrize("write", ["write_csv", "write_parquet"])
+def test_a_column_that_meets_text_is_compared_as_it_was_written(tmp_path, write, condition, total):
+    getattr(VERSIONS, write)(tmp_path / "logs")
+    result = ope.evaluate(tmp_path / "logs", where=condition, user=False)
+    assert result.logged_value * result.rows == pytest.approx(total)
+    assert value(f"if({condition}, reward, 0)", tmp_path / "logs", user=False) == pytest.approx(total / 6)
+
+
+def test_a_folders_value_is_compared_as_it_was_written(tmp_path):
+    for app, rows in (("2.1", VERSIONS[:2]), ("2.10", VERSIONS[2:])):
+        rows.drop("app").write_parquet(tmp_path / f"app={app}/0.parquet", mkdir=True)
+    assert ope.evaluate(tmp_path, where="app = '2.10'", user=False).rows == 4
+
+
+@pytest.mark.parametrize("where", ["spend > '30'", "spend between '1' and '40'", "app >= '2.10'", "is_bot <> '1'"])
+def test_a_comparison_that_depends_on_a_guessed_type_is_refused(tmp_path, where):
+    VERSIONS.with_columns(is_bot=pl.row_index() % 2 * 1.0).write_csv(tmp_path / "logs")
+    with pytest.raises(ope.InputError, match="Drop the quotes"):
+        ope.evaluate(tmp_path / "logs", where=where)
+
+
+SLATES = pl.DataFrame(
+    {
+        "shown": [["2.1", "2.10"], ["2.10"], ["7", "2.1"], ["7", "2.10"]],
+        "spend": [[50.0, 0.5], [1.0], [0.0, 3.0], [1.0, 1.0]],
+        "click": [[True, False], [True], [False, True], [True, True]],
+        "share": ["900%", "50%", "0%", "100%"],
+        "propensity": 0.5,
+        "target": 0.5,
+    }
+)
+
+
+def write_lists_as_text(rows, path, spell=json.dumps):
+    lists = (pl.Series(each.name, map(spell, each.to_list())) for each in rows if each.dtype == pl.List)
+    rows.with_columns(lists).write_csv(path)
+    return path
+
+
+@pytest.mark.parametrize(
+    ("reward", "total"),
+    [
+        ({"column": "spend", "winsorize_at": 2}, 7.5),
+        ({"column": "click", "winsorize_at": 0.5}, 2.5),
+        ({"column": "share", "winsorize_at": 2}, 3.5),
+        ({"expression": "spend * 2", "winsorize_at": 4}, 15),
+        ({"expression": "spend * click"}, 56),
+        ({"expression": "if(shown = '2.10', spend, 0)"}, 2.5),
+        ({"expression": "array_sum(spend)"}, 56.5),
+        ({"expression": "spend[1] * array_contains(shown, '2.10')"}, 52),
+    ],
+)
+@pytest.mark.parametrize("spell", [json.dumps, str])
+def test_lists_may_be_text(tmp_path, reward, total, spell):
+    for logs in (SLATES, write_lists_as_text(SLATES, tmp_path / "logs.csv", spell)):
+        assert ope.evaluate(logs, shown="shown", rewards={"r": reward}).logged_value == pytest.approx(total / 4)
+
+
+@pytest.mark.parametrize(("spend", "said"), [("[1, lots]", "lots"), (None, "row 1"), ("[1]", "2 shown, 1 in")])
+def test_a_bad_list_is_still_reported_when_it_is_winsorized(spend, said):
+    logs = SLATES.with_columns(spend=pl.Series([spend, "[1]", "[1, 2]", "[1, 2]"]))
+    with pytest.raises(ope.InputError, match=said):
+        ope.evaluate(logs, shown="shown", reward="spend", winsorize_at=2)
+
+
+@pytest.mark.parametrize("id_", [None, "event"])
+@pytest.mark.parametrize("reward", [{"column": "spend"}, {"expression": "spend"}])
+def test_lists_may_be_text_in_only_some_files(tmp_path, id_, reward):
+    rows = SLATES.with_row_index("event")
+    rows[:2].write_parquet(tmp_path / "a.parquet")
+    write_lists_as_text(rows[[2, 3, 0] if id_ else [2, 3]], tmp_path / "b.csv")
+    result = ope.evaluate(tmp_path, shown="shown", id=id_, rewards={"r": reward | {"winsorize_at": 2}})
+    assert result.logged_value == pytest.approx(7.5 / 4)
