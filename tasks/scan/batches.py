@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, timedelta
-from functools import partial
+from functools import cache, partial
 from math import inf
 from zoneinfo import ZoneInfo
 
@@ -13,6 +13,7 @@ import polars as pl
 
 from ope import weights
 from ope.aggregates.logs import LogSummary
+from ope.aggregates.samples import Sample
 from ope.config.logs import Logs
 from ope.config.study import Study
 from ope.data import columns as c
@@ -104,20 +105,39 @@ def pull(
     """`everything` adds all the source's columns, under their own names."""
     logs, zone = study.logs, study.window.timezone
     formulas.refuse_biased_filter(study)
-    _, spare = structure.spare_columns(study, job.parts)
-    suspects = structure.suspects(logs, spare)
-    watched = structure.suspect_columns(suspects) | repeats.likely_id(logs, spare) | undeclared.columns(logs, spare)
-    wanted = {**(lists.as_read(columns, logs) if logs.shown else columns), **formulas.inputs(study), **watched}
-    batches = dated(read(logs, job.parts, wanted, log, timezone=zone, everything=everything), job.parts, zone, log)
+    wanted = {**(lists.as_read(columns, logs) if logs.shown else columns), **formulas.inputs(study)}
+    watch = cache(partial(_watched, study))
+    batches = read(logs, job.parts, wanted, log, timezone=zone, everything=everything, watch=watch)
+    batches = dated(batches, job.parts, zone, log)
     units, left = _units(study, job, _decisions(study, job, batches, log), log), job.most_rows or inf
     for day, rows in _by_day(units, merge=not (logs.episode or logs.slate)):
-        samples = structure.structure_samples(rows, suspects) | repeats.repeat_samples(rows, logs, job.parts)
-        samples |= undeclared.samples(rows, watched)
-        if samples:
+        watched = [alias for alias in rows.columns if alias.startswith(structure.suspect_alias(""))]
+        if samples := _samples(logs, rows, watched, job.parts):
             log.enter(day, LogSummary(samples=samples))
-        yield day, rows.drop(watched, strict=False) if watched else rows
+        yield day, rows.drop(watched) if watched else rows
         if (left := left - rows.height) <= 0:
             return
+
+
+def _watched(study: Study, header: Sequence[str]) -> dict[str, Column]:
+    """The undeclared columns to read of a part. Only its own header counts, since passes differ in their parts."""
+    logs, spare = study.logs, structure.spare_columns(study, header)
+    roles = structure.suspect_columns(structure.suspects(logs, spare))
+    roles |= repeats.likely_id(logs, spare) | undeclared.columns(logs, spare)
+    names = {column.name for column in roles.values()}
+    return {structure.suspect_alias(name): Column(name, Kind.RAW) for name in spare if name in names}
+
+
+def _samples(
+    logs: Logs, rows: pl.DataFrame, watched: Sequence[str], parts: Sequence[Part]
+) -> dict[tuple[str, ...], Sample]:
+    """An empty column counts as absent, since it may be there only because other days' files have it."""
+    filled = [alias for alias in watched if rows[alias].null_count() < rows.height]
+    header = [alias.removeprefix(structure.suspect_alias("")) for alias in filled]
+    roles = repeats.likely_id(logs, header) | undeclared.columns(logs, header)
+    rows = rows.hstack([rows[structure.suspect_alias(column.name)].alias(role) for role, column in roles.items()])
+    samples = structure.structure_samples(rows, structure.suspects(logs, header))
+    return samples | repeats.repeat_samples(rows, logs, parts) | undeclared.samples(rows, roles)
 
 
 def _decisions(study: Study, job: Job, batches: Batches, log: ScanLog) -> Batches:

@@ -212,7 +212,7 @@ def in_same_order(
         return rows.with_columns(pl.int_range(count - rows.height, count, dtype=pl.UInt64).alias(_ARRIVAL))
 
     def place_of(rows: pl.DataFrame) -> Hashes:
-        return rows[_ARRIVAL].to_numpy() << np.uint64(64 - count.bit_length())
+        return np.asarray(rows[_ARRIVAL].to_numpy() << np.uint64(64 - count.bit_length()))
 
     for rows in in_ranges(step(map(numbered, batches)), place_of):
         yield from rows.sort(_ARRIVAL).drop(_ARRIVAL).iter_slices(BATCH_ROWS)

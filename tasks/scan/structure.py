@@ -51,7 +51,8 @@ def with_guessed_user(study: S, parts: Sequence[Part]) -> S:
     It goes by the name and the kind of values, and not by repeats, which depend on how much has been read.
     """
     if study.logs.user is None:
-        part, header = spare_columns(study, parts)
+        part, header = _newest_header(study.logs, parts)
+        header = spare_columns(study, header)
         segments, sure = {*map(plain_name, study.logs.segments)}, names.matching(names.SURELY_USER, header)
         for column in names.matching(names.USER, header):
             if (column in sure or plain_name(column) not in segments) and _holds_ids(study.logs, part, column):
@@ -59,17 +60,22 @@ def with_guessed_user(study: S, parts: Sequence[Part]) -> S:
     return study
 
 
-def spare_columns(study: Study, parts: Sequence[Part]) -> tuple[Sequence[Part], list[str]]:
-    """The newest part that can be read, and those of its columns to which the config gives no role."""
+def _newest_header(logs: Logs, parts: Sequence[Part]) -> tuple[Sequence[Part], list[str]]:
+    """The newest part that can be read, and its columns."""
+    for part in reversed(parts[-_PARTS_TRIED:]):
+        with suppress(InputError):
+            if header := column_names(logs, part):
+                return [part], header
+    return [], []
+
+
+def spare_columns(study: Study, header: Sequence[str]) -> list[str]:
+    """The columns to which the config gives no role."""
     logs = study.logs
     declared = [logs.action, logs.id, logs.time, logs.sequence, logs.place, logs.embedding, logs.markov_state]
     declared += [column for name, reward in study.rewards.items() for column in reward.columns(name)]
     taken = {plain_name(column) for column in (*declared, not logs.user_is_guessed and logs.user) if column}
-    for part in reversed(parts[-_PARTS_TRIED:]):
-        with suppress(InputError):
-            if header := column_names(logs, part):
-                return [part], [column for column in header if plain_name(column) not in taken]
-    return [], []
+    return [column for column in header if plain_name(column) not in taken]
 
 
 def _holds_ids(logs: Logs, parts: Sequence[Part], column: str) -> bool:

@@ -1,7 +1,7 @@
 """What a caller asks of the parts, what a reader offers, and the step from a reader's rows to a batch."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import date
 from typing import Protocol, runtime_checkable
@@ -22,6 +22,8 @@ BATCH_ROWS = 250_000
 FULL_ROWS = 100_000  # A batch's fixed cost is small beside so many, so it need not wait for more.
 BATCH_BYTES = 8 << 20  # Rows that hold lists may take kilobytes each.
 _FROM_READERS = (c.PART, c.ROW, c.LEFT_OUT, c.DROP_PROBABILITY)
+
+Watch = Callable[[tuple[str, ...]], Mapping[str, Column]]  # from a part's header to more columns to read of it
 
 
 class Written(Column):
@@ -69,6 +71,11 @@ class Request:
     columns: Mapping[str, Column] = field(default_factory=dict)
     timezone: str = "UTC"
     everything: bool = False
+    watch: Watch | None = None
+
+    def watching(self, header: Iterable[str]) -> "Request":
+        """The request for a part with this header."""
+        return replace(self, columns={**self.columns, **self.watch(tuple(header))}) if self.watch else self
 
     @property
     def names(self) -> set[str]:
@@ -156,7 +163,7 @@ class GroupReader(Protocol):
     """A reader that can also save time on many small files."""
 
     def together(self, request: Request, indexes: Sequence[int]) -> pl.DataFrame | None:
-        """The parts as one batch, or None if they are better read one by one."""
+        """The parts as one batch, or None if they are better read one by one, as when their columns differ."""
 
 
 @dataclass

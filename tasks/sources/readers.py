@@ -11,7 +11,17 @@ import polars as pl
 from ope.config.source import Source
 from ope.data.columns import Column
 from ope.errors import InputError, ServiceError
-from ope.tasks.sources.base import BATCH_BYTES, BATCH_ROWS, FULL_ROWS, GroupReader, Reader, ReadLog, Request, match
+from ope.tasks.sources.base import (
+    BATCH_BYTES,
+    BATCH_ROWS,
+    FULL_ROWS,
+    GroupReader,
+    Reader,
+    ReadLog,
+    Request,
+    Watch,
+    match,
+)
 from ope.tasks.sources.faults import Unreadable, first_line
 from ope.tasks.sources.files import check_unchanged
 from ope.tasks.sources.formats import frames, parquet, sql, text
@@ -45,18 +55,26 @@ def read(
     *,
     timezone: str = "UTC",
     everything: bool = False,
+    watch: Watch | None = None,
 ) -> Iterator[pl.DataFrame]:
     """The rows of the parts, in order, under the aliases asked for and with PART and ROW. No batch is empty.
 
     A large part may yield rows before it proves unreadable, so look at the read log before trusting any.
     """
-    return _coalesce(_read(Request(source, parts, columns, timezone, everything), read_log))
+    return _coalesce(_read(Request(source, parts, columns, timezone, everything, watch), read_log))
 
 
 def _reader(source: Source, part: Part) -> Reader:
     if part.fault:
         raise Unreadable(f"{part.fault}.", "Mend, rename or remove it.")
     return next(reader for reader in READERS if reader.claims(source, part))
+
+
+def _watching(request: Request, index: int) -> Request:
+    if request.watch:
+        with suppress(InputError):  # Reading the part will say what is amiss.
+            return request.watching(column_names(request.source, request.parts[index]))
+    return request
 
 
 @contextmanager
@@ -112,7 +130,7 @@ def _at_once(request: Request, group: list[int]) -> list[pl.DataFrame] | None:
     """The batches of a group of small files, or None if anything is amiss: reading each alone will say what."""
     with suppress(Unreadable), _as_unreadable():
         reader = _reader(request.source, request.parts[group[0]])
-        rows = reader.together(request, group) if isinstance(reader, GroupReader) else None
+        rows = reader.together(_watching(request, group[0]), group) if isinstance(reader, GroupReader) else None
         for index in group:
             check_unchanged(request.parts[index])
         return None if rows is None else [rows]
@@ -125,7 +143,7 @@ def _one_by_one(request: Request, indexes: list[int], read_log: ReadLog) -> Iter
         try:
             with _as_unreadable():
                 held: list[pl.DataFrame] = []  # A small part yields all of its rows or none.
-                for batch in _coalesce(_reader(request.source, part).stream(request, index)):
+                for batch in _coalesce(_reader(request.source, part).stream(_watching(request, index), index)):
                     held.append(batch)
                     if len(held) > 1 or batch.height >= FULL_ROWS:
                         yield from held

@@ -162,7 +162,10 @@ def together(request: Request, indexes: Sequence[int]) -> pl.DataFrame | None:
             return None
         bodies.append(body)
     assert layout
-    rows = layout.parse("".join(bodies).encode(), 0, request)
+    block = "".join(bodies).encode()
+    if isinstance(layout, JsonLines) and request.watch:  # A later file may have keys that the first lacks.
+        request = request.watching(layout.header(block))
+    rows = layout.parse(block, 0, request)
     starts = np.cumsum([0, *(body.count("\n") for body in bodies)])
     which = np.searchsorted(starts, rows[c.ROW].to_numpy()) - 1
     rows = rows.with_columns(

@@ -98,3 +98,12 @@ def test_repeats_are_removed_before_flags_number_the_steps(monkeypatch, delay, i
 def test_an_id_of_whole_episodes_does_not_merge_their_flagged_steps():
     with pytest.raises(ope.InputError, match="terminal flag"):
         pdis(EPISODES.with_columns(done=pl.col("step") == 4).drop("step"), terminal="done", id="episode")
+
+
+def test_a_file_without_the_flag_is_refused_beside_repeats_too(tmp_path):
+    rows = EPISODES.with_columns(done=pl.col("step") == 4, event=ROW).drop("episode", "step")
+    rows[:1500].write_parquet(tmp_path / "a.parquet")
+    rows[1500:].drop("done").write_parquet(tmp_path / "b.parquet")
+    rows[:5].write_parquet(tmp_path / "c.parquet")
+    with pytest.raises(ope.InputError, match="done"):
+        pdis(tmp_path, terminal="done", id="event")

@@ -4,6 +4,7 @@ import polars as pl
 import pytest
 
 import ope
+from tests import nights
 
 
 def evaluate(folder, decisions, events, *, on=("request",), aggregate="first", **keywords):
@@ -44,3 +45,15 @@ def test_steps_of_an_episode_are_rewarded_before_it_is_assembled(tmp_path):
     decisions = pl.DataFrame({"request": [2, 1], "visit": "v", "step": [1, 0], "at": at(20, 0)})
     events = pl.DataFrame({"request": [1, 2, 9], "at": at(1, 21, 99), "click": [1, 2, 8]})
     assert evaluate(tmp_path, decisions, events, episode="visit", step="step", discount=0.5).logged_value == 2
+
+
+def test_a_window_may_span_the_whole_of_a_day_on_which_the_clocks_go_forward(tmp_path):
+    zone = "America/New_York"
+    events = '[rewards.click.events]\npath = "events"\ntime = "ts"\non = ["id"]\nwindow = "1d"\nvalue = 1\n'
+    project = nights.Project(tmp_path, f'{nights.NO_USERS}timezone = "{zone}"\n{events}')
+    logs = pl.concat(nights.decisions(number) for number in range(-1, 11))
+    clicks = logs.filter(click=1).select("id", pl.col("ts") + timedelta(hours=23, minutes=50))
+    for name, rows in (("logs", logs.drop("click")), ("events", clicks)):
+        for (day,), own in rows.group_by(pl.col("ts").dt.convert_time_zone(zone).dt.date().alias("day")):
+            project.write(f"{name}/date={day}/0.parquet", own)
+    nights.assert_same_figures(project.night(5, nights.morning_after(12)), project.scratch(5))

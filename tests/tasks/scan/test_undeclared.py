@@ -61,3 +61,43 @@ def test_a_chance_of_being_dropped_holds_until_declared_or_dismissed():
         assert only(uneven, drop_probability=declared, **keywords).verdict == "launch"
     for harmless in (0.5, pl.col("user"), pl.lit("none")):
         assert only(logs.with_columns(pdrop=harmless), **keywords).verdict == "launch"
+
+
+SIGNS = {
+    "undeclared_drop_probability": {"pdrop": 0.5 * pl.col("click")},
+    "undeclared_slate": {"slate_id": pl.row_index() // 4},
+    "undeclared_episode": {"done": pl.row_index() % 4 == 0},
+}
+
+
+@pytest.mark.parametrize("write", ["write_csv", "write_parquet", "write_ndjson"])
+@pytest.mark.parametrize("check", SIGNS)
+@pytest.mark.parametrize("marked", [0, 1, 2])
+def test_a_column_is_seen_in_whichever_file_has_it(tmp_path, write, check, marked):
+    for number in range(3):
+        rows = decisions(number, 500).with_columns(**SIGNS[check] if number == marked else {})
+        getattr(rows, write)(tmp_path / f"{number}.log")
+    assert failed(ope.evaluate(tmp_path, reward="click", candidates="good").to_dict())[check] == "hold"
+
+
+def test_a_night_holds_however_much_of_it_was_cached(tmp_path):
+    warm, cold = Project(tmp_path / "warm"), Project(tmp_path / "cold")
+    for project in (warm, cold):
+        project.log(1, 2, 3).write(
+            f"logs/date={day(0)}/0.parquet", decisions(0).with_columns(pdrop=pl.col("click") / 2)
+        )
+    warm.night(0)
+    for result in (warm.night(3), cold.night(3), cold.scratch(3)):
+        assert failed(result)["undeclared_drop_probability"] == "hold"
+
+
+@pytest.mark.parametrize("dtype", [pl.Categorical, pl.Binary])
+@pytest.mark.parametrize("id_", [None, "id"])
+def test_an_undeclared_column_may_change_its_type(tmp_path, dtype, id_):
+    rows = decisions(0, 600).with_row_index("request_id")
+    rows[:300].write_parquet(tmp_path / "a.parquet")
+    rows[299 if id_ else 300 :].cast({"request_id": pl.String}).cast({"request_id": dtype}).write_parquet(
+        tmp_path / "b.parquet"
+    )
+    result = ope.evaluate(tmp_path, reward="click", candidates="good", id=id_)
+    assert result.logged_value == pytest.approx(rows["click"].mean())
