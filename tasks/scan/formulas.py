@@ -11,6 +11,7 @@ from polars import selectors
 from ope._base import total
 from ope.config import sql
 from ope.config.rewards import Reward
+from ope.config.sql_literals import meetings
 from ope.config.study import Study, plain_name
 from ope.data import columns as c
 from ope.data import sequences
@@ -54,7 +55,7 @@ def _query(expression: str, values: pl.DataFrame, text_if_doubtful: bool) -> str
     column that has one.
     """
     changes: dict[int, sql.Token] = {}
-    for meeting in sql.meetings(expression):
+    for meeting in meetings(expression):
         texts = {place: c.unparsed(name) for place, name in meeting.columns.items() if f"@{c.unparsed(name)}" in values}
         dtypes = [getattr(dtype := values[f"@{name}"].dtype, "inner", dtype) for name in meeting.columns.values()]
         are_flags = all(dtype == pl.Boolean for dtype in dtypes)
@@ -81,7 +82,7 @@ def inputs(study: Study) -> dict[str, Column]:
     columns: dict[str, Column] = {}
     for expression in filter(None, expressions):
         columns = {_alias(name): Column(name, Kind.RAW) for name in sql.columns_of(expression)} | columns
-        quoted = (name for meeting in sql.meetings(expression) for name in meeting.columns.values())
+        quoted = (name for meeting in meetings(expression) for name in meeting.columns.values())
         columns |= {_alias(name): Written(name, Kind.RAW) for name in quoted}
     return columns
 

@@ -111,7 +111,7 @@ def repeat_samples(rows: pl.DataFrame, logs: Logs, parts: Sequence[Part]) -> dic
         return np.zeros(len(places)), part[places].astype(np.intp)
 
     def with_content(places: Ints) -> tuple[Floats, Ints]:
-        digest = hashed(rows[places], content)
+        digest = hashed(pl.DataFrame([rows[alias] for alias in (c.PART, *content)])[places], content)
         return (digest >> np.uint64(11)).astype(np.float64), part[places].astype(np.intp)
 
     if logs.id:

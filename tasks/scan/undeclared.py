@@ -41,7 +41,7 @@ def samples(rows: pl.DataFrame, watched: Mapping[str, Column]) -> dict[tuple[str
 
 def _arms(rows: pl.DataFrame) -> Sample | None:
     """Rows at random, each with its propensity as the value and its arm as the part."""
-    if c.PROPENSITY not in rows or rows[_ARM].head(_GLANCE).drop_nulls().n_unique() > 2:
+    if c.PROPENSITY not in rows or len({*rows[_ARM].head(_GLANCE).to_list()} - {None}) > 2:
         return None
     rows = rows.filter(rows[_ARM].is_not_null() & (rows[c.PROPENSITY] <= 1))
     arms = rows[_ARM].unique()
