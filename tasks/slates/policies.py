@@ -27,6 +27,11 @@ def never_repeats(policy: Candidate, logs: Logs) -> bool:
     return bool(policy.uniform or policy.probabilities) and layout_of(logs).conditional
 
 
+def repeats_are_faults(study: Study) -> bool:
+    """Whether a logged slate that shows an item twice is bad data, for every candidate."""
+    return any(never_repeats(policy, study.logs) for policy in (study.production, *study.candidates.values()) if policy)
+
+
 def as_ranker(policy: Policy, settings: Candidate, study: Study) -> Policy:
     """A policy's quick way to the logged action's probability knows nothing of the slate's other positions."""
     logs, logged = study.logs, policy.logged

@@ -26,7 +26,7 @@ from ope.tasks.models.days import whole_days
 from ope.tasks.slates import faults
 from ope.tasks.slates.examination import Contests
 from ope.tasks.slates.lists import unfolded
-from ope.tasks.slates.policies import as_ranker, check_settings, never_repeats
+from ope.tasks.slates.policies import as_ranker, check_settings, repeats_are_faults
 from ope.tasks.slates.slots import Slots, places, slate_starts
 from ope.tasks.sources.threads import on_all_cores
 from ope.weights import layout_of
@@ -125,8 +125,7 @@ class Rankers(Candidates):
         study = self.study
         if layout_of(study.logs).examined:
             frame = frame.with_columns(self._examined(frame))
-        policies = filter(None, (study.production, *study.candidates.values()))
-        if c.ACTION in frame.columns and any(never_repeats(policy, study.logs) for policy in policies):
+        if c.ACTION in frame.columns and repeats_are_faults(study):
             frame = faults.with_repeats(frame)
         score = partial(rankers._audited, only=only)
         scored = faults.without_faulty(frame, self._numbers, score)

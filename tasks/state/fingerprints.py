@@ -44,7 +44,11 @@ def summary_fingerprint(config: Config) -> str:
     """Of all that a day's summary depends on, apart from its files and candidates."""
     from importlib.metadata import version
 
+    from ope.tasks.slates.policies import repeats_are_faults  # Polars comes with it, and is slow to import.
+
     settings = list(_settings(config, *_AFTER_SUMMARISING, *_OPERATION, *_POLICIES))
+    if config.logs.slate and repeats_are_faults(config):  # One candidate can decide this for the logs' own rows.
+        settings.append((("repeats_are_faults",), True))
     return digest([version("opegate"), settings, production_fingerprint(config)])
 
 
