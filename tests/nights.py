@@ -36,6 +36,10 @@ target = "bad"
 days = 4
 """
 NO_USERS = CONFIG.replace("[rewards", "user = false\n[rewards")  # so that no warning tells of a guess
+EVENTS = CONFIG.replace(
+    "[candidates.good]",
+    '[rewards.click.events]\npath = "events"\ntime = "ts"\non = ["id"]\nwindow = "1h"\nvalue = 1\n[candidates.good]',
+)
 
 
 def day(number):
@@ -63,6 +67,10 @@ def decisions(number, rows=2000, seed=0, hours=24, rates=(0.2, 0.6)):
             "bad": np.where(action, 0.1, 0.9),
         }
     ).with_columns(pl.col("ts").dt.replace_time_zone("UTC"))
+
+
+def clicks(frame):
+    return frame.filter(pl.col("click") == 1).select("id", pl.col("ts") + timedelta(minutes=30))
 
 
 class Project:

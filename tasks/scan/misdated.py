@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import date, timedelta
+from itertools import chain
 
 import polars as pl
 
@@ -28,9 +29,9 @@ POSSIBLE_YEARS = range(1971, 2100)
 PartDays = Mapping[str, Collection[date | None]]  # by the part's name
 
 
-def with_misdated(study: Study, scan: Scan, parts: Sequence[Part], held: PartDays, window: Sequence[date]) -> Scan:
+def with_misdated(study: Study, scan: Scan, parts: Sequence[Part], strays: Mapping[str, set[date]]) -> Scan:
     """The scan, with a count of the misdated rows that may belong to the window. Only their parts are read again."""
-    if not study.logs.time or not (strays := _stray_days(parts, held, window)):
+    if not study.logs.time or not strays:
         return scan
     parts, zone, read_log = [part for part in parts if part.name in strays], study.window.timezone, ReadLog()
     batches = read(study.logs, parts, {c.TIME: Column(study.logs.time, Kind.TIME)}, read_log, timezone=zone)
@@ -63,26 +64,29 @@ def misdated_checks(logs: Logs, logged: LogSummary) -> Iterator[Check]:
         )
 
 
-def _stray_days(parts: Sequence[Part], held: PartDays, window: Sequence[date]) -> dict[str, set[date]]:
-    logged = {day for days in held.values() for day in days if day}
-    first, last = _era(logged | {part.day for part in parts if part.day}, window)
+def stray_days(
+    parts: Sequence[Part], held: PartDays, start: date, end: date, folders: Collection[date] = ()
+) -> dict[str, set[date]]:
+    """By part, the misdated days whose rows may belong to that window. `folders` adds the days of parts not given."""
+    logged = {*filter(None, chain(folders, (part.day for part in parts), *held.values()))}
+    first, last = _era(logged, start, end)
     strays = {}
     for part in parts:
         days = set(filter(None, held.get(part.name, ())))
         far = {day for day in days if not first <= day <= last}
         impossible = {day for day in far if day.year not in POSSIBLE_YEARS}
-        if part.day and window[0] <= part.day <= window[-1]:
+        if part.day and start <= part.day <= end:
             strays[part.name] = far
-        elif not days.isdisjoint(window):  # Among earlier logs in the same file, a stand-in is a day on its own.
+        elif any(start <= day <= end for day in days):
+            # Among earlier logs in the same file, a stand-in is a day on its own.
             strays[part.name] = impossible | {day for day in far - impossible if logged.isdisjoint(_neighbours(day))}
         elif not part.day and days == impossible:
             strays[part.name] = impossible
     return {name: days for name, days in strays.items() if days}
 
 
-def _era(days: Collection[date], window: Sequence[date]) -> tuple[date, date]:
+def _era(days: Collection[date], first: date, last: date) -> tuple[date, date]:
     """The span around the window in which the logs have no long gap."""
-    first, last = window[0], window[-1]
     for day in sorted(days, reverse=True):
         if day < first and first - day <= _LONGEST_DELAY:
             first = day

@@ -7,7 +7,7 @@ and to be added to those days. A day whose other parts differ from the stored on
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
-from datetime import date
+from datetime import date, timedelta
 from functools import cache
 from typing import Literal
 
@@ -17,7 +17,7 @@ from ope.data.profile import PENDING
 from ope.errors import ConfigError, Finding, InputError, ServiceError
 from ope.summarise import DaySummary
 from ope.tasks.candidates.fingerprint import Opened, changed_opened
-from ope.tasks.scan.batches import Job, parts_add_up
+from ope.tasks.scan.batches import Job, parts_add_up, reach
 from ope.tasks.scan.calendar import end_of
 from ope.tasks.scan.misdated import with_misdated
 from ope.tasks.scan.summarise import Scan, summarise
@@ -58,8 +58,8 @@ def summarise_window(plan: WindowPlan, run: Pass = here) -> WindowSummary:
     if not window.scan.unreadable:  # Any day may hold some of an unreadable part's rows.
         _store(window)
     logs = window.plan.listings[None]
-    held = {part.name: days for part, days in logs.held()}
-    return replace(window, scan=with_misdated(plan.study, window.scan, logs.parts, held, plan.days))
+    strays = logs.strays(plan.days[0], plan.last)
+    return replace(window, scan=with_misdated(plan.study, window.scan, logs.parts, strays))
 
 
 def _unreadable(plan: WindowPlan, findings: Iterable[Finding]) -> WindowSummary:
@@ -113,10 +113,15 @@ def job_for(plan: WindowPlan, days: Sequence[date | None], skipped: Collection[s
     """What must be read for these days, less the parts that are named in `skipped`."""
     inputs = plan.inputs(days)
     parts = [part for part in inputs.pop(None) if part.name not in skipped]
-    events = {}
+    events, margin = {}, timedelta(reach(plan.config))
     for name, near in inputs.items():
-        listing = plan.listings[name]  # Its newest events tell how far the stream has got.
-        events[str(name)] = sorted({*near, *listing.holding([*listing.days[-1:], None])}, key=lambda part: part.name)
+        # The nearest events beyond reach tell how long a silence lasted, and that the stream got that far.
+        listing, beyond = plan.listings[name], set[date | None]()
+        heard = listing.days
+        for day in filter(None, days):
+            beyond.add(max((each for each in heard if each < day - margin), default=None))
+            beyond.add(min((each for each in heard if each > day + margin), default=None))
+        events[str(name)] = sorted({*near, *listing.holding({*beyond, None})}, key=lambda part: part.name)
     return Job(parts, [day for day in days if day] if plan.timed else None, events, plan.now)
 
 

@@ -16,6 +16,7 @@ from ope.config.pipeline import Config
 from ope.config.source import Source
 from ope.errors import ConfigError, InputError, ServiceError
 from ope.formatting import one_line
+from ope.tasks.scan.calendar import today
 from ope.tasks.sources import Part, list_parts
 from ope.tasks.sources.files import file_version
 from ope.tasks.state.days_seen import days_seen
@@ -57,22 +58,37 @@ def _place(source: Source, folder: str) -> str:
 def input_files(plan: WindowPlan) -> Inputs:
     inputs, days = {}, (plan.days[0], plan.last) if plan.timed else None
     previous = entry.files if (entry := RunStore(plan.config).last_entry(plan.last)) else {}
-    expiring = _expiring_days(plan)
+    expiring, near = _expiring_days(plan), plan.inputs(plan.days)
     for key, listing in plan.listings.items():
         if listing.parts:
             source = listing.source
-            parts = [*listing.holding({*plan.days, None}), *(part for part in listing.parts if _filed(part, days))]
-            inside = {_name(source, part): part for part in parts}
+            strays = listing.strays(plan.days[0], plan.last)
+            parts = listing.holding({*plan.days, None})
+            parts += [part for part in listing.parts if _filed(part, days) or part.name in strays]
+            growing = _growing(plan, listing).intersection(near[key]).difference(parts)
+            inside = {_name(source, part): part for part in (*parts, *near[key]) if part not in growing}
+            # Rows from before the window only tell where its own begin, so a clean-up may take them.
+            may_go = expiring | {day for day in listing.days if day < plan.days[0]}
+            going = (_name(source, part) for part, held in listing.held() if held and held <= may_go)
             inputs[key or ""] = InputFiles(
                 days=days,
                 since=min([listing.first, *(part.day for part in listing.parts if part.day)]),
                 versions={name: part.version for name, part in inside.items()},
                 contents=_contents(inside, previous.get(key or "")),
                 others=[_fingerprint(source, part) for part in listing.parts if _name(source, part) not in inside],
-                expiring=[_name(source, part) for part, held in listing.held() if held and held <= expiring],
+                expiring=[name for name in going if name in inside],
                 window_digest=plan.window_digests.get(key),
+                settled=plan.settled if days else None,
+                growing=sorted(_name(source, part) for part in growing),
             )
     return inputs
+
+
+def _growing(plan: WindowPlan, listing: Listing) -> set[Part]:
+    """The parts that hold a day that is not over, or are filed under one. A wrong clock's far future is no such day."""
+    current = today(plan.config.window, plan.now)
+    open_days = {current, *(day for day in listing.days if current < day <= listing.last)}
+    return {*listing.holding(open_days), *(part for part in listing.parts if part.day and part.day >= current)}
 
 
 def _expiring_days(plan: WindowPlan) -> set[date]:
@@ -126,14 +142,21 @@ def _change(source: Source, timezone: str, was: InputFiles) -> str | None:
 
 
 def _late(source: Source, timezone: str, outside: Sequence[Part], was: InputFiles) -> list[Part]:
-    """The new or changed parts whose times fall in the window. One that is still being written shows no times."""
+    """The new or changed parts with rows that a new run would count. A half-written one shows no times."""
     seen, since = {*was.others}, was.since
     new = [part for part in outside if (part.day or since) >= since and _fingerprint(source, part) not in seen]
-    new = [part for part in new if not (source.table and part.day)]  # A database's day holds no other day's rows.
+    if source.table:  # A database's day holds no other day's rows.
+        new = [part for part in new if not part.day or _filed(part, _span(was))]
     if not new:
         return []
     listing = _listing(source, timezone, new, was).scanned()
-    return listing.holding({day for day in listing.days if listing.first <= day <= listing.last})
+    first, last = was.days or _span(was)
+    strays, late = listing.strays(first, last), []
+    for part, held in listing.held():
+        until = last if _name(source, part) in was.growing else listing.last
+        if part.name in strays or any(not day or first <= day <= until for day in held):
+            late.append(part)
+    return late
 
 
 def _has_content(part: Part, content: str | None) -> bool:
@@ -151,8 +174,13 @@ def _same_rows(source: Source, timezone: str, parts: list[Part], was: InputFiles
 def _listing(source: Source, timezone: str, parts: list[Part], was: InputFiles) -> Listing:
     from ope.tasks.state.file_index import Listing  # Polars comes with it, and is slow to import.
 
+    return Listing(source, timezone, *_span(was), parts=parts, folders=[])
+
+
+def _span(was: InputFiles) -> tuple[date, date]:
+    """The days whose rows the verdict is bound to."""
     first, last = was.days or (date.min, date.max)
-    return Listing(source, timezone, first, last, parts=parts, folders=[])
+    return first, was.settled or last
 
 
 def _is_local_file(part: Part) -> bool:

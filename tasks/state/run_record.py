@@ -53,11 +53,13 @@ class InputFiles:
 
     days: tuple[datetime.date, datetime.date] | None  # the window's first and last
     since: datetime.date  # earlier folders were not looked at
-    versions: dict[str, str]  # of the window's parts
+    versions: dict[str, str]  # of the window's parts, and of the finished ones that it depends on
     contents: dict[str, str | None]  # their digests, if they are small local files
     others: list[str]  # the fingerprints of the parts that held none of the window's days
     expiring: list[str] = field(default_factory=list)  # the parts that the logs' routine clean-up is about to delete
     window_digest: str | None = None  # if later rows are added to the source's parts
+    settled: datetime.date | None = None  # see `WindowPlan.settled`
+    growing: list[str] = field(default_factory=list)  # the parts after the window that were still being written
 
 
 Inputs = dict[str, InputFiles]  # the logs under "", and events under their reward

@@ -9,8 +9,8 @@ from ope.config.pipeline import Config
 from ope.errors import ConfigError, Finding, InputError
 from ope.tasks.candidates.fingerprint import candidate_fingerprint
 from ope.tasks.scan.batches import reach
-from ope.tasks.scan.calendar import end_of, window_days
-from ope.tasks.scan.structure import with_guessed_user
+from ope.tasks.scan.calendar import end_of, last_complete_day, window_days
+from ope.tasks.scan.evaluate import with_user_of_window
 from ope.tasks.scan.summarise import Scan
 from ope.tasks.sources import Part
 from ope.tasks.state.cache import SummaryCache
@@ -41,6 +41,12 @@ class WindowPlan:
     def timed(self) -> bool:
         """If not, the whole source is the window, and its rows are under the day None."""
         return bool(self.config.logs.time) or any(listing.folders for listing in self.listings.values())
+
+    @property
+    def settled(self) -> date:
+        """The last day that the window depends on and that is over, or else the window's own last."""
+        reached = self.last + timedelta(reach(self.config))
+        return max(self.last, min(reached, last_complete_day(self.config.window, self.now)))
 
     def is_over(self, day: date) -> bool:
         return end_of(self.config.window, day) <= self.now
@@ -85,13 +91,12 @@ def plan_window(config: Config, last: date, now: datetime, keep: bool = True) ->
         raise
     except InputError as error:
         return replace(plan, faults=error.findings)
-    logs = listings[None]
-    study = with_guessed_user(config, [part for part in logs.parts if logs.filed_inside(part)])
+    study = with_user_of_window(config, listings[None].parts, plan.days)
     # They are taken before the rows are read, so that a row which arrives meanwhile voids the verdict.
     bound = listings if keep and config.logs.time and config.watch.bind_files else {}
-    if margin:  # A digest is of the window alone, so it would miss a change in a file of the days around it.
+    if margin:  # A digest starts with the window, so it would miss a change in a file of the days before it.
         bound = {key: each for key, each in bound.items() if len(each.parts) == 1}
-    digests = {key: each.window_digest(plan.days[0], last) for key, each in bound.items() if each.may_grow}
+    digests = {key: each.window_digest(plan.days[0], plan.settled) for key, each in bound.items() if each.may_grow}
     return replace(plan, study=study, listings=listings, window_digests=digests)
 
 

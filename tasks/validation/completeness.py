@@ -9,7 +9,6 @@ from ope.aggregates.logs import LogSummary
 from ope.errors import Check
 from ope.expectations.drift import drift_checks
 from ope.expectations.volume import Extent, Shortfall, hold, hours_early, listed, shortfalls, warning
-from ope.tasks.scan.misdated import POSSIBLE_YEARS
 from ope.tasks.sources.listing import FINISHED
 from ope.tasks.state.days_seen import days_seen, expired_days
 from ope.tasks.state.window import WindowPlan, WindowSummary
@@ -43,13 +42,13 @@ def watch_checks(window: WindowSummary) -> Iterator[Check]:
 def _missing(plan: WindowPlan, days: Mapping[date, LogSummary], gaps: Sequence[Shortfall]) -> Iterator[Check]:
     logs, allowed = plan.listings[None], plan.config.watch.max_missing_days
     if not days:
-        newest = max(logs.logged_days, default=None)
+        newest = max(logs.logged_days or logs.days, default=None)
         message = f"There are no logs from {plan.days[0]} to {plan.last}."
         remedy = f"The newest are from {newest}: try --date {newest}." if newest else "Check the path and the date."
         yield hold("missing_days", len(plan.days), 0, message, remedy)
         return
-    dated = (day for day in logs.days if day.year in POSSIBLE_YEARS)  # The logs did not begin at a stand-in time.
-    began = min([*days, *dated, *(day for day in logs.folders if day < plan.days[0])])
+    with_rows = {*logs.days}
+    began = min([*days, *(day for day in logs.logged_days if day < plan.days[0] or day in with_rows)])
     missing = [day for day in plan.days if day >= began and day not in days]
     if len(days) > 1 and median(each.rows for each in days.values()) < _ROWS_THAT_NO_DAY_LACKS:
         missing = []

@@ -4,7 +4,7 @@ import sqlite3
 import subprocess
 import sys
 from dataclasses import dataclass, replace
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import polars as pl
@@ -18,7 +18,7 @@ from ope.tasks.state.fingerprints import config_fingerprints
 from ope.tasks.state.runs import RunStore
 from ope.tasks.state.storage import study_folder
 from ope.tasks.tracking import verdicts
-from tests.nights import CONFIG, Project, day, decisions, morning_after
+from tests.nights import CONFIG, EVENTS, Project, clicks, day, decisions, morning_after
 from tests.services import s3
 
 TABLE = '[candidates.table]\ntable = "table.csv"\non = ["action"]'
@@ -128,6 +128,79 @@ def test_late_rows_void_a_verdict_wherever_they_are_filed(tmp_path, layout):
         late = project.write(layout.format(day(4), name), pl.concat([decisions(3, 1), decisions(4, seed=1)]))
         assert project.gate() == "data_changed"
         late.unlink()
+
+
+@pytest.mark.parametrize("time", [None, "garbage", "1970-01-01 00:00:00"])
+def test_a_new_file_whose_rows_have_no_real_day_voids_a_verdict(tmp_path, time):
+    project = Project(tmp_path)
+    project.write("logs/all.parquet", window())
+    project.night(3)
+    late = project.write("logs/late.csv", decisions(3, 5, seed=1).with_columns(ts=pl.lit(time, pl.String)))
+    assert project.gate() == "data_changed"
+    project.edit("[logs]", "[logs]\nmax_bad_fraction = 0.01")
+    project.night(3)
+    late.touch()
+    assert project.gate() == "launch"
+
+
+@pytest.mark.parametrize("year", [1970, 2000, 9999])
+def test_misdated_rows_that_are_added_to_a_file_void_a_verdict(tmp_path, year):
+    project = Project(tmp_path, CONFIG.replace("[logs]", "[logs]\nmax_bad_fraction = 0.01"))
+    stray = decisions(3, 5, seed=1).with_columns(ts=datetime(year, 1, 1, tzinfo=UTC))
+    project.write("logs/all.csv", pl.concat([window(), stray]))
+    project.night(3)
+    for added, expected in ((decisions(4), "launch"), (stray, "data_changed")):
+        project.write("logs/all.csv", pl.concat([window(), stray, added]))
+        assert project.gate() == expected
+
+
+@pytest.mark.parametrize("layout", ["events/{}-{}.csv", "events/date={}/{}.csv"])
+def test_events_after_the_window_are_bound_once_their_day_is_over(tmp_path, layout):
+    project = Project(tmp_path, EVENTS.replace('"1h"', '"2d"')).log(*range(-1, 6), hours=23)
+
+    def write(number, name="a", rows=2000):
+        return project.write(layout.format(day(number), name), clicks(decisions(number, hours=23)).head(rows))
+
+    earliest, *_ = [write(number) for number in range(-1, 6)]
+    project.night(3, morning_after(4))
+    earliest.unlink()
+    write(5, rows=9), write(5, "b")
+    assert project.gate() == "launch"
+    late = write(4, "b")
+    assert project.gate() == "data_changed"
+    late.unlink()
+    write(4, rows=9)
+    assert project.gate() == "data_changed"
+
+
+def test_a_growing_file_that_starts_on_a_finished_day_voids_nothing(tmp_path):
+    project = Project(tmp_path, EVENTS.replace('"1h"', '"2d"')).log(*range(6), hours=23)
+    events = [clicks(decisions(number, hours=23)) for number in range(6)]
+    project.write("events/old.csv", pl.concat(events[:4]))
+    project.write("events/new.csv", pl.concat([events[4], events[5][:9]]))
+    project.night(3, morning_after(4))
+    project.write("events/new.csv", pl.concat(events[4:]))
+    assert project.gate() == "launch"
+
+
+def test_one_file_of_events_may_grow_but_not_change_within_reach(tmp_path):
+    project = Project(tmp_path, EVENTS.replace('"1h"', '"2d"')).log(*range(6), hours=23)
+    events = [clicks(decisions(number, hours=23)) for number in range(6)]
+    project.write("events/all.csv", pl.concat([*events[:5], events[5][:9]]))
+    project.night(3, morning_after(4))
+    for changed, expected in ((events, "launch"), ([*events[:4], events[4][1:], events[5]], "data_changed")):
+        project.write("events/all.csv", pl.concat(changed))
+        assert project.gate() == expected
+
+
+def test_the_order_of_rows_is_bound_where_it_makes_the_episodes(tmp_path):
+    project = Project(tmp_path, CONFIG.replace("[logs]", '[logs]\nterminal = "done"'))
+    rows = pl.concat([window(), decisions(4)]).with_columns(done=pl.int_range(pl.len()) % 2)
+    project.write("logs/all.csv", rows[:8000])
+    project.night(3)
+    for changed, expected in ((rows, "launch"), (rows.sort("user"), "data_changed")):
+        project.write("logs/all.csv", changed)
+        assert project.gate() == expected
 
 
 def test_with_no_new_file_the_gate_does_not_import_polars(project):
@@ -292,6 +365,16 @@ def test_several_files_may_grow_but_not_change_under_the_window(tmp_path):
     assert project.gate() == "launch"
     project.write("logs/server-1.csv", pl.concat([rows[1], decisions(3, 1, seed=2)]))
     assert project.gate() == "data_changed"
+
+
+def test_a_retired_file_does_not_stop_the_others_from_growing(tmp_path):
+    project = Project(tmp_path)
+    project.write("logs/retired.csv", decisions(-30, 50))
+    for last in (3, 4, 5):
+        for seed in (0, 1):
+            project.write(f"logs/{seed}.csv", pl.concat(decisions(number, 500, seed) for number in range(last + 1)))
+        assert project.gate(on=last - 1) == ("never_run" if last == 3 else "launch")
+        project.night(last)
 
 
 def test_a_file_for_each_day_costs_no_further_pass_once_that_is_known(tmp_path):

@@ -11,8 +11,10 @@ from ope.tasks.state import incremental
 from ope.tasks.state.storage import study_folder
 from tests.nights import (
     CONFIG,
+    EVENTS,
     Project,
     assert_same_figures,
+    clicks,
     day,
     decisions,
     failed,
@@ -22,10 +24,6 @@ from tests.nights import (
 )
 from tests.services import postgres
 
-EVENTS = CONFIG.replace(
-    "[candidates.good]",
-    '[rewards.click.events]\npath = "events"\ntime = "ts"\non = ["id"]\nwindow = "1h"\nvalue = 1\n[candidates.good]',
-)
 EPISODES = CONFIG.replace('action = "action"', 'episode = "episode"\nstep = "step"')
 
 
@@ -204,10 +202,6 @@ def test_the_stored_days_do_not_grow(tmp_path):
     assert sizes[-1] == sizes[-4] == 4 + 7 + 1
 
 
-def clicks(frame):
-    return frame.filter(pl.col("click") == 1).select("id", pl.col("ts") + timedelta(minutes=30))
-
-
 def test_late_events_reopen_the_days_within_their_reach(tmp_path):
     project = Project(tmp_path, EVENTS.replace("days = 4", "days = 6")).log(*range(6))
     for number in range(7):
@@ -231,6 +225,36 @@ def test_a_day_with_pending_decisions_is_not_final(tmp_path):
     later = project.night(3, morning_after(4))
     assert early["counts"]["pending"] > 0
     assert (read_days(later), later["rows"]) == ([3], 4000)
+
+
+@pytest.mark.parametrize(("silent", "rows"), [((3, 4), 8000), ((-2, -1, 0), 6000)])
+def test_a_silence_is_as_long_as_it_was_whichever_days_are_read(tmp_path, silent, rows):
+    project = Project(tmp_path, EVENTS.replace("value = 1", 'value = 1\nmax_silence = "60h"'))
+    project.log(*range(-3, 8), hours=23)
+    for number in {*range(-3, 8)} - {*silent}:
+        project.write(f"events/date={day(number)}/0.parquet", clicks(decisions(number, hours=23)))
+    result = project.night(3, morning_after(8))
+    assert result["rows"] == pytest.approx(rows, abs=100)  # A silence ends with the next event, not at midnight.
+    assert_same_figures(result, project.scratch(3))
+
+
+@pytest.mark.parametrize("name", ["logs/date={}/0.parquet", "logs/{}.parquet"])
+def test_a_later_file_without_users_does_not_hide_those_of_the_window(tmp_path, name):
+    project = Project(tmp_path)
+    for number in range(4):
+        project.write(name.format(day(number)), decisions(number).with_columns(user_id=pl.col("user") % 3).drop("user"))
+    project.write(name.format(day(4)), decisions(4).drop("user"))
+    assert [verdicts(each)["good"] for each in (project.night(3), project.scratch(3))] == ["hold", "hold"]
+
+
+def test_a_candidate_that_never_repeats_an_item_reopens_the_days_of_slates(tmp_path):
+    project = Project(tmp_path, CONFIG.replace("[logs]", '[logs]\nslate = "slate"\nposition = "position"'))
+    row = pl.int_range(pl.len())
+    project.write("logs/all.parquet", decisions(3).with_columns(slate=row // 2, position=row % 2))
+    without = project.path.read_text()
+    for addition in ("", "[candidates.even]\nuniform = 2", ""):
+        project.path.write_text(without + addition)
+        assert ("repeated_item" in failed(project.night(3))) == bool(addition)
 
 
 STEPS = st.one_of(

@@ -224,7 +224,7 @@ def stamped(number, year, rows=30):
     return decisions(number).with_columns(ts=stamp)
 
 
-@pytest.mark.parametrize("year", [1900, 1970, 2000, 2099, 9999])
+@pytest.mark.parametrize("year", [1, 1900, 1970, 2000, 2099, 9999])
 @pytest.mark.parametrize("name", ["logs/date={}/0.parquet", "logs/{}.parquet"])
 def test_rows_with_a_stand_in_for_a_time_are_counted(tmp_path, name, year):
     project = windowed(tmp_path, 2)
@@ -239,6 +239,22 @@ def test_rows_with_a_stand_in_for_a_time_are_counted(tmp_path, name, year):
     assert failed(project.night(3)) == {}
     project.edit("[logs]", "[logs]\nmax_bad_fraction = 0.01")
     assert failed(project.night(2)) == {"misdated": "warning"}
+
+
+@pytest.mark.parametrize("year", [1, 1970, 2000, 9999])
+def test_a_stand_in_is_not_when_the_logs_began(tmp_path, year):
+    project = windowed(tmp_path, 9).log(0, 1, 2, 3)
+    project.edit("[logs]", "[logs]\nmax_bad_fraction = 0.01")
+    for number in (2, 4):
+        project.write(f"logs/date={day(number)}/0.parquet", stamped(number, year))
+    project.write(f"logs/date={day(5)}/0.parquet", decisions(5)).write_bytes(b"PAR1 and no more")
+    assert (failed(project.night(3)), project.gate()) == ({"misdated": "warning"}, "launch")
+
+
+def test_rows_as_late_as_the_oldest_folders_are_not_misdated(tmp_path):
+    project = windowed(tmp_path, 2).log(-120, -60, -1, 0, 1)
+    project.write(f"logs/date={day(1)}/late.parquet", decisions(-100, 3))
+    assert failed(project.night(1)) == failed(project.scratch(1)) == {}
 
 
 def test_old_logs_in_the_same_file_and_late_rows_are_not_misdated(tmp_path):
