@@ -50,8 +50,10 @@ def with_guessed_user(study: S, parts: Sequence[Part]) -> S:
 
     It goes by the name and the kind of values, and not by repeats, which depend on how much has been read.
     """
-    if study.logs.user is None:
-        part, header = _newest_header(study.logs, parts)
+    if study.logs.user is not None:
+        return study
+    for in_order in (parts, parts[::-1]):  # A column may have begun or ended among the parts.
+        part, header = _last_header(study.logs, in_order)
         header = spare_columns(study, header)
         segments, sure = {*map(plain_name, study.logs.segments)}, names.matching(names.SURELY_USER, header)
         for column in names.matching(names.USER, header):
@@ -60,8 +62,8 @@ def with_guessed_user(study: S, parts: Sequence[Part]) -> S:
     return study
 
 
-def _newest_header(logs: Logs, parts: Sequence[Part]) -> tuple[Sequence[Part], list[str]]:
-    """The newest part that can be read, and its columns."""
+def _last_header(logs: Logs, parts: Sequence[Part]) -> tuple[Sequence[Part], list[str]]:
+    """The last part that can be read, and its columns."""
     for part in reversed(parts[-_PARTS_TRIED:]):
         with suppress(InputError):
             if header := column_names(logs, part):

@@ -89,6 +89,15 @@ def test_a_guessed_user_is_as_good_as_a_declared_one():
     assert "customerId" in guessed.warnings[0].message
 
 
+@pytest.mark.parametrize("lacking", [0, 1])
+def test_a_user_is_found_though_the_first_or_last_file_lacks_the_column(tmp_path, lacking):
+    for number in (0, 1):
+        logs = decisions(number).drop("user", "id").with_columns(user_id=pl.row_index() % 3)
+        logs.drop(["user_id"] if number == lacking else []).write_parquet(tmp_path / f"{number}.parquet")
+    good = ope.evaluate(tmp_path, reward="click", candidates="good").candidates["good"]
+    assert good.effective_users == pytest.approx(4000**2 / (2000**2 / 3 + 2000), rel=0.05)
+
+
 @pytest.mark.parametrize("name", ["cust_id", "user_id_hash", "hashed_user", "email", "DriverID"])
 def test_a_user_is_found_beside_a_category(name):
     columns = {"player_id": ROW % 2, name: CHANCE[0] % 40}
