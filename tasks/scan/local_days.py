@@ -21,7 +21,7 @@ def local_days(times: pl.Series, zone: str) -> pl.Series:
     micros = times.to_physical().to_numpy()
     first, last = (micros.min(), micros.max()) if len(micros) and not times.has_nulls() else (-1, -1)
     if not 0 <= first <= last < min(first + _MOST_DAYS * _DAY, _LATEST):
-        return times.dt.convert_time_zone(zone).dt.date()
+        return times.dt.convert_time_zone(zone).dt.date().clip(date.min, date.max)  # Python has no year 0.
     start, end = ((_EPOCH + int(each) * _MICROSECOND).astimezone(ZoneInfo(zone)).date() for each in (first, last))
     if start >= end:
         return pl.Series([start]).new_from_index(0, len(times))
