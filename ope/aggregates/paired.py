@@ -92,9 +92,10 @@ class PairedSums:
         return moments[:, *places]
 
     def sample(self, term: Floats) -> SampleMean:
+        """The coefficients may have a row for each cap."""
         products, per = self._products, self.term("sample_weight")
         totals = products[:, 0, 0]
-        whole, mean = totals @ per, totals @ term / (totals @ per)
+        whole, mean = totals @ per, np.vecdot(totals, term) / (totals @ per)
         centred = term - mean[:, None] * per
         squares = np.einsum("cij,ci,cj->c", products[:, 0], centred, centred).clip(0)
         variance, components = squares * self.count / whole**2, self.count

@@ -12,6 +12,8 @@ from ope.aggregates.sums import Tally
 from ope.estimators.terms import Terms, components_of
 from ope.metrics import Metric
 
+_FEW = 100  # effective units. Beside a canary a low cap may leave fewer, and its ratio is then mostly noise.
+
 
 @dataclass(frozen=True)
 class Tangent:
@@ -26,6 +28,11 @@ class Tangent:
         unit = np.eye(len(means))
         mean = metric.value(**{name: Mean(np.array(means[name]), unit[place]) for place, name in enumerate(means)})
         return cls(float(mean.value), dict(zip(means, mean.influence.tolist(), strict=True)))
+
+    def over(self, spans: Mapping[str, Span], rows: float) -> Span:
+        """Its range on one of a unit's rows, from those of the columns."""
+        ends = np.sort([[slope * spans[name].low, slope * spans[name].high] for name, slope in self.slopes.items()])
+        return Span(*(self.value / rows + ends.sum(axis=0)).tolist())
 
 
 @dataclass(frozen=True)
@@ -54,17 +61,21 @@ class LinearisedTerms(Terms):
         return self._weighted
 
     @cached_property
-    def tangents(self) -> tuple[Tangent, Tangent]:
-        """Of the last cell: at a unit's means as logged, and as weighted."""
-        logged, weighted = (
-            Tangent.of(self.metric, {name: self.ratio(prefix + name).value[-1] for name in self._columns})
-            for prefix in ("", "weighted_")
-        )
-        return logged, weighted
+    def logged_tangent(self) -> Tangent:
+        return Tangent.of(self.metric, {name: self.ratio(name).value[-1] for name in self._columns})
 
     def range_of_row(self, spans: Mapping[str, Span]) -> Span:
-        """Of the plain reward that one row amounts to: the value, plus each column times its slope."""
-        logged, weighted = self.tangents
-        tangent = weighted if np.isfinite([*weighted.slopes.values()]).all() else logged
-        ends = np.sort([[slope * spans[name].low, slope * spans[name].high] for name, slope in tangent.slopes.items()])
-        return Span(*(tangent.value / self.length + ends.sum(axis=0)).tolist())
+        """Of the plain reward that one row amounts to: the value, plus each column times its slope.
+
+        Each cap has a tangent of its own, and so has production. The range must hold for all of them, or a few heavy
+        rows could narrow it for a cap that clips them. The uncapped means count as they stand too, since they fall
+        short where support is missing.
+        """
+        means = np.array([self.ratio(f"weighted_{name}").value for name in self._columns]).T
+        normalised = (means / self.weight.value[:, None] * self.length)[self.ess >= min(self.ess[-1], _FEW)]
+        points = np.unique([*normalised, means[-1]], axis=0)
+        tangents = [Tangent.of(self.metric, dict(zip(self._columns, point, strict=True))) for point in points]
+        ranges = [tangent.over(spans, self.length) for tangent in tangents]
+        return sum(
+            (each for each in ranges if np.isfinite(each.high - each.low)), self.logged_tangent.over(spans, self.length)
+        )

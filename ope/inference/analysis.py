@@ -83,7 +83,7 @@ class RewardAnalysis:
         spans["reward"] = span
         if self.decisions < horizon * self._units or (layout_of(self.study.logs).open_ended and horizon > 1):
             spans = {name: each + Span(0, 0) for name, each in spans.items()}
-        return self.terms_of(self.summary, self.study.sweep, [UNCAPPED], span).range_of_row(spans)
+        return self.terms_of(self.summary, self.study.sweep, (*CAP_GRID, UNCAPPED), span).range_of_row(spans)
 
     @cached_property
     def reward_range(self) -> Span:

@@ -1,5 +1,6 @@
 """Terms for a candidate whose lost probability is known, so that only that part need be priced at an extreme."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -8,7 +9,7 @@ from scipy.special import ndtri
 
 from ope._base import Floats
 from ope.aggregates.paired import CAPS, PairedSums, SampleMean
-from ope.estimators.linearised import LinearisedTerms
+from ope.estimators.linearised import LinearisedTerms, Tangent
 from ope.estimators.terms import Terms
 from ope.inference.support import CONTRADICTION, SUSPICION
 
@@ -40,16 +41,35 @@ class KnownSupport:
     def lost(self) -> Floats:
         return self._over_steps("lost")
 
+    def _weighted(self, name: str) -> Floats:
+        return self.sums.term(name) + self.sums.term(f"{name}_gain")
+
+    @cached_property
+    def _weight(self) -> Floats:
+        return self.sums.term("sample_weight") + self.excess / self.steps
+
+    @cached_property
+    def _tangents(self) -> list[Tangent]:
+        """At each cap's own means, so that a heavy row does not reach the caps that clip it. They are scaled to the
+        weight that the logs show, or to 1 if that is less."""
+        metric, sample = self.uncapped.metric, self.sums.sample
+        weight = sample(self._weight).mean
+        scale = min(weight[-1], 1) / weight
+        means = {name: sample(self._weighted(name)).mean * scale for name in ("reward", *metric.companions)}
+        return [Tangent.of(metric, {name: means[name][cap] for name in means}) for cap in range(len(weight))]
+
     @cached_property
     def _returns(self) -> tuple[Floats, Floats]:
         """r and (w - 1) r. Those of several totals are of the plain reward that has the same values and errors."""
         term = self.sums.term
         if not isinstance(self.uncapped, LinearisedTerms):
             return term("reward"), term("reward_gain")
-        logged, weighted = self.uncapped.tangents
-        plain = logged.value * term("sample_weight") + sum(slope * term(name) for name, slope in logged.slopes.items())
-        gap = sum(slope * (term(name) + term(f"{name}_gain")) for name, slope in weighted.slopes.items())
-        return plain, weighted.value * (term("sample_weight") + self.excess / self.steps) + gap - plain
+
+        def line(tangent: Tangent, weight: Floats, column: Callable[[str], Floats]) -> Floats:
+            return tangent.value * weight + sum(slope * column(name) for name, slope in tangent.slopes.items())
+
+        plain = line(self.uncapped.logged_tangent, term("sample_weight"), term)
+        return plain, np.array([line(tangent, self._weight, self._weighted) for tangent in self._tangents]) - plain
 
     def lift(self, price: float, baseline: float | None) -> SampleMean:
         """(w - 1)(r - b) - lost (b - price), whose mean does not depend on b. With no baseline, b is the model's."""
@@ -75,11 +95,11 @@ class KnownSupport:
         With users, it is their sums of weights that vary as a whole if actions are drawn afresh, and their sums of
         rewards if each keeps one action. The other pairing would count their dependence twice.
         """
-        scale = 1.0
+        scale = np.ones(1)
         if isinstance(self.uncapped, LinearisedTerms):  # A larger denominator shrinks each unit's share of a ratio.
-            logged, weighted = (tangent.slopes["reward"] for tangent in self.uncapped.tangents)
-            scale = np.divide(weighted, logged)
-        excess = self.sums.sample(scale * self.excess / self.steps)
+            slopes = [tangent.slopes["reward"] for tangent in self._tangents]
+            scale = np.divide(slopes, self.uncapped.logged_tangent.slopes["reward"])
+        excess = self.sums.sample(scale[:, None] * self.excess / self.steps)
         residual = self.sums.sample(self._returns[0] - (self.sums.term("baseline") if modelled else 0))
         error = np.minimum(excess.stderr * np.sqrt(residual.variance), residual.stderr * np.sqrt(excess.variance))
         return np.asarray(np.sqrt(error**2 + self._undrawn * residual.variance / self.sums.count))
