@@ -82,8 +82,13 @@ class PairedSums:
 
     @cached_property
     def _witnessed(self) -> int:
-        """How many caps the logs can speak for. Weights beyond the largest that they show count as lost."""
-        return int(np.searchsorted(CAPS, self.largest_ratio * (1 - 1e-9))) + 1
+        """How many caps the logs can speak for. Weights beyond the largest that they show count as lost.
+
+        A canary's rows are lighter than their ratios, so they speak for a cap once they add a whole row's weight.
+        """
+        added = np.diff(self.moments[:, 0, 0] @ self.term("final_excess" if "final_excess" in self.names else "excess"))
+        together = np.flatnonzero(added >= CAPS[: len(added)]) + 1
+        return int(together.max(initial=np.searchsorted(CAPS, self.largest_ratio * (1 - 1e-9)))) + 1
 
     @cached_property
     def _products(self) -> Floats:

@@ -108,7 +108,8 @@ class KnownSupport:
     def _undrawn(self) -> Floats:
         """What mean((w - 1)^2) lacks because heavy rows happened to be few: the weight that is short, times theirs."""
         short = np.maximum(-self.sums.sample(self.excess + self.lost).mean, 0)
-        return short * np.minimum(CAPS[: len(short)], self.sums.largest_ratio) if self.is_complete else 0 * short
+        caps = CAPS[: len(short)]
+        return short * np.minimum(caps, max([self.sums.largest_ratio, *caps[:-1]])) if self.is_complete else 0 * short
 
     def favoured(self, moved: float) -> Floats:
         """The exposure to a typical unit that the candidate moves: mean((w - 1)^2) / mean(|w - 1|), over the units."""

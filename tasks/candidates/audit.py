@@ -76,6 +76,8 @@ def audited(frame: pl.DataFrame, probability: pl.Series, logs: Logs, parts: Sequ
         return Example(parts[frame[c.PART][row]], frame[c.ROW][row], f"{action}{was}declared {exact[row]:.6g}")
 
     rows = np.flatnonzero(wrong)
+    if logs.shown:  # A slate's positions are one row of the logs.
+        rows = rows[frame[c.SEQUENCE].gather(rows).is_first_distinct().to_numpy()]
     first = rows[np.lexsort((frame[c.ROW].to_numpy()[rows], frame[c.PART].to_numpy()[rows]))[:EXAMPLES]]
     violation = Violation(len(rows), tuple(sorted(map(example, first.tolist()))))
     return Scored(frame.with_columns(columns), fits=fits, violations={_ROWS: violation})

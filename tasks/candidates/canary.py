@@ -61,6 +61,11 @@ def reweighted(
         columns.append(pl.Series(c.canary_ratio(name), np.where(sound & (units.steps == 0), each - floored, 0)))
     if c.PROPENSITY in frame:
         others = [*new, np.log(rest * np.exp(old) + from_canaries)]
+        if logs.shown:  # A joint propensity has been divided by production's probabilities of the items above.
+            drawn = np.where(canary_only, log(STAND_IN), old)
+            others += [joint - whole(drawn) + drawn for joint in (*whole_new, mixture)]
+        others = [np.where(shares.any(axis=0) & np.isfinite(each), each, np.nan) for each in others]
+        others.append(np.where(sound & (whole(old) == -np.inf), -np.inf, np.nan))
         columns.append(_propensity(frame[c.PROPENSITY], study, old, canary_only, others))
     return frame.with_columns(columns)
 
@@ -71,10 +76,9 @@ def _propensity(
     """Production's own, from a logged one that may be that of the canary which served the row, or of the mixture."""
     logs, in_logarithms = study.logs, is_log(study.logs.scale)
     if study.production:  # It will be filled in, and those that are left will be audited.
-        given, served = logged.to_numpy(), np.isfinite(others[:-1]).any(axis=0)
-        allowed = [agree(given, each if in_logarithms else np.exp(each), in_logarithms) for each in others]
-        is_zero = canary_only & (given == (-np.inf if in_logarithms else 0))
-        return logged.set(pl.Series((served & np.any(allowed, axis=0)) | is_zero), None)
+        given, others = logged.to_numpy(), others if in_logarithms else [*np.exp(others)]
+        allowed = [agree(given, each, in_logarithms) | (given == each) for each in others]
+        return logged.set(pl.Series(np.any(allowed, axis=0)), None)
     if logs.propensity_is_mixture:
         unmixed = pl.Series(logged.name, old if in_logarithms else np.exp(old))
         logged = unmixed.zip_with(logged.is_not_null(), logged)

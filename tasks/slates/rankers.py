@@ -11,6 +11,7 @@ import polars as pl
 
 from ope._base import Floats, Ints
 from ope.config.candidates import Candidate
+from ope.config.logs import Logs
 from ope.config.study import Study
 from ope.data import columns as c
 from ope.data import sequences
@@ -138,7 +139,8 @@ class Rankers(Candidates):
         logs = self.study.logs
         if self.production and c.PROPENSITY in frame.columns and (c.JOINT in frame or not layout_of(logs).conditional):
             logger = copy(self)
-            logger.study = replace(self.study, logs=replace(logs, weighting="whole", examination=()))
+            plain = replace(logs, weighting="whole", examination=(), propensity=Logs.propensity)
+            logger.study = replace(self.study, logs=plain)  # A column of that name may be absent.
             if c.JOINT in frame.columns:
                 drawn = Candidates.score(logger, frame.drop(c.PROPENSITY), only=()).frame
                 frame = faults.with_last_draw(frame, drawn, logs.scale) if c.PROPENSITY in drawn.columns else frame

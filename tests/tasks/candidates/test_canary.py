@@ -195,3 +195,32 @@ def test_an_episode_with_a_pending_step_is_left_out_whole(tmp_path):
     by_hand = ope.evaluate(logs.filter(known.all().over("episode")), **keys)
     assert joined.rows == by_hand.rows < rows
     assert joined.candidates["new"].value == pytest.approx(by_hand.candidates["new"].value)
+
+
+def test_a_canary_does_not_cost_another_candidate_the_weights_that_production_shows():
+    """Production takes b once in 20, and the canary makes those rows a third as heavy."""
+    logs = pl.DataFrame({"action": ["a"] * 8550 + ["b"] * 1450, "reward": [0.2] * 8550 + [0.4] * 1450})
+    candidates = {"canary": {"always": "b", "canary": 0.1}, "other": {"always": "b"}}
+    production = {"probabilities": {"a": 0.95, "b": 0.05}}
+    other = ope.evaluate(logs, action="action", production=production, candidates=candidates).candidates["other"]
+    assert (other.verdict, other.value) == ("launch", pytest.approx(0.4))
+
+
+def test_the_mixtures_propensity_may_be_logged_where_the_canary_would_act_otherwise():
+    logs = pl.DataFrame({"action": ["a", "b"], "propensity": [0.4, 0.6], "reward": [0, 1]})[[0] * 400 + [1] * 600]
+    settings = {"action": "action", "production": {"uniform": ["a", "b"]}}
+    assert not failed(ope.evaluate(logs, candidates={"b": {"always": "b", "canary": 0.2}}, **settings))
+    assert "production" in failed(ope.evaluate(logs, candidates={"b": {"always": "b", "canary": 0.1}}, **settings))
+
+
+@pytest.mark.parametrize("scale", ["probability", "log"])
+@pytest.mark.parametrize("column", ["old", "served", "mixture"])
+def test_a_slates_joint_propensity_may_be_any_of_the_three(column, scale):
+    """Production shuffles 0 and 1. The canary draws from 0 and 2, at odds of 3 to 1."""
+    slates = pl.DataFrame({"shown": [[0, 1], [1, 0], [0, 2], [2, 0]], "old": [0.5, 0.5, 0, 0], "reward": 1})
+    slates = slates.with_columns(served=pl.Series([0.5, 0.5, 0.75, 0.25]), mixture=pl.Series([0.4, 0.4, 0.15, 0.05]))
+    logs = slates[[0] * 400 + [1] * 400 + [2] * 150 + [3] * 50]
+    logs = logs.with_columns(pl.col(column).log()) if scale == "log" else logs
+    settings = {"shown": "shown", "propensity": column, "scale": scale, "production": {"uniform": [0, 1]}}
+    new = {"probabilities": {0: 0.75, 2: 0.25}, "canary": 0.2}
+    assert not failed(ope.evaluate(logs, candidates={"new": new}, **settings))

@@ -174,3 +174,14 @@ def test_a_column_that_is_no_list_or_is_missing_is_named():
     for column in ("shown", "clicks", "offered", "candidate_scores"):
         with pytest.raises(ope.InputError, match=f"'{column}'"):
             only(one_request().drop(column))
+
+
+@pytest.mark.parametrize("propensity", ["p", "propensity"])
+def test_a_slates_one_propensity_is_audited_under_any_name(propensity):
+    logs = pl.DataFrame({"shown": [[0, 1], [0, 2], [1, 0], [1, 2], [2, 0], [2, 1]] * 20, "reward": 1, "p": 1 / 6})
+    uniform = {"uniform": [0, 1, 2]}
+    settings = {"shown": "shown", "propensity": propensity, "candidates": {"same": uniform}}
+    logs = logs.with_columns(propensity="p")
+    assert ope.evaluate(logs, production=uniform, **settings).candidates["same"].verdict == "hold"
+    wrong = ope.evaluate(logs, production={"uniform": [0, 1, 2, 3]}, **settings).candidates["same"]
+    assert "120 rows of 120 fail" in wrong.reasons[0].message
