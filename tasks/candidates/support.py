@@ -110,7 +110,8 @@ def unlogged_checks(name: str, candidate: Candidate, shares: Mapping[str, float]
     if candidate.count:
         spread = min(unnamed, 1 if candidate.uniform else candidate.epsilon)
         share, unnamed = share + spread * max(1 - len(logged) / candidate.count, 0), unnamed - spread
-    if unnamed > _NOTHING and not share:
+    may_lack_rows = candidate.partial and candidate.uncovered == "zero"  # Its shares are of the contexts that it has.
+    if (unnamed > _NOTHING or may_lack_rows) and not share:
         return
     share *= 1 if candidate.blend is None else candidate.blend
     examples = f", such as {', '.join(map(repr, unseen[:3]))}" if unseen else ""

@@ -159,3 +159,11 @@ def test_a_million_rows_over_a_hundred_thousand_items(tmp_path):
     candidate = {"table": str(tmp_path / "policy.parquet"), "on": ["item"]}
     result = ope.evaluate(logs, propensity=1 / items, action="item", candidates={"table": candidate})
     assert ips(result.candidates["table"]) == pytest.approx((chance[item] * items * (item % 2)).mean())
+
+
+@pytest.mark.parametrize("partial", [False, True])
+def test_contexts_that_a_table_lacks_are_not_taken_to_be_supported(judge, partial):
+    logs = pl.DataFrame({"position": range(2000), "item": [7, 8] * 1000, "reward": [0.91, 0.9] * 1000})
+    text = "item,position,probability\n" + "".join(f"7,{position},1\n" for position in range(20, 2000))
+    candidate = judge(text, logs, partial=partial, uncovered="zero")
+    assert (candidate.verdict, candidate.unsupported) == ("hold", None)
