@@ -58,9 +58,8 @@ def renamed(expression: str, rename: Callable[[str], str], changes: Mapping[int,
 
 
 def reads_whole_lists(expression: str) -> bool:
-    return any(
-        token == "[" or (token.lower().startswith("array_") and not column) for token, column in parsed(expression)
-    )
+    words = (token.lower() for token, column in parsed(expression) if not column)
+    return any(word in ("[", "any", "all") or word.startswith("array_") for word in words)
 
 
 def _tokens(expression: str) -> list[str]:

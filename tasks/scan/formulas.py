@@ -11,7 +11,7 @@ from polars import selectors
 from ope._base import total
 from ope.config import sql
 from ope.config.rewards import Reward
-from ope.config.sql_literals import meetings
+from ope.config.sql_literals import Meeting, meetings
 from ope.config.study import Study, plain_name
 from ope.data import columns as c
 from ope.data import sequences
@@ -25,10 +25,13 @@ from ope.tasks.scan.scan_log import ScanLog
 from ope.tasks.sources import Part, column_names
 from ope.tasks.sources.base import Written
 from ope.tasks.sources.coerce import as_natural, as_number, lists_from_text
+from ope.tasks.sources.times import as_time
 
 FILTERED = "filtered"  # how the counts name the rows that fail `where`
 _FAILS = "@fails_where"
 _NUMBER, _PLAIN_INTEGER, _FLAG = r"-?\d+(?:\.\d+)?", r"0|-?[1-9]\d{0,14}", r"(?i)true|false"
+_ISO_DAY, _OFFSET = r"^\d{4}-\d\d-\d\d", r":\d\d(\.\d+)? ?[-+ZU]"
+_AS_TIME = " as a time"
 
 # Formats type the same values differently, so an expression that fails is tried with its columns in other types.
 _RETYPINGS: tuple[Callable[[pl.DataFrame], pl.DataFrame], ...] = (
@@ -40,7 +43,22 @@ _RETYPINGS: tuple[Callable[[pl.DataFrame], pl.DataFrame], ...] = (
 
 
 def _is_iso(text: pl.Series) -> bool:
-    return text.str.contains(r"^\d{4}-\d\d-\d\d").all()
+    return text.str.contains(_ISO_DAY).all()
+
+
+def _meets_times(meeting: Meeting) -> bool:
+    return not meeting.needs_text and all(re.match(_ISO_DAY, each) for each in meeting.literals.values())
+
+
+def _with_times(expression: str, values: pl.DataFrame, rows: pl.Series) -> pl.DataFrame:
+    """Beside each column of ISO text that meets a time are its times, since a T sorts after any clock's space."""
+    for name in {f"@{name}" for each in filter(_meets_times, meetings(expression)) for name in each.columns.values()}:
+        if (text := values[name]).dtype == pl.String and _is_iso(text):
+            times, unparsed = as_time(text, None, "UTC", rows)
+            if unparsed is None:
+                zone = "UTC" if text.str.contains(_OFFSET).any() else None
+                values = values.with_columns(times.dt.replace_time_zone(zone).alias(name + _AS_TIME))
+    return values
 
 
 def _numbers_unquoted(query: str) -> str:
@@ -65,11 +83,33 @@ def _query(expression: str, values: pl.DataFrame, text_if_doubtful: bool) -> str
         as_text = len(texts) == len(meeting.columns) and (text_if_doubtful or not is_doubtful)
         are_numbers = all(dtype.is_numeric() for dtype in dtypes) and not as_text
         fits = all(re.fullmatch(_FLAG if are_flags else _NUMBER, each) for each in meeting.literals.values())
-        if (are_flags or are_numbers) and fits and not meeting.needs_text:
+        if _meets_times(meeting) and all(f"@{name}{_AS_TIME}" in values for name in meeting.columns.values()):
+            changes |= {place: ("", name + _AS_TIME) for place, name in meeting.columns.items()}
+        elif (are_flags or are_numbers) and fits and not meeting.needs_text:
             changes |= {place: (literal, None) for place, literal in meeting.literals.items()}
         else:
             changes |= {place: ("", name) for place, name in texts.items()}
     return f"SELECT ({sql.renamed(expression, lambda column: f'@{column}', changes)}) AS value FROM self"
+
+
+def _outcome(query: str, values: pl.DataFrame, dtype: type[pl.DataType]) -> pl.Series | str:
+    """A value for each row, or else what went wrong."""
+    # Arithmetic on narrow integers would wrap around without an error.
+    values = values.cast({selectors.integer() - selectors.by_dtype(pl.UInt64): pl.Int64})
+    problems = []
+    for retyped, spelled in product(_RETYPINGS, dict.fromkeys((query, _numbers_unquoted(query)))):
+        try:
+            result: pl.Series = retyped(values).sql(spelled).to_series()
+        except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
+            problems.append(str(error).partition("\n")[0].replace('"@', '"'))
+            continue
+        if len(result) != values.height:
+            problems.append("it looks at a whole column, where a list is required")
+        elif result.dtype in (pl.Boolean, pl.Null) or (dtype == pl.Float64 and result.dtype.is_numeric()):
+            return result.cast(dtype)
+        else:
+            problems.append(f"it gives {result.dtype}, not {'a number' if dtype == pl.Float64 else 'true or false'}")
+    return problems[0]
 
 
 def _alias(column: str) -> str:
@@ -170,35 +210,20 @@ class Formulas:
     def _evaluate(
         self, key: str, expression: str, values: pl.DataFrame, rows: pl.DataFrame, dtype: type[pl.DataType]
     ) -> pl.Series:
-        queries = dict.fromkeys(_query(expression, values, as_text) for as_text in (True, False))
-        result, *others = (self._run(key, query, values, rows, dtype) for query in queries)
-        if others and not result.equals(others[0]):
+        typed = _with_times(expression, values, rows[c.ROW])
+        queries = dict.fromkeys(_query(expression, typed, as_text) for as_text in (True, False))
+        outcomes = [_outcome(query, typed, dtype) for query in queries]
+        results = [each for each in outcomes if isinstance(each, pl.Series)]
+        if not results:
+            types = ", ".join(f"{name} is {values[f'@{name}'].dtype}" for name in sql.columns_of(expression))
+            raise self._fault(key, rows, str(outcomes[0]), f"Correct the expression or the column; here {types}.")
+        if len(results) < len(outcomes) or (len(results) > 1 and not results[0].equals(results[1])):
             problem = (
                 "a quoted number meets a column without a type, which gives one result as text and another as numbers"
             )
             remedy = "Drop the quotes to compare numbers, or write cast(column as text) to compare text."
             raise self._fault(key, rows, problem, remedy)
-        return result
-
-    def _run(
-        self, key: str, query: str, values: pl.DataFrame, rows: pl.DataFrame, dtype: type[pl.DataType]
-    ) -> pl.Series:
-        # Arithmetic on narrow integers would wrap around without an error.
-        values = values.cast({selectors.integer() - selectors.by_dtype(pl.UInt64): pl.Int64})
-        problems = []
-        for retyped, spelled in product(_RETYPINGS, dict.fromkeys((query, _numbers_unquoted(query)))):
-            try:
-                result: pl.Series = retyped(values).sql(spelled).to_series()
-            except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
-                problems.append(str(error).partition("\n")[0].replace('"@', '"'))
-                continue
-            if result.dtype in (pl.Boolean, pl.Null) or (dtype == pl.Float64 and result.dtype.is_numeric()):
-                return result.cast(dtype)
-            problems.append(f"it gives {result.dtype}, not {'a number' if dtype == pl.Float64 else 'true or false'}")
-        types = ", ".join(
-            f"{name[1:]} is {kind}" for name, kind in values.schema.items() if not name.endswith(c.unparsed(""))
-        )
-        raise self._fault(key, rows, problems[0], f"Correct the expression or the column; here {types}.")
+        return results[0]
 
     def _fault(self, key: str, rows: pl.DataFrame, problem: str, remedy: str) -> InputError:
         where = f"{self.parts[rows[c.PART][0]].name}, from row {rows[c.ROW][0]:,}"

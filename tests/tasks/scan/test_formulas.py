@@ -187,13 +187,36 @@ def test_a_column_that_meets_text_is_compared_as_it_was_written(tmp_path, write,
     assert value(f"if({condition}, reward, 0)", tmp_path / "logs", user=False) == pytest.approx(total / 6)
 
 
+@pytest.mark.parametrize("zone", [None, "UTC"])
+@pytest.mark.parametrize("write", ["write_csv", "write_parquet", "write_ndjson"])
+def test_times_that_are_text_are_compared_as_times(tmp_path, write, zone):
+    getattr(LOGS.with_columns(pl.col("ts").str.to_datetime(time_zone=zone)), write)(tmp_path / "logs")
+    for where, rows in [
+        ("ts >= '2024-05-01 02:00:00'", 4),
+        ("ts <= '2024-05-01T02:00'", 3),
+        ("ts > '2024-05-01' and cast(ts as text) like '2024-05-01%'", 5),
+    ]:
+        assert ope.evaluate(tmp_path / "logs", reward="click", where=where).rows == rows
+
+
+@pytest.mark.filterwarnings("ignore:`is_in` with a collection")
+def test_any_takes_a_list():
+    logs = LOGS.with_columns(tags=pl.format('["{}", "x"]', "country"))
+    assert ope.evaluate(logs, reward="click", where="'DE' = any(tags)").rows == 4
+    with pytest.raises(ope.InputError, match="a list is required"):
+        ope.evaluate(logs, reward="click", where="'DE' = any(country)")
+
+
 def test_a_folders_value_is_compared_as_it_was_written(tmp_path):
     for app, rows in (("2.1", VERSIONS[:2]), ("2.10", VERSIONS[2:])):
         rows.drop("app").write_parquet(tmp_path / f"app={app}/0.parquet", mkdir=True)
     assert ope.evaluate(tmp_path, where="app = '2.10'", user=False).rows == 4
 
 
-@pytest.mark.parametrize("where", ["spend > '30'", "spend between '1' and '40'", "app >= '2.10'", "is_bot <> '1'"])
+@pytest.mark.parametrize(
+    "where",
+    ["spend > '30'", "spend between '1' and '40'", "app >= '2.10'", "is_bot <> '1'", "coalesce(spend, '0') > 9"],
+)
 def test_a_comparison_that_depends_on_a_guessed_type_is_refused(tmp_path, where):
     VERSIONS.with_columns(is_bot=pl.row_index() % 2 * 1.0).write_csv(tmp_path / "logs")
     with pytest.raises(ope.InputError, match="Drop the quotes"):
