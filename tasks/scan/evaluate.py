@@ -1,6 +1,7 @@
 """From a pass over the logs to the result."""
 
 import os
+from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from datetime import UTC, date, datetime
@@ -119,17 +120,21 @@ def with_user_of_window(study: S, parts: Sequence[Part], days: Sequence[date]) -
     """The user is guessed from the window's own parts if it has any, since those of other days may lack the column."""
     not_later = [part for part in parts if not part.day or part.day <= days[-1]]
     inside = [part for part in not_later if not part.day or part.day >= days[0]]
-    own = inside or not_later or list(parts)
+    own = inside or not_later or parts
     guessed = with_guessed_user(study, own)
-    if guessed.logs.user is not None or not study.logs.time:
+    if guessed.logs.user is not None or not study.logs.time or len(own) < 2:
         return guessed
-    while len(own) > 1 and not own[-1].day and _starts_after(study, own[-1], days[-1]):
-        own.pop()
-    return with_guessed_user(study, own)
+    if not _starts_after(study, own[-1], days[-1]):
+        return guessed
+    # A backfill may have thousands of later files, too many to open each.
+    later = bisect_left(own, True, 1, len(own) - 1, key=lambda part: _starts_after(study, part, days[-1]))
+    return with_guessed_user(study, own[:later])
 
 
 def _starts_after(study: Study, part: Part, day: date) -> bool:
     """Outside `date=` folders only the rows can tell, and the first batch of them will do."""
+    if part.day:
+        return False
     zone, read_log = study.window.timezone, ReadLog()
     batches = read(study.logs, [part], {c.TIME: Column(str(study.logs.time), Kind.TIME)}, read_log, timezone=zone)
     next(dated(batches, [part], zone, read_log), None)
