@@ -101,8 +101,10 @@ class Listing:
             return False
         if len(self.parts) > 1 and sum(len(days) <= 2 for _, days in self.held()) > len(self.parts) / 2:
             return False  # Most files are of one day, which may run past midnight.
-        if self.parts[0].origin == "sql":
-            return True
+        return self.parts[0].origin == "sql" or self.is_little_local_text
+
+    @property
+    def is_little_local_text(self) -> bool:
         are_local = all(part.origin == "file" and not part.remote for part in self.parts)
         are_text = self.source.format != "parquet" and not any(part.name.endswith(".parquet") for part in self.parts)
         return are_local and are_text and sum(part.size for part in self.parts) <= MOST_HASHED_BYTES

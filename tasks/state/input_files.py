@@ -6,8 +6,9 @@ import hashlib
 import os
 import re
 import socket
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from datetime import date, timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -64,15 +65,21 @@ def input_files(plan: WindowPlan) -> Inputs:
             source = listing.source
             strays = listing.strays(plan.days[0], plan.last)
             parts = listing.holding({*plan.days, None})
-            parts += [part for part in listing.parts if _filed(part, days) or part.name in strays]
-            growing = _growing(plan, listing).intersection(near[key]).difference(parts)
+            # Folders in another time zone hold rows of the day after their own.
+            later = {part for part, held in listing.held() if _all_after(held, plan.last)}
+            parts += [
+                each for each in listing.parts if (_filed(each, days) and each not in later) or each.name in strays
+            ]
+            open_parts = _growing(plan, listing)
+            growing = open_parts.intersection(near[key]).difference(parts)
+            since = min([listing.first, *(part.day for part in listing.parts if part.day)])
             inside = {_name(source, part): part for part in (*parts, *near[key]) if part not in growing}
             # Rows from before the window only tell where its own begin, so a clean-up may take them.
             may_go = expiring | {day for day in listing.days if day < plan.days[0]}
             going = (_name(source, part) for part, held in listing.held() if held and held <= may_go)
             inputs[key or ""] = InputFiles(
                 days=days,
-                since=min([listing.first, *(part.day for part in listing.parts if part.day)]),
+                since=since,
                 versions={name: part.version for name, part in inside.items()},
                 contents=_contents(inside, previous.get(key or "")),
                 others=[_fingerprint(source, part) for part in listing.parts if _name(source, part) not in inside],
@@ -80,8 +87,26 @@ def input_files(plan: WindowPlan) -> Inputs:
                 window_digest=plan.window_digests.get(key),
                 settled=plan.settled if days else None,
                 growing=sorted(_name(source, part) for part in growing),
+                row_digests=_row_digests(plan, key, open_parts.intersection(parts), since),
             )
     return inputs
+
+
+def _all_after(held: Collection[date | None], last: date) -> bool:
+    return bool(held) and all(day and day > last for day in held)
+
+
+def _row_digests(plan: WindowPlan, key: str | None, parts: Collection[Part], since: date) -> dict[str, str | None]:
+    """Of the settled rows in each part that runs on past the window. A part that has changed meanwhile gets None."""
+    listing = replace(plan.listings[key], parts=list(parts))
+    source, is_needed = listing.source, plan.config.watch.bind_files and key not in plan.window_digests
+    if not (is_needed and source.time and listing.is_little_local_text):
+        return {}
+    return {_name(source, part): _row_digest(source, listing.timezone, part, since, plan.settled) for part in parts}
+
+
+def _row_digest(source: Source, timezone: str, part: Part, first: date, last: date) -> str | None:
+    return _listing(source, timezone, [part], (first, last)).window_digest(first, last)
 
 
 def _growing(plan: WindowPlan, listing: Listing) -> set[Part]:
@@ -126,35 +151,44 @@ def _change(source: Source, timezone: str, was: InputFiles) -> str | None:
     parts = {_name(source, part): part for part in listed}
     if gone := [name for name in was.versions if name not in parts and name not in was.expiring]:
         return f"{gone[0]} has gone"
-    rewritten = (name for name, version in was.versions.items() if name in parts and parts[name].version != version)
-    changed = next((name for name in rewritten if not _has_content(parts[name], was.contents.get(name))), None)
+
+    def is_as_it_was(name: str) -> bool:
+        part, rows = parts[name], was.row_digests.get(name)
+        if part.version == was.versions[name] or _has_content(part, was.contents.get(name)):
+            return True
+        return bool(rows) and _row_digest(source, timezone, part, was.since, _span(was)[1]) == rows
+
+    changed = next((name for name in was.versions if name in parts and not is_as_it_was(name)), None)
     if changed and not _same_rows(source, timezone, listed, was):
         if was.window_digest and len(listed) > 1:
             return f"{changed} or a file beside it has changed"
         is_certain = was.contents.get(changed) or was.window_digest or not _is_local_file(parts[changed])
         return f"{changed} has changed" if is_certain else f"{changed} may have changed"
     outside = [part for name, part in parts.items() if name not in was.versions]
-    if arrived := next((part for part in outside if _filed(part, was.days)), None):
-        return f"{_name(source, arrived)} has arrived"
-    if source.time and (late := _late(source, timezone, outside, was)):
-        return f"{_name(source, late[0])} has brought rows of the window"
+    for part in _late(source, timezone, outside, was) if source.time else outside:
+        if _filed(part, was.days):
+            return f"{_name(source, part)} has arrived"
+        if source.time:
+            return f"{_name(source, part)} has brought rows of the window"
     return None
 
 
 def _late(source: Source, timezone: str, outside: Sequence[Part], was: InputFiles) -> list[Part]:
-    """The new or changed parts with rows that a new run would count. A half-written one shows no times."""
+    """The new or changed parts with rows that a new run would count. A half-written one goes by its folder."""
     seen, since = {*was.others}, was.since
     new = [part for part in outside if (part.day or since) >= since and _fingerprint(source, part) not in seen]
     if source.table:  # A database's day holds no other day's rows.
         new = [part for part in new if not part.day or _filed(part, _span(was))]
     if not new:
         return []
-    listing = _listing(source, timezone, new, was).scanned()
+    listing = _listing(source, timezone, new, _span(was)).scanned()
     first, last = was.days or _span(was)
-    strays, late = listing.strays(first, last), []
-    for part, held in listing.held():
+    strays, days_of, late = listing.strays(first, last), dict(listing.held()), []
+    for part in new:
+        held = days_of.get(part, ())
+        is_inside = _filed(part, was.days) and not _all_after(held, last)
         until = last if _name(source, part) in was.growing else listing.last
-        if part.name in strays or any(not day or first <= day <= until for day in held):
+        if is_inside or part.name in strays or any(not day or first <= day <= until for day in held):
             late.append(part)
     return late
 
@@ -167,14 +201,14 @@ def _same_rows(source: Source, timezone: str, parts: list[Part], was: InputFiles
     """Whether parts that grow still hold just the same rows of the window."""
     if not was.window_digest:
         return False
-    listing = _listing(source, timezone, parts, was)
+    listing = _listing(source, timezone, parts, _span(was))
     return listing.window_digest(listing.first, listing.last) == was.window_digest
 
 
-def _listing(source: Source, timezone: str, parts: list[Part], was: InputFiles) -> Listing:
+def _listing(source: Source, timezone: str, parts: list[Part], span: tuple[date, date]) -> Listing:
     from ope.tasks.state.file_index import Listing  # Polars comes with it, and is slow to import.
 
-    return Listing(source, timezone, *_span(was), parts=parts, folders=[])
+    return Listing(source, timezone, *span, parts=parts, folders=[])
 
 
 def _span(was: InputFiles) -> tuple[date, date]:

@@ -60,6 +60,7 @@ class InputFiles:
     window_digest: str | None = None  # if later rows are added to the source's parts
     settled: datetime.date | None = None  # see `WindowPlan.settled`
     growing: list[str] = field(default_factory=list)  # the parts after the window that were still being written
+    row_digests: dict[str, str | None] = field(default_factory=dict)  # of the window's parts that were, too
 
 
 Inputs = dict[str, InputFiles]  # the logs under "", and events under their reward

@@ -4,7 +4,7 @@ import sqlite3
 import subprocess
 import sys
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime, time, timedelta
 from pathlib import Path
 
 import polars as pl
@@ -191,6 +191,32 @@ def test_one_file_of_events_may_grow_but_not_change_within_reach(tmp_path):
     for changed, expected in ((events, "launch"), ([*events[:4], events[4][1:], events[5]], "data_changed")):
         project.write("events/all.csv", pl.concat(changed))
         assert project.gate() == expected
+
+
+@pytest.mark.parametrize("layout", ["logs/%F.csv", "logs/date=%F/0.csv", "logs/date=%F/%H.csv"])
+@pytest.mark.parametrize("setting", ["", 'id = "id"'])
+def test_files_may_keep_another_zones_days(tmp_path, layout, setting):
+    project = Project(tmp_path, CONFIG.replace("[logs]", f"[logs]\n{setting}") + 'timezone = "Asia/Tokyo"')
+    rows = pl.concat(decisions(number, 500) for number in range(-1, 5)).with_columns(
+        name=pl.col("ts").dt.strftime(layout)
+    )
+    evening = datetime.combine(day(3), time(18, 20), UTC)  # It is 03:20 on the next day in Tokyo.
+
+    def write(rows):
+        for (name,), each in rows.group_by("name"):
+            project.write(name, each.drop("name"))
+
+    write(rows.filter(pl.col("ts") < evening))
+    for _ in range(2):  # The second night knows which days each file holds.
+        project.night(3, evening)
+    write(rows)
+    assert project.gate() == "launch"
+    for late in (decisions(3, 1, hours=1), decisions(3, 1).with_columns(ts=datetime(1970, 1, 1, tzinfo=UTC))):
+        for hours in (0, 2):
+            write(
+                pl.concat([rows, late.with_columns(name=pl.lit((evening + timedelta(hours=hours)).strftime(layout)))])
+            )
+            assert project.gate() == "data_changed"
 
 
 def test_the_order_of_rows_is_bound_where_it_makes_the_episodes(tmp_path):
