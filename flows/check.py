@@ -82,7 +82,8 @@ def check_logs(config: Config, last: date | None, now: datetime) -> CheckOutcome
 
 def _logged_days(config: Config) -> list[date]:
     with suppress(InputError):  # The window's own listing reports it.
-        return Listing.of(config.logs, config.window.timezone, date(1900, 1, 1), date.max, {}).scanned().logged_days
+        listing = Listing.of(config.logs, config.window.timezone, date(1900, 1, 1), date.max, {}).scanned()
+        return sorted({*listing.days, *listing.folders})  # Stand-in days count here, so that they are reported.
     return []
 
 

@@ -40,7 +40,7 @@ def is_density(scale: Scale) -> bool:
 
 @dataclass(frozen=True, kw_only=True)
 class Logs(Source):
-    propensity: str | float = "propensity"  # production's probability of the logged action: a column or a constant
+    propensity: str | float = "propensity"  # production's probability of each logged action: a column or a constant
     propensity_is_mixture: bool = False  # The propensity is that of production and the canaries together.
     scale: Scale = "probability"  # of the propensity, and of targets that name none
     exploration_floor: PositiveShare | None = None  # production gives every action at least this probability
