@@ -62,6 +62,13 @@ def reads_whole_lists(expression: str) -> bool:
     return any(word in ("[", "any", "all") or word.startswith("array_") for word in words)
 
 
+def searched_columns(expression: str) -> list[str]:
+    """Those that stand first in the brackets of `any` or `all`."""
+    tokens = list(parsed(expression))
+    pairs = zip(tokens, tokens[2:], strict=False)
+    return [column for (word, named), (_, column) in pairs if column and not named and word.lower() in ("any", "all")]
+
+
 def _tokens(expression: str) -> list[str]:
     tokens, place, text = [], 0, expression.strip()
     while place < len(text):

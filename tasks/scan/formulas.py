@@ -77,9 +77,8 @@ def _query(expression: str, values: pl.DataFrame, text_if_doubtful: bool) -> str
         texts = {place: c.unparsed(name) for place, name in meeting.columns.items() if f"@{c.unparsed(name)}" in values}
         dtypes = [getattr(dtype := values[f"@{name}"].dtype, "inner", dtype) for name in meeting.columns.values()]
         are_flags = all(dtype == pl.Boolean for dtype in dtypes)
-        is_doubtful = meeting.is_ordered or all(
-            re.fullmatch(_PLAIN_INTEGER, each) for each in meeting.literals.values()
-        )
+        has_integer = any(re.fullmatch(_PLAIN_INTEGER, each) for each in meeting.literals.values())
+        is_doubtful = meeting.is_ordered or has_integer or not meeting.literals
         as_text = len(texts) == len(meeting.columns) and (text_if_doubtful or not is_doubtful)
         are_numbers = all(dtype.is_numeric() for dtype in dtypes) and not as_text
         fits = all(re.fullmatch(_FLAG if are_flags else _NUMBER, each) for each in meeting.literals.values())
@@ -205,6 +204,9 @@ class Formulas:
                 if not text.str.contains("[\"']").any():  # Quotes say that the items are text.
                     values[column] = _with_items(lists, as_natural(items_of(lists), "."))
                     values[c.unparsed(column)] = lists
+        for column in sql.searched_columns(expression):  # Polars would search the other rows instead.
+            if not values[column].dtype.is_nested() and values[column].dtype != pl.Null:
+                raise self._fault(key, rows, f"a list is required in {column!r}", "Compare single values with =.")
         return pl.DataFrame({f"@{column}": each for column, each in values.items()} or {"@": rows[c.ROW]})
 
     def _evaluate(

@@ -203,8 +203,9 @@ def test_times_that_are_text_are_compared_as_times(tmp_path, write, zone):
 def test_any_takes_a_list():
     logs = LOGS.with_columns(tags=pl.format('["{}", "x"]', "country"))
     assert ope.evaluate(logs, reward="click", where="'DE' = any(tags)").rows == 4
-    with pytest.raises(ope.InputError, match="a list is required"):
-        ope.evaluate(logs, reward="click", where="'DE' = any(country)")
+    for where in ("'DE' = any(country)", "is_bot = any(spend)"):
+        with pytest.raises(ope.InputError, match="a list is required"):
+            ope.evaluate(logs, reward="click", where=where)
 
 
 def test_a_folders_value_is_compared_as_it_was_written(tmp_path):
@@ -215,7 +216,14 @@ def test_a_folders_value_is_compared_as_it_was_written(tmp_path):
 
 @pytest.mark.parametrize(
     "where",
-    ["spend > '30'", "spend between '1' and '40'", "app >= '2.10'", "is_bot <> '1'", "coalesce(spend, '0') > 9"],
+    [
+        "spend > '30'",
+        "spend between '1' and '40'",
+        "app >= '2.10'",
+        "is_bot <> '1'",
+        "coalesce(spend, '0') > 9",
+        "is_bot in ('0.5', '1')",
+    ],
 )
 def test_a_comparison_that_depends_on_a_guessed_type_is_refused(tmp_path, where):
     VERSIONS.with_columns(is_bot=pl.row_index() % 2 * 1.0).write_csv(tmp_path / "logs")
