@@ -1,7 +1,7 @@
 """What is worked out from each row: the `where` condition, rewards' expressions, and winsorized values."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
 
@@ -66,6 +66,13 @@ def _numbers_unquoted(query: str) -> str:
     return re.sub(rf"'({_NUMBER})'|'[^']*'", lambda text: text[1] or text[0], query)
 
 
+def _may_be_numbers(literals: Collection[str]) -> bool:
+    """Whether they are spelled as numbers are, and one is whole, which a file may spell 1.0. '007' is meant as text."""
+    others = [each for each in literals if not re.fullmatch(_PLAIN_INTEGER, each)]
+    are_plain = all(re.fullmatch(rf"(-0|{_PLAIN_INTEGER})\.\d*[1-9]", each) for each in others)
+    return are_plain and (len(others) < len(literals) or not literals)
+
+
 def _query(expression: str, values: pl.DataFrame, text_if_doubtful: bool) -> str:
     """A column whose type was guessed meets a quoted literal as its text, since 2.10 is not 2.1.
 
@@ -77,8 +84,7 @@ def _query(expression: str, values: pl.DataFrame, text_if_doubtful: bool) -> str
         texts = {place: c.unparsed(name) for place, name in meeting.columns.items() if f"@{c.unparsed(name)}" in values}
         dtypes = [getattr(dtype := values[f"@{name}"].dtype, "inner", dtype) for name in meeting.columns.values()]
         are_flags = all(dtype == pl.Boolean for dtype in dtypes)
-        has_integer = any(re.fullmatch(_PLAIN_INTEGER, each) for each in meeting.literals.values())
-        is_doubtful = meeting.is_ordered or has_integer or not meeting.literals
+        is_doubtful = meeting.is_ordered or _may_be_numbers(meeting.literals.values())
         as_text = len(texts) == len(meeting.columns) and (text_if_doubtful or not is_doubtful)
         are_numbers = all(dtype.is_numeric() for dtype in dtypes) and not as_text
         fits = all(re.fullmatch(_FLAG if are_flags else _NUMBER, each) for each in meeting.literals.values())
