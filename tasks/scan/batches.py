@@ -114,7 +114,8 @@ def pull(
         watched = [alias for alias in rows.columns if alias.startswith(structure.suspect_alias(""))]
         if samples := _samples(logs, rows, watched, job.parts):
             log.enter(day, LogSummary(samples=samples))
-        yield day, rows.drop(watched) if watched else rows
+        # `drop` would wait its turn in the query engine, behind the reading of the next batch.
+        yield day, pl.DataFrame([column for column in rows if column.name not in watched]) if watched else rows
         if (left := left - rows.height) <= 0:
             return
 
