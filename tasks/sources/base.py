@@ -128,7 +128,8 @@ class Request:
             elif column.kind is Kind.KEY:
                 series = as_key(series)
             elif untyped or column.name in from_folders:
-                text, series = series, as_natural(series, mark)
+                text = series.str.strip_chars() if series.dtype == pl.String else series  # A space may follow a comma.
+                series = as_natural(text, mark)
                 if isinstance(column, Written) and series.dtype != text.dtype:
                     unparsed = as_text(text)
             batch[alias] = series

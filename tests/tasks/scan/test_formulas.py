@@ -208,6 +208,11 @@ def test_any_takes_a_list():
             ope.evaluate(logs, reward="click", where=where)
 
 
+def test_a_space_after_each_comma_is_no_part_of_the_text(tmp_path):
+    (tmp_path / "logs.csv").write_text(LOGS.write_csv().replace(",", ", "))
+    assert ope.evaluate(tmp_path, reward="click", where="country = 'DE'").rows == 4
+
+
 def test_a_folders_value_is_compared_as_it_was_written(tmp_path):
     for app, rows in (("2.1", VERSIONS[:2]), ("2.10", VERSIONS[2:])):
         rows.drop("app").write_parquet(tmp_path / f"app={app}/0.parquet", mkdir=True)
