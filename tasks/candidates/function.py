@@ -87,9 +87,8 @@ def _code_policy(
         own = [name for name in own if not (plain_name(name) in holders and frame[name].dtype == pl.Struct)]
         own = [name for name in own if not (is_vowpal and name in _VOWPAL_REWARDS)]
         aliases = {name: raw_alias(name) for name in features} or {name: name for name in own}
-        inputs = pl.DataFrame(
-            {name: frame.get_column(alias) for name, alias in aliases.items()}
-        )  # No name is taken for a pattern.
+        # `get_column` takes no name for a pattern.
+        inputs = pl.DataFrame({name: frame.get_column(alias) for name, alias in aliases.items()})
         try:
             with setting():
                 answer = function(inputs)

@@ -160,9 +160,8 @@ def _install_hook() -> None:
 def _hear(event: str, arguments: tuple[Any, ...]) -> None:
     if event not in _EVENTS or not (recorder := _recording.get()):
         return
-    if (
-        event == "os.listdir" and "importlib" in sys._getframe(1).f_code.co_filename
-    ):  # It is only a search for a module.
+    # Importing lists folders only to search for a module.
+    if event == "os.listdir" and "importlib" in sys._getframe(1).f_code.co_filename:
         return
     token = _recording.set(None)  # Taking a digest opens the file too.
     try:

@@ -1,17 +1,14 @@
 """From a pass over the logs to the result."""
 
 import os
-from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from datetime import UTC, date, datetime
-from typing import Any, TypeVar
+from typing import Any
 
 from ope.aggregates.logs import LogSummary
 from ope.analyse import checks_of, judged, result_of
 from ope.config.study import Study
-from ope.data import columns as c
-from ope.data.columns import Column, Kind
 from ope.errors import Check, InputError
 from ope.expectations.rewards import reward_checks
 from ope.gate.checks import failure
@@ -19,20 +16,17 @@ from ope.result import Result
 from ope.tasks.candidates.audit import production_checks
 from ope.tasks.candidates.support import counted_support_check, unlogged_checks
 from ope.tasks.models.quality import figures, prices_every_action, quality_checks
-from ope.tasks.scan.batches import Job, dated
+from ope.tasks.scan.batches import Job
 from ope.tasks.scan.calendar import window_days
 from ope.tasks.scan.checks import meaning_checks
 from ope.tasks.scan.late_start import start_checks
 from ope.tasks.scan.misdated import misdated_checks, stray_days, with_misdated
-from ope.tasks.scan.structure import with_guessed_user
 from ope.tasks.scan.summarise import Scan, summarise
+from ope.tasks.scan.users import with_guessed_user, with_user_of_window
 from ope.tasks.slates.checks import slate_checks
 from ope.tasks.slates.examination import examination_figures
-from ope.tasks.sources import Part, frame_part, list_parts, read
-from ope.tasks.sources.base import ReadLog
+from ope.tasks.sources import frame_part, list_parts
 from ope.tasks.sources.listing import refuse_undated
-
-S = TypeVar("S", bound=Study)
 
 
 def conclude(study: Study, scan: Scan) -> Result:
@@ -114,28 +108,3 @@ def scanned(
     if days:
         scan = with_misdated(study, scan, parts, stray_days(parts, scan.part_days, days[0], days[-1]))
     return study, scan
-
-
-def with_user_of_window(study: S, parts: Sequence[Part], days: Sequence[date]) -> S:
-    """The user is guessed from the window's own parts if it has any, since those of other days may lack the column."""
-    not_later = [part for part in parts if not part.day or part.day <= days[-1]]
-    inside = [part for part in not_later if not part.day or part.day >= days[0]]
-    own = inside or not_later or parts
-    guessed = with_guessed_user(study, own)
-    if guessed.logs.user is not None or not study.logs.time or len(own) < 2:
-        return guessed
-    if not _starts_after(study, own[-1], days[-1]):
-        return guessed
-    # A backfill may have thousands of later files, too many to open each.
-    later = bisect_left(own, True, 1, len(own) - 1, key=lambda part: _starts_after(study, part, days[-1]))
-    return with_guessed_user(study, own[:later])
-
-
-def _starts_after(study: Study, part: Part, day: date) -> bool:
-    """Outside `date=` folders only the rows can tell, and the first batch of them will do."""
-    if part.day:
-        return False
-    zone, read_log = study.window.timezone, ReadLog()
-    batches = read(study.logs, [part], {c.TIME: Column(str(study.logs.time), Kind.TIME)}, read_log, timezone=zone)
-    next(dated(batches, [part], zone, read_log), None)
-    return all(each and each > day for each in read_log.part_days[part.name])

@@ -218,9 +218,8 @@ def _attributed(timeline: pl.DataFrame, settings: Events) -> tuple[pl.DataFrame,
 @compiled
 def _latest_alike(keys: Hashes, eligible: Flags, order: Ints) -> Ints:
     """For each entry, the latest eligible one before it in that order with the same key, or -1."""
-    table = np.full(
-        2 ** int(np.log2(len(keys) + 1) + 2), -1, np.int32
-    )  # It uses open addressing, and is at most half full.
+    # The table uses open addressing, and is at most half full.
+    table = np.full(2 ** int(np.log2(len(keys) + 1) + 2), -1, np.int32)
     last_slot, latest = len(table) - 1, np.empty(len(keys), np.intp)
     for entry in order:
         slot = np.intp(keys[entry] & np.uint64(last_slot))

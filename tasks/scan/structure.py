@@ -1,10 +1,7 @@
 """Users, slates and episodes that the columns show but the config does not declare."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from dataclasses import replace
 from functools import partial
-from typing import TypeVar
 from uuid import UUID
 
 import numpy as np
@@ -17,13 +14,9 @@ from ope.config.logs import Logs
 from ope.config.study import Study, plain_name
 from ope.data import columns as c
 from ope.data.columns import Column, Kind
-from ope.errors import Check, InputError
+from ope.errors import Check
 from ope.summarise import Days
-from ope.tasks.sources import Part, column_names, read
-from ope.tasks.sources.base import ReadLog
 
-S = TypeVar("S", bound=Study)
-_PARTS_TRIED = 3  # the newest may be empty or half written
 _MOST_GROUPS, _MOST_PLACES = 4, 2  # columns that are read on suspicion
 _COMMON = 0.1  # the share of rows that must have company in their group
 _MOSTLY = 0.75  # of such groups; two rows with random places out of two are numbered one by one half the time
@@ -45,32 +38,6 @@ _NUMBERED = "numbered"  # Their places count up one by one.
 _FLAGGED = "flagged"  # The column holds both 0 and 1.
 
 
-def with_guessed_user(study: S, parts: Sequence[Part]) -> S:
-    """The study, with the column that is named like a user if it declares none.
-
-    It goes by the name and the kind of values, and not by repeats, which depend on how much has been read.
-    """
-    if study.logs.user is not None:
-        return study
-    for in_order in (parts, parts[::-1]):  # A column may have begun or ended among the parts.
-        part, header = _last_header(study.logs, in_order)
-        header = spare_columns(study, header)
-        segments, sure = {*map(plain_name, study.logs.segments)}, names.matching(names.SURELY_USER, header)
-        for column in names.matching(names.USER, header):
-            if (column in sure or plain_name(column) not in segments) and _holds_ids(study.logs, part, column):
-                return replace(study, logs=replace(study.logs, user=column, user_is_guessed=True))
-    return study
-
-
-def _last_header(logs: Logs, parts: Sequence[Part]) -> tuple[Sequence[Part], list[str]]:
-    """The last part that can be read, and its columns."""
-    for part in reversed(parts[-_PARTS_TRIED:]):
-        with suppress(InputError):
-            if header := column_names(logs, part):
-                return [part], header
-    return [], []
-
-
 def spare_columns(study: Study, header: Sequence[str]) -> list[str]:
     """The columns to which the config gives no role."""
     logs = study.logs
@@ -78,16 +45,6 @@ def spare_columns(study: Study, header: Sequence[str]) -> list[str]:
     declared += [column for name, reward in study.rewards.items() for column in reward.columns(name)]
     taken = {plain_name(column) for column in (*declared, not logs.user_is_guessed and logs.user) if column}
     return [column for column in header if plain_name(column) not in taken]
-
-
-def _holds_ids(logs: Logs, parts: Sequence[Part], column: str) -> bool:
-    """A flag holds none, nor does a category or a column that cannot be read as a key."""
-    read_log = ReadLog()
-    rows = next(read(logs, parts, {c.USER: Column(column, Kind.KEY)}, read_log), pl.DataFrame())
-    if c.USER not in rows.columns:
-        return not read_log.unreadable
-    users = rows[c.USER].drop_nulls()
-    return str(users.first()).lower() not in ("true", "false") and not is_category(column, users)
 
 
 def is_category(column: str, values: pl.Series) -> bool:

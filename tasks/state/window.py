@@ -10,8 +10,8 @@ from ope.errors import ConfigError, Finding, InputError
 from ope.tasks.candidates.fingerprint import candidate_fingerprint
 from ope.tasks.scan.batches import reach
 from ope.tasks.scan.calendar import end_of, last_complete_day, window_days
-from ope.tasks.scan.evaluate import with_user_of_window
 from ope.tasks.scan.summarise import Scan
+from ope.tasks.scan.users import with_user_of_window
 from ope.tasks.sources import Part
 from ope.tasks.state.cache import SummaryCache
 from ope.tasks.state.file_index import SPARE_DAYS, Listing
