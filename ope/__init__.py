@@ -3,9 +3,10 @@
 from ope.api import evaluate, history, plan
 from ope.errors import Check, ConfigError, Finding, InputError
 from ope.planning.plan import CandidatePlan, Option, Plan
-from ope.result import CandidateResult, Comparison, Estimate, Outcome, Result, Segment, Variant
+from ope.result import Assumption, CandidateResult, Comparison, Estimate, Outcome, Result, Segment, Variant
 
 __all__ = [
+    "Assumption",
     "CandidatePlan",
     "CandidateResult",
     "Check",

@@ -13,6 +13,7 @@ from ope.diagnostics.direct_method import with_fair_dm
 from ope.diagnostics.sweep import impossible_estimates, sweep
 from ope.errors import Check
 from ope.estimators.linearised import Tangent
+from ope.gate.assumptions import assumptions
 from ope.gate.checks import Judge, window_checks, within_bounds
 from ope.gate.verdict import Decision, decide
 from ope.gate.window import WindowAnalysis
@@ -55,6 +56,7 @@ def result_of(window: WindowAnalysis, models: ModelQuality | None = None) -> Res
         rows=logged.profile.counts.get(EVALUATED, 0),
         logged_value=Tangent.of(metric, observed.means).value if observed else None,
         candidates=candidates,
+        incumbent=study.gate.incumbent,
         baseline=study.gate.baseline,
         min_ess=study.gate.min_ess,
         best=_best_members(candidates),
@@ -103,6 +105,7 @@ def _candidate(
         result,
         **vars(analysis.outcome),
         warnings=[*result.warnings, *impossible_estimates(estimates, analysis)],
+        assumptions=assumptions(window, name),
         detectable_lift=analysis.reward.sign * analysis.lift.detectable(),
         unsupported=analysis.unsupported,
         effective_users=users.effective if users else None,

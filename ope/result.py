@@ -166,10 +166,11 @@ class Outcome(Figures):
     upper: float | None = None
     bound_lower: float | None = None  # with `bound_upper`, limits that assume nothing about support
     bound_upper: float | None = None
-    lift: float | None = None  # the value less production's
+    incumbent_value: float | None = None  # that of `gate.incumbent`, on the same rows
+    lift: float | None = None  # the value less production's, or less the incumbent's if there is one
     lift_lower: float | None = None  # with `lift_upper`, the bounds that the gate uses
     lift_upper: float | None = None
-    # With `relative_lift_lower` and `relative_lift_upper`, as shares of a production value above 0.
+    # With `relative_lift_lower` and `relative_lift_upper`, as shares of that value, if it is above 0.
     relative_lift: float | None = None
     relative_lift_lower: float | None = None
     relative_lift_upper: float | None = None
@@ -178,7 +179,9 @@ class Outcome(Figures):
     per: str | None = None  # the denominator, if it is a ratio of totals
     rate: bool = False  # whether it is a share, such as a click rate
     margin: float | None = None  # how much worse than production it may be, in the reward's units
-    status: Status | None = None  # against that limit; absent if the reward has no say
+    at_most: float | None = None  # with `at_least`, the limits on the value itself
+    at_least: float | None = None
+    status: Status | None = None  # against those limits; absent if the reward has no say
 
     @property
     def assured_gain(self) -> float:
@@ -195,12 +198,22 @@ class WeightBin:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Assumption:
+    """Something that must be true for a verdict to be right."""
+
+    name: str
+    sentence: str
+    checked: bool  # whether the logs were tested for it; if not, it is taken on trust
+
+
+@dataclass(frozen=True, kw_only=True)
 class CandidateResult(Outcome):
     """The verdict, and the outcome on the deciding reward. An invalid candidate may have no figures."""
 
     verdict: Verdict  # the gate's answer
     reasons: list[Finding]  # why
     warnings: list[Finding] = field(default_factory=list)  # shown beside the verdict, which they do not change
+    assumptions: list[Assumption] = field(default_factory=list)  # what it rests on: `name`, `sentence` and `checked`
     more_days: int | None = None  # for a hold that more logs can settle
     detectable_lift: float | None = None  # the least gain that logs like these would launch four times in five
     # As the result's, from the rows that the logs' own rules let through.
@@ -300,6 +313,7 @@ class Result(Figures):
     rows: int  # the rows evaluated
     logged_value: float | None  # production's value
     candidates: dict[str, CandidateResult]  # by name
+    incumbent: str | None = None  # the candidate that lifts are against, in place of production
     baseline: str | None = None  # with `min_ess`, the gate's settings
     min_ess: float | None = None
     best: dict[str, str] = field(default_factory=dict)  # by family: its best member that may launch

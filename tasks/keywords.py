@@ -19,6 +19,7 @@ _TABLE_OF = {field.name: table for table, section in _TABLES.items() for field i
 _TABLE_OF |= {"timezone": "window", "days": "window"}
 _REWARD_KEYS = {"reward_range": "range"}
 _REWARD_KEYS |= {key: key for key in ("goal", "q_logged", "margin", "expression", "winsorize_at", "per")}
+_REWARD_KEYS |= {key: key for key in ("return_range", "at_most", "at_least")}
 _CANDIDATE_KEYS = {"v_target": "v_target", "target_scale": "scale", "trained_until": "trained_until"}
 _TOP_KEYS = {field.name for field in fields(Study)} - {"logs"}
 

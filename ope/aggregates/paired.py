@@ -299,7 +299,11 @@ class _Decisions:
         batch, study, sequences = self.batch, self.study, self.sequences
         weight, whole = self._weights(place, cap)
         excess, shared, sample_weight = weight - 1, {}, self.of_units(batch.sample_weight)
-        for name, values in (("excess", excess), ("lost", whole - weight)):
+        probabilities = {"excess": excess, "lost": whole - weight}
+        if c.forgone(self.candidate) in batch:
+            probabilities["forgone"] = self._column(c.forgone(self.candidate))
+            whole = whole - probabilities["forgone"]
+        for name, values in probabilities.items():
             if sequences and layout_of(study.logs).open_ended:
                 # An episode keeps its last weight up to the horizon, which only the whole window knows.
                 shared[f"final_{name}"] = final = values[sequences.last_rows]

@@ -1,4 +1,4 @@
-"""Thresholds. They act on summaries, so changing one reads no logs."""
+"""What a launch needs. All but `incumbent` act on summaries, so changing them reads no logs."""
 
 from dataclasses import dataclass
 from typing import Annotated
@@ -16,6 +16,7 @@ class Gate(Section):
     # The rate of false launches, shared among candidates and looks.
     alpha: Annotated[float, Interval(gt=0, lt=0.5)] = 0.05
     looks: Annotated[int, Ge(1)] | None = None  # how many looks alpha holds over: 30 in the nightly flow, or else 1
+    incumbent: str | None = None  # a candidate that stands for today's policy: lifts and margins are against it
     baseline: str | None = None  # a candidate that the others must beat as well
     propensity_tolerance: NonNegative = 0.05  # the proven error in the propensities at which the logs are invalid
     max_age_days: Count = 2  # how old a verdict, and the newest logs behind it, may be; yesterday is 1

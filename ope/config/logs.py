@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from math import inf
 from typing import Annotated, Literal
 
-from annotated_types import Interval, MaxLen
+from annotated_types import Ge, Interval, MaxLen
 
 from ope.config.section import Positive, PositiveShare, ShareBelowOne
 from ope.config.source import Source
@@ -14,7 +14,7 @@ from ope.errors import require
 Scale = Literal["probability", "log", "density", "log_density"]
 Weighting = Literal["whole", "cascade", "independent", "pseudo_inverse", "position_based"]
 KernelName = Literal["gaussian", "epanechnikov", "triangular", "cosine"]
-Assumption = Literal[
+AssumptionName = Literal[
     "top_down",
     "independent_positions",
     "additive_rewards",
@@ -59,6 +59,7 @@ class Logs(Source):
     step_is_time: bool = False  # the step only orders an episode's rows, so it may leave gaps
     terminal: str | tuple[str, ...] = ()  # in place of episode and step: flags, any of which ends an episode
     discount: PositiveShare = 1.0  # per step
+    horizon: Annotated[int, Ge(1)] | None = None  # the most steps that an episode can have, under any policy
     episode_days: Days = 1  # how many midnights an episode may cross
 
     slate: Guessable = None  # the slate's column, with a row a position; false says that there is none
@@ -78,7 +79,7 @@ class Logs(Source):
     mixture_propensity: str | None = None  # the loggers' probabilities of the action, averaged by their traffic
     markov_state: str | None = None  # a discrete state that holds all that the past says about the future
 
-    assume: tuple[Assumption, ...] = ()  # what a verdict may rest on
+    assume: tuple[AssumptionName, ...] = ()  # what a verdict may rest on
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -98,6 +99,7 @@ class Logs(Source):
         require(bool(self.slate) == bool(self.position), "slate and position go together; name both columns.")
         require(not (self.episode and self.ranked), "the logs hold episodes or slates, not both; remove one.")
         require(self.ranked or self.weighting == "whole", "weighting is for rankings; name slate and position too.")
+        require(self.episode or not self.horizon, "horizon is for episodes; name episode and step too.")
         require(self.episode or self.discount == 1, "discount is for episodes; name episode and step too.")
 
     def _fill_in_layout(self) -> None:

@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass
-from math import inf
+from math import inf, isfinite
 from typing import Annotated, Literal
 
 from ope.config.events import Events
@@ -17,6 +17,7 @@ _NO_AMOUNT = 'is {!r}; give a number that is 0 or more, or a percentage such as 
 Amount = Annotated[
     NonNegative | str, rule(lambda given: not isinstance(given, str) or _AMOUNT.fullmatch(given), _NO_AMOUNT)
 ]
+Finite = Annotated[float, rule(isfinite, "is {}; give a finite number.")]
 Range = Annotated[
     tuple[float, float],
     rule(lambda ends: 0 < ends[1] - ends[0] < inf, "is [{0[0]}, {0[1]}]; give finite [lowest, highest]."),
@@ -39,15 +40,21 @@ class Reward(Section):
     winsorize_at: float | None = None  # the metric is the lesser of this and the value
     per: str | None = None  # a column: the metric is the total of the reward over the total of this
     range: Range | None = None  # of one row; a launch needs it for costs and for rewards below 0
+    return_range: Range | None = None  # of a whole episode's discounted rewards, under any policy
     goal: Literal["maximize", "minimize"] = "maximize"  # which way is better
     q_logged: str | None = None  # a column: your reward model's prediction for the logged action; first reward only
     margin: Amount | None = None  # how much worse than production it may be, as 0.01 or "2%"
+    at_most: Finite | None = None  # a guardrail on the candidate's own value, such as a budget
+    at_least: Finite | None = None  # the same, from below
     events: Events | None = None  # a second stream that holds the reward
 
     def __post_init__(self) -> None:
         require(not (self.column and self.expression), "column and expression are both set; keep one.")
         require(not (self.companions and self.q_logged), "a ratio takes no reward model; remove per or q_logged.")
         require(not (self.events and self.expression), "a reward comes from events or an expression; keep one.")
+        require(not (self.companions and self.return_range), "a ratio has no return; remove per or return_range.")
+        if self.at_least is not None and self.at_most is not None:
+            require(self.at_least < self.at_most, "at_least must be less than at_most.")
         if self.expression is not None:
             require(columns_of(self.expression), "expression reads no column, so no policy could change it.")
         if (cap := self.winsorize_at) is not None:

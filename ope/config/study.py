@@ -57,14 +57,16 @@ class Study(Section):
     gate: Gate = field(default_factory=Gate)
 
     def __post_init__(self) -> None:
-        count, baseline = len(self.candidates), self.gate.baseline
+        count = len(self.candidates)
         require(self.rewards, "there is no reward; add a [rewards.NAME] table.")
         require(1 <= count <= MAX_CANDIDATES, f"there are {count:,} candidates; give 1 to {MAX_CANDIDATES}.")
-        if baseline is not None and baseline not in self.candidates:
-            raise ConfigError(f"gate.baseline {baseline!r} is not a candidate.{nearest(baseline, self.candidates)}")
+        for key, named in (("baseline", self.gate.baseline), ("incumbent", self.gate.incumbent)):
+            if named is not None and named not in self.candidates:
+                raise ConfigError(f"gate.{key} {named!r} is not a candidate.{nearest(named, self.candidates)}")
         for name, reward in self.rewards.items():
             require(name.strip(), "a reward's name is empty; name its column.")
             require(not reward.q_logged or name == self.deciding, f"rewards.{name}: q_logged is for the first reward.")
+            require(not reward.return_range or self.logs.episode, f"rewards.{name}: return_range is for episodes.")
             require(not reward.events or self.logs.time, f"rewards.{name}.events needs logs.time; name that column.")
         for name, candidate in self.candidates.items():
             require(name.strip(), "a candidate's name is empty; give it one.")
@@ -172,7 +174,9 @@ class Study(Section):
 
     def has_a_say(self, reward: str) -> bool:
         """Whether it is the deciding reward or a guardrail."""
-        return reward == self.deciding or self.rewards[reward].margin is not None
+        settings = self.rewards[reward]
+        limits = (settings.margin, settings.at_most, settings.at_least)
+        return reward == self.deciding or any(limit is not None for limit in limits)
 
     def knows_every_action(self, policy: Candidate) -> bool:
         """Whether the policy gives the probabilities of actions that were not taken, too."""

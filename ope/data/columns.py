@@ -74,6 +74,14 @@ def unsupported(candidate: str) -> str:
     return f"@unsupported:{candidate}"
 
 
+def forgone(candidate: str) -> str:
+    """The opposite of `lost`: probability that the candidate takes away from actions which the logs cannot show.
+
+    It comes with `lost`, where a policy's probabilities are sampled. Then w + lost - forgone has mean 1.
+    """
+    return f"@forgone:{candidate}"
+
+
 def canary_ratio(candidate: str) -> str:
     """For a candidate with a canary, the log of the ratio that stands in for target over propensity."""
     return f"@canary_ratio:{candidate}"

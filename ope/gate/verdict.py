@@ -4,12 +4,12 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from math import inf, nan
 
-from ope import weights
 from ope.diagnostics.breakdowns import daily_terms
 from ope.errors import Check, Finding
 from ope.formatting import percent
 from ope.gate import wording
 from ope.gate.advice import HoldReason, advise, more_days, unproven_lift
+from ope.gate.assumptions import needed_by_the_weights
 from ope.gate.window import WindowAnalysis
 from ope.inference.analysis import RewardAnalysis
 from ope.inference.change import latest_change
@@ -72,9 +72,8 @@ def _has_unknown_bias(window: WindowAnalysis, name: str) -> bool:
 
 def _undeclared(window: WindowAnalysis, name: str) -> Iterator[Finding]:
     """Weights that rest on an assumption may launch or reject only when the config declares it."""
-    logs, loggers = window.study.logs, window.summary(name).extras.loggers
-    horizon = window.analyses(name)[0].summary.horizon
-    for assumption, meaning in weights.assumptions(logs, horizon, len(loggers.labels) if loggers else 1).items():
+    logs = window.study.logs
+    for assumption, meaning in needed_by_the_weights(window, name).items():
         if assumption not in logs.assume:
             message = f"A verdict would assume that {meaning}, and the config does not declare it."
             yield Finding("assumption", message, f'If that is true, add "{assumption}" to the list logs.assume.')

@@ -68,7 +68,7 @@ class Value:
 
     def _with_known_support(self, known: KnownSupport, side: int, price: float) -> Statistic:
         baseline = float(np.clip(self.estimate / known.steps, self.rewards.possible.low, self.rewards.possible.high))
-        value = known.value(price, baseline)
+        value = known.value(price, baseline, self.rewards.plausible(-side))
         return Statistic(
             mean=side * value.mean,
             stderr=value.stderr,

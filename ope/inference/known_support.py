@@ -41,6 +41,15 @@ class KnownSupport:
     def lost(self) -> Floats:
         return self._over_steps("lost")
 
+    @cached_property
+    def _forgone(self) -> Floats:
+        return self._over_steps("forgone")
+
+    @cached_property
+    def _balance(self) -> Floats:
+        """w + lost - forgone - 1, whose mean is 0."""
+        return self.excess + self.lost - self._forgone
+
     def _weighted(self, name: str) -> Floats:
         return self.sums.term(name) + self.sums.term(f"{name}_gain")
 
@@ -71,23 +80,25 @@ class KnownSupport:
         plain = line(self.uncapped.logged_tangent, term("sample_weight"), term)
         return plain, np.array([line(tangent, self._weight, self._weighted) for tangent in self._tangents]) - plain
 
-    def lift(self, price: float, baseline: float | None) -> SampleMean:
+    def lift(self, price: float, baseline: float | None, forgone_price: float | None = None) -> SampleMean:
         """(w - 1)(r - b) - lost (b - price), whose mean does not depend on b. With no baseline, b is the model's."""
-        return self.sums.sample(self._lift(price, baseline))
+        return self.sums.sample(self._lift(price, baseline, forgone_price))
 
-    def value(self, price: float, baseline: float) -> SampleMean:
-        return self.sums.sample(
-            self._lift(price, baseline) + self._returns[0] + self.sums.shift * self.sums.term("sample_weight")
-        )
+    def value(self, price: float, baseline: float, forgone_price: float | None = None) -> SampleMean:
+        logged = self._returns[0] + self.sums.shift * self.sums.term("sample_weight")
+        return self.sums.sample(self._lift(price, baseline, forgone_price) + logged)
 
-    def _lift(self, price: float, baseline: float | None) -> Floats:
-        return self._returns[1] + (price - self.sums.shift) * self.lost - self._control(baseline)
+    def _lift(self, price: float, baseline: float | None, forgone_price: float | None) -> Floats:
+        shift = self.sums.shift
+        forgone_price = price if forgone_price is None else forgone_price
+        unseen = (price - shift) * self.lost - (forgone_price - shift) * self._forgone
+        return self._returns[1] + unseen - self._control(baseline)
 
     def _control(self, baseline: float | None) -> Floats:
         """b (w + lost - 1), whose mean is 0."""
         if baseline is None:
             return self.sums.term("baseline_gain")
-        return (baseline - self.sums.shift) * (self.excess + self.lost)
+        return (baseline - self.sums.shift) * self._balance
 
     def null_stderr(self, modelled: bool) -> Floats:
         """The lift's error if weights and rewards were unrelated. It stays right when heavy rows drew no rare event.
@@ -107,7 +118,7 @@ class KnownSupport:
     @cached_property
     def _undrawn(self) -> Floats:
         """What mean((w - 1)^2) lacks because heavy rows happened to be few: the weight that is short, times theirs."""
-        short = np.maximum(-self.sums.sample(self.excess + self.lost).mean, 0)
+        short = np.maximum(-self.sums.sample(self._balance).mean, 0)
         caps = CAPS[: len(short)]
         return short * np.minimum(caps, max([self.sums.largest_ratio, *caps[:-1]])) if self.is_complete else 0 * short
 
@@ -120,7 +131,7 @@ class KnownSupport:
     @cached_property
     def contradicted(self) -> bool:
         """Whether the weights fall short of what they should sum to, as when heavy ones have yet to be drawn."""
-        balance = self.sums.sample(self.excess + self.lost)
+        balance = self.sums.sample(self._balance)
         level = CONTRADICTION if self.is_complete else SUSPICION
         missed = -np.log(level) * self.steps / self.sums.count
         return not balance.mean[-1] - ndtri(level) * balance.stderr[-1] + missed >= 0

@@ -105,7 +105,7 @@ class Lift:
 
     def _with_known_support(self, known: KnownSupport, side: int, modelled: bool) -> Statistic:
         mean = self.rewards.mean
-        lift = known.lift(self._price(side), None if modelled else mean)
+        lift = known.lift(self._price(side), None if modelled else mean, self.rewards.plausible(-side))
         # Under a floor alone, `favoured` already allows for the heaviest unit that there can be.
         stderr = np.maximum(lift.stderr, known.null_stderr(modelled)) if known.sums.exact else lift.stderr
         return Statistic(

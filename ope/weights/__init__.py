@@ -1,6 +1,6 @@
 """The kinds of log. A new one is a `LogKind`, in a file of its own if it needs one, and an entry in a table here."""
 
-from ope.config.logs import Assumption, Logs
+from ope.config.logs import AssumptionName, Logs
 from ope.config.study import Study, plain_name
 from ope.data import columns as c
 from ope.data.columns import Column, Kind
@@ -37,7 +37,7 @@ EMBEDDING = LogKind(
     rules=lambda logs: [present(c.EMBEDDING, str(logs.embedding))],
     assumes={"no_direct_effect": "actions of one category earn the same"},
 )
-_MIXED: dict[Assumption, str] = {
+_MIXED: dict[AssumptionName, str] = {
     "mixed_baseline": "the policy to beat is the mixture of all the loggers, not the best or the latest"
 }
 LOGGERS = LogKind(
@@ -107,7 +107,7 @@ def rules(study: Study) -> list[Rule]:
     return [*log_rules(study), *own, *canary.rules(study)]
 
 
-def assumptions(logs: Logs, horizon: int, loggers: int) -> dict[Assumption, str]:
+def assumptions(logs: Logs, horizon: int, loggers: int) -> dict[AssumptionName, str]:
     """What a verdict on these logs would assume, each with its meaning."""
     relied_on = (kind for kind in kinds_of(logs) if kind.relies(logs, Seen(horizon, loggers)))
     return {name: meaning for kind in relied_on for name, meaning in kind.assumes.items()}

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 
 from ope._base import Floats
-from ope.config.logs import Assumption, Logs
+from ope.config.logs import AssumptionName, Logs
 from ope.config.study import Study
 from ope.data.columns import Column
 from ope.data.exponential import exp_in_place
@@ -28,7 +28,7 @@ class LogKind:
     check: Callable[[Study], None] = lambda study: None  # refuses the settings that cannot go with it
     columns: Callable[[Logs], Mapping[str, Column]] = lambda logs: {}  # further ones to read, by alias
     rules: Callable[[Logs], Iterable[Rule]] = lambda logs: ()
-    assumes: Mapping[Assumption, str] = field(default_factory=dict)  # each with its meaning
+    assumes: Mapping[AssumptionName, str] = field(default_factory=dict)  # each with its meaning
     relies: Callable[[Logs, Seen], object] = lambda logs, seen: True  # whether a verdict would rest on those
     bias: Callable[[Study, str], float] = lambda study, candidate: 0.0  # the most that a value may be off by design
 

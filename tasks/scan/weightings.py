@@ -6,7 +6,7 @@ from functools import partial
 from typing import get_args
 
 from ope.config.candidates import Candidate
-from ope.config.logs import Assumption, Logs, Weighting
+from ope.config.logs import AssumptionName, Logs, Weighting
 from ope.config.study import Study
 from ope.errors import InputError
 from ope.tasks.scan.batches import Job
@@ -26,7 +26,7 @@ class WeightingFigures:
 
     weighting: Weighting
     candidate: str
-    assumes: tuple[Assumption, ...]
+    assumes: tuple[AssumptionName, ...]
     rows: int = 0  # that the figures rest on
     ess: float | None = None
     lift: float | None = None

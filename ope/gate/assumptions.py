@@ -1,0 +1,49 @@
+"""What a verdict rests on. Each source below yields the assumptions of one part of the method."""
+
+from collections.abc import Iterator
+
+from ope import weights
+from ope.gate.window import WindowAnalysis
+from ope.result import Assumption
+
+
+def assumptions(window: WindowAnalysis, name: str) -> list[Assumption]:
+    """Of a candidate that has rows. The ones that its own config brings in come before those of every verdict."""
+    sources = (_of_the_weights, _of_the_ranges, _of_the_draws)
+    return [assumption for source in sources for assumption in source(window, name)]
+
+
+def needed_by_the_weights(window: WindowAnalysis, name: str) -> dict[str, str]:
+    """The assumptions that `logs.assume` has to declare, each with its meaning."""
+    loggers = window.summary(name).extras.loggers
+    horizon = window.analyses(name)[0].summary.horizon
+    needed = weights.assumptions(window.study.logs, horizon, len(loggers.labels) if loggers else 1)
+    return {str(assumption): meaning for assumption, meaning in needed.items()}
+
+
+def _of_the_weights(window: WindowAnalysis, name: str) -> Iterator[Assumption]:
+    logs = window.study.logs
+    for assumption, meaning in needed_by_the_weights(window, name).items():
+        yield Assumption(name=assumption, sentence=f"{meaning[0].upper()}{meaning[1:]}.", checked=False)
+    if logs.exploration_floor:
+        sentence = (
+            f"Production gives a probability of at least {logs.exploration_floor:g} to every action that the "
+            "candidate can take, even to those that the logs never show."
+        )
+        yield Assumption(name="exploration_floor", sentence=sentence, checked=False)
+
+
+def _of_the_ranges(window: WindowAnalysis, name: str) -> Iterator[Assumption]:
+    for analysis in window.judged(name):
+        if analysis.reward.range is None and not analysis.needs_range:
+            sentence = f"No policy can make {analysis.reward_name} fall below 0."
+            yield Assumption(name="reward_range", sentence=sentence, checked=False)
+
+
+def _of_the_draws(window: WindowAnalysis, name: str) -> Iterator[Assumption]:
+    study = window.study
+    sentence = "The logged actions were drawn with the probabilities that the logs or the config give."
+    yield Assumption(name="propensities", sentence=sentence, checked=bool(study.logs.action))
+    unit = "user" if study.logs.user else study.logs.unit
+    sentence = f"Each {unit} is independent of the others, and its actions change no other {unit}'s rewards."
+    yield Assumption(name="independence", sentence=sentence, checked=False)
