@@ -11,12 +11,14 @@ import polars as pl
 
 from ope import weights
 from ope._base import Additive, Span, add
+from ope.aggregates.fixed_split import FixedSplit
 from ope.aggregates.grouped import GroupedSums
 from ope.aggregates.logs import LogSummary, certain_rows, observe
 from ope.aggregates.meanings import flat_slates
 from ope.aggregates.paired import PairedSums, paired_sums
 from ope.aggregates.summary import RewardSummary, candidate_sums
 from ope.aggregates.sums import Tally
+from ope.config.logs import is_density
 from ope.config.study import Study
 from ope.data import columns as c
 from ope.data.batch import Batch
@@ -41,6 +43,7 @@ class CandidateSummary(Additive):
     segments: dict[str, GroupedSums] = field(default_factory=dict)  # by column
     pairs: Tally | None = None  # see `ope.data.pairs`
     action_shares: dict[str, float] = field(default_factory=dict)  # its probability of each action, summed over rows
+    fixed_split: FixedSplit | None = None  # for a candidate that gives only the logged action's probability
     spans: dict[bool, Span] = field(default_factory=dict)  # the times of the rows with its values, and of the rest
     flat_slates: dict[str, int] = field(default_factory=dict)  # see `ope.aggregates.meanings`
     extras: Extras = field(default_factory=Extras)
@@ -103,12 +106,14 @@ class Summariser:
         if not len(batch):
             return CandidateSummary(profile, spans=spans)
         sums = candidate_sums(batch, study, name)
+        fixed_split = FixedSplit.of(batch, name) if _may_be_fixed_split(study, name) else None
         return CandidateSummary(
             profile=profile,
             decisions=len(batch),
             flat_slates=flat_slates(batch, study, name),
             rewards=sums.rewards,
-            paired=paired_sums(batch, study, name, sums.units.weights),
+            paired=paired_sums(batch, study, name, sums.units.weights, _may_have_floor(study, name, fixed_split)),
+            fixed_split=fixed_split,
             segments=sums.segments,
             pairs=sums.pairs,
             spans=spans,
@@ -137,6 +142,22 @@ class Summariser:
         if c.TIME in batch:
             return pl.when(pl.col(c.TIME) <= moment.astimezone(UTC)).then(pl.lit("trained_on"))
         return pl.when(pl.col(c.DAY) <= moment.astimezone(zone).date()).then(pl.lit("trained_on"))
+
+
+def _may_be_fixed_split(study: Study, name: str) -> bool:
+    logs, candidate = study.logs, study.candidates[name]
+    is_plain = study.target_scale(name) == "probability" and not (logs.embedding or study.smoothed(name))
+    return bool(logs.action and is_plain and not study.knows_every_action(candidate))
+
+
+def _may_have_floor(study: Study, name: str, fixed_split: FixedSplit | None) -> bool:
+    """Whether a floor under production's probabilities is declared, or the window may yet prove one."""
+    logs, candidate = study.logs, study.candidates[name]
+    if logs.exploration_floor or candidate.canary:
+        return True
+    if not logs.action or is_density(logs.scale):
+        return False
+    return not candidate.target or bool(fixed_split and fixed_split.by_action)
 
 
 def _value_spans(batch: Batch, aliases: list[str]) -> dict[bool, Span]:

@@ -14,7 +14,7 @@ import numpy as np
 
 from ope._base import Flags, Floats, Ints, add, once
 from ope.aggregates.sums import Tally, aligned_ones, running_sums, same_length
-from ope.config.logs import Logs, is_density
+from ope.config.logs import Logs
 from ope.config.study import Study
 from ope.config.sweep import CAP_GRID
 from ope.data import columns as c
@@ -115,11 +115,11 @@ class PairedSums:
 
 
 def paired_sums(
-    batch: Batch, study: Study, candidate: str, weights: RowWeights | SequenceWeights
+    batch: Batch, study: Study, candidate: str, weights: RowWeights | SequenceWeights, may_have_floor: bool
 ) -> dict[str, PairedSums]:
     """By reward. Empty unless both policies are known, or a floor under production is declared or may be proven."""
     lost = [batch[name] for name in takewhile(batch.__contains__, (c.lost(candidate, cap) for cap in count()))]
-    if not lost and not _may_have_floor(batch, study, candidate):
+    if not lost and not may_have_floor:
         return {}
     ratios = weights.weight if isinstance(weights, RowWeights) else ratio(batch, study, candidate)
     log_ratios = None if isinstance(weights, RowWeights) else weights.log_ratio
@@ -158,15 +158,6 @@ def _with_settled(by_cap: list[Floats]) -> Floats:
     """From each cap's (settling, changing) sums, the sums of all units at each cap."""
     settling, changing = np.stack(by_cap, axis=1)
     return np.asarray(running_sums(settling) + changing)
-
-
-def _may_have_floor(batch: Batch, study: Study, candidate: str) -> bool:
-    if study.logs.exploration_floor or study.candidates[candidate].canary:
-        return True
-    if not study.logs.action or is_density(study.logs.scale):
-        return False
-    propensities = batch.span(c.PROPENSITY)
-    return not study.candidates[candidate].target or propensities.low == propensities.high
 
 
 def _shift(study: Study, name: str) -> float:

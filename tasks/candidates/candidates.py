@@ -22,7 +22,7 @@ from ope.tasks.candidates.distribution import Distribution, Scores
 from ope.tasks.candidates.load import load_policy
 from ope.tasks.candidates.policy import Policy
 from ope.tasks.candidates.scored import Scored
-from ope.tasks.candidates.support import bounded, lost, proven_shares, summed_shares
+from ope.tasks.candidates.support import UNNAMED, bounded, lost, summed_shares
 from ope.tasks.sources.faults import Unreadable
 
 # Hears a candidate's name, some rows of the batch, and its distribution on them. Reward models price that.
@@ -174,7 +174,7 @@ class Candidates:
                 target = logged[id(policy)] if policy.logged else pl.concat(answer.logged, rechunk=True)
                 added += [*self._target_columns(name, scored.frame, target), *_lost_columns(name, answer.losses)]
                 answer.losses.clear()
-                shares[name] = answer.shares or self._shares_without_scores(name, scored.frame, target)
+                shares[name] = answer.shares or self._shares_without_scores(name, scored.frame)
         return replace(scored, frame=scored.frame.hstack(added), fits=scored.fits | draws, action_shares=shares)
 
     def _reweighted(self, frame: pl.DataFrame) -> pl.DataFrame:
@@ -251,11 +251,11 @@ class Candidates:
         elif text := next((c.unparsed(need) for need in policy.needs if c.unparsed(need) in frame.columns), None):
             yield frame[text].alias(c.unparsed(alias))
 
-    def _shares_without_scores(self, name: str, frame: pl.DataFrame, target: pl.Series) -> dict[str, float]:
+    def _shares_without_scores(self, name: str, frame: pl.DataFrame) -> dict[str, float]:
         if (known := self.policies[name].action_shares) is not None:
             return summed_shares(known["action"], known["share"].to_numpy() * frame.height, frame.height)
         plain = self.study.target_scale(name) == "probability" and not self.study.logs.embedding
-        return proven_shares(frame, target) if plain and {c.ACTION, c.PROPENSITY} <= {*frame.columns} else {}
+        return {UNNAMED: frame.height} if plain and {c.ACTION, c.PROPENSITY} <= {*frame.columns} else {}
 
 
 def _note(

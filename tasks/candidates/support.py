@@ -7,16 +7,15 @@ import numpy as np
 import polars as pl
 
 from ope._base import Floats, Ints
+from ope.aggregates.fixed_split import MOST_ACTIONS
 from ope.aggregates.paired import CAPS
 from ope.config.candidates import Candidate
-from ope.data import columns as c
 from ope.data.compiled import compiled
-from ope.data.groups import factorised
 from ope.errors import Check, nearest
-from ope.tasks.candidates.action_sets import ActionSets, as_action
+from ope.summarise import CandidateSummary
+from ope.tasks.candidates.action_sets import as_action
 from ope.tasks.candidates.distribution import Distribution
 
-MOST_ACTIONS = 10_000  # that a candidate's shares name
 UNNAMED = ""  # the share of all other actions; no action is spelled so
 _NOTHING = 1e-9  # of a probability: what arithmetic leaves behind
 _CAPS = np.array(CAPS)
@@ -81,23 +80,13 @@ def bounded(shares: dict[str, float]) -> dict[str, float]:
     return summed_shares(pl.Series(list(named)), np.array(list(named.values())), sum(shares.values()))
 
 
-def proven_shares(frame: pl.DataFrame, target: pl.Series) -> dict[str, float]:
-    """For a candidate that gives only the logged action's probability. Where production ignores the context, one
-    probability for each action, with a sum of 1, shows that the candidate takes no other action.
-    """
-    if target.has_nulls():  # These rows are not evaluated.
-        frame, target = frame.select(c.ACTION, c.PROPENSITY).filter(target.is_not_null()), target.drop_nulls()
-    for rows in (64, frame.height):  # The first rows rule out most logs.
-        codes, first_rows = factorised(frame[c.ACTION].head(rows))
-        for column in (frame[c.PROPENSITY].head(rows).to_numpy(), target.head(rows).to_numpy()):
-            constants = column[first_rows]
-            if not (abs(constants[codes] - column) <= _NOTHING).all():
-                return {UNNAMED: frame.height}
-    if abs(constants.sum() - 1) > 1e-6:
-        return {UNNAMED: frame.height}
-    taken = ActionSets.single(frame[c.ACTION].gather(first_rows))
-    totals = np.bincount(taken.codes, constants / constants.sum() * frame.height, len(taken.names))
-    return summed_shares(taken.names, totals.astype(np.float64), frame.height)
+def window_shares(summary: CandidateSummary) -> dict[str, float]:
+    """A candidate's probability of each action, summed over the window's rows: as it said, or as the logs prove."""
+    proven = summary.fixed_split.proven if summary.fixed_split else {}
+    if not proven or summary.action_shares.keys() != {UNNAMED}:
+        return summary.action_shares
+    totals = np.array(list(proven.values())) * summary.decisions
+    return summed_shares(as_action(pl.Series(list(proven))), totals, summary.decisions)
 
 
 def unlogged_checks(name: str, candidate: Candidate, shares: Mapping[str, float], logged: pl.Series) -> Iterator[Check]:

@@ -14,7 +14,7 @@ from ope.expectations.rewards import reward_checks
 from ope.gate.checks import failure
 from ope.result import Result
 from ope.tasks.candidates.audit import production_checks
-from ope.tasks.candidates.support import counted_support_check, unlogged_checks
+from ope.tasks.candidates.support import counted_support_check, unlogged_checks, window_shares
 from ope.tasks.models.quality import figures, prices_every_action, quality_checks
 from ope.tasks.scan.batches import Job
 from ope.tasks.scan.calendar import window_days
@@ -72,7 +72,7 @@ def _support_checks(study: Study, scan: Scan, logged: LogSummary) -> Iterator[Ch
         return
     actions, count = logged.audit.actions, study.production and study.production.count
     for name, candidate in study.candidates.items():
-        shares = scan.whole.candidates[name].action_shares if name in scan.whole.candidates else {}
+        shares = window_shares(scan.whole.candidates[name]) if name in scan.whole.candidates else {}
         if shares and logged.audit.complete:
             yield from unlogged_checks(name, candidate, shares, actions)
         if study.models.reward and prices_every_action(study, candidate, len(actions)):
