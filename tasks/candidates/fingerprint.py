@@ -1,8 +1,8 @@
-"""What a policy is, as a digest. `ope gate` needs this quickly, so nothing heavy is imported."""
+"""The versions of policies and of users' functions. `ope gate` needs them quickly, so nothing heavy is imported."""
 
 import marshal
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import MISSING, fields
 from hashlib import sha256
 from typing import Any
@@ -19,16 +19,21 @@ from ope.tasks.sources import list_parts
 
 PRODUCTION = ""  # stands for it where candidates are named, since no candidate can have this name
 
+_FUNCTION_KEYS = ("function", "sampler", "prepare")  # the keys, in any section, that name a user's function
+
 Opened = tuple[str, str, str]  # a candidate's name, a path that its function read, and the digest of what it held
 
 
 def candidate_fingerprint(study: Study, name: str) -> str:
-    """Changes whenever the candidate or production does, and is the same on every machine.
+    """Changes whenever the candidate, production or the incumbent does, and is the same on every machine.
 
     For a model in a registry it ends with the pinned URI, so a verdict names the version that it is bound to.
     """
     settings = _settings(study, study.candidates[name])
-    digest, model = _digest([settings, production_fingerprint(study)]), settings.get("model", "")
+    parts: list[object] = [settings, production_fingerprint(study)]
+    if study.gate.incumbent:
+        parts.append((study.gate.incumbent, _settings(study, study.candidates[study.gate.incumbent])))
+    digest, model = _digest(parts), settings.get("model", "")
     return f"{digest} {model}" if model.startswith(("models:/", "runs:/")) else digest
 
 
@@ -46,14 +51,31 @@ def production_fingerprint(study: Study) -> str | None:
     return _digest(parts) if parts else None
 
 
+def preparation_versions(study: Study) -> list[object]:
+    """Of the functions that prepare the sources' rows. Every summary and every verdict depends on them."""
+    functions = [function for source in _sources(study) for function in _functions(source).values()]
+    return [_digest(_function_version(study, function)) for function in functions]
+
+
 def files_opened(study: Study) -> frozenset[Opened]:
     """What the study's functions have read in this process. Only running them can tell, so a night records it."""
+    shared = {*study.canaries, study.gate.incumbent}  # Every candidate's verdict depends on these.
+    owners: list[tuple[str, Candidate | Source | None]] = [
+        *((PRODUCTION if name in shared else name, candidate) for name, candidate in study.candidates.items()),
+        *((PRODUCTION, section) for section in (study.production, *_sources(study))),
+    ]
     return frozenset(
-        (PRODUCTION if name in study.canaries else name, path, digest)
-        for name, policy in (study.candidates | {PRODUCTION: study.production}).items()
-        if policy and isinstance(policy.function, str)
-        for path, digest in recorder(policy.function, study.folder).files().items()
+        (owner, path, digest)
+        for owner, section in owners
+        if section
+        for function in _functions(section).values()
+        if isinstance(function, str)
+        for path, digest in recorder(function, study.folder).files().items()
     )
+
+
+def _sources(study: Study) -> list[Source]:
+    return [study.logs, *(reward.events for reward in study.rewards.values() if reward.events)]
 
 
 def changed_opened(folder: str, opened: Iterable[Opened]) -> str | None:
@@ -80,16 +102,23 @@ def _settings(study: Study, policy: Candidate) -> dict[str, Any]:
     settings = given_settings(policy)
     if policy.table:
         settings["table"] = _table(policy.table)
-    if isinstance(function := policy.function, str):
-        modules = [content_digest(str(file)) for file in source_files(function, study.folder)]
-        settings["function"] = function.rpartition(":")[2], modules
-    elif function:
-        settings["function"] = marshal.dumps(function.__code__) if hasattr(function, "__code__") else repr(function)
+    settings |= {key: _function_version(study, function) for key, function in _functions(policy).items()}
     if policy.model:
         settings["model"], settings["made"] = _model(study, policy.model)
     if policy.files:
         settings["files"] = [content_digest(_anchored(study.folder, path)) for path in policy.files]
     return settings
+
+
+def _functions(section: Candidate | Source) -> dict[str, Any]:
+    return {key: value for key, value in given_settings(section).items() if key in _FUNCTION_KEYS}
+
+
+def _function_version(study: Study, function: str | Callable[..., Any]) -> object:
+    if isinstance(function, str):
+        modules = [content_digest(str(file)) for file in source_files(function, study.folder)]
+        return function.rpartition(":")[2], modules
+    return marshal.dumps(function.__code__) if hasattr(function, "__code__") else repr(function)
 
 
 def _table(path: str) -> list[object]:

@@ -15,7 +15,7 @@ from typing import Any
 
 from ope.config.pipeline import Config
 from ope.formatting import redact
-from ope.tasks.candidates.fingerprint import given_settings, production_fingerprint
+from ope.tasks.candidates.fingerprint import given_settings, preparation_versions, production_fingerprint
 
 Key = tuple[str, ...]
 
@@ -24,7 +24,8 @@ _OPERATION = ("folder", "state", "dask", "mlflow", "schedule", "alerts", "gate.m
 _POLICIES = ("candidates", "production", "marginals.logger")  # have digests of their own, with contents for paths
 _AFTER_SUMMARISING = (
     *("name", "gate", "watch", "window.days", "logs.max_bad_fraction"),
-    *("rewards.*.margin", "rewards.*.goal", "rewards.*.events.max_unmatched", "models.propensity.may_launch"),
+    *("rewards.*.margin", "rewards.*.goal", "rewards.*.at_most", "rewards.*.at_least"),
+    *("rewards.*.events.max_unmatched", "models.propensity.may_launch"),
 )
 
 
@@ -49,7 +50,7 @@ def summary_fingerprint(config: Config) -> str:
     settings = list(_settings(config, *_AFTER_SUMMARISING, *_OPERATION, *_POLICIES))
     if config.logs.slate and repeats_are_faults(config):  # One candidate can decide this for the logs' own rows.
         settings.append((("repeats_are_faults",), True))
-    return digest([version("opegate"), settings, production_fingerprint(config)])
+    return digest([version("opegate"), settings, production_fingerprint(config), preparation_versions(config)])
 
 
 def config_fingerprints(config: Config) -> tuple[str, str]:
@@ -59,7 +60,8 @@ def config_fingerprints(config: Config) -> tuple[str, str]:
     file agrees on the first digest in the one case, and on the second in the other.
     """
     settings = list(_settings(config, *_OPERATION, *_POLICIES, "watch.suite"))
-    rest = [sorted(config.candidates), text_digest(config.watch.suite)]  # The candidates share alpha.
+    candidates = sorted(config.candidates)  # They share alpha.
+    rest = [candidates, text_digest(config.watch.suite), *preparation_versions(config)]
     return digest([[(key, relative(config.folder, value)) for key, value in settings], rest]), digest([settings, rest])
 
 
