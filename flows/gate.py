@@ -84,18 +84,24 @@ class _Gate:
         self.store, self.warnings = RunStore(config), list[Finding]()
         last = (day if day in self.store.finished() else None) if day else self.store.latest()
         here = [recorded_here(self.store, last)] if last else []
-        self.origins = {logs_origin(config), *(attempt.origin for attempt in here)}  # of the logs that are ours
+        local = {logs_origin(config), *(attempt.origin for attempt in here)}  # the logs that this machine reads
         shared, marks = self._shared(answers_alone=bool(here or self._relevant(self.store.unfinished(), None)))
+        self.origins_seen = sorted({attempt.origin for attempt in (*here, *shared)} - {""})
 
-        own = max((each for each in (*here, *shared) if each.origin in self.origins), default=None)
-        others = sorted({each.origin: each for each in sorted(shared) if each.origin not in self.origins}.values())
-        self.is_own, self.attempt = bool(own), own or (others.pop() if others and not self.store.finished() else None)
-        # A run on other logs counts until delivery retires it, lest a trial open the gate while production is down.
-        self.rivals = others
+        declared = config.mlflow.production_logs
+        trusted = {declared} if declared else local
+        self.attempt = max((each for each in (*here, *shared) if each.origin in trusted), default=None)
+        self.is_trusted = bool(declared or self.attempt)
+        # Unless production is declared, any other logs may be its own. So the latest night on each has a say.
+        latest = {each.origin: each for each in sorted(shared) if each.origin not in trusted}
+        self.rivals = [] if declared else sorted(latest.values())
+        if self.rivals and not self.attempt and not self.store.finished():
+            self.attempt = self.rivals.pop()
+        self.reads_the_logs = bool(self.attempt and self.attempt.origin in local)
 
-        counted = {*map(digest, self.origins), verdicts.ANY_LOGS}
-        unfinished = {*self.store.unfinished(), *(each for each in marks if marks[each] & counted or not self.is_own)}
-        self.unfinished = self._relevant(unfinished, self.attempt)
+        counted = {*map(digest, trusted), verdicts.ANY_LOGS}
+        marked = [day for day in marks if marks[day] & counted or not self.is_trusted]
+        self.unfinished = self._relevant({*self.store.unfinished(), *marked}, self.attempt)
 
     def _shared(self, answers_alone: bool) -> tuple[list[Attempt], dict[date, set[str]]]:
         """Other checkouts may write to an MLflow that is not private, so it is asked even with a verdict here."""
@@ -128,7 +134,7 @@ class _Gate:
         """Whether there is no verdict for this config, these policies and the files that they read."""
         run = _run(self.day)
         if not record:
-            return Finding("never_run", f"No verdict is recorded{f' for {self.day}' if self.day else ''}.", run)
+            return self._never_run()
         since = f"since the verdict of {record.date}"
         if not record.origin:
             message = (
@@ -146,6 +152,14 @@ class _Gate:
             message = f"{path}, which a policy reads, has changed {since} or is not here."
             return Finding("candidate_changed", message, run)
         return None
+
+    def _never_run(self) -> Finding:
+        message, declared = "No verdict is recorded", self.config.mlflow.production_logs
+        message += f" for {self.day}" if self.day else ""
+        if declared and self.origins_seen and declared not in self.origins_seen:
+            message += f" on {declared}, which mlflow.production_logs names; only on {'; '.join(self.origins_seen)}"
+            return Finding("never_run", f"{message}.", "Run `ope run` where those logs are, or correct that key.")
+        return Finding("never_run", f"{message}.", _run(self.day))
 
     def _stale(self, record: VerdictRecord) -> Finding | None:
         if self.day:
@@ -181,12 +195,9 @@ class _Gate:
     def _disputed(self, name: str, record: VerdictRecord) -> Finding | None:
         """The machine that has the logs trusts its own verdict, unless it is an older launch. Others cannot choose."""
         for rival, says in self._dissent(name, record):
-            if not self.is_own or (record.verdict == "launch" and rival.date > record.date):
+            if not self.is_trusted or (record.verdict == "launch" and rival.date > record.date):
                 message = f"{says}, but the run for {record.date} on {record.origin} says {record.verdict}."
-                remedy = (
-                    "In MLflow, delete the latest runs on the logs that are not production's. "
-                    "Give trial runs a name of their own."
-                )
+                remedy = "Set mlflow.production_logs to the logs that are production's, spelled as they are here."
                 return Finding("other_logs", message, remedy)
         return None
 
@@ -196,7 +207,7 @@ class _Gate:
         if not attempt or not self.config.watch.bind_files:
             return None
         try:
-            if not self.is_own:
+            if not self.reads_the_logs:
                 raise ServiceError(f"This machine does not read {attempt.origin}.")
             if attempt.run_id:
                 files = verdicts.input_files(self.config, attempt.run_id)

@@ -49,6 +49,8 @@ class Mlflow(Section):
     ui_url: _WebAddress | None = None  # the server's address in people's browsers, if that is not `uri`
     port: Annotated[int, Interval(ge=1, le=65535)] = 5000  # of the server that `ope ui` starts
     launch_alias: _Alias | None = None  # a registry alias, moved to the version that may launch
+    # Where production's logs are, as `ope history` words it. Only nights on them then count for the gate and registry.
+    production_logs: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

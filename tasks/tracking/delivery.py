@@ -6,11 +6,12 @@ until the next delivery, but never with two, or with half of one. A night replac
 """
 
 import html
+import logging
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import UTC, date
+from datetime import UTC
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -18,6 +19,7 @@ from filelock import FileLock
 from mlflow.entities import Metric, Param, Run
 
 from ope.config.pipeline import Config
+from ope.formatting import one_line
 from ope.tasks.report.palette import GREY, PALETTE
 from ope.tasks.services.mlflow import Connection, connect, is_private
 from ope.tasks.state.run_record import RunRecord
@@ -39,10 +41,11 @@ from ope.tasks.tracking.tags import (
 from ope.tasks.tracking.trends import Trends
 
 _NIGHTS_COMPARED = 50
-_DAYS_TO_REPLACE = 3
 _SUPERSEDED = """<!doctype html><meta charset="utf-8"><title>Superseded</title>
 <body style="font: 16px system-ui, sans-serif; margin: 2em; overflow-wrap: anywhere"><h1>Superseded</h1>
 <p>{words} The new result is at <a href="{link}" target="_blank">{link}</a>.</p>"""
+
+_log = logging.getLogger(__name__)
 
 
 def deliver(config: Config, night: RunRecord, report_html: str, *, superseded: bool = False) -> None:
@@ -55,13 +58,13 @@ def deliver(config: Config, night: RunRecord, report_html: str, *, superseded: b
         delivery, runs = _Delivery(config, mlflow, night), contents(night)
         shown = mlflow.runs({SHOWN: "true"})
         delivery.write(runs, _colours(runs, shown), report_html)
-        newest = delivery.newest_nights()
-        latest = not any(_outranks(run.data.tags, delivery.attempt) for run in delivery.ours([*shown, *newest]))
-        rivals = delivery.take_over(shown, newest) if latest else []
+        others = delivery.ours([*shown, *delivery.newest_nights()])
+        latest = not any(_outranks(run.data.tags, delivery.attempt) for run in others)
+        rivals = delivery.take_over(shown) if latest else []
         delivery.settle(runs, latest)
         if latest:
             views.save_views(mlflow, night.result)
-        if latest and not superseded:
+        if latest and not superseded and _may_hand_off(config, night):
             is_old = (night.finished.date() - (night.newest_logs or night.date)).days > config.gate.max_age_days
             alias = None if night.backfill or night.provisional or is_old else config.mlflow.launch_alias
             registry.hand_off(mlflow.client, night, alias, _disputed(night, rivals))
@@ -120,12 +123,12 @@ class _Delivery:
         ids, by_order = [self.mlflow.experiment.experiment_id], [f"tags.`{ORDER}` DESC"]
         return list(self.mlflow.client.search_runs(ids, query, max_results=_NIGHTS_COMPARED, order_by=by_order))
 
-    def take_over(self, shown: Sequence[Run], newest: Sequence[Run]) -> list[Run]:
-        """Earlier nights step down. Those on other logs stay, and are returned, until they are old and replaced."""
+    def take_over(self, shown: Sequence[Run]) -> list[Run]:
+        """Earlier nights step down. Those on other logs stay and are returned, unless these logs are production's."""
+        is_production = self.night.origin == self.config.mlflow.production_logs
         rivals = []
         for run in shown:
-            age = (self.night.date - date.fromisoformat(run.data.tags[DATE])).days
-            if not self.is_ours(run) and (age <= self.config.gate.max_age_days or not _replaced(run, newest)):
+            if not (is_production or self.is_ours(run)):
                 rivals.append(run)
             elif _order(run) != self.order:
                 self.mlflow.tag(run, _latest(run.data.tags, False))
@@ -160,12 +163,13 @@ class _Delivery:
         self.mlflow.client.delete_run(old.info.run_id)
 
 
-def _replaced(run: Run, newest: Sequence[Run]) -> bool:
-    """Whether other logs are run on more days than its own, or on several since. A trial cannot replace production."""
-    origin = run.data.tags.get(ORIGIN)
-    own = {_day_run(each) for each in newest if each.data.tags.get(ORIGIN) == origin}
-    others = {_day_run(each) for each in newest if each.data.tags.get(ORIGIN) != origin}
-    return len(others) > len(own) or sum(day > _day_run(run) for day in others) >= _DAYS_TO_REPLACE
+def _may_hand_off(config: Config, night: RunRecord) -> bool:
+    """Once production's logs are declared, a night on any others is a trial, and leaves the registry alone."""
+    if config.mlflow.production_logs in (None, night.origin):
+        return True
+    message = f"This night read {night.origin}, which is not mlflow.production_logs, so it counts as a trial."
+    _log.warning("%s", one_line(message))
+    return False
 
 
 def _disputed(night: RunRecord, rivals: Sequence[Run]) -> set[str]:
@@ -205,11 +209,6 @@ def _latest(tags: Mapping[str, str], latest: bool) -> dict[str, str]:
 
 def _order(run: Run) -> str:
     return str(run.data.tags[ORDER])
-
-
-def _day_run(run: Run) -> str:
-    """The day on which its night finished, which may be long after the day that it was for."""
-    return _order(run).split()[1].partition("T")[0]
 
 
 def _whole(run: Run) -> bool:

@@ -23,7 +23,11 @@ def hand_off(client: MlflowClient, night: RunRecord, alias: str | None, disputed
     for name, candidate in view.ranked(night.result).items():
         version = registered(pinned_model(night.candidate_versions.get(name)) or "")
         launches = candidate.verdict == "launch"
-        if not version or version in tagged or (launches and name in disputed):
+        if not version or version in tagged:
+            continue
+        if launches and name in disputed:
+            message = f"The registry was not told that {name} may launch, since a night on other logs disagrees."
+            _log.warning("%s Set mlflow.production_logs to say which logs are production's.", one_line(message))
             continue
         tagged.add(version)
         model, number = version

@@ -12,6 +12,7 @@ from ope.flows.history import history
 from ope.inference.ab_tests import LiftInterval
 from ope.tasks.deliver import deliver
 from ope.tasks.services.mlflow import connect
+from ope.tasks.state.input_files import logs_origin
 from ope.tasks.state.storage import study_folder
 from ope.tasks.tracking.ab_tests import observe
 from ope.tasks.tracking.verdicts import close_gate
@@ -108,14 +109,35 @@ def test_a_trial_does_not_stand_in_for_a_production_that_is_on_the_first_release
     assert (ci.gate(on=1), latest(ci)) == ("launch", {(str(day(laptop_day)), "launch")})
 
 
-def test_logs_that_have_moved_take_over_in_ci_after_three_nights(checkouts, ci):
+def declare(production, *others):
+    for project in (production, *others):
+        project.append(f'production_logs = "{logs_origin(production.config)}"')
+
+
+def test_logs_that_have_moved_take_over_once_they_are_declared(checkouts, ci):
     old, new = checkouts
-    run_nightly(old.log(0, 1, 2, 3, rates=(0.6, 0.2)), 1, 2, 3)
-    run_nightly(new.log(3, 4, 5, 6, 7, 8), 6, 7)
+    run_nightly(old.log(0, 1, 2, 3, rates=(0.6, 0.2)), 3)
+    run_nightly(new.log(3, 4, 5, 6, 7, 8), 5, 6, 7)
     assert ci.gate(on=7) == "other_logs"
+    declare(new, ci)
+    assert ci.gate(on=7) == "launch"
     run_nightly(new, 8)
     assert (ci.gate(on=8), latest(ci)) == ("launch", {(str(day(8)), "launch")})
-    assert old.gate(on=8) == "too_old"
+
+
+def test_beside_a_declared_production_a_trial_has_no_say(checkouts, ci):
+    production, laptop = checkouts
+    declare(production, laptop, ci)
+    run(laptop.log(0, 1, 2, 3, 4), 4)
+    (reason,) = ask(ci.config, "good", None, morning_after(4)).reasons
+    assert reason.check == "never_run" and f"only on {logs_origin(laptop.config)}" in reason.message
+    run(production.log(0, 1, 2, 3, rates=(0.6, 0.2)), 3)
+    run(laptop, 4)
+    assert [each.gate(on=4) for each in (production, laptop, ci)] == ["reject"] * 3
+    close_gate(laptop.config, day(3))
+    assert ci.gate() == "reject"
+    close_gate(production.config, day(3))
+    assert ci.gate() == "unfinished"
 
 
 def test_a_trial_on_old_logs_does_not_close_the_gate(checkouts, ci):

@@ -23,12 +23,13 @@ def hand_off(config):
         for _ in VERSIONS:
             client.create_model_version(model, "file:///models/ranker")
 
-    def run(day=1, alias="approved", superseded=False, versions=VERSIONS, days_late=1, **changes):
+    def run(day=1, alias="approved", superseded=False, versions=VERSIONS, days_late=1, production=None, **changes):
         record = night(day, rows=20_000)
         finished = datetime(2026, 3, day, 3, tzinfo=UTC) + timedelta(days_late)
         pinned = {name: f"digest models:/{model}/{number}" for name, number in versions.items()}
         record = replace(record, finished=finished, attempt=uuid4().hex, candidate_versions=pinned, **changes)
-        deliver(replace(config, mlflow=replace(config.mlflow, launch_alias=alias)), record, "", superseded=superseded)
+        settings = replace(config.mlflow, launch_alias=alias, production_logs=production)
+        deliver(replace(config, mlflow=settings), record, "", superseded=superseded)
         with client_of(config) as client:
             verdicts = [client.get_model_version(model, number).tags.get("ope.verdict") for number in ("1", "2")]
             return verdicts, {key: int(number) for key, number in client.get_registered_model(model).aliases.items()}
@@ -59,6 +60,12 @@ def test_a_trial_does_not_hand_off_a_version_that_production_never_launched(hand
     hand_off(1)
     trial = hand_off(day, origin="logs on a laptop", versions={"ranker-v7": 1})
     assert trial == (["reject", "launch"], {"approved": 2})
+
+
+def test_only_a_declared_production_hands_off(hand_off):
+    declared = {"production": "logs on production"}
+    assert hand_off(origin="logs on a laptop", versions={"ranker-v7": 1}, **declared) == ([None, None], {})
+    assert hand_off(**declared) == (["reject", "launch"], {"approved": 2})
 
 
 def test_a_version_that_is_gone_does_not_hold_up_the_night(hand_off, caplog):
