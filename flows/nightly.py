@@ -18,7 +18,7 @@ from ope.tasks.notify import notify
 from ope.tasks.pull import pull
 from ope.tasks.record import record
 from ope.tasks.scan.calendar import day_to_run
-from ope.tasks.services.prefect import redacted_errors
+from ope.tasks.services.prefect import name_run, redacted_errors
 from ope.tasks.summarise import summarise
 from ope.tasks.validate import validate
 
@@ -47,6 +47,7 @@ def nightly(
     with redacted_errors():
         settings = load_config(config).nightly
     day = day_to_run(settings.window, date, datetime.datetime.now(datetime.UTC))
+    name_run(str(day))
     with attempt(settings, day, alert=not backfill):
         plan = pull(settings, day)
         window = summarise(_whole(plan))

@@ -32,17 +32,21 @@ from ope.formatting import printable, redact
 from ope.tasks.config import load_config, parse
 from ope.tasks.scan.calendar import last_complete_day
 from ope.tasks.services import alerts
-from ope.tasks.services.prefect import configured_url, prefect_api, redacted_errors
+from ope.tasks.services.prefect import FaultFound, configured_url, name_run, prefect_api, redacted_errors
 from ope.tasks.state.schedule import bad_cron, days_by_either_field, firings_around, last_day_due, missed_days
 
 # For each run's process: the current folder cannot shadow a library, and our warnings reach the Prefect UI.
 _RUN_ENVIRONMENT = {"PYTHONSAFEPATH": "1", "PREFECT_LOGGING_EXTRA_LOGGERS": "ope"}
+_EXPLAINED = (InputError, ServiceError, FaultFound, FailedRun)
+
+
+def _last_day(contact: dict[str, Any]) -> date:
+    return last_complete_day(parse(Config, contact, "contact").window, datetime.now(UTC))
 
 
 def _tell(contact: dict[str, Any], message: str) -> None:
     """For failures that the nightly flow cannot announce itself."""
-    config = parse(Config, contact, "contact")
-    alerts.announce_failure(config, last_complete_day(config.window, datetime.now(UTC)), message)
+    alerts.announce_failure(parse(Config, contact, "contact"), _last_day(contact), message)
 
 
 def _crashed(flow: Any, flow_run: FlowRun, state: State[Any]) -> None:
@@ -51,7 +55,7 @@ def _crashed(flow: Any, flow_run: FlowRun, state: State[Any]) -> None:
 
 def _unexplained(record: logging.LogRecord) -> bool:
     """Prefect logs a failed run's message anyway. Our own errors need no traceback as well."""
-    return not (record.exc_info and isinstance(record.exc_info[1], InputError | ServiceError | FailedRun))
+    return not (record.exc_info and isinstance(record.exc_info[1], _EXPLAINED))
 
 
 @flow(name="ope-schedule", persist_result=False, on_crashed=[_crashed])
@@ -62,6 +66,7 @@ def due_nights(config: str, contact: dict[str, Any], until: date | None = None) 
     """
     for logger in ("prefect.engine", "prefect.flow_runs", "prefect.task_runs"):
         logging.getLogger(logger).addFilter(_unexplained)
+    name_run(f"up to {until or _last_day(contact)}")
     try:
         with redacted_errors():
             settings = load_config(config)
@@ -74,7 +79,7 @@ def due_nights(config: str, contact: dict[str, Any], until: date | None = None) 
     failed = []
     for day in days:
         with exiting_if_stuck(settings, day, alert=False):  # `_crashed` tells of that.
-            state = nightly.with_options(flow_run_name=str(day))(config, day, return_state=True)
+            state = nightly(config, day, return_state=True)
         if not state.is_completed():
             failed.append(str(day))
     return Failed(message=f"Invalid or failed: {', '.join(failed)}") if failed else Completed()
@@ -94,7 +99,7 @@ def serve(path: str | Path = "ope.toml") -> None:
             with get_client(sync_client=True) as client:
                 client.create_flow_run_from_deployment(
                     deployment_id,
-                    name="catch-up",
+                    name=f"up to {due}",
                     parameters={"until": str(due)},
                     state=Scheduled(scheduled_time=now),
                 )
@@ -108,7 +113,8 @@ def deploy(path: str | Path, pool: str) -> None:
     config = load_config(path)
     deployment = _deployment(config, Path(path).absolute(), pool)
     require(configured_url(), "A work pool lives on a Prefect server; set PREFECT_API_URL to that server's address.")
-    with prefect_api(config.state) as url, get_client(sync_client=True) as client:
+    # A running `ope serve` would pause this deployment when it stops.
+    with _alone(config.state), prefect_api(config.state) as url, get_client(sync_client=True) as client:
         try:
             client.read_work_pool(pool)
         except ObjectNotFound:
@@ -128,6 +134,7 @@ def _deployment(config: Config, path: Path, pool: str | None = None) -> RunnerDe
     deployment = due_nights.to_deployment(
         name=re.sub(r"[/%&<>]", "-", config.name),
         schedule=schedule,
+        paused=False,  # `ope serve` pauses it on the way out, and Prefect keeps whatever is not set.
         parameters={"config": str(path), "contact": _contact(config)},
         entrypoint_type=EntrypointType.MODULE_PATH,
         work_pool_name=pool,

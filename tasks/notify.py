@@ -30,14 +30,15 @@ def announce(config: Config, night: RunRecord, previous: Mapping[str, str], link
         if name in listed or previous.get(name) == "launch"  # a family speaks through one member, but for a lost launch
     ]
     if news:
-        paragraphs = [_paragraph(result, name, previous.get(name)) for name in news]
+        paragraphs = [f"{one_line(name)}: " + "\n  ".join(wording.paragraph(result, name)) for name in news]
         subject = f"{'invalid data' if result.invalid else 'new verdict'} for {night.date}"
-        # The link leads, since services cut long messages short.
-        body = "\n\n".join(filter(None, [link, *paragraphs]))
+        # The link and the verdicts lead, since a long message is cut to what its service takes.
+        verdicts = "\n".join(_verdict(result, name, previous.get(name)) for name in news)
+        body = "\n\n".join(filter(None, [link, verdicts, *paragraphs]))
         alerts.send(config, subject, body, "failure" if result.invalid else "info")
 
 
-def _paragraph(result: Result, name: str, before: str | None) -> str:
+def _verdict(result: Result, name: str, before: str | None) -> str:
     verdict = result.candidates[name].verdict
     change = f" (was {before})" if before not in (None, verdict) else ""
-    return f"{verdict.upper()} {one_line(name)}{change}: " + "\n  ".join(wording.paragraph(result, name))
+    return f"{verdict.upper()} {one_line(name)}{change}"

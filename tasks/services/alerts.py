@@ -64,6 +64,9 @@ def _post(url: str, title: str, body: str, kind: str) -> bool:
 
     with quiet_logs():
         service = apprise.Apprise(url, asset=apprise.AppriseAsset(async_mode=False, service_timeout=0))
+        for each in service:
+            if each.overflow_mode == apprise.OverflowMode.UPSTREAM:  # Discord, for one, refuses a long message whole.
+                each.overflow_mode = apprise.OverflowMode.TRUNCATE
         return bool(service.notify(body, title, kind, body_format=apprise.NotifyFormat.TEXT))
 
 

@@ -34,6 +34,8 @@ _SETTINGS = {
     "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
     "PGCONNECT_TIMEOUT": str(PATIENCE),
 }
+_SPLIT_SERVER_PASSWORD = re.compile(r"[^/]*//[^/:]*:[^/?#\\]*[/?#\\].*@")  # An HTTP client ends it at any of these.
+_SPLIT_DATABASE_PASSWORD = re.compile(r"[^/]*//[^/:]*:[^@]*@[^=]*@")  # SQLAlchemy ends it at the first @.
 _KIND = {"mlflow.experimentKind": "custom_model_development"}
 
 
@@ -130,6 +132,8 @@ def client_of(config: Config) -> Iterator[MlflowClient]:
             f"The MLflow address {redact(uri)!r} is no server or database. "
             "Give [mlflow] uri or MLFLOW_TRACKING_URI as http://HOST:PORT or sqlite:///FILE."
         )
+    for address in (uri, os.environ.get("MLFLOW_REGISTRY_URI", "")):
+        _refuse_split_password(address)
     import mlflow
 
     bypass_proxy()
@@ -144,6 +148,15 @@ def client_of(config: Config) -> Iterator[MlflowClient]:
             yield mlflow.MlflowClient(uri)
         except (mlflow.MlflowException, OSError, _database_error()) as error:
             raise ServiceError(f"MLflow at {redact(uri)} failed: {_cause(error)}") from None
+
+
+def _refuse_split_password(uri: str) -> None:
+    """A library that ends a password early takes the rest for a host or a path, and quotes that in its errors."""
+    if (_SPLIT_DATABASE_PASSWORD if is_database(uri) else _SPLIT_SERVER_PASSWORD).match(uri):
+        raise ConfigError(
+            f"The password in the MLflow address {redact(uri)} has a character that ends it early. "
+            "Write / as %2F, @ as %40, ? as %3F, # as %23 and \\ as %5C."
+        )
 
 
 @contextmanager

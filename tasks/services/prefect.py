@@ -16,8 +16,9 @@ from typing import Any, ParamSpec, TypeVar
 
 import prefect
 from filelock import FileLock, Timeout
-from prefect import Task, get_client, task
+from prefect import Task, get_client
 from prefect.cache_policies import NO_CACHE
+from prefect.context import FlowRunContext
 from prefect.settings import PREFECT_API_URL, Settings, temporary_settings
 
 from ope.errors import Finding, InputError, ServiceError
@@ -34,12 +35,35 @@ _RETRY_DELAYS = [1.0, 5.0]  # seconds
 _THEN_REMOVE = 'trap : TERM; "$@"; rm -rf "$0"'
 
 
+class FaultFound(Exception):
+    """A step did its work and found the data at fault. Prefect shows it as failed, but its caller gets `result`."""
+
+    def __init__(self, message: str, result: object = None) -> None:
+        super().__init__(message)
+        self.result = result
+
+
+class _Step(Task[P, R]):
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return super().__call__(*args, **kwargs)
+        except FaultFound as fault:
+            return fault.result
+
+
 def step(work: Callable[P, R]) -> Task[P, R]:
     """A task that is tried again if a service fails, and never for bad data or a bad config.
 
     The state folder is the cache. Prefect's own would hash and store every input and result.
     """
-    declare = task(
+
+    @wraps(work)  # Used as a decorator, the context manager would hold a generator, which Dask cannot pickle.
+    def redacting(*args: P.args, **kwargs: P.kwargs) -> R:
+        with redacted_errors():
+            return work(*args, **kwargs)
+
+    return _Step(
+        redacting,
         cache_policy=NO_CACHE,
         persist_result=False,
         retries=len(_RETRY_DELAYS),
@@ -47,12 +71,13 @@ def step(work: Callable[P, R]) -> Task[P, R]:
         retry_condition_fn=lambda _task, _run, state: isinstance(state.result(raise_on_failure=False), ServiceError),
     )
 
-    @wraps(work)  # Used as a decorator, the context manager would hold a generator, which Dask cannot pickle.
-    def redacting(*args: P.args, **kwargs: P.kwargs) -> R:
-        with redacted_errors():
-            return work(*args, **kwargs)
 
-    return declare(redacting)
+def name_run(name: str) -> None:
+    """Rename the flow's run. A night's date may be known only once the run has read its config."""
+    context = FlowRunContext.get()
+    if context and context.flow_run:
+        get_client(sync_client=True).set_flow_run_name(context.flow_run.id, name)
+        context.flow_run.name = name
 
 
 @contextmanager

@@ -1,7 +1,8 @@
 """Handing a night's verdicts to the model registry."""
 
 import logging
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 
 from mlflow import MlflowClient, MlflowException
 
@@ -32,11 +33,18 @@ def hand_off(client: MlflowClient, night: RunRecord, alias: str | None, disputed
         tagged.add(version)
         model, number = version
         tags = {"verdict": candidate.verdict, "date": night.date, "candidate": name, "study": night.result.name}
-        try:
+        with _warning_if_refused(f"the verdict on {model}, version {number}"):
             for key, value in tags.items():
                 client.set_model_version_tag(model, number, f"ope.{key}", one_line(str(value))[:5000])
-            if alias and launches and model not in aliased:
-                aliased.add(model)
+        if alias and launches and model not in aliased:
+            aliased.add(model)
+            with _warning_if_refused(f"the alias {alias} for {model}, version {number}"):
                 client.set_registered_model_alias(model, alias, number)
-        except MlflowException as error:
-            _log.warning("%s", one_line(f"The registry did not take the verdict on {model}, version {number}: {error}"))
+
+
+@contextmanager
+def _warning_if_refused(what: str) -> Iterator[None]:
+    try:
+        yield
+    except (MlflowException, NotImplementedError) as error:  # Open-source Unity Catalog has no tags or aliases.
+        _log.warning("%s", one_line(f"The registry did not take {what}: {error}"))

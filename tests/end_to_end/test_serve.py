@@ -179,11 +179,15 @@ def test_a_process_worker_runs_a_night_from_a_work_pool(prefect_server, tmp_path
     with get_client(sync_client=True) as client:
         client.create_work_pool(WorkPoolCreate(name="nights", type="process"))
         run(OPE, "deploy", "--pool", "nights", **options)
+        client.pause_deployment(client.read_deployment_by_name("ope-schedule/feed").id)  # as `ope serve` leaves it
+        run(OPE, "deploy", "--pool", "nights", **options)
         deployment = client.read_deployment_by_name("ope-schedule/feed")
+        assert (deployment.paused, deployment.schedules[0].active) == (False, True)
         assert (deployment.work_pool_name, deployment.schedules[0].schedule.cron) == ("nights", "0 3 * * *")
         due = client.create_flow_run_from_deployment(deployment.id)
         run(prefect, "worker", "start", "--pool", "nights", "--run-once", **options | {"cwd": tmp_path})
-        assert client.read_flow_run(due.id).state.is_completed()
+        finished = client.read_flow_run(due.id)
+        assert (finished.name, finished.state.is_completed()) == (f"up to {yesterday}", True)
     assert json.loads(run(OPE, "gate", "target", "--json", **options).stdout)["date"] == str(yesterday)
 
 

@@ -12,6 +12,7 @@ import polars as pl
 import pytest
 from prefect import flow, get_client
 from prefect.artifacts import Artifact
+from prefect.client.schemas.filters import FlowRunFilter
 
 from ope.errors import ConfigError, ServiceError
 from ope.flows.attempt import attempt
@@ -28,6 +29,7 @@ from ope.tasks.state.schedule import missed_days
 from ope.tasks.summarise import summarise
 from ope.tasks.validate import validate
 from tests.nights import CONFIG, Project, assert_same_figures, current_runs, day, decisions, morning_after, verdicts
+from tests.projects import eventually
 from tests.receiver import receiver
 
 
@@ -78,7 +80,17 @@ def test_alerts_backfills_and_invalid_data(prefect_server, project, monkeypatch)
     assert isinstance(error, InvalidData)
     assert verdicts(error.result) == {"good": "invalid", "bad": "reject"}
     with get_client(sync_client=True) as client:
-        assert client.read_flow_run(state.state_details.flow_run_id).state.is_failed()
+        night = client.read_flow_run(state.state_details.flow_run_id)
+
+        def finished_steps():
+            runs = client.read_task_runs(flow_run_filter=FlowRunFilter(id={"any_": [night.id]}))
+            states = {run.name.partition("-")[0]: run.state for run in runs if run.state.is_final()}
+            return len(states) == 7 and states
+
+        steps = eventually(finished_steps)
+    assert (night.name, night.state.is_failed()) == (str(day(4)), True)
+    assert [name for name, state in steps.items() if state.is_failed()] == ["validate"]
+    assert error.findings[0].message in steps["validate"].message
     assert (project.gate(on=4), current_runs(project)[-1]) == ("invalid", (str(day(4)), "good", "invalid", "true"))
 
 
@@ -149,6 +161,8 @@ def test_a_user_makes_a_flow_of_the_tasks(prefect_server, project):
     result = my_night(project.path, day(3))
     assert (result.candidates["good"].verdict, project.gate()) == ("launch", "launch")
     assert len(current_runs(project)) == 2
+    project.write(f"logs/date={day(3)}/0.parquet", decisions(3).with_columns(propensity=0.0))
+    assert (my_night(project.path, day(3)).invalid, project.gate()) == (True, "invalid")
 
 
 @pytest.mark.slow

@@ -52,9 +52,20 @@ def test_a_changed_verdict_is_announced_with_its_reason_and_link(inbox):
     assert (sent["title"], sent["type"]) == ("home-feed: new verdict for 2026-03-01", "info")
     assert sent["message"].split("\n\n") == [
         LINK,
-        f"LAUNCH v1 (was hold): {wording.headline(record.result, 'v1')}\n  Why v1.\n  Next: Do this.",
-        f"REJECT v3: {wording.headline(record.result, 'v3')}\n  Why v3.\n  Next: Do this.",
+        "LAUNCH v1 (was hold)\nREJECT v3",
+        f"v1: {wording.headline(record.result, 'v1')}\n  Why v1.\n  Next: Do this.",
+        f"v3: {wording.headline(record.result, 'v3')}\n  Why v3.\n  Next: Do this.",
     ]
+
+
+def test_an_alert_for_many_candidates_fits_discord_and_gives_every_verdict(inbox, monkeypatch):
+    monkeypatch.setattr("apprise.plugins.discord.NotifyDiscord.notify_url", f"http://{inbox.address}")
+    monkeypatch.setenv("TEST_ALERTS", f"discord://{'1' * 18}/{'t' * 64}")
+    names = [f"{'a-long-name-' * 6}{number}" for number in range(10)]
+    notify.announce(CONFIG, night(**dict.fromkeys(names, "hold")), {}, LINK)
+    (sent,) = inbox.messages
+    assert 1900 < len(sent["content"]) <= 2000
+    assert all(text in sent["content"] for text in [LINK, *(f"HOLD {name}" for name in names)])
 
 
 def test_unchanged_verdicts_backfills_and_looks_at_today_are_silent(inbox):
@@ -68,7 +79,7 @@ def test_invalid_data_is_announced_every_night(inbox):
     notify.announce(CONFIG, night(v1="invalid"), {"v1": "invalid"}, None)
     (sent,) = inbox.messages
     assert (sent["title"], sent["type"]) == ("home-feed: invalid data for 2026-03-01", "failure")
-    assert re.match(r"INVALID v1: .*\n  Why v1\.", sent["message"])
+    assert re.match(r"INVALID v1\n\nv1: .*\n  Why v1\.", sent["message"])
 
 
 def test_a_failure_is_announced_without_passwords(inbox):

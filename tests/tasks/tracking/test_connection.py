@@ -47,6 +47,16 @@ def test_a_refused_connection_is_named_without_the_password(config, scheme):
     assert "MLFLOW_HTTP_REQUEST_MAX_RETRIES" not in os.environ
 
 
+@pytest.mark.parametrize("mark", ["/", "@", "?", "#", "\\", "@/", "%2F"])
+@pytest.mark.parametrize("scheme", ["http", "postgresql+psycopg"])
+def test_no_part_of_a_password_is_printed_whatever_it_holds(config, scheme, mark):
+    with socket.socket() as closed, pytest.raises((ConfigError, ServiceError)) as failure:
+        closed.bind(("127.0.0.1", 0))
+        links(at(config, f"{scheme}://me:HUSH{mark}HUSH@127.0.0.1:{closed.getsockname()[1]}/ope"))
+    assert "hush" not in str(failure.value).lower()
+    assert ("%2F" if failure.type is ConfigError else "refused") in str(failure.value)
+
+
 def test_a_server_that_never_answers_is_given_up(config, monkeypatch):
     monkeypatch.setenv("MLFLOW_HTTP_REQUEST_TIMEOUT", "1")
     with socket.create_server(("127.0.0.1", 0)) as silent, pytest.raises(ServiceError, match="timed out"):

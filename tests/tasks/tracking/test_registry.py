@@ -3,6 +3,8 @@ from datetime import UTC, datetime, timedelta
 from uuid import uuid4
 
 import pytest
+from mlflow.store._unity_catalog.registry.uc_oss_rest_store import UnityCatalogOssStore
+from mlflow.store.model_registry.sqlalchemy_store import SqlAlchemyStore
 
 from ope.config.pipeline import Mlflow
 from ope.errors import ConfigError
@@ -71,6 +73,13 @@ def test_only_a_declared_production_hands_off(hand_off):
 def test_a_version_that_is_gone_does_not_hold_up_the_night(hand_off, caplog):
     assert hand_off(versions={"popularity": 1, "ranker-v7": 9}) == (["reject", None], {})
     assert "version 9" in caplog.text
+
+
+@pytest.mark.parametrize("method", ["set_model_version_tag", "set_registered_model_alias"])
+def test_a_registry_without_tags_or_aliases_gives_a_warning_and_takes_the_other(hand_off, monkeypatch, caplog, method):
+    monkeypatch.setattr(SqlAlchemyStore, method, getattr(UnityCatalogOssStore, method))
+    assert hand_off() == (([None, None], {"approved": 2}) if "tag" in method else (["reject", "launch"], {}))
+    assert "The registry did not take" in caplog.text
 
 
 @pytest.mark.parametrize("alias", ["latest", "v2", "two words", ""])
