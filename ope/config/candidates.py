@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from datetime import date, datetime
 from typing import Annotated, Any, Literal
 
+from annotated_types import Interval
 from pydantic import AfterValidator, PlainValidator
 
 from ope.config.logs import Scale
@@ -17,6 +18,7 @@ Action = bool | int | str
 Form = Literal["probability", "probabilities", "action", "scores"]
 
 _KINDS = ("target", "uniform", "always", "choice", "scores", "probabilities", "table", "function", "model")
+DRAWS, MOST_DRAWS = 256, 16_384  # of a sampler, for each decision
 KNOBS = ("temperature", "epsilon", "blend")  # a list for one of these makes a family of candidates
 
 
@@ -77,8 +79,12 @@ class Candidate(Section):
     function: str | Callable[..., Any] | None = None
     model: str | None = None  # an MLflow model's URI or folder
     returns: Form | None = None  # what the function or model gives
-    features: tuple[str, ...] = ()  # the columns that it is given; if absent, all but the rewards
+    features: tuple[str, ...] = ()  # the columns that it or the sampler is given; if absent, all but the rewards
     files: tuple[str, ...] = ()  # files, folders and globs that it reads: a change in these is a new version
+
+    sampler: str | Callable[..., Any] | None = None  # your serving code, `serve(batch, rng)`, named as a function is
+    # How often the sampler is run for each decision; if absent, as often as production's, or else 256.
+    draws: Annotated[int, Interval(ge=2, le=MOST_DRAWS)] | None = None
 
     epsilon: Share = 0.0  # the share of decisions that are uniform over the available actions
     temperature: Positive | None = None  # a softmax of score / temperature, in place of the best score
@@ -99,7 +105,9 @@ class Candidate(Section):
         if kinds in (["choice", "table"], ["scores", "table"]):
             require(not isinstance(self.scores, dict), "with a table, scores names one column of it.")
             kinds = ["table"]
-        require(len(kinds) == 1, f"give exactly one of {', '.join(_KINDS)}; found {', '.join(kinds) or 'none'}.")
+        kinds = kinds or (["sampler"] if self.sampler is not None else [])
+        found = ", ".join(kinds) or "none"
+        require(len(kinds) == 1, f"give exactly one of {', '.join(_KINDS)}, or a sampler; found {found}.")
         for key in (*kinds, "actions"):
             require(getattr(self, key) not in ("", (), {}), f"{key} is empty.")
         require(self.canary or not (self.canary_since or self.canary_until), "give canary, its share of the traffic.")
@@ -112,24 +120,37 @@ class Candidate(Section):
             "knob is set by the loader; remove it, and give a list of settings to make a family.",
         )
         self._check_source()
+        self._check_sampler()
         self._check_form()
 
     def _check_source(self) -> None:
         require(bool(self.table) == bool(self.on), "table and on go together; on lists the columns to join by.")
         require(self.table or (self.uncovered == "error" and not self.partial), "uncovered and partial need a table.")
         require(
-            self.is_code or not (self.returns or self.features or self.files),
+            self.is_code or not (self.returns or (not self.sampler and (self.features or self.files))),
             "returns, features and files describe a function or a model; remove them.",
         )
-        require(
-            not isinstance(self.function, str) or self.function.rpartition(":")[0],
-            'function is written "module:function" or "file.py:function".',
-        )
+        for key, function in (("function", self.function), ("sampler", self.sampler)):
+            require(
+                not isinstance(function, str) or function.rpartition(":")[0],
+                f'{key} is written "module:function" or "file.py:function".',
+            )
         require(
             not self.model or self.returns,
             'say what the model returns: "action", "scores", "probabilities" (one for each action) or "probability" '
             "(of the logged action).",
         )
+
+    def _check_sampler(self) -> None:
+        require(self.sampler or self.draws is None, "draws says how often a sampler is run; remove it, or name one.")
+        if not self.sampler:
+            return
+        require(
+            self.kind == "sampler" or (self.form == "scores" and not self.table),
+            "a sampler takes its scores from scores, or from a function or model that returns them. Name anything "
+            "else that it needs under features.",
+        )
+        require(not self.epsilon, "a sampler does its own exploring; remove epsilon, or move it into the sampler.")
 
     def _check_form(self) -> None:
         form = self.form
@@ -151,12 +172,12 @@ class Candidate(Section):
     @property
     def kind(self) -> str:
         """The key that says how the candidate is given."""
-        return "table" if self.table else next(kind for kind in _KINDS if getattr(self, kind) is not None)
+        return "table" if self.table else next(kind for kind in (*_KINDS, "sampler") if getattr(self, kind) is not None)
 
     @property
     def count(self) -> int | None:
         """The number of actions that it spreads its probability over, if it does not name them."""
-        actions = self.uniform or (self.actions if self.form == "action" else None)
+        actions = self.uniform or (self.actions if self.form == "action" and not self.sampler else None)
         return actions if isinstance(actions, int) else None
 
     @property
@@ -166,7 +187,7 @@ class Candidate(Section):
     @property
     def form(self) -> Form:
         """What the candidate says about a row."""
-        if self.choice or self.always is not None:
+        if self.choice or self.always is not None or self.kind == "sampler":
             return "action"
         return "scores" if self.scores else "probabilities" if self.probabilities else self.returns or "probability"
 

@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from annotated_types import Interval
 
-from ope.config.candidates import Candidate, Marginals
+from ope.config.candidates import DRAWS, Candidate, Marginals
 from ope.config.gate import Gate
 from ope.config.logs import Logs, Scale, is_density
 from ope.config.models import Models
@@ -93,11 +93,31 @@ class Study(Section):
             f"{where} is compared with the logged action; name that column as logs.action.",
         )
         self._refuse(policy.features, self.reward_columns, where, "a policy cannot know it")
+        if policy.sampler:
+            self._check_sampler(policy, where)
+
+    def _check_sampler(self, policy: Candidate, where: str) -> None:
+        logs = self.logs
+        require(
+            not (logs.episode or logs.embedding or is_density(logs.scale)),
+            f"{where}: a sampler is for discrete single decisions and slates, not episodes, embeddings or densities.",
+        )
+        require(
+            not logs.ranked or logs.weighting in ("position_based", "independent"),
+            f"{where}: a sampler's draws show how often each item is shown where, but not the probability of a whole "
+            f'slate, which weighting = "{logs.weighting}" needs. Set logs.weighting to "position_based" or '
+            '"independent".',
+        )
+        self._refuse(policy.features, [logs.action, logs.propensity], where, "the sampler is what decides it")
 
     def _check_production(self, production: Candidate) -> None:
         self._check_policy(production, "production")
         for key in ("blend", "v_target", "trained_until", "canary"):
             require(getattr(production, key) is None, f"production: {key} is for candidates; remove it.")
+        require(
+            not (production.sampler and self.models.reward),
+            "models.reward cannot go with a sampler for production; remove it, or give q_logged and v_target.",
+        )
         require(not self.models.propensity, "production gives the propensities; remove it, or else models.propensity.")
         require(
             not self.logs.embedding and not is_density(self.logs.scale),
@@ -187,6 +207,10 @@ class Study(Section):
     def _lists_every_action(self, policy: Candidate) -> bool:
         """Whether the policy is a whole table that is keyed by action."""
         return plain_name(str(self.logs.action)) in map(plain_name, policy.on) and not policy.partial
+
+    def draws(self, policy: Candidate) -> int:
+        """How often the policy's sampler is run for each decision."""
+        return policy.draws or (self.production and self.production.draws) or DRAWS
 
     def smoothed(self, candidate: str) -> bool:
         """Whether the candidate's column holds its action. One that gives a density of its own needs no kernel."""

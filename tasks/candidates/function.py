@@ -4,7 +4,7 @@ import sysconfig
 import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -26,7 +26,6 @@ from ope.tasks.sources.coerce import as_key
 from ope.tasks.sources.faults import Unreadable, first_line
 
 T = TypeVar("T")
-Function = Callable[[pl.DataFrame], Any]
 Answer = pl.Series | pl.DataFrame
 
 # Vowpal Wabbit's logs are read with their label under all of these names.
@@ -38,20 +37,37 @@ _SHAPES = {
 }
 
 
+@dataclass(frozen=True)
+class Code:
+    """A user's function, ready to be called inside its `setting`."""
+
+    function: Callable[..., Any]
+    name: str  # as messages call it
+    setting: Setting = nullcontext
+
+    @classmethod
+    def load(cls, study: Study, given: str | Callable[..., Any], name: str) -> "Code":
+        """`name` is for a function that Python passed. One that a config names goes by its reference."""
+        if callable(given):
+            return cls(given, name)
+        with _loading(given):
+            function, setting = import_function(given, study.folder)
+        return cls(function, given, setting)
+
+
 def function_policy(study: Study, candidate: Candidate) -> Policy:
+    assert candidate.function
     require_files(study.folder, candidate)
-    if callable(function := candidate.function):
-        return _code_policy(study, candidate, function, candidate.features, "The function", nullcontext)
-    with _loading(reference := str(function)):
-        function, setting = import_function(reference, study.folder)
-    return _code_policy(study, candidate, function, candidate.features, reference, setting)
+    return _code_policy(study, candidate, Code.load(study, candidate.function, "The function"), candidate.features)
 
 
 def model_policy(study: Study, candidate: Candidate) -> Policy:
     require_files(study.folder, candidate)
     with _loading(uri := str(candidate.model)):
         function, signature = load_model(study, uri, candidate.form in ("scores", "probabilities"))
-    return _code_policy(study, candidate, function, candidate.features or signature, uri, nullcontext)
+    # Beside a sampler, `features` may name only what the sampler needs.
+    features = signature or candidate.features if candidate.sampler else candidate.features or signature
+    return _code_policy(study, candidate, Code(function, uri), features)
 
 
 @contextmanager
@@ -71,27 +87,31 @@ def failed(what: str, error: BaseException, remedy: str) -> InputError:
     return InputError(Finding("candidate_code", message, remedy))
 
 
-def _code_policy(
-    study: Study, candidate: Candidate, function: Function, features: Sequence[str], what: str, setting: Setting
-) -> Policy:
+def inputs_of(study: Study, features: Sequence[str], frame: pl.DataFrame) -> pl.DataFrame:
+    """The features under the user's names for them. With none named, all the source's columns but the rewards."""
     hidden = {plain_name(column) for column in study.reward_columns}
     holders = {name.partition(".")[0] for name in hidden}  # A nested reward comes inside its outermost column.
+    is_vowpal = {"reward", "cost"} <= {*frame.columns} and {"features", "reward_first"} & {*frame.columns}
+    own = [name for name in frame.columns if not name.startswith("@") and plain_name(name) not in hidden]
+    own = [name for name in own if not (plain_name(name) in holders and frame[name].dtype == pl.Struct)]
+    own = [name for name in own if not (is_vowpal and name in _VOWPAL_REWARDS)]
+    aliases = {name: raw_alias(name) for name in features} or {name: name for name in own}
+    # `get_column` takes no name for a pattern.
+    return pl.DataFrame({name: frame.get_column(alias) for name, alias in aliases.items()})
+
+
+def _code_policy(study: Study, candidate: Candidate, code: Code, features: Sequence[str]) -> Policy:
+    hidden, what = {plain_name(column) for column in study.reward_columns}, code.name
     if leaked := [feature for feature in features if plain_name(feature) in hidden]:
         message = f"{what} takes the reward {leaked[0]!r} as an input, which no policy can know."
         raise InputError(Finding("candidate_code", message, "Train it without that column."))
     for_all = candidate.form in ("scores", "probabilities")
 
     def call(frame: pl.DataFrame, interpret: Callable[[Candidate, Answer, pl.DataFrame], T]) -> T:
-        is_vowpal = {"reward", "cost"} <= {*frame.columns} and {"features", "reward_first"} & {*frame.columns}
-        own = [name for name in frame.columns if not name.startswith("@") and plain_name(name) not in hidden]
-        own = [name for name in own if not (plain_name(name) in holders and frame[name].dtype == pl.Struct)]
-        own = [name for name in own if not (is_vowpal and name in _VOWPAL_REWARDS)]
-        aliases = {name: raw_alias(name) for name in features} or {name: name for name in own}
-        # `get_column` takes no name for a pattern.
-        inputs = pl.DataFrame({name: frame.get_column(alias) for name, alias in aliases.items()})
+        inputs = inputs_of(study, features, frame)
         try:
-            with setting():
-                answer = function(inputs)
+            with code.setting():
+                answer = code.function(inputs)
                 answer = inputs.with_columns(answer.alias("@"))["@"] if isinstance(answer, pl.Expr) else answer
         except (Exception, SystemExit, pl.exceptions.PanicException) as error:
             raise failed(what, error, "Correct it. It gets a Polars frame without the rewards.") from None

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from ope.config.candidates import Candidate
 from ope.config.study import Study
 from ope.data.columns import Column, Kind
+from ope.errors import require
 from ope.tasks.candidates.choices import always_policy, choice_policy, uniform_policy
 from ope.tasks.candidates.function import function_policy, model_policy
 from ope.tasks.candidates.marginals import marginal_policy
@@ -34,6 +35,7 @@ KINDS: dict[str, Callable[[Study, Candidate], Policy]] = {
 
 def load_policy(study: Study, candidate: Candidate) -> Policy:
     """Raises `InputError` if the candidate is broken."""
+    require(not candidate.sampler, "sampler is not supported yet.")
     if study.marginals and not candidate.target:
         return marginal_policy(study, study.marginals, candidate)
     return KINDS[candidate.kind](study, candidate)
