@@ -7,7 +7,7 @@ UV := $(shell uv --version >/dev/null 2>&1 && command -v uv || echo $(OWN_UV))
 NEEDS_UV = $(filter $(OWN_UV),$(UV))
 RUN = $(UV) run --frozen --all-extras
 
-.PHONY: help demo test test-slow test-all lint calibration benchmark
+.PHONY: help demo test test-slow test-all lint combinations calibration benchmark
 .NOTPARALLEL:
 
 help:
@@ -32,6 +32,9 @@ lint: $(NEEDS_UV) ## Style, types, the direction of imports, and that the lock f
 	$(RUN) ruff format --check .
 	$(RUN) mypy
 	$(RUN) lint-imports
+
+combinations: $(NEEDS_UV) ## Check 3,000 random combinations of features against brute force
+	$(RUN) python -m tests.combinations
 
 calibration: $(NEEDS_UV) ## Measure coverage and false launches against exact truth
 	$(RUN) python -m tests.calibration
