@@ -15,6 +15,7 @@ from ope.tasks.scan.summarise import Scan
 from ope.tasks.services.prefect import step
 from ope.tasks.services.process import LOOPBACK
 from ope.tasks.state.cache import decode, encode
+from ope.tasks.state.fingerprints import library_versions
 from ope.tasks.state.incremental import Pass, here, summarise_window
 from ope.tasks.state.window import WindowPlan, WindowSummary
 
@@ -32,7 +33,9 @@ def summarise(plan: WindowPlan) -> WindowSummary:
 
 
 @step
-def summarise_part(config: Config, job: Job, candidates: Sequence[str]) -> bytes:
+def summarise_part(config: Config, job: Job, candidates: Sequence[str], libraries: str) -> bytes:
+    if library_versions() != libraries:
+        raise ConfigError(f"A Dask worker has {library_versions()}, but the flow has {libraries}. Install the same.")
     return encode(one_pass.summarise(config, job, candidates))
 
 
@@ -52,8 +55,8 @@ def on_dask(setting: int | str) -> Iterator[Pass]:
             if parts_add_up(config):
                 count = _JOBS_PER_WORKER * len(runner.client.nthreads())
                 jobs = [piece for job in jobs for piece in _pieces(job, count)]
-            arguments = [{"config": config, "job": job, "candidates": candidates} for job in jobs]
-            for future in [runner.submit(summarise_part, each) for each in arguments]:
+            shared = {"config": config, "candidates": candidates, "libraries": library_versions()}
+            for future in [runner.submit(summarise_part, shared | {"job": job}) for job in jobs]:
                 yield decode(future.result())
         except (KilledWorker, OSError) as error:
             raise ServiceError(f"The Dask cluster failed: {str(error) or type(error).__name__}") from None

@@ -53,7 +53,7 @@ def production_fingerprint(study: Study) -> str | None:
 
 def preparation_versions(study: Study) -> list[object]:
     """Of the functions that prepare the sources' rows. Every summary and every verdict depends on them."""
-    functions = [function for source in _sources(study) for function in _functions(source).values()]
+    functions = [function for source in sources(study).values() for function in _functions(source).values()]
     return [_digest(_function_version(study, function)) for function in functions]
 
 
@@ -62,7 +62,7 @@ def files_opened(study: Study) -> frozenset[Opened]:
     shared = {*study.canaries, study.gate.incumbent}  # Every candidate's verdict depends on these.
     owners: list[tuple[str, Candidate | Source | None]] = [
         *((PRODUCTION if name in shared else name, candidate) for name, candidate in study.candidates.items()),
-        *((PRODUCTION, section) for section in (study.production, *_sources(study))),
+        *((PRODUCTION, section) for section in (study.production, *sources(study).values())),
     ]
     return frozenset(
         (owner, path, digest)
@@ -74,8 +74,10 @@ def files_opened(study: Study) -> frozenset[Opened]:
     )
 
 
-def _sources(study: Study) -> list[Source]:
-    return [study.logs, *(reward.events for reward in study.rewards.values() if reward.events)]
+def sources(study: Study) -> dict[str | None, Source]:
+    """All that a night reads rows from: the logs under None, and events under their reward's name."""
+    events = {name: reward.events for name, reward in study.rewards.items() if reward.events}
+    return {None: study.logs, **events}
 
 
 def changed_opened(folder: str, opened: Iterable[Opened]) -> str | None:

@@ -30,6 +30,10 @@ class Part:
     def remote(self) -> bool:
         return "://" in self.name
 
+    @property
+    def is_local_file(self) -> bool:
+        return self.origin == "file" and not self.remote
+
 
 def frame_part(frame: Any) -> Part:
     """A Polars frame, eager or lazy, or a pandas frame."""

@@ -1,13 +1,15 @@
 """The parts that may hold a window's rows, and the days that each is known to hold."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import date, timedelta
-from typing import Self
+from typing import Any, Self
 from zlib import crc32
 
+import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from ope.config.events import Events
 from ope.config.logs import Logs
@@ -18,14 +20,16 @@ from ope.errors import Finding
 from ope.tasks.scan.batches import dated
 from ope.tasks.scan.misdated import POSSIBLE_YEARS, stray_days
 from ope.tasks.sources import Part, list_parts, read
-from ope.tasks.sources.base import ReadLog
+from ope.tasks.sources.base import ReadLog, Written, struct_fields
+from ope.tasks.sources.coerce import as_text
 from ope.tasks.sources.listing import refuse_undated
+from ope.tasks.state.manifest import Manifest, RowDigest, day_key, part_name
 from ope.tasks.state.storage import MOST_HASHED_BYTES
 
 SPARE_DAYS = 7  # remembered before a window, so that repeating a recent night reads nothing
 
-Days = frozenset[date | None]
-Index = dict[str, tuple[str, Days]]  # by the part's name: its version, and its days
+HeldDays = frozenset[date | None]
+Index = dict[str, tuple[str, HeldDays]]  # by the part's name: its version, and its days
 
 
 @dataclass(frozen=True)
@@ -41,6 +45,7 @@ class Listing:
     earlier: list[Part] = field(default_factory=list)  # filed in the spare days before the span
     index: Index = field(default_factory=dict)
     unreadable: dict[str, Finding] = field(default_factory=dict)
+    row_digests: dict[str, dict[date | None, RowDigest]] = field(default_factory=dict)  # of the parts that may grow
 
     @classmethod
     def of(cls, source: Source, timezone: str, first: date, last: date, known: Index) -> "Listing":
@@ -88,45 +93,75 @@ class Listing:
             read_log.part_days.update({part.name: {part.day} for part in parts})
         return self.knowing(parts, read_log.part_days, read_log.unreadable)
 
-    def times(self, parts: Sequence[Part], read_log: ReadLog, everything: bool = False) -> Iterator[pl.DataFrame]:
-        """The rows of these parts, with their time, if any, and their day. With `everything`, all their columns."""
+    def times(self, parts: Sequence[Part], read_log: ReadLog, as_written: bool = False) -> Iterator[pl.DataFrame]:
+        """The rows of these parts, with their time, if any, and their day. With `as_written`, all their cells."""
         columns = {c.TIME: Column(self.source.time, Kind.TIME)} if self.source.time else {}
-        batches = read(self.source, parts, columns, read_log, timezone=self.timezone, everything=everything)
+        watch = _as_written if as_written else None
+        batches = read(
+            self.source, parts, columns, read_log, timezone=self.timezone, everything=as_written, watch=watch
+        )
         return dated(batches, parts, self.timezone, read_log)
 
-    @property
-    def may_grow(self) -> bool:
-        """Whether all days share one table or a few text files, to which later rows are added."""
-        if not self.source.time or not self.parts or any(part.day for part in self.parts):
-            return False
-        if len(self.parts) > 1 and sum(len(days) <= 2 for _, days in self.held()) > len(self.parts) / 2:
-            return False  # Most files are of one day, which may run past midnight.
-        return self.parts[0].origin == "sql" or self.is_little_local_text
+    def growing(self, last: date) -> list[Part]:
+        """The parts to which days after `last` may be added: a table that is one part, or small local text files."""
+        days_of = {part: sorted(filter(None, days)) for part, days in self.held()}
+        open_ended = [
+            part
+            for part in self.parts
+            if not part.day or (days_of.get(part) and days_of[part][0] <= last < days_of[part][-1])
+        ]
+        if not self.source.time or sum(part.size for part in open_ended) > MOST_HASHED_BYTES:
+            return []
 
-    @property
-    def is_little_local_text(self) -> bool:
-        are_local = all(part.origin == "file" and not part.remote for part in self.parts)
-        are_text = self.source.format != "parquet" and not any(part.name.endswith(".parquet") for part in self.parts)
-        return are_local and are_text and sum(part.size for part in self.parts) <= MOST_HASHED_BYTES
+        def is_finished(days: Sequence[date]) -> bool:
+            """Whether it is the file of one earlier day, which may run past midnight."""
+            return 0 < len(days) <= 2 and days[-1] < last
 
-    def window_digest(self, first: date, last: date) -> str | None:
-        """Of the rows of those days and of no day, and of how many are misdated. None if they cannot be read."""
-        read_log, count, total, sizes = ReadLog(), 0, 0, Counter[tuple[str, date]]()
+        def takes_more_rows(part: Part) -> bool:
+            is_parquet = self.source.format == "parquet" or part.name.endswith(".parquet")
+            return part.origin == "sql" or (part.is_local_file and not is_parquet)
+
+        return [part for part in open_ended if takes_more_rows(part) and not is_finished(days_of.get(part, ()))]
+
+    def with_row_digests(self, parts: Sequence[Part]) -> Self:
+        """With a digest of each day's rows in these parts. One that cannot be read gets none."""
+        parts = [part for part in parts if part.name not in self.row_digests]
+        read_log, counts, sums = ReadLog(), Counter[tuple[int, date | None]](), Counter[tuple[int, date | None]]()
         # The order of the rows matters only where it makes the episodes.
-        unhashed = [] if isinstance(self.source, Logs) and self.source.terminal else [c.PART, c.ROW]
-        for batch in self.times(self.parts, read_log, everything=True):
-            rows = batch.filter(pl.col(c.DAY).is_between(first, last).fill_null(True)) if c.DAY in batch else batch
-            cells = pl.DataFrame([_hashes(column) for column in rows.drop(unhashed)])
-            hashes = cells.select(pl.sum_horizontal(pl.all()).hash()).to_series()
-            count, total = count + len(hashes), (total + int(hashes.sum())) % 2**64
-            if c.DAY in batch:
-                for index, day, size in batch.group_by(c.PART, c.DAY).len().iter_rows():
-                    sizes[self.parts[index].name, day] += size
-        strays = self.knowing(self.parts, read_log.part_days, read_log.unreadable).strays(first, last)
-        count += sum(sizes[name, day] for name, days in strays.items() for day in days)
-        return None if read_log.unreadable else f"{count}-{total}"
+        in_order = isinstance(self.source, Logs) and bool(self.source.terminal)
+        for batch in self.times(parts, read_log, as_written=True) if parts else ():
+            days = batch.get_column(c.DAY, default=pl.repeat(None, batch.height, dtype=pl.Date, eager=True))
+            in_span = days.is_between(self.first, self.last).fill_null(True)  # The other days' rows are only counted.
+            hashes = np.zeros(batch.height, np.uint64)
+            hashes[in_span.to_numpy()] = _row_hashes(batch.filter(in_span), in_order)
+            rows = pl.DataFrame({"part": batch[c.PART], "day": days, "hash": hashes})
+            for index, day, count, total in rows.group_by("part", "day").agg(pl.len(), pl.sum("hash")).iter_rows():
+                counts[index, day] += count
+                sums[index, day] += total
+        digests: dict[str, dict[date | None, RowDigest]] = {part.name: {} for part in parts}
+        for (index, day), count in counts.items():
+            digests[parts[index].name][day] = count, f"{sums[index, day] % 2**64:016x}"
+        digests |= {name: {} for name in read_log.unreadable}
+        return replace(self, row_digests=self.row_digests | digests)
 
-    def held(self) -> Iterator[tuple[Part, Days]]:
+    def manifest(self, window: tuple[date, date], last: date) -> Manifest:
+        """Of the days from the span's first to `last`, of no day, and of the misdated days that count in the window."""
+        strays, days_of, days = self.strays(*window), dict(self.held()), defaultdict[str, dict[str, Any]](dict)
+        for part in self.parts:
+            # An empty or half-written part shows no days of its own, so the day of its folder is taken.
+            held = days_of.get(part) or ([part.day] if part.day else [])
+            for day in held:
+                if not day or self.first <= day <= last or day in strays.get(part.name, ()):
+                    days[day_key(day)][part_name(self.source, part)] = self.row_digests.get(part.name, {}).get(day)
+        return Manifest(
+            window=window,
+            span=(self.first, last),
+            since=min([self.first, *(part.day for part in self.parts if part.day)]),
+            days=dict(days),
+            versions={part_name(self.source, part): part.version for part in self.parts},
+        )
+
+    def held(self) -> Iterator[tuple[Part, HeldDays]]:
         return ((part, self.index[part.name][1]) for part in self.parts if part.name in self.index)
 
     def holding(self, days: Collection[date | None]) -> list[Part]:
@@ -166,7 +201,30 @@ class Listing:
         }
 
 
-def _hashes(column: pl.Series) -> pl.Series:
-    """Of each value with the column's name, or 0 for a null. Later rows may add columns, or make numbers fractional."""
-    values = column.cast(pl.Float64) if column.dtype.is_numeric() else column
-    return values.hash(crc32(column.name.encode())) * column.is_not_null().cast(pl.UInt64)
+def _as_written(header: Sequence[str]) -> dict[str, Column]:
+    return {name: Written(name, Kind.RAW) for name in header}
+
+
+def _row_hashes(rows: pl.DataFrame, in_order: bool) -> NDArray[np.uint64]:
+    """Of each row's cells as text, with their columns' names. Empty cells are left out, as later rows may add columns.
+
+    Polars' own hashes change between its releases, and CRC-32 never does. Squaring keeps changes to two rows from
+    cancelling in a sum.
+    """
+    ours = {c.PART, c.ROW, c.TIME, c.DAY, *map(c.unparsed, rows.columns)}
+    columns = [rows.get_column(c.unparsed(each.name), default=each).alias(each.name) for each in rows]
+    columns = [each for each in columns if each.name not in ours or (in_order and each.name == c.ROW)]
+    leaves = {each.name: each for each in (*struct_fields(columns), *columns) if each.dtype != pl.Struct}
+    cells = [f"{name}=" + _as_text(leaves[name]) for name in sorted(leaves)]
+    lines = pl.select(pl.concat_str(cells, separator="\0", ignore_nulls=True).cast(pl.Binary)).to_series()
+    return np.fromiter(map(crc32, lines.to_list()), np.uint64, rows.height) ** np.uint64(2)
+
+
+def _as_text(column: pl.Series) -> pl.Series:
+    """A number is spelled the same whether or not later rows have made its column fractional."""
+    if column.dtype.is_nested():
+        text = column.alias("").to_frame().to_struct().struct.json_encode().set(column.is_null(), None)
+        return text.str.replace_all(r"\.0([,\]}])", "${1}")
+    if column.dtype.is_float():
+        return column.cast(pl.String).str.strip_suffix(".0")
+    return column if column.dtype == pl.String else as_text(column)

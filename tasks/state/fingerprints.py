@@ -9,10 +9,12 @@ import os
 from collections.abc import Iterator, Mapping
 from dataclasses import fields, is_dataclass
 from fnmatch import fnmatchcase
+from functools import cache
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
+from ope import errors
 from ope.config.pipeline import Config
 from ope.formatting import redact
 from ope.tasks.candidates.fingerprint import given_settings, preparation_versions, production_fingerprint
@@ -41,16 +43,29 @@ def text_digest(path: str | None) -> str | None:
         return "unreadable"
 
 
-def summary_fingerprint(config: Config) -> str:
-    """Of all that a day's summary depends on, apart from its files and candidates."""
+def library_versions() -> str:
+    """Of the libraries whose hashes and random numbers go into a summary. Others' summaries cannot be added to it."""
     from importlib.metadata import version
 
+    return ", ".join(f"{name} {version(name)}" for name in ("opegate", "polars", "numpy", "scikit-learn"))
+
+
+@cache
+def _own_code() -> str:
+    """A digest of opegate's modules, since installs from different commits may share a version number."""
+    folders = Path(errors.__file__).parent, Path(__file__).parents[1]  # `ope` and `tasks`, which a checkout keeps apart
+    return digest(sorted({sha256(file.read_bytes()).hexdigest() for each in folders for file in each.rglob("*.py")}))
+
+
+def summary_fingerprint(config: Config) -> str:
+    """Of all that a day's summary depends on, apart from its files and candidates."""
     from ope.tasks.slates.policies import repeats_are_faults  # Polars comes with it, and is slow to import.
 
     settings = list(_settings(config, *_AFTER_SUMMARISING, *_OPERATION, *_POLICIES))
     if config.logs.slate and repeats_are_faults(config):  # One candidate can decide this for the logs' own rows.
         settings.append((("repeats_are_faults",), True))
-    return digest([version("opegate"), settings, production_fingerprint(config), preparation_versions(config)])
+    software = library_versions(), _own_code()
+    return digest([software, settings, production_fingerprint(config), preparation_versions(config)])
 
 
 def config_fingerprints(config: Config) -> tuple[str, str]:

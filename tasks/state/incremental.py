@@ -21,6 +21,7 @@ from ope.tasks.scan.batches import Job, parts_add_up, reach
 from ope.tasks.scan.calendar import end_of
 from ope.tasks.scan.misdated import with_misdated
 from ope.tasks.scan.summarise import Scan, summarise
+from ope.tasks.sources import Part
 from ope.tasks.state.days_seen import remember_days
 from ope.tasks.state.window import WindowPlan, WindowSummary, candidate_fingerprints
 
@@ -74,7 +75,7 @@ def _update(plan: WindowPlan, run: Pass) -> WindowSummary:
     listings = {**plan.listings, None: logs.knowing(new, fresh.part_days, fresh.unreadable)}
     plan = replace(plan, listings={key: listing.scanned() for key, listing in listings.items()})
 
-    skipped = {part.name for part in new}
+    skipped = set(new)
     cached, wanting = _from_cache(plan, skipped)
     summaries, scans, days_read = dict(cached.days), [fresh], {*fresh.days}
     for candidates, days in wanting.items():
@@ -92,7 +93,7 @@ def _update(plan: WindowPlan, run: Pass) -> WindowSummary:
     return WindowSummary(plan, replace(scan, days=in_order), frozenset(days_read))
 
 
-def _from_cache(plan: WindowPlan, skipped: Collection[str]) -> tuple[Scan, dict[tuple[str, ...], list[date | None]]]:
+def _from_cache(plan: WindowPlan, skipped: Collection[Part]) -> tuple[Scan, dict[tuple[str, ...], list[date | None]]]:
     """The stored summaries that still hold, and the days that must be read, by the candidates that they lack."""
     fingerprints, user, scans, wanting = plan.candidate_fingerprints, plan.study.logs.user, [], defaultdict(list)
     changed = cache(lambda opened: changed_opened(plan.config.folder, opened))
@@ -104,15 +105,15 @@ def _from_cache(plan: WindowPlan, skipped: Collection[str]) -> tuple[Scan, dict[
             scans.append(Scan({day: replace(stored.day, candidates=kept)}, opened=stored.opened))
             if stale:
                 wanting[stale].append(day)
-        elif any(part.name not in skipped for part in plan.inputs([day])[None]):
+        elif any(part not in skipped for part in plan.inputs([day])[None]):
             wanting[tuple(fingerprints)].append(day)
     return _merged(scans), wanting
 
 
-def job_for(plan: WindowPlan, days: Sequence[date | None], skipped: Collection[str] = ()) -> Job:
-    """What must be read for these days, less the parts that are named in `skipped`."""
+def job_for(plan: WindowPlan, days: Sequence[date | None], skipped: Collection[Part] = ()) -> Job:
+    """What must be read for these days, less the `skipped` parts."""
     inputs = plan.inputs(days)
-    parts = [part for part in inputs.pop(None) if part.name not in skipped]
+    parts = [part for part in inputs.pop(None) if part not in skipped]
     events, margin = {}, timedelta(reach(plan.config))
     for name, near in inputs.items():
         # The nearest events beyond reach tell how long a silence lasted, and that the stream got that far.

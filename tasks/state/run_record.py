@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, fields
 from functools import cache
 from typing import Annotated, Any, Self, TypeVar
 
-from pydantic import GetPydanticSchema, TypeAdapter
+from pydantic import BeforeValidator, GetPydanticSchema, TypeAdapter
 from pydantic_core.core_schema import no_info_plain_validator_function
 
 from ope.errors import Finding
@@ -16,6 +16,7 @@ from ope.formatting import redacted
 from ope.result import Result, Verdict, plain
 from ope.tasks.candidates.fingerprint import PRODUCTION, Opened
 from ope.tasks.report import view, wording
+from ope.tasks.state.manifest import Manifest, migrated
 
 T = TypeVar("T")
 
@@ -47,23 +48,7 @@ class HeadlineFigures:
     relative_lift_upper: float | None = None
 
 
-@dataclass(frozen=True, kw_only=True)
-class InputFiles:
-    """What a night read of one source. Parts are named from the logs' own folder down."""
-
-    days: tuple[datetime.date, datetime.date] | None  # the window's first and last
-    since: datetime.date  # earlier folders were not looked at
-    versions: dict[str, str]  # of the window's parts, and of the finished ones that it depends on
-    contents: dict[str, str | None]  # their digests, if they are small local files
-    others: list[str]  # the fingerprints of the parts that held none of the window's days
-    expiring: list[str] = field(default_factory=list)  # the parts that the logs' routine clean-up is about to delete
-    window_digest: str | None = None  # if later rows are added to the source's parts
-    settled: datetime.date | None = None  # see `WindowPlan.settled`
-    growing: list[str] = field(default_factory=list)  # the parts after the window that were still being written
-    row_digests: dict[str, str | None] = field(default_factory=dict)  # of the window's parts that were, too
-
-
-Inputs = dict[str, InputFiles]  # the logs under "", and events under their reward
+Inputs = dict[str, Annotated[Manifest, BeforeValidator(migrated)]]  # the logs under "", and events under their reward
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -3,11 +3,12 @@
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import date, datetime, timedelta
+from typing import Self
 
 from ope._base import once
 from ope.config.pipeline import Config
 from ope.errors import ConfigError, Finding, InputError
-from ope.tasks.candidates.fingerprint import candidate_fingerprint
+from ope.tasks.candidates.fingerprint import candidate_fingerprint, sources
 from ope.tasks.scan.batches import reach
 from ope.tasks.scan.calendar import end_of, last_complete_day, window_days
 from ope.tasks.scan.summarise import Scan
@@ -16,6 +17,7 @@ from ope.tasks.sources import Part
 from ope.tasks.state.cache import SummaryCache
 from ope.tasks.state.file_index import SPARE_DAYS, Listing
 from ope.tasks.state.fingerprints import digest, summary_fingerprint
+from ope.tasks.state.manifest import Manifest, part_name
 from ope.tasks.state.storage import study_folder
 
 
@@ -31,11 +33,18 @@ class WindowPlan:
     candidate_fingerprints: Mapping[str, str]
     listings: Mapping[str | None, Listing] = field(default_factory=dict)  # the logs under None, events by reward
     faults: tuple[Finding, ...] = ()  # why there are no listings
-    window_digests: Mapping[str | None, str | None] = field(default_factory=dict)  # see `Listing.window_digest`
 
     @once
     def days(self) -> list[date]:
         return window_days(self.config.window, self.last)
+
+    @property
+    def window(self) -> tuple[date, date]:
+        return self.days[0], self.last
+
+    @once
+    def manifests(self) -> dict[str | None, Manifest]:
+        return {key: listing.manifest(self.window, listing.last) for key, listing in self.listings.items()}
 
     @property
     def timed(self) -> bool:
@@ -51,15 +60,32 @@ class WindowPlan:
     def is_over(self, day: date) -> bool:
         return end_of(self.config.window, day) <= self.now
 
-    def inputs(self, days: Iterable[date | None]) -> dict[str | None, list[Part]]:
-        """The parts that these days' summaries depend on, by source."""
+    def near(self, days: Iterable[date | None]) -> set[date | None]:
+        """The days whose rows these days' summaries depend on."""
         steps = range(-reach(self.config), reach(self.config) + 1)
-        near = {day and day + timedelta(step) for day in days for step in steps}
+        return {day and day + timedelta(step) for day in days for step in steps}
+
+    def inputs(self, days: Iterable[date | None]) -> dict[str | None, list[Part]]:
+        """The parts that hold those rows, by source."""
+        near = self.near(days)
         return {key: listing.holding(near) for key, listing in self.listings.items()}
 
-    def fingerprint(self, days: Iterable[date | None], without: Collection[str] = ()) -> str:
-        inputs = self.inputs(days).values()
-        return digest([[(part.name, part.version) for part in parts if part.name not in without] for parts in inputs])
+    def fingerprint(self, days: Iterable[date | None], without: Collection[Part] = ()) -> str:
+        """Of what the manifests say of these days' inputs, leaving out some parts of the logs."""
+        near, left_out = self.near(days), {(None, part_name(self.config.logs, part)) for part in without}
+        return digest(
+            [
+                [(name, manifest.versions[name]) for name in manifest.parts_of(near) if (key, name) not in left_out]
+                for key, manifest in self.manifests.items()
+            ]
+        )
+
+    def with_row_digests(self) -> Self:
+        """With what the gate needs to tell that a part has only grown."""
+        if not (self.cache.folder and self.config.watch.bind_files):
+            return self
+        listings = {key: each.with_row_digests(each.growing(self.settled)) for key, each in self.listings.items()}
+        return replace(self, listings=listings)
 
     def keep_only_recent(self, newest: date) -> None:
         backs = range(self.config.window.days + SPARE_DAYS)
@@ -83,21 +109,16 @@ def plan_window(config: Config, last: date, now: datetime, keep: bool = True) ->
     cache = SummaryCache(study_folder(config) / "days" if keep else None, summary_fingerprint(config))
     plan = WindowPlan(config, config, last, now, cache, candidate_fingerprints(config))
     known, margin = cache.get("index") or {}, timedelta(reach(config))
-    sources = {None: config.logs} | {name: reward.events for name, reward in config.rewards.items()}
     span = config.window.timezone, plan.days[0] - margin, last + margin
     try:
-        listings = {key: Listing.of(source, *span, known.get(key, {})) for key, source in sources.items() if source}
+        listings = {key: Listing.of(source, *span, known.get(key, {})) for key, source in sources(config).items()}
     except ConfigError:
         raise
     except InputError as error:
         return replace(plan, faults=error.findings)
     study = with_user_of_window(config, listings[None].parts, plan.days)
-    # They are taken before the rows are read, so that a row which arrives meanwhile voids the verdict.
-    bound = listings if keep and config.logs.time and config.watch.bind_files else {}
-    if margin:  # A digest starts with the window, so it would miss a change in a file of the days before it.
-        bound = {key: each for key, each in bound.items() if len(each.parts) == 1}
-    digests = {key: each.window_digest(plan.days[0], plan.settled) for key, each in bound.items() if each.may_grow}
-    return replace(plan, study=study, listings=listings, window_digests=digests)
+    # A table's digests are taken before its rows are read, so that a row which arrives meanwhile voids the verdict.
+    return replace(plan, study=study, listings=listings).with_row_digests()
 
 
 def candidate_fingerprints(config: Config) -> dict[str, str]:

@@ -5,12 +5,14 @@ import sqlite3
 import subprocess
 import sys
 from datetime import UTC, datetime, time, timedelta
+from zlib import crc32
 
 import polars as pl
 import pytest
 
 from ope.flows.gate import ask
 from ope.tasks.state import input_files
+from ope.tasks.state.window import plan_window
 from tests.nights import CONFIG, EVENTS, Project, clicks, day, decisions, morning_after
 from tests.services import s3
 
@@ -234,12 +236,47 @@ def test_a_retired_file_does_not_stop_the_others_from_growing(tmp_path):
         project.night(last)
 
 
-def test_a_file_for_each_day_costs_no_further_pass_once_that_is_known(tmp_path):
+def test_only_the_newest_of_daily_files_is_expected_to_grow(tmp_path):
     project = Project(tmp_path)
     for number in range(5):
         project.write(f"logs/{number}.csv", decisions(number, 200))
     project.night(3)
-    assert not project.window(4).plan.window_digests
+    assert [*project.window(4).plan.listings[None].row_digests] == [str(tmp_path / "logs/4.csv")]
+
+
+def test_a_cell_counts_as_it_is_written(tmp_path):
+    """As numbers, the app versions 2.1 and 2.10 would be one."""
+    project = Project(tmp_path, CONFIG.replace("[logs]", "[logs]\nwhere = \"app = '2.10'\""))
+
+    def write(version, *later):
+        others = window(seed=1, rates=(0.9, 0.1)).with_columns(app=pl.lit(version))
+        project.write("logs/all.csv", pl.concat([window().with_columns(app=pl.lit("2.10")), others, *later]))
+
+    write("2.1")
+    project.night(3)
+    write("2.1", decisions(4).with_columns(app=pl.lit("3.0-beta")))
+    assert project.gate() == "launch"
+    write("2.10")
+    assert project.gate() == "data_changed"
+
+
+def test_later_rows_may_widen_the_types_of_nested_json(tmp_path):
+    project, path = Project(tmp_path, CONFIG.replace('"logs"', '"logs.jsonl"')), tmp_path / "logs.jsonl"
+    rows = window().with_columns(context=pl.struct(age=pl.lit(3)), sizes=[1, 2])
+    later = decisions(4).with_columns(context=pl.struct(age=pl.lit(3.5), city=pl.lit("Rome")), sizes=[0.5])
+    rows.write_ndjson(path)
+    project.night(3)
+    path.write_text(rows.reverse().write_ndjson() + later.write_ndjson())
+    assert project.gate() == "launch"
+    path.write_text(rows.with_columns(sizes=[2, 1]).write_ndjson())
+    assert project.gate() == "data_changed"
+
+
+def test_digests_of_rows_are_the_same_in_every_release(tmp_path):
+    (tmp_path / "logs.csv").write_text(f"ts,click,note\n{day(3)} 10:00:00,1.50,\n")
+    plan = plan_window(Project(tmp_path, CONFIG.replace('"logs"', '"logs.csv"')).config, day(3), morning_after(3))
+    by_hand = crc32(f"click=1.50\0ts={day(3)} 10:00:00".encode()) ** 2
+    assert [*plan.listings[None].row_digests.values()] == [{day(3): (1, f"{by_hand:016x}")}]
 
 
 def test_a_database_is_checked_where_it_can_be_reached(tmp_path, monkeypatch):
