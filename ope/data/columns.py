@@ -11,7 +11,8 @@ class Kind(Enum):
     NUMBER = auto()  # Float64. Empty is null; text that is no number is NaN, with the text kept in `unparsed(alias)`
     KEY = auto()  # an id: Int64 if the source types it as whole numbers, otherwise String ("007" stays "007")
     TIME = auto()  # Datetime("us", "UTC"). What cannot be parsed is null, with the text kept in `unparsed(alias)`
-    RAW = auto()  # the column's natural type: features, and the input of users' functions
+    RAW = auto()  # the one type that holds all its values in the source: features, and the input of users' functions
+    CELL = auto()  # as its file holds it, so text in CSV: for expressions, whose operators say what they need
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,8 @@ class Column:
 
 PART = "@part"  # UInt32: which of the parts being read the row came from
 ROW = "@row"  # Int64: the line of a text file, or else the row counted from 1
+SOURCE_ROW = "@source_row"  # Int64, optional: the row that `prepare` made this one from; ROW is unique, this is not
+UNDECIDED = "@undecided"  # String, optional: the cell that kept `where` from judging the row; null for other rows
 LEFT_OUT = "@left_out"  # String, optional: why the row is counted but not evaluated; null for rows that are
 TIME = "@time"
 DAY = "@day"  # Date, in the window's time zone; absent when the logs have no time
@@ -102,6 +105,11 @@ def key(column: str) -> str:
 
 def unparsed(alias: str) -> str:
     return f"{alias}:unparsed"
+
+
+def untyped(alias: str) -> str:
+    """Present beside a CELL column whose format gives it no fixed type, so that 7 may stand for a number or a text."""
+    return f"{alias}:untyped"
 
 
 def filler(alias: str) -> str:
