@@ -31,6 +31,7 @@ class Observed(Additive):
     squares: float
     span: Span  # of single rows
     magnitudes: Magnitudes = field(default_factory=Magnitudes)  # of single rows
+    returns: Span | None = None  # of whole episodes, discounted
     companions: dict[str, "Observed"] = field(default_factory=dict)  # by key
 
     @property
@@ -106,10 +107,10 @@ def _observed(batch: Batch, logs: Logs, alias: str) -> Observed:
     rewards = returns = batch[alias]
     sample_weight = batch.sample_weight
     if logs.sequence:
-        discounts = batch.sequences.discounts(logs.discount)
-        returns = batch.sequences.total(rewards if discounts is None else rewards * discounts)
+        returns = batch.returns(alias, logs.discount)
         sample_weight = None if sample_weight is None else sample_weight[batch.starts]
     weighted = returns if sample_weight is None else returns * sample_weight
     units = len(returns) if sample_weight is None else sample_weight.sum()
     sums = float(units), float(weighted.sum()), float(np.dot(weighted, returns))
-    return Observed(*sums, batch.span(alias), Magnitudes.of(rewards))
+    span_of_returns = Span(float(returns.min()), float(returns.max())) if logs.episode else None
+    return Observed(*sums, batch.span(alias), Magnitudes.of(rewards), span_of_returns)

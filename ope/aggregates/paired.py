@@ -306,6 +306,8 @@ class _Decisions:
             for key, alias in aliases.items():
                 column = self._column(alias, shift)
                 terms |= {key: self._total(column), f"{key}_gain": self._total(excess * column)}
+            if "final_excess" in shared and not reward.companions:
+                terms["return_gain"] = shared["final_excess"] * terms["reward"]
             if name == study.deciding and not reward.companions and c.v_target(self.candidate) in batch:
                 terms |= self._baseline_terms(whole, self._column(c.v_target(self.candidate), shift))
             if sample_weight is not None:

@@ -97,4 +97,4 @@ def by_label(units: Units[Any], labels: tuple[str, ...], cells: Cells) -> Groupe
 
 
 def geometric_sum(discount: float, horizon: int) -> float:
-    return float(np.sum(discount ** np.arange(horizon)))
+    return float(horizon if discount == 1 or horizon == 1 else (1 - discount**horizon) / (1 - discount))

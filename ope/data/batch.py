@@ -100,6 +100,11 @@ class Batch:
     def sequences(self) -> Sequences:
         return Sequences(np.append(self.starts, len(self)))
 
+    def returns(self, alias: str, discount: float) -> Floats:
+        """Each sequence's discounted sum of a column."""
+        discounts = self.sequences.discounts(discount)
+        return self.sequences.total(self[alias] if discounts is None else self[alias] * discounts)
+
     @once
     def counts_up(self) -> bool:
         """Whether each sequence's steps count up by one from 0 or 1, and end within the longest horizon."""

@@ -57,7 +57,7 @@ def _if_finite(rule: Rule) -> Rule:
     return replace(rule, broken=rule.broken & pl.col(rule.alias).is_finite())
 
 
-def _with_rounding(low: float, high: float) -> Span:
+def with_rounding(low: float, high: float) -> Span:
     """A range, widened by what arithmetic and single precision may add to its ends."""
     below, above = (1e-9 * (high - low) + min(2**-24 * abs(end), SLACK * (high - low)) for end in (low, high))
     return Span(low - below, high + above)
@@ -102,7 +102,7 @@ def _reward(alias: str, column: str, declared: tuple[float, float] | None) -> It
     if declared:
         requirement = f"must lie in the declared range [{declared[0]:g}, {declared[1]:g}]"
         remedy = "Correct those rewards, or widen the range."
-        outside = in_range("reward_range", alias, column, _with_rounding(*declared), requirement, remedy)
+        outside = in_range("reward_range", alias, column, with_rounding(*declared), requirement, remedy)
     yield replace(outside, broken=outside.broken & ~is_nan, tolerable=False)
 
 

@@ -12,6 +12,7 @@ from ope.aggregates.delta_method import Mean
 from ope.aggregates.steps import Steps
 from ope.aggregates.summary import RewardSummary, geometric_sum
 from ope.aggregates.sums import Tally
+from ope.config.logs import Logs
 from ope.config.sweep import Sweep
 from ope.data.clusters import effective_users
 from ope.metrics import MEAN, Metric
@@ -29,18 +30,19 @@ class Terms:
     steps: Steps | None = None  # present when every cell has per-step sums
     by_position: bool = False  # each position has a weight of its own, so the last says nothing of the rest
     metric: Metric = MEAN
+    horizon: int = 1  # the most decisions in a unit
 
     @classmethod
-    def at(
-        cls, caps: Sequence[float], summary: RewardSummary, sweep: Sweep, reward_range: Span, discount: float
-    ) -> Self:
+    def at(cls, caps: Sequence[float], summary: RewardSummary, sweep: Sweep, reward_range: Span, logs: Logs) -> Self:
         """The terms of a summary at some of the caps of the sweep that it was made with."""
         steps, reportable = summary.steps, (*sweep.reportable, UNCAPPED)
         by_position = steps is not None and steps.independent
         by_step = steps and len(steps.log_squares) > 1 and set(caps) <= set(reportable)
         steps = steps.at([reportable.index(cap) for cap in caps]) if steps and by_step else None
         cells = [-1 if cap == UNCAPPED else sweep.tallied.index(cap) for cap in caps]
-        return cls(summary.at(cells), reward_range, geometric_sum(discount, summary.horizon), steps, by_position)
+        horizon = max(summary.horizon, logs.horizon or 1)
+        length = geometric_sum(logs.discount, horizon)
+        return cls(summary.at(cells), reward_range, length, steps, by_position, horizon=horizon)
 
     @property
     def has_model(self) -> bool:
@@ -119,6 +121,23 @@ class Terms:
         weight = self.tally.term("final_weight")
         squares = self.tally.term("weight_squared")[:, 0] if self.tally.grouped else (weight[:, 1:] ** 2).sum(axis=1)
         return whole_if_close(np.where((squares > 0) & (weight[:, 0] > 0), weight[:, 0] ** 2 / squares, 0))
+
+
+@dataclass(frozen=True)
+class EpisodeTerms(Terms):
+    """The same sums read as one row an episode: its weight is the last step's, and its reward is the return."""
+
+    @classmethod
+    def of(cls, by_step: Terms, returns: Span) -> Self:
+        return cls(by_step.tally, returns, horizon=by_step.horizon)
+
+    @cached_property
+    def weight(self) -> Mean:
+        return self.final_weight
+
+    @cached_property
+    def weighted_reward(self) -> Mean:
+        return self.ratio("final_reward")
 
 
 def whole_if_close(size: Floats) -> Floats:

@@ -9,7 +9,7 @@ from ope.result import Assumption
 
 def assumptions(window: WindowAnalysis, name: str) -> list[Assumption]:
     """Of a candidate that has rows. The ones that its own config brings in come before those of every verdict."""
-    sources = (_of_the_weights, _of_the_ranges, _of_the_draws)
+    sources = (_of_the_weights, _of_the_ranges, _of_the_horizon, _of_the_draws)
     return [assumption for source in sources for assumption in source(window, name)]
 
 
@@ -35,9 +35,16 @@ def _of_the_weights(window: WindowAnalysis, name: str) -> Iterator[Assumption]:
 
 def _of_the_ranges(window: WindowAnalysis, name: str) -> Iterator[Assumption]:
     for analysis in window.judged(name):
-        if analysis.reward.range is None and not analysis.needs_range:
+        if not (analysis.reward.range or analysis.reward.return_range or analysis.needs_range):
             sentence = f"No policy can make {analysis.reward_name} fall below 0."
             yield Assumption(name="reward_range", sentence=sentence, checked=False)
+
+
+def _of_the_horizon(window: WindowAnalysis, name: str) -> Iterator[Assumption]:
+    logs, analysis = window.study.logs, window.analyses(name)[0]
+    if logs.episode and not logs.horizon and not analysis.reward.return_range:
+        sentence = f"No episode can have more steps than the longest that was logged, {analysis.summary.horizon:,}."
+        yield Assumption(name="horizon", sentence=sentence, checked=False)
 
 
 def _of_the_draws(window: WindowAnalysis, name: str) -> Iterator[Assumption]:

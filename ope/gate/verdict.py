@@ -1,18 +1,19 @@
 """The one place in which a candidate gets its verdict, and the reasons for it."""
 
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import inf, nan
 
 from ope.diagnostics.breakdowns import daily_terms
 from ope.errors import Check, Finding
-from ope.formatting import percent
+from ope.formatting import figure, percent
 from ope.gate import wording
 from ope.gate.advice import HoldReason, advise, more_days, unproven_lift
 from ope.gate.assumptions import needed_by_the_weights
 from ope.gate.window import WindowAnalysis
 from ope.inference.analysis import RewardAnalysis
 from ope.inference.change import latest_change
+from ope.inference.ranges import end_of
 from ope.result import Verdict
 
 _NEGLIGIBLE_SHARE = 0.01  # On never-logged actions. A large catalogue leaves this much unlogged by chance.
@@ -135,13 +136,44 @@ def _too_few(analysis: RewardAnalysis) -> Iterator[HoldReason]:
         yield HoldReason("min_reward_ess", message, gate.min_reward_ess / max(rewards, 1))
 
 
+def _unlimited(analysis: RewardAnalysis) -> Iterator[HoldReason]:
+    """A launch has to know the worst that can happen."""
+    reward = analysis.reward_name
+    or_return = ", or return_range for a whole episode" if analysis.has_returns else ""
+    if analysis.needs_range:
+        why = "is a cost" if analysis.reward.sign == -1 else "can be negative"
+        message = f"{reward} {why}, and its worst value is not known."
+        remedy = f"Declare range = [lowest, highest] for {reward}{or_return}."
+        yield HoldReason("reward_range", message, remedy=remedy)
+    if analysis.needs_horizon:
+        message = (
+            f"Each step can make {reward} worse, and the candidate may get stuck for longer than the "
+            f"{analysis.summary.horizon:,} steps of the longest logged episode."
+        )
+        remedy = f"Declare logs.horizon, the most steps that any policy can take{or_return}."
+        yield HoldReason("horizon", message, remedy=remedy)
+
+
+def _worst_return(analysis: RewardAnalysis, message: str) -> HoldReason:
+    """The gain would be proven, but for returns that are possible and were never seen."""
+    sign = analysis.reward.sign
+    assert analysis.observed.returns
+    possible, seen = (figure(end_of(span, sign)) for span in (analysis.return_range, analysis.observed.returns))
+    message += (
+        f" The obstacle is the worst possible return, {possible}, where the worst logged is {seen}: a few such "
+        "episodes that the logs missed would undo the gain."
+    )
+    shortcut = (
+        f"To need fewer, narrow return_range for {analysis.reward_name} if that is true, or declare markov_state and "
+        'assume = ["markov"].'
+    )
+    return replace(unproven_lift(analysis, "return_range", message), shortcut=shortcut)
+
+
 def _unproven(window: WindowAnalysis, name: str, judged: Sequence[RewardAnalysis]) -> Iterator[HoldReason]:
     for analysis in judged:
         reward = analysis.reward_name
-        if analysis.needs_range:
-            why = "is a cost" if analysis.reward.sign == -1 else "can be negative"
-            message = f"{reward} {why}, and its worst value is not known."
-            yield HoldReason("reward_range", message, remedy=f"Declare range = [lowest, highest] for {reward}.")
+        yield from _unlimited(analysis)
         if analysis.clearance(1) > 0:
             continue
         message = f"The lift in {reward} {wording.extent(analysis)}; a launch needs {wording.requirement(analysis)}."
@@ -149,6 +181,9 @@ def _unproven(window: WindowAnalysis, name: str, judged: Sequence[RewardAnalysis
         if bias and (analysis.clearance(1) + bias > 0 or analysis.clearance(-1) - bias < 0):
             message += f" Smoothing may move it by up to {wording.amount(analysis, bias)}, which could account for it."
             yield HoldReason("smoothing_bias", message, remedy="Use a smaller bandwidth.")
+            continue
+        if analysis.has_returns and analysis.within_seen_returns.clearance(1) > 0:
+            yield _worst_return(analysis, message)
             continue
         if analysis.propensity_error:
             message += f" That allows for propensities that look {analysis.propensity_error:.1%} off."

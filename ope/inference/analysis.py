@@ -1,251 +1,22 @@
-"""One candidate on one reward: its sums, read as each question needs them."""
+"""One candidate on one reward, set against what a launch needs of it."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from math import isclose
 
 import numpy as np
-from scipy.special import ndtr, ndtri
 
-from ope._base import Floats, Span
-from ope.aggregates.logs import Observed
-from ope.aggregates.paired import PairedSums
-from ope.aggregates.summary import RewardSummary
-from ope.config.rewards import Reward
-from ope.config.study import Study
-from ope.config.sweep import CAP_GRID, Sweep
-from ope.estimators.linearised import LinearisedTerms, Tangent
-from ope.estimators.terms import UNCAPPED, Terms, whole_if_close
-from ope.inference.exposure import Exposure, Rewards
-from ope.inference.interval import Value
-from ope.inference.known_support import KnownSupport
-from ope.inference.lift import Lift
-from ope.inference.support import FULL_SUPPORT, error_level, mean_weight_range
+from ope._base import Span
+from ope.inference.evidence import Evidence
 from ope.result import Outcome, Status
-from ope.weights import layout_of
-
-_ESTIMATED_EXAMINATION = 1.3  # Its error widened the lift's by a quarter in the worst case that was simulated.
-_ROUNDING = 0.01  # Probabilities that were rounded to three decimals make weights differ from 1 by less than this.
 
 
 @dataclass(frozen=True, kw_only=True)
-class RewardAnalysis:
-    study: Study
-    reward_name: str
-    summary: RewardSummary
-    observed: Observed  # the reward under production
-    paired: PairedSums | None = None
-    decisions: int  # rows, steps or positions
-    tail: float  # the gate's one-sided level
-    floor: float | None = None  # under production's probability of the candidate's actions, declared or proven
-    canary: float | None = None  # the candidate's share of the traffic, which is then its floor
-    misstated: float = 0  # the relative error that the audit by action has shown in the propensities
-    smoothing_bias: float = 0
-
-    @property
-    def reward(self) -> Reward:
-        return self.study.rewards[self.reward_name]
-
-    def at(self, *caps: float) -> Terms:
-        return self.terms_of(self.summary, self.study.sweep, caps, self.reward_range)
-
-    def terms_of(self, summary: RewardSummary, sweep: Sweep, caps: Sequence[float], reward_range: Span) -> Terms:
-        """Of any summary of this reward, at some caps of the sweep that it was made with."""
-        kind = LinearisedTerms if self.reward.companions else Terms
-        return replace(kind.at(caps, summary, sweep, reward_range, self.study.logs.discount), metric=self.reward.metric)
-
-    @cached_property
-    def uncapped(self) -> Terms:
-        return self.at(UNCAPPED)
-
-    @cached_property
-    def capped(self) -> Terms:
-        return self.at(*CAP_GRID, UNCAPPED)
-
-    @property
-    def logged_value(self) -> float:
-        return float(self.uncapped.logged.value[0])
-
-    @cached_property
-    def _units(self) -> float:
-        return float(self.summary.at([-1]).term("count")[-1, 0])
-
-    @cached_property
-    def _declared(self) -> Span:
-        seen = self.observed.span
-        low = min(0.0, seen.low)
-        return Span(*(self.reward.range or (low, seen.high if seen.high > low else low + 1)))
-
-    def _of_one_decision(self, span: Span) -> Span:
-        """A sequence that has ended earns 0, and an episode may end sooner than any that was logged."""
-        horizon, spans = self.summary.horizon, {key: each.span for key, each in self.observed.companions.items()}
-        spans["reward"] = span
-        if self.decisions < horizon * self._units or (layout_of(self.study.logs).open_ended and horizon > 1):
-            spans = {name: each + Span(0, 0) for name, each in spans.items()}
-        return self.terms_of(self.summary, self.study.sweep, (*CAP_GRID, UNCAPPED), span).range_of_row(spans)
-
-    @cached_property
-    def reward_range(self) -> Span:
-        # One reward for a whole slate leaves zeros on its other positions, which may lie outside its range.
-        return self._of_one_decision(self._declared + self.observed.span if self.study.logs.shown else self._declared)
-
-    @cached_property
-    def _steps(self) -> float:
-        """The discounted number of decisions in a unit. How long an episode lasts is up to the policy."""
-        padded = layout_of(self.study.logs).open_ended or self.reward.companions
-        return self.uncapped.length if padded else self.decisions / self._units
-
-    @cached_property
-    def slope(self) -> float:
-        """How far the metric moves when each unit earns 1 more. For a ratio, 1 over a unit's mean denominator."""
-        return Tangent.of(self.reward.metric, self.observed.means).slopes["reward"]
-
-    @cached_property
-    def rewards(self) -> Rewards:
-        observed = self.observed
-        variance = max(observed.squares / observed.units - (observed.total / observed.units) ** 2, 0)
-        varies = observed.span.low < observed.span.high
-        return Rewards(
-            possible=self.reward_range,
-            seen=self._of_one_decision(observed.span) if varies else self.reward_range,
-            mean=self.logged_value / self._steps,
-            spread=float(np.sqrt(variance) * abs(self.slope) / self._steps) if varies else 0,
-            sign=self.reward.sign,
-        )
-
-    @property
-    def unit_spread(self) -> float:
-        """The standard deviation of one unit's return, as if there were no users."""
-        if self.uncapped.tally.grouped:
-            return self.rewards.spread * self._steps
-        return float(self.uncapped.logged.stderr[0] * np.sqrt(self.users))
-
-    @cached_property
-    def shares(self) -> Floats:
-        """The share of all weight that each of the largest weights holds."""
-        tally = self.uncapped.tally
-        log_total = np.log(tally.term("final_weight")[0, 0]) + tally.scale("final_weight")[0]
-        return np.asarray(np.exp(self.summary.tails.log_largest - log_total))
-
-    @property
-    def largest_share(self) -> float:
-        return float(self.shares[0]) if len(self.shares) else float("nan")
-
-    @cached_property
-    def exposure(self) -> Exposure:
-        return Exposure(summary=self.summary, capped=self.capped, uncapped=self.uncapped, decisions=self.decisions)
-
-    @property
-    def users(self) -> float:
-        return self.exposure.users
-
-    @cached_property
-    def _possible_weight(self) -> float:
-        """The largest that a floor leaves room for. A sequence leaves the weights that were seen in one step."""
-        if not self.floor:
-            return np.inf
-        if self.summary.horizon == 1 or self.canary:
-            return max(1 / self.floor, self.exposure.largest_weight)
-        clipping = np.compress(self.summary.clipped[:-1] > 0, self.study.sweep.tallied)
-        return float(max(self.exposure.largest_weight, clipping.max(initial=1)) / self.floor)
-
-    @cached_property
-    def known(self) -> KnownSupport | None:
-        """Present if both policies are known or production has a floor, and the logs do not say otherwise."""
-        sums = self.paired
-        if not sums or sums.count != self._units or not (sums.exact or self.floor):
-            return None
-        known = KnownSupport(sums, self.uncapped, self._steps)
-        return None if known.contradicted else known
-
-    @cached_property
-    def unsupported(self) -> float | None:
-        """The candidate's probability on actions that production could not take, where that is known."""
-        if self.paired and self.paired.exact and self.paired.count == self._units:
-            return self.paired.unsupported / float(self.summary.at([-1]).term("sample_weight")[-1, 0])
-        return 0.0 if self.known else None
-
-    @cached_property
-    def support_missing(self) -> bool:
-        """Known, or shown by a mean weight that is below 1 by more than chance explains."""
-        if self.unsupported is not None:
-            return self.unsupported > 1 - FULL_SUPPORT
-        heavy = (self._possible_weight - 1) / self.users if self.floor else 0
-        return mean_weight_range(self.uncapped, heavy=heavy)[1] < FULL_SUPPORT
-
-    def _favoured(self, known: KnownSupport) -> Floats:
-        typical = known.favoured(self.exposure.moved) * self.exposure.lasts
-        if not known.sums.exact:
-            return np.maximum(typical, self.exposure.at_weight(self._possible_weight))
-        # The caps bound each step's ratio, and their product may still be heavier than any that was drawn.
-        return np.maximum(typical, 0 if known.is_complete else self.exposure.at_weight(known.sums.largest_weight))
-
-    @cached_property
-    def propensity_error(self) -> float:
-        """The relative error that the propensities have been shown to have, even if it is within the tolerance."""
-        too_heavy = mean_weight_range(self.uncapped, error_level(self.study))[0] > 1
-        return max(self.misstated, float(self.uncapped.final_weight.value[0]) - 1 if too_heavy else 0)
-
+class RewardAnalysis(Evidence):
     @property
     def margin(self) -> float:
         """How much worse than production the candidate may be, in the reward's units."""
         return self.reward.allowed_loss(self.logged_value)
-
-    @property
-    def acts_as_production(self) -> bool:
-        """Whether rounding in logged probabilities could explain all that the weights differ from 1."""
-        return self.exposure.weight_spread < (1e-6 if self.known and self.known.sums.exact else _ROUNDING)
-
-    @cached_property
-    def _bias(self) -> float:
-        """An error in the weights moves the lift by at most its size times the rewards' distance from their mean."""
-        if self.acts_as_production:
-            return self.exposure.weight_spread * self.rewards.spread * self._steps
-        if not self.propensity_error:
-            return self.smoothing_bias
-        low, high, mean = self.reward_range.low, self.reward_range.high, self.logged_value / self.uncapped.length
-        distance = min(2 * (mean - low) * (high - mean) / (high - low), self.rewards.user_gap)
-        return self.smoothing_bias + self.propensity_error * distance * self.uncapped.length
-
-    @cached_property
-    def ess_by_step(self) -> list[float]:
-        steps = self.summary.steps
-        by_step = steps and len(steps.log_squares) == self.summary.horizon  # Positions that are pooled have none.
-        return whole_if_close(steps.ess[-1]).tolist() if steps and by_step else []
-
-    def step_that_runs_out(self, least: float) -> int | None:
-        """The first step, counted from 1, at which an episode's sample falls from plenty to under `least`."""
-        by_step = self.ess_by_step if layout_of(self.study.logs).open_ended else []
-        step = next((step for step, ess in enumerate(by_step, 1) if ess < least), None)
-        return step if step and step > 2 else None
-
-    @cached_property
-    def lift(self) -> Lift:
-        estimated = layout_of(self.study.logs).examined and not self.study.logs.examination
-        return Lift(
-            capped=self.capped,
-            uncapped=self.uncapped,
-            rewards=self.rewards,
-            exposure=self.exposure,
-            known=self.known,
-            favoured=self._favoured(self.known) if self.known else 0.0,
-            support_missing=self.support_missing,
-            tail=float(ndtr(ndtri(self.tail) * _ESTIMATED_EXAMINATION)) if estimated else self.tail,
-            bias=self._bias,
-            threshold=-self.reward.sign * self.margin,
-        )
-
-    @cached_property
-    def value(self) -> Value:
-        sums = self.known and self.known.sums
-        return Value(
-            capped=self.capped,
-            rewards=self.rewards,
-            exposure=self.exposure,
-            known=self.known,
-            possible_weight=sums.largest_weight if sums and sums.exact else self._possible_weight,
-        )
 
     def clearance(self, side: int, growth: float = 1, tail: float | None = None) -> float:
         """How far the pessimistic (side 1) or hopeful (side -1) bound lies on the good side of the margin."""
@@ -256,16 +27,11 @@ class RewardAnalysis:
     def has_a_say(self) -> bool:
         return self.study.has_a_say(self.reward_name)
 
-    @property
-    def needs_range(self) -> bool:
-        """Whether its worst value is unknown."""
-        return self.reward.range is None and (self.reward.sign == -1 or self.observed.span.low < 0)
-
     @cached_property
     def status(self) -> Status:
         if self.clearance(-1) < 0:
             return "fail"
-        return "pass" if self.clearance(1) > 0 and not self.needs_range else "open"
+        return "pass" if self.clearance(1) > 0 and not (self.needs_range or self.needs_horizon) else "open"
 
     @property
     def _is_never_negative(self) -> bool:
@@ -284,17 +50,22 @@ class RewardAnalysis:
         lower, upper = sorted(max(self.value.limit(side), floor) for side in (1, -1))
         least, most = sorted(max(self.value.bound(side), floor) for side in (1, -1))
         lifts = [self.lift.bound(1), self.lift.bound(-1)]
-        value = float(np.clip(logged + self.lift.estimate if self.known else self.value.estimate, lower, upper))
+        value = logged + self.lift.estimate if self.lift.known else self.value.estimate
+        # The estimate and the bounds come from different sums, and must not contradict each other.
+        value = float(np.clip(np.clip(value, lower, upper), logged + min(lifts), logged + max(lifts)))
+        ends = self.return_range
+        value = float(np.clip(value, max(ends.low, floor), ends.high))
+        lower, upper = max(min(lower - bias, value), ends.low), min(max(upper + bias, value), ends.high)
         lift = 0.0 if abs(value - logged) <= 1e-14 * abs(logged) else value - logged
         relative = [self.relative(each) for each in (lift, *lifts)]
         seen = self.observed
         return Outcome(
             logged_value=logged,
             value=value,
-            lower=lower - bias,
-            upper=upper + bias,
-            bound_lower=min(least, lower) - bias,
-            bound_upper=max(most, upper) + bias,
+            lower=lower,
+            upper=upper,
+            bound_lower=min(max(least - bias, ends.low), lower),
+            bound_upper=max(min(most + bias, ends.high), upper),
             lift=lift,
             lift_lower=lifts[0] + 0,
             lift_upper=lifts[1] + 0,

@@ -5,40 +5,11 @@ from functools import cached_property
 
 import numpy as np
 
-from ope._base import Floats, Span
+from ope._base import Floats
 from ope.aggregates.summary import RewardSummary
 from ope.estimators.terms import Terms, users_of
 from ope.inference.bounds import Figure
-
-PLAUSIBLE = 5  # Hopeful bounds let unseen weight earn this many times the mean, counted from the worst reward.
-_USER_SPREADS = 2  # An unseen user's mean may lie this many standard deviations from everyone's.
-
-
-@dataclass(frozen=True, kw_only=True)
-class Rewards:
-    """What one decision may earn. A side is 1 for bounds from below, and -1 for those from above."""
-
-    possible: Span
-    seen: Span  # the same as `possible` if the logs show only one value
-    mean: float  # under production
-    spread: float  # the standard deviation
-    sign: int  # 1 if high rewards are good, and -1 for costs
-
-    def extreme(self, side: int) -> float:
-        return self.possible.low if side == 1 else self.possible.high
-
-    def extreme_seen(self, side: int) -> float:
-        return self.seen.low if side == 1 else self.seen.high
-
-    def plausible(self, side: int) -> float:
-        """What unseen weight earns: the worst reward, or in a hopeful bound no more than `PLAUSIBLE` allows."""
-        worst = self.extreme(self.sign)
-        hopeful = np.clip(worst + PLAUSIBLE * (self.mean - worst), self.possible.low, self.possible.high)
-        return worst if side == self.sign else float(hopeful)
-
-    @property
-    def user_gap(self) -> float:
-        return min(_USER_SPREADS * self.spread or np.inf, self.possible.high - self.possible.low)
+from ope.inference.ranges import Rewards
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,7 +19,7 @@ class Exposure:
     summary: RewardSummary
     capped: Terms  # at each cap of the grid, and last uncapped
     uncapped: Terms
-    decisions: int
+    lasts: float  # the share of the horizon that a missed unit is taken to last
 
     @cached_property
     def units(self) -> float:
@@ -67,11 +38,6 @@ class Exposure:
     def moved(self) -> float:
         """How much probability the candidate takes from production's actions, summed over steps: mean((1 - w)+)."""
         return max(self.capped.length - float(self.capped.weight.value[0]), 0)
-
-    @cached_property
-    def lasts(self) -> float:
-        """The share of the horizon that a sequence usually lasts."""
-        return min(self.decisions / self.units / self.uncapped.length, 1)
 
     @cached_property
     def _variances(self) -> Floats:
@@ -119,6 +85,6 @@ class Exposure:
     def unseen(self, rewards: Rewards, side: int, anchor: float, favoured: Figure = 0.0) -> Figure:
         """The most that one missed unit could take from a bound: it is avoided and pays well, or is favoured and pays
         badly, or is a user who dislikes the change. Only harm is taken to go beyond the rewards that were seen."""
-        bad = rewards.extreme(side) if side == rewards.sign else rewards.extreme_seen(side)
+        bad = rewards.extreme_sustained(side) if side == rewards.sign else rewards.extreme_seen(side)
         missed = self.avoided * max(side * (rewards.extreme_seen(-side) - anchor), 0)
         return np.maximum(max(missed, self.user * rewards.user_gap), favoured * max(side * (anchor - bad), 0))

@@ -8,8 +8,9 @@ from ope.config.sweep import CAP_GRID
 from ope.estimators import beta_ips
 from ope.estimators.terms import Terms
 from ope.inference.bounds import Statistic
-from ope.inference.exposure import Exposure, Rewards
+from ope.inference.exposure import Exposure
 from ope.inference.known_support import KnownSupport
+from ope.inference.ranges import Rewards, scaled
 
 ALPHA = 0.05
 
@@ -45,7 +46,8 @@ class Value:
         return self._within_range(side, self._with_unknown_support(side, self.rewards.extreme(side)))
 
     def _within_range(self, side: int, statistic: Statistic) -> float:
-        return float(np.clip(side * statistic.lower(ALPHA / 2).max(), *self.capped.ends))
+        ends = scaled(self.rewards.sustained, self.capped.length)
+        return float(np.clip(side * statistic.lower(ALPHA / 2).max(), ends.low, ends.high))
 
     def _unseen(self, side: int, price: float, weight: float) -> float:
         """The missed unit has the most extreme reward that was seen, or has no weight, or is a user unlike the rest."""

@@ -10,7 +10,7 @@ from scipy.special import ndtri
 from ope._base import Floats
 from ope.aggregates.paired import CAPS, PairedSums, SampleMean
 from ope.estimators.linearised import LinearisedTerms, Tangent
-from ope.estimators.terms import Terms
+from ope.estimators.terms import EpisodeTerms, Terms
 from ope.inference.support import CONTRADICTION, SUSPICION
 
 _TOO_GOOD = 0.02  # A model that leaves less than this share of the variance has probably seen the reward.
@@ -27,10 +27,16 @@ class KnownSupport:
     @property
     def is_complete(self) -> bool:
         """Whether every weight that the logs have not shown is counted as lost. Products of ratios are not."""
-        return self.sums.exact and self.uncapped.length == 1
+        return self.sums.exact and self.uncapped.horizon == 1
+
+    @property
+    def _whole_episodes(self) -> bool:
+        return isinstance(self.uncapped, EpisodeTerms)
 
     def _over_steps(self, name: str) -> Floats:
-        return self.sums.term(name) + self.uncapped.length * self.sums.term(f"final_{name}")
+        """An episode's sum over steps is kept as its last step's value, and the other steps' differences from that."""
+        last = self.uncapped.length * self.sums.term(f"final_{name}")
+        return last if self._whole_episodes else last + self.sums.term(name)
 
     @cached_property
     def excess(self) -> Floats:
@@ -72,7 +78,7 @@ class KnownSupport:
         """r and (w - 1) r. Those of several totals are of the plain reward that has the same values and errors."""
         term = self.sums.term
         if not isinstance(self.uncapped, LinearisedTerms):
-            return term("reward"), term("reward_gain")
+            return term("reward"), term("return_gain" if self._whole_episodes else "reward_gain")
 
         def line(tangent: Tangent, weight: Floats, column: Callable[[str], Floats]) -> Floats:
             return tangent.value * weight + sum(slope * column(name) for name, slope in tangent.slopes.items())
@@ -139,7 +145,7 @@ class KnownSupport:
     @cached_property
     def model_is_sound(self) -> bool:
         """Whether a model's values behave as if they were fixed before the action was drawn and the reward seen."""
-        if "baseline" not in self.sums.names:
+        if "baseline" not in self.sums.names or self._whole_episodes:
             return False
         mean = self.uncapped.logged.value[0] / self.steps
         change = self.sums.sample(self._control(None) - self._control(mean))

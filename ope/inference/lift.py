@@ -14,8 +14,9 @@ from scipy.special import ndtri
 from ope.aggregates.delta_method import Mean
 from ope.estimators.terms import Terms
 from ope.inference.bounds import Figure, Statistic
-from ope.inference.exposure import Exposure, Rewards
+from ope.inference.exposure import Exposure
 from ope.inference.known_support import KnownSupport
+from ope.inference.ranges import Rewards
 
 _SINGLE_PRECISION = 1e-7  # of the rewards' spread: a bound this near 0 is rounding error
 Test = Sequence[Statistic]  # It gives the least of their bounds, at the cap where that is greatest.
@@ -34,7 +35,7 @@ class Lift:
     support_missing: bool
     tail: float  # the chance that a bound is wrong
     bias: float  # the most that smoothing, or an error that the audit has shown, can add
-    threshold: float  # the lift that a launch has to beat
+    has_margin: bool  # whether a launch may accept a small loss
 
     def bound(self, side: int, growth: float = 1, tail: float | None = None) -> float:
         """With `growth`, the bound as it would be on so many times these logs."""
@@ -43,6 +44,10 @@ class Lift:
         )
         bound = side * (max(float(each.max()) for each in bounds) - self.bias)
         return 0.0 if abs(bound) < _SINGLE_PRECISION * self.rewards.spread else bound
+
+    @cached_property
+    def width(self) -> float:
+        return self.bound(-1) - self.bound(1)
 
     def unseen(self, side: int) -> Figure:
         """How far one missed unit could move the lift, with support taken for granted."""
@@ -78,7 +83,7 @@ class Lift:
             return False
         sign = self.rewards.sign
         plain, modelled = (self._with_known_support(self.known, sign, choice) for choice in (False, True))
-        needs_margin = self.threshold and modelled.lower(self.tail).max() <= 0
+        needs_margin = self.has_margin and modelled.lower(self.tail).max() <= 0
         return bool(modelled.stderr[-1] < plain.stderr[-1] and not needs_margin)
 
     @cached_property
@@ -96,8 +101,11 @@ class Lift:
         return [known] if known.reach(self.tail)[-1] <= unknown[0].reach(self.tail)[-1] else unknown
 
     def _price(self, side: int) -> float:
-        """Where support is plainly missing, nothing says what is plausible."""
-        return self.rewards.extreme(side) if self.support_missing else self.rewards.plausible(side)
+        """Hope stops at the best reward seen. Where support is plainly missing, nothing says what is plausible."""
+        rewards = self.rewards
+        if self.support_missing or side == rewards.sign:
+            return rewards.extreme(side)
+        return side * max(side * rewards.plausible(side), side * rewards.extreme_seen(side))
 
     @property
     def _step_mean(self) -> float:
@@ -138,8 +146,8 @@ class Lift:
     def _at_worst_throughout(self, side: int) -> Statistic:
         """No candidate can do worse than earn the extreme reward every time."""
         terms, rewards = self.uncapped, self.rewards
-        lift = terms.logged * -1.0 + rewards.extreme(side) * terms.length
-        unseen = abs(rewards.extreme(-side) - rewards.extreme(side)) * terms.length / terms.independent
+        lift = terms.logged * -1.0 + rewards.extreme_sustained(side) * terms.length
+        unseen = (rewards.sustained.high - rewards.sustained.low) * terms.length / terms.independent
         return Statistic(mean=side * lift.value, stderr=lift.stderr, units=terms.independent, unseen=unseen)
 
 

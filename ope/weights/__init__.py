@@ -8,6 +8,7 @@ from ope.data.rules import Rule, log_rules, present, probability
 from ope.errors import require
 from ope.weights import canary, continuous, sequential
 from ope.weights.kind import Layout, LogKind, Seen
+from ope.weights.sequence_rules import episode_limits
 
 DECISIONS = Layout(
     applies=lambda logs: not logs.sequence,
@@ -104,7 +105,7 @@ def columns(study: Study) -> dict[str, Column]:
 def rules(study: Study) -> list[Rule]:
     """The row rules that concern every candidate: those of all logs, and those of these logs' kinds."""
     own = (rule for kind in kinds_of(study.logs) for rule in kind.rules(study.logs))
-    return [*log_rules(study), *own, *canary.rules(study)]
+    return [*log_rules(study), *own, *episode_limits(study), *canary.rules(study)]
 
 
 def assumptions(logs: Logs, horizon: int, loggers: int) -> dict[AssumptionName, str]:

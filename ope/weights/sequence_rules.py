@@ -1,13 +1,17 @@
 """The row rules of episodes and slates."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import polars as pl
 
+from ope._base import Span
 from ope.config.logs import Logs
+from ope.config.study import Study
 from ope.data import columns as c
 from ope.data import sequences
-from ope.data.rules import Rule, number, present
+from ope.data.batch import Batch
+from ope.data.rules import Rule, number, present, with_rounding
 
 _STEPS_HINT = " If the steps are times, which only give the order, set logs.step_is_time = true."
 _POSITIONS_HINT = (
@@ -50,6 +54,43 @@ def sequence_rules(logs: Logs) -> Iterator[Rule]:
     yield Rule(
         "episode_days", sequences.LAST_DAY, str(logs.sequence), too_long, requirement, "Raise logs.episode_days."
     )
+
+
+def episode_limits(study: Study) -> Iterator[Rule]:
+    """An episode beyond a declared limit is never set aside, since it shows that the bounds rest on a wrong one."""
+    logs = study.logs
+    step = pl.int_range(pl.len()).over(sequences.NUMBER)
+    if horizon := logs.horizon:
+        yield Rule(
+            "declared_horizon",
+            c.PLACE,
+            str(logs.sequence),
+            step == horizon,
+            f"must have at most the declared horizon of {horizon:,} steps",
+            "Raise logs.horizon to the most steps that any policy can take.",
+            tolerable=False,
+            evident=lambda batch: batch.sequences.horizon <= horizon,
+        )
+    for name, reward in study.rewards.items():
+        if reward.return_range:
+            alias, (low, high) = c.reward(name), reward.return_range
+            allowed = with_rounding(low, high)
+            total = (pl.col(alias).fill_nan(0) * logs.discount**step).sum().over(sequences.NUMBER)
+            yield Rule(
+                "return_range",
+                alias,
+                reward.column or reward.expression or name,
+                pl.col(sequences.FIRST) & ~total.is_between(allowed.low, allowed.high),
+                f"must add up to a return in the declared return_range [{low:g}, {high:g}], in each episode",
+                "The rows named are those episodes' first. Correct their rewards, or widen return_range.",
+                tolerable=False,
+                evident=partial(_returns_within, alias, logs.discount, allowed),
+            )
+
+
+def _returns_within(alias: str, discount: float, allowed: Span, batch: Batch) -> bool:
+    returns = batch.returns(alias, discount)
+    return bool(((returns >= allowed.low) & (returns <= allowed.high)).all())
 
 
 def list_rules(logs: Logs) -> Iterator[Rule]:

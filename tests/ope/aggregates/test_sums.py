@@ -144,7 +144,7 @@ def test_position_based_weights_are_normalised_over_all_positions_by_examination
         }
     )
     logs = {"slate": "id", "position": "step", "weighting": "position_based"}
-    terms = Terms.at([2, UNCAPPED], sums_of(frame, **logs).rewards["reward"], SWEEP, Span(0, 1), 1)
+    terms = Terms.at([2, UNCAPPED], sums_of(frame, **logs).rewards["reward"], SWEEP, Span(0, 1), Logs())
     examined = np.array([[3.5, 1.75], [5, 1.75]])  # [cap, slate]
     estimators = suite(Logs(**logs), terms)
     assert terms.weight.value == pytest.approx(examined.mean(axis=1))

@@ -1,0 +1,324 @@
+"""What the logs show of one candidate on one reward: its sums, read as each question needs them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from scipy.special import ndtr, ndtri
+
+from ope._base import Floats, Span
+from ope.aggregates.logs import Observed
+from ope.aggregates.paired import PairedSums
+from ope.aggregates.summary import RewardSummary, geometric_sum
+from ope.config.rewards import Reward
+from ope.config.study import Study
+from ope.config.sweep import CAP_GRID, Sweep
+from ope.estimators.linearised import LinearisedTerms, Tangent
+from ope.estimators.terms import UNCAPPED, EpisodeTerms, Terms, whole_if_close
+from ope.inference.exposure import Exposure
+from ope.inference.interval import Value
+from ope.inference.known_support import KnownSupport
+from ope.inference.lift import Lift
+from ope.inference.ranges import Rewards, end_of, scaled
+from ope.inference.support import FULL_SUPPORT, error_level, mean_weight_range
+from ope.weights import layout_of
+
+_ESTIMATED_EXAMINATION = 1.3  # Its error widened the lift's by a quarter in the worst case that was simulated.
+_ROUNDING = 0.01  # Probabilities that were rounded to three decimals make weights differ from 1 by less than this.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Evidence:
+    study: Study
+    reward_name: str
+    summary: RewardSummary
+    observed: Observed  # the reward under production
+    paired: PairedSums | None = None
+    decisions: int  # rows, steps or positions
+    tail: float  # the gate's one-sided level
+    floor: float | None = None  # under production's probability of the candidate's actions, declared or proven
+    canary: float | None = None  # the candidate's share of the traffic, which is then its floor
+    misstated: float = 0  # the relative error that the audit by action has shown in the propensities
+    smoothing_bias: float = 0
+    whole_episodes: bool = False  # whether each episode is read as one row, and not step by step
+
+    @property
+    def reward(self) -> Reward:
+        return self.study.rewards[self.reward_name]
+
+    def at(self, *caps: float) -> Terms:
+        terms = self.terms_of(self.summary, self.study.sweep, caps, self.reward_range)
+        return EpisodeTerms.of(terms, self.return_range) if self.whole_episodes else terms
+
+    def terms_of(self, summary: RewardSummary, sweep: Sweep, caps: Sequence[float], reward_range: Span) -> Terms:
+        """Of any summary of this reward, at some caps of the sweep that it was made with."""
+        kind = LinearisedTerms if self.reward.companions else Terms
+        return replace(kind.at(caps, summary, sweep, reward_range, self.study.logs), metric=self.reward.metric)
+
+    @cached_property
+    def uncapped(self) -> Terms:
+        return self.at(UNCAPPED)
+
+    @cached_property
+    def capped(self) -> Terms:
+        return self.at(*CAP_GRID, UNCAPPED)
+
+    @property
+    def logged_value(self) -> float:
+        return float(self.uncapped.logged.value[0])
+
+    @cached_property
+    def _units(self) -> float:
+        return float(self.summary.at([-1]).term("count")[-1, 0])
+
+    @cached_property
+    def _declared(self) -> Span:
+        seen = self.observed.span
+        low = min(0.0, seen.low)
+        return Span(*(self.reward.range or (low, seen.high if seen.high > low else low + 1)))
+
+    @property
+    def _horizon(self) -> int:
+        return max(self.summary.horizon, self.study.logs.horizon or 1)
+
+    def _of_one_decision(self, span: Span) -> Span:
+        """A sequence that has ended earns 0, and an episode may end sooner than any that was logged."""
+        horizon, spans = self.summary.horizon, {key: each.span for key, each in self.observed.companions.items()}
+        spans["reward"] = span
+        if self.decisions < horizon * self._units or (layout_of(self.study.logs).open_ended and self._horizon > 1):
+            spans = {name: each + Span(0, 0) for name, each in spans.items()}
+        return self.terms_of(self.summary, self.study.sweep, (*CAP_GRID, UNCAPPED), span).range_of_row(spans)
+
+    @cached_property
+    def reward_range(self) -> Span:
+        # One reward for a whole slate leaves zeros on its other positions, which may lie outside its range.
+        return self._of_one_decision(self._declared + self.observed.span if self.study.logs.shown else self._declared)
+
+    @property
+    def has_returns(self) -> bool:
+        """Whether a unit is an episode, and its reward a plain sum over steps."""
+        return self.observed.returns is not None and not self.reward.companions
+
+    @cached_property
+    def return_range(self) -> Span:
+        """The least and the most that a whole unit can earn."""
+        if self.reward.return_range:
+            return Span(*self.reward.return_range)
+        return scaled(self.reward_range, geometric_sum(self.study.logs.discount, self._horizon))
+
+    @cached_property
+    def within_seen_returns(self) -> Self:
+        """The same logs, if no episode could earn less or more than those that they show."""
+        seen = self.observed.returns
+        assert seen
+        rewards = self.study.rewards | {self.reward_name: replace(self.reward, return_range=(seen.low, seen.high))}
+        return replace(self, study=replace(self.study, rewards=rewards))
+
+    @property
+    def _has_worst_step(self) -> bool:
+        """A reward that is never seen below 0 is taken to stop there. A cost has no such natural limit."""
+        return self.reward.range is not None or (self.reward.sign == 1 and self.observed.span.low >= 0)
+
+    @property
+    def horizon_is_known(self) -> bool:
+        """Episodes that all have the same length are taken to be cut off there."""
+        return bool(self.study.logs.horizon) or self.decisions == self.summary.horizon * self._units
+
+    @property
+    def _costs_without_end(self) -> bool:
+        """Whether steps can cost something, and nothing says how many of them the candidate may take."""
+        worst = end_of(self.reward_range, self.reward.sign)
+        return self.has_returns and self.reward.sign * worst < 0 and not self.horizon_is_known
+
+    @property
+    def needs_range(self) -> bool:
+        """Whether the worst that one decision can earn is unknown, and a launch depends on it."""
+        return not (self._has_worst_step or self.reward.return_range)
+
+    @property
+    def needs_horizon(self) -> bool:
+        return self._costs_without_end and not self.reward.return_range
+
+    @cached_property
+    def _steps(self) -> float:
+        """The discounted number of decisions in a unit. How long an episode lasts is up to the policy."""
+        padded = layout_of(self.study.logs).open_ended or self.reward.companions
+        return self.uncapped.length if padded else self.decisions / self._units
+
+    @cached_property
+    def slope(self) -> float:
+        """How far the metric moves when each unit earns 1 more. For a ratio, 1 over a unit's mean denominator."""
+        return Tangent.of(self.reward.metric, self.observed.means).slopes["reward"]
+
+    @cached_property
+    def rewards(self) -> Rewards:
+        observed = self.observed
+        variance = max(observed.squares / observed.units - (observed.total / observed.units) ** 2, 0)
+        varies = observed.span.low < observed.span.high
+        sustained, seen = self.reward_range, self._of_one_decision(observed.span)
+        if self.has_returns and observed.returns:
+            varies = observed.returns.low < observed.returns.high
+            sustained, seen = (scaled(each, 1 / self._steps) for each in (self.return_range, observed.returns))
+        return Rewards(
+            possible=self.uncapped.reward_range,
+            sustained=sustained,
+            seen=seen if varies else sustained,
+            mean=self.logged_value / self._steps,
+            spread=float(np.sqrt(variance) * abs(self.slope) / self._steps) if varies else 0,
+            sign=self.reward.sign,
+        )
+
+    @property
+    def unit_spread(self) -> float:
+        """The standard deviation of one unit's return, as if there were no users."""
+        if self.uncapped.tally.grouped:
+            return self.rewards.spread * self._steps
+        return float(self.uncapped.logged.stderr[0] * np.sqrt(self.users))
+
+    @cached_property
+    def shares(self) -> Floats:
+        """The share of all weight that each of the largest weights holds."""
+        tally = self.uncapped.tally
+        log_total = np.log(tally.term("final_weight")[0, 0]) + tally.scale("final_weight")[0]
+        return np.asarray(np.exp(self.summary.tails.log_largest - log_total))
+
+    @property
+    def largest_share(self) -> float:
+        return float(self.shares[0]) if len(self.shares) else float("nan")
+
+    @cached_property
+    def exposure(self) -> Exposure:
+        # An episode that the logs missed may be the one that never ends. A slate is as long as the others.
+        lasts = 1.0 if self.has_returns else min(self.decisions / self._units / self.uncapped.length, 1)
+        return Exposure(summary=self.summary, capped=self.capped, uncapped=self.uncapped, lasts=lasts)
+
+    @property
+    def users(self) -> float:
+        return self.exposure.users
+
+    @cached_property
+    def _possible_weight(self) -> float:
+        """The largest that a floor leaves room for. A sequence leaves the weights that were seen in one step."""
+        if not self.floor:
+            return np.inf
+        if self.summary.horizon == 1 or self.canary:
+            return max(1 / self.floor, self.exposure.largest_weight)
+        clipping = np.compress(self.summary.clipped[:-1] > 0, self.study.sweep.tallied)
+        return float(max(self.exposure.largest_weight, clipping.max(initial=1)) / self.floor)
+
+    @cached_property
+    def known(self) -> KnownSupport | None:
+        """Present if both policies are known or production has a floor, and the logs do not say otherwise."""
+        sums = self.paired
+        if not sums or sums.count != self._units or not (sums.exact or self.floor):
+            return None
+        known = KnownSupport(sums, self.uncapped, self._steps)
+        return None if known.contradicted else known
+
+    @cached_property
+    def unsupported(self) -> float | None:
+        """The candidate's probability on actions that production could not take, where that is known."""
+        if self.paired and self.paired.exact and self.paired.count == self._units:
+            return self.paired.unsupported / float(self.summary.at([-1]).term("sample_weight")[-1, 0])
+        return 0.0 if self.known else None
+
+    @cached_property
+    def support_missing(self) -> bool:
+        """Known, or shown by a mean weight that is below 1 by more than chance explains."""
+        if self.unsupported is not None:
+            return self.unsupported > 1 - FULL_SUPPORT
+        heavy = (self._possible_weight - 1) / self.users if self.floor else 0
+        return mean_weight_range(self.uncapped, heavy=heavy)[1] < FULL_SUPPORT
+
+    def _favoured(self, known: KnownSupport) -> Floats:
+        typical = known.favoured(self.exposure.moved) * self.exposure.lasts
+        if not known.sums.exact:
+            return np.maximum(typical, self.exposure.at_weight(self._possible_weight))
+        # The caps bound each step's ratio, and their product may still be heavier than any that was drawn.
+        return np.maximum(typical, 0 if known.is_complete else self.exposure.at_weight(known.sums.largest_weight))
+
+    @cached_property
+    def propensity_error(self) -> float:
+        """The relative error that the propensities have been shown to have, even if it is within the tolerance."""
+        too_heavy = mean_weight_range(self.uncapped, error_level(self.study))[0] > 1
+        return max(self.misstated, float(self.uncapped.final_weight.value[0]) - 1 if too_heavy else 0)
+
+    @property
+    def acts_as_production(self) -> bool:
+        """Whether rounding in logged probabilities could explain all that the weights differ from 1."""
+        return self.exposure.weight_spread < (1e-6 if self.known and self.known.sums.exact else _ROUNDING)
+
+    @cached_property
+    def _bias(self) -> float:
+        """An error in the weights moves the lift by at most its size times the rewards' distance from their mean."""
+        if self.acts_as_production:
+            return self.exposure.weight_spread * self.rewards.spread * self._steps
+        if not self.propensity_error:
+            return self.smoothing_bias
+        low, high, mean = self.reward_range.low, self.reward_range.high, self.logged_value / self.uncapped.length
+        distance = min(2 * (mean - low) * (high - mean) / (high - low), self.rewards.user_gap)
+        return self.smoothing_bias + self.propensity_error * distance * self.uncapped.length
+
+    @cached_property
+    def ess_by_step(self) -> list[float]:
+        steps = self.summary.steps
+        by_step = steps and len(steps.log_squares) == self.summary.horizon  # Positions that are pooled have none.
+        return whole_if_close(steps.ess[-1]).tolist() if steps and by_step else []
+
+    def step_that_runs_out(self, least: float) -> int | None:
+        """The first step, counted from 1, at which an episode's sample falls from plenty to under `least`."""
+        by_step = self.ess_by_step if layout_of(self.study.logs).open_ended else []
+        step = next((step for step, ess in enumerate(by_step, 1) if ess < least), None)
+        return step if step and step > 2 else None
+
+    @cached_property
+    def _readings(self) -> list["Evidence"]:
+        """Episodes can be read step by step, which suits dense rewards, or whole, which suits a reward at the end."""
+        if not self.has_returns or self._horizon == 1:
+            return [self]
+        whole = replace(self, whole_episodes=True)
+        steps_have_limits = self._has_worst_step and not self._costs_without_end
+        return [self, whole] if steps_have_limits or not self.reward.return_range else [whole]
+
+    @cached_property
+    def _reading(self) -> "Evidence":
+        """Taking whichever came out best would add their errors, so the choice goes by the width of the bounds."""
+        first, *others = self._readings
+        return min(self._readings, key=lambda reading: reading._lift.width) if others else first
+
+    @property
+    def lift(self) -> Lift:
+        return self._reading._lift
+
+    @property
+    def value(self) -> Value:
+        return self._reading._value
+
+    @cached_property
+    def _lift(self) -> Lift:
+        estimated = layout_of(self.study.logs).examined and not self.study.logs.examination
+        return Lift(
+            capped=self.capped,
+            uncapped=self.uncapped,
+            rewards=self.rewards,
+            exposure=self.exposure,
+            known=self.known,
+            favoured=self._favoured(self.known) if self.known else 0.0,
+            support_missing=self.support_missing,
+            tail=float(ndtr(ndtri(self.tail) * _ESTIMATED_EXAMINATION)) if estimated else self.tail,
+            bias=self._bias,
+            has_margin=bool(self.reward.allowed_loss(self.logged_value)),
+        )
+
+    @cached_property
+    def _value(self) -> Value:
+        sums = self.known and self.known.sums
+        return Value(
+            capped=self.capped,
+            rewards=self.rewards,
+            exposure=self.exposure,
+            known=self.known,
+            possible_weight=sums.largest_weight if sums and sums.exact else self._possible_weight,
+        )
