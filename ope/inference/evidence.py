@@ -232,12 +232,26 @@ class Evidence:
         heavy = (self._possible_weight - 1) / self.users if self.floor else 0
         return mean_weight_range(self.uncapped, heavy=heavy)[1] < FULL_SUPPORT
 
-    def _favoured(self, known: KnownSupport) -> Floats:
+    @property
+    def _may_get_stuck(self) -> bool:
+        return self.has_returns and self._horizon > 1
+
+    def _heaviest_missed(self, side: int) -> float:
+        """With known support, the weight of the heaviest unit that the logs may have missed.
+
+        Harm can hide on a path that only the candidate follows to its end. Weights grow step by step along it, so the
+        first that the logs lack is at most one step's ratio above the largest that they show.
+        """
+        sums = self.known and self.known.sums
+        if not (sums and sums.exact):
+            return self._possible_weight
+        may_hide_harm = self._may_get_stuck and side == self.reward.sign
+        return sums.largest_weight * (max(sums.largest_ratio, 1) if may_hide_harm else 1)
+
+    def _favoured(self, known: KnownSupport, side: int) -> Floats:
         typical = known.favoured(self.exposure.moved) * self.exposure.lasts
-        if not known.sums.exact:
-            return np.maximum(typical, self.exposure.at_weight(self._possible_weight))
-        # The caps bound each step's ratio, and their product may still be heavier than any that was drawn.
-        return np.maximum(typical, 0 if known.is_complete else self.exposure.at_weight(known.sums.largest_weight))
+        # Complete support prices all unseen weight as lost, so no heavier unit need be allowed for.
+        return np.maximum(typical, 0 if known.is_complete else self.exposure.at_weight(self._heaviest_missed(side)))
 
     @cached_property
     def propensity_error(self) -> float:
@@ -276,7 +290,7 @@ class Evidence:
     @cached_property
     def _readings(self) -> list["Evidence"]:
         """Episodes can be read step by step, which suits dense rewards, or whole, which suits a reward at the end."""
-        if not self.has_returns or self._horizon == 1:
+        if not self._may_get_stuck:
             return [self]
         whole = replace(self, whole_episodes=True)
         steps_have_limits = self._has_worst_step and not self._costs_without_end
@@ -305,7 +319,7 @@ class Evidence:
             rewards=self.rewards,
             exposure=self.exposure,
             known=self.known,
-            favoured=self._favoured(self.known) if self.known else 0.0,
+            favoured={side: self._favoured(self.known, side) for side in (1, -1)} if self.known else {},
             support_missing=self.support_missing,
             tail=float(ndtr(ndtri(self.tail) * _ESTIMATED_EXAMINATION)) if estimated else self.tail,
             bias=self._bias,
@@ -314,11 +328,11 @@ class Evidence:
 
     @cached_property
     def _value(self) -> Value:
-        sums = self.known and self.known.sums
         return Value(
             capped=self.capped,
             rewards=self.rewards,
             exposure=self.exposure,
             known=self.known,
-            possible_weight=sums.largest_weight if sums and sums.exact else self._possible_weight,
+            heaviest_missed={side: self._heaviest_missed(side) for side in (1, -1)},
+            may_get_stuck=self._may_get_stuck,
         )

@@ -1,5 +1,6 @@
-"""A candidate's value and its 95% interval: wide where support is unknown, and tight where it is known."""
+"""A candidate's own value and its limits: wide where support is unknown, and tight where it is known."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -23,7 +24,8 @@ class Value:
     rewards: Rewards
     exposure: Exposure
     known: KnownSupport | None
-    possible_weight: float  # the largest that known support leaves room for; the largest seen if that is exact
+    heaviest_missed: Mapping[int, float]  # by side: the largest weight that known support leaves room for
+    may_get_stuck: bool  # whether a unit that the logs missed may well be far worse than any that they show
 
     @property
     def estimate(self) -> float:
@@ -32,43 +34,47 @@ class Value:
         return float(beta_ips(self.capped).value[cap])
 
     def limit(self, side: int) -> float:
-        """Lost probability earns the worst reward at one limit, and as much as is plausible at the other."""
-        price = self.rewards.plausible(side)
-        statistic = self._with_unknown_support(side, price)
-        if self.known:
-            known = self._with_known_support(self.known, side, price)
-            if self.known.is_complete or known.reach(ALPHA / 2)[-1] <= statistic.reach(ALPHA / 2)[-1]:
-                statistic = known
-        return self._within_range(side, statistic)
+        """Of the 95% interval. What is lost earns the worst reward at one end, and a plausible one at the other."""
+        return self._within_range(side, self.test(side, cautious=self.may_get_stuck and side == self.rewards.sign))
 
     def bound(self, side: int) -> float:
         """The limit that assumes nothing: all weight that is not seen earns the extreme reward."""
-        return self._within_range(side, self._with_unknown_support(side, self.rewards.extreme(side)))
+        return self._within_range(side, self._with_unknown_support(side, self.rewards.extreme(side), cautious=False))
+
+    def test(self, side: int, cautious: bool) -> Statistic:
+        """A cautious test gives the extreme reward to lost probability and to missed units, as a launch must."""
+        price = self.rewards.extreme(side) if cautious else self.rewards.plausible(side)
+        unknown = self._with_unknown_support(side, price, cautious)
+        if not self.known:
+            return unknown
+        known = self._with_known_support(self.known, side, price, cautious)
+        is_narrower = known.reach(ALPHA / 2)[-1] <= unknown.reach(ALPHA / 2)[-1]
+        return known if self.known.is_complete or is_narrower else unknown
 
     def _within_range(self, side: int, statistic: Statistic) -> float:
         ends = scaled(self.rewards.sustained, self.capped.length)
         return float(np.clip(side * statistic.lower(ALPHA / 2).max(), ends.low, ends.high))
 
-    def _unseen(self, side: int, price: float, weight: float) -> float:
-        """The missed unit has the most extreme reward that was seen, or has no weight, or is a user unlike the rest."""
+    def _unseen(self, side: int, price: float, weight: float, cautious: bool) -> float:
+        """The missed unit has an extreme reward, or has no weight, or is a user unlike the rest."""
         exposure, rewards = self.exposure, self.rewards
-        heavy = max(weight, 1) * exposure.lasts * max(side * (price - rewards.extreme_seen(side)), 0)
+        extreme = rewards.extreme_sustained(side) if cautious else rewards.extreme_seen(side)
+        heavy = max(weight, 1) * exposure.lasts * max(side * (price - extreme), 0)
         one_draw = max(heavy, abs(price - rewards.mean)) * exposure.draw_share
         return max(one_draw, rewards.user_gap / exposure.users) * self.capped.length
 
-    def _with_unknown_support(self, side: int, price: float) -> Statistic:
+    def _with_unknown_support(self, side: int, price: float, cautious: bool) -> Statistic:
         terms = self.capped
         value = terms.weighted_reward - price * (terms.weight - terms.length)
-        unseen = self._unseen(side, price, self.exposure.largest_weight)
         return Statistic(
             mean=side * value.value,
             stderr=value.stderr,
             units=terms.independent[0],
-            unseen=unseen,
+            unseen=self._unseen(side, price, self.exposure.largest_weight, cautious),
             last_cap_only=price != self.rewards.extreme(side),
         )
 
-    def _with_known_support(self, known: KnownSupport, side: int, price: float) -> Statistic:
+    def _with_known_support(self, known: KnownSupport, side: int, price: float, cautious: bool) -> Statistic:
         baseline = float(np.clip(self.estimate / known.steps, self.rewards.possible.low, self.rewards.possible.high))
         value = known.value(price, baseline, self.rewards.plausible(-side))
         return Statistic(
@@ -77,5 +83,5 @@ class Value:
             skewness=side * value.skewness,
             last_cap_only=price != self.rewards.extreme(side),
             units=self.capped.independent[0],
-            unseen=self._unseen(side, baseline, self.possible_weight),
+            unseen=self._unseen(side, baseline, self.heaviest_missed[side], cautious),
         )

@@ -4,7 +4,7 @@ Every bound is on mean((w - 1)(r - b) - lost (b - price)): the lift if the proba
 earned `price`. Where `lost` is unknown, its estimate 1 - w stands in, which leaves mean((w - 1)(r - price)).
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -31,7 +31,7 @@ class Lift:
     rewards: Rewards
     exposure: Exposure
     known: KnownSupport | None
-    favoured: Figure  # with known support, the exposure to a unit that the candidate favours
+    favoured: Mapping[int, Figure]  # by side, with known support: the exposure to a unit that the candidate favours
     support_missing: bool
     tail: float  # the chance that a bound is wrong
     bias: float  # the most that smoothing, or an error that the audit has shown, can add
@@ -51,7 +51,7 @@ class Lift:
 
     def unseen(self, side: int) -> Figure:
         """How far one missed unit could move the lift, with support taken for granted."""
-        favoured = np.atleast_1d(self.favoured)[-1] if self.known else self.exposure.heaviest
+        favoured = np.atleast_1d(self.favoured[side])[-1] if self.known else self.exposure.heaviest
         return self.exposure.unseen(self.rewards, side, self.rewards.mean, favoured)
 
     @property
@@ -122,7 +122,7 @@ class Lift:
             skewness=side * lift.skewness,
             last_cap_only=self._price(side) != self.rewards.extreme(side),
             units=self.uncapped.independent,
-            unseen=self.exposure.unseen(self.rewards, side, mean, self.favoured),
+            unseen=self.exposure.unseen(self.rewards, side, mean, self.favoured[side]),
         )
 
     def _with_unknown_support(self, side: int) -> Test:

@@ -13,13 +13,14 @@ from tests.episodes import World, declared
 
 Z = 1.645
 ESS_NEEDED, CLEAR = 400, 5  # a verdict is expected where the paired test is so many standard errors out
-TASKS = {  # the environment, its horizon, production's epsilon, the episodes in a log, and what is declared
-    "FrozenLake": ("FrozenLake-v1", 100, 0.2, 8000, {"return_range": [0, 1]}),
-    "FrozenLake 8x8": ("FrozenLake8x8-v1", 200, 0.15, 8000, {"return_range": [0, 1]}),
-    "Taxi": ("Taxi-v4", 200, 0.3, 5000, {"reward_range": [-10, 20]}),
-    "CliffWalking": ("CliffWalking-v1", 50, 0.2, 5000, {"reward_range": [-100, 0]}),
+TASKS = {  # the environment, its horizon, production's epsilon, and what is declared
+    "FrozenLake": ("FrozenLake-v1", 100, 0.2, {"return_range": [0, 1]}),
+    "FrozenLake 8x8": ("FrozenLake8x8-v1", 200, 0.15, {"return_range": [0, 1]}),
+    "Taxi": ("Taxi-v4", 200, 0.3, {"reward_range": [-10, 20]}),
+    "CliffWalking": ("CliffWalking-v1", 50, 0.2, {"reward_range": [-100, 0]}),
 }
-FACTORS = (0.6, 0.7, 0.8, 0.9, 1.1, 1.2, 1.3, 1.4)  # of production's epsilon
+FACTORS = (0.5, 0.8, 1.2, 1.5)  # of production's epsilon
+SIZES = (500, 1000, 2000)  # episodes in a log
 
 
 @dataclass(frozen=True)
@@ -47,14 +48,14 @@ def paired_test(logs: pl.DataFrame, production, candidate) -> tuple[float, float
     return terms.mean(), terms.std(ddof=1) / np.sqrt(len(terms))
 
 
-def trials(task: str, candidates: list, logs: int, episodes: int | None = None) -> Iterator[Trial]:
-    _, horizon, epsilon, size, limits = TASKS[task]
-    world, rng = world_of(task), seeded("episode verdicts", task, len(candidates))
+def trials(task: str, candidates: list, logs: int, episodes: int) -> Iterator[Trial]:
+    _, horizon, epsilon, limits = TASKS[task]
+    world, rng = world_of(task), seeded("episode verdicts", task, episodes, logs)
     production = world.epsilon_greedy(epsilon)
     keys = {"episode": "episode", "step": "step", "action": "action", "horizon": horizon, "caps": []} | limits
     truths = [world.value(candidate) - world.value(production) for candidate in candidates]
     for _ in range(logs):
-        rows = world.draw(production, episodes or size, rng)
+        rows = world.draw(production, episodes, rng)
         for candidate, truth in zip(candidates, truths, strict=True):
             policies = {"production": declared(production), "candidates": {"new": declared(candidate)}}
             result = ope.evaluate(rows, **keys, **policies).candidates["new"]
@@ -94,10 +95,11 @@ def ties(task: str, count: int = 4) -> list:
 
 
 def table(logs: int) -> Iterator[str]:
-    yield "| Task | Clear gains launched | Held for the range | Clear losses rejected | Reach: gain; loss | Ties launched | Covers |"
+    yield "| Task | Gains launched | Held for range | Losses rejected | Reach: gain; loss | Ties launched | Covers |"
     for task, (_, _, epsilon, *_) in TASKS.items():
         candidates = [world_of(task).epsilon_greedy(epsilon * factor) for factor in FACTORS]
-        near, tied = list(trials(task, candidates, logs)), list(trials(task, ties(task), 4 * logs, 2000))
+        near = [each for episodes in SIZES for each in trials(task, candidates, logs, episodes)]
+        tied = list(trials(task, ties(task), 5 * logs, SIZES[-1]))
         clear = [each for each in near if each.ess >= ESS_NEEDED and abs(each.paired_z) >= CLEAR]
         gains, losses = [each for each in clear if each.truth > 0], [each for each in clear if each.truth < 0]
         cells = [
