@@ -5,7 +5,7 @@ import pytest
 
 from ope.flows.check import check_logs, show
 from ope.result import plain
-from ope.tasks.state.file_index import Listing
+from ope.tasks.validation import extents
 from tests.nights import NO_USERS, Project, day, decisions, failed, morning_after, read_days, verdicts
 
 
@@ -113,7 +113,7 @@ def test_a_short_window_is_compared_with_the_days_before_it(tmp_path, layout, mo
     result = project.night(3)
     assert (failed(result)["incomplete_day"], read_days(result)) == ("hold", [3])
     with monkeypatch.context() as patch:
-        patch.delattr(Listing, "times")  # nothing is counted twice
+        patch.setattr(extents, "_count", lambda logs, parts: pytest.fail("counted twice") if parts else {})
         assert project.night(3)["checks"] == result["checks"]
     shutil.rmtree(project.config.state)
     assert project.night(3)["checks"] == result["checks"]
