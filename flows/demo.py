@@ -52,7 +52,7 @@ min_ess = 1000
 
 @dataclass(frozen=True)
 class Canary:
-    """What the plan proposed for the candidate that holds, and the nights that followed until it was settled."""
+    """The plan's smallest canary that fits the window, and the nights that followed until it was settled."""
 
     config: Path
     option: Option
@@ -100,8 +100,7 @@ def demo(folder: Path, seed: int = 0) -> Demo:
 def follow_plan(config: Path, simulation: Simulation, seed: int) -> Canary:
     """The days to come are written to a study of their own, as if they had passed. Nothing of them is recorded."""
     plan = plan_nights(load_config(config), None, datetime.now(UTC), Question.of(LIFT, explore=()))
-    option = plan.candidates[HELD].cheapest
-    assert option and option.kind == "canary"
+    option = next(each for each in plan.candidates[HELD].options if each.kind == "canary" and each.fits_window)
     later = config.parent / "canary" / config.name
     days = _write_logs(with_canary(simulation, HELD, option.share, WINDOW, seed), later.parent / "logs")
     declared = f'target = "p_{HELD}"\n'

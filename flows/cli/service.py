@@ -63,7 +63,7 @@ Production's true value is {wording.level(lucky, shown.true_logged_value)}. \
 long-shot looks best, at {wording.level(lucky, lucky.value)}, but that rests on {lucky.ess:.0f} rows:
 it shows the luckiest of many rarely shown stories, and is truly worth {truth["long-shot"]}.
 
-To show a gain of {LIFT}, `ope plan` proposes to send it {percent(option.share)} of traffic for about \
+To show a gain of {LIFT}, `ope plan` offers an A/B test, or a canary of {percent(option.share)} for about \
 {counted(option.days or 0, "day")}.
 {shown.canary.config} declares that canary, and the nights that follow say:
 {nights}

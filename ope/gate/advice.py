@@ -1,29 +1,30 @@
-"""What would turn a hold into a launch or a reject."""
+"""What would turn a hold into a launch or a reject. Where that is more logs, the advice is the plan's."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from math import ceil, inf, isfinite, isnan, nan
+from functools import cached_property
+from math import ceil, inf, isnan, nan
+
+import numpy as np
 
 from ope.config.logs import is_density
+from ope.config.rewards import amount_of
 from ope.errors import Finding
-from ope.formatting import about, counted, percent
-from ope.gate.outlook import CANARY_SHARES, LONGEST_WAIT, Outlook
+from ope.formatting import about, counted
+from ope.gate.options import LONGEST_WAIT, SHORTAGES, Options, times_as_many
+from ope.gate.outlook import Outlook
 from ope.gate.window import WindowAnalysis
 from ope.gate.wording import amount
 from ope.inference.analysis import RewardAnalysis
 from ope.inference.lift import paired
 
 _OUT_OF_REACH = 1000.0  # times the present logs
-_WORTHWHILE = 0.05  # the relative lift that days are quoted for when the estimate says little
+_WORTHWHILE = 0.05  # the relative lift that is planned for when the estimate says little
 _LUCKIEST = 0.5  # the largest relative lift that is taken from few rows
 _FEW_USERS, _FEW_ROWS = 200, 100
-_PATIENCE = 14  # days
-_PATIENT_GROWTH = 3  # times the present logs, where those have no days
-_MILD = 0.5  # of the units, as their effective number
 _WORTH_SAYING = 1.3  # times fewer rows
-_IF_IT_HOLDS = "should settle it, if the estimate holds"
-_ASK_FOR_LESS = "See which lifts can be shown (ope plan), or accept a near tie with a wider margin."
-_LOG_ITS_ACTIONS = "Log the actions that this candidate prefers, by a canary or by exploring (ope plan)."
+_ASK_FOR_LESS = "Look for a candidate that differs more, or accept a near tie with a wider margin."
+_LOG_ITS_ACTIONS = "Log the actions that this candidate prefers, by a canary or by exploring."
 
 
 @dataclass(frozen=True)
@@ -34,16 +35,15 @@ class HoldReason:
     message: str
     growth: float = inf  # how many times these logs would remove it; NaN if they are too few to tell
     remedy: str = ""  # what to do if more logs cannot
-    outcome: str = "should settle it"  # what that many logs would do
     shortcut: str = ""  # what would make fewer do
     unsupported: bool = False  # whether it stays because support is missing
 
 
-def _growth_to_settle(analysis: RewardAnalysis, shift: float = 0) -> float:
-    """How many times these logs would give a launch or a reject, if the estimate moved by `shift` and stayed there."""
+def _growth_to_settle(analysis: RewardAnalysis) -> float:
+    """How many times these logs would give a launch or a reject, if the estimate stayed where it is."""
 
     def settled(growth: float) -> bool:
-        return analysis.clearance(1, growth) + shift > 0 or analysis.clearance(-1, growth) + shift < 0
+        return analysis.clearance(1, growth) > 0 or analysis.clearance(-1, growth) < 0
 
     low, high = 1.0, 1e9
     if not settled(high):
@@ -54,23 +54,17 @@ def _growth_to_settle(analysis: RewardAnalysis, shift: float = 0) -> float:
     return high
 
 
-def _leads(analysis: RewardAnalysis) -> tuple[float, float]:
-    """How far the estimate lies beyond the threshold, and the least such lead that is worth extrapolating."""
-    lead = analysis.reward.sign * analysis.lift.estimate + analysis.margin
-    notable = (lead - analysis.clearance(1)) / 2
-    return lead, max(min(notable, _WORTHWHILE * abs(analysis.logged_value) or notable), 2 * analysis.lift.bias)
-
-
-def _gain_to_plan_for(analysis: RewardAnalysis) -> float:
-    """An estimate that rests on a few rows is mostly luck, so only part of a large one is counted on."""
-    lead, notable = _leads(analysis)
-    is_lucky = analysis.uncapped.ess[0] < _FEW_ROWS and analysis.logged_value
-    return min(max(abs(lead), notable), _LUCKIEST * abs(analysis.logged_value) + analysis.margin if is_lucky else inf)
-
-
-def _if_true(analysis: RewardAnalysis, gain: float) -> str:
-    """`gain` is how far the truth is taken to lie beyond the threshold."""
-    return f"if the true lift is {amount(analysis, analysis.reward.sign * (gain - analysis.margin), '+')}"
+def _lift_to_plan_for(analysis: RewardAnalysis) -> str:
+    """As `ope plan --lift` takes it. That is the estimate, unless it is too small to extrapolate or mostly luck."""
+    scale = abs(analysis.logged_value)
+    lead = float(np.nan_to_num(analysis.reward.sign * analysis.lift.estimate)) + analysis.margin
+    half_the_error = float(np.nan_to_num(lead - analysis.clearance(1), posinf=0)) / 2
+    notable = min((size for size in (half_the_error, _WORTHWHILE * scale) if size > 0), default=0)
+    gain = max(max(lead, notable, 2 * analysis.lift.bias) - analysis.margin, 0)
+    if scale and analysis.uncapped.ess[0] < _FEW_ROWS:
+        gain = min(gain, _LUCKIEST * scale)
+    size, unit = (100 * gain / scale, "%") if analysis.logged_value > 0 else (gain, "")
+    return about(size, 2).replace(",", "") + unit
 
 
 def unproven_lift(analysis: RewardAnalysis, check: str, message: str) -> HoldReason:
@@ -78,16 +72,11 @@ def unproven_lift(analysis: RewardAnalysis, check: str, message: str) -> HoldRea
     if analysis.acts_as_production and not analysis.margin:
         remedy = "The candidate acts exactly as production does; to accept a tie, give the reward a margin."
         return HoldReason(check, message, remedy=remedy)
-    if analysis.support_missing and not analysis.step_that_runs_out(analysis.study.gate.min_ess):
-        growth = _growth_to_settle(analysis)  # It may settle even with the missing part priced at its worst.
-        if growth <= (_OUT_OF_REACH if analysis.known else 2):
-            return HoldReason(check, message, growth, outcome=_IF_IT_HOLDS, shortcut=_shortcut(analysis))
+    growth = _growth_to_settle(analysis)  # It may settle even with missing support priced at its worst.
+    lacks_support = analysis.support_missing and not analysis.step_that_runs_out(analysis.study.gate.min_ess)
+    if lacks_support and not growth <= (_OUT_OF_REACH if analysis.known else 2):
         return HoldReason(check, message, unsupported=True)
-    (lead, notable), shortcut = _leads(analysis), _shortcut(analysis)
-    if abs(lead) >= notable:
-        return HoldReason(check, message, _growth_to_settle(analysis), "", _IF_IT_HOLDS, shortcut)
-    outcome = f"should settle it, {_if_true(analysis, notable)}; a nearer tie takes longer"
-    return HoldReason(check, message, _growth_to_settle(analysis, notable - lead), "", outcome, shortcut)
+    return HoldReason(check, message, growth, shortcut=_shortcut(analysis))
 
 
 def _shortcut(analysis: RewardAnalysis) -> str:
@@ -110,16 +99,78 @@ def _shortcut(analysis: RewardAnalysis) -> str:
     return f"{reason} {remedy}, to need about {about(saving, 2)} times fewer rows."
 
 
-def _extra_days(growth: float, days: int) -> int:
-    return max(ceil(days * (growth - 1)), 1)
+@dataclass(frozen=True)
+class _Advisor:
+    window: WindowAnalysis
+    name: str
+
+    @cached_property
+    def lift(self) -> str:
+        return _lift_to_plan_for(self.window.judged(self.name)[0])
+
+    @cached_property
+    def options(self) -> Options:
+        gain = amount_of("lift", self.lift, self.window.judged(self.name)[0].logged_value)
+        return Options(Outlook(self.window, self.name, gain), windowed=self.is_a_night)
+
+    @property
+    def is_a_night(self) -> bool:
+        """Whether the logs were read as a night reads them, and not all at once, as by `ope evaluate`."""
+        study, days = self.window.study, [day for day in self.window.days if day]
+        return study.gate.looks is not None and not (days and (max(days) - min(days)).days >= study.window.days)
+
+    def follows_the_plan(self, reason: HoldReason) -> bool:
+        """A plan is for a launch. It leaves out the baseline, and cannot explain a hold if it finds the rows enough."""
+        options = self.options
+        return reason.check in SHORTAGES and not (options.constant_reward or options.shortfall or options.has_enough)
+
+    def more_days(self, reason: HoldReason) -> int | None:
+        days = self.options.outlook.logged_days
+        if reason.growth == inf or not days:
+            return None
+        if self.follows_the_plan(reason):
+            more = self.options.more_days
+            return more if more and more < _OUT_OF_REACH * days else None
+        return max(ceil(days * (reason.growth - 1)), 1) if reason.growth < _OUT_OF_REACH else None
+
+    def next_step(self, reason: HoldReason) -> str:
+        steps = ["More days cannot help, because support is missing."] if reason.unsupported else []
+        if self.follows_the_plan(reason):
+            if self.options.cheapest == self.options.today:  # A large enough lift shows even without that support.
+                steps = []
+            return " ".join([*steps, self.options.next_step, self._premise()])
+        if reason.check in SHORTAGES and self.options.shortfall:
+            steps.append(self.options.next_step)
+        elif reason.unsupported:
+            steps.append(_LOG_ITS_ACTIONS)
+        return " ".join(steps if reason.unsupported else [*steps, self._wait_at_the_estimate(reason)])
+
+    def _premise(self) -> str:
+        """With the command that gives this very plan."""
+        outlook, command = self.options.outlook, f"ope plan --lift {self.lift}"
+        if not self.is_a_night:
+            command += " --once"
+        elif last := max(filter(None, self.window.days), default=None):
+            command += f" --date {last}"
+        lift = amount(outlook.analysis, outlook.analysis.reward.sign * outlook.lift, "+")
+        return f"That supposes a true lift of {lift} in {outlook.analysis.reward_name} ({command})."
+
+    def _wait_at_the_estimate(self, reason: HoldReason) -> str:
+        more, outcome = self.more_days(reason), "should settle it, if the estimate holds"
+        if isnan(reason.growth):
+            return "These logs are too few to say how many more it would take."
+        if more and more <= LONGEST_WAIT:
+            return f"About {counted(more, 'more day')} at this traffic {outcome}."
+        if not self.options.outlook.logged_days and reason.growth < _OUT_OF_REACH:
+            return f"About {times_as_many(reason.growth)} {outcome}."
+        hopeless = "Waiting will not settle it at this traffic."
+        return hopeless if reason.shortcut else f"{hopeless} {reason.remedy or _ASK_FOR_LESS}"
 
 
 def more_days(reasons: Sequence[HoldReason], window: WindowAnalysis, name: str) -> int | None:
     """The days that would remove every reason to hold, if any number would."""
-    days = len(window.dated(name))
-    if days and all(reason.growth < _OUT_OF_REACH for reason in reasons):
-        return _extra_days(max(reason.growth for reason in reasons), days)
-    return None
+    waits = list(map(_Advisor(window, name).more_days, reasons))
+    return max(filter(None, waits)) if all(waits) else None
 
 
 def advise(reasons: Sequence[HoldReason], window: WindowAnalysis, name: str) -> Iterator[Finding]:
@@ -131,48 +182,5 @@ def advise(reasons: Sequence[HoldReason], window: WindowAnalysis, name: str) -> 
         if reason not in shortages:
             step = f"More days cannot help. {reason.remedy or step}"
         elif reason is slowest:
-            step = f"{_cheapest(reason, window, name)} {step}"
+            step = f"{_Advisor(window, name).next_step(reason)} {step}"
         yield Finding(reason.check, reason.message, step.strip())
-
-
-def _cheapest(reason: HoldReason, window: WindowAnalysis, name: str) -> str:
-    """Waiting costs nothing, so it comes first unless it is slow and a canary is much quicker."""
-    outlook = Outlook(window, name, [_gain_to_plan_for(analysis) for analysis in window.judged(name)])
-    growth, days = reason.growth, outlook.logged_days
-    more = _extra_days(growth, days) if days and growth < _OUT_OF_REACH else inf
-    is_slow = more > _PATIENCE if days else not growth <= _PATIENT_GROWTH
-    canary = _canary(outlook, growth) if is_slow and reason.check != "baseline" else ""
-    if reason.unsupported:
-        return f"More days cannot help, because support is missing. {canary or _LOG_ITS_ACTIONS}"
-    if canary:
-        return canary
-    if isnan(growth):
-        return "These logs are too few to say how many more days it would take."
-    if more <= LONGEST_WAIT:
-        return f"About {counted(more, 'more day')} at this traffic, in a window of {days + more:,}, {reason.outcome}."
-    if not days and growth < _OUT_OF_REACH:
-        decimals = 1 if growth < 10 else 0
-        return f"About {max(growth, 1.1):,.{decimals}f} times as many rows {reason.outcome}."
-    hopeless = "Waiting will not settle it at this traffic."
-    return hopeless if reason.shortcut else f"{hopeless} {reason.remedy or _ASK_FOR_LESS}"
-
-
-def _canary(outlook: Outlook, growth: float) -> str:
-    """The smallest share that takes no longer than a window, or else the quickest; if that beats waiting."""
-    analysis, present = outlook.analysis, outlook.present_units
-    # Where the weights are mild, production's own rows say as much as a canary's would.
-    if not outlook.may_have_canary or not (analysis.support_missing or analysis.uncapped.ess[0] < _MILD * present):
-        return ""
-    if not all(each.variance > 0 for each in outlook.forecasters):
-        return ""
-    for share in CANARY_SHARES:
-        units = outlook.with_canary(share)
-        days = outlook.days(units)
-        if days <= analysis.study.window.days if days else units <= present:
-            break
-    if not isfinite(units) or (days or 0) > LONGEST_WAIT or 2 * units > (growth - 1) * present:
-        return ""
-    span = counted(days, "day") if days else f"{about(units, 2)} {analysis.study.logs.unit}s"
-    longer = f", in a window of {days}" if days and days > analysis.study.window.days else ""
-    premise = _if_true(analysis, outlook.gains[0])
-    return f"Send it {percent(share)} of traffic for about {span}{longer} (ope plan). That should settle it, {premise}."

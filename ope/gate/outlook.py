@@ -2,23 +2,84 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from datetime import timedelta
 from functools import cached_property, partial
 from math import ceil, isfinite
 
-from ope.config.study import LONGEST_WINDOW
+import numpy as np
+
+from ope.config.study import LONGEST_WINDOW, Study
+from ope.diagnostics.breakdowns import daily_terms
 from ope.gate.window import WindowAnalysis
 from ope.inference.analysis import RewardAnalysis
+from ope.inference.change import latest_change
 from ope.inference.forecast import Forecast, Forecaster, fewest_units, units_needed
 
-CANARY_SHARES = (0.01, 0.05, 0.2, 0.5)
-LONGEST_WAIT = 180  # days; nothing longer is advised
+
+def delay_days(study: Study) -> float:
+    """How long a decision waits for its rewards: the longest attribution window."""
+    windows = (reward.events.window for reward in study.rewards.values() if reward.events)
+    return max(windows, default=timedelta(0)) / timedelta(days=1)
+
+
+@dataclass(frozen=True)
+class Belief:
+    """What the logs suggest that a candidate does to one reward. A gain is positive, even in a cost."""
+
+    analysis: RewardAnalysis
+
+    @cached_property
+    def gain(self) -> float:
+        return self.analysis.reward.sign * float(np.nan_to_num(self.analysis.lift.estimate))
+
+    @cached_property
+    def stderr(self) -> float:
+        forecaster = Forecaster(self.analysis)
+        return float(forecaster.today().spread[-1] / np.sqrt(forecaster.units))
+
+    def expected_gain(self, typical: float = 0) -> float:
+        """The estimate, shrunk towards 0 as if true gains were of the `typical` size, so that luck counts little.
+
+        A gain or loss that stands well clear of its error shows that they are larger, and is hardly shrunk.
+        """
+        variance = typical**2 + max(self.gain**2 - (2 * self.stderr) ** 2, 0)
+        return float(np.nan_to_num(self.gain * variance / (variance + self.stderr**2))) if variance > 0 else 0.0
+
+    @property
+    def worst_loss(self) -> float:
+        return max(self.analysis.margin - self.analysis.clearance(1), 0.0)
+
+    @property
+    def looks_worse(self) -> bool:
+        """Whether the estimate falls short of what a launch needs by more than its error."""
+        return self.gain + self.analysis.margin < -self.stderr
 
 
 @dataclass(frozen=True)
 class Outlook:
     window: WindowAnalysis
     name: str
-    gains: Sequence[float]  # for each reward that has a say: how far the truth is taken to lie beyond its threshold
+    lift: float  # the gain in the deciding reward that the candidate is supposed to have
+
+    @cached_property
+    def beliefs(self) -> list[Belief]:
+        """For each reward that has a say. If its lift changed within the window, only the days since then count."""
+        return [Belief(self._as_it_is_now(analysis)) for analysis in self.window.judged(self.name)]
+
+    def _as_it_is_now(self, analysis: RewardAnalysis) -> RewardAnalysis:
+        days, reward = self.window.dated(self.name), analysis.reward_name
+        summaries = [summary.rewards[reward] for summary in days.values()]
+        change = latest_change(list(days), daily_terms(analysis, summaries)) if len(days) > 1 else None
+        if not change:
+            return analysis
+        recent = self.window.analyses_on(self.name, [day for day in days if day >= change.since])
+        return next(each for each in recent if each.reward_name == reward)
+
+    @cached_property
+    def gains(self) -> list[float]:
+        """How far the truth is taken to lie beyond each reward's limit. Guardrails move only if the logs show it."""
+        deciding, *guardrails = self.window.judged(self.name)
+        return [self.lift + deciding.margin, *(each.margin + Belief(each).expected_gain() for each in guardrails)]
 
     @cached_property
     def forecasters(self) -> list[Forecaster]:
@@ -38,10 +99,10 @@ class Outlook:
         return len(self.window.dated(self.name))
 
     def days(self, units: float) -> int | None:
-        """At the present traffic, if the logs have days."""
+        """To log so many units at the present traffic, and to learn their rewards. None if the logs have no days."""
         if not (self.logged_days and isfinite(units)):
             return None
-        return ceil(units / self.present_units * self.logged_days)
+        return ceil(units / self.present_units * self.logged_days + delay_days(self.window.study))
 
     def units(self, forecasts: Sequence[Forecast], looks: int | None = None) -> float:
         """For a launch: every reward must pass, and the effective sizes must reach the gate's."""
@@ -55,8 +116,11 @@ class Outlook:
         """The longer a window, the more its nights have in common, and the less their looks cost."""
         units = units_at(self.window.tail(self.name, looks))
         if self.logged_days and (looks or self.window.study.gate.looks or 1) > 1:
-            return units_at(self.window.tail(self.name, looks, min(self.days(units) or 1, LONGEST_WINDOW)))
+            return units_at(self.window.tail(self.name, looks, min(self._days_of_logs(units), LONGEST_WINDOW)))
         return units
+
+    def _days_of_logs(self, units: float) -> int:
+        return ceil(units / self.present_units * self.logged_days) if isfinite(units) else 1
 
     @cached_property
     def today(self) -> list[Forecast]:

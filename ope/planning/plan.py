@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Literal
 
 from ope.formatting import percent
-from ope.result import Figures, Verdict
+from ope.result import Figures, Goal, Verdict
 
 Kind = Literal["today", "explore", "canary", "ab_test"]
 Obstacle = Literal["invalid", "doubt", "support", "guardrail", "range", "min_ess", "looks", "window", "rows"]
@@ -16,17 +16,24 @@ _LABELS = {"today": "Today's logging", "explore": "Explore {}", "canary": "Canar
 
 
 @dataclass(frozen=True, kw_only=True)
-class Option(Figures):
-    """One way to log, and what it takes for a launch four times in five."""
+class Cost(Figures):
+    """What an option does to one reward. A cost is reward given up, or the excess of one that should be low."""
+
+    cost: float | None = None  # as expected, in all; negative if the reward improves
+    worst_cost: float | None = None  # the most that the logs leave room for
+    cost_share: float | None = None  # of production's total while it runs
+
+
+@dataclass(frozen=True, kw_only=True)
+class Option(Cost):
+    """One way to log, what it takes for a launch four times in five, and its cost in the deciding reward."""
 
     kind: Kind
     share: float = 0  # of the traffic that does not follow production
     rows: int | None = None  # of all arms; only those of `today` include the present ones
-    days: int | None = None  # at the present traffic
+    days: int | None = None  # at the present traffic, until the last rewards are known
     fits_window: bool | None = None
-    cost: float | None = None  # the deciding reward that is expected to be given up, in all; negative for a gain
-    worst_cost: float | None = None  # the most that the logs leave room for
-    cost_share: float | None = None  # of production's reward while it runs
+    guardrails: dict[str, Cost] = field(default_factory=dict)  # its cost in each; not known for exploration
     config: str = ""  # what to declare once it runs
 
     @property
@@ -51,11 +58,8 @@ class CandidatePlan(Figures):
     explanation: str
     options: list[Option] = field(default_factory=list)
     cheapest: Option | None = None  # the one that moves least traffic, of those that end soon enough
-
-    @property
-    def proposed(self) -> Option | None:
-        """Nothing is proposed for a candidate that has its verdict."""
-        return self.cheapest if self.verdict == "hold" else None
+    proposed: Option | None = None  # that one, if the candidate is held for want of logs and does not look worse
+    next_step: str = ""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,11 +67,14 @@ class Plan(Figures):
     name: str
     date: datetime.date | None
     reward: str
+    goal: Goal = "maximize"
     lift: str | float  # as it was asked for
     power: float
     alpha: float
     looks: int
     window_days: int | None  # None if all the logs are looked at
+    delay_days: float = 0  # the longest attribution window, which every option's days include
+    incumbent: str | None = None  # the candidate that the lift is over, in place of production
     candidates: dict[str, CandidatePlan]
 
     def report(self, path: str | os.PathLike[str]) -> None:

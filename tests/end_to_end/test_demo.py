@@ -29,7 +29,7 @@ def test_any_seed_tells_the_same_story(seed):
 
 
 @pytest.mark.parametrize("seed", range(2))
-def test_the_canary_that_the_plan_proposes_settles_the_hold(tmp_path, seed):
+def test_the_canary_that_the_plan_offers_settles_the_hold(tmp_path, seed):
     simulation, config = simulate(demo.WINDOW, demo.WINDOW, seed), demo._claim(tmp_path)
     demo._write_logs(simulation.days, tmp_path / "logs")
     canary = demo.follow_plan(config, simulation, seed)
@@ -93,6 +93,6 @@ def test_the_demo_runs_twice_and_its_suggestions_work(tmp_path):
     ]
     gates = [line.partition("#")[0].split()[1:] for line in shown.splitlines() if line.startswith("  ope gate")]
     (plan,) = (line.partition("#")[0].split()[1:] for line in shown.splitlines() if line.startswith("  ope plan"))
-    assert "Send it 5% of traffic" in run(OPE, *plan, cwd=tmp_path, env=environment).stdout
+    assert "a canary of 5% would take" in run(OPE, *plan, cwd=tmp_path, env=environment).stdout
     for arguments, exit in zip(gates, [0, 3], strict=True):
         run(OPE, *arguments, cwd=tmp_path, env=environment, exit=exit)

@@ -109,7 +109,7 @@ def test_reward_ess_holds_an_estimate_that_rests_on_few_rewards():
     assert exact([0.04, 0], [1.0, 0], min_reward_ess=40 - 1e-9).verdict == "launch"
     outcome = exact([0.04, 0], [1.0, 0], min_reward_ess=80)
     assert (checks(outcome), outcome.reward_ess) == (["min_reward_ess"], pytest.approx(40))
-    assert "2.0 times" in outcome.reasons[0].remedy
+    assert "2.2 times" in outcome.reasons[0].remedy  # 88 expected rewards reach 80 four times in five
 
 
 def test_rows_that_a_candidate_was_trained_on_are_left_out_and_counted():
@@ -155,12 +155,13 @@ def test_the_level_per_look_holds_on_sliding_sums_of_normal_days(days):
     assert 0.04 < np.mean(highest > norm.isf(tail_per_look(0.05, 30, days))) < 0.053
 
 
-def test_the_days_that_a_hold_quotes_are_about_right():
-    rates = [0.005] * 9 + [0.006]
-    remedy = exact(rates, GREEDY).reasons[0].remedy
-    growth = float(re.search(r"About ([\d.]+) times", remedy)[1])
-    assert exact(rates, GREEDY, each=1000 * int(growth * 1.1 + 1)).verdict == "launch"
-    assert exact(rates, GREEDY, each=1000 * int(growth * 0.9)).verdict == "hold"
+def test_the_rows_that_a_hold_quotes_launch_four_times_in_five():
+    """Logs that fall exactly on the truth launch at even odds, which takes 1.64^2 / (1.64 + 0.84)^2 of those rows."""
+    rates = [0.1] * 9 + [0.11]
+    growth = float(re.search(r"([\d.]+) times as many", exact(rates, GREEDY, each=2500).reasons[0].remedy)[1])
+    even_odds = growth * (norm.ppf(0.95) / (norm.ppf(0.95) + norm.ppf(0.8))) ** 2
+    verdicts = [exact(rates, GREEDY, each=50 * round(50 * even_odds * share)).verdict for share in (0.85, 1.15)]
+    assert verdicts == ["hold", "launch"]
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -168,7 +169,7 @@ def test_rare_clicks_are_told_the_days_or_that_waiting_is_no_use(seed):
     log = bandit(14_000, np.random.default_rng(seed), 0.0, candidate=GREEDY, base=0.005, knob=LAST, theta=0)
     outcome = ope.evaluate(week(log), time="ts", looks=30).candidates["target"]
     assert outcome.verdict == "hold"
-    told = f"About {outcome.more_days:,} more day" if outcome.more_days <= 180 else "Waiting will not settle it"
+    told = f" {outcome.more_days:,} more day" if (outcome.more_days or 999) <= 180 else "Waiting will not settle it"
     assert told in outcome.reasons[0].remedy
 
 

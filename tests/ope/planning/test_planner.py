@@ -1,6 +1,7 @@
 """What a plan says it would take, against exact truth and hand arithmetic."""
 
 import json
+import re
 from datetime import datetime, timedelta
 from statistics import NormalDist
 
@@ -9,8 +10,10 @@ import polars as pl
 import pytest
 
 import ope
+from tests.calibration.decisiveness import fortnight
 from tests.calibration.plans import CASES
 from tests.canaries import NEW, SCORES, explored, far, with_canary
+from tests.nights import EVENTS, Project, clicks, day, decisions
 from tests.projects import OPE, run
 from tests.worlds import WORLDS
 
@@ -112,7 +115,76 @@ def test_a_hold_proposes_a_canary_once_and_never_a_wait_of_years():
     logs = over_days(with_canary(far(0.3, retrieved=6), 70_000, 0, np.random.default_rng(3), scores=False), 7)
     held = ope.evaluate(logs, time="ts").candidates["target"]
     (step,) = (each.remedy for each in held.reasons + held.warnings if each.remedy)
-    assert (held.verdict, "% of traffic for about" in step, "(ope plan)" in step) == ("hold", True, True)
+    assert (held.verdict, "% of traffic for about" in step, "(ope plan --lift" in step) == ("hold", True, True)
+
+
+def next_step(held):
+    return " ".join(reason.remedy for reason in held.reasons)
+
+
+@pytest.mark.parametrize("nightly", [{}, {"date": "2024-03-10", "days": 7, "looks": 30}])
+@pytest.mark.parametrize(
+    ("world", "rows"), [(CLICKS, 7000), (CLICKS, 40_000), (far(0.3), 7000), (far(0.3, retrieved=6), 70_000)]
+)
+def test_the_command_that_a_hold_names_gives_its_advice(world, rows, nightly):
+    logs = over_days(with_canary(world, rows, 0, np.random.default_rng(5), scores=False), 7)
+    held = ope.evaluate(logs, time="ts", **nightly).candidates["target"]
+    lift, rest = re.search(r"\(ope plan --lift (\S+) (.*?)\)", next_step(held)).groups()
+    plan = ope.plan(logs, lift=lift, time="ts", **nightly).candidates["target"]
+    assert rest == ("--date 2024-03-10" if nightly else "--once")
+    assert plan.proposed and plan.next_step in next_step(held)
+
+
+def test_no_traffic_is_advised_for_a_candidate_that_looks_worse():
+    logs = decisions(0, 300, rates=(0.2, 0.6))
+    keywords = {"reward": "click", "candidates": ["bad"], "min_ess": 1000, "looks": 10**6}
+    held, plan = ope.evaluate(logs, **keywords).candidates["bad"], ope.plan(logs, **keywords).candidates["bad"]
+    assert (held.verdict, plan.proposed) == ("hold", None)
+    assert plan.next_step.startswith("Give it no traffic") and plan.next_step in next_step(held)
+    assert "true lift" not in next_step(held)
+
+
+def test_an_ab_test_is_proposed_when_the_canary_is_slower_and_dearer():
+    keywords = {"lift": 0.002, "action": "action", "canary": [0.1]}
+    once, nightly = (ope.plan(disjoint(), looks=looks, **keywords).candidates["target"] for looks in (1, 1000))
+    for plan, kind in ((once, "canary"), (nightly, "ab_test")):
+        assert (plan.proposed.kind, 0.1 * rows_of(plan, "canary") > 0.5 * rows_of(plan, "ab_test")) == (
+            kind,
+            kind == "ab_test",
+        )
+    assert "a canary of 10% would take" in nightly.next_step
+
+
+def test_costs_are_those_of_the_days_since_the_lift_changed():
+    logs = fortnight("a loss for the last 3 days", np.random.default_rng(0), 10_000)
+    recent = ope.evaluate(logs.filter(pl.col("ts").dt.day() >= 15), time="ts").candidates["target"]
+    plan = ope.plan(logs, time="ts").candidates["target"]
+    test = plan.options[-1]
+    assert (plan.verdict, plan.proposed, recent.lift < 0) == ("hold", None, True)
+    assert test.cost == pytest.approx(-recent.lift * test.rows / 2, rel=0.25)
+    assert test.worst_cost == pytest.approx(-recent.lift_lower * test.rows / 2, rel=0.1)
+
+
+def test_a_guardrail_has_a_cost_and_a_fall_is_no_gain():
+    """The candidate takes action 1 nine times in ten, not five, and each adds 1 to the latency: 0.4 a row."""
+    logs = decisions(0, 20_000).with_columns(latency=pl.col("action") * 1.0)
+    latency = {"goal": "minimize", "range": [0, 1], "margin": 0.5}
+    plan = ope.plan(logs, rewards={"click": {}, "latency": latency}, candidates=["good"]).candidates["good"]
+    test = plan.options[-1]
+    assert test.guardrails["latency"].cost == pytest.approx(0.4 * test.rows / 2, rel=0.03)
+    said = repr(ope.plan(logs, rewards={"latency": latency}, candidates=["good"]))
+    assert ("a fall of 2% in latency" in said, "gain" in said) == (True, False)
+
+
+def test_days_include_the_attribution_window(tmp_path):
+    def days(window):
+        project = Project(tmp_path / window, EVENTS.replace('"1h"', f'"{window}"')).log(0, 1, 2, 3)
+        for number in (0, 1, 2, 3, 20):
+            project.write(f"events/date={day(number)}/0.parquet", clicks(decisions(number)))
+        project.edit("value = 1", 'value = 1\nmax_silence = "30d"')
+        return [option.days for option in ope.plan(config=project.path, date=day(3)).candidates["good"].options]
+
+    assert days("121h") == [each + 5 for each in days("1h")]
 
 
 @pytest.mark.parametrize("rows", [1, 2, 30])
