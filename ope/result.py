@@ -2,19 +2,29 @@
 
 import datetime
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, is_dataclass
 from functools import cache
 from math import inf, isfinite
 from pathlib import Path
 from types import UnionType
-from typing import TYPE_CHECKING, Any, Literal, Self, TypedDict, get_args, get_origin, get_type_hints
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    ClassVar,
+    Literal,
+    Protocol,
+    Self,
+    TypedDict,
+    get_args,
+    get_origin,
+    get_type_hints,
+)
 
 from ope.errors import Check, Finding
 
 if TYPE_CHECKING:
     import polars as pl
-
-    from ope.tasks.report.notebook import Pictures
 
 Goal = Literal["maximize", "minimize"]
 Status = Literal["pass", "fail", "open"]
@@ -300,9 +310,21 @@ class ModelQuality(TypedDict, total=False):
     examination: Examination
 
 
+class ResultDisplay(Protocol):
+    """The ways to show a result. They read the result, so it cannot import them: `ope/__init__.py` supplies them."""
+
+    def text(self, result: "Result") -> str: ...
+    def fragment(self, result: "Result") -> str: ...
+    def report(self, result: "Result") -> str: ...
+    def charts(self, result: "Result") -> Mapping[str, str]: ...
+    def frame(self, result: "Result", table: str) -> "pl.DataFrame": ...
+
+
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Result(Figures):
-    """The methods that display it import the report when called, so that `import ope` costs nothing."""
+    """Each candidate's verdict, reasons and figures. The report, the terminal, MLflow and alerts only show these."""
+
+    _display: ClassVar[ResultDisplay]
 
     name: str  # the study's
     date: datetime.date | None = None  # the window's last day
@@ -338,29 +360,19 @@ class Result(Figures):
 
     def to_frame(self, table: str = "candidates") -> "pl.DataFrame":
         """A row for each candidate, for each pair, or for each entry of the candidates' list named `table`."""
-        from ope.tasks.report.notebook import frame
+        return self._display.frame(self, table)
 
-        return frame(self, table)
-
-    def charts(self) -> "Pictures":
+    def charts(self) -> Mapping[str, str]:
         """The report's charts as SVG, by name: lifts, sweep, clipping, weights, and any families, steps and days."""
-        from ope.tasks.report.charts import pictures
-
-        return pictures(self)
+        return self._display.charts(self)
 
     def report(self, path: str | os.PathLike[str]) -> Path:
         """Write the self-contained HTML report."""
-        from ope.tasks.report import render
-
-        Path(path).write_text(render(self), encoding="utf-8")
+        Path(path).write_text(self._display.report(self), encoding="utf-8")
         return Path(path)
 
     def __repr__(self) -> str:
-        from ope.tasks.report.wording import overview
-
-        return "\n".join(overview(self))
+        return self._display.text(self)
 
     def _repr_html_(self) -> str:
-        from ope.tasks.report import fragment
-
-        return fragment(self)
+        return self._display.fragment(self)

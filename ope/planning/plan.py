@@ -4,7 +4,7 @@ import datetime
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import ClassVar, Literal, Protocol
 
 from ope.formatting import percent
 from ope.result import Figures, Goal, Verdict
@@ -62,8 +62,19 @@ class CandidatePlan(Figures):
     next_step: str = ""
 
 
+class PlanDisplay(Protocol):
+    """The ways to show a plan, supplied as those of a result are."""
+
+    def plan_text(self, plan: "Plan") -> str: ...
+    def plan_report(self, plan: "Plan") -> str: ...
+
+
 @dataclass(frozen=True, kw_only=True)
 class Plan(Figures):
+    """What it would take for each candidate to launch, if it were truly better by `lift`."""
+
+    _display: ClassVar[PlanDisplay]
+
     name: str
     date: datetime.date | None
     reward: str
@@ -79,11 +90,7 @@ class Plan(Figures):
 
     def report(self, path: str | os.PathLike[str]) -> None:
         """Write the plan as one self-contained HTML page."""
-        from ope.tasks.report.plan import render
-
-        Path(path).write_text(render(self), encoding="utf-8")
+        Path(path).write_text(self._display.plan_report(self), encoding="utf-8")
 
     def __repr__(self) -> str:
-        from ope.tasks.report.plan import overview
-
-        return "\n".join(overview(self))
+        return self._display.plan_text(self)
