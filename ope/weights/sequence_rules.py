@@ -99,6 +99,7 @@ def list_rules(logs: Logs) -> Iterator[Rule]:
         ("empty_slate", "must list at least one item", "Do not log the requests that showed nothing."),
         ("list_length", "must be as long as each list beside it", "Log one value for each shown item, in order."),
         ("repeated_item", "must not hold an item twice", "Remove copies, or set logs.repeats if draws may repeat."),
+        ("repeated_offer", "must come from an offer that lists each item once", "Log each offered item once."),
         ("not_offered", "must hold only items that were offered", "Log all that production could have shown."),
     ):
         alias = c.list_fault(check)

@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from ope._base import Floats, Ints
+from ope._base import Flags, Floats, Ints
 from ope.config.candidates import Action
 from ope.data.compiled import compiled
 from ope.data.groups import Codes, factorised
@@ -137,6 +137,17 @@ class ActionSets:
         """A number of each row's, on each of its cells."""
         return numbers.repeat(np.diff(self.starts))
 
+    def cells_of(self, rows: Ints, numbers: NDArray[Any]) -> NDArray[Any]:
+        """From a number for each cell, those of these rows, end to end."""
+        return _rows(self.starts, numbers, rows)
+
+    def of_rows(self, rows: Ints) -> "ActionSets":
+        return ActionSets(starts_of(np.diff(self.starts)[rows]), self.cells_of(rows, self.codes), self.names)
+
+    def repeats(self) -> Flags:
+        """For each cell, whether its row has had that action already."""
+        return _repeated(self.starts, self.codes, len(self.names))
+
     def matches(self, other: "ActionSets") -> bool:
         """Whether each row has the same actions, in the same order."""
         return self is other or (
@@ -151,6 +162,30 @@ class ActionSets:
         codes = other.codes_among(names)
         starts, codes, own, theirs = _united(self.starts, self.codes, own, other.starts, codes, theirs, len(names))
         return ActionSets(starts, codes, names), own, theirs
+
+
+@compiled
+def _rows(starts: Ints, cells: NDArray[Any], rows: Ints) -> NDArray[Any]:
+    """The cells of these rows, end to end."""
+    size = 0
+    for row in rows:
+        size += starts[row + 1] - starts[row]
+    taken, end = np.empty(size, cells.dtype), np.uint64(0)
+    for row in rows:
+        for cell in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
+            taken[end] = cells[cell]
+            end += np.uint64(1)
+    return taken
+
+
+@compiled
+def _repeated(starts: Ints, codes: Codes, names: int) -> Flags:
+    twice, latest_row = np.empty(len(codes), np.bool_), np.full(names, -1)
+    for row in range(len(starts) - 1):
+        for cell in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
+            twice[cell] = latest_row[np.uint32(codes[cell])] == row
+            latest_row[np.uint32(codes[cell])] = row
+    return twice
 
 
 @compiled

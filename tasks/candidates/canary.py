@@ -61,9 +61,8 @@ def reweighted(
         columns.append(pl.Series(c.canary_ratio(name), np.where(sound & (units.steps == 0), each - floored, 0)))
     if c.PROPENSITY in frame:
         others = [*new, np.log(rest * np.exp(old) + from_canaries)]
-        if logs.shown:  # A joint propensity has been divided by production's probabilities of the items above.
-            drawn = np.where(canary_only, log(STAND_IN), old)
-            others += [joint - whole(drawn) + drawn for joint in (*whole_new, mixture)]
+        if c.JOINT in frame:
+            others += [*whole_new, mixture]
         others = [np.where(shares.any(axis=0) & np.isfinite(each), each, np.nan) for each in others]
         others.append(np.where(sound & (whole(old) == -np.inf), -np.inf, np.nan))
         columns.append(_propensity(frame[c.PROPENSITY], study, old, canary_only, others))

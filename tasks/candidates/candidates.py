@@ -3,65 +3,35 @@
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from typing import TypeVar
 
 import numpy as np
 import polars as pl
 
-from ope._base import Floats, Ints, add, once
+from ope._base import Floats, Ints, add
 from ope.config.candidates import Candidate
 from ope.config.logs import Logs
 from ope.config.study import Study
 from ope.data import columns as c
 from ope.data.sequences import NUMBER
 from ope.errors import ConfigError, Finding, InputError
-from ope.tasks.candidates.action_sets import ActionSets
-from ope.tasks.candidates.audit import audited, draw_sums
+from ope.tasks.candidates.audit import audited
 from ope.tasks.candidates.blends import blended, following
 from ope.tasks.candidates.canary import CANARY_ONLY, STAND_IN, logarithms, reweighted
-from ope.tasks.candidates.distribution import Distribution, Scores
+from ope.tasks.candidates.distribution import Distribution
 from ope.tasks.candidates.load import load_policy
 from ope.tasks.candidates.policy import Policy
 from ope.tasks.candidates.scored import Scored
+from ope.tasks.candidates.slices import Slice
 from ope.tasks.candidates.support import UNNAMED, bounded, lost, summed_shares
 from ope.tasks.sources.faults import Unreadable
 
 # Hears a candidate's name, some rows of the batch, and its distribution on them. Reward models price that.
 Pricing = Callable[[str, Ints, Distribution], None]
+Rows = TypeVar("Rows", bound=Slice)
 
 _MOST_CELLS = 300_000  # scores in one slice of a batch
 _FIRST_ROWS, _FIRST_ROWS_OF_CODE = 2048, 64  # until it is known how many scores a row has
-
-
-@dataclass
-class Slice:
-    """Some rows. A policy is asked about them once, however many candidates share it."""
-
-    frame: pl.DataFrame
-    cells: int = 0  # the most scores that any policy gave
-    _latest: tuple[Policy, Scores] | None = None
-
-    @once
-    def taken(self) -> ActionSets:
-        return ActionSets.single(self.frame[c.ACTION])
-
-    def scores(self, policy: Policy) -> Scores:
-        if self._latest is None or self._latest[0] is not policy:
-            assert policy.scores
-            self._latest = policy, policy.scores(self.frame)
-            self.cells = max(self.cells, len(self._latest[1].values))
-        return self._latest[1]
-
-    def distribution(self, policy: Policy, settings: Candidate) -> Distribution:
-        return self.scores(policy).distribution(settings.temperature, settings.epsilon)
-
-    def names_shares(self, production: Distribution | None) -> bool:
-        """Whether to sum each candidate's probability by action, which tells of those that were never logged."""
-        return True
-
-    def as_logger(self, policy: Policy, settings: Candidate) -> tuple[Distribution, pl.Series, dict[str, Floats]]:
-        """Production's distribution, its probability of each logged action, and the sums that audit it."""
-        production = self.distribution(policy, settings)
-        return production, production.of(self.taken), draw_sums(production, self.taken, self.frame)
 
 
 @dataclass
@@ -69,6 +39,7 @@ class _Answers:
     """What one policy said of a batch's slices."""
 
     logged: list[pl.Series] = field(default_factory=list)
+    propensities: list[pl.Series] = field(default_factory=list)  # the logs' own, for production to be audited by
     losses: list[Floats] = field(default_factory=list)
     shares: dict[str, float] = field(default_factory=dict)
 
@@ -101,9 +72,6 @@ class Candidates:
         self._loaded.append((plain, load_policy(self.study, plain)))
         return self._loaded[-1][1]
 
-    def sliced(self, frame: pl.DataFrame, start: int, rows: int) -> Slice:
-        return Slice(frame.slice(start, rows))
-
     @contextmanager
     def as_candidate(self, name: str) -> Iterator[None]:
         """A fault in here breaks that candidate alone."""
@@ -127,25 +95,31 @@ class Candidates:
         except Unreadable as fault:
             raise InputError(fault.finding(subject)) from None
 
-    @np.errstate(all="ignore")
     def score(self, frame: pl.DataFrame, only: Collection[str] | None = None, price: Pricing | None = None) -> Scored:
-        """A policy whose columns the batch lacks adds none, and validation reports it. No policy sees left-out rows."""
+        """A policy whose columns the batch lacks adds none, and validation reports it."""
+        return self.score_rows(Slice(frame), only, price)
+
+    @np.errstate(all="ignore")
+    def score_rows(self, batch: Slice, only: Collection[str] | None = None, price: Pricing | None = None) -> Scored:
+        """No policy sees the rows that are left out."""
+        frame = batch.frame
         if c.LEFT_OUT not in frame.columns or frame[c.LEFT_OUT].null_count() == frame.height:
-            return self._score(frame, only, price)
+            return self._score(batch, only, price)
         is_kept = pl.col(c.LEFT_OUT).is_null()  # An episode or slate is kept whole, or not at all.
         kept = frame.select(is_kept.all().over(NUMBER) if NUMBER in frame.columns else is_kept).to_series()
         if not kept.any():
             return Scored(frame)
         rows = kept.arg_true().to_numpy()
-        scored = self._score(frame.filter(kept), only, price and (lambda name, at, each: price(name, rows[at], each)))
+        price_kept: Pricing | None = price and (lambda name, at, each: price(name, rows[at], each))
+        scored = self._score(batch.with_frame(frame.filter(kept)), only, price_kept)
         changed = {c.PROPENSITY, c.LEFT_OUT, *scored.frame.columns} - ({*frame.columns} - {c.PROPENSITY, c.LEFT_OUT})
         back = (kept.cum_sum() - 1).set(~kept, None)
         columns = {each.name: each.gather(back) for each in scored.frame if each.name in changed}
         columns[c.LEFT_OUT] = columns[c.LEFT_OUT].zip_with(kept, frame[c.LEFT_OUT])
         return replace(scored, frame=frame.with_columns(columns.values()))
 
-    def _score(self, frame: pl.DataFrame, only: Collection[str] | None, price: Pricing | None) -> Scored:
-        study, columns = self.study, {*frame.columns}
+    def _score(self, batch: Slice, only: Collection[str] | None, price: Pricing | None) -> Scored:
+        study, frame, columns = self.study, batch.frame, {*batch.frame.columns}
         misnamed = study.logs.propensity != Logs.propensity and c.PROPENSITY not in columns
         if (study.logs.action and c.ACTION not in columns) or misnamed:
             return Scored(frame)
@@ -153,60 +127,70 @@ class Candidates:
             return Scored(frame)
         names = self.policies if only is None else only
         answers = {name: _Answers() for name in names if self.policies[name].needs.keys() <= columns}
-        frame = self._reweighted(frame) if self.canaries else frame
-        production, draws = self._ask_in_slices(frame, answers, price)
-        scored = Scored(frame)
-        if self.production and study.production:
-            with self.as_production():
-                given = self.production.logged(frame) if self.production.logged else pl.concat(production.logged)
-            given = given.exp() if study.scale_of(study.production) == "log" else given
-            given = given.set(frame[CANARY_ONLY], STAND_IN) if self.canaries else given
-            scored = audited(frame, given, study.logs, self.parts)
+        batch = batch.with_frame(self._reweighted(batch)) if self.canaries else batch
+        production, draws = self._ask_in_slices(batch, answers, price)
+        scored = self._with_propensity(batch, production)
         added, shares, logged = [], {}, {}
         for name, answer in answers.items():
             policy = self.policies[name]
             with self.as_candidate(name):
                 if name not in self.broken and id(policy) not in logged and policy.logged:
-                    logged[id(policy)] = policy.logged(frame)
+                    logged[id(policy)] = batch.logged(policy)
             if name in self.broken:  # Its summary is thrown away.
                 added.append(pl.zeros(frame.height, eager=True).alias(c.target(name)))
             else:
                 target = logged[id(policy)] if policy.logged else pl.concat(answer.logged, rechunk=True)
-                added += [*self._target_columns(name, scored.frame, target), *_lost_columns(name, answer.losses)]
+                added += self._target_columns(name, batch.with_frame(scored.frame), target)
+                added += _lost_columns(name, answer.losses)
                 answer.losses.clear()
                 shares[name] = answer.shares or self._shares_without_scores(name, scored.frame)
         return replace(scored, frame=scored.frame.hstack(added), fits=scored.fits | draws, action_shares=shares)
 
-    def _reweighted(self, frame: pl.DataFrame) -> pl.DataFrame:
+    def _with_propensity(self, batch: Slice, answers: _Answers) -> Scored:
+        """A declared production gives the propensity, and any that was logged audits it."""
+        frame, policy, settings = batch.frame, self.production, self.study.production
+        if not (policy and settings):
+            return Scored(frame)
+        with self.as_production():
+            declared = batch.logged(policy) if policy.logged else pl.concat(answers.logged)
+        declared = declared.exp() if self.study.scale_of(settings) == "log" else declared
+        if c.PROPENSITY in frame.columns:
+            logged = answers.propensities or [batch.logged_propensity(policy, settings, declared)]
+            frame = frame.with_columns(pl.concat(logged))
+        declared = declared.set(frame[CANARY_ONLY], STAND_IN) if self.canaries else declared
+        return audited(frame, declared, self.study.logs, self.parts)
+
+    def _reweighted(self, batch: Slice) -> pl.DataFrame:
         """Production's audit needs the sample weights, so the policies that wrote the logs are asked first."""
-        study = self.study
+        study, frame = self.study, batch.frame
 
         def asked(subject: str, policy: Policy, settings: Candidate) -> Floats:
             if not policy.needs.keys() <= {*frame.columns}:
                 return np.full(frame.height, np.nan)
             with self.as_production(subject):
                 if policy.logged:
-                    return logarithms(policy.logged(frame), study.scale_of(settings))
-                slices = self._slices(frame, policy.takes_turns)
-                given = pl.concat([rows.distribution(policy, settings).of(rows.taken) for _, rows in slices])
+                    return logarithms(batch.logged(policy), study.scale_of(settings))
+                slices = self.slices(batch, policy.takes_turns)
+                given = pl.concat([rows.conditional(policy, settings).of(rows.taken) for _, rows in slices])
             return logarithms(given, "probability")
 
         old = asked("[production]", self.production, study.production) if self.production and study.production else None
         new = {name: asked(f"The canary {name}", each, study.candidates[name]) for name, each in self.canaries.items()}
         return reweighted(frame, study, old, new)
 
-    def _slices(self, frame: pl.DataFrame, runs_code: bool) -> Iterator[tuple[int, Slice]]:
+    def slices(self, batch: Rows, runs_code: bool) -> Iterator[tuple[int, Rows]]:
         """Each with its first row, and sized by the scores that the one before turned out to hold."""
         start = 0
-        while start < frame.height:
-            left = frame.height - start
+        while start < batch.frame.height:
+            left = batch.frame.height - start
             slices = -(-left // self._slice_rows[runs_code])
-            yield start, (rows := self.sliced(frame, start, -(-left // slices)))
+            rows = batch.part(start, -(-left // slices))
+            yield start, rows
             self._slice_rows[runs_code] = max(_MOST_CELLS * rows.frame.height // max(rows.cells, 1), 1)
             start += rows.frame.height
 
     def _ask_in_slices(
-        self, frame: pl.DataFrame, answers: dict[str, _Answers], price: Pricing | None
+        self, batch: Slice, answers: dict[str, _Answers], price: Pricing | None
     ) -> tuple[_Answers, dict[str, Floats]]:
         """Fill in the answers that take whole distributions. Returns production's, and the sums that audit it."""
         study, production = self.study, _Answers()
@@ -222,11 +206,13 @@ class Candidates:
         if not logger and not whole:
             return production, draws
         runs_code = any(policy and policy.takes_turns for policy in (logger, *whole.values()))
-        for start, rows in self._slices(frame, runs_code):
+        for start, rows in self.slices(batch, runs_code):
             old = None
             if logger and study.production:
                 with self.as_production():
                     old, propensity, sums = rows.as_logger(logger, study.production)
+                    if c.PROPENSITY in rows.frame.columns:
+                        production.propensities.append(rows.logged_propensity(logger, study.production, propensity))
                 production.logged.append(propensity)
                 draws = add(draws, sums)
                 # A number of actions that varies by row says nothing of which they were.
@@ -237,17 +223,18 @@ class Candidates:
                         new = rows.distribution(policy, settings := study.candidates[name])
                         _note(answers[name], rows, new, None if settings.canary else old, settings.blend, study.logs)
                         if price and settings.blend is None:
-                            price(name, np.arange(start, start + rows.frame.height), new)
+                            price(name, np.arange(start, start + rows.frame.height), new.by_decision())
         return production, draws
 
-    def _target_columns(self, name: str, frame: pl.DataFrame, target: pl.Series) -> Iterator[pl.Series]:
+    def _target_columns(self, name: str, batch: Slice, target: pl.Series) -> Iterator[pl.Series]:
         """The candidate's column, and what to show of the rows where it is no probability."""
-        study, policy, alias = self.study, self.policies[name], c.target(name)
+        study, frame, policy, alias = self.study, batch.frame, self.policies[name], c.target(name)
         if (blend := study.candidates[name].blend) is not None and c.PROPENSITY in frame.columns:
             target = blended(target, study.target_scale(name), blend, study.logs, frame)
         yield target.alias(alias)
-        if policy.explain and target.has_nulls():
-            yield policy.explain(frame).set(target.is_not_null(), None).alias(c.unparsed(alias))
+        explained = batch.explain(policy, study.candidates[name]) if target.has_nulls() else None
+        if explained is not None:
+            yield explained.set(target.is_not_null(), None).alias(c.unparsed(alias))
         elif text := next((c.unparsed(need) for need in policy.needs if c.unparsed(need) in frame.columns), None):
             yield frame[text].alias(c.unparsed(alias))
 
@@ -263,7 +250,7 @@ def _note(
 ) -> None:
     answers.logged.append(new.of(rows.taken))
     if rows.names_shares(old):
-        shares = summed_shares(new.sets.names, new.action_totals(), int(new.known.sum()))
+        shares = summed_shares(new.sets.names, new.action_totals(), answers.logged[-1].count())
         answers.shares = bounded(add(answers.shares, shares))
     if old is not None:
         share = None if blend is None else following(blend, logs, rows.frame, answers.logged[-1], old.of(rows.taken))

@@ -3,7 +3,7 @@
 The loops count cells in unsigned numbers, which spares each a test for a negative index.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -26,21 +26,39 @@ class Distribution:
     # A policy may give only the number of its actions. Each of them then has `floor` on top of what its cell says.
     count: Floats | None = None
     floor: Floats | None = None
+    # Several decisions may share a row, as the positions of a slate share its exposures. This is each decision's row.
+    row_of: Ints | None = None
 
     def of(self, taken: ActionSets) -> pl.Series:
-        """The probability of each row's one action, or null where the row is not known."""
-        sets = self.sets
-        probability = _of_one(sets.starts, sets.codes, self.probabilities, taken.codes_among(sets.names))
-        column = pl.Series(probability if self.floor is None else probability + self.floor)
-        return column if self.known.all() else column.set(pl.Series(~self.known), None)
+        """The probability of each decision's one action, or null where its row is not known."""
+        sets, rows = self.sets, np.arange(len(taken)) if self.row_of is None else self.row_of
+        probability = _of_one(sets.starts, sets.codes, self.probabilities, rows, taken.codes_among(sets.names))
+        column = pl.Series(probability if self.floor is None else probability + self.floor[rows])
+        return column if self.known.all() else column.set(pl.Series(~self.known[rows]), None)
+
+    def by_decision(self) -> "Distribution":
+        """With a row of its own for each decision."""
+        if (rows := self.row_of) is None:
+            return self
+        count, floor = (None if each is None else each[rows] for each in (self.count, self.floor))
+        probabilities = self.sets.cells_of(rows, self.probabilities)
+        return Distribution(self.sets.of_rows(rows), probabilities, self.known[rows], count, floor)
+
+    def plus(self, sets: ActionSets, probabilities: Floats) -> "Distribution":
+        """With more probability on these cells."""
+        united, own, added = self.sets.aligned(self.probabilities, sets, probabilities)
+        return replace(self, sets=united, probabilities=own + added)
 
     def with_floor(self, sets: ActionSets, probabilities: Floats) -> Floats:
         """These cells' whole probabilities."""
         return probabilities if self.floor is None else probabilities + sets.spread(self.floor)
 
     def action_totals(self) -> Floats:
-        """For each of the sets' names, summed over the rows. The floor is not in it."""
-        return _by_code(self.sets.codes, self.probabilities, len(self.sets.names))
+        """For each of the sets' names, summed over the decisions. The floor is not in it."""
+        sets, probabilities = self.sets, self.probabilities
+        if self.row_of is not None:
+            probabilities = probabilities * sets.spread(np.bincount(self.row_of, minlength=len(sets)))
+        return _by_code(sets.codes, probabilities, len(sets.names))
 
     def table(self, actions: pl.Series) -> Floats:
         """[row, action], with all the other actions taken as a last one."""
@@ -77,10 +95,15 @@ class Scores:
         return self._gaps[1]
 
     @np.errstate(all="ignore")
-    def odds(self, temperature: float | None) -> Floats:
+    def odds(self, temperature: Floats | float | None) -> Floats:
         """Of each action against its row's best. With no temperature, only those that tie with it have any."""
         gaps, _ = self._gaps
-        return exp_in_place(gaps * min(1 / temperature, 1e300)) if temperature else (gaps == 0).astype(np.float64)
+        temperatures = np.atleast_1d(0.0 if temperature is None else temperature)
+        if not temperatures.any():
+            return (gaps == 0).astype(np.float64)
+        sharpness = np.minimum(1 / temperatures, 1e300)
+        exponents: Floats = gaps * (self.sets.spread(sharpness) if np.ptp(sharpness) else sharpness[0])
+        return exp_in_place(exponents)
 
     @np.errstate(all="ignore")
     def distribution(self, temperature: float | None = None, epsilon: float = 0) -> Distribution:
@@ -135,13 +158,13 @@ def _scaled_to(starts: Ints, odds: Floats, share: float) -> Floats:
 
 
 @partial(compiled, reorder=True)
-def _of_one(starts: Ints, codes: Codes, probabilities: Floats, taken: Codes) -> Floats:
+def _of_one(starts: Ints, codes: Codes, probabilities: Floats, rows: Ints, taken: Codes) -> Floats:
     chosen = np.empty(len(taken))
-    for row in range(len(taken)):
-        total = 0.0
+    for decision in range(len(taken)):
+        row, action, total = rows[decision], taken[decision], 0.0
         for cell in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
-            total += probabilities[cell] * np.float64(codes[cell] == taken[row])
-        chosen[row] = total
+            total += probabilities[cell] * np.float64(codes[cell] == action)
+        chosen[decision] = total
     return chosen
 
 

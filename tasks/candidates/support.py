@@ -1,6 +1,7 @@
 """How much of a candidate's probability production does not cover: exactly, or as far as the logged actions show."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -26,6 +27,9 @@ def lost(candidate: Distribution, production: Distribution, blend: Floats | None
 
     `blend` is the chance that each row follows the candidate, and not production.
     """
+    if candidate.row_of is not None and candidate.row_of is production.row_of and blend is None:
+        return lost(replace(candidate, row_of=None), replace(production, row_of=None))[:, candidate.row_of]
+    candidate, production = candidate.by_decision(), production.by_decision()
     sets, new, old = candidate.sets.aligned(candidate.probabilities, production.sets, production.probabilities)
     new, old = candidate.with_floor(sets, new), production.with_floor(sets, old)
     losses, rows = np.zeros((1 + len(_CAPS), len(sets))), len(sets)

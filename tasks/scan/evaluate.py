@@ -23,8 +23,8 @@ from ope.tasks.scan.late_start import start_checks
 from ope.tasks.scan.misdated import misdated_checks, stray_days, with_misdated
 from ope.tasks.scan.summarise import Scan, summarise
 from ope.tasks.scan.users import with_guessed_user, with_user_of_window
-from ope.tasks.slates.checks import slate_checks
 from ope.tasks.slates.examination import examination_figures
+from ope.tasks.slates.policies import slate_checks
 from ope.tasks.sources import frame_part, list_parts
 from ope.tasks.sources.listing import refuse_undated
 

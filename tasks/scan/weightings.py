@@ -12,7 +12,6 @@ from ope.errors import InputError
 from ope.tasks.scan.batches import Job
 from ope.tasks.scan.evaluate import conclude
 from ope.tasks.scan.summarise import summarise
-from ope.tasks.slates.policies import never_repeats
 from ope.weights import layout_of
 
 _MOST_ROWS = 100_000  # Each weighting takes a pass of its own, and these are enough to compare them.
@@ -73,7 +72,9 @@ def _under(weighting: Weighting, study: Study, job: Job) -> Iterator[WeightingFi
 def _suits(policy: Candidate | None, study: Study, logs: Logs) -> bool:
     """A probability that is given, and not worked out, is either conditional or marginal."""
     same_meaning = layout_of(logs).conditional == layout_of(study.logs).conditional
-    return same_meaning or bool(policy and study.knows_every_action(policy) and never_repeats(policy, study.logs))
+    if same_meaning or not (policy and study.knows_every_action(policy)) or logs.repeats:
+        return same_meaning
+    return bool(logs.shown or policy.form == "scores" or policy.epsilon or policy.uniform)
 
 
 def _width(lower: float | None, upper: float | None) -> float | None:

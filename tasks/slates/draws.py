@@ -1,35 +1,35 @@
 """The probabilities of policies that fill a slate from the top, and never show an item twice.
 
-Each slot follows a softmax of the remaining items' scores, which is the Plackett-Luce model (Plackett, 1975). At
+Each position follows a softmax of the remaining items' scores, which is the Plackett-Luce model (Plackett, 1975). At
 temperature 0 it takes the best of them, with ties split. With probability epsilon it takes any of them instead.
 A score of minus infinity means that the item is not available. A position for which no item remains has zeros.
+
+Temperatures and epsilons have a number for each row of the scores. Only `conditional` takes both above 0 at once.
 """
 
 from functools import partial
 
 import numpy as np
 
-from ope._base import Floats, Ints
+from ope._base import Flags, Floats, Ints
 from ope.data.compiled import compiled, read_only
-from ope.data.exponential import exp
 from ope.data.groups import Codes
 from ope.tasks.candidates.distribution import Scores
+from ope.tasks.slates.race import add_plackett_luce
 
 _FADED = 1e-100  # odds that sum to less are worked out again from the best remaining score
-_WIDEST_GAP = 40.0  # between neighbouring log odds; a wider one changes a probability by under 1e-17
-_NODES = 32  # of the quadrature, taken at a time
 
 
 def conditional(
-    scores: Scores, source: Ints, position: Ints, spent: Codes, temperature: float, epsilon: float
+    scores: Scores, request: Ints, position: Ints, spent: Codes, temperatures: Floats, epsilons: Floats
 ) -> Floats:
     """Each item's probability given the items shown above it, for one slot after another.
 
-    Slot i draws from row `source[i]` of the scores. Down a slate that may be one row or several. `spent` is the
+    Slot i draws from row `request[i]` of the scores. Down a slate that may be one row or several. `spent` is the
     position at which each score's item is shown, or else a larger number.
     """
-    lists = read_only(scores.values), scores.odds(temperature), scores.sets.starts, spent
-    return _conditional(*lists, source, position, temperature, epsilon)
+    lists = read_only(scores.values), scores.odds(temperatures), scores.sets.starts, spent
+    return _conditional(*lists, read_only(request), position, temperatures, epsilons)
 
 
 @partial(compiled, reorder=True)
@@ -38,18 +38,19 @@ def _conditional(
     odds: Floats,
     starts: Ints,
     spent: Codes,
-    source: Ints,
+    request: Ints,
     position: Ints,
-    temperature: float,
-    epsilon: float,
+    temperatures: Floats,
+    epsilons: Floats,
 ) -> Floats:
     cells = 0
-    for own in source:
+    for own in request:
         cells += starts[own + 1] - starts[own]
     shares, cell = np.empty(cells), np.uint64(0)
-    for slot in range(len(source)):
-        first, here = np.uint64(starts[source[slot]]), position[slot]
-        items, total = np.uint64(starts[source[slot] + 1]) - first, 0.0
+    for slot in range(len(request)):
+        first, here = np.uint64(starts[request[slot]]), position[slot]
+        items, total = np.uint64(starts[request[slot] + 1]) - first, 0.0
+        temperature, epsilon = temperatures[request[slot]], epsilons[request[slot]]
         for item in range(items):
             total += odds[first + item] * (spent[first + item] >= here)
         if total < _FADED:
@@ -74,117 +75,78 @@ def _conditional(
     return shares
 
 
-def marginal(scores: Floats, positions: int, temperature: float, epsilon: float) -> Floats:
-    """[slate, position, item]: the probability, whatever is shown elsewhere. `scores` is [slate, item]."""
-    assert not (temperature and epsilon), "such a mixture has no marginals short of listing the slates"
-    order = np.argsort(-scores, axis=1)
-    if temperature:
-        return _plackett_luce(scores, order, positions, temperature)
-    return _epsilon_greedy(scores, order, positions, epsilon)
+def exposures(scores: Floats, examination: Floats, temperatures: Floats, epsilons: Floats) -> Floats:
+    """[slate, item]: the examination of the position that the item gets, on average. `scores` is [slate, item]."""
+    seen = _examined(scores, examination, 1, np.ones(scores.shape, bool), temperatures, epsilons).reshape(scores.shape)
+    filled = np.count_nonzero(scores > -np.inf, axis=1).clip(max=len(examination))
+    return _summing_to(seen, np.r_[0, examination.cumsum()][filled, None])
 
 
-@compiled
-def _epsilon_greedy(scores: Floats, order: Ints, positions: int, epsilon: float) -> Floats:
-    """Exact. Splitting ties at each slot is the same as ordering them at random first, so tied ranks are averaged."""
-    shares, by_rank = np.zeros((len(scores), positions, scores.shape[1])), np.zeros((positions, 0))
-    for slate in range(len(scores)):
-        own, ranked, first = scores[slate], order[slate], 0
-        available = int(np.count_nonzero(own > -np.inf))
-        if available != by_rank.shape[1]:
-            by_rank = _by_rank(available, positions, epsilon)
-        for end in range(1, available + 1):
-            if end == available or own[ranked[end]] != own[ranked[first]]:
-                for position in range(positions):
-                    share = by_rank[position, first:end].mean()
-                    for rank in range(first, end):
-                        shares[slate, position, ranked[rank]] = share
-                first = end
-    return shares
+def marginals(scores: Floats, positions: int, temperatures: Floats, epsilons: Floats) -> Floats:
+    """[slate, item, position]: the probability that the item is shown there, whatever is shown elsewhere."""
+    shares = placements(scores, positions, np.ones(scores.shape, bool), temperatures, epsilons)
+    is_filled = np.arange(positions) < np.count_nonzero(scores > -np.inf, axis=1)[:, None, None]
+    return _summing_to(shares.reshape(*scores.shape, positions), is_filled * 1.0)
 
 
-@compiled
-def _by_rank(items: int, positions: int, epsilon: float) -> Floats:
-    """[position, rank]. A slot takes the item, or a better one, which moves it up a rank among the rest, or a worse."""
-    shares, below = np.zeros((positions, items)), np.zeros((positions, 0))
-    for left in range(max(items - positions, 0) + 1, items + 1):  # It runs from the last slot up to the first.
-        shares = np.zeros((positions, left))
-        for rank in range(left):
-            shares[0, rank] = epsilon / left + (1 - epsilon) * (rank == 0)
-            if below.shape[1] and rank > 0:
-                shares[1:, rank] += (1 - epsilon + epsilon * rank / left) * below[:-1, rank - 1]
-            if below.shape[1] and rank < left - 1:
-                shares[1:, rank] += epsilon * (left - 1 - rank) / left * below[:-1, rank]
-        below = shares
-    return shares
+def placements(scores: Floats, positions: int, wanted: Flags, temperatures: Floats, epsilons: Floats) -> Floats:
+    """[wanted item, position]: the marginals of a few items, which take far less time than those of all."""
+    only_the_last = np.eye(positions)[-1]
+    return _examined(scores, only_the_last, positions, wanted, temperatures, epsilons)[:, ::-1]
 
 
-@np.errstate(invalid="ignore", over="ignore")
-def _plackett_luce(scores: Floats, order: Ints, positions: int, temperature: float) -> Floats:
-    """By quadrature, to about six significant digits.
-
-    The draw is a race in which item i arrives after an exponential time of rate w_i, its odds (Yellott, 1977). So
-
-        P(i is at position k) = integral of w_i exp(-w_i t) P(exactly k of the others have arrived by t) dt.
-
-    With log t = v - exp(-v - 1) the integrand dies doubly exponentially at both ends, and the trapezoid rule in v
-    converges geometrically (Takahasi and Mori, 1974). Later positions are sharper, and need a finer step.
-    """
-    ranked = np.take_along_axis(scores, order, axis=1)
-    gaps = np.nan_to_num(-np.diff(ranked, prepend=ranked[:, :1]) / temperature).clip(max=_WIDEST_GAP)
-    log_odds = np.where(ranked > -np.inf, -gaps.cumsum(axis=1), -np.inf)
-    from_here = np.logaddexp.accumulate(log_odds[:, ::-1], axis=1)[:, ::-1]
-    # Until the slate is full, items arrive at least at the slowest rate. Little is left after 24 + 2k such waits.
-    slowest = np.where(ranked > -np.inf, from_here, 0)[:, :positions].min(axis=1)
-    total = from_here[:, 0].clip(min=0)
-    ends = np.log(24 + 2 * positions) + total - slowest
-    step = 1 / (1.6 + 0.6 * np.sqrt(positions))
-    runs = 1 + int((ends.max() + 5) / step / _NODES)
-    nodes = (step * np.arange(runs * _NODES) - 3.9).reshape(runs, _NODES)
-    log_times, widths = nodes - np.exp(-nodes - 1), step * (1 + np.exp(-nodes - 1))
-    return _integrate(log_odds - total[:, None], order, positions, log_times, widths, ends)
+def _summing_to(shares: Floats, totals: Floats) -> Floats:
+    """Over the items. This takes out the part of the quadrature's error that they have in common."""
+    sums = shares.sum(axis=1, keepdims=True)
+    return np.asarray(shares * np.divide(totals, sums, out=np.zeros_like(sums), where=sums > 0))
 
 
-@partial(compiled, reorder=True)
-def _integrate(
-    log_odds: Floats, order: Ints, positions: int, log_times: Floats, widths: Floats, ends: Floats
+def _examined(
+    scores: Floats, examination: Floats, shifts: int, wanted: Flags, temperatures: Floats, epsilons: Floats
 ) -> Floats:
-    """Sum over the nodes, a run of them at a time, until each slate's end. `log_odds` is [slate, rank].
+    """[wanted item, shift]: the mean of examination[the item's position + shift], which is 0 past the slate's end."""
+    line = np.where(wanted, wanted.cumsum().reshape(wanted.shape) - 1, -1)
+    order, seen = np.argsort(-scores, axis=1), np.zeros((np.count_nonzero(wanted), shifts))
+    ranked, line = np.take_along_axis(scores, order, axis=1), np.take_along_axis(line, order, axis=1)
+    if (soft := temperatures > 0).any():
+        add_plackett_luce(ranked[soft], temperatures[soft], examination, line[soft], seen)
+    if not soft.all():
+        _add_epsilon_greedy(ranked[~soft], epsilons[~soft], examination, line[~soft], seen)
+    return seen
 
-    `before[rank, k]` is the probability that k - 1 of the better items have arrived, and `after[k]` that k - 1 of the
-    worse have: two Poisson-binomial recursions, which only add and multiply, and so lose no precision.
-    """
-    (slates, items), nodes = log_odds.shape, log_times.shape[1]
-    shares, times = np.zeros((slates, positions, items)), np.exp(log_times - log_times[:, :1])
-    waits, came, density = np.empty((items, nodes)), np.empty((items, nodes)), np.empty((items, nodes))
-    before, after = np.zeros((items + 1, positions + 1, nodes)), np.zeros((positions + 1, nodes))
-    before[0, 1], exactly = 1, np.zeros(nodes)
-    for slate in range(slates):
-        for run in range(np.count_nonzero(log_times[:, 0] < ends[slate])):
-            for rank in range(items):
-                rate = np.exp(min(log_odds[slate, rank] + log_times[run, 0], 6.0))
-                for t in range(nodes):
-                    hazard = min(rate * times[run, t], 400.0)
-                    waits[rank, t] = waiting = exp(-hazard)
-                    # The series keeps the digits that the subtraction would lose.
-                    came[rank, t] = 1 - waiting if hazard > 1e-5 else hazard * (1 - hazard / 2)
-                    density[rank, t] = widths[run, t] * hazard * waiting
-                for k in range(positions):
-                    for t in range(nodes):
-                        stays, joins = before[rank, k + 1, t] * waits[rank, t], before[rank, k, t] * came[rank, t]
-                        before[rank + 1, k + 1, t] = stays + joins
-            for k in range(positions + 1):
-                for t in range(nodes):
-                    after[k, t] = k == 1
-            for rank in range(items - 1, -1, -1):
-                for k in range(positions, 0, -1):
-                    for better in range(1, min(k, rank + 1) + 1):
-                        for t in range(nodes):
-                            exactly[t] += before[rank, better, t] * after[k + 1 - better, t]
-                    share = 0.0
-                    for t in range(nodes):
-                        share += exactly[t] * density[rank, t]
-                        exactly[t] = 0
-                    shares[slate, k - 1, order[slate, rank]] += share
-                    for t in range(nodes):
-                        after[k, t] = after[k, t] * waits[rank, t] + after[k - 1, t] * came[rank, t]
-    return shares
+
+@compiled
+def _add_epsilon_greedy(ranked: Floats, epsilons: Floats, examination: Floats, line: Ints, seen: Floats) -> None:
+    """Exact. Splitting ties at each slot is the same as ordering them at random first, so tied ranks are averaged."""
+    shifts = seen.shape[1]
+    by_rank, epsilon = np.zeros((shifts, 0)), -1.0
+    for slate in range(len(ranked)):
+        available, first = int(np.count_nonzero(ranked[slate] > -np.inf)), 0
+        if available != by_rank.shape[1] or epsilons[slate] != epsilon:
+            epsilon = epsilons[slate]
+            by_rank = _by_rank(available, examination, shifts, epsilon)
+        for end in range(1, available + 1):
+            if end == available or ranked[slate, end] != ranked[slate, first]:
+                for shift in range(shifts):
+                    mean = by_rank[shift, first:end].mean()
+                    for rank in range(first, end):
+                        if line[slate, rank] >= 0:
+                            seen[line[slate, rank], shift] = mean
+                first = end
+
+
+@compiled
+def _by_rank(items: int, examination: Floats, shifts: int, epsilon: float) -> Floats:
+    """[shift, rank]. At each slot an item that is still waiting is taken, or moves up a rank, or keeps its rank."""
+    seen = np.zeros((shifts, items))
+    for shift in range(shifts):
+        below = np.zeros(items + 1)  # by rank among the items that are left at the next slot
+        for slot in range(min(len(examination) - shift, items) - 1, -1, -1):
+            left = items - slot
+            for rank in range(left - 1, -1, -1):
+                taken = epsilon / left + (1 - epsilon) * (rank == 0)
+                stays = epsilon * (left - 1 - rank) / left
+                moves_up = (1 - epsilon + epsilon * rank / left) * below[rank - 1] if rank else 0.0
+                below[rank] = taken * examination[slot + shift] + stays * below[rank] + moves_up
+        seen[shift] = below[:items]
+    return seen

@@ -7,7 +7,7 @@ Bradley-Terry model (Agarwal et al., 2019, "Estimating position bias without int
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
@@ -15,8 +15,6 @@ import numpy as np
 from ope._base import Floats, Ints
 from ope.errors import Check
 from ope.result import ModelQuality
-from ope.tasks.candidates.action_sets import ActionSets
-from ope.tasks.candidates.distribution import Distribution
 
 _LARGEST_ERROR = 0.25  # the relative standard error of a day's estimate, beyond which it is no estimate
 _RARE = 0.01  # the share of positions that may go without one, such as the ends of a few long slates
@@ -34,20 +32,17 @@ class Contests:
     squares: float = 0.0  # of what each row adds to the wins
 
     @classmethod
-    def of(cls, production: Distribution, taken: ActionSets, reward: Floats, starts: Ints) -> Self:
-        """From production's marginal probabilities. Each slate's rows begin at its start."""
-        sizes = np.diff(starts)
-        first, length = np.repeat(starts[:-1], sizes), np.repeat(sizes, sizes)
-        place, own = np.arange(len(first)) - first, production.of(taken).fill_null(0).to_numpy()
-        earned = np.where((own > 0) & np.isfinite(reward), abs(reward) / own, 0)
-        wins, added = np.zeros((sizes.max(), sizes.max())), np.zeros(len(own))
-        for position in range(len(wins)):
-            rival = first + np.minimum(position, length - 1)  # that position's row in each row's slate
-            there = production.of(replace(taken, codes=taken.codes[rival])).fill_null(0).to_numpy()
-            won = earned[rival] * np.minimum(own[rival], there) * (position < length) * (place != position)
-            wins[position] = np.bincount(place, won, len(wins))
-            added += np.bincount(rival, won, len(own))
-        return cls(wins, float(added @ added))
+    def of(cls, placements: Floats, place: Ints, earned: Floats) -> Self:
+        """From each rewarded position: its item's marginal probability at every position, its place and its reward."""
+        rewarded, positions = np.arange(len(place)), placements.shape[1]
+        own = placements[rewarded, place][:, None]
+        won = np.divide(
+            earned[:, None] * np.minimum(own, placements), own, out=np.zeros_like(placements), where=own > 0
+        )
+        won[rewarded, place] = 0
+        wins = np.zeros((positions, positions))
+        np.add.at(wins, place, won)
+        return cls(wins, float(np.square(won.sum(axis=1)).sum()))
 
     def resized(self, positions: int) -> Floats:
         return np.pad(self.wins, (0, max(positions - len(self.wins), 0)))[:positions, :positions]

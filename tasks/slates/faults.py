@@ -7,23 +7,31 @@ import numpy as np
 import polars as pl
 
 from ope._base import Flags
-from ope.config.logs import Scale
+from ope.config.study import Study
 from ope.data import columns as c
 from ope.data import sequences
-from ope.tasks.candidates.action_sets import ActionSets
 from ope.tasks.candidates.distribution import Distribution
 from ope.tasks.candidates.scored import Scored
-from ope.tasks.slates.slots import repeated, slate_starts
+from ope.tasks.slates.slots import Slots
 
 
-def with_repeats(frame: pl.DataFrame) -> pl.DataFrame:
-    shown = replace(ActionSets.single(frame[c.ACTION]), starts=slate_starts(frame))
-    return _marked(frame, "repeated_item", repeated(shown))
-
-
-def with_unoffered(frame: pl.DataFrame, offered: ActionSets) -> pl.DataFrame:
-    listed = Distribution(offered, np.ones(len(offered.codes)), np.ones(frame.height, bool))
-    return _marked(frame, "not_offered", listed.of(ActionSets.single(frame[c.ACTION])).to_numpy() == 0)
+def with_faults(slots: Slots, study: Study) -> pl.DataFrame:
+    """The positions, with a column for each kind of fault that some have. No candidate has a say in these."""
+    frame, production = slots.frame, study.production
+    if c.ACTION not in frame.columns:
+        return frame
+    if not study.logs.repeats:
+        frame = _marked(frame, "repeated_item", replace(slots.taken, starts=slots.starts).repeats())
+    offered = slots.offered(production) if production else None
+    if offered is None or production is None:
+        return frame
+    twice = slots.offered_twice(offered)
+    if not study.logs.repeats and twice.count():
+        frame = frame.with_columns(twice.alias(c.list_fault("repeated_offer")))
+    if production.form == "action" or study.canaries:  # These may show what production's list lacks.
+        return frame
+    listed = Distribution(offered, np.ones(len(offered.codes)), np.ones(len(offered), bool), row_of=slots.request)
+    return _marked(frame, "not_offered", listed.of(slots.taken).to_numpy() == 0)
 
 
 def _marked(frame: pl.DataFrame, check: str, rows: Flags) -> pl.DataFrame:
@@ -45,11 +53,3 @@ def without_faulty(frame: pl.DataFrame, numbers: Iterable[str], score: Callable[
     fillers = {c.filler(alias) for alias in (c.ACTION, c.PROPENSITY, *numbers)}
     excused = {alias: faulty | pl.col(alias) if alias in frame.columns else faulty for alias in fillers}
     return replace(scored, frame=scored.frame.with_columns(left_out, **excused))
-
-
-def with_last_draw(frame: pl.DataFrame, drawn: pl.DataFrame, scale: Scale) -> pl.DataFrame:
-    """Each slate's joint propensity as that of its last draw, given production's probabilities of those above."""
-    each = pl.col(c.PROPENSITY).filter(c.JOINT)
-    above = drawn.select((each.sum() if scale == "log" else each.product()).over(sequences.NUMBER)).to_series()
-    last = frame[c.PROPENSITY] - above if scale == "log" else frame[c.PROPENSITY] / above
-    return frame.with_columns(last.set(frame[c.JOINT], None)).drop(c.JOINT)

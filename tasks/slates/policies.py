@@ -1,35 +1,27 @@
-"""Which policies rank, and which settings go with which weighting."""
+"""Policies as rankers, and which policies and settings go with which weighting."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 import polars as pl
 
+from ope.aggregates.logs import LogSummary
 from ope.config.candidates import Candidate
-from ope.config.logs import Logs
 from ope.config.study import Study
 from ope.data import sequences
-from ope.errors import Finding, InputError, require
+from ope.errors import Check, Finding, InputError, require
 from ope.tasks.candidates.action_sets import ActionSets
 from ope.tasks.candidates.distribution import Scores
 from ope.tasks.candidates.load import load_policy
 from ope.tasks.candidates.policy import Policy, raw, raw_alias
 from ope.tasks.candidates.scores import as_lists
+from ope.tasks.slates.examination import examination_checks
 from ope.weights import layout_of
 
 
-def never_repeats(policy: Candidate, logs: Logs) -> bool:
-    """Whether items leave the policy's draw once they are shown. If not, each row's distribution stands as it is."""
-    if logs.repeats:
-        return False
-    if logs.shown or policy.form == "scores" or policy.epsilon or isinstance(policy.probabilities, dict):
-        return True
-    return bool(policy.uniform or policy.probabilities) and layout_of(logs).conditional
-
-
 def repeats_are_faults(study: Study) -> bool:
-    """Whether a logged slate that shows an item twice is bad data, for every candidate."""
-    return any(never_repeats(policy, study.logs) for policy in (study.production, *study.candidates.values()) if policy)
+    return not study.logs.repeats
 
 
 def as_ranker(policy: Policy, settings: Candidate, study: Study) -> Policy:
@@ -37,10 +29,12 @@ def as_ranker(policy: Policy, settings: Candidate, study: Study) -> Policy:
     logs, logged = study.logs, policy.logged
     if logs.shown and settings.kind == "choice":
         return _listed_choice(str(settings.choice), settings, study)
-    if not (logged and policy.scores and (never_repeats(settings, logs) or layout_of(logs).examined)):
+    if not (logged and policy.scores):
         return policy
     if logs.action:
         return replace(policy, logged=None)
+    if logs.repeats or not (settings.uniform and layout_of(logs).conditional):
+        return policy
 
     def one_of_the_rest(frame: pl.DataFrame) -> pl.Series:
         """Without the items, only a uniform policy gets here."""
@@ -83,3 +77,23 @@ def check_settings(study: Study) -> None:
     named = {"production": study.production} | {f"candidates.{name}": each for name, each in study.candidates.items()}
     for where, policy in named.items():
         require(policy and study.knows_every_action(policy), f"{where}: {why}; give its scores or its choices.")
+
+
+def slate_checks(study: Study, logged: LogSummary) -> Iterator[Check]:
+    """Whether the weighting suits the logs."""
+    yield from examination_checks(logged.fits, study.logs.examination)
+    production, logs = study.production, study.logs
+    several = logged.propensities is not None and logged.propensities.sum() > sum(logged.openings.values())
+    never_repeats = production and study.knows_every_action(production) and not logs.repeats
+    # The pseudo-inverse weight is a sum of ratios only if production fills each position on its own.
+    if "independent_draws" in layout_of(logs).assumes and never_repeats and several:
+        yield Check(
+            check="independent_draws",
+            kind="support",
+            severity="hold",
+            observed=1,
+            message='weighting = "pseudo_inverse" is biased here: it needs positions that are filled independently, '
+            "and [production] never shows an item twice.",
+            remedy='Use "whole", or with a reward for each position "cascade", "independent" or "position_based". '
+            "If each position is drawn on its own, set logs.repeats.",
+        )

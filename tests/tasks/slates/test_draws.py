@@ -1,5 +1,6 @@
 """Ranking policies' probabilities, against a listing of every slate."""
 
+from collections import Counter
 from itertools import permutations
 
 import numpy as np
@@ -8,7 +9,12 @@ import pytest
 from ope.tasks.candidates.action_sets import ActionSets
 from ope.tasks.candidates.distribution import Scores
 from ope.tasks.slates import draws
-from ope.tasks.slates.draws import marginal
+
+
+def marginal(scores, positions, temperature, epsilon):
+    """[slate, position, item]"""
+    ones = np.ones(len(scores))
+    return draws.marginals(scores, positions, temperature * ones, epsilon * ones).transpose(0, 2, 1)
 
 
 def conditional(scores, shown, temperature, epsilon):
@@ -21,7 +27,8 @@ def conditional(scores, shown, temperature, epsilon):
         Scores(ActionSets.numbered(np.full(slates * lists, items)), scores.ravel()),
     )
     laid = given, slots * lists // positions, slots % positions, spent.repeat(lists, axis=0).ravel()
-    return draws.conditional(*laid, temperature, epsilon).reshape(slates, positions, items)
+    ones = np.ones(slates * lists)
+    return draws.conditional(*laid, temperature * ones, epsilon * ones).reshape(slates, positions, items)
 
 
 def slot(scores, above, temperature, epsilon):
@@ -93,3 +100,35 @@ def test_an_infinite_score_pins_an_item_to_the_top():
     scores = np.array([[0, np.inf, 0]])
     assert marginal(scores, 2, 1.0, 0.0)[0] == pytest.approx(np.array(expected), abs=1e-7)
     assert conditional(scores[:, None], np.array([[1, 0]]), 1.0, 0.0)[0].tolist() == expected
+
+
+def by_size(odds, sizes, positions):
+    """[group, position]: one item's exact marginals where items come in groups of equal odds, by counting them."""
+    shares, chances = np.zeros((len(odds), positions)), {tuple(sizes): 1.0}
+    for position in range(positions):
+        following = Counter()
+        for left, chance in chances.items():
+            taken = chance * odds * left / (odds @ left)
+            shares[:, position] += taken / sizes
+            following.update({tuple(left - np.eye(len(odds))[g]): taken[g] for g in np.flatnonzero(taken)})
+        chances = following
+    return shares
+
+
+@pytest.mark.parametrize("positions", [1, 4, 10, 20])
+@pytest.mark.parametrize(
+    ("odds", "sizes"),
+    [
+        ([30, 4, 1], [3, 40, 197]),
+        ([1, 0.9, 1e-3], [15, 35, 190]),
+        ([1e4, 30, 1], [8, 10, 222]),
+        ([3, 2, 1], [9, 9, 40]),
+    ],
+)
+def test_long_offers_are_within_the_stated_error(positions, odds, sizes):
+    exact = by_size(np.array(odds), np.array(sizes), positions).repeat(sizes, axis=0)
+    scores, examination, one = np.log(odds).repeat(sizes)[None], 1 / np.arange(1, positions + 1), np.ones(1)
+    assert draws.exposures(scores, examination, one, 0 * one)[0] == pytest.approx(exact @ examination, rel=2e-4)
+    assert draws.marginals(scores, positions, one, 0 * one)[0] == pytest.approx(exact, abs=3e-5)
+    wanted = np.arange(sum(sizes)) % 7 == 0
+    assert draws.placements(scores, positions, wanted[None], one, 0 * one) == pytest.approx(exact[wanted], abs=3e-5)

@@ -45,6 +45,39 @@ def test_shown_items_leave_every_kind_of_draw(layout, candidate, weight):
     assert only(one_request(), candidate, layout).estimate("ips").value == pytest.approx(11 * weight)
 
 
+@pytest.mark.parametrize("weighting", WEIGHTINGS)
+@pytest.mark.parametrize("form", ["list", "function", "table"])
+def test_odds_fill_a_slate_without_repeats_in_every_form_and_both_layouts(tmp_path, form, weighting):
+    odds = [1 / 2, 1 / 3, 1 / 6]
+    pl.DataFrame({"shown": ["a", "b", "c"], "probability": odds}).write_csv(tmp_path / "odds.csv")
+    candidate = {
+        "list": {"probabilities": "odds", "actions": "offered"},
+        "function": {"function": lambda rows: rows["odds"], "returns": "probabilities", "actions": "offered"},
+        "table": {"table": str(tmp_path / "odds.csv"), "on": ["shown"]},
+    }[form]
+    expected = only(one_request(), CANDIDATE, WIDE, weighting).estimate("ips").value
+    for layout in (WIDE, LONG):
+        assert only(one_request(odds=odds), candidate, layout, weighting).estimate("ips").value == pytest.approx(
+            expected
+        )
+
+
+def test_probabilities_that_differ_between_a_slates_positions_are_its_marginals():
+    logs = by_position(pl.concat([one_request(), one_request(request_id=1)]), "clicks")
+    logs = logs.with_columns(given=pl.Series([[0.2, 0.3, 0.5], [0.5, 0.3, 0.2], *[[1 / 2, 1 / 3, 1 / 6]] * 2]))
+    candidate = only(logs, {"probabilities": "given", "actions": "offered"}, dict(LONG), "independent")
+    as_marginals, as_odds = 0.5 / (1 / 2) + 10 * 0.5 / (1 / 4), 1 / 3 + 10 * (7 / 5)
+    assert candidate.estimate("ips").value == pytest.approx((as_marginals + as_odds) / 2)
+
+
+@pytest.mark.parametrize("candidate", [{"target": "target"}, CANDIDATE])
+def test_whether_an_item_may_repeat_is_up_to_the_logs_and_not_the_candidates(candidate):
+    logs = one_request(shown=["c", "c"], propensity=0.5, target=0.5)
+    with pytest.raises(ope.InputError, match=r"logs\.repeats"):
+        only(logs, candidate, LONG, production=None)
+    assert only(logs, candidate, LONG, production=None, repeats=True).verdict == "hold"
+
+
 def test_a_uniform_candidate_needs_neither_the_items_nor_production():
     logs = pl.DataFrame({"slate": [1, 1], "position": [1, 2], "propensity": [1 / 5, 1 / 4], "reward": [1, 0]})
     candidate = ope.evaluate(logs, slate="slate", position="position", candidates={"new": {"uniform": 5}})
@@ -154,7 +187,11 @@ def test_a_wrong_production_is_invalid_without_any_propensity(weighting, wrong):
 
 @pytest.mark.parametrize(
     ("weighting", "right"),
-    [("whole", [1 / 2, 1 / 3]), ("whole", 1 / 6), ("independent", [1 / 2, 1 / 3]), ("independent", [1 / 2, 1 / 4])],
+    [
+        ("whole", [1 / 2, 1 / 3]),
+        ("whole", 1 / 6),
+        *((weighting, [1 / 2, second]) for weighting in ("independent", "position_based") for second in (1 / 3, 1 / 4)),
+    ],
 )
 def test_logged_propensities_audit_production_row_by_row(weighting, right):
     plain = only(one_request(), weighting=weighting).estimate("ips").value
@@ -168,6 +205,11 @@ def test_logged_propensities_audit_production_row_by_row(weighting, right):
 def test_probabilities_may_be_logged_as_lists_or_for_the_whole_slate(propensity, target):
     logs = one_request(propensity=propensity, target=target)
     assert only(logs, {"target": "target"}, production=None).estimate("ips").value == pytest.approx(11 * 0.6)
+
+
+def test_each_slates_propensities_may_be_in_a_sense_of_their_own():
+    logs = pl.concat([one_request(propensity=[1 / 2, 1 / 3]), one_request(propensity=[1 / 2, 1 / 4])])
+    assert only(logs, weighting="position_based").verdict == "hold"
 
 
 def test_a_true_two_percent_launches_and_a_copy_holds():

@@ -10,7 +10,7 @@ import pytest
 
 import ope
 from tests.feeds import CANDIDATE, PRODUCTION, by_position
-from tests.tasks.slates.kit import LONG, drawn, evaluate, one_request, only, said
+from tests.tasks.slates.kit import LONG, WIDE, drawn, evaluate, one_request, only, said
 
 START = datetime(2024, 5, 1, tzinfo=UTC)
 
@@ -119,6 +119,7 @@ def with_row_7(**columns):
     [
         ({"shown": ["c", "z"]}, "not_offered", "Log all that production could have shown"),
         ({"shown": ["c", "c"]}, "repeated_item", "logs.repeats"),
+        ({"offered": ["a", "c", "c"]}, "repeated_offer", "each offered item once"),
         ({"clicks": [1]}, "list_length", "one value for each shown item"),
         ({"clicks": [1, 0, 0]}, "list_length", "one value for each shown item"),
         ({"shown": [], "clicks": []}, "empty_slate", "showed nothing"),
@@ -144,16 +145,23 @@ def test_a_few_bad_slates_may_be_set_aside_and_are_counted_as_rows():
     assert same(result.candidates["new"], only(logs[3:]))
 
 
-@pytest.mark.parametrize(
-    ("columns", "message"),
-    [
-        ({"production_scores": [0.0, 1.0]}, "Row 7 has 2 scores for 3 actions"),
-        ({"offered": ["a", "c", "c"]}, "Row 7 offers the item 'c' twice"),
-    ],
-)
-def test_a_bad_list_of_production_names_its_row(columns, message):
-    with pytest.raises(ope.InputError, match=message):
-        only(with_row_7(**columns))
+def test_a_bad_list_of_production_names_its_row():
+    with pytest.raises(ope.InputError, match="Row 7 has 2 scores for 3 actions"):
+        only(with_row_7(production_scores=[0.0, 1.0]))
+
+
+@pytest.mark.parametrize("layout", [WIDE, LONG])
+def test_a_request_that_offers_an_item_twice_is_one_bad_slate(layout):
+    logs = drawn(500, sharper=1.3).drop("user_id")
+    twice = pl.concat_list(pl.col("offered").list.head(9), pl.col("offered").list.first())
+    odd = logs.with_columns(odd=pl.when(pl.col("request_id") == 0).then(twice).otherwise("offered"))
+    result = evaluate(odd.with_columns(offered="odd"), layout=layout, max_bad_fraction=0.01)
+    assert same(result.candidates["new"], only(logs[1:], layout=layout))
+    candidates = {"new": CANDIDATE | {"actions": "odd"}, "other": CANDIDATE}
+    result = evaluate(odd, layout=layout, candidates=candidates, max_bad_fraction=0.01)
+    assert result.candidates["new"].value == pytest.approx(only(logs[1:], layout=layout).value)
+    assert same(result.candidates["other"], only(logs, layout=layout))
+    assert "offered twice" in said(evaluate(odd, layout=layout, candidates=candidates).candidates["new"])
 
 
 @pytest.mark.parametrize("scores", [[0.0, 1.0], [0.0, np.nan, 1.0], None])

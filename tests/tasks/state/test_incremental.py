@@ -247,16 +247,6 @@ def test_a_later_file_without_users_does_not_hide_those_of_the_window(tmp_path, 
     assert [verdicts(each)["good"] for each in (project.night(3), project.scratch(3))] == ["hold", "hold"]
 
 
-def test_a_candidate_that_never_repeats_an_item_reopens_the_days_of_slates(tmp_path):
-    project = Project(tmp_path, CONFIG.replace("[logs]", '[logs]\nslate = "slate"\nposition = "position"'))
-    row = pl.int_range(pl.len())
-    project.write("logs/all.parquet", decisions(3).with_columns(slate=row // 2, position=row % 2))
-    without = project.path.read_text()
-    for addition in ("", "[candidates.even]\nuniform = 2", ""):
-        project.path.write_text(without + addition)
-        assert ("repeated_item" in failed(project.night(3))) == bool(addition)
-
-
 STEPS = st.one_of(
     st.tuples(st.just("write"), st.integers(0, 3), st.lists(st.integers(0, 5), min_size=1, max_size=3, unique=True)),
     st.tuples(st.just("delete"), st.integers(0, 3), st.none()),
