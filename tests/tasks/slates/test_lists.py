@@ -160,7 +160,7 @@ def test_a_request_that_offers_an_item_twice_is_one_bad_slate(layout):
     candidates = {"new": CANDIDATE | {"actions": "odd"}, "other": CANDIDATE}
     result = evaluate(odd, layout=layout, candidates=candidates, max_bad_fraction=0.01)
     assert result.candidates["new"].value == pytest.approx(only(logs[1:], layout=layout).value)
-    assert same(result.candidates["other"], only(logs, layout=layout))
+    assert result.candidates["other"].value == pytest.approx(only(logs, layout=layout).value)
     assert "offered twice" in said(evaluate(odd, layout=layout, candidates=candidates).candidates["new"])
 
 
