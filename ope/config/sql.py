@@ -1,105 +1,239 @@
-"""SQL expressions on one row. Whatever is not known to read only the row is refused, before Polars sees it."""
+"""SQL expressions on one row, as trees of `Term`s. Whatever is not known to read only the row is refused."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping
-from typing import Annotated
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache, lru_cache
+from typing import Annotated, Any
 
 from pydantic import AfterValidator
 
 from ope.errors import ConfigError, nearest, require
 
-_TOKEN = re.compile(
-    r"""\s*( '(?!'')(?:[^'\\]|\\[^']|'')*' | "(?:[^"]|"")+" | (?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?(?![\w'"])
-    | [^\W\d]\w*(?![\w'"]) | (?!--|/\*)(?:<=>|<>|!=|<=|>=|==|::|\|\||!?~\*?|[-+*/%<>=(),.\[\]]) )""",
-    re.VERBOSE,
-)
-_KEYWORDS = frozenset(
-    """all and any array as between both case distinct else end escape false for from ilike in is leading like not null
-    or precision regexp rlike then trailing true when xor""".split()  # noqa: SIM905
-)
-_BEYOND_THE_ROW = frozenset(
-    """select over filter within values table with join union exists current_date current_time
-    current_timestamp""".split()  # noqa: SIM905
-)
-FUNCTIONS = frozenset(
-    """abs acos array_contains array_get array_length array_lower array_mean array_sum array_upper asin atan
-    atan2 cast cbrt ceil ceiling char_length coalesce concat concat_ws cos date date_part date_trunc div
-    ends_with exp extract floor greatest if ifnull least left length ln log log10 log1p log2 lower ltrim mod
-    nullif pi position pow power regexp_like replace right round rtrim sign sin split_part sqrt starts_with
-    strftime strpos strptime substr substring tan timestamp trim try_cast upper""".split()  # noqa: SIM905
-)
+# Each function, with what its arguments are read as: n a number, i a whole number, t text, d a date or time, l a list
+# and v any value. The last letter stands for any further arguments too.
+FUNCTIONS = {
+    name: arguments
+    for arguments, names in {
+        "n": "abs acos asin atan atan2 cbrt ceil ceiling div exp floor ln log log10 log1p log2 mod pi pow power sign "
+        "sin cos sqrt tan",
+        "ni": "round",
+        "t": "char_length concat concat_ws date ends_with length lower ltrim position regexp_like replace rtrim "
+        "starts_with strpos strptime timestamp trim upper",
+        "ti": "left right substr substring",
+        "tti": "split_part",
+        "td": "date_part date_trunc extract",
+        "dt": "strftime",
+        "l": "array_length array_lower array_mean array_sum array_upper",
+        "li": "array_get",
+        "lv": "array_contains",
+        "v": "cast coalesce greatest if ifnull least nullif try_cast",
+    }.items()
+    for name in names.split()
+}
+MAX_DEPTH = 200
 
-Token = tuple[str, str | None]  # its text, and the column that it names, if any
+# By the parser's name for each node.
+_OPERATORS = {
+    **{"add": "+", "sub": "-", "mul": "*", "div": "/", "mod": "%", "dpipe": "concatenate"},
+    **{"eq": "=", "neq": "<>", "nullsafeeq": "<=>", "lt": "<", "lte": "<=", "gt": ">", "gte": ">="},
+    **{"like": "like", "ilike": "ilike", "regexplike": "~", "regexpilike": "~*", "xor": "xor"},
+}
+_KEYWORDS = """ALL AND ANY AS BETWEEN CASE DISTINCT ELSE END FALSE FOR FROM ILIKE IN IS LIKE NOT OR OVER REGEXP RLIKE
+    SELECT THEN TRUE WHEN XOR""".split()  # noqa: SIM905
+_CLOCKS = ("current_date", "current_time", "current_timestamp")
+_OWN_ROW = "an expression reads only its own row: no files, tables, subqueries, aggregates, windows or clocks"
+
+
+@dataclass(frozen=True)
+class Term:
+    """An operator or function with its operands, or a leaf: a "column", a "constant", a "set" or an "interval"."""
+
+    operator: str
+    operands: tuple["Term", ...] = ()
+    detail: Any = None  # a column's or field's name, a constant's value, a set's values, or the type of a cast
+
+    def walk(self) -> Iterator["Term"]:
+        yield self
+        for operand in self.operands:
+            yield from operand.walk()
+
+
+NULL = Term("constant")
 
 
 def columns_of(expression: str) -> list[str]:
     """The columns that the expression reads. Raises ConfigError if it might read anything else."""
-    return list(dict.fromkeys(column for _, column in parsed(expression) if column))
+    return list(dict.fromkeys(term.detail for term in parsed(expression).walk() if term.operator == "column"))
 
 
 def _checked(expression: str) -> str:
-    columns_of(expression)
+    parsed(expression)
     return expression
 
 
 Sql = Annotated[str, AfterValidator(_checked)]
 
 
-def renamed(expression: str, rename: Callable[[str], str], changes: Mapping[int, Token]) -> str:
-    """The expression with other names for its columns, after the tokens at some places have been changed."""
+@lru_cache(maxsize=256)
+def parsed(expression: str) -> Term:
+    import sqlglot
 
-    def spelled(token: str, column: str | None) -> str:
-        if column:
-            return '"{}"'.format(rename(column).replace('"', '""'))
-        # Polars takes 0.2 for a decimal, which rounds and refuses to divide by zero, and 0.2e0 for a float.
-        return f"{token}e0" if re.fullmatch(r"\d*\.\d+", token) else token
-
-    return " ".join(spelled(*changes.get(place, token)) for place, token in enumerate(parsed(expression)))
-
-
-def reads_whole_lists(expression: str) -> bool:
-    words = (token.lower() for token, column in parsed(expression) if not column)
-    return any(word in ("[", "any", "all") or word.startswith("array_") for word in words)
-
-
-def searched_columns(expression: str) -> list[str]:
-    """Those that stand first in the brackets of `any` or `all`."""
-    tokens = list(parsed(expression))
-    pairs = zip(tokens, tokens[2:], strict=False)
-    return [column for (word, named), (_, column) in pairs if column and not named and word.lower() in ("any", "all")]
+    quoted = repr(expression if len(expression) < 200 else expression[:200] + "...")
+    try:
+        trees = sqlglot.parse(expression, read=_dialect())
+        require(len(trees) == 1 and trees[0], "is empty, or holds several statements; give one SQL expression.")
+        return _term(trees[0], 0)
+    except sqlglot.errors.SqlglotError as error:
+        place = next((each.get("highlight") for each in getattr(error, "errors", ())), None)
+        near = f" near {place!r}" if place else ""
+        raise ConfigError(f"{quoted} cannot be read{near}; give one SQL expression, and close its quotes.") from None
+    except RecursionError:
+        raise ConfigError(f"{quoted} is nested too deeply; simplify it.") from None
+    except ConfigError as error:
+        raise ConfigError(f"{quoted} {error}") from None
 
 
-def _tokens(expression: str) -> list[str]:
-    tokens, place, text = [], 0, expression.strip()
-    while place < len(text):
-        token = _TOKEN.match(text, place)
-        if not token:
-            raise ConfigError(
-                f"{expression!r} cannot be read from {text[place:].strip()[:20]!r} on; give one SQL expression."
+@cache
+def _dialect() -> Any:
+    """Plain SQL in which calls keep their names, and words of statements, such as "limit", may name columns."""
+    from sqlglot import Dialect, TokenType, exp, parser, tokens
+
+    words = {
+        word: kind
+        for word, kind in tokens.Tokenizer.KEYWORDS.items()
+        if word in _KEYWORDS or kind in parser.Parser.TYPE_TOKENS or not word[0].isalpha()
+    }
+    special = ("CAST", "TRY_CAST", "EXTRACT", "POSITION", "SUBSTRING", "TRIM")
+
+    class RowSql(Dialect):
+        class Tokenizer(tokens.Tokenizer):
+            KEYWORDS = words | {"~": TokenType.RLIKE, "<=>": TokenType.NULLSAFE_EQ}
+
+        class Parser(parser.Parser):
+            FUNCTIONS = {}  # noqa: RUF012
+            FUNCTION_PARSERS = {name: parser.Parser.FUNCTION_PARSERS[name] for name in special}  # noqa: RUF012
+            CONJUNCTION = parser.Parser.CONJUNCTION | {TokenType.XOR: exp.Xor}
+
+    return RowSql
+
+
+def _term(node: Any, depth: int) -> Term:
+    """The parser's node, in fewer operators: `between` as two comparisons, every `case` and `if` in one form."""
+    require(depth < MAX_DEPTH, f"nests over {MAX_DEPTH} operations; simplify it.")
+    node = node.unnest() if node.key == "paren" else node
+
+    def of(*nodes: Any) -> tuple[Term, ...]:
+        return tuple(_term(each, depth + 1) for each in nodes if each is not None)
+
+    kind, given = node.key, node.args
+    if leaf := _leaf(node):
+        return leaf
+    if given.get("negate"):
+        return Term("not", (Term(_OPERATORS.get(kind, "<=>"), of(node.this, node.expression)),))
+    match kind:
+        case "eq" if node.expression.key == "any":
+            return _among(*of(node.this, node.expression.this))
+        case "neq" if node.expression.key == "anonymous" and node.expression.name.lower() == "all":
+            require(len(node.expression.expressions) == 1, "gives all() other than one list.")
+            return Term("not", (_among(*of(node.this, *node.expression.expressions)),))
+        case "in" if node.expressions:
+            return _among(of(node.this)[0], Term("array", of(*node.expressions)))
+        case "and" | "or":
+            return Term(kind, of(*node.flatten()))
+        case "not":
+            return Term("not", of(node.this))
+        case "neg":
+            (operand,) = of(node.this)
+            is_number = operand.operator == "constant" and type(operand.detail) in (int, float)
+            return Term("constant", detail=-operand.detail) if is_number else Term("-", (_constant(0), operand))
+        case "is" | "nullsafeneq":
+            same = Term("<=>", of(node.this, node.expression))
+            return same if kind == "is" else Term("not", (same,))
+        case "between":
+            value, low, high = of(node.this, given["low"], given["high"])
+            return Term("and", (Term(">=", (value, low)), Term("<=", (value, high))))
+        case "case" | "if":
+            branches: list[Term] = []
+            for branch in given.get("ifs", [node]):
+                condition, value = of(branch.this, branch.args["true"])
+                has_subject = kind == "case" and node.this is not None
+                branches += [Term("=", (*of(node.this), condition)) if has_subject else condition, value]
+            otherwise = of(given.get("default"), given.get("false")) or (NULL,)
+            return Term("case", (*branches, *otherwise))
+        case "cast" | "trycast":
+            target = node.to.expressions[0] if node.to.is_type("array") and node.to.expressions else node.to
+            return Term("cast" if kind == "cast" else "try_cast", of(node.this), target.sql())
+        case "array":
+            return Term("array", of(*node.expressions))
+        case "bracket" if len(node.expressions) == 1:
+            return Term("array_get", of(node.this, *node.expressions))
+        case "dot" if node.expression.key == "identifier":
+            (holder,), name = of(node.this), node.expression.name
+            is_path = holder.operator == "column"
+            return Term("column", detail=f"{holder.detail}.{name}") if is_path else Term("field", (holder,), name)
+        case "extract":
+            return Term("date_part", (_constant(node.name.lower()), *of(node.expression)))
+        case "strposition":
+            return Term("strpos", of(node.this, given["substr"]))
+        case "substring":
+            return Term("substr", of(node.this, given.get("start"), given.get("length")))
+        case "trim":
+            text, *characters = of(node.this, given.get("expression"))
+            for side in {"LEADING": "l", "TRAILING": "r"}.get(given.get("position"), "lr"):
+                text = Term(f"{side}trim", (text, *characters))
+            return text
+        case "anonymous" if isinstance(node.this, str):
+            return _call(node.this.lower(), of(*node.expressions))
+    if kind in _OPERATORS:
+        return Term(_OPERATORS[kind], of(node.this, node.expression))
+    require(kind != "alias", f"cannot be read near {node.alias!r}; put a name with spaces in double quotes.")
+    require(kind != "any", "may compare with a list only as = any(list) or <> all(list).")
+    raise ConfigError(f"has {node.sql()[:60]!r}, but {_OWN_ROW}.")
+
+
+def _constant(value: object) -> Term:
+    return Term("constant", detail=value)
+
+
+def _leaf(node: Any) -> Term | None:
+    match node.key:
+        case "column" if all(part.key == "identifier" for part in node.parts):
+            is_clock = node.name.lower() in _CLOCKS and not node.this.quoted
+            require(not is_clock, f"has {node.name!r}, but {_OWN_ROW}. Put a column of that name in double quotes.")
+            return Term("column", detail=".".join(part.name for part in node.parts))
+        case "literal" if node.is_string:
+            return _constant(node.this)
+        case "literal":
+            require(
+                re.fullmatch(r"(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", node.this), f"has {node.this}, which is no number."
             )
-        tokens.append(token[1])
-        place = token.end()
-    return tokens
+            return _constant(int(node.this) if re.fullmatch(r"\d{1,38}", node.this) else float(node.this))
+        case "boolean" | "null":
+            return _constant(node.this)
+        case "interval" if node.this is not None and node.this.key == "literal":
+            return Term("interval", detail=f"{node.this.name} {node.text('unit').lower()}".strip())
+    return None
 
 
-def parsed(expression: str) -> Iterator[Token]:
-    tokens, depth = _tokens(expression), 0
-    words = ["", "", *map(str.lower, tokens), ""]
-    own_row = "an expression reads only its own row: no files, tables, subqueries, aggregates, windows or clocks"
-    for token, earlier, before, word, after in zip(tokens, words, words[1:], words[2:], words[3:], strict=False):
-        depth += (token == "(") - (token == ")")
-        require(depth >= 0, f"{expression!r} closes a bracket that it did not open.")
-        opens_query = word in _BEYOND_THE_ROW or (before, word) == ("(", "from")
-        require(
-            not opens_query, f"{expression!r} has {token!r}, but {own_row}. Put a column of that name in double quotes."
-        )
-        is_name = re.match(r'[^\W\d]|"', token) and word not in _KEYWORDS
-        is_type = before in ("as", "::") or after.startswith("'") or (earlier, before) == ("extract", "(")
-        if not is_name or is_type or (before == "." and after != "("):
-            yield token, None
-        elif after == "(":
-            require(word in FUNCTIONS, f"{expression!r} calls {token}, but {own_row}.{nearest(word, FUNCTIONS)}")
-            yield token, None
-        else:
-            yield token, token[1:-1].replace('""', '"') if token.startswith('"') else token
-    require(tokens and not depth, f"{expression!r} is empty, or leaves a bracket open.")
+def _among(value: Term, options: Term) -> Term:
+    """Whether the value is one of the options: a list that the row holds, or those that are written out."""
+    if options.operator != "array" or not options.operands:
+        return Term("array_contains", (options, value))
+    kinds = {type(each.detail) if each.operator == "constant" else None for each in options.operands}
+    if kinds <= {int, float} or kinds == {str}:
+        return Term("in", (value, Term("set", detail=tuple(each.detail for each in options.operands))))
+    return Term("or", tuple(Term("=", (value, each)) for each in options.operands))
+
+
+def _call(name: str, arguments: tuple[Term, ...]) -> Term:
+    require(name != "all", "may compare with a list only as = any(list) or <> all(list).")
+    require(name in FUNCTIONS, f"calls {name}, but {_OWN_ROW}.{nearest(name, FUNCTIONS)}")
+    count = {"pi": 0, "nullif": 2, "ifnull": 2, "mod": 2, "array_get": 2, "array_contains": 2}.get(name)
+    fits = bool(arguments) if count is None else len(arguments) == count
+    require(fits, f"gives {name} {len(arguments)} arguments, where it takes {'some' if count is None else count}.")
+    if name == "nullif":
+        return Term("case", (Term("=", arguments), NULL, arguments[0]))
+    if name in ("date", "timestamp") and len(arguments) == 1:
+        return Term("cast", arguments, name.upper())
+    return Term({"ifnull": "coalesce", "mod": "%"}.get(name, name), arguments)

@@ -108,7 +108,7 @@ def unparsed(alias: str) -> str:
 
 
 def untyped(alias: str) -> str:
-    """Present beside a CELL column whose format gives it no fixed type, so that 7 may stand for a number or a text."""
+    """Beside a CELL column whose format gives it no fixed type. It holds the decimal mark, or null if none shows."""
     return f"{alias}:untyped"
 
 

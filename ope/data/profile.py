@@ -108,7 +108,7 @@ def _violation(batch: Batch, rule: Rule, parts: Sequence[str]) -> Violation:
     spellings = [pl.col(alias).cast(pl.String) for alias in (c.unparsed(rule.alias), rule.alias) if alias in batch]
     seen = pl.coalesce(*spellings, pl.lit("empty"))
     if not rule.alias.startswith(c.list_fault("")):  # A list's fault is in our words, and a cell may be of any length.
-        seen = seen.str.head(40)
+        seen = seen.str.head(70)
     if c.SEQUENCE in batch and rule.alias == c.PLACE:
         seen = pl.format("{} of {}", seen.str.strip_suffix(".0"), pl.col(c.SEQUENCE).cast(pl.String).fill_null("?"))
     rows = batch.frame.filter(rule.broken)
@@ -121,7 +121,7 @@ def _violation(batch: Batch, rule: Rule, parts: Sequence[str]) -> Violation:
         for name, part, _ in counts
         for example in rows.filter(pl.col(c.PART) == part)
         .bottom_k(EXAMPLES, by=c.ROW)
-        .select(c.ROW, seen.alias("seen"))
+        .select(c.SOURCE_ROW if c.SOURCE_ROW in batch else c.ROW, seen.alias("seen"))
         .rows()
     )
     return Violation(rows.height, tuple(sorted(examples)), {name: count for name, _, count in counts}, negative)

@@ -37,7 +37,7 @@ class Rule:
     @property
     def optional(self) -> bool:
         """Whether it concerns a column that most logs lack, so that its passing is no news."""
-        return self.alias == c.DROP_PROBABILITY and self.column == "pdrop"
+        return self.alias == c.UNDECIDED or (self.alias == c.DROP_PROBABILITY and self.column == "pdrop")
 
     @property
     def name(self) -> str:
@@ -130,6 +130,9 @@ def log_rules(study: Study) -> list[Rule]:
     if logs.time:
         broken, remedy = pl.col(c.TIME).is_null(), "Correct those times, or declare how they are spelled."
         rules.append(Rule("time", c.TIME, logs.time, broken, "must be a date or a time", remedy, safe=Span(-inf, inf)))
+    if logs.where:
+        broken, remedy = pl.col(c.UNDECIDED).is_not_null(), "Correct those cells, or read them with try_cast."
+        rules.append(Rule("where_cells", c.UNDECIDED, logs.where, broken, "must be true or false", remedy))
     column, alias = logs.drop_probability or "pdrop", c.DROP_PROBABILITY  # A reader may supply it unasked.
     broken = ~pl.col(alias).is_between(0, 1, "left").fill_null(False)
     remedy = "A row that was kept cannot have been certain to be dropped: correct the column."

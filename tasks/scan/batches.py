@@ -105,7 +105,8 @@ def pull(
     """`everything` adds all the source's columns, under their own names."""
     logs, zone = study.logs, study.window.timezone
     formulas.refuse_biased_filter(study)
-    wanted = {**(lists.as_read(columns, logs) if logs.shown else columns), **formulas.inputs(study)}
+    expressions = formulas.inputs(logs.where, *(reward.expression for reward in study.rewards.values()))
+    wanted = {**(lists.as_read(columns, logs) if logs.shown else columns), **expressions}
     watch = cache(partial(_watched, study))
     batches = read(logs, job.parts, wanted, log, timezone=zone, everything=everything, watch=watch)
     batches = dated(batches, job.parts, zone, log)
@@ -155,7 +156,7 @@ def _decisions(study: Study, job: Job, batches: Batches, log: ScanLog) -> Batche
         near = {day + timedelta(n) for day in job.days for n in range(-reach(study), reach(study) + 1)}
         batches = _within(batches, near)
     if logs.where or any(reward.expression for reward in study.rewards.values()):
-        batches = map(formulas.Formulas(study, job.parts), batches)
+        batches = map(partial(formulas.with_formulas, study, job.parts), batches)
     if logs.id and not logs.terminal:
         batches = _once_each(logs, job, [c.ID, c.PLACE] if logs.step or logs.position else [c.ID], log, batches)
     for name, reward in study.rewards.items():

@@ -1,15 +1,14 @@
 """What is worked out from each row: the `where` condition, rewards' expressions, and winsorized values."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import polars as pl
-from polars import selectors
 
 from ope._base import total
 from ope.config import sql
 from ope.config.rewards import Reward
-from ope.config.sql_literals import meetings
+from ope.config.source import Source
 from ope.config.study import Study, plain_name
 from ope.data import columns as c
 from ope.data import sequences
@@ -19,11 +18,13 @@ from ope.formatting import percent
 from ope.summarise import Days
 from ope.tasks.candidates.action_sets import items_of
 from ope.tasks.candidates.scores import as_lists
-from ope.tasks.scan.queries import outcome_of, query_of, with_times
+from ope.tasks.expressions import values
+from ope.tasks.expressions.operators import Evaluator, with_lists
+from ope.tasks.expressions.values import Misfit, Value
 from ope.tasks.scan.scan_log import ScanLog
 from ope.tasks.sources import Part, column_names
-from ope.tasks.sources.base import Written
-from ope.tasks.sources.coerce import as_natural, as_number, lists_from_text
+from ope.tasks.sources.coerce import as_number, decimal_mark
+from ope.tasks.sources.faults import first_line
 
 FILTERED = "filtered"  # how the counts name the rows that fail `where`
 _FAILS = "@fails_where"
@@ -33,15 +34,10 @@ def _alias(column: str) -> str:
     return f"@sql:{column}"
 
 
-def inputs(study: Study) -> dict[str, Column]:
-    """The columns that the condition and the expressions read."""
-    expressions = [study.logs.where, *(reward.expression for reward in study.rewards.values())]
-    columns: dict[str, Column] = {}
-    for expression in filter(None, expressions):
-        columns = {_alias(name): Column(name, Kind.RAW) for name in sql.columns_of(expression)} | columns
-        quoted = (name for meeting in meetings(expression) for name in meeting.columns.values())
-        columns |= {_alias(name): Written(name, Kind.RAW) for name in quoted}
-    return columns
+def inputs(*expressions: str | None) -> dict[str, Column]:
+    """The columns that these expressions read."""
+    names = (name for expression in expressions if expression for name in sql.columns_of(expression))
+    return {_alias(name): Column(name, Kind.CELL) for name in names}
 
 
 def refuse_biased_filter(study: Study) -> None:
@@ -70,104 +66,107 @@ def refuse_biased_filter(study: Study) -> None:
 
 @dataclass(frozen=True)
 class Formulas:
-    study: Study
+    """Works out expressions on a source's batches, which hold their `inputs`. `key` names one in messages."""
+
+    source: Source
     parts: Sequence[Part]
+    timezone: str
 
-    def __call__(self, rows: pl.DataFrame) -> pl.DataFrame:
-        """The rows with their rewards in place of the inputs. Those that fail `where` are only marked as yet."""
-        added = []
-        if where := self.study.logs.where:
-            values = self._inputs("logs.where", where, rows, has_lists=sql.reads_whole_lists(where))
-            meets = self._evaluate("logs.where", where, values, rows, pl.Boolean)
-            added.append((~meets).fill_null(True).alias(_FAILS))
-        for name, reward in self.study.rewards.items():
-            if reward.expression:
-                added.append(self._reward(f"rewards.{name}.expression", reward.expression, rows).alias(c.reward(name)))
-        return rows.drop(selectors.starts_with(_alias(""))).with_columns(added)
+    def meets(self, key: str, condition: str, rows: pl.DataFrame) -> pl.Series:
+        """Whether each row meets the condition. A cell that keeps it from being judged is an error."""
+        meets, bad = self.judged(key, condition, rows)
+        if bad is not None:
+            first = bad.is_not_null().arg_true()[0]
+            raise self._fault(key, rows, Misfit(bad[first], "Correct that cell, or read it with try_cast.", first))
+        return meets
 
-    def _reward(self, key: str, expression: str, rows: pl.DataFrame) -> pl.Series:
-        """Lists beside `shown` are taken item by item, unless the expression sums them up or picks from them."""
-        whole_lists = sql.reads_whole_lists(expression)
-        values = self._inputs(key, expression, rows, has_lists=whole_lists or bool(self.study.logs.shown))
-        lists = [each for each in values if isinstance(each.dtype, pl.List | pl.Array)]
-        if not lists or whole_lists:
-            return self._evaluate(key, expression, values, rows, pl.Float64)
-        values = values.with_columns(each.arr.to_list() for each in lists if isinstance(each.dtype, pl.Array))
-        first, *others = (values[each.name].list.len().fill_null(0) for each in lists)
-        for lengths in others:
-            if len(unequal := (lengths != first).arg_true()):
-                raise self._fault(key, rows[unequal[0] :], "its lists differ in length", "Give each item one value.")
-        filled = first > 0
-        items = values.filter(filled).explode([each.name for each in lists])
-        numbers = self._evaluate(key, expression, items, rows, pl.Float64)
-        return _dealt_out(numbers, first)
+    def judged(self, key: str, condition: str, rows: pl.DataFrame) -> tuple[pl.Series, pl.Series | None]:
+        """Whether each row meets the condition, and the cells, if any, that keep it from being judged."""
+        meets = self._value(key, condition, rows, values.flags, by_item=False)
+        if meets.lengths is not None:
+            misfit = Misfit("it gives a list, not true or false", "Search a list with value = any(list).")
+            raise self._fault(key, rows, misfit)
+        return meets.cells.fill_null(False), meets.bad
 
-    def _inputs(self, key: str, expression: str, rows: pl.DataFrame, has_lists: bool) -> pl.DataFrame:
-        """The expression's columns. Beside each whose type was guessed is its text, as `unparsed(column)`."""
-        logs, values = self.study.logs, {}
-        for column in sql.columns_of(expression):
-            if _alias(column) not in rows.columns:
-                hint = nearest(column, column_names(logs, self.parts[rows[c.PART][0]]))
-                raise self._fault(key, rows, f"there is no column {column!r}.{hint}", "Put text in 'single quotes'.")
-            values[column] = rows[_alias(column)]
-            if logs.time and plain_name(column) == plain_name(logs.time):
-                local = rows[c.TIME].dt.convert_time_zone(self.study.window.timezone)
-                values[column] = local.dt.replace_time_zone(None)
-            elif values[column].dtype == pl.String and values[column].null_count() == rows.height:
-                values[column] = pl.Series(dtype=pl.Null).clear(rows.height)  # Text gives an empty column no type.
-            elif c.unparsed(_alias(column)) in rows.columns:
-                values[c.unparsed(column)] = rows[c.unparsed(_alias(column))]
-            elif has_lists and (lists := lists_from_text(text := values[column])).dtype != text.dtype:
-                values[column] = lists
-                if not text.str.contains("[\"']").any():  # Quotes say that the items are text.
-                    values[column] = _with_items(lists, as_natural(items_of(lists), "."))
-                    values[c.unparsed(column)] = lists
-        for column in sql.searched_columns(expression):  # Polars would search the other rows instead.
-            if not values[column].dtype.is_nested() and values[column].dtype != pl.Null:
-                raise self._fault(key, rows, f"a list is required in {column!r}", "Compare single values with =.")
-        return pl.DataFrame({f"@{column}": each for column, each in values.items()} or {"@": rows[c.ROW]})
+    def reward(self, name: str, expression: str, rows: pl.DataFrame, by_item: bool) -> list[pl.Series]:
+        """The reward's columns, as a reader would give them: NaN where a cell is bad, and that cell beside it."""
+        alias = c.reward(name)
+        number = self._value(f"rewards.{name}.expression", expression, rows, values.numbers, by_item)
+        cells = number.cells.cast(pl.Float64)
+        number = values.whole_lists(number.holding(cells if number.bad is None else _nan_at(number.bad, cells)))
+        return [number.cells.alias(alias), *([] if number.bad is None else [number.bad.alias(c.unparsed(alias))])]
 
-    def _evaluate(
-        self, key: str, expression: str, values: pl.DataFrame, rows: pl.DataFrame, dtype: type[pl.DataType]
-    ) -> pl.Series:
-        typed = with_times(expression, values, rows[c.ROW])
-        queries = dict.fromkeys(query_of(expression, typed, as_text) for as_text in (True, False))
-        outcomes = [outcome_of(query, typed, dtype) for query in queries]
-        results = [each for each in outcomes if isinstance(each, pl.Series)]
-        if not results:
-            types = ", ".join(f"{name} is {values[f'@{name}'].dtype}" for name in sql.columns_of(expression))
-            raise self._fault(key, rows, str(outcomes[0]), f"Correct the expression or the column; here {types}.")
-        if len(results) < len(outcomes) or (len(results) > 1 and not results[0].equals(results[1])):
-            problem = (
-                "a quoted number meets a column without a type, which gives one result as text and another as numbers"
-            )
-            remedy = "Drop the quotes to compare numbers, or write cast(column as text) to compare text."
-            raise self._fault(key, rows, problem, remedy)
-        return results[0]
+    def _value(
+        self, key: str, expression: str, rows: pl.DataFrame, read: Callable[[Value], Value], by_item: bool
+    ) -> Value:
+        try:
+            columns = {name: self._column(name, rows, by_item) for name in sql.columns_of(expression)}
+            evaluator = Evaluator(columns, rows.height, self.timezone, by_item)
+            value = read(evaluator(sql.parsed(expression)))
+        except Misfit as misfit:
+            raise self._fault(key, rows, misfit) from None
+        except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
+            types = ", ".join(f"{name} is {rows[_alias(name)].dtype}" for name in sql.columns_of(expression))
+            raise self._fault(key, rows, Misfit(first_line(error), f"Correct the expression; here {types}.")) from None
+        bad = value.bad if value.bad is not None and value.bad.count() else None
+        return replace(value, cells=evaluator.in_every_row(value), is_constant=False, bad=bad)
 
-    def _fault(self, key: str, rows: pl.DataFrame, problem: str, remedy: str) -> InputError:
-        where = f"{self.parts[rows[c.PART][0]].name}, from row {rows[c.ROW][0]:,}"
-        ending = "" if problem.endswith((".", "?")) else "."
-        return InputError(Finding("expression", f"{key} fails on {where}: {problem}{ending}", remedy))
+    def _column(self, name: str, rows: pl.DataFrame, may_spell_lists: bool) -> Value:
+        alias = _alias(name)
+        if alias not in rows.columns:
+            hint = nearest(name, column_names(self.source, self.parts[rows[c.PART][0]]))
+            raise Misfit(f"there is no column {name!r}.{hint}", "Put text in 'single quotes'.")
+        if self.source.time and plain_name(name) == plain_name(self.source.time):
+            return Value(rows[c.TIME].dt.convert_time_zone(self.timezone).dt.replace_time_zone(None), name)
+        value = values.of_cells(rows[alias], name)
+        if (marks := rows.get_column(c.untyped(alias), default=None)) is not None:
+            is_one_mark = not marks.has_nulls() and (marks == marks[0]).all()
+            value = replace(value, is_untyped=True, mark=marks[0] if is_one_mark else None)
+        elif value.is_text:
+            value = replace(value, mark=self.source.decimal or decimal_mark([value.cells], "."))
+        return with_lists(value) if may_spell_lists else value
+
+    def _fault(self, key: str, rows: pl.DataFrame, misfit: Misfit) -> InputError:
+        row = rows.row(misfit.row or 0, named=True)
+        place = f"{'from row' if misfit.row is None else 'row'} {row.get(c.SOURCE_ROW) or row[c.ROW]:,}"
+        ending = "" if str(misfit).endswith((".", "?")) else "."
+        message = f"{key} fails on {self.parts[row[c.PART]].name}, {place}: {misfit}{ending}"
+        return InputError(Finding("expression", message, misfit.remedy))
 
 
-def _dealt_out(items: pl.Series, lengths: pl.Series) -> pl.Series:
-    """The items, dealt out in order into lists of those lengths."""
-    owner = pl.int_range(len(lengths), eager=True).repeat_by(lengths).filter(lengths > 0).explode().set_sorted()
-    lists = pl.DataFrame({"owner": owner, "items": items}).group_by("owner", maintain_order=True).agg("items")["items"]
-    filled = (lengths > 0).cum_sum().cast(pl.Int64) - 1
-    return lists.append(pl.Series([[]], dtype=lists.dtype)).gather(filled.set(lengths == 0, -1))
+def _nan_at(bad: pl.Series, numbers: pl.Series) -> pl.Series:
+    return numbers.set(bad.is_not_null(), float("nan"))
+
+
+def without_inputs(rows: pl.DataFrame) -> pl.DataFrame:
+    return pl.DataFrame([column for column in rows if not column.name.startswith(_alias(""))])
+
+
+def with_formulas(study: Study, parts: Sequence[Part], rows: pl.DataFrame) -> pl.DataFrame:
+    """The rows with their rewards in place of the inputs. Those that fail `where` are only marked as yet."""
+    logs, added = study.logs, []
+    formulas = Formulas(logs, parts, study.window.timezone)
+    if logs.where:
+        meets, bad = formulas.judged("logs.where", logs.where, rows)
+        fails = ~meets if bad is None else (~meets).set(bad.is_not_null(), None)
+        added += [fails.alias(_FAILS), *([] if bad is None else [bad.alias(c.UNDECIDED)])]
+    for name, reward in study.rewards.items():
+        if reward.expression:
+            added += formulas.reward(name, reward.expression, rows, by_item=bool(logs.shown))
+    return without_inputs(rows).hstack(added)
 
 
 def _with_items(lists: pl.Series, items: pl.Series) -> pl.Series:
     """The same lists with other items. Those that are missing stay so."""
-    places = pl.int_range(len(lists), eager=True).set(lists.is_null(), None)
-    return _dealt_out(items, lists.list.len().fill_null(0)).gather(places)
+    return values.as_lists(items, lists.list.len())
 
 
 def without_filtered(rows: pl.DataFrame, log: ScanLog, parts: Sequence[Part], unit: str) -> pl.DataFrame:
     """The rows that meet `where`. An episode or slate meets it whole or not at all."""
     fails = rows[_FAILS]
+    if fails.has_nulls():  # A row that could not be judged goes the way of its unit, or else on to be reported.
+        unit_fails = pl.col(_FAILS).any().over(sequences.NUMBER) if sequences.NUMBER in rows.columns else False
+        fails = rows.select(pl.col(_FAILS).fill_null(unit_fails)).to_series()
     if sequences.FIRST in rows.columns and len(cuts := (~rows[sequences.FIRST] & (fails != fails.shift())).arg_true()):
         message = (
             f"logs.where keeps some rows of one {unit} and not others, as at row {rows[c.ROW][cuts[0]]:,} of "

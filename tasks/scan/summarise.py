@@ -30,6 +30,7 @@ from ope.tasks.scan.ordering import OutOfOrder
 from ope.tasks.scan.scan_log import ScanLog
 from ope.tasks.slates.rankers import Rankers
 from ope.tasks.sources import Part, column_names
+from ope.tasks.sources.schema import Schema
 from ope.tasks.sources.threads import on_all_cores
 
 _Work = tuple[date | None, Callable[[], Scored]]
@@ -49,6 +50,12 @@ class Scan:
     unreadable: dict[str, Finding] = field(default_factory=dict)  # faults of parts, whose rows the days may still hold
     broken: dict[str, tuple[Finding, ...]] = field(default_factory=dict)  # candidates that failed to load or run
     opened: frozenset[Opened] = frozenset()  # the files that users' functions read
+    types: frozenset[tuple[str, str]] = frozenset()  # each column that was read in its natural type, and that type
+
+    @property
+    def has_one_schema(self) -> bool:
+        """Passes over different parts may each have settled on another type for a column."""
+        return len(dict(self.types)) == len(self.types)
 
     @cached_property
     def whole(self) -> DaySummary:
@@ -64,14 +71,22 @@ def summarise(
 ) -> Scan:
     """Summarise the job's rows for some of the candidates, or all. `progress` hears the size of each batch."""
     names = list(study.candidates if candidates is None else candidates)
-    try:
-        return _summarise(study, job, names, progress)
-    except OutOfOrder:
-        return _summarise(study, replace(job, expect_order=False), names, progress)
+    schema = Schema()
+    while True:  # A pass takes the rows to be in order and in the types of the first, and starts again if they are not.
+        schema = Schema(schema.types)
+        try:
+            scan = _summarise(study, job, names, schema, progress)
+        except OutOfOrder:
+            job = replace(job, expect_order=False)
+        else:
+            if not schema.is_outgrown:
+                return scan
 
 
-def _summarise(study: Study, job: Job, candidates: Sequence[str], progress: Callable[[int], object]) -> Scan:
-    read_log, parts = ScanLog(), [part.name for part in job.parts]
+def _summarise(
+    study: Study, job: Job, candidates: Sequence[str], schema: Schema, progress: Callable[[int], object]
+) -> Scan:
+    read_log, parts = ScanLog(schema=schema), [part.name for part in job.parts]
     policies = (Rankers if study.logs.ranked else Candidates)(study, candidates, parts)
     production, names = policies.production, list(policies.policies)
     every = [*policies.policies.values(), *policies.canaries.values(), *filter(None, [production])]
@@ -102,7 +117,8 @@ def _summarise(study: Study, job: Job, candidates: Sequence[str], progress: Call
         progress(rows)
     days = add(days, {day: DaySummary(logged) for day, logged in read_log.summaries(job.days).items()})
     days = {day: _tidied(summary, policies) for day, summary in days.items()}
-    return Scan(days, dict(read_log.part_days), read_log.unreadable, policies.broken, files_opened(study))
+    types = frozenset((alias, str(dtype)) for alias, dtype in schema.types.items())
+    return Scan(days, dict(read_log.part_days), read_log.unreadable, policies.broken, files_opened(study), types)
 
 
 def _to_score(

@@ -13,21 +13,18 @@ from ope.config.study import plain_name
 from ope.data import columns as c
 from ope.data.columns import Column, Kind
 from ope.errors import Finding
-from ope.tasks.sources.coerce import as_key, as_natural, as_number, as_text, decimal_mark
+from ope.tasks.sources.coerce import as_key, as_natural, as_number, decimal_mark
 from ope.tasks.sources.faults import Unreadable
 from ope.tasks.sources.parts import Part
+from ope.tasks.sources.schema import SPARSE, Schema, written
 from ope.tasks.sources.times import as_time
 
 BATCH_ROWS = 250_000
 FULL_ROWS = 100_000  # A batch's fixed cost is small beside so many, so it need not wait for more.
 BATCH_BYTES = 8 << 20  # Rows that hold lists may take kilobytes each.
-_FROM_READERS = (c.PART, c.ROW, c.LEFT_OUT, c.DROP_PROBABILITY)
+_FROM_READERS = (c.PART, c.ROW, c.SOURCE_ROW, c.LEFT_OUT, c.DROP_PROBABILITY, SPARSE)
 
 Watch = Callable[[tuple[str, ...]], Mapping[str, Column]]  # from a part's header to more columns to read of it
-
-
-class Written(Column):
-    """A RAW column. Where the format has no types and one was guessed, its text comes too, as `unparsed(alias)`."""
 
 
 def match(header: Iterable[str], names: Iterable[str]) -> dict[str, str]:
@@ -64,14 +61,19 @@ def of_part(rows: pl.DataFrame, index: int) -> pl.DataFrame:
     return rows.hstack([pl.Series(c.PART, [index], pl.UInt32).new_from_index(0, rows.height)])
 
 
+def _repeated(text: str | None, count: int) -> pl.Series:
+    return pl.Series([text], dtype=pl.String).new_from_index(0, count)
+
+
 @dataclass(frozen=True)
 class Request:
     source: Source
     parts: Sequence[Part]
     columns: Mapping[str, Column] = field(default_factory=dict)
     timezone: str = "UTC"
-    everything: bool = False
+    everything: bool = False  # all the source's columns too, under their own names
     watch: Watch | None = None
+    as_written: bool = False  # whether `everything` comes as its files hold it, rather than in its natural type
 
     def watching(self, header: Iterable[str]) -> "Request":
         """The request for a part with this header."""
@@ -115,23 +117,28 @@ class Request:
         # Quoted for messages, and so that Polars takes no name for a pattern.
         have = {name: series.alias(repr(name)) for name, series in (have | from_folders).items()}
         spelled = match(have, self.names)
-        wanted = {name: Column(name, Kind.RAW) for name in have} if self.everything else {}
+        rest = Kind.CELL if self.as_written else Kind.RAW
+        wanted = {name: Column(name, rest) for name in have} if self.everything else {}
         wanted |= {a: replace(w, name=spelled[w.name]) for a, w in self.columns.items() if w.name in spelled}
         numeric = [have[column.name] for column in wanted.values() if column.kind is Kind.NUMBER]
         mark = self.source.decimal or decimal_mark(numeric or (have.values() if untyped else ()), usual_mark)
         for alias, column in wanted.items():
             series, unparsed = have[column.name], None
+            is_text = series.dtype == pl.String
             if column.kind is Kind.NUMBER:
                 series, unparsed = as_number(series, mark, batch[c.ROW])
             elif column.kind is Kind.TIME:
                 series, unparsed = as_time(series, self.source.time_format, self.timezone, batch[c.ROW])
             elif column.kind is Kind.KEY:
                 series = as_key(series)
-            elif untyped or column.name in from_folders:
-                text = series.str.strip_chars() if series.dtype == pl.String else series  # A space may follow a comma.
-                series = as_natural(text, mark)
-                if isinstance(column, Written) and series.dtype != text.dtype:
-                    unparsed = as_text(text)
+            elif is_text and (untyped or column.name in from_folders):
+                series = series.str.strip_chars()  # A space may follow a comma.
+                if column.kind is Kind.RAW:
+                    series, batch[written(alias)] = as_natural(series, mark), series
+                elif alias in self.columns:
+                    batch[c.untyped(alias)] = _repeated(mark, rows.height)
+            elif column.kind is Kind.CELL and alias in self.columns and SPARSE in batch and not is_text:
+                batch[c.untyped(alias)] = _repeated(".", rows.height)  # Other lines may hold text under this key.
             batch[alias] = series
             if unparsed is not None:
                 batch[c.unparsed(alias)] = unparsed
@@ -172,3 +179,4 @@ class ReadLog:
     unreadable: dict[str, Finding] = field(default_factory=dict)  # by the name of the part
     counts: defaultdict[date | None, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))  # by day
     part_days: defaultdict[str, set[date | None]] = field(default_factory=lambda: defaultdict(set))  # by part name
+    schema: Schema = field(default_factory=Schema)

@@ -25,12 +25,18 @@ def as_text(series: pl.Series) -> pl.Series:
     return text.replace("", None) if text.str.len_bytes().min() == 0 else text
 
 
+def cell(series: pl.Series, place: int, rows: pl.Series | None) -> str:
+    """For messages: a value and where it is."""
+    return f"{series[place]!r} in column {series.name}" + ("" if rows is None else f", row {rows[place]:,}")
+
+
 def leftovers(text: pl.Series, parsed: pl.Series) -> pl.Series | None:
     """The text that gave no value, if there is any."""
     return text.set(parsed.is_not_null(), None) if parsed.null_count() > text.null_count() else None
 
 
 WHOLE_FLOAT = r"^(-?\d+)\.0+$"
+ID_LIKE = r"^(0\d|\d{19,}$)"  # digits that a number would not keep
 _PROBED = 1000  # rows
 
 
@@ -71,7 +77,7 @@ def as_natural(series: pl.Series, mark: str | None) -> pl.Series:
     if len(series) > 100 and (head := series.drop_nulls().head(100)).dtype == as_natural(head, mark).dtype:
         return series
     text = as_text(series)
-    if text.str.contains(r"^(0\d|\d{19,}$)").any():  # These are ids, which a number would not keep.
+    if text.str.contains(ID_LIKE).any():
         return series
     for dtype in (pl.Int64, pl.Float64):
         typed = (respell(text, mark) if mark == "," else text).cast(dtype, strict=False)
@@ -135,7 +141,7 @@ def respell(text: pl.Series, mark: str | None) -> pl.Series:
     return text.str.replace(",", ".", literal=True) if mark == "," else text
 
 
-def as_number(series: pl.Series, mark: str | None, rows: pl.Series) -> tuple[pl.Series, pl.Series | None]:
+def as_number(series: pl.Series, mark: str | None, rows: pl.Series | None) -> tuple[pl.Series, pl.Series | None]:
     """The numbers, and the text of those that are none."""
     if series.dtype == pl.Float64:
         return series, None
@@ -144,8 +150,7 @@ def as_number(series: pl.Series, mark: str | None, rows: pl.Series) -> tuple[pl.
     text = as_text(series)
     if mark is None and len(unsure := text.str.contains(_EITHER_WAY).arg_true()):
         raise Unreadable(
-            f"has {text[unsure[0]]!r} in column {series.name}, row {rows[unsure[0]]:,}: "
-            "the mark could stand for decimals or for thousands.",
+            f"has {cell(text, unsure[0], rows)}: the mark could stand for decimals or for thousands.",
             'Set decimal = "," or decimal = ".".',
         )
     numbers = (text if mark == "." else respell(text, mark)).cast(pl.Float64, strict=False)

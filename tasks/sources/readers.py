@@ -9,7 +9,7 @@ from math import ceil
 import polars as pl
 
 from ope.config.source import Source
-from ope.data.columns import Column
+from ope.data.columns import Column, Kind
 from ope.errors import InputError, ServiceError
 from ope.tasks.sources.base import (
     BATCH_BYTES,
@@ -56,12 +56,21 @@ def read(
     timezone: str = "UTC",
     everything: bool = False,
     watch: Watch | None = None,
+    as_written: bool = False,
 ) -> Iterator[pl.DataFrame]:
     """The rows of the parts, in order, under the aliases asked for and with PART and ROW. No batch is empty.
 
-    A large part may yield rows before it proves unreadable, so look at the read log before trusting any.
+    A large part may yield rows before it proves unreadable, and late rows may outgrow the schema of the early ones.
+    So look at the read log before trusting any.
     """
-    return _coalesce(_read(Request(source, parts, columns, timezone, everything, watch), read_log))
+    request = Request(source, parts, columns, timezone, everything, watch, as_written)
+    return _coalesce(_in_one_schema(request, _read(request, read_log), read_log))
+
+
+def _in_one_schema(request: Request, batches: Iterator[pl.DataFrame], read_log: ReadLog) -> Iterator[pl.DataFrame]:
+    natural = {alias for alias, column in request.columns.items() if column.kind is Kind.RAW}
+    cells = {alias for alias, column in request.columns.items() if column.kind is Kind.CELL}
+    return read_log.schema.settled(batches, natural, cells, request.everything and not request.as_written)
 
 
 def _reader(source: Source, part: Part) -> Reader:

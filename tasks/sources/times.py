@@ -7,7 +7,7 @@ import polars as pl
 from dateutil.parser import parse as parse_date
 
 from ope.errors import ConfigError
-from ope.tasks.sources.coerce import as_text, leftovers
+from ope.tasks.sources.coerce import as_text, cell, leftovers
 from ope.tasks.sources.faults import Unreadable, first_line
 
 UTC = pl.Datetime("us", "UTC")
@@ -25,7 +25,7 @@ _DAY_FIRST_OR_NOT = r"^(\d\d?)(\W+)(\d\d?)\W+\d{4}$"
 
 
 def as_time(
-    series: pl.Series, spelling: str | None, timezone: str, rows: pl.Series
+    series: pl.Series, spelling: str | None, timezone: str, rows: pl.Series | None
 ) -> tuple[pl.Series, pl.Series | None]:
     """The times, and the text of those that are none."""
     if isinstance(series.dtype, pl.Datetime | pl.Date):
@@ -76,7 +76,7 @@ def _from_epoch(values: pl.Series, unit: str | None = None) -> pl.Series:
     return numbers.to_frame().select(pl.coalesce(options).cast(UTC)).to_series()
 
 
-def _recognised(series: pl.Series, timezone: str, rows: pl.Series) -> pl.Series:
+def _recognised(series: pl.Series, timezone: str, rows: pl.Series | None) -> pl.Series:
     """Tries parsers that never disagree, the quickest first, each on what the earlier ones left."""
     _refuse_compact(series, rows)
     times, left = pl.Series(dtype=UTC).clear(len(series)), series.is_not_null().arg_true()
@@ -85,7 +85,7 @@ def _recognised(series: pl.Series, timezone: str, rows: pl.Series) -> pl.Series:
         return _like_the_first(values, timezone)
 
     def any_spelling(values: pl.Series) -> pl.Series:
-        return _in_any_spelling(as_text(values), timezone, rows.gather(left))
+        return _in_any_spelling(as_text(values), timezone, None if rows is None else rows.gather(left))
 
     for parse in (iso, iso, iso, iso, _from_epoch, any_spelling):  # ISO times may differ in offset and precision.
         if not len(left):
@@ -97,14 +97,12 @@ def _recognised(series: pl.Series, timezone: str, rows: pl.Series) -> pl.Series:
     return times
 
 
-def _refuse_compact(series: pl.Series, rows: pl.Series) -> None:
+def _refuse_compact(series: pl.Series, rows: pl.Series | None) -> None:
     """2024030412 is an hour in 2024, or a second in 2034."""
     given = series.is_not_null()
     if given.any() and all(as_text(each).str.contains(_COMPACT).all() for each in (series.drop_nulls()[:1], series)):
-        first = given.arg_true()[0]
         raise Unreadable(
-            f"has {series[first]} in column {series.name}, row {rows[first]:,}: "
-            "it could be a date and hour, or an epoch.",
+            f"has {cell(series, given.arg_true()[0], rows)}: it could be a date and hour, or an epoch.",
             'Set time_format to "%Y%m%d%H" or "%Y%m%d%H%M", or else to "epoch_s" or "epoch_ms".',
         )
 
@@ -121,7 +119,7 @@ def _like_the_first(text: pl.Series, timezone: str) -> pl.Series | None:
     return _parse(text, spelling, timezone) if offset is None else _parse(text, spelling, "UTC") - offset
 
 
-def _in_any_spelling(text: pl.Series, timezone: str, rows: pl.Series) -> pl.Series:
+def _in_any_spelling(text: pl.Series, timezone: str, rows: pl.Series | None) -> pl.Series:
     """dateutil is too slow for every row, so it reads the few different days, and Polars reads the clocks."""
     lower = text.str.to_lowercase().str.replace(r"^(\d{8})t?(\d\d)(\d\d)(\d\d)", "${1} ${2}:${3}:${4}")
     days = lower.str.replace(_CLOCK, "").str.replace(_WEEKDAY, "")
@@ -129,8 +127,7 @@ def _in_any_spelling(text: pl.Series, timezone: str, rows: pl.Series) -> pl.Seri
     day_first, unsure = _order(spellings)
     if len(doubtful := days.is_in(unsure.implode()).arg_true()):
         raise Unreadable(
-            f"has {text[doubtful[0]]!r} in column {text.name}, row {rows[doubtful[0]]:,}: "
-            "either the day or the month could come first.",
+            f"has {cell(text, doubtful[0], rows)}: either the day or the month could come first.",
             'Set time_format, such as "%d/%m/%Y %H:%M" or "%m/%d/%Y".',
         )
     iso_days = {day: _iso_day(day, day_first) for day in spellings}

@@ -20,7 +20,7 @@ from ope.errors import Finding
 from ope.tasks.scan.batches import dated
 from ope.tasks.scan.misdated import POSSIBLE_YEARS, stray_days
 from ope.tasks.sources import Part, list_parts, read
-from ope.tasks.sources.base import ReadLog, Written, struct_fields
+from ope.tasks.sources.base import ReadLog, struct_fields
 from ope.tasks.sources.coerce import as_text
 from ope.tasks.sources.listing import refuse_undated
 from ope.tasks.state.manifest import Manifest, RowDigest, day_key, part_name
@@ -96,9 +96,8 @@ class Listing:
     def times(self, parts: Sequence[Part], read_log: ReadLog, as_written: bool = False) -> Iterator[pl.DataFrame]:
         """The rows of these parts, with their time, if any, and their day. With `as_written`, all their cells."""
         columns = {c.TIME: Column(self.source.time, Kind.TIME)} if self.source.time else {}
-        watch = _as_written if as_written else None
         batches = read(
-            self.source, parts, columns, read_log, timezone=self.timezone, everything=as_written, watch=watch
+            self.source, parts, columns, read_log, timezone=self.timezone, everything=as_written, as_written=as_written
         )
         return dated(batches, parts, self.timezone, read_log)
 
@@ -201,10 +200,6 @@ class Listing:
         }
 
 
-def _as_written(header: Sequence[str]) -> dict[str, Column]:
-    return {name: Written(name, Kind.RAW) for name in header}
-
-
 def _row_hashes(rows: pl.DataFrame, in_order: bool) -> NDArray[np.uint64]:
     """Of each row's cells as text, with their columns' names. Empty cells are left out, as later rows may add columns.
 
@@ -212,8 +207,7 @@ def _row_hashes(rows: pl.DataFrame, in_order: bool) -> NDArray[np.uint64]:
     cancelling in a sum.
     """
     ours = {c.PART, c.ROW, c.TIME, c.DAY, *map(c.unparsed, rows.columns)}
-    columns = [rows.get_column(c.unparsed(each.name), default=each).alias(each.name) for each in rows]
-    columns = [each for each in columns if each.name not in ours or (in_order and each.name == c.ROW)]
+    columns = [each for each in rows if each.name not in ours or (in_order and each.name == c.ROW)]
     leaves = {each.name: each for each in (*struct_fields(columns), *columns) if each.dtype != pl.Struct}
     cells = [f"{name}=" + _as_text(leaves[name]) for name in sorted(leaves)]
     lines = pl.select(pl.concat_str(cells, separator="\0", ignore_nulls=True).cast(pl.Binary)).to_series()

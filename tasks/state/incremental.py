@@ -39,6 +39,7 @@ class Stored:
     fingerprints: dict[str, str]  # of the candidates that it holds
     day: DaySummary
     opened: frozenset[Opened]  # what users' functions read while the window was scored
+    types: frozenset[tuple[str, str]]  # of the columns that they were given
 
 
 def summarise_window(plan: WindowPlan, run: Pass = here) -> WindowSummary:
@@ -89,6 +90,9 @@ def _update(plan: WindowPlan, run: Pass) -> WindowSummary:
 
     faults = [Scan(unreadable=listing.faults()) for listing in plan.listings.values()]
     scan = _merged([replace(cached, days=summaries), *scans, *faults])
+    if not scan.has_one_schema:  # Only a single pass over all the window's parts settles on types that suit them all.
+        scan = _merged([summarise(config, job_for(plan, [*plan.days, None])), *faults])
+        days_read = {*scan.days}
     in_order = {day: scan.days[day] for day in [*plan.days, None] if day in scan.days}
     return WindowSummary(plan, replace(scan, days=in_order), frozenset(days_read))
 
@@ -102,7 +106,7 @@ def _from_cache(plan: WindowPlan, skipped: Collection[Part]) -> tuple[Scan, dict
         if stored and (stored.inputs, stored.user) == (inputs, user) and not changed(stored.opened):
             stale = tuple(name for name in fingerprints if stored.fingerprints.get(name) != fingerprints[name])
             kept = {name: each for name, each in stored.day.candidates.items() if name in fingerprints.keys() - stale}
-            scans.append(Scan({day: replace(stored.day, candidates=kept)}, opened=stored.opened))
+            scans.append(Scan({day: replace(stored.day, candidates=kept)}, opened=stored.opened, types=stored.types))
             if stale:
                 wanting[stale].append(day)
         elif any(part not in skipped for part in plan.inputs([day])[None]):
@@ -135,6 +139,7 @@ def _merged(scans: Iterable[Scan]) -> Scan:
             whole.unreadable | scan.unreadable,
             whole.broken | scan.broken,
             whole.opened | scan.opened,
+            whole.types | scan.types,
         )
     return whole
 
@@ -144,7 +149,9 @@ def _store(window: WindowSummary) -> None:
     sound = {name: fingerprint for name, fingerprint in plan.candidate_fingerprints.items() if name not in scan.broken}
     for day, summary in scan.days.items():
         if day in window.days_read and _final(plan, day, summary):
-            plan.cache.put(day, Stored(plan.fingerprint([day]), plan.study.logs.user, sound, summary, scan.opened))
+            plan.cache.put(
+                day, Stored(plan.fingerprint([day]), plan.study.logs.user, sound, summary, scan.opened, scan.types)
+            )
     plan.cache.put("index", {key: listing.index for key, listing in plan.listings.items()})
 
 

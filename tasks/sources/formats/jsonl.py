@@ -212,5 +212,5 @@ class JsonLines(Lines):
             for name, kinds in _pick(inferred, request).items():
                 path, dtype = inferred[name]
                 # Ids and numbers of mixed types are read from their text, which loses no digit.
-                fields[name] = path, dtype if dtype.is_nested() or Kind.RAW in kinds else pl.String
+                fields[name] = path, dtype if dtype.is_nested() or kinds & {Kind.RAW, Kind.CELL} else pl.String
             return read_fields(block, before, fields)

@@ -20,6 +20,7 @@ from ope.tasks.sources.formats.dsjson import Dsjson
 from ope.tasks.sources.formats.jsonl import JsonLines, line_breaks
 from ope.tasks.sources.formats.vowpal_wabbit import VowpalAdf, VowpalCb
 from ope.tasks.sources.parts import Part
+from ope.tasks.sources.schema import SPARSE
 from ope.tasks.sources.threads import in_order
 
 BLOCK = 4 << 20  # characters
@@ -132,6 +133,8 @@ def header(request: Request, index: int) -> list[str]:
 def _batch(rows: pl.DataFrame, layout: Layout, request: Request) -> pl.DataFrame:
     if isinstance(layout, Table):
         return request.batch(rows, untyped=True, usual_mark=layout.usual_mark)
+    if isinstance(layout, JsonLines | Dsjson):
+        rows = rows.hstack([pl.Series(SPARSE, dtype=pl.Null).clear(rows.height)])
     return request.batch(rows)
 
 

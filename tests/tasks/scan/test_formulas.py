@@ -177,6 +177,7 @@ VERSIONS = pl.DataFrame(
         ("app = '2.10' and spend = '100'", 2),
         ("app = '2.10' and spend between 9 and 200", 2),
         ("spend >= '0' and app = '3'", 8),
+        ("coalesce(spend, '0') > 9", 10),
     ],
 )
 @pytest.mark.parametrize("write", ["write_csv", "write_parquet"])
@@ -226,7 +227,6 @@ def test_a_folders_value_is_compared_as_it_was_written(tmp_path):
         "spend between '1' and '40'",
         "app >= '2.10'",
         "is_bot <> '1'",
-        "coalesce(spend, '0') > 9",
         "is_bot in ('0.5', '1')",
     ],
 )
