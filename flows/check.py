@@ -15,6 +15,7 @@ from ope.result import CandidateResult
 from ope.tasks.report import terminal, wording
 from ope.tasks.scan.calendar import last_complete_day, today
 from ope.tasks.scan.evaluate import scan_result
+from ope.tasks.scan.unmatched_events import settling_checks
 from ope.tasks.scan.weightings import WeightingFigures, compare_weightings
 from ope.tasks.state.file_index import Listing
 from ope.tasks.state.incremental import job_for, summarise_window
@@ -62,6 +63,9 @@ def check_logs(config: Config, last: date | None, now: datetime) -> CheckOutcome
     plan = window.plan
     result = scan_result(plan.study, window.scan, validate_window(window).checks)
     checks = [*result.checks, *_unchecked(logged, plan)]
+    if not last:  # All the logs were read as one window, but each night will have the config's.
+        checks = [check for check in checks if check.check != "unsettled_window" or check.severity == "invalid"]
+        checks += [replace(check, passed=False) for check in settling_checks(config)]
     if not last and plan.last == today(config.window, now):  # No night sees today until it is over.
         checks = [check for check in checks if check.check != "incomplete_day"]
     days, min_ess = window.days_with_rows, config.gate.min_ess

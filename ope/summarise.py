@@ -11,6 +11,7 @@ import polars as pl
 
 from ope import weights
 from ope._base import Additive, Span, add
+from ope.aggregates.events import EventSums
 from ope.aggregates.fixed_split import FixedSplit
 from ope.aggregates.grouped import GroupedSums
 from ope.aggregates.logs import LogSummary, certain_rows, observe
@@ -46,6 +47,7 @@ class CandidateSummary(Additive):
     fixed_split: FixedSplit | None = None  # for a candidate that gives only the logged action's probability
     spans: dict[bool, Span] = field(default_factory=dict)  # the times of the rows with its values, and of the rest
     flat_slates: dict[str, int] = field(default_factory=dict)  # see `ope.aggregates.meanings`
+    events: dict[str, EventSums] = field(default_factory=dict)  # by reward
     extras: Extras = field(default_factory=Extras)
 
 
@@ -117,6 +119,9 @@ class Summariser:
             segments=sums.segments,
             pairs=sums.pairs,
             spans=spans,
+            events={
+                key: EventSums.of(batch, key, sums.units.weights) for key, each in study.rewards.items() if each.events
+            },
             extras=gather(batch, study, name, sums.units),
         )
 

@@ -16,7 +16,7 @@ from ope.tasks.scan.unmatched_events import join_checks
 
 
 def meaning_checks(study: Study, days: Days) -> Iterator[Check]:
-    yield from join_checks(study.rewards, days)
+    yield from join_checks(study, days)
     yield from repeat_checks(study.logs, days)
     yield from structure_checks(study.logs, days)
     yield from undeclared_checks(study.logs, days)

@@ -1,14 +1,15 @@
-"""Rewards from a second stream: each event goes to the latest decision with its keys, if it is within the window.
+"""Rewards from a second stream: each event goes to the latest decision with its keys whose window has opened.
 
 The decisions wait whole and in order. Only their times and a 64-bit hash of their keys are shuffled to meet the events,
-and each reward is then sent back to its decision's batch.
+and each reward is then sent back to its decision's batch. So are counts of the events that the decision matched and
+missed, for `ope.aggregates.events`.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, timedelta
-from functools import partial, reduce
+from functools import reduce
 from itertools import chain, islice
 from operator import or_
 
@@ -16,6 +17,7 @@ import numpy as np
 import polars as pl
 
 from ope._base import Flags, Floats, Ints
+from ope.aggregates.events import event_counts
 from ope.config.events import Events
 from ope.config.rewards import Reward
 from ope.data import columns as c
@@ -31,11 +33,13 @@ from ope.tasks.sources.base import ReadLog
 from ope.tasks.sources.shuffle import Spill, hashed, in_ranges, stack
 from ope.tasks.sources.threads import in_order
 
-MATCHED, LATE, ORPHANED = "matched", "late", "orphaned"
+MATCHED, EARLY, LATE, ORPHANED = "matched", "early", "late", "orphaned"
 _VALUE, _ID = "@event_value", "@event_id"
 _EPOCH = date(1970, 1, 1)
+_MICROSECOND = timedelta(microseconds=1)
+_NEVER = np.iinfo(np.int64).max
 _ENTRY = {"batch": pl.UInt32, "row": pl.UInt32, "value": pl.Float64, "identity": pl.UInt64}  # beside key and time
-_TOTAL = {"row": pl.UInt32, "reward": pl.Float64, "events": pl.Int64}  # beside the batch
+_TOTAL = {"row": pl.UInt32, "reward": pl.Float64, "matched": pl.Int32, "missed": pl.Int32, "tied": pl.Boolean}
 
 
 def note(fate: str, reward: str) -> str:
@@ -57,16 +61,20 @@ def join_events(
     *,
     timezone: str,
     now: datetime,
+    action: str | None = None,
+    days_apart: int | None = None,
 ) -> Iterator[pl.DataFrame]:
     """The same batches with their reward. Decisions whose events may still come are left out as pending.
 
     A window closes once a later event shows that the stream got that far, so the parts must reach beyond it.
+    `action` is the logs' column of actions: events that have it too tell which actions their orphans belong to.
+    An early or late event counts against a decision that is at most `days_apart` midnights away.
     Raises InputError if any events cannot be read, since no reward could then be trusted.
     """
     assert reward.events
-    join = _Join(name, reward.events, timezone, now.astimezone(UTC), read_log)
+    join = _Join(name, reward.events, timezone, now.astimezone(UTC), read_log, action, days_apart)
     with closing(Spill()) as waiting:
-        events = map(join.event_entries, _read_events(reward.events, reward.column or name, event_parts, timezone))
+        events = map(join.event_entries, join.read_events(reward.column or name, event_parts))
         decisions = (join.decision_entries(batch, waiting) for batch in batches)
         timelines = in_ranges(chain(events, decisions), lambda entries: entries["key"].to_numpy())
         timelines = chain(list(islice(timelines, 1)), timelines)  # Both streams have now been read to their end.
@@ -75,37 +83,42 @@ def join_events(
             yield join.rewarded(batch, totals, is_pending)
 
 
-def _read_events(events: Events, value: str, parts: Sequence[Part], timezone: str) -> Iterator[pl.DataFrame]:
-    keys = zip(needs(events), events.event_on or events.on, strict=True)
-    columns = {alias: Column(name, Kind.KEY) for alias, name in keys} | {c.TIME: Column(events.time or "", Kind.TIME)}
-    columns |= {_VALUE: Column(value, Kind.NUMBER)} if events.value is None else {}
-    columns |= {_ID: Column(events.id, Kind.KEY)} if events.id else {}
-    read_log = ReadLog()
-    for batch in read(events, parts, columns, read_log, timezone=timezone):
-        if missing := next((alias for alias in columns if alias not in batch), None):
-            part, name = parts[batch[c.PART][0]], columns[missing].name
-            message = f"{part.name} has no column {name!r}.{nearest(name, column_names(events, part))}"
-            remedy = "Name the reward's column, or set value = 1 to count events." if missing == _VALUE else ""
-            raise InputError(Finding("missing_column", message, remedy))
-        if batch[c.TIME].has_nulls():
-            row = batch.filter(pl.col(c.TIME).is_null()).row(0, named=True)
-            seen = row.get(c.unparsed(c.TIME)) or ""
-            message = f"{parts[row[c.PART]].name}, row {row[c.ROW]:,}: the event's time is {seen!r}."
-            raise InputError(Finding("time", message, "Give every event a time, or set time_format."))
-        yield batch if events.value is None else batch.with_columns(pl.lit(events.value, pl.Float64).alias(_VALUE))
-    if read_log.unreadable:
-        raise InputError(*read_log.unreadable.values())
-
-
-@dataclass(frozen=True)
+@dataclass
 class _Join:
     name: str
     events: Events
     timezone: str
     now: datetime
     read_log: ReadLog
+    action: str | None
+    days_apart: int | None
     decided: list[pl.DataFrame] = field(default_factory=list)  # for each batch of decisions, its quarter hours
     heard: list[pl.DataFrame] = field(default_factory=list)  # the same for the events
+    events_name_actions: bool = False
+    by_action: pl.DataFrame | None = None  # if they do: the decisions, matches and orphans of each day and action
+
+    def read_events(self, value: str, parts: Sequence[Part]) -> Iterator[pl.DataFrame]:
+        events, read_log = self.events, ReadLog()
+        own_names = dict(zip(events.on, events.event_on or events.on, strict=True))
+        required = {c.key(name): Column(own_name, Kind.KEY) for name, own_name in own_names.items()}
+        required[c.TIME] = Column(events.time or "", Kind.TIME)
+        required |= {_VALUE: Column(value, Kind.NUMBER)} if events.value is None else {}
+        required |= {_ID: Column(events.id, Kind.KEY)} if events.id else {}
+        optional = {c.ACTION: Column(own_names.get(self.action, self.action), Kind.RAW)} if self.action else {}
+        for batch in read(events, parts, required | optional, read_log, timezone=self.timezone):
+            if missing := next((alias for alias in required if alias not in batch), None):
+                part, name = parts[batch[c.PART][0]], required[missing].name
+                message = f"{part.name} has no column {name!r}.{nearest(name, column_names(events, part))}"
+                remedy = "Name the reward's column, or set value = 1 to count events." if missing == _VALUE else ""
+                raise InputError(Finding("missing_column", message, remedy))
+            if batch[c.TIME].has_nulls():
+                row = batch.filter(pl.col(c.TIME).is_null()).row(0, named=True)
+                seen = row.get(c.unparsed(c.TIME)) or ""
+                message = f"{parts[row[c.PART]].name}, row {row[c.ROW]:,}: the event's time is {seen!r}."
+                raise InputError(Finding("time", message, "Give every event a time, or set time_format."))
+            yield batch if events.value is None else batch.with_columns(pl.lit(events.value, pl.Float64).alias(_VALUE))
+        if read_log.unreadable:
+            raise InputError(*read_log.unreadable.values())
 
     def event_entries(self, batch: pl.DataFrame) -> pl.DataFrame:
         """Each event's key, time and value, and an identity that only its duplicates share."""
@@ -120,7 +133,10 @@ class _Join:
         identity = pl.Series(hashed(batch, ["key", c.TIME, _VALUE]))
         if self.events.id:
             identity = identity.zip_with(batch[_ID].is_null(), pl.Series(hashed(batch, ["key", _ID])))
-        return pl.DataFrame({"key": key, "time": batch[c.TIME], "value": batch[_VALUE], "identity": identity})
+        entries = {"key": key, "time": batch[c.TIME], "value": batch[_VALUE], "identity": identity}
+        if (actions := self._actions(batch)) is not None:
+            self.events_name_actions, entries["action"] = True, actions
+        return pl.DataFrame(entries)
 
     def decision_entries(self, batch: pl.DataFrame, waiting: Spill) -> pl.DataFrame:
         """Each decision's key and time, and where to find it among those that are waiting."""
@@ -132,48 +148,86 @@ class _Join:
             raise InputError(Finding("missing_column", message, "Set time under [logs]."))
         entries = pl.DataFrame({"key": hashed(batch, needs(self.events)), "time": batch[c.TIME]})
         entries = entries.with_row_index("row").with_columns(batch=pl.lit(len(self.decided), pl.UInt32))
+        if self.events_name_actions and (actions := self._actions(batch)) is not None:
+            entries = entries.with_columns(action=actions)
         waiting.write(batch)
         self.decided.append(by_quarter_hour(batch[c.TIME]))
         return entries.filter(~self._keyless(batch) & batch[c.TIME].is_not_null())
 
     def totals(self, timelines: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
         """Of the decisions that have events or a tie. The events that give no reward are counted here."""
-        for totals, unmatched in in_order(partial(_attributed, settings=self.events), timelines, threads=1):
-            for fate, times in unmatched.items():
-                self._count(fate, times)
+
+        def attribute(entries: pl.DataFrame) -> tuple[_Timeline, pl.DataFrame]:
+            timeline = _Timeline(entries, self.events, self.timezone)
+            return timeline, timeline.totals(self.days_apart)
+
+        for timeline, totals in in_order(attribute, timelines, threads=1):
+            for fate, entries in timeline.unmatched.items():
+                self._count(fate, timeline.entries["time"].gather(entries))
+            if "action" in timeline.entries:
+                counts = [timeline.by_action(), *([] if self.by_action is None else [self.by_action])]
+                self.by_action = pl.concat(counts).group_by("day", "action").sum()
             yield totals
 
     def is_pending(self) -> pl.Expr:
         """Whether a decision's window overlaps an outage."""
-        time, window = pl.col(c.TIME), self.events.window
+        time, after, window = pl.col(c.TIME), self.events.after, self.events.window
         spans = outages(self.decided, self.heard, self.timezone, self.events.max_silence, self.now)
         return pl.any_horizontal(
-            (time > pl.lit(start) - window if start else time.is_not_null()) & (time < end if end else True)
+            (time > pl.lit(start) - window if start else time.is_not_null()) & (time < end - after if end else True)
             for start, end in spans
         ).fill_null(False)
 
     def rewarded(self, batch: pl.DataFrame, totals: pl.DataFrame, is_pending: pl.Expr) -> pl.DataFrame:
         """The batch with its rewards, which are NaN where they cannot be known. Its events are counted here."""
-        row, events = totals["row"].to_numpy().astype(np.intp), totals["events"].to_numpy()
+        row = totals["row"].to_numpy().astype(np.intp)
+
+        def for_each_row(total: str, default: float = 0) -> Floats:
+            values = np.full(batch.height, default, np.float64)
+            values[row] = totals[total].to_numpy()
+            return values
+
         pending, times = batch.select(is_pending).to_series(), batch[c.TIME].gather(row)
-        waits = pending.to_numpy()[row]
+        events, waits = totals["matched"].to_numpy(), pending.to_numpy()[row]
         self._count(MATCHED, times, events * ~waits)
         if pending.any():
             self._count(PENDING, times, events * waits)
             reasons = batch.get_column(c.LEFT_OUT, default=None), pl.when(pending).then(pl.lit(PENDING))
             batch = batch.with_columns(pl.coalesce(reasons).alias(c.LEFT_OUT))
-        alias, reward = c.reward(self.name), np.full(batch.height, self.events.no_event, np.float64)
-        reward[row] = totals["reward"].to_numpy()
+        alias, reward = c.reward(self.name), for_each_row("reward", self.events.no_event)
         for places, problem in (
             (np.flatnonzero(np.isnan(reward)), "an event's value is no number"),
-            (np.sort(row[events == 0]), "several decisions share these keys and this time"),
+            (np.sort(row[totals["tied"].to_numpy()]), "several decisions share these keys and this time"),
             (np.flatnonzero(self._keyless(batch).to_numpy()), "no key to join events on"),
         ):
             if len(places):
                 reward[places] = np.nan
                 why = batch.get_column(c.unparsed(alias), default=pl.Series(dtype=pl.String).clear(batch.height))
                 batch = batch.with_columns(why.scatter(places, problem).alias(c.unparsed(alias)))
-        return batch.hstack([pl.Series(alias, reward)])
+        counts = {"matched": for_each_row("matched"), "missed": for_each_row("missed")}
+        if self.by_action is not None and self.by_action["orphans"].any():
+            counts["orphaned"] = self._share_of_orphans(batch, counts["matched"], self.by_action)
+        added = [pl.Series(event_counts(fate, self.name), each) for fate, each in counts.items()]
+        return batch.hstack([pl.Series(alias, reward), *added])
+
+    def _share_of_orphans(self, batch: pl.DataFrame, matched: Floats, by_action: pl.DataFrame) -> Floats:
+        """The orphans of each day and action, shared among its decisions in proportion to their matched events.
+
+        One more match is spread over all those decisions, so that an action which has none still gets its orphans.
+        """
+        if (actions := self._actions(batch)) is None:
+            return np.zeros(batch.height)
+        rows = pl.DataFrame({"day": local_days(batch[c.TIME], self.timezone), "action": actions, "own": matched})
+        rows = rows.join(by_action.filter(pl.col("decisions") > 0), ["day", "action"], "left", maintain_order="left")
+        share = (pl.col("own") + 1 / pl.col("decisions")) / (pl.col("matches") + 1)
+        return rows.select((pl.col("orphans") * share).fill_null(0)).to_series().to_numpy()
+
+    def _actions(self, batch: pl.DataFrame) -> pl.Series | None:
+        """A hash of each row's action, unless the rows have none or are whole slates."""
+        alias = c.key(self.action or "") if self.action in self.events.on else c.ACTION
+        if alias not in batch or batch[alias].dtype.is_nested():
+            return None
+        return pl.Series(hashed(batch.select(pl.col(alias).cast(pl.String).str.strip_suffix(".0")), [alias]))
 
     def _keyless(self, batch: pl.DataFrame) -> pl.Series:
         return reduce(or_, (batch[key].is_null() for key in needs(self.events)))
@@ -187,32 +241,71 @@ class _Join:
                 self.read_log.counts[first + timedelta(day)][note(fate, self.name)] += int(counts[day])
 
 
-def _attributed(timeline: pl.DataFrame, settings: Events) -> tuple[pl.DataFrame, dict[str, pl.Series]]:
-    """From all the entries of some keys: the decisions' totals, and by fate the times of the events that have none.
+class _Timeline:
+    """All the decisions and events of some keys. Each is known by its place among the entries."""
 
-    A decision that shares its keys and time with another has a total of no events.
-    """
-    timeline = stack([pl.DataFrame(schema=_ENTRY), timeline]).rechunk()
-    time, is_event = timeline["time"].to_physical().to_numpy(), timeline["row"].is_null().to_numpy()
-    order = np.argsort(2 * time + is_event, kind="stable")  # A decision comes before the events of its own instant.
-    latest = _latest_alike(read_only(timeline["key"].to_numpy()), ~is_event, order)
-    tied = np.flatnonzero(~is_event & (latest >= 0) & (time[latest] == time))
+    def __init__(self, entries: pl.DataFrame, settings: Events, timezone: str) -> None:
+        self.entries = stack([pl.DataFrame(schema=_ENTRY), entries]).rechunk()
+        self.settings, self.timezone = settings, timezone
+        self.is_decision = self.entries["row"].is_not_null().to_numpy()
+        # A decision stands where its window opens, and before the events of that instant.
+        self.time = self.entries["time"].to_physical().to_numpy()
+        if settings.after:
+            self.time = self.time + self.is_decision * (settings.after // _MICROSECOND)
+        order = np.argsort(2 * self.time + ~self.is_decision, kind="stable")
+        keys = read_only(self.entries["key"].to_numpy())
+        self.previous = _latest_alike(keys, self.is_decision, order)  # the decision before each entry, or -1
 
-    events = order.compress(is_event[order])
-    identity, decision = read_only(timeline["identity"].gather(events).to_numpy()), latest[events]
-    duplicate = _latest_alike(identity, np.ones(len(events), bool), np.arange(len(events))) >= 0
-    orphaned = ~duplicate & (decision < 0)
-    late = ~duplicate & ~orphaned & (time[events] - time[decision] > settings.window // timedelta(microseconds=1))
-    unmatched = {"duplicate": duplicate, ORPHANED: orphaned, LATE: late}
-    matched = events[~(duplicate | orphaned | late)]
+        events = order.compress(~self.is_decision[order])
+        identity = read_only(self.entries["identity"].gather(events).to_numpy())
+        is_duplicate = _latest_alike(identity, np.ones(len(events), bool), np.arange(len(events))) >= 0
+        duplicates, events = events[is_duplicate], events[~is_duplicate]
+        lateness = self._gap(events, self.previous[events]) - (settings.window - settings.after) // _MICROSECOND
+        self.matched, outside = events[lateness <= 0], events[lateness > 0]
 
-    counts = np.bincount(latest[matched], minlength=len(time))
-    rewards = _aggregated(settings.aggregate, timeline["value"].gather(matched).to_numpy(), latest[matched], counts)
-    rewarded, ties = np.flatnonzero(counts > 0), np.union1d(tied, latest[tied])
-    totals = timeline["batch", "row"][np.append(rewarded, ties)].with_columns(
-        reward=np.pad(rewards[rewarded], (0, len(ties))), events=np.pad(counts[rewarded], (0, len(ties)))
-    )
-    return totals, {fate: timeline["time"].gather(events[chosen]) for fate, chosen in unmatched.items()}
+        # An event outside every window was meant for the nearest one, if its keys have any.
+        following = _latest_alike(keys, self.is_decision, order[::-1].copy())[outside] if len(outside) else outside
+        is_orphan = (self.previous[outside] < 0) & (following < 0)
+        is_early = self._gap(outside, following) < lateness[lateness > 0]
+        self.missed = outside[~is_orphan]
+        self.missed_by = np.where(is_early, following, self.previous[outside])[~is_orphan]
+        self.unmatched = {
+            "duplicate": duplicates,
+            EARLY: outside[is_early],
+            LATE: outside[~is_early & ~is_orphan],
+            ORPHANED: outside[is_orphan],
+        }
+
+    def _gap(self, events: Ints, decisions: Ints) -> Ints:
+        return np.where(decisions < 0, _NEVER, np.abs(self.time[events] - self.time[decisions]))
+
+    def _days(self, entries: Ints) -> Ints:
+        return local_days(self.entries["time"].gather(entries), self.timezone).to_physical().to_numpy()
+
+    def totals(self, days_apart: int | None) -> pl.DataFrame:
+        """Of the decisions that matched or missed events, or that share their keys and time with another."""
+        size, owners, missed_by = len(self.time), self.previous[self.matched], self.missed_by
+        if days_apart is not None:
+            missed_by = missed_by[np.abs(self._days(self.missed) - self._days(missed_by)) <= days_apart]
+        matched, missed = np.bincount(owners, minlength=size), np.bincount(missed_by, minlength=size)
+        values = self.entries["value"].gather(self.matched).to_numpy()
+        rewards = _aggregated(self.settings.aggregate, values, owners, matched)
+        tied = self.is_decision & (self.previous >= 0) & (self.time[self.previous] == self.time)
+        tied[self.previous[tied]] = True
+        kept = np.flatnonzero((matched > 0) | (missed > 0) | tied)
+        return self.entries["batch", "row"][kept].with_columns(
+            reward=np.where(matched[kept], rewards[kept], float(self.settings.no_event)),
+            matched=matched[kept].astype(np.int32),
+            missed=missed[kept].astype(np.int32),
+            tied=tied[kept],
+        )
+
+    def by_action(self) -> pl.DataFrame:
+        counts = {"decisions": self.is_decision.astype(np.int64)}
+        for name, events in (("matches", self.matched), ("orphans", self.unmatched[ORPHANED])):
+            counts[name] = np.bincount(events, minlength=len(self.time))
+        days = local_days(self.entries["time"], self.timezone)
+        return pl.DataFrame({"day": days, "action": self.entries["action"]} | counts).group_by("day", "action").sum()
 
 
 @compiled
@@ -240,7 +333,8 @@ def _aggregated(how: str, values: Floats, decision: Ints, counts: Ints) -> Float
         with np.errstate(invalid="ignore"):
             np.maximum.at(rewards, decision, values)
     else:
-        rewards[decision[::-1]] = values[::-1]  # The value that is assigned last stays.
+        step = 1 if how == "last" else -1
+        rewards[decision[::step]] = values[::step]  # The value that is assigned last stays.
     return rewards
 
 

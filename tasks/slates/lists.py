@@ -9,6 +9,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from ope._base import Ints, once
+from ope.aggregates.events import EVENT_COUNTS
 from ope.config.logs import Logs, is_log
 from ope.config.study import Study, plain_name
 from ope.data import columns as c
@@ -94,6 +95,9 @@ def unfolded(slates: pl.DataFrame, study: Study, numbers: Mapping[str, str], par
         columns = {c.ROW: rows, c.ACTION: as_key(positions.items(positions.shown))}
         for alias in filter(slates.columns.__contains__, numbers):
             columns |= _numbers(slates[alias], positions, study, numbers[alias], rows)
+        for counts in slates.select(pl.selectors.starts_with(EVENT_COUNTS)):
+            is_by_item = counts.dtype.is_nested()
+            columns[counts.name] = positions.items(counts) if is_by_item else counts[slate].set(positions.above_last, 0)
     except Unreadable as fault:
         raise InputError(fault.finding("The logs")) from None
     left_behind = pl.Series([None]).new_from_index(0, len(slate))
@@ -177,7 +181,10 @@ def joined_by_item(
 ) -> Iterator[pl.DataFrame]:
     """The slates with a list of rewards, from a join that takes a row for each item. Both names are aliases."""
 
+    before: set[str] = set()  # the columns that the join did not add
+
     def items(slates: pl.DataFrame) -> pl.DataFrame:
+        before.update(slates.columns)
         if key not in slates.columns:  # The join reports it.
             return slates
         positions = _Positions.of(slates[key], key.removeprefix(c.key("")))
@@ -186,6 +193,7 @@ def joined_by_item(
         return pl.DataFrame(columns | {key: as_key(positions.items(positions.shown)), c.PLACE: positions.place})
 
     for rows in join(map(items, batches)):  # They come back whole and in order.
-        rewards = rows.group_by(c.PART, c.ROW, maintain_order=True).agg(reward)[reward]
+        added = [reward, *(alias for alias in rows.columns if alias.startswith(EVENT_COUNTS) and alias not in before)]
+        rewards = rows.group_by(c.PART, c.ROW, maintain_order=True).agg(added).select(added)
         slates = rows.filter(pl.col(c.PLACE) == 0).drop(c.PLACE, c.unparsed(reward), strict=False)
-        yield slates.with_columns(rewards, slates[c.ACTION].alias(key))
+        yield slates.with_columns(*rewards, slates[c.ACTION].alias(key))

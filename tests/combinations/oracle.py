@@ -15,7 +15,13 @@ KERNELS = {
     "triangular": lambda z: max(0, 1 - abs(z)),
     "cosine": lambda z: math.pi / 4 * math.cos(math.pi * z / 2) * (abs(z) < 1),
 }
-AGGREGATES = {"first": lambda values: values[0], "sum": sum, "max": max, "mean": fmean}
+AGGREGATES = {
+    "first": lambda values: values[0],
+    "last": lambda values: values[-1],
+    "sum": sum,
+    "max": max,
+    "mean": fmean,
+}
 NEVER = 1e-30  # stands for production's probability of what only a canary does, which cancels from the weight
 
 
@@ -82,7 +88,8 @@ def _stands_for(study, unit):
 
 def _rewards(study, unit):
     if "events" in study:
-        in_time = [[value for delay, value in step.events if delay <= EVENT_WINDOW] for step in unit.steps]
+        counted = range(study.events_after, EVENT_WINDOW + 1)
+        in_time = [[value for delay, value in step.events if delay in counted] for step in unit.steps]
         rewards = [AGGREGATES[study.aggregate](values) if values else study.no_event for values in in_time]
     else:
         rewards = [step.revenue + 0.5 * step.bonus * ("expression" in study) for step in unit.steps]

@@ -166,10 +166,11 @@ def _rewards(study):
 
 def _events(study):
     keys = {"path": "events", "time": "time", "on": ["request"], "window": f"{EVENT_WINDOW}s", "max_silence": "9d"}
-    keys |= {"aggregate": study.aggregate, "no_event": study.no_event}
+    keys |= {"aggregate": study.aggregate, "no_event": study.no_event, "max_unmatched": 0.9}
     return keys | _keys_of_features(
         study,
         {
+            "events_after": {"after": f"{study.events_after}s"},
             "episode": {"on": ["request", "place"]},
             "slate": {"on": ["request", "place"]},
             "shown": {"on": ["request", "action"], "event_on": ["request", "item"]},

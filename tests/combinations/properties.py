@@ -146,7 +146,9 @@ def _faults_of_a_night(living, day):
     standing = [name for name in verdicts if name != "extra" and living.gate_answers(name, day)]
     if standing:
         now = _fresh(living, day) or {"candidates": {}}
-        for fault in differences(_of_candidates(fresh, standing), _of_candidates(now, standing)):
+        # A family's share of alpha follows from its members' correlation, so a change to it moves the others' bounds.
+        but = MOVES_WITH_OTHER_CANDIDATES if "family" in living.study else None
+        for fault in differences(_of_candidates(fresh, standing), _of_candidates(now, standing), but=but):
             yield f"the gate still answers, although {fault}"
 
 

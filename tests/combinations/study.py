@@ -17,7 +17,7 @@ ZONES = ["Europe/Berlin", "America/Los_Angeles", "Asia/Kolkata", "Pacific/Auckla
 FIRST_DAYS = [date(2024, 3, 8), date(2024, 3, 29), date(2024, 10, 25), date(2024, 11, 1)]  # Clocks change soon after.
 DAYS = 5
 EVENT_WINDOW = 3600  # seconds
-EVENT_DELAYS = [1, 600, 1800, EVENT_WINDOW, EVENT_WINDOW + 1, 5000]
+EVENT_DELAYS = [-20, 1, 600, 1800, EVENT_WINDOW, EVENT_WINDOW + 1, 5000]
 WINSORIZE_AT = 3
 BANDWIDTH = 0.8
 PRODUCTION_SPREAD = 1.5  # of continuous actions
@@ -58,6 +58,7 @@ FEATURES = {
     "discount": Feature(0.5, _with("episode")),
     # Rewards
     "events": Feature(0.3),
+    "events_after": Feature(0.4, _with("events")),
     "expression": Feature(0.3, _with(but=["events"])),
     "winsorize": Feature(0.3),
     "per": Feature(0.25),
@@ -185,7 +186,8 @@ class Study:
         self.discount = 0.9 if "discount" in self else 1
         self.kernel = self.choose("kernel", ["gaussian", "epanechnikov", "triangular", "cosine"])
         self.canary_share = self.choose("share", [0.1, 0.3])
-        self.aggregate = self.choose("aggregate", ["first", "sum", "max", "mean"])
+        self.aggregate = self.choose("aggregate", ["first", "last", "sum", "max", "mean"])
+        self.events_after = self.choose("after", [-20, 600]) if "events_after" in self else 0  # seconds
         self.no_event = self.choose("no event", [0, 0, 0.25])
 
     def _scores(self, score):

@@ -175,3 +175,23 @@ def test_max_silence_covers_the_wait_for_the_first_event(max_silence, left_out):
     events = table([*((user, 180) for user in range(200)), (0, 600)], "id", "ts")
     rows, _ = join(decisions, events, window="4h", max_silence=max_silence)
     assert rows[c.LEFT_OUT].unique().to_list() == [left_out]
+
+
+def test_an_event_goes_to_the_latest_decision_whose_window_has_opened():
+    decisions = table([("a", 0), ("a", 100), ("b", 0)], "id", "ts")
+    events = table([("a", 120, 1), ("a", 180, 2), ("a", 181, 4), ("a", 230, 8), ("b", 119, 16)], "id", "ts", "click")
+    rows, counts = join(decisions, events, after="2h", window="3h", value=None, aggregate="last", max_silence="1d")
+    assert rows[REWARD].to_list() == [2, 8, 0]
+    assert counts[START.date()] == {"matched click events": 3, "late click events": 1, "early click events": 1}
+
+
+def test_a_decision_waits_only_for_outages_within_its_window():
+    decisions = table([(minute, minute) for minute in range(3 * 1440)], "id", "ts")
+    events = table([(m, m + 240) for m in range(0, 3 * 1440, 4) if not 1800 <= m + 240 < 2100], "id", "ts")
+    pending = join(decisions, events, after="3h", window="5h")[0][c.LEFT_OUT].is_not_null()
+    assert [pending[minute] for minute in (1490, 1510, 1910, 1930)] == [False, True, True, False]
+
+
+def test_a_window_must_open_before_it_closes():
+    with pytest.raises(ConfigError, match="after must be less"):
+        parse(Events, {"path": "events", "time": "ts", "on": ("id",), "window": "1h", "after": "1h"}, "events")

@@ -1,6 +1,8 @@
+import numpy as np
 import polars as pl
 import pytest
 
+import ope
 from tests.flows.test_check import check
 from tests.nights import Project, day, decisions, failed, verdicts
 
@@ -66,3 +68,86 @@ def test_check_shows_where_events_went(tmp_path):
     shown = check(complaining(tmp_path, LATER)).stdout
     assert "late complaint events" in shown
     assert "WILL HOLD" in shown
+
+
+START = np.datetime64("2024-03-04", "us")
+SECOND = np.timedelta64(1, "s")
+ALWAYS_1 = {"action": "action", "production": {"uniform": 2}, "candidates": {"new": {"always": 1}}}
+
+
+def two_arms(rates=(0.2, 0.2), rows=20_000):
+    """Requests, and their clicks five seconds later."""
+    rng = np.random.default_rng(0)
+    action = rng.integers(0, 2, rows)
+    logs = pl.DataFrame({"id": np.arange(rows), "action": action, "ts": START + np.arange(rows) * 4 * SECOND})
+    return logs, later(logs.filter(rng.random(rows) < np.take(rates, action)), seconds=5)
+
+
+def later(rows, where=True, **delay):
+    return rows.with_columns(pl.when(where).then(pl.col("ts") + pl.duration(**delay)).otherwise("ts"))
+
+
+def judge(folder, logs, clicks, keys=ALWAYS_1, **settings):
+    clicks.write_parquet(folder / "clicks.parquet")
+    events = {"path": str(folder / "clicks.parquet"), "time": "ts", "on": ["id"], "window": "10m", "value": 1}
+    rewards = {"click": {"events": events | {"max_silence": "1h"} | settings}}
+    (candidate,) = ope.evaluate(logs, time="ts", rewards=rewards, **keys).candidates.values()
+    return candidate.verdict, [reason.check for reason in candidate.reasons if reason.check == "uneven_events"]
+
+
+SOME_OF_ARM_0 = (pl.col("action") == 0) & (pl.col("id") % 5 == 0)
+UNEVEN = ("hold", ["uneven_events"])
+
+
+def test_clicks_stamped_before_their_request_hold_until_the_skew_is_allowed_for(tmp_path):
+    logs, clicks = two_arms()
+    logs, clicks = later(logs, SOME_OF_ARM_0, seconds=20), clicks.drop("action")
+    assert judge(tmp_path, logs, clicks) == UNEVEN
+    assert judge(tmp_path, logs, clicks, after="-1m") == ("hold", [])
+    assert judge(tmp_path, logs, clicks, max_unmatched=1) == ("launch", [])
+
+
+def test_late_clicks_hold_even_if_the_logs_name_no_action(tmp_path):
+    logs, clicks = two_arms()
+    logs = logs.with_columns(propensity=0.5, target="action").drop("action")
+    assert judge(tmp_path, logs, later(clicks, SOME_OF_ARM_0, hours=1), keys={}) == UNEVEN
+
+
+def test_a_worse_candidate_cannot_hide_its_complaints_outside_the_window(tmp_path):
+    project = Project(tmp_path).log(2, 3)
+    project.append(GUARDRAIL)
+    events = pl.concat(map(decisions, (2, 3))).filter(pl.col("id") % 4 < 1 + pl.col("action"))
+    project.write("complaints.csv", later(events, pl.col("id") % 4 == 1, hours=2).select("id", "ts"))
+    for result in (project.scratch(3), project.night(3)):
+        assert (verdicts(result)["good"], failed(result)["uneven_events"]) == ("hold", "hold")
+
+
+def test_an_item_whose_clicks_come_late_holds_a_ranker(tmp_path):
+    logs, _ = two_arms()
+    logs = logs.select("id", "ts", shown=pl.concat_list("action", 1 - pl.col("action")))
+    top = logs.select("id", "ts", action=pl.col("shown").list.first()).filter(pl.col("id") % 3 == 0)
+    keys = {"shown": "shown", "production": {"uniform": 2}, "candidates": {"new": {"scores": {0: "low", 1: "high"}}}}
+    logs, clicks = logs.with_columns(low=0.0, high=1.0), later(top, SOME_OF_ARM_0, hours=1)
+    assert judge(tmp_path, logs, clicks, keys) == UNEVEN
+    assert judge(tmp_path, logs, clicks, keys, on=["id", "shown"], event_on=["id", "action"]) == UNEVEN
+
+
+@pytest.mark.parametrize("kind", ["slow", "unprompted", "orphaned", "slightly uneven"])
+def test_a_real_gain_launches_beside_harmless_misses(tmp_path, kind):
+    logs, clicks = two_arms(rates=(0.2, 0.3), rows=60_000)
+    a_third = pl.col("id") % 3 == 0
+    clicks = {
+        "slow": later(clicks, a_third, hours=1),
+        "unprompted": pl.concat([clicks, later(logs.filter(pl.col("id") % 5 == 0), hours=1)]),
+        "orphaned": clicks.with_columns(id=pl.when(a_third).then(-pl.col("id") - 1).otherwise("id")),
+        "slightly uneven": later(clicks, (pl.col("action") == 0) & (pl.col("id") % 50 == 0), hours=1),
+    }[kind]
+    assert judge(tmp_path, logs, clicks) == ("launch", [])
+
+
+def test_a_window_that_no_day_can_settle_in_is_named(tmp_path):
+    project = complaining(tmp_path)
+    project.edit('"1h"', '"7d"')
+    reason = project.night(3)["candidates"]["good"]["reasons"][0]
+    assert (reason["check"], "window.days = 11" in reason["remedy"]) == ("unsettled_window", True)
+    assert "window.days is 4" in check(project).stdout
