@@ -12,7 +12,9 @@ def with_fair_dm(candidate: CandidateResult, name: str, checks: Sequence[Check],
     cannot price the candidate's actions, `dm` would be production's value, and is left out. `dr` is right either way.
     """
     passed = {check.check: check.passed for check in checks if check.candidate == name}
-    shown = (episodes or passed.get("priced_actions")) and passed.get("unlogged_actions", True) and candidate.ess
+    # Long episodes may leave no whole path with any weight, which is just when a model is wanted.
+    matches_an_action = candidate.ess or any(candidate.ess_by_step)
+    shown = (episodes or passed.get("priced_actions")) and passed.get("unlogged_actions", True) and matches_an_action
     estimates = [replace(each, stderr=None) if each.estimator == "dm" else each for each in candidate.estimates]
     candidate = replace(candidate, estimates=[each for each in estimates if shown or each.estimator != "dm"])
     return replace(candidate, warnings=[*candidate.warnings, *_warnings(candidate)])

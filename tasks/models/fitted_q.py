@@ -1,8 +1,8 @@
-"""Fitted Q evaluation (Le, Voloshin and Yue, 2019), backwards from the last step.
+"""Fitted Q evaluation (Le, Voloshin and Yue, 2019), as dynamic programming on cells of similar states.
 
-Random trees cut the states into cells once (Ernst, Geurts and Wehenkel, 2005). Each step's regression is then a mean
-for each cell and action, so a candidate costs one pass and the values cannot diverge. Rows are weighted by their own
-step's ratio alone: that evaluates a candidate of which only one probability is known, with all actions taken as one.
+Random trees cut the states into cells once (Ernst, Geurts and Wehenkel, 2005). The logged moves between cells, pooled
+over steps and weighted by their ratios, are then a Markov chain, as they are for `markov_state`. So a candidate costs
+one pass, and its values cannot diverge. If only one of its probabilities is known, all actions are taken as one.
 """
 
 from dataclasses import dataclass, replace
@@ -11,6 +11,7 @@ from typing import Any, Self
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
+from scipy.sparse import csr_array
 from sklearn.ensemble import ExtraTreesRegressor
 
 from ope._base import Flags, Floats, Ints
@@ -20,6 +21,7 @@ from ope.data import columns as c
 from ope.data import sequences
 from ope.data.batch import Batch
 from ope.data.rules import LARGEST_NUMBER
+from ope.estimators.chain import Chain
 from ope.tasks.candidates.candidates import Candidates
 from ope.tasks.candidates.distribution import Distribution
 from ope.tasks.candidates.scored import Scored
@@ -30,10 +32,12 @@ from ope.weights.importance import ratio
 
 SAMPLE = 500_000
 MOST_ACTIONS = 15  # the rest are taken as one
-_TREES, _TREE_ROWS = 8, 20_000
-_EPISODES_PER_CELL = 20
+_TREES, _TREE_ROWS = 4, 40_000
+_ROWS_PER_CELL, _MOST_CELLS = 50, 1000  # of one tree
+_MEMORIES = (2, 4, 8, 16, 32)  # steps
+_MARKS = 32  # numbers of steps left at which values are kept
 _MOST_VALUES = 1_000_000  # in one table
-_FAINT = 1e-6  # the weight of a wider mean, which counts only where a cell has no rows of its own
+_FAINT = 1e-6  # the weight of rows that count only where a cell has no better ones
 
 
 @dataclass(frozen=True)
@@ -43,7 +47,8 @@ class _Steps(RowArrays):
     step: Ints
     goes_on: Flags  # whether the next row is the same episode's
     reward: Floats
-    weight: Floats
+    count: Floats  # how many steps each stands for
+    ratio: Floats
     action: Ints
     shares: NDArray[Any]  # [row, action]
 
@@ -53,13 +58,14 @@ class _Cells:
     forest: Any
     numbers: Ints  # [tree, node]: each leaf's number among those of all the trees
     count: int
+    merges_states: bool  # whether a cell may hold states with different features
 
     @classmethod
     def of(cls, codes: Codes, step: Ints, reward: Floats, actions: int) -> Self:
         """States share a cell if they earn alike, now and later, and lead to similar states."""
         starts = np.flatnonzero(step == 0)
         if not codes.size or len(starts) < 2:
-            return cls(None, np.zeros((1, 1), np.intp), 1)
+            return cls(None, np.zeros((1, 1), np.intp), 1, merges_states=False)
         ends, earned = np.append(starts[1:], len(step)), np.append(0, reward.cumsum())
         to_go = np.repeat(earned[ends], ends - starts) - earned[:-1]
         to_go -= (np.bincount(step, to_go) / np.bincount(step))[step]
@@ -67,15 +73,16 @@ class _Cells:
         following = codes.take(rows + 1, axis=0, mode="wrap")
         outcomes = np.c_[reward[rows], to_go[rows], step.take(rows + 1, mode="wrap") == 0, following]
         outcomes /= np.where(spread := outcomes.std(axis=0), spread, 1)
-        outcomes[:, 3:] /= np.sqrt(codes.shape[1])
-        room = _MOST_VALUES // (_TREES * (step.max() + 1) * actions)
-        leaves = max(min(max(len(starts) // _EPISODES_PER_CELL, 8), 256, room), 2)
+        outcomes[:, 3:] /= 2 * np.sqrt(codes.shape[1])
+        room = _MOST_VALUES // (_TREES * _MARKS * actions)
+        leaves = min(max(len(step) // _ROWS_PER_CELL, 8), _MOST_CELLS, room)
         with alone():
-            forest = ExtraTreesRegressor(_TREES, max_leaf_nodes=int(leaves), random_state=0).fit(codes[rows], outcomes)
+            forest = ExtraTreesRegressor(_TREES, max_leaf_nodes=leaves, random_state=0).fit(codes[rows], outcomes)
         is_leaf = np.zeros((_TREES, 2 * leaves), bool)
         for flags, tree in zip(is_leaf, forest, strict=True):
             flags[: tree.tree_.node_count] = tree.tree_.children_left < 0
-        return cls(forest, is_leaf.cumsum().reshape(is_leaf.shape) - 1, int(is_leaf.sum()))
+        numbers, count = is_leaf.cumsum().reshape(is_leaf.shape) - 1, int(is_leaf.sum())
+        return cls(forest, numbers, count, merges_states=count == _TREES * leaves)
 
     def __call__(self, codes: Codes) -> Ints:
         """[row, tree]"""
@@ -87,23 +94,69 @@ class _Cells:
         )
 
 
-def _backwards(steps: _Steps, cells: Ints, count: int, discount: float) -> Floats:
-    """Q as [step, cell, action], with zeros for a step past the last."""
-    by_step = np.split(steps.step.argsort(kind="stable"), np.bincount(steps.step).cumsum()[:-1]) if len(cells) else []
-    actions, value = steps.shares.shape[1], np.zeros(len(cells))
-    table = np.zeros((len(by_step) + 1, count, actions))
-    for step, rows in reversed(list(enumerate(by_step))):
-        weight = steps.weight[rows] + _FAINT
-        target = steps.reward[rows] + discount * steps.goes_on[rows] * value.take(rows + 1, mode="wrap")
-        at = (cells[rows] * actions + steps.action[rows, None]).ravel()
-        counts, total = (
-            np.bincount(at, term.repeat(cells.shape[1]), count * actions).reshape(count, actions)
-            for term in (weight, weight * target)
-        )
-        of_cell = (total.sum(axis=1) + _FAINT * total.sum() / counts.sum()) / (counts.sum(axis=1) + _FAINT)
-        table[step] = (total + _FAINT * of_cell[:, None]) / (counts + _FAINT)
-        value[rows] = (table[step, cells[rows]].mean(axis=1) * steps.shares[rows]).sum(axis=1)
-    return table
+@dataclass(frozen=True)
+class _Table:
+    marks: Ints  # numbers of steps left, from 1 to the horizon
+    q: Floats  # [mark, cell, action]
+
+    def at(self, step: Ints, cells: Ints) -> Floats:
+        """[row, action]: the mean over the trees, on a straight line between the two nearest marks."""
+        place = np.interp(self.marks[-1] - step, self.marks, np.arange(len(self.marks)))
+        below, beyond = place.astype(np.intp)[:, None], place[:, None] % 1
+        above = np.minimum(below + 1, len(self.marks) - 1)
+        return np.asarray((1 - beyond) * self.q[below, cells].mean(axis=1) + beyond * self.q[above, cells].mean(axis=1))
+
+
+def _recent_weights(steps: _Steps, cells: _Cells) -> Floats:
+    """[row]: the product of the ratios of the last few steps, for as many as leave each cell one effective row.
+
+    Within a cell, production's states are not the candidate's, which would draw the values towards production's. Rows
+    that the candidate would have reached in the same way stand for its own states better.
+    """
+    weights, rows = np.ones(len(steps.step)), np.arange(len(steps.step))
+    before = np.append(0, np.log(steps.ratio + _FAINT).cumsum())
+    for memory in _MEMORIES if cells.merges_states else ():
+        longer = np.exp(before[:-1] - before[rows - np.minimum(steps.step, memory)])
+        whole = longer * steps.ratio
+        if not whole.sum() ** 2 > cells.count / _TREES * (whole @ whole):
+            break
+        weights = longer + _FAINT
+    return weights
+
+
+def _solved(steps: _Steps, places: Ints, cells: _Cells, discount: float, horizon: int) -> _Table:
+    """`places` has each row's cell in each tree. The trees' chains are solved side by side, as one."""
+    trees, actions = places.shape[1], steps.shares.shape[1]
+    pairs, size = places * actions + steps.action[:, None], cells.count * actions  # of a cell and an action
+
+    def by_pair(terms: Floats) -> Floats:
+        return np.bincount(pairs.ravel(), terms.repeat(trees), size).reshape(-1, actions)
+
+    reach = steps.count * _recent_weights(steps, cells)
+    weight = reach * (steps.ratio + _FAINT)
+    seen = by_pair(weight)
+    rewards = np.nan_to_num(by_pair(weight * steps.reward) / seen)
+
+    # A step that the horizon cut off says nothing of where it led.
+    leaving, moving = by_pair(weight * (steps.step < horizon - 1)).ravel(), np.flatnonzero(steps.goes_on)
+    ends = pairs[moving].ravel(), places[moving + 1].ravel()
+    onward = csr_array((weight[moving].repeat(trees), ends), (size, cells.count)).tocoo()
+    onward.data = np.nan_to_num(onward.data / leaving[onward.row], posinf=0)
+
+    wanted = [np.bincount(places.ravel(), (reach * share).repeat(trees), cells.count) for share in steps.shares.T]
+    policy = np.column_stack(wanted) * (seen > 0) + _FAINT * seen
+    policy = np.nan_to_num(policy / policy.sum(axis=1, keepdims=True))
+    chances = onward.data * policy.ravel()[onward.row]
+    chain = Chain.of(onward.row // actions, onward.col, chances, cells.count, discount, horizon)
+
+    marks = np.unique(np.geomspace(1, horizon, _MARKS).round()) if horizon > _MARKS else np.arange(1, horizon + 1)
+    tables, later, kept = [], np.zeros(cells.count), set(marks.tolist())
+    for left, values in enumerate(chain.values((policy * rewards).sum(axis=1)), 1):
+        if left in kept:  # An action that a cell has never seen is given the cell's value.
+            q = rewards + discount * (onward @ later).reshape(-1, actions)
+            tables.append(np.where(seen > 0, q, values[:, None]))
+        later = values
+    return _Table(marks.astype(np.intp), np.array(tables))
 
 
 class FittedQ:
@@ -112,28 +165,33 @@ class FittedQ:
         self.actions = PricedActions.of(study.logs, sample, MOST_ACTIONS)
         (reward, sample_weight), step = rewards_of(sample, study.deciding), _step_of(sample)
         episode, fold = sample[sequences.NUMBER].to_numpy(), fold_of(sample, settings.folds)
-        sound = np.bincount(episode, (sample_weight == 0) | (step > sequences.MAX_HORIZON))[episode] == 0
+        longest = min(study.logs.horizon or sequences.MAX_HORIZON, sequences.MAX_HORIZON)
+        sound = np.bincount(episode, (sample_weight == 0) | (step >= longest))[episode] == 0
+        horizon = longest if study.logs.horizon else int(step[sound].max(initial=0)) + 1
         training, codes = [sound & (fold != held_out) for held_out in range(settings.folds)], self.encoder(sample)
         self.cells = [_Cells.of(codes[rows], step[rows], reward[rows], len(self.actions) + 1) for rows in training]
         places = [cells(codes[rows]).astype(np.int16) for cells, rows in zip(self.cells, training, strict=True)]
 
-        def solve(steps: _Steps, discount: float) -> list[Floats]:
-            folds = zip(training, places, self.cells, strict=True)
-            return [_backwards(steps[rows], at.astype(np.intp), cells.count, discount) for rows, at, cells in folds]
+        def solve(steps: _Steps, horizon: int) -> list[_Table]:
+            return [
+                _solved(steps[rows], at.astype(np.intp), cells, study.logs.discount, horizon)
+                for rows, at, cells in zip(training, places, self.cells, strict=True)
+            ]
 
         logged = self._as_logged(sample)
         self.means = np.array(
             [reward[rows] @ sample_weight[rows] / max(sample_weight[rows].sum(), 1) for rows in training]
         )
-        self.rewards = solve(logged, discount=0)  # The quality must not depend on any candidate.
+        # The quality must not depend on any candidate, so it is that of one step's reward.
+        self.rewards = solve(replace(logged, goes_on=np.zeros(len(step), bool)), horizon=1)
         seen_by = ((name, self._as_seen_by(name, sample, logged)) for name in candidates.policies)
-        self.tables = {name: solve(steps, study.logs.discount) for name, steps in seen_by if steps}
+        self.tables = {name: solve(steps, horizon) for name, steps in seen_by if steps}
 
     def _as_logged(self, frame: pl.DataFrame) -> _Steps:
         (reward, sample_weight), step = rewards_of(frame, self.study.deciding), _step_of(frame)
         action = self.actions.logged(frame)
         no_shares = np.zeros((frame.height, len(self.actions) + 1), bool)
-        return _Steps(step, np.roll(step, -1) > 0, reward, sample_weight, action, no_shares)
+        return _Steps(step, np.roll(step, -1) > 0, reward, sample_weight, np.ones(frame.height), action, no_shares)
 
     def _as_seen_by(self, name: str, frame: pl.DataFrame, logged: _Steps) -> _Steps | None:
         shares, priced = np.zeros((frame.height, len(self.actions) + 1)), []
@@ -147,7 +205,7 @@ class FittedQ:
         if not {c.target(name), c.PROPENSITY} <= {*frame.columns} or name in self.candidates.broken:
             return None
         weight = ratio(Batch(frame, np.zeros(0, np.intp)), self.study, name)
-        steps = replace(logged, weight=np.where((weight >= 0) & (weight <= LARGEST_NUMBER), weight, 0) * logged.weight)
+        steps = replace(logged, ratio=np.where((weight >= 0) & (weight <= LARGEST_NUMBER), weight, 0))
         if priced and all(priced):
             return replace(steps, shares=shares)
         return replace(steps, action=np.zeros(frame.height, np.intp), shares=np.ones((frame.height, 1)))
@@ -158,15 +216,15 @@ class FittedQ:
         for index in np.unique(fold):
             cells[fold == index] = self.cells[index](codes[fold == index])
 
-        def predict(tables: list[Floats], rows: Ints) -> Floats:
-            predicted = np.empty((len(rows), tables[0].shape[2]))
+        def predict(tables: list[_Table], rows: Ints) -> Floats:
+            predicted = np.empty((len(rows), tables[0].q.shape[2]))
             for index, table in enumerate(tables):
                 own = rows[in_fold := fold[rows] == index]
-                predicted[in_fold] = table[logged.step[own, None].clip(max=len(table) - 1), cells[own]].mean(axis=1)
+                predicted[in_fold] = table.at(logged.step[own], cells[own])
             return predicted
 
         values = {name: (np.zeros(frame.height), np.zeros(frame.height)) for name in self.tables}
-        by_action = {name for name, tables in self.tables.items() if tables[0].shape[2] > 1}
+        by_action = {name for name, tables in self.tables.items() if tables[0].q.shape[2] > 1}
         for name in values.keys() - by_action:
             values[name][0][:] = values[name][1][:] = predict(self.tables[name], every)[:, 0]
 
@@ -178,7 +236,7 @@ class FittedQ:
 
         scored = self.candidates.score(frame, price=price)
         guess = predict(self.rewards, every)[every, logged.action]
-        errors = reward_errors(logged.reward, logged.weight, guess, self.means[fold])
+        errors = reward_errors(logged.reward, logged.count, guess, self.means[fold])
         return replace(scored, values=values, fits=scored.fits | errors)
 
 

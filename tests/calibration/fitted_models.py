@@ -1,5 +1,6 @@
 """What the fitted models gain, on logs whose truth is known: `python -m tests.calibration.fitted_models`."""
 
+import gymnasium
 import numpy as np
 import polars as pl
 
@@ -72,8 +73,49 @@ def chain_errors(scenario, favourite, runs, episodes=1000):
     return _table(outcome for seed in range(runs) for outcome in trial(seed))
 
 
+POLE = ["position", "speed", "angle", "spin"]
+
+
+def _pushes_right(angle, spin, epsilon):
+    """The chance, for a controller that follows the pole's fall but sometimes acts at random."""
+    return epsilon / 2 + (1 - epsilon) * (angle + spin / 2 > 0)
+
+
+def _balance(epsilon, episodes, seed):
+    """Gymnasium's CartPole, in which each step earns 1, up to 500."""
+    carts = gymnasium.make_vec("CartPole-v1", episodes, vectorization_mode="vector_entry_point")
+    (state, _), rng, upright, steps = carts.reset(seed=seed), np.random.default_rng(seed), np.ones(episodes, bool), []
+    for step in range(500):
+        action = (rng.random(episodes) < _pushes_right(*state.T[2:], epsilon)).astype(int)
+        steps.append(np.c_[np.arange(episodes), np.full(episodes, step), action, state][upright])
+        state, _, fell, _, _ = carts.step(action)
+        upright &= ~fell
+    logs = pl.DataFrame(np.vstack(steps), ["episode", "step", "action", *POLE])
+    return logs.with_columns(pl.col("episode", "step", "action").cast(int), reward=1.0)
+
+
+def cart_pole(epsilon, seed, episodes=1000):
+    """A candidate's result on the logs of a production whose epsilon is 0.6, and its value when it is run."""
+
+    def controller(epsilon):
+        def probabilities(batch):
+            right = _pushes_right(batch["angle"].to_numpy(), batch["spin"].to_numpy(), epsilon)
+            return np.c_[1 - right, right]
+
+        return {"function": probabilities, "returns": "probabilities", "features": POLE[2:], "actions": 2}
+
+    keywords = {"episode": "episode", "step": "step", "action": "action", "horizon": 500, "features": POLE, "caps": []}
+    policies = {"production": controller(0.6), "candidates": {"new": controller(epsilon)}}
+    result = ope.evaluate(_balance(0.6, episodes, seed), **keywords, **policies)
+    return result.candidates["new"], len(_balance(epsilon, episodes, seed + 1000)) / episodes
+
+
 if __name__ == "__main__":
     with pl.Config(tbl_rows=-1, float_precision=4):
         print("The right features", bandit_errors(["x", "z"], 200))
         print("Noise for features", bandit_errors(["noise"], 200))
         print("50 steps", chain_errors("chain_50", 0.6, 200))
+    for epsilon in (0, 0.2, 0.45, 0.8):
+        trials = [cart_pole(epsilon, seed) for seed in range(10)]
+        dm, truth = [outcome.estimate("dm").value for outcome, _ in trials], np.mean([truth for _, truth in trials])
+        print(f"CartPole, epsilon {epsilon}: {truth:.0f}; dm {np.mean(dm):.0f}, from {min(dm):.0f} to {max(dm):.0f}")

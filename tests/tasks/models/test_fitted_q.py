@@ -3,7 +3,7 @@ import polars as pl
 import pytest
 
 import ope
-from tests.calibration.fitted_models import chain_errors
+from tests.calibration.fitted_models import cart_pole, chain_errors
 from tests.calibration.scenarios import SCENARIOS
 
 KEYWORDS = {"episode": "episode", "step": "step", "action": "action", "features": ["state"]}
@@ -66,3 +66,16 @@ def test_a_sample_shorter_than_an_episode_still_gives_a_model():
     logs = pl.DataFrame({"episode": np.arange(9000) // 3000, "step": np.arange(9000) % 3000, "reward": 1, "target": 1})
     keywords = {"episode": "episode", "step": "step", "propensity": 1, "models": {"reward": {"sample": 100}}}
     assert ope.evaluate(logs, **keywords).candidates["target"].estimate("dr").value == pytest.approx(3000)
+
+
+@pytest.mark.parametrize("epsilon", [0.2, 0, 0.8])
+def test_dm_is_near_the_truth_on_cart_pole(epsilon):
+    """Production lasts about 90 steps. The candidates last about 410, 500 and 38."""
+    outcome, truth = cart_pole(epsilon, seed=0)
+    assert outcome.estimate("dm").value == pytest.approx(truth, rel=0.2)
+    assert (outcome.ess == 0) == (epsilon == 0)
+
+
+def test_a_candidate_that_matches_no_logged_action_has_no_dm():
+    logs = pl.DataFrame(SCENARIOS["chain_10"](50, np.random.default_rng(0)).columns).with_columns(target=0.0)
+    assert "dm" not in {each.estimator for each in ope.evaluate(logs, **KEYWORDS).candidates["target"].estimates}
