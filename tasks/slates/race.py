@@ -6,8 +6,8 @@ examination that it gets on average is
     the integral over t of  w_i exp(-w_i t) E[examination[the number of the others that have arrived by t]].
 
 That number has a Poisson-binomial distribution. One recursion down the ranks and one back up give the expectation for
-all items at once. Only the leaders, about twice as many as the positions, go through those recursions. Each item of
-the tail has seldom arrived by the time that the slate is full, which allows three short cuts:
+all items at once. Only the leaders go through those recursions: the items that have probably arrived by the time that
+the slate is full. The rest are the tail, which allows three short cuts:
 
 - The tail's arrivals are counted by the binomial distribution that has their mean and variance.
 - A tail item is taken out of the count of all arrivals by a short power series in its chance of having arrived.
@@ -28,6 +28,7 @@ _WIDEST_GAP = 40.0  # between neighbouring log odds; a wider one changes a proba
 _NODES = 32  # of the quadrature, taken at a time; most slates need no more
 _FIRST_NODE = -3.9
 _UNFILLED = 1e-8  # The quadrature ends once the slate is so unlikely to have room left.
+_LATE = 0.02  # The tail's best item is still waiting with this chance long after the slate is full.
 _TERMS = 5  # of the power series
 _PROBES = (1 - np.cos(np.linspace(0, np.pi, 7))) / 2  # Chebyshev's points, as shares of the tail's highest odds
 _TO_POWERS = np.linalg.inv(np.vander(_PROBES, increasing=True))  # from values at the probes to a polynomial
@@ -42,39 +43,26 @@ def add_plackett_luce(ranked: Floats, temperatures: Floats, examination: Floats,
     padded = np.pad(examination, (0, _TERMS))
     differences = np.array([np.diff(padded, order)[:positions] for order in range(_TERMS)])
     step = min(0.35, 1.25 / np.sqrt(positions))  # Later positions are sharper in time.
-    _race(ranked, temperatures, differences, min(2 * positions + 8, ranked.shape[1]), step, _NODES, line, seen)
+    _race(ranked, temperatures, differences, step, line, seen)
 
 
 @partial(compiled, reorder=True)
-def _race(
-    ranked: Floats,
-    temperatures: Floats,
-    differences: Floats,
-    most_leaders: int,
-    step: float,
-    nodes: int,
-    line: Ints,
-    seen: Floats,
-) -> None:
+def _race(ranked: Floats, temperatures: Floats, differences: Floats, step: float, line: Ints, seen: Floats) -> None:
     """Arrays end in the node, so that the processor takes several nodes at once. Row k + 1 of a count is for k."""
     positions, shifts, probes = differences.shape[1], seen.shape[1], len(_PROBES)
-    waiting, arriving = np.empty((2, most_leaders + probes, nodes))  # the leaders, and then the probes
-    counts, ahead = np.zeros((most_leaders + 1, positions + 1, nodes)), np.zeros((positions + 1, nodes))
+    crowd = 2 * positions + 24
+    waiting, arriving = np.empty((2, crowd + probes, _NODES))  # the leaders, and then the probes
+    counts = np.zeros((min(crowd, ranked.shape[1]) + 1, positions + 1, _NODES))
+    ahead = np.zeros((positions + 1, _NODES))
     for slate in range(len(ranked)):
-        log_odds = _log_odds(ranked[slate], temperatures[slate])
-        if not len(log_odds):
-            continue
-        leaders = min(most_leaders, len(log_odds))
-        tail = np.exp(log_odds[leaders:] - log_odds[leaders - 1])  # as shares of the last leader's odds
-        log_odds = log_odds[:leaders] - np.log(
-            np.exp(log_odds[:leaders]).sum() + np.exp(log_odds[leaders - 1]) * tail.sum()
-        )
+        log_rates, tail = _leaders_and_tail(ranked[slate], temperatures[slate], crowd)
+        leaders, has_tail = len(log_rates) - (len(tail) > 0), len(tail) > 0
         at_probes, by_probe = _spread_over_probes(tail), np.zeros((shifts, probes))
-        tail_is_wanted = len(tail) > 0 and line[slate, leaders : leaders + len(tail)].max() >= 0
+        tail_is_wanted = has_tail and line[slate, leaders : leaders + len(tail)].max() >= 0
         first_node, unfilled = _FIRST_NODE, 1.0
         while unfilled > _UNFILLED:
-            _arrivals(log_odds, len(tail) > 0, first_node, step, waiting, arriving)
-            if len(tail):
+            _arrivals(log_rates, has_tail, first_node, step, waiting, arriving)
+            if has_tail:
                 _count_tail(at_probes, waiting[leaders:], counts[0])
             else:
                 counts[0], counts[0, 1] = 0, 1
@@ -82,20 +70,31 @@ def _race(
             _add_leaders(waiting[:leaders], arriving, counts, differences[0], ahead, line[slate], seen)
             if tail_is_wanted:
                 _add_probes(waiting[leaders:], arriving[leaders:], counts[leaders], differences, by_probe)
-            first_node += step * nodes
-            unfilled = counts[leaders, 1 : 1 + min(positions, leaders), -1].sum()
+            first_node += step * _NODES
+            unfilled = counts[leaders, 1 : 1 + min(positions, leaders + len(tail)), -1].sum()
         if tail_is_wanted:
             _interpolate(by_probe, tail, line[slate, leaders:], seen)
 
 
 @compiled
-def _log_odds(ranked: Floats, temperature: float) -> Floats:
-    """Of the available items, against the best."""
-    log_odds = np.zeros(np.count_nonzero(ranked > -np.inf))
-    for rank in range(1, len(log_odds)):
-        gap = 0.0 if ranked[rank] == ranked[rank - 1] else (ranked[rank - 1] - ranked[rank]) / temperature
-        log_odds[rank] = log_odds[rank - 1] - min(gap, _WIDEST_GAP)
-    return log_odds
+def _leaders_and_tail(ranked: Floats, temperature: float, crowd: int) -> tuple[Floats, Floats]:
+    """The log rates of the leaders and of the tail's best item; and the tail's odds, as shares of that item's.
+
+    The tail begins with the first item that has a crowd of rivals: each better item counts as one, and each worse
+    item as its share. All rates sum to 1.
+    """
+    available = np.count_nonzero(ranked > -np.inf)
+    gaps, shares, rivals = np.zeros(available), np.ones(available), np.ones(available)
+    for rank in range(available - 1, 0, -1):
+        if ranked[rank] != ranked[rank - 1]:
+            gaps[rank] = min((ranked[rank - 1] - ranked[rank]) / temperature, _WIDEST_GAP)
+            shares[rank] = np.exp(-gaps[rank])
+        rivals[rank - 1] += rivals[rank] * shares[rank]
+    leaders = 0
+    while leaders < available and leaders + rivals[leaders] < crowd:
+        leaders += 1
+    shares[leaders : leaders + 1] = 1
+    return -gaps[: leaders + 1].cumsum() - np.log(rivals[:1].sum()), shares[leaders:].cumprod()
 
 
 @partial(compiled, reorder=True)
@@ -113,18 +112,18 @@ def _spread_over_probes(tail: Floats) -> Floats:
 
 
 @partial(compiled, reorder=True)
-def _arrivals(log_odds: Floats, has_tail: bool, first: float, step: float, waiting: Floats, arriving: Floats) -> None:
+def _arrivals(log_rates: Floats, has_tail: bool, first: float, step: float, waiting: Floats, arriving: Floats) -> None:
     """At some nodes, each item's chance of not having arrived, and of arriving within the node's width.
 
     A probe's chance of arriving is divided by its share of the odds, which may be 0.
     """
-    leaders, nodes = len(log_odds), waiting.shape[1]
+    leaders, nodes = len(log_rates) - has_tail, waiting.shape[1]
     times, widths, log_first = np.empty(nodes), np.empty(nodes), first - np.exp(-first - 1)
     for t in range(nodes):
         bend = np.exp(-(first + step * t) - 1)
         times[t], widths[t] = np.exp(first + step * t - bend - log_first), step * (1 + bend)
     for item in range(leaders + has_tail * len(_PROBES)):
-        rate = np.exp(min(log_odds[min(item, leaders - 1)] + log_first, 6.0))
+        rate = np.exp(min(log_rates[min(item, leaders)] + log_first, 6.0))
         share = 1.0 if item < leaders else _PROBES[item - leaders]
         for t in range(nodes):
             hazard = min(rate * times[t], 200.0)
@@ -145,6 +144,8 @@ def _count_tail(at_probes: Floats, waiting: Floats, count: Floats) -> None:
         trials[t] = max(np.ceil(mean * mean / max(squares, 1e-9 * mean * mean, 1e-300) - 1e-3), 1.0)
         chance = min(max(mean / trials[t], 0.0), 0.999)
         count[1, t], odds[t] = np.exp(trials[t] * np.log1p(-chance)), chance / (1 - chance)
+        if waiting[len(at_probes) - 1, t] < _LATE:  # The slate is full by now, and the probes would say little.
+            count[1, t] = 0
     for k in range(1, len(count) - 1):
         for t in range(nodes):
             count[k + 1, t] = count[k, t] * odds[t] * (trials[t] - k + 1) * (1 / k)
