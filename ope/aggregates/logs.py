@@ -66,10 +66,12 @@ class LogSummary(Additive):
 
 
 def certain_rows(batch: Batch, scale: Scale) -> int:
+    """The rows of the logs that have propensity 1. Where a row is a whole slate, all its positions must."""
     sure = {"probability": 1, "log": 0}.get(scale)
-    if sure is None or c.JOINT in batch or c.PROPENSITY not in batch or batch.span(c.PROPENSITY).high < sure:
+    if sure is None or c.PROPENSITY not in batch or batch.span(c.PROPENSITY).high < sure:
         return 0
-    return int(np.count_nonzero(batch[c.PROPENSITY] == sure))
+    certain = batch[c.PROPENSITY] == sure
+    return int(np.count_nonzero(np.logical_and.reduceat(certain, batch.starts) if c.SLATE_ROW in batch else certain))
 
 
 def observe(batch: Batch, study: Study) -> LogSummary:

@@ -71,6 +71,19 @@ def count_with_signs(numbers: Hashes, counts: Floats) -> None:
         counts[mixed & np.uint64(len(counts) - 1)] += 1.0 - 2.0 * (mixed >> np.uint64(63))
 
 
+@compiled
+def digests(bounds: Ints, columns: NDArray[np.uint32]) -> Hashes:
+    """Of each run of rows from one bound up to the next. `columns` is [column, row]."""
+    hashes = np.zeros(len(bounds) - 1, np.uint64)
+    for run in range(len(hashes)):
+        digest = np.uint64(0)
+        for column in range(len(columns)):
+            for row in range(bounds[run], bounds[run + 1]):
+                digest = digest * ODD + np.uint64(columns[column, row])
+        hashes[run] = _mix(digest)
+    return hashes
+
+
 def as_numbers(ids: pl.Series) -> Hashes:
     """7 and "7" give the same number; other text gives a digest of its bytes."""
     if ids.dtype.is_integer():

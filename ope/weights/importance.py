@@ -4,11 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from ope._base import Floats
+from ope._base import Floats, Ints
 from ope.config.logs import is_log
 from ope.config.study import Study
 from ope.data import columns as c
 from ope.data.batch import Batch
+from ope.data.clusters import GROUPS, as_numbers, digests, group_of
 from ope.weights import continuous, layout_of
 from ope.weights.units import RowWeights, SequenceWeights, Units
 
@@ -48,9 +49,27 @@ def weights_of(batch: Batch, study: Study, candidate: str) -> RowWeights | Seque
         independent=layout.independent,
         examination=batch[c.EXAMINATION] if layout.examined else None,
         sample_weight=None if batch.sample_weight is None else batch.sample_weight[batch.starts],
-        group=batch.sequence_group,
+        group=_by_content(batch, study, log_ratios)
+        if study.logs.shown and c.USER not in batch
+        else batch.sequence_group,
         user_group=batch.sequence_group if c.USER in batch else None,
     )
+
+
+def _by_content(batch: Batch, study: Study, log_ratios: Floats) -> Ints:
+    """Groups for slates that have neither a user nor an id of their own. Row numbers would change with the rows' order.
+
+    Slates that are alike must not all share a group, which would overstate the error. So unless the batch is large
+    and shows that none are alike, its slates are sorted by content and then dealt out at random.
+    """
+    numbers = (log_ratios.clip(-100, 100), batch[c.PROPENSITY], batch[c.reward(study.deciding)])
+    hashes = digests(batch.sequences.bounds, np.array(numbers, np.float32).view(np.uint32))
+    for alias in filter(batch.__contains__, (c.TIME, c.ID)):
+        hashes += as_numbers(batch.frame[alias].gather(batch.starts).to_physical())
+    order = hashes.argsort()
+    if len(order) < GROUPS or not np.diff(hashes[order]).all():
+        hashes[order] = np.random.default_rng(hashes.sum()).bit_generator.random_raw(len(order))
+    return group_of(hashes)
 
 
 def units_of(

@@ -3,6 +3,7 @@
 import sqlite3
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
+from itertools import permutations
 
 import numpy as np
 import polars as pl
@@ -193,3 +194,29 @@ def test_a_slates_one_propensity_is_audited_under_any_name(propensity):
     assert ope.evaluate(logs, production=uniform, **settings).candidates["same"].verdict == "hold"
     wrong = ope.evaluate(logs, production={"uniform": [0, 1, 2, 3]}, **settings).candidates["same"]
     assert "120 rows of 120 fail" in wrong.reasons[0].message
+
+
+@pytest.mark.parametrize("requests", [300, 3000])
+def test_the_order_of_slates_without_users_moves_no_error(monkeypatch, requests):
+    logs = drawn(requests, sharper=1.3).drop("user_id")
+    if requests > 1024:  # Times tell the slates apart, and then batches do not matter either.
+        logs = logs.with_columns(time=START + pl.duration(seconds="request_id"))
+        monkeypatch.setattr("ope.tasks.slates.rankers._MOST_POSITIONS", 7000)
+    keywords = {"weighting": "cascade", "production": {"uniform": 10}, "time": "time" if requests > 1024 else None}
+    one, other = (only(each, **keywords) for each in (logs, logs.sample(fraction=1, shuffle=True, seed=1)))
+    assert same(one, other) and one.estimate("snips").stderr == pytest.approx(other.estimate("snips").stderr)
+
+
+def test_slates_that_are_alike_count_as_independent():
+    logs = pl.concat([one_request(), one_request(shown=["a", "b"], clicks=[0, 1])] * 1000)
+    by_id = only(logs.with_columns(request_id=pl.row_index().shuffle(0)), layout=LONG, weighting="cascade")
+    assert only(logs, weighting="cascade").estimate("snips").stderr == pytest.approx(
+        by_id.estimate("snips").stderr, rel=0.15
+    )
+
+
+@pytest.mark.parametrize(("production", "is_warned"), [({"uniform": 3}, False), ({"choice": "shown"}, True)])
+def test_a_logger_is_deterministic_only_if_whole_slates_are_certain(production, is_warned):
+    logs = pl.DataFrame({"shown": [*map(list, permutations(range(3)))] * 20, "clicks": [[1, 0, 0], [0, 0, 0]] * 60})
+    candidate = only(logs, {"uniform": 3}, production=production)
+    assert ("deterministic_logger" in [each.check for each in candidate.warnings]) == is_warned
