@@ -183,6 +183,8 @@ class Study(Section):
     @property
     def barred_from_canary(self) -> str | None:
         """A setting under which a unit's own probability is not known, as a canary's weights need it to be."""
+        if any(policy and policy.sampler for policy in (self.production, *self.candidates.values())):
+            return "a sampler"
         keys = ("kernel", "embedding", "logger", "mixture_propensity", "markov_state")
         given = (f"logs.{key}" for key in keys if getattr(self.logs, key))
         return next(given, "models.propensity" if self.models.propensity else None)
@@ -218,6 +220,10 @@ class Study(Section):
 
     def target_scale(self, name: str) -> Scale:
         return self.scale_of(self.candidates[name])
+
+    def checked_scale(self, name: str) -> Scale:
+        """The scale whose range the candidate's column must lie in. An estimate from draws may exceed 1 by chance."""
+        return "density" if self.candidates[name].sampler else self.target_scale(name)
 
     def scale_of(self, policy: Candidate) -> Scale:
         return policy.scale or (self.logs.scale if policy.target else "probability")

@@ -25,7 +25,7 @@ def candidate_rules(study: Study, name: str) -> list[Rule]:
             *_weight(study.logs, alias, column, pl.lit(-log(study.logs.bandwidth or 1))),
             *model,
         ]
-    requirement, high = _TARGETS[scale]
+    requirement, high = _TARGETS[study.checked_scale(name)]
     safe = Span(-inf if is_log(scale) else 0, high)
     remedy = f"Give the candidate's probability of the logged action. {DENSITY_HINT}"
     bounded = replace(in_range("target_range", alias, column, safe, requirement, remedy), if_negative=LOG_HINT)

@@ -1,5 +1,6 @@
 """The policies of one pass, and the columns that they add to a batch. A candidate that breaks is set aside."""
 
+import sys
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -13,6 +14,7 @@ from ope.config.candidates import Candidate
 from ope.config.logs import Logs
 from ope.config.study import Study
 from ope.data import columns as c
+from ope.data.pairs import part_offsets
 from ope.data.sequences import NUMBER
 from ope.errors import ConfigError, Finding, InputError
 from ope.tasks.candidates.audit import audited
@@ -21,6 +23,7 @@ from ope.tasks.candidates.canary import CANARY_ONLY, STAND_IN, logarithms, rewei
 from ope.tasks.candidates.distribution import Distribution
 from ope.tasks.candidates.load import load_policy
 from ope.tasks.candidates.policy import Policy
+from ope.tasks.candidates.sampling import Sampling
 from ope.tasks.candidates.scored import Scored
 from ope.tasks.candidates.slices import Slice
 from ope.tasks.candidates.support import UNNAMED, bounded, lost, summed_shares
@@ -32,6 +35,7 @@ Rows = TypeVar("Rows", bound=Slice)
 
 _MOST_CELLS = 300_000  # scores in one slice of a batch
 _FIRST_ROWS, _FIRST_ROWS_OF_CODE = 2048, 64  # until it is known how many scores a row has
+_MOST_DRAWS = 4_000_000  # of an item, by one sampler in one batch: some seconds' work, so that progress shows
 
 
 @dataclass
@@ -42,11 +46,12 @@ class _Answers:
     propensities: list[pl.Series] = field(default_factory=list)  # the logs' own, for production to be audited by
     losses: list[Floats] = field(default_factory=list)
     shares: dict[str, float] = field(default_factory=dict)
+    sampled: list[dict[str, Floats]] = field(default_factory=list)  # further columns, beside a sampled production
 
 
 class Candidates:
     def __init__(self, study: Study, names: Iterable[str], parts: Sequence[str]) -> None:
-        self.study, self.parts = study, parts
+        self.study, self.parts, self._offsets = study, parts, part_offsets(parts)
         self.policies: dict[str, Policy] = {}
         self.broken: dict[str, tuple[Finding, ...]] = {}
         self._slice_rows: dict[bool, int] = {False: _FIRST_ROWS, True: _FIRST_ROWS_OF_CODE}  # by whether code is run
@@ -71,6 +76,15 @@ class Candidates:
                 return policy
         self._loaded.append((plain, load_policy(self.study, plain)))
         return self._loaded[-1][1]
+
+    @property
+    def most_decisions(self) -> int:
+        """The single decisions or positions in one batch. Only samplers limit them."""
+        policies = filter(None, [self.study.production, *self.study.candidates.values()])
+        return min((_MOST_DRAWS // self.study.draws(each) for each in policies if each.sampler), default=sys.maxsize)
+
+    def sampling(self, rows: Slice) -> Sampling:
+        return Sampling(self.study, rows, self.production, self._offsets)
 
     @contextmanager
     def as_candidate(self, name: str) -> Iterator[None]:
@@ -142,6 +156,7 @@ class Candidates:
                 target = logged[id(policy)] if policy.logged else pl.concat(answer.logged, rechunk=True)
                 added += self._target_columns(name, batch.with_frame(scored.frame), target)
                 added += _lost_columns(name, answer.losses)
+                added += _end_to_end(answer.sampled)
                 answer.losses.clear()
                 shares[name] = answer.shares or self._shares_without_scores(name, scored.frame)
         return replace(scored, frame=scored.frame.hstack(added), fits=scored.fits | draws, action_shares=shares)
@@ -154,7 +169,9 @@ class Candidates:
         with self.as_production():
             declared = batch.logged(policy) if policy.logged else pl.concat(answers.logged)
         declared = declared.exp() if self.study.scale_of(settings) == "log" else declared
-        if c.PROPENSITY in frame.columns:
+        if policy.sampler:  # A pool's frequencies are not the probabilities that a logger would know.
+            frame = frame.drop(c.PROPENSITY, strict=False)
+        elif c.PROPENSITY in frame.columns:
             logged = answers.propensities or [batch.logged_propensity(policy, settings, declared)]
             frame = frame.with_columns(pl.concat(logged))
         declared = declared.set(frame[CANARY_ONLY], STAND_IN) if self.canaries else declared
@@ -195,11 +212,13 @@ class Candidates:
         """Fill in the answers that take whole distributions. Returns production's, and the sums that audit it."""
         study, production = self.study, _Answers()
         draws: dict[str, Floats] = {}
-        logger = self.production if self.production and self.production.scores and study.logs.action else None
+        logger = (
+            self.production if self.production and self.production.knows_every_action and study.logs.action else None
+        )
         whole = {
             name: policy
             for name in answers
-            if (policy := self.policies[name]).scores
+            if (policy := self.policies[name]).knows_every_action
             and study.logs.action
             and (logger or price or policy.logged is None or policy.action_shares is None)
         }
@@ -207,11 +226,14 @@ class Candidates:
             return production, draws
         runs_code = any(policy and policy.takes_turns for policy in (logger, *whole.values()))
         for start, rows in self.slices(batch, runs_code):
-            old = None
+            old, sampling = None, self.sampling(rows)
             if logger and study.production:
                 with self.as_production():
-                    old, propensity, sums = rows.as_logger(logger, study.production)
-                    if c.PROPENSITY in rows.frame.columns:
+                    if logger.sampler:
+                        old, propensity, sums = sampling.as_logger(study.candidates[name] for name in whole)
+                    else:
+                        old, propensity, sums = rows.as_logger(logger, study.production)
+                    if c.PROPENSITY in rows.frame.columns and not logger.sampler:
                         production.propensities.append(rows.logged_propensity(logger, study.production, propensity))
                 production.logged.append(propensity)
                 draws = add(draws, sums)
@@ -220,7 +242,8 @@ class Candidates:
             for name, policy in whole.items():
                 with self.as_candidate(name):
                     if name not in self.broken:
-                        new = rows.distribution(policy, settings := study.candidates[name])
+                        settings, (new, columns) = study.candidates[name], sampling.candidate(name, policy)
+                        answers[name].sampled.append(columns)
                         _note(answers[name], rows, new, None if settings.canary else old, settings.blend, study.logs)
                         if price and settings.blend is None:
                             price(name, np.arange(start, start + rows.frame.height), new.by_decision())
@@ -230,7 +253,7 @@ class Candidates:
         """The candidate's column, and what to show of the rows where it is no probability."""
         study, frame, policy, alias = self.study, batch.frame, self.policies[name], c.target(name)
         if (blend := study.candidates[name].blend) is not None and c.PROPENSITY in frame.columns:
-            target = blended(target, study.target_scale(name), blend, study.logs, frame)
+            target = blended(target, study.checked_scale(name), blend, study.logs, frame)
         yield target.alias(alias)
         explained = batch.explain(policy, study.candidates[name]) if target.has_nulls() else None
         if explained is not None:
@@ -255,6 +278,11 @@ def _note(
     if old is not None:
         share = None if blend is None else following(blend, logs, rows.frame, answers.logged[-1], old.of(rows.taken))
         answers.losses.append(lost(new, old, share))
+
+
+def _end_to_end(slices: list[dict[str, Floats]]) -> list[pl.Series]:
+    aliases = slices[0] if slices else ()
+    return [pl.Series(alias, np.concatenate([each[alias] for each in slices])) for alias in aliases]
 
 
 def _lost_columns(name: str, slices: list[Floats]) -> list[pl.Series]:

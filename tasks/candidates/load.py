@@ -5,11 +5,11 @@ from collections.abc import Callable
 from ope.config.candidates import Candidate
 from ope.config.study import Study
 from ope.data.columns import Column, Kind
-from ope.errors import require
 from ope.tasks.candidates.choices import always_policy, choice_policy, uniform_policy
 from ope.tasks.candidates.function import function_policy, model_policy
 from ope.tasks.candidates.marginals import marginal_policy
 from ope.tasks.candidates.policy import Policy
+from ope.tasks.candidates.sampler import with_sampler
 from ope.tasks.candidates.scores import scores_policy
 from ope.tasks.candidates.table import table_policy
 
@@ -30,12 +30,13 @@ KINDS: dict[str, Callable[[Study, Candidate], Policy]] = {
     "table": table_policy,
     "function": function_policy,
     "model": model_policy,
+    "sampler": lambda study, candidate: Policy({}),  # one without scores
 }
 
 
 def load_policy(study: Study, candidate: Candidate) -> Policy:
     """Raises `InputError` if the candidate is broken."""
-    require(not candidate.sampler, "sampler is not supported yet.")
     if study.marginals and not candidate.target:
         return marginal_policy(study, study.marginals, candidate)
-    return KINDS[candidate.kind](study, candidate)
+    policy = KINDS[candidate.kind](study, candidate)
+    return with_sampler(study, candidate, policy) if candidate.sampler else policy

@@ -2,17 +2,22 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import polars as pl
 
 from ope.data.columns import Column, Kind
 from ope.tasks.candidates.distribution import Scores
 
+if TYPE_CHECKING:
+    from ope.tasks.candidates.sampler import Sampler
+
 
 @dataclass(frozen=True)
 class Policy:
     """A policy gives `scores` if it knows every action, and `logged` if it knows only the logged one or has a quicker
-    way to it. `scores` is the same whatever the temperature and epsilon, so a family shares it.
+    way to it. `scores` is the same whatever the temperature and epsilon, so a family shares it. With a `sampler`, the
+    scores are only its input, and `sampling.py` finds the probabilities.
     """
 
     needs: dict[str, Column]
@@ -22,6 +27,11 @@ class Policy:
     explain: Callable[[pl.DataFrame], pl.Series] | None = None  # what to show of a row that has no probability
     everything: bool = False  # whether it needs all the source's columns
     takes_turns: bool = False  # users' code runs in the caller's thread alone
+    sampler: "Sampler | None" = None
+
+    @property
+    def knows_every_action(self) -> bool:
+        return bool(self.scores or self.sampler)
 
 
 def raw(column: str) -> dict[str, Column]:

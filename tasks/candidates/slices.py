@@ -5,12 +5,14 @@ A policy either knows only the logged action, and `Slice.logged` asks it for tha
 and episodes. Slates have a subclass, `ope.tasks.slates.slots.Slots`.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Self
 
+import numpy as np
 import polars as pl
 
-from ope._base import Floats, once
+from ope._base import Flags, Floats, Ints, once
 from ope.config.candidates import Candidate
 from ope.data import columns as c
 from ope.tasks.candidates.action_sets import ActionSets
@@ -33,6 +35,11 @@ class Slice:
 
     def part(self, start: int, rows: int) -> Self:
         return self.with_frame(self.frame.slice(start, rows))
+
+    @once
+    def starts(self) -> Ints:
+        """The first row of each slate, and then the end. A single decision is a slate of one."""
+        return np.arange(self.frame.height + 1)
 
     @once
     def requests(self) -> pl.DataFrame:
@@ -67,6 +74,10 @@ class Slice:
         """Production's distribution, its probability of each logged action, and the sums that audit it."""
         production = self.distribution(policy, settings)
         return production, production.of(self.taken), draw_sums(production, self.taken, self.frame)
+
+    def examination_audit(self, placements: Callable[[Flags], Floats]) -> dict[str, Floats]:
+        """The sums that check a declared examination, given where production places some positions' items."""
+        return {}
 
     def logged_propensity(self, policy: Policy, settings: Candidate, declared: pl.Series) -> pl.Series:
         """The logs' propensities, in the form in which they must equal production's `declared` probabilities."""

@@ -18,7 +18,7 @@ from ope.tasks.slates.slots import Slots
 def with_faults(slots: Slots, study: Study) -> pl.DataFrame:
     """The positions, with a column for each kind of fault that some have. No candidate has a say in these."""
     frame, production = slots.frame, study.production
-    if c.ACTION not in frame.columns:
+    if c.ACTION not in frame.columns or (production and production.sampler):  # A sampler may show anything.
         return frame
     if not study.logs.repeats:
         frame = _marked(frame, "repeated_item", replace(slots.taken, starts=slots.starts).repeats())

@@ -14,7 +14,6 @@ from ope.config.study import Study
 from ope.data import columns as c
 from ope.data import sequences
 from ope.data.columns import Column, Kind
-from ope.data.pairs import part_offsets
 from ope.errors import Finding, InputError
 from ope.tasks.candidates.candidates import Candidates, Pricing
 from ope.tasks.candidates.policy import Policy
@@ -41,7 +40,6 @@ class Rankers(Candidates):
     def __init__(self, study: Study, names: Iterable[str], parts: Sequence[str]) -> None:
         check_settings(study)
         super().__init__(study, names, parts)
-        self._offsets = part_offsets(parts)
         self._numbers: dict[str, str] = {}  # the columns of numbers, by alias
         self._given = np.array(study.logs.examination, np.float64)
 
@@ -73,7 +71,7 @@ class Rankers(Candidates):
                     fits = {}
 
     def _pieces(self, frame: pl.DataFrame) -> Iterable[pl.DataFrame]:
-        positions = min(_MOST_POSITIONS, _MOST_TARGETS // max(len(self.policies), 1))
+        positions = min(_MOST_POSITIONS, _MOST_TARGETS // max(len(self.policies), 1), self.most_decisions)
         if not self.study.logs.shown:
             return sequences.split(frame, positions) if sequences.FIRST in frame.columns else [frame]
         lists = as_lists(frame[c.ACTION]) if c.ACTION in frame.columns else None
@@ -133,5 +131,6 @@ class Rankers(Candidates):
         rewarded = slots.with_frame(frame.filter(counts.any().over(sequences.NUMBER)))  # The others add nothing.
         for _, rows in self.slices(rewarded, production.takes_turns):
             with self.as_production():
-                contests += rows.contests(production, settings)
+                sampled, described = self.sampling(rows).placements, partial(rows.placements, production, settings)
+                contests += rows.contests(sampled if production.sampler else described)
         return contests, slots.place

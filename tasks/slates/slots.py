@@ -1,7 +1,8 @@
 """Slates in the one layout that is scored, and a policy's probabilities on them in the sense that a weighting needs."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -167,8 +168,7 @@ class Slots(Slice):
         probability, sums = drawn.of(self.taken), draw_sums(drawn, self.taken, self.frame)
         if layout_of(self.logs).conditional:
             return drawn, probability, sums
-        if self.logs.examination and self.reward in self.frame.columns:
-            sums |= self.contests(policy, settings).audit()
+        sums |= self.examination_audit(partial(self.placements, policy, settings))
         weighed = self._weighed(policy, settings)
         return weighed, weighed.of(self.taken) * (probability > 0), sums
 
@@ -193,7 +193,7 @@ class Slots(Slice):
         right = is_right(self.conditional(policy, settings).of(self.taken).to_numpy())
         if layout_of(self.logs).examined and not right.all():
             own = np.ones(self.frame.height)
-            own[~right] = self._placements(policy, settings, ~right)[np.arange((~right).sum()), self.place[~right]]
+            own[~right] = self.placements(policy, settings, ~right)[np.arange((~right).sum()), self.place[~right]]
             right |= is_right(own)
         return logged.set(pl.Series(right), None)
 
@@ -219,15 +219,18 @@ class Slots(Slice):
         items = "item " + offered.names.gather(offered.codes[cells[first]]).cast(pl.String) + " offered twice"
         return pl.Series(dtype=pl.String).clear(len(offered)).scatter(requests, items)[self.request]
 
-    def contests(self, policy: Policy, settings: Candidate) -> Contests:
-        """What these slates say of each position's examination, if this policy drew them."""
+    def examination_audit(self, placements: Callable[[Flags], Floats]) -> dict[str, Floats]:
+        return self.contests(placements).audit() if self.logs.examination and self.reward in self.frame.columns else {}
+
+    def contests(self, placements: Callable[[Flags], Floats]) -> Contests:
+        """What these slates say of each position's examination, given where production places their items."""
         frame = self.frame
         stands_for = frame.get_column(c.TO_PRODUCTION, default=1) / (
             1 - frame.get_column(c.DROP_PROBABILITY, default=0)
         )
         earned = abs((frame[self.reward] * stands_for).to_numpy())
         rewarded = np.isfinite(earned) & (earned > 0)
-        return Contests.of(self._placements(policy, settings, rewarded), self.place[rewarded], earned[rewarded])
+        return Contests.of(placements(rewarded), self.place[rewarded], earned[rewarded])
 
     def _as_given(self, policy: Policy, settings: Candidate) -> Distribution:
         """Each request's own distribution, from which no shown item is taken out."""
@@ -356,7 +359,7 @@ class Slots(Slice):
             shares[cells[alike.is_item]] = marginals[alike.is_item]
         return Distribution(sets, shares, ranking.known[top])
 
-    def _placements(self, policy: Policy, settings: Candidate, wanted: Flags) -> Floats:
+    def placements(self, policy: Policy, settings: Candidate, wanted: Flags) -> Floats:
         """[wanted position, position]: the marginal probability of that position's item at each of its slate's."""
         ranking, is_ranked = self._one_ranking(policy, settings)
         shares, line = np.zeros((np.count_nonzero(wanted), self.lengths.max())), wanted.cumsum() - 1

@@ -1,0 +1,182 @@
+"""The samplers of one slice: which draws each policy needs, and the probabilities that follow from them."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import polars as pl
+
+from ope._base import Flags, Floats, Ints, once
+from ope.aggregates.outside_pool import missed_by_smaller_pools
+from ope.config.candidates import Candidate
+from ope.config.study import Study
+from ope.data import columns as c
+from ope.data.groups import Codes
+from ope.errors import Finding, InputError
+from ope.tasks.candidates.action_sets import ActionSets
+from ope.tasks.candidates.audit import draw_sums
+from ope.tasks.candidates.distribution import Distribution, Scores
+from ope.tasks.candidates.policy import Policy
+from ope.tasks.candidates.pool import Estimate, Positions, frequencies, paired
+from ope.tasks.candidates.sampler import Decisions, Draws, Stream, seeds_of
+from ope.tasks.candidates.slices import Slice
+from ope.weights import layout_of
+
+
+@dataclass
+class Sampling:
+    """Nothing is drawn until it is needed. A single decision is a slate of one position."""
+
+    study: Study
+    rows: Slice
+    production: Policy | None
+    part_offsets: Ints
+    _pairs: dict[int, Draws] = field(default_factory=dict, init=False)  # production's side, by the number of draws
+    _latest: tuple[Policy, Scores] | None = field(default=None, init=False)  # A family shares its scores.
+
+    def as_logger(self, candidates: Iterable[Candidate]) -> tuple[Distribution, pl.Series, dict[str, Floats]]:
+        """As `Slice.as_logger`. Production's side of the candidates' pairs is drawn too, since its faults are its own.
+
+        Given the pool, each position's item was drawn from the pool's frequencies there, so the usual audit is exact.
+        """
+        for count in {self.study.draws(settings) for settings in candidates if settings.sampler}:
+            self._pairs[count] = self._draw_production(count, Stream.PAIRS)
+        by_position = self._pool
+        if self._runs is not self._alone:
+            by_position = frequencies(self._members, self._alone, self._known(self._production_scores, self._alone))
+        sums = draw_sums(by_position, self.rows.taken, self.rows.frame) | self.rows.examination_audit(self.placements)
+        pool = self._for_each_position(self._pool)
+        return pool, pool.of(self.rows.taken), sums
+
+    def candidate(self, name: str, policy: Policy) -> tuple[Distribution, dict[str, Floats]]:
+        """Of any candidate that knows every action: its distribution, and more columns if production is sampled."""
+        settings = self.study.candidates[name]
+        if not (self.production and self.production.sampler):
+            return self._unpooled(policy, settings), {}
+        if policy.sampler:
+            scores, count = self._scores(policy), self.study.draws(settings)
+            draws = self._draw(policy, settings, scores, count, Stream.PAIRS)
+            estimate = paired(self._pool, self._pairs[count], draws, self._runs, self._known(scores, self._runs))
+            distribution = self._for_each_position(estimate.distribution)
+        else:
+            distribution = self.rows.distribution(policy, settings)
+            estimate = Estimate.independent(self._for_each_run(distribution))
+        sets, own, members = estimate.own.sets.aligned(estimate.own.probabilities, *self._member_counts)
+        missed = missed_by_smaller_pools(name, estimate.own.with_floor(sets, own), members)
+        columns = {alias: sets.totals(each) for alias, each in missed.items()} | {c.forgone(name): estimate.forgone}
+        share = 1 if settings.blend is None else settings.blend
+        return distribution, {alias: share * each[self._runs.run] for alias, each in columns.items()}
+
+    def placements(self, positions: Flags) -> Floats:
+        """[one of these positions, place]: how often the pool has that position's logged item at each place."""
+        members, starts = self._members.codes, self.rows.starts
+        slate = self._decisions.logged.spread(np.arange(len(starts) - 1))[positions]
+        first, length, logged = starts[slate], np.diff(starts)[slate], members[positions, -1:]
+        placements = np.zeros((len(slate), np.diff(starts).max()))
+        for place in range(placements.shape[1]):
+            there = members[first + np.minimum(place, length - 1)]
+            placements[:, place] = (there == logged).mean(axis=1) * (place < length)
+        return placements * self._known(self._production_scores, self._alone)[positions, None]
+
+    def _unpooled(self, policy: Policy, settings: Candidate) -> Distribution:
+        """Beside exact propensities, a sampler's plain frequencies are unbiased."""
+        if not policy.sampler:
+            return self.rows.distribution(policy, settings)
+        scores = self._scores(policy)
+        draws = self._draw(policy, settings, scores, self.study.draws(settings), Stream.PAIRS)
+        return self._for_each_position(frequencies(draws, self._runs, self._known(scores, self._runs)))
+
+    @once
+    def _decisions(self) -> Decisions:
+        rows = self.rows
+        has_one_each = rows.requests.height == len(rows.starts) - 1
+        frame = rows.requests if has_one_each else rows.requests[rows.starts[:-1]]
+        logged = ActionSets(rows.starts, rows.taken.codes, rows.taken.names)
+        return Decisions(frame, logged, seeds_of(frame, self.part_offsets))
+
+    @once
+    def _alone(self) -> Positions:
+        return Positions.alone(self.rows.frame.height)
+
+    @once
+    def _runs(self) -> Positions:
+        """Those that the weighting adds up."""
+        if not layout_of(self.study.logs).examined:
+            return self._alone
+        lengths = np.diff(self.rows.starts)
+        return Positions(self.rows.starts, self.rows.frame[c.EXAMINATION].to_numpy() / lengths.repeat(lengths))
+
+    def _for_each_position(self, by_run: Distribution) -> Distribution:
+        return by_run if self._runs is self._alone else replace(by_run, row_of=self._runs.run)
+
+    def _for_each_run(self, described: Distribution) -> Distribution:
+        rows = np.arange(len(described.sets)) if described.row_of is None else described.row_of
+        return replace(described, row_of=rows[self._runs.starts[:-1]]).by_decision()
+
+    @once
+    def _members(self) -> Draws:
+        """Of each decision's pool. The logged slate is the last."""
+        assert self.study.production
+        draws, logged = self._draw_production(self.study.draws(self.study.production), Stream.POOL), self.rows.taken
+        self._require_full(draws)
+        return draws.beside(Draws(logged.codes[:, None], logged.names))
+
+    @once
+    def _member_cells(self) -> tuple[ActionSets, Codes]:
+        return self._runs.cells(self._members)
+
+    @once
+    def _member_counts(self) -> tuple[ActionSets, Floats]:
+        """The items of each run's pool, and how many of its members show each."""
+        sets, cells = self._member_cells
+        return sets, np.bincount(cells.ravel()).astype(np.float64)
+
+    @once
+    def _pool(self) -> Distribution:
+        return self._runs.distribution(*self._member_cells, self._known(self._production_scores, self._runs))
+
+    @once
+    def _production_scores(self) -> Scores | None:
+        assert self.production
+        return self._scores(self.production)
+
+    def _scores(self, policy: Policy) -> Scores | None:
+        if not policy.scores:
+            return None
+        if self._latest is None or self._latest[0] is not policy:
+            self._latest = policy, policy.scores(self._decisions.frame)
+            self.rows.cells = max(self.rows.cells, len(self._latest[1].values))
+        return self._latest[1]
+
+    def _draw_production(self, count: int, stream: Stream) -> Draws:
+        assert self.production and self.study.production
+        return self._draw(self.production, self.study.production, self._production_scores, count, stream)
+
+    def _draw(self, policy: Policy, settings: Candidate, scores: Scores | None, count: int, stream: Stream) -> Draws:
+        assert policy.sampler
+        self.rows.cells = max(self.rows.cells, self.rows.frame.height * count)
+        return policy.sampler(self._decisions, scores, settings.temperature, count, stream)
+
+    def _known(self, scores: Scores | None, runs: Positions) -> Flags:
+        """For each run, whether its decision has the scores that its sampler needs."""
+        if scores is None:
+            return np.ones(len(runs.starts) - 1, bool)
+        return self._decisions.logged.spread(scores.has_best)[runs.starts[:-1]]
+
+    def _require_full(self, draws: Draws) -> None:
+        """The logged slate could be told from the other members of its pool if they were shorter."""
+        is_empty = (draws.codes == draws.names.is_null().arg_max()).any(axis=1)
+        is_empty &= self._known(self._production_scores, self._alone)
+        if not is_empty.any():
+            return
+        position, starts = int(is_empty.argmax()), self.rows.starts
+        row, place = self.rows.frame[c.ROW][position], position - starts[starts <= position][-1] + 1
+        if not self.study.logs.ranked:
+            message, remedy = f"The sampler returned no action for row {row}.", "Give doing nothing an id of its own."
+        else:
+            message = f"The sampler left position {place} empty for row {row}, whose logged slate fills it."
+            remedy = (
+                "Return every position. If chance decides how long a slate is, fill up the logged slates and the "
+                "sampler's alike with an item that earns nothing."
+            )
+        raise InputError(Finding("candidate_code", message, remedy))
