@@ -9,6 +9,7 @@ from pydantic import BeforeValidator, FiniteFloat
 
 from ope.config.section import Columns, Share, rule
 from ope.config.source import Source
+from ope.config.sql import Sql
 from ope.errors import require
 
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
@@ -33,6 +34,7 @@ class Events(Source):
     on: Columns  # the columns that tie an event to its decision
     window: Duration  # how long after a decision an event counts, its end included: "30m", "1h", "7d"
     after: Offset = timedelta(0)  # how long after a decision they start to count; below 0 allows for clock skew
+    where: Sql | None = None  # a SQL condition that picks these events from among the source's rows
     event_on: tuple[str, ...] | None = None  # the events' names for those columns, if they differ
     id: str | None = None  # names an event; without it, a repeat has the same keys, time and value
     value: FiniteFloat | None = None  # what every event is worth; without it, the reward's column is read

@@ -49,12 +49,17 @@ class Job:
 
 def reach(study: Study) -> int:
     """How many days to either side a day's summary depends on."""
-    windows = [reward.events.window for reward in study.rewards.values() if reward.events]
-    if ZoneInfo(study.window.timezone).utcoffset(None) is None:  # A day is shorter when the clocks go forward.
-        windows = [window + _LARGEST_CLOCK_CHANGE for window in windows]
-    waiting = -(-max(windows, default=timedelta()) // timedelta(days=1))
     logs = study.logs
-    return waiting + (logs.episode_days if logs.episode or logs.slate else 0) + (logs.id_days if logs.id else 0)
+    sequence_days = logs.episode_days if logs.episode or logs.slate else 0
+    return _event_days(study) + sequence_days + (logs.id_days if logs.id else 0)
+
+
+def _event_days(study: Study) -> int:
+    """How many midnights may lie between a decision and its events."""
+    spans = [reward.events.reach for reward in study.rewards.values() if reward.events]
+    if ZoneInfo(study.window.timezone).utcoffset(None) is None:  # A day is shorter when the clocks go forward.
+        spans = [span + _LARGEST_CLOCK_CHANGE for span in spans]
+    return -(-max(spans, default=timedelta()) // timedelta(days=1))
 
 
 def parts_add_up(study: Study) -> bool:
@@ -145,6 +150,11 @@ def _samples(
 def _decisions(study: Study, job: Job, batches: Batches, log: ScanLog) -> Batches:
     """Each decision once, with its rewards."""
     logs = study.logs
+    with_formulas = partial(formulas.with_formulas, study, job.parts)
+    if reward_events.are_in_the_logs(
+        study
+    ):  # The other rows are no decisions, so they neither repeat one nor take its events.
+        batches = _meeting_where(logs, job, map(with_formulas, batches), log)
     if logs.terminal:
         if logs.id:  # A repeat would shift the later steps, or end an episode that it strayed into.
             once_each = partial(_once_each, logs, job, [c.ID], log)
@@ -155,18 +165,27 @@ def _decisions(study: Study, job: Job, batches: Batches, log: ScanLog) -> Batche
     if job.days is not None:
         near = {day + timedelta(n) for day in job.days for n in range(-reach(study), reach(study) + 1)}
         batches = _within(batches, near)
-    if logs.where or any(reward.expression for reward in study.rewards.values()):
-        batches = map(partial(formulas.with_formulas, study, job.parts), batches)
+    if not reward_events.are_in_the_logs(study) and (
+        logs.where or any(reward.expression for reward in study.rewards.values())
+    ):
+        batches = map(with_formulas, batches)
     if logs.id and not logs.terminal:
         batches = _once_each(logs, job, [c.ID, c.PLACE] if logs.step or logs.position else [c.ID], log, batches)
     for name, reward in study.rewards.items():
         if reward.events:
             parts, now = job.event_parts.get(name, ()), job.now or datetime.now(UTC)
             join = partial(reward_events.join_events, name=name, reward=reward, event_parts=parts, read_log=log)
-            join = partial(join, timezone=study.window.timezone, now=now)
+            join = partial(join, timezone=study.window.timezone, now=now, action=None if logs.kernel else logs.action)
+            # A night has no further days at hand, and any pass over a window must agree with it.
+            join = partial(join, days_apart=None if job.days is None else _event_days(study))
             item = lists.item_key(logs, reward.events.on)
             batches = lists.joined_by_item(batches, c.key(item), c.reward(name), join) if item else join(batches)
     return batches
+
+
+def _meeting_where(logs: Logs, job: Job, batches: Batches, log: ScanLog) -> Batches:
+    kept = (formulas.without_filtered(rows, log, job.parts, logs.unit) for rows in batches)
+    return (rows for rows in kept if rows.height)
 
 
 def _once_each(logs: Logs, job: Job, keys: Sequence[str], log: ScanLog, batches: Batches) -> Batches:
@@ -185,8 +204,10 @@ def _units(study: Study, job: Job, batches: Batches, log: ScanLog) -> Batches:
         batches = ordering.arranged(batches, logs, job.expect_order)
     if job.days is not None and reach(study):
         batches = _within(batches, job.days)
-    if logs.where:  # Only now, so that the events of the rows left out have found their decisions.
-        batches = (formulas.without_filtered(rows, log, job.parts, logs.unit) for rows in batches)
+    if logs.where and not reward_events.are_in_the_logs(
+        study
+    ):  # Only now, so that the rows left out have taken their own events.
+        batches = _meeting_where(logs, job, batches, log)
     batches = (rows for rows in batches if rows.height)
     if logs.user_is_guessed:
         batches = map(structure.with_user_filled_in, batches)

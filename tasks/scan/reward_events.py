@@ -18,18 +18,22 @@ import polars as pl
 
 from ope._base import Flags, Floats, Ints
 from ope.aggregates.events import event_counts
+from ope.config import sql
 from ope.config.events import Events
 from ope.config.rewards import Reward
+from ope.config.study import Study, plain_name
 from ope.data import columns as c
 from ope.data.clusters import Hashes
 from ope.data.columns import Column, Kind
 from ope.data.compiled import compiled, read_only
 from ope.data.profile import PENDING
 from ope.errors import Finding, InputError, nearest
+from ope.tasks.scan import formulas
 from ope.tasks.scan.local_days import local_days
 from ope.tasks.scan.outages import by_quarter_hour, outages
 from ope.tasks.sources import Part, column_names, read
 from ope.tasks.sources.base import ReadLog
+from ope.tasks.sources.coerce import as_key
 from ope.tasks.sources.shuffle import Spill, hashed, in_ranges, stack
 from ope.tasks.sources.threads import in_order
 
@@ -50,6 +54,19 @@ def note(fate: str, reward: str) -> str:
 def needs(events: Events) -> dict[str, Column]:
     """The columns of the decisions that the join needs, beside their time."""
     return {c.key(name): Column(name, Kind.KEY) for name in events.on}
+
+
+def are_in_the_logs(study: Study) -> bool:
+    """Whether `logs.where` picks the decisions from a table that holds reward events too."""
+
+    def read_by(condition: str | None) -> set[str]:
+        return {plain_name(column) for column in sql.columns_of(condition)} if condition else set()
+
+    logs, streams = study.logs, [reward.events for reward in study.rewards.values() if reward.events]
+    return bool(logs.where) and any(
+        (events.path, events.table) == (logs.path, logs.table) or read_by(events.where) & read_by(logs.where)
+        for events in streams
+    )
 
 
 def join_events(
@@ -105,12 +122,18 @@ class _Join:
         required |= {_VALUE: Column(value, Kind.NUMBER)} if events.value is None else {}
         required |= {_ID: Column(events.id, Kind.KEY)} if events.id else {}
         optional = {c.ACTION: Column(own_names.get(self.action, self.action), Kind.RAW)} if self.action else {}
-        for batch in read(events, parts, required | optional, read_log, timezone=self.timezone):
+        condition = formulas.Formulas(events, parts, self.timezone)
+        columns = required | optional | formulas.inputs(events.where)
+        for batch in read(events, parts, columns, read_log, timezone=self.timezone):
             if missing := next((alias for alias in required if alias not in batch), None):
                 part, name = parts[batch[c.PART][0]], required[missing].name
                 message = f"{part.name} has no column {name!r}.{nearest(name, column_names(events, part))}"
                 remedy = "Name the reward's column, or set value = 1 to count events." if missing == _VALUE else ""
                 raise InputError(Finding("missing_column", message, remedy))
+            if events.where:
+                meets = condition.meets(f"rewards.{self.name}.events.where", events.where, batch)
+                self._count(formulas.FILTERED, batch[c.TIME].filter(~meets).drop_nulls())
+                batch = formulas.without_inputs(batch).filter(meets)
             if batch[c.TIME].has_nulls():
                 row = batch.filter(pl.col(c.TIME).is_null()).row(0, named=True)
                 seen = row.get(c.unparsed(c.TIME)) or ""
@@ -205,7 +228,7 @@ class _Join:
                 why = batch.get_column(c.unparsed(alias), default=pl.Series(dtype=pl.String).clear(batch.height))
                 batch = batch.with_columns(why.scatter(places, problem).alias(c.unparsed(alias)))
         counts = {"matched": for_each_row("matched"), "missed": for_each_row("missed")}
-        if self.by_action is not None and self.by_action["orphans"].any():
+        if self.by_action is not None and self.by_action["orphans"].sum():
             counts["orphaned"] = self._share_of_orphans(batch, counts["matched"], self.by_action)
         added = [pl.Series(event_counts(fate, self.name), each) for fate, each in counts.items()]
         return batch.hstack([pl.Series(alias, reward), *added])
@@ -227,7 +250,7 @@ class _Join:
         alias = c.key(self.action or "") if self.action in self.events.on else c.ACTION
         if alias not in batch or batch[alias].dtype.is_nested():
             return None
-        return pl.Series(hashed(batch.select(pl.col(alias).cast(pl.String).str.strip_suffix(".0")), [alias]))
+        return pl.Series(hashed(as_key(batch[alias]).to_frame(alias), [alias]))
 
     def _keyless(self, batch: pl.DataFrame) -> pl.Series:
         return reduce(or_, (batch[key].is_null() for key in needs(self.events)))

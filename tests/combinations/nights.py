@@ -120,11 +120,12 @@ class LivingProject:
 
     def _edited_config(self, day):
         config, rng = self.config, self.rng
+        country = rng.choice(["DE", "FR"])
         edits = [
             (config["window"], "days", 5 - config["window"]["days"]),
             (config["window"], "timezone", "Asia/Tokyo"),
             (config["rewards"]["revenue"], "winsorize_at", rng.choice([1, 2])),
-            (config["logs"], "where", f"country <> '{rng.choice(['DE', 'FR'])}'"),
+            (config["logs"], "where", f"{config['logs'].get('where', 'true')} and country <> '{country}'"),
             (config["logs"], "user", False if config["logs"].get("user", True) else "request"),
             (config["candidates"]["first"], "trained_until", day - timedelta(1)),
             (config, "rewards", dict(reversed(config["rewards"].items()))),

@@ -33,6 +33,8 @@ def unit_rows(study, unit):
 def _shared_columns(study, unit, step):
     """Those that a row for a whole slate has only once."""
     row = {"time": step.time, "request": unit.id, "context": step.context, "country": unit.country, "bot": unit.is_bot}
+    if "events_in_the_logs" in study:
+        row["kind"] = "decision"
     if "user" in study:
         row["user_id" if "guessed_user" in study else "who"] = unit.user
     if "downsampled" in study:
@@ -100,7 +102,11 @@ def event_rows(study):
     duplicates = rows[::17]
     # An event on either side shows that the stream was running throughout, so that no decision is pending.
     ends = study.days[0] - timedelta(2), study.days[-1] + timedelta(2)
-    return rows + duplicates + [rows[0] | {"time": study.local(day, 12), "request": "none"} for day in ends]
+    rows += duplicates + [rows[0] | {"time": study.local(day, 12), "request": "none"} for day in ends]
+    if "other_events" not in study:
+        return rows
+    views = [row | {"kind": "view", "revenue": None} for row in rows[::3]]
+    return [row | {"kind": "purchase"} for row in rows] + views
 
 
 def config(study, folder):
@@ -140,6 +146,7 @@ def _logs(study):
             "position_based": {"examination": study.examination},
             "discount": {"discount": study.discount},
             "where": {"where": "not bot and country <> 'US'"},
+            "events_in_the_logs": {"where": "kind = 'decision'"},
             "repeated_rows": {"id": "decision" if "episode" in study else "request"},
             "bad_rows": {"max_bad_fraction": 0.3},
             "downsampled": {"drop_probability": "dropped"},
@@ -170,6 +177,7 @@ def _events(study):
     return keys | _keys_of_features(
         study,
         {
+            "other_events": {"where": "kind = 'purchase'"},
             "events_after": {"after": f"{study.events_after}s"},
             "episode": {"on": ["request", "place"]},
             "slate": {"on": ["request", "place"]},

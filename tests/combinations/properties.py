@@ -7,9 +7,9 @@ import traceback
 from pathlib import Path
 
 import ope
-from tests.combinations import oracle, project
+from tests.combinations import oracle
 from tests.combinations.nights import LivingProject
-from tests.combinations.storage import Storage, reading, store, write_config
+from tests.combinations.storage import Storage, inseparable_rows, reading, store, write_config
 
 ROUNDING = 1e-6
 QUADRATURE = 2e-5  # The manual gives Plackett-Luce's marginals about six digits.
@@ -63,7 +63,7 @@ def matches_the_oracle(study, result):
         count for reason, count in result["counts"].items() if reason not in ("read", "evaluated")
     )
     if not study.last_day:
-        written = sum(len(project.unit_rows(study, unit)) for unit in study.units)
+        written = sum(map(len, inseparable_rows(study, study.units)))
         yield from differences({"rows read": result["counts"]["read"]}, {"rows read": written})
     for policy in study.candidates:
         for name, member in policy.members().items():

@@ -54,6 +54,8 @@ def store(study, storage, folder):
     config = project.config(study, folder)
     if "events" in study:
         events, files = project.event_rows(study), rng.choice([1, 3])
+        if "events_in_the_logs" in study:  # Logs in memory or in a database have a copy in files, for their events.
+            events = [row for run in inseparable_rows(study, study.units) for row in run]
         rng.shuffle(events)
         for number in range(files):
             rows = frame(study, events[number::files], rng.choice(UNAMBIGUOUS_TIMES))
@@ -69,6 +71,8 @@ def store(study, storage, folder):
         return config, None
 
     config["logs"]["path"] = "logs"
+    if "events_in_the_logs" in study:
+        config["rewards"]["revenue"]["events"]["path"] = "logs"
     if storage.format == "delta" and "terminal" in study:  # A table's files have no order, which `terminal` needs.
         whole.write_delta(folder / "logs")
         return config, None
@@ -85,7 +89,11 @@ def store(study, storage, folder):
 def inseparable_rows(study, units):
     """The logs, as runs of rows that must stay together and in order."""
     by_unit = [project.unit_rows(study, unit) for unit in units]
-    return by_unit if "terminal" in study else [[row] for rows in by_unit for row in rows]
+    runs = by_unit if "terminal" in study else [[row] for rows in by_unit for row in rows]
+    if "events_in_the_logs" in study:
+        blank = dict.fromkeys(runs[0][0])
+        runs += [[blank | row] for row in project.event_rows(study)]
+    return runs
 
 
 def _ordered(study, storage, rng):

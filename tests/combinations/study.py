@@ -59,6 +59,8 @@ FEATURES = {
     # Rewards
     "events": Feature(0.3),
     "events_after": Feature(0.4, _with("events")),
+    "other_events": Feature(0.4, _with("events")),
+    "events_in_the_logs": Feature(0.5, _with("other_events", but=["where", "shown", "retyped_files"])),
     "expression": Feature(0.3, _with(but=["events"])),
     "winsorize": Feature(0.3),
     "per": Feature(0.25),

@@ -57,3 +57,28 @@ def test_a_window_may_span_the_whole_of_a_day_on_which_the_clocks_go_forward(tmp
         for (day,), own in rows.group_by(pl.col("ts").dt.convert_time_zone(zone).dt.date().alias("day")):
             project.write(f"{name}/date={day}/0.parquet", own)
     nights.assert_same_figures(project.night(5, nights.morning_after(12)), project.scratch(5))
+
+
+@pytest.mark.parametrize("given_as", ["path", "frame"])
+def test_one_table_holds_the_decisions_and_every_kind_of_event(tmp_path, given_as):
+    table = pl.DataFrame(
+        {
+            "name": ["shown", "shown", "view", "buy", "buy", "view", "buy"],
+            "request": [1, 2, 1, 1, 1, 2, 9],
+            "at": at(0, 0, 1, 2, 3, 4, 99),
+            "amount": [None, None, None, 4, 2, 100, 1],
+        }
+    )
+    table.write_csv(path := tmp_path / "all.csv")
+    events = {"path": str(path), "time": "at", "on": ["request"], "window": "1h", "max_silence": "1d"}
+    result = ope.evaluate(
+        path if given_as == "path" else table,
+        time="at",
+        id="request",
+        where="name = 'shown'",
+        propensity=0.5,
+        rewards={"amount": {"events": events | {"where": "name = 'buy'", "aggregate": "last"}}},
+        candidates={"same": {"uniform": 2}},
+    )
+    assert (result.rows, result.logged_value, result.counts["filtered"]) == (2, 1, 5)
+    assert (result.notes["matched amount events"], result.notes["filtered amount events"]) == (2, 4)

@@ -113,6 +113,13 @@ def test_late_clicks_hold_even_if_the_logs_name_no_action(tmp_path):
     assert judge(tmp_path, logs, later(clicks, SOME_OF_ARM_0, hours=1), keys={}) == UNEVEN
 
 
+@pytest.mark.parametrize("broken", [SOME_OF_ARM_0, pl.col("action") == 0], ids=["some", "all"])
+def test_orphans_hold_if_they_name_their_action(tmp_path, broken):
+    logs, clicks = two_arms()
+    clicks = clicks.with_columns(id=pl.when(broken).then(-pl.col("id") - 1).otherwise("id"))
+    assert judge(tmp_path, logs, clicks, max_unmatched=0.9) == UNEVEN
+
+
 def test_a_worse_candidate_cannot_hide_its_complaints_outside_the_window(tmp_path):
     project = Project(tmp_path).log(2, 3)
     project.append(GUARDRAIL)
