@@ -59,11 +59,7 @@ def _own_code() -> str:
 
 def summary_fingerprint(config: Config) -> str:
     """Of all that a day's summary depends on, apart from its files and candidates."""
-    from ope.tasks.slates.policies import repeats_are_faults  # Polars comes with it, and is slow to import.
-
     settings = list(_settings(config, *_AFTER_SUMMARISING, *_OPERATION, *_POLICIES))
-    if config.logs.slate and repeats_are_faults(config):  # One candidate can decide this for the logs' own rows.
-        settings.append((("repeats_are_faults",), True))
     software = library_versions(), _own_code()
     return digest([software, settings, production_fingerprint(config), preparation_versions(config)])
 
