@@ -19,6 +19,9 @@ sa: Any = optional("sqlalchemy", "sql")
 _FETCH = 50_000  # Rows are far larger as Python objects than in a batch.
 _NO_TIME = " (rows with no time)"
 _QUARTER_HOUR = 900  # seconds; every zone's days begin on one
+# A day's version is a hash of its rows as text, which PostgreSQL spells by the settings of the session.
+_SPELLINGS = ("TIME ZONE 'UTC'", "DateStyle = 'ISO'", "IntervalStyle = 'postgres'", "extra_float_digits = 1")
+_EARLIEST, _LATEST = "'0001-01-02'", "'9999-12-30'"  # Python can hold these in any time zone.
 
 
 @contextmanager
@@ -42,6 +45,9 @@ def _connect(source: Source) -> Iterator[tuple[Any, Any]]:
         ) from None
     try:
         with engine.connect() as connection:
+            if connection.dialect.name == "postgresql":
+                for setting in _SPELLINGS:
+                    connection.exec_driver_sql(f"SET LOCAL {setting}")
             yield connection, _table(connection, str(source.table))
     except sa.exc.SQLAlchemyError as error:
         cause = str(getattr(error, "orig", None) or error)
@@ -123,6 +129,18 @@ def _untyped(column: Any) -> Any:
     return sa.type_coerce(column, sa.types.NullType())
 
 
+def _as_postgresql_means(column: Any) -> Any:
+    """The padding of char(n) means nothing. Python has no time `infinity`, so the calendar's end stands in for it."""
+    if isinstance(column.type, sa.CHAR):
+        return sa.cast(column, sa.Text)
+    if isinstance(column.type, sa.ARRAY) and isinstance(column.type.item_type, sa.CHAR):
+        return sa.cast(column, sa.ARRAY(sa.Text))
+    if isinstance(column.type, sa.Date | sa.DateTime):
+        earliest, latest = map(sa.literal_column, (_EARLIEST, _LATEST))
+        return sa.case((column < earliest, earliest), (column > latest, latest), else_=column)
+    return column
+
+
 def column_names(source: Source) -> list[str]:
     with _connect(source) as (_, table):
         return [str(column.name) for column in table.c]
@@ -137,14 +155,13 @@ def fetch(
     """
     with _connect(source) as (connection, table):
         picked = [table.c[place] for place in pick(table.c.keys())]
-        query = sa.select(*map(_untyped, picked))
+        values = map(_as_postgresql_means, picked) if connection.dialect.name == "postgresql" else picked
+        query = sa.select(*map(_untyped, values))
         if (column := _time_column(connection, table, source)) is not None:
             if day:
                 start, end = (_midnight(column, day + timedelta(days), timezone) for days in (0, 1))
                 query = query.where(column >= start, column < end)
             query = query.where(~_has_no_day(column) if day else _has_no_day(column))
-        if connection.dialect.name == "postgresql":
-            connection.exec_driver_sql("SET LOCAL TIME ZONE 'UTC'")
         has_lists = any(isinstance(each.type, sa.JSON | sa.ARRAY) for each in picked)
         result = connection.execution_options(yield_per=_FETCH // 10 if has_lists else _FETCH).execute(query)
         for rows in result.partitions():

@@ -138,16 +138,23 @@ def below(folder: str, depth: int | None = None) -> dict[str, Entry]:
     filesystem, path = _locate(folder)
     with suppress(FileNotFoundError), _reaching(folder):
         entries = filesystem.find(path, maxdepth=depth, withdirs=bool(depth), detail=True)
-        inner = {name.removeprefix(path).lstrip("/"): entry for name, entry in entries.items()}
+        if not isinstance(entries, dict):  # adlfs gives a list of one name if the path is a blob's.
+            return {}
+        inner = {name.removeprefix(path).removeprefix("/"): entry for name, entry in entries.items()}
         return {folder + name: entry for name, entry in inner.items() if name and not name.endswith("/")}
     return {}
+
+
+def may_mark_a_folder(name: str, entry: Entry) -> bool:
+    """A store has no real folders, so some tools write an empty object under a folder's name."""
+    return "://" in name and entry["type"] == "file" and not entry["size"]
 
 
 def search(path: str) -> tuple[str, dict[str, Entry], list[str]]:
     """For a folder or glob: where the search began, all that it saw, and the names that the path takes in."""
     if not has_magic(path) or entry_at(path):
         root = "" if path == "." else f"{path.rstrip('/')}/"
-        seen = below(root)
+        seen = _without_markers(below(root))
         return root, seen, list(seen)
     root = fixed_folder(path)
     pattern = path.removeprefix(root)
@@ -156,10 +163,19 @@ def search(path: str) -> tuple[str, dict[str, Entry], list[str]]:
         matches = re.compile(f"{glob_translate(pattern)}|{glob_translate(pattern + '/**')}").match
     except (ValueError, re.error) as error:
         raise ConfigError(f"path is not a valid glob: {first_line(error)}.") from None
-    for name in [name for name, entry in seen.items() if entry["type"] == "directory" and "**" not in pattern]:
+    folders = [name for name, entry in seen.items() if entry["type"] == "directory" or may_mark_a_folder(name, entry)]
+    for name in folders if "**" not in pattern else ():
         if matches(name.removeprefix(root)):
             seen |= below(f"{name}/")
+    seen = _without_markers(seen)
     return root, seen, [name for name in seen if matches(name.removeprefix(root))]
+
+
+def _without_markers(seen: dict[str, Entry]) -> dict[str, Entry]:
+    """Less the empty objects that are named like a folder of other objects."""
+    empty = {name for name, entry in seen.items() if may_mark_a_folder(name, entry)}
+    folders = {name[: slash.start()] for name in seen for slash in re.finditer("/", name)} if empty else set()
+    return {name: entry for name, entry in seen.items() if name not in empty or name not in folders}
 
 
 def holds(folder: str, marker: str) -> bool:

@@ -64,7 +64,7 @@ def list_parts(source: Source, timezone: str = "UTC", since: date | None = None)
     try:
         if table := TABLE_FORMATS.get("iceberg" if iceberg.is_metadata(path) else source.format or ""):
             parts = table.live_parts(path)
-        elif (entry := files.entry_at(path)) and entry["type"] == "file":
+        elif entry := _file_at(path):
             parts = [_part(path, entry)]
         else:
             parts = _parts_below(path)
@@ -83,6 +83,13 @@ def refuse_undated(source: Source, parts: list[Part]) -> None:
         others = f", nor are {len(undated) - 1:,} more files" if len(undated) > 1 else ""
         message = f"{undated[0]} is not in a date= folder as the other logs are{others}, so its rows have no day."
         raise bad_source(message, "Move it into its day's folder or away, or set logs.time.")
+
+
+def _file_at(path: str) -> Entry | None:
+    entry = files.entry_at(path)
+    if not entry or entry["type"] != "file":
+        return None
+    return None if files.may_mark_a_folder(path, entry) and files.below(f"{path}/", depth=1) else entry
 
 
 def _parts_below(path: str) -> list[Part]:

@@ -23,7 +23,8 @@ class Part:
     origin: Literal["file", "delta", "iceberg", "sql", "frame"] = "file"
     deleted: tuple[int, ...] = field(default=(), repr=False)  # the rows that a Delta table has struck from this file
     frame: Any = field(default=None, compare=False, repr=False)
-    in_utc: tuple[str, ...] = ()  # the columns whose times are UTC by their table's schema, whatever the file says
+    in_utc: tuple[str, ...] = ()  # the columns and fields whose times are UTC by their table's schema
+    table_metadata: str = field(default="", compare=False, repr=False)  # the Iceberg file that lists it
     fault: str = ""  # why it cannot be opened, where the listing shows that already
 
     @property

@@ -1,5 +1,8 @@
 """Delta tables. The log says which Parquet files are current; each is a part."""
 
+import json
+from collections.abc import Iterator
+from typing import Any
 from urllib.parse import unquote
 from zlib import crc32
 
@@ -38,20 +41,40 @@ def live_parts(path: str) -> list[Part]:
         raise bad_source(message, "Copy the logs to a table without them, or to Parquet.")
 
     masks = {
-        unquote(uri.as_py()).rpartition("/")[2]: mask
+        address(unquote(uri.as_py())): mask
         for batch in table.deletion_vectors()
         for uri, mask in zip(batch["filepath"], batch["selection_vector"], strict=True)
     }
-    in_utc = tuple(field.name for field in table.schema().fields if field.type.type == "timestamp")
+    in_utc = tuple(_utc_paths(json.loads(table.schema().to_json())))
     keys = metadata.partition_columns
     wanted = ["path", "size_bytes", "modification_time", *(f"partition.{key}" for key in keys)]
     parts = []
     for file, size, modified, *values in zip(*(actions[name].to_pylist() for name in wanted), strict=True):
-        name = unquote(file)
-        name = address(name if "://" in name or name.startswith(("/", "file:/")) else f"{path}/{name}")
+        name = _located(path, file)
         partition = tuple((key, None if value is None else str(value)) for key, value in zip(keys, values, strict=True))
-        mask = masks.get(name.rpartition("/")[2])
+        mask = masks.pop(_located(unquote(table.table_uri), file), None)
         deleted = () if mask is None else tuple(row for row, keep in enumerate(mask.as_py(), 1) if not keep)
         version = f"{size}-{modified}-{crc32(repr(deleted).encode()) if deleted else ''}"
         parts.append(Part(name, version, day_of(partition, name), size, partition, "delta", deleted, in_utc=in_utc))
+    if masks:
+        message = f"{path} has deleted rows from {next(iter(masks))}, which is not among its files."
+        raise bad_source(message, "Purge its deletion vectors, as REORG TABLE does, or copy the logs to Parquet.")
     return parts
+
+
+def _located(table: str, file: str) -> str:
+    """The log spells a file as a URL, which is relative to the table's folder unless it is whole."""
+    name = unquote(file)
+    return address(name if "://" in name or name.startswith(("/", "file:/")) else f"{table.rstrip('/')}/{name}")
+
+
+def _utc_paths(kind: Any, path: str = "") -> Iterator[str]:
+    """The columns and fields of the type `timestamp`, which is UTC. A list's items go by the list's own path."""
+    match kind:
+        case "timestamp":
+            yield path
+        case {"fields": fields}:
+            for field in fields:
+                yield from _utc_paths(field["type"], f"{path}.{field['name']}" if path else field["name"])
+        case {"elementType": item}:
+            yield from _utc_paths(item, path)

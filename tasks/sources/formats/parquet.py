@@ -1,5 +1,6 @@
 """Parquet files."""
 
+import re
 from collections.abc import Iterator, Sequence
 from itertools import accumulate, islice, pairwise
 from os import SEEK_END
@@ -12,6 +13,7 @@ from ope.config.source import Source
 from ope.data import columns as c
 from ope.tasks.sources.base import BATCH_BYTES, BATCH_ROWS, FULL_ROWS, Request, names_in
 from ope.tasks.sources.files import open_bytes
+from ope.tasks.sources.formats import iceberg
 from ope.tasks.sources.parts import Part
 from ope.tasks.sources.threads import one_ahead
 
@@ -21,6 +23,8 @@ _FEW_ROWS = 2000
 _CHUNK_BYTES = 50  # less than a footer spends on one column of one row group
 _VALUE_BYTES = {"BYTE_ARRAY": 25, "FLOAT": 5, "INT32": 5}  # with its share of the offsets; any other takes 9
 _LOCAL_BUFFER, _REMOTE_BUFFER = 1 << 18, 4 << 20  # bytes, for each column
+_MOST_DIGITS = 38  # of a decimal that Polars can read; BigQuery's BIGNUMERIC has 76
+_LIST_LEVELS = re.compile(r"\.(list\.(element|item)|bag\.array(_element)?|array)(?=\.|$)")  # in a column's path
 _TEXT_SUFFIXES = tuple(f".{kind}{packed}" for kind in ("csv", "tsv", "json", "jsonl") for packed in ("", ".gz"))
 
 
@@ -34,20 +38,39 @@ def claims(source: Source, part: Part) -> bool:
         return file.read(4) == b"PAR1"
 
 
+def _naive_times(dtype: Any, path: str) -> Iterator[str]:
+    """The paths of the times with no zone in a column of this type. A list's items go by the list's own path."""
+    if isinstance(dtype, pl.Struct):
+        for field in dtype.fields:
+            yield from _naive_times(field.dtype, f"{path}.{field.name}")
+    elif isinstance(dtype, pl.List):
+        yield from _naive_times(dtype.inner, path)
+    elif isinstance(dtype, pl.Datetime) and not dtype.time_zone:
+        yield path
+
+
 def _utc_columns(part: Part, rows: pl.DataFrame, timezone: str) -> set[str]:
-    """The columns that come with no zone and yet hold UTC, as Spark's INT96 times do."""
-    naive = {name for name, dtype in rows.schema.items() if isinstance(dtype, pl.Datetime) and not dtype.time_zone}
+    """The columns and fields that come with no zone and yet hold UTC, as Spark's INT96 times do."""
+    naive = {path for name, dtype in rows.schema.items() for path in _naive_times(dtype, name)}
     if not naive or timezone == "UTC":
         return set()
     from pyarrow.parquet import read_metadata
 
     with open_bytes(part) as file:
         schema = read_metadata(file).schema
-    return naive & {*part.in_utc, *(column.path for column in schema if column.physical_type == "INT96")}
+    int96 = (_LIST_LEVELS.sub("", column.path) for column in schema if column.physical_type == "INT96")
+    return naive & {*part.in_utc, *int96}
 
 
-def _with_utc(rows: pl.DataFrame, names: set[str]) -> pl.DataFrame:
-    return rows.with_columns(rows[name].dt.replace_time_zone("UTC") for name in names) if names else rows
+def _with_utc(rows: pl.DataFrame, paths: set[str]) -> pl.DataFrame:
+    def zoned(dtype: Any, path: str) -> Any:
+        if isinstance(dtype, pl.Struct):
+            return pl.Struct({field.name: zoned(field.dtype, f"{path}.{field.name}") for field in dtype.fields})
+        if isinstance(dtype, pl.List):
+            return pl.List(zoned(dtype.inner, path))
+        return pl.Datetime(dtype.time_unit, "UTC") if path in paths else dtype
+
+    return pl.DataFrame([column.cast(zoned(column.dtype, column.name)) for column in rows]) if paths else rows
 
 
 def _zoned(frames: Iterator[pl.DataFrame], part: Part, timezone: str) -> Iterator[pl.DataFrame]:
@@ -63,6 +86,8 @@ def _scan(names: list[str], include_file_paths: str | None = None) -> pl.LazyFra
 
 def header(request: Request, index: int) -> list[str]:
     part = request.parts[index]
+    if part.origin == "iceberg":
+        return names_in(pl.Schema(iceberg.arrow_schema(part)))
     if part.remote:
         from pyarrow.parquet import read_schema
 
@@ -73,6 +98,8 @@ def header(request: Request, index: int) -> list[str]:
 
 def _frames(part: Part, request: Request) -> tuple[Iterator[pl.DataFrame], int]:
     """The file's rows, and how many of them make a batch."""
+    if _needs_resolving(part, request):
+        return map(_from_arrow, iceberg.resolved(part, request.places)), BATCH_ROWS
     if part.remote:  # The client that listed it reads it too, so one set of credentials serves both.
         return _streamed(part, request), BATCH_ROWS
     scan = _scan([part.name])
@@ -80,6 +107,8 @@ def _frames(part: Part, request: Request) -> tuple[Iterator[pl.DataFrame], int]:
     if rows > _MOST_AT_ONCE and _footer_bytes(part) < _CHUNK_BYTES * len(names) * rows / BATCH_ROWS:
         return _streamed(part, request), BATCH_ROWS  # Its row groups are large, and every slice would read a whole one.
     picked = scan.select(pl.nth(request.places(names)))
+    if any(map(_has_long_decimals, picked.collect_schema().dtypes())):
+        return _streamed(part, request), BATCH_ROWS
     if rows > _FEW_ROWS and any(dtype.is_nested() for dtype in picked.collect_schema().dtypes()):
         return _with_lists(part, request, picked), BATCH_ROWS
     if rows <= BATCH_ROWS:
@@ -87,6 +116,18 @@ def _frames(part: Part, request: Request) -> tuple[Iterator[pl.DataFrame], int]:
     group, *_ = picked.select(pl.nth(0)).head(2 * BATCH_ROWS).collect().to_series().chunk_lengths()
     size = group if FULL_ROWS <= group < 2 * BATCH_ROWS else BATCH_ROWS  # Whole row groups need no copying.
     return one_ahead(_sliced(picked, rows, size)), size
+
+
+def _needs_resolving(part: Part, request: Request) -> bool:
+    return part.origin == "iceberg" and not iceberg.is_plain(part, request.places)
+
+
+def _has_long_decimals(dtype: Any) -> bool:
+    if isinstance(dtype, pl.Struct):
+        return any(_has_long_decimals(field.dtype) for field in dtype.fields)
+    if isinstance(dtype, pl.List):
+        return _has_long_decimals(dtype.inner)
+    return isinstance(dtype, pl.Decimal) and (dtype.precision or 0) > _MOST_DIGITS
 
 
 def _with_lists(part: Part, request: Request, scan: pl.LazyFrame) -> Iterator[pl.DataFrame]:
@@ -140,7 +181,24 @@ def _streamed(part: Part, request: Request) -> Iterator[pl.DataFrame]:
             group = parquet.metadata.row_group(place)
             size = min(BATCH_ROWS, 1 + BATCH_BYTES * group.num_rows // _decoded_bytes(group, picked))
             for rows in parquet.iter_batches(size, [place], picked, use_threads=False):
-                yield pl.DataFrame(rows)
+                yield _from_arrow(rows)
+
+
+def _from_arrow(rows: Any) -> pl.DataFrame:
+    """Decimals that are too long for Polars become floats."""
+    import pyarrow as pa
+
+    def shortened(kind: Any) -> Any:
+        if pa.types.is_struct(kind):
+            return pa.struct([field.with_type(shortened(field.type)) for field in kind])
+        if pa.types.is_list(kind) or pa.types.is_large_list(kind):
+            return pa.large_list(shortened(kind.value_type))
+        return pa.float64() if pa.types.is_decimal256(kind) else kind
+
+    for place, field in enumerate(rows.schema):
+        if "decimal256" in str(field.type):
+            rows = rows.set_column(place, field.name, rows.column(place).cast(shortened(field.type)))
+    return pl.DataFrame(rows)
 
 
 def stream(request: Request, index: int) -> Iterator[pl.DataFrame]:
@@ -154,6 +212,8 @@ def together(request: Request, indexes: Sequence[int]) -> pl.DataFrame | None:
     if request.parts[indexes[0]].remote:  # These come one to a group.
         frames = list(islice(stream(request, indexes[0]), 2))
         return frames[0] if len(frames) == 1 else None
+    if any(_needs_resolving(request.parts[index], request) for index in indexes):
+        return None
     index_of = {request.parts[index].name: index for index in indexes}
     names = _scan([request.parts[indexes[0]].name]).collect_schema().names()
     scan = _scan(list(index_of), c.PART).select(pl.nth(request.places(names)), c.PART)

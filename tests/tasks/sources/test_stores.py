@@ -131,3 +131,12 @@ def test_a_wrong_key_is_refused_and_a_dead_server_may_pass(scheme, bucket, monke
     monkeypatch.setenv("AWS_MAX_ATTEMPTS", "1")
     with pytest.raises(ServiceError, match="could not be reached"):
         list_parts(Source(path="s3://logs/a"))
+
+
+@pytest.mark.parametrize("scheme", ["s3", "gs"], indirect=True)
+def test_an_empty_object_may_be_named_like_its_folder(scheme, bucket):
+    for folder in ("logs/marked", "logs/marked/date=2024-01-01"):
+        bucket.pipe(folder, b"")
+    bucket.pipe("logs/marked/date=2024-01-01/a+b #1%20.parquet", parquet([1, 2]))
+    for path in ("marked", "marked/*", "marked/*/*.parquet", "marked/**"):
+        assert rows(f"{scheme}://logs/{path}", r=NUMBER)["r"].to_list() == [1, 2], path

@@ -6,7 +6,7 @@ from datetime import UTC, date, datetime
 
 import polars as pl
 import pytest
-from deltalake import DeltaTable, write_deltalake
+from deltalake import DeltaTable, Field, Schema, convert_to_deltalake, write_deltalake
 
 from ope.config.source import Source
 from ope.errors import ConfigError, InputError
@@ -53,6 +53,21 @@ def test_only_current_rows_are_read_and_only_their_day_changes(tmp_path, delete)
     assert rows(tmp_path, r=NUMBER, shop=KEY).select("r", "shop").rows() == [(1, "a b/%"), (3, "a b/%"), (4, None)]
 
 
+@pytest.mark.parametrize("folder", ["table", "a b%20é"])
+def test_a_deletion_vector_concerns_one_of_the_files_that_share_a_name(tmp_path, monkeypatch, folder):
+    """Spark gives a task's files one name in every partition."""
+    monkeypatch.chdir(tmp_path)
+    for day in (1, 2):
+        LOG.select("r").write_parquet(f"made/date=2024-01-0{day}/part-00000.parquet", mkdir=True)
+    options = {"partition_strategy": "hive", "configuration": {"delta.enableDeletionVectors": "true"}}
+    convert_to_deltalake("made", partition_by=Schema([Field("date", "date")]), **options)
+    strike_the_second_row(tmp_path / "made")
+    (tmp_path / "made").rename(folder)
+    (tmp_path / "link").symlink_to(folder)
+    for path in (folder, "link"):
+        assert rows(path, r=NUMBER)["r"].to_list() == [1, 3, 4, 1, 2, 3, 4]
+
+
 def test_files_inside_a_table_are_not_read_as_plain_parquet(tmp_path):
     write(tmp_path / "table")
     for path in (tmp_path, tmp_path / "table/date=2024-01-01", tmp_path / "table/**/*.parquet", tmp_path / "*/*/*/*"):
@@ -80,3 +95,11 @@ def test_times_are_utc_by_the_schema_and_lists_come_whole(tmp_path):
     table.with_columns(pl.col("t").dt.replace_time_zone(None)).write_parquet(file)  # as some writers leave it
     table = rows(tmp_path, timezone="America/Los_Angeles", t=TIME, local=TIME, s=RAW)
     assert (table["t"][0], table["local"][0].hour, table["s"].to_list()) == (moment, 10, lists)
+
+
+def test_a_nested_time_is_utc_by_the_schema_too(tmp_path):
+    moment = datetime(2026, 3, 1, 2, tzinfo=UTC)
+    write_deltalake(tmp_path, pl.DataFrame({"event": [{"at": moment}]}).to_arrow())
+    (file,) = tmp_path.glob("*.parquet")
+    pl.DataFrame({"event": [{"at": moment.replace(tzinfo=None)}]}).write_parquet(file)
+    assert rows(tmp_path, timezone="Asia/Tokyo", **{"event.at": TIME})["event.at"].to_list() == [moment]

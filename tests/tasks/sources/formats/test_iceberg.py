@@ -11,6 +11,7 @@ from pyiceberg.types import DoubleType
 from ope.config.source import Source
 from ope.errors import InputError
 from ope.tasks.sources import list_parts
+from ope.tasks.sources.formats import iceberg
 from tests.tasks.sources.reading import NUMBER, RAW, rows
 
 LOG = pl.DataFrame({"date": [date(2024, 1, 1)] * 2 + [date(2024, 1, 2)], "r": [1.0, 2, 3], "s": [[0.5], [], None]})
@@ -74,10 +75,38 @@ def test_delete_files_are_refused(table, content):
         values("logs")
 
 
-def test_a_name_that_moved_to_another_column_is_refused(table):
+def test_a_hint_that_lags_leads_to_the_versions_after_it(table):
+    table.delete("r = 2")
+    for number, file in enumerate(sorted(Path("logs/metadata").glob("*.metadata.json")), 1):
+        file.rename(file.with_name(f"v{number}.metadata.json"))
+    for hint in (f"{number - 1}\n", "1", ""):
+        Path("logs/metadata/version-hint.text").write_text(hint)
+        assert values("logs") == [1, 3]
+
+
+def test_a_column_is_found_by_its_id(table):
     with table.update_schema() as schema:
         schema.rename_column("r", "old")
     with table.update_schema() as schema:
         schema.add_column("r", DoubleType())
-    with pytest.raises(InputError, match="once the name of another column"):
-        values("logs")
+    table.append(LOG.with_columns(old=9.0).to_arrow())
+    read = rows("logs", old=NUMBER, r=NUMBER).sort("old", "r").select("old", "r").rows()
+    assert read == [(1, None), (2, None), (3, None), (9, 1), (9, 2), (9, 3)]
+    with table.update_schema() as schema:
+        schema.delete_column("s")
+    assert "s" not in rows("logs", everything=True).columns
+
+
+def test_nested_fields_and_sanitised_names_are_found_by_their_ids(table):
+    logs = pl.DataFrame({"outcome": [{"click": 1.0, "mended": 0.25}], "dwell (s)": 7.0}).to_arrow()
+    nested = table.catalog.create_table("db.nested", logs.schema, location=f"file://{Path.cwd()}/nested")
+    nested.append(logs)
+    for old, new in [("outcome.click", "raw"), ("outcome.mended", "click")]:
+        with nested.update_schema() as schema:
+            schema.rename_column(old, new)
+    assert rows("nested", **{"outcome.click": NUMBER})["outcome.click"].to_list() == [0.25]
+    assert rows("nested", **{"dwell (s)": NUMBER})["dwell (s)"].to_list() == [7]
+
+
+def test_files_that_spell_their_columns_as_the_table_does_are_read_as_plain_parquet(table):
+    assert all(iceberg.is_plain(part, lambda names: [*range(len(names))]) for part in list_parts(Source(path="logs")))

@@ -132,3 +132,23 @@ def test_lists_and_numerics_come_whole(execute):
     assert table["j"].to_list() == table["a"].to_list() == [[0, 1], [0.2, None, 0.8], [], None]
     assert table["n"].to_list() == pytest.approx([math.nan, 1 / 3, 1e50, None], nan_ok=True)
     assert table["id"][0] == str(10**45 + 1)
+
+
+@pytest.mark.slow
+def test_padding_means_nothing_and_infinity_is_the_end_of_the_calendar(execute):
+    execute(f"""
+        ALTER TABLE {TABLE} ADD arm char(5) DEFAULT 'b', ADD arms char(5)[] DEFAULT '{{b}}', ADD ends date;
+        UPDATE {TABLE} SET ends = 'infinity' WHERE click;
+        INSERT INTO {TABLE} VALUES ('infinity'), ('-infinity')""")
+    table = rows(SOURCE, at=TIME, arm=RAW, arms=RAW, ends=RAW).sort("at")
+    assert table["at"].dt.year().to_list() == [1, 2024, 2024, 2024, 2024, 9999]
+    assert table["ends"].dt.year().to_list() == [None, 9999, None, None, 9999, None]
+    assert table.select("arm", "arms").row(0) == ("b", ["b"])
+
+
+@pytest.mark.slow
+def test_a_days_version_is_the_same_in_any_session(execute, monkeypatch):
+    before = list_parts(SOURCE)
+    monkeypatch.setenv("PGTZ", "Asia/Tokyo")
+    monkeypatch.setenv("PGDATESTYLE", "German")
+    assert list_parts(SOURCE) == before
