@@ -1,7 +1,7 @@
 """Iceberg tables. The current snapshot says which Parquet files are live; each is a part.
 
-A column is known by its id, and a file may spell it otherwise than the table does now. Such a file is read by PyIceberg,
-and any other as plain Parquet, which is quicker.
+A column is known by its id, and a file may spell it otherwise than the table does now. PyIceberg reads such a file,
+and any other is read as plain Parquet, which is quicker.
 """
 
 import re
