@@ -45,6 +45,7 @@ class Answer:
         document = {key: getattr(self, key) for key in keys}
         if record := self.record:
             document |= {
+                "assumptions": record.assumptions,
                 "finished": record.finished,
                 "data_fingerprint": record.data_fingerprint,
                 **vars(record.figures),

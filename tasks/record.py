@@ -22,10 +22,10 @@ def record(plan: WindowPlan, night: RunRecord) -> dict[str, Verdict]:
         {
             "candidate": one_line(name),
             "verdict": candidate.verdict,
-            "value": figure(candidate.value),
+            "value": wording.before_and_after(candidate)[1],
             "lift": wording.change(candidate),
             "lift bounds": wording.bounds(candidate),
-            "ESS": figure(candidate.ess),
+            "ESS": figure(candidate.ess, digits=3),
             "reason": wording.headline(result, name),
         }
         for name, candidate in result.candidates.items()

@@ -12,12 +12,14 @@ import typer
 
 from ope.errors import require
 from ope.flows.cli.options import DEFAULT_CONFIG, AsJson, ConfigPath, Exit, LastDay
-from ope.formatting import ABSENT, figure, interval, one_line, percent, to_json
+from ope.formatting import ABSENT, figure, one_line, to_json
+from ope.result import Outcome
+from ope.tasks.report import wording
 from ope.tasks.tracking.markdown import escaped
 
 if TYPE_CHECKING:
     from ope.flows.gate import Answer
-    from ope.tasks.state.run_record import HeadlineFigures
+    from ope.tasks.state.run_record import VerdictRecord
 
 commands = typer.Typer()
 
@@ -76,12 +78,10 @@ def _title(answer: Answer) -> str:
 
 
 def _lines(answer: Answer) -> list[str]:
-    lines = [answer.record.headline] if answer.record and answer.record.headline else []
-    for index, reason in enumerate(answer.reasons):
-        if index or reason.check != "lift" or not lines:  # Otherwise the headline has just said it.
-            lines.append(reason.message)
-        if reason.remedy:
-            lines.append(f"Next: {reason.remedy}")
+    headline = [answer.record.headline] if answer.record and answer.record.headline else []
+    lines = [*headline, *wording.finding_lines(answer.reasons, answer.verdict if headline else None)]
+    if answer.record:
+        lines += wording.assumed(answer.record.verdict, answer.record.assumptions)
     if answer.model_uri:
         lines.append(f"Model: {answer.model_uri}")
     return [one_line(line) for line in dict.fromkeys(lines)]
@@ -91,12 +91,11 @@ def _warnings(answers: Sequence[Answer]) -> list[str]:
     return list(dict.fromkeys(one_line(warning.message) for answer in answers for warning in answer.warnings))
 
 
-def _lift_and_bounds(figures: HeadlineFigures) -> tuple[str, str]:
-    """In percent, or else in the reward's units."""
-    if figures.relative_lift is None:
-        return figure(figures.lift, "+"), interval(figures.lift_lower, figures.lift_upper, "+")
-    bounds = (percent(bound, "+") for bound in (figures.relative_lift_lower, figures.relative_lift_upper))
-    return percent(figures.relative_lift, "+"), " to ".join(bounds)
+def _lift_and_bounds(record: VerdictRecord) -> tuple[str, str]:
+    """As the report gives them."""
+    lifts = {key: value for key, value in vars(record.figures).items() if "lift" in key}
+    outcome = Outcome() if record.verdict == "invalid" else Outcome(**lifts)
+    return wording.change(outcome), wording.bounds(outcome)
 
 
 def _markdown(study: str, answers: Sequence[Answer]) -> str:
@@ -107,7 +106,7 @@ def _markdown(study: str, answers: Sequence[Answer]) -> str:
         "|---" * 6 + "|",
     ]
     for answer in answers:
-        lift, bounds = _lift_and_bounds(answer.record.figures) if answer.record else (ABSENT, ABSENT)
+        lift, bounds = _lift_and_bounds(answer.record) if answer.record else (ABSENT, ABSENT)
         cells = [escaped(answer.candidate), f"**{_label(answer)}**", str(answer.date or ABSENT), lift, bounds]
         lines.append(f"| {' | '.join(cells)} | {escaped(' '.join(_lines(answer)))} |")
     return "\n\n".join(["\n".join(lines), *(f"Warning: {escaped(warning)}" for warning in _warnings(answers))])
@@ -157,6 +156,6 @@ def history(
         several_logs = len({record.origin for _, record in nights} - {""}) > 1
         print(f"{'Date':<12}{'Verdict':<9}{'Lift':>10}  {'Bounds':<24}{'ESS':>11}  Candidate")
         for name, record in nights:
-            (lift, bounds), ess = _lift_and_bounds(record.figures), figure(record.figures.ess)
+            (lift, bounds), ess = _lift_and_bounds(record), figure(record.figures.ess)
             label = one_line(f"{name} ({record.origin})" if several_logs and record.origin else name)
             print(f"{record.date}  {record.verdict:<9}{lift:>10}  {bounds:<24}{ess:>11}  {label}")

@@ -34,8 +34,10 @@ class Belief:
 
     @cached_property
     def stderr(self) -> float:
-        forecaster = Forecaster(self.analysis)
-        return float(forecaster.today().spread[-1] / np.sqrt(forecaster.units))
+        """A few heavy units may have drawn no rare event, so it is at least what their number suggests."""
+        forecaster, ess = Forecaster(self.analysis), self.analysis.uncapped.ess[0]
+        seen = forecaster.without_the_range().spread[-1] / np.sqrt(forecaster.units)
+        return float(np.fmax(seen, np.sqrt(forecaster.variance * max(1 / ess - 1 / forecaster.units, 0))))
 
     def expected_gain(self, typical: float = 0) -> float:
         """The estimate, shrunk towards 0 as if true gains were of the `typical` size, so that luck counts little.

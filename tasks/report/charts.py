@@ -27,7 +27,7 @@ _RING: Pen = {"color": INK, "marker": "o", "markersize": 13, "fillstyle": "none"
 
 def charts(result: Result, ab_tests: Sequence[view.ABTest] = ()) -> dict[str, list[Chart]]:
     """By name. There is a chart for each family, and for each group of as many candidates as can be told apart."""
-    groups = [dict(group) for group in style.dealt([*view.estimated(result).items()], len(style.MARKERS))]
+    weighed, valued = _groups(view.estimated(result)), _groups(view.valued(result))
     with style.styled():
         drawn: dict[str, list[Chart | None]] = {
             "lifts": [forest.lifts(result)],
@@ -35,8 +35,13 @@ def charts(result: Result, ab_tests: Sequence[view.ABTest] = ()) -> dict[str, li
             "families": [family(result, name, members) for name, members in view.families(result).items()],
         }
         for chart in (sweep, clipping, weights, steps, days, outcomes):
+            groups = weighed if chart in (weights, steps, days) else valued
             drawn[chart.__name__] = [chart(result, group) for group in groups]
     return {name: list(filter(None, each)) for name, each in drawn.items() if any(each)}
+
+
+def _groups(candidates: CandidateResults) -> list[CandidateResults]:
+    return [dict(group) for group in style.dealt(list(candidates.items()), len(style.MARKERS))]
 
 
 def pictures(result: Result) -> Pictures:
@@ -48,7 +53,7 @@ def family(result: Result, name: str, members: CandidateResults) -> Chart:
     candidates = list(members.values())
     knob, (spans, relative) = str(candidates[0].knob).capitalize(), forest.spans(candidates)
     lift = style.panel(f"{name}: change in {wording.words(result.reward)}, with its bounds", knob)
-    lift.set_ylim(forest.limits(spans))
+    lift.set_ylim(forest.limits(spans, candidates))
     style.lift_ticks(lift.yaxis, relative)
     lift.axhline(0, **REFERENCE)
     size = style.panel(f"{name}: effective sample size", knob)
@@ -126,11 +131,12 @@ def weights(result: Result, group: CandidateResults) -> Chart:
 def steps(result: Result, group: CandidateResults) -> Chart | None:
     if not any(candidate.ess_by_step for candidate in group.values()):
         return None
-    axes, pens = style.panel("Effective sample size", f"Steps into the {result.unit}"), _pens(group)
+    word, pens = wording.step_word(result), _pens(group)
+    axes = style.panel("Effective sample size", f"{word.capitalize()}s into the {result.unit}")
     _lines(axes, group, lambda one: dict(enumerate(one.ess_by_step, 1)))
     if reaching := max((candidate.units_by_step for candidate in group.values()), key=sum):
         axes.plot(range(1, len(reaching) + 1), reaching, **_REACHING)
-        pens[f"{result.unit}s that reach the step"] = _REACHING
+        pens[f"{result.unit}s that reach the {word}"] = _REACHING
     axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=style.ROUND))
     return Chart.of([axes], pens | _with_threshold(axes, result.min_ess))
 
@@ -149,17 +155,21 @@ def days(result: Result, group: CandidateResults) -> Chart | None:
         return axes
 
     _, relative = forest.spans(list(group.values()))
-    lift = daily(
-        f"Change in {wording.words(result.reward)}",
-        lambda one, day: view.Change.over(one.logged_value, day.lift).estimate if relative else day.lift,
-    )
+
+    def change(candidate: CandidateResult, day: DayFigures) -> float | None:
+        if view.is_invalid(candidate):
+            return None
+        return view.Change.over(view.value_to_beat(candidate), day.lift).estimate if relative else day.lift
+
+    lift = daily(f"Change in {wording.words(result.reward)}", change)
     style.lift_ticks(lift.yaxis, relative)
     lift.axhline(0, **REFERENCE)
     size = daily("Effective sample size", lambda _, day: day.ess)
     style.log_scale(size)
     weight = daily("Mean weight (should be near 1)", lambda _, day: day.mean_weight)
     weight.axhline(1, **REFERENCE, zorder=1)
-    return Chart.of([lift, size, weight], _pens(group))
+    has_lifts = not all(map(view.is_invalid, group.values()))
+    return Chart.of([lift, size, weight] if has_lifts else [size, weight], _pens(group))
 
 
 def outcomes(result: Result, group: CandidateResults) -> Chart | None:

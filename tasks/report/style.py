@@ -24,6 +24,7 @@ from ope.formatting import figure, one_line, percent
 from ope.tasks.report.palette import GREY, INK
 
 WIDTH, TEXT, LINE = 330, 11, 14  # in points: a panel, its letters, and a line of them
+WIDE = 720  # in points: a panel across the whole page
 ROUND = (1, 2, 5, 10)  # the steps between ticks
 MARKERS = "osD^vP"
 
@@ -61,10 +62,11 @@ class Chart:
 
     panels: Sequence[str]
     key: str = ""
+    wide: str = ""  # one panel that stands for them all, where the page has room
 
     @classmethod
-    def of(cls, panels: Iterable[Axes], pens: Mapping[str, Pen] | None = None) -> Self:
-        return cls([_svg(axes) for axes in panels], _svg(_key(pens)) if pens else "")
+    def of(cls, panels: Iterable[Axes], pens: Mapping[str, Pen] | None = None, wide: Axes | None = None) -> Self:
+        return cls([_svg(axes) for axes in panels], _svg(_key(pens)) if pens else "", _svg(wide) if wide else "")
 
 
 @contextmanager
@@ -93,11 +95,11 @@ def dealt(items: Sequence[Item], most: int) -> list[Sequence[Item]]:
     return [items[start : start + size] for start in range(0, len(items), size)]
 
 
-def framed(body: float, top: float, bottom: float, left: float, right: float) -> Axes:
+def framed(body: float, top: float, bottom: float, left: float, right: float, across: float = WIDTH) -> Axes:
     """Axes on a page of their own, with their height and margins in points."""
     height = top + body + bottom
-    page = Figure(figsize=(WIDTH / 72, height / 72))
-    return page.add_axes((left / WIDTH, bottom / height, 1 - (left + right) / WIDTH, body / height))
+    page = Figure(figsize=(across / 72, height / 72))
+    return page.add_axes((left / across, bottom / height, 1 - (left + right) / across, body / height))
 
 
 def write(axes: Axes, left: float, top: float, lines: Sequence[str], **style: Any) -> None:
@@ -172,7 +174,7 @@ def share_scale(axes: Axes) -> None:
 
 def name_places(axes: Axes, names: Sequence[str]) -> None:
     """Names for x = 0, 1, ..., thinned to those that fit, and always with the last."""
-    fitting = (WIDTH - 90) // (max(map(_width, names)) + 10)
+    fitting = (WIDTH - 90) // (max(map(width, names)) + 10)
     places = range(len(names) - 1, -1, -ceil(len(names) / max(fitting, 1)))
     axes.set_xticks(places, [names[place] for place in places])
     axes.set_xlim(-0.4, len(names) - 0.6)
@@ -186,11 +188,11 @@ def _tick(value: float, _: object) -> str:
     return figure(value, digits=7)
 
 
-def wrapped(text: str, width: float = WIDTH - 8) -> list[str]:
+def wrapped(text: str, room: float = WIDTH - 8) -> list[str]:
     """The whole text, in lines that fit so many points. A line ends at a space or a dash if one is near."""
     lines = [""]
     for character in one_line(text):
-        if _width(lines[-1] + character) > width:
+        if width(lines[-1] + character) > room:
             line = lines.pop()
             end = max(map(line.rfind, " -_/")) + 1
             end = end if end > len(line) / 2 else len(line)
@@ -199,7 +201,7 @@ def wrapped(text: str, width: float = WIDTH - 8) -> list[str]:
     return lines
 
 
-def _width(text: str) -> float:
+def width(text: str) -> float:
     """In points, and on the generous side, since the browser picks the font."""
 
     def ems(character: str) -> float:
@@ -225,8 +227,10 @@ def _svg(axes: Axes) -> str:
     return "<svg" + text.getvalue().partition("<svg")[2]
 
 
-def joined(charts: Iterable[Chart], columns: int = 3) -> str:
+def joined(charts: Sequence[Chart], columns: int = 3) -> str:
     """The charts as one SVG picture. A lone panel is that already."""
+    if len(charts) == 1 and charts[0].wide:
+        return charts[0].wide
     rows: list[Sequence[str]] = []
     for chart in charts:
         rows += [[chart.key]] if chart.key else []
@@ -238,6 +242,6 @@ def joined(charts: Iterable[Chart], columns: int = 3) -> str:
         for index, part in enumerate(row):
             placed.append(part.replace("<svg", f'<svg x="{index * WIDTH}pt" y="{top}pt"', 1))
         top += max(float(_HEIGHT.findall(part)[0]) for part in row)
-    width = WIDTH * max(map(len, rows))
-    size = f'width="{width}" height="{top}" viewBox="0 0 {width * 4 / 3} {top * 4 / 3}"'  # A point is 4/3 of a unit.
+    across = WIDTH * max(map(len, rows))
+    size = f'width="{across}" height="{top}" viewBox="0 0 {across * 4 / 3} {top * 4 / 3}"'  # A point is 4/3 of a unit.
     return f'<svg xmlns="http://www.w3.org/2000/svg" {size}>{"".join(placed)}</svg>'

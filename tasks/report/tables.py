@@ -1,12 +1,12 @@
 """The report's tables, as rows of cells by heading. One template draws them all."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ope.errors import Check
 from ope.formatting import ABSENT, figure, interval, percent
 from ope.inference.ab_tests import LiftInterval, judgement
-from ope.result import CandidateResult, ModelQuality, Outcome, Result
+from ope.result import CandidateResult, ModelQuality, Outcome, Result, Segment
 from ope.tasks.report import view, wording
 
 _MOST_STEPS = 40
@@ -17,6 +17,7 @@ class Cell:
     text: str
     note: str = ""  # a smaller line below
     tone: str = ""  # a verdict, a severity, "good" or "bad", which makes the text a coloured label
+    anchor: str = ""  # the id of the part of the page that it links to
 
 
 Row = Mapping[str, str | Cell]  # The first cell names its row.
@@ -30,23 +31,40 @@ def filled(rows: Iterable[Row]) -> list[dict[str, Cell]]:
     return [{heading: cell for heading, cell in row.items() if heading in kept} for row in cells]
 
 
+def overview(result: Result) -> Rows:
+    """A line for each candidate, which links to its card."""
+    for number, (name, candidate) in enumerate(view.listed(result).items(), 1):
+        yield {
+            "Candidate": Cell(name, anchor=f"candidate-{number}"),
+            "Verdict": Cell(candidate.verdict, tone=candidate.verdict),
+            "Change": wording.change(candidate),
+            "Could be": wording.bounds(candidate),
+            "Why": wording.short_reason(result, name),
+        }
+
+
 def metrics(result: Result, candidate: CandidateResult) -> Rows:
-    if not candidate.estimates:
+    """Each metric against its limit, and then whatever else holds the candidate."""
+    if not candidate.estimates or view.is_invalid(candidate):
         return
     for name, outcome in view.outcomes(result, candidate).items():
         # The first release stored neither the threshold nor the later metrics' directions.
         directed = outcome is candidate or result.min_ess is not None
         better, side = ("higher is better", "above") if outcome.goal == "maximize" else ("lower is better", "below")
         before, after = wording.before_and_after(outcome)
-        yield {
+        row: Row = {
             "Metric": Cell(wording.metric(result, name, outcome), better if directed else ""),
-            "Production": before,
+            "Incumbent" if result.incumbent else "Production": before,
             "Candidate": after,
             "Change": wording.change(outcome),
             "Could be": wording.bounds(outcome),
             "Must be": f"{side} {wording.limit(outcome)}" if outcome.status else "",
             "Result": _status(outcome),
         }
+        yield row
+    reasons = candidate.reasons if candidate.verdict == "hold" else []
+    for doubt in dict.fromkeys(wording.doubt(each) for each in reasons if each.check not in ("lift", "guardrail")):
+        yield dict.fromkeys(row, "") | {"Metric": doubt, "Result": Cell("holds it", tone="hold")}
 
 
 def family(result: Result, members: view.CandidateResults) -> Rows:
@@ -63,17 +81,18 @@ def family(result: Result, members: view.CandidateResults) -> Rows:
 def head_to_head(result: Result, name: str) -> Rows:
     leads = {1: Cell("better", tone="good"), -1: Cell("worse", tone="bad"), 0: Cell("the logs cannot tell")}
     for rival, pair in view.rivals(result, name).items():
-        gap = view.Change.over(result.logged_value, pair.difference, pair.lower, pair.upper)
+        gap = view.Change.over(view.value_to_beat(result.candidates[name]), pair.difference, pair.lower, pair.upper)
         yield {"Against": rival, "Difference": _change(gap), "It is": leads[view.lead(result, pair)]}
 
 
 def support(result: Result) -> Rows:
     for name, each in view.estimated(result).items():
         largest_user = f"the largest has {percent(each.largest_user_share, digits=2)}"
+        shown = Outcome() if view.is_invalid(each) else each
         yield {
             "Candidate": name,
-            "Value": Cell(figure(each.value), interval(each.lower, each.upper)),
-            "Lift": Cell(figure(each.lift, "+"), interval(each.lift_lower, each.lift_upper, "+")),
+            "Value": Cell(figure(shown.value), interval(shown.lower, shown.upper)),
+            "Lift": Cell(figure(shown.lift, "+"), interval(shown.lift_lower, shown.lift_upper, "+")),
             "ESS": Cell(figure(each.ess, digits=3), f"{percent(each.ess_fraction, digits=2)} of {result.unit}s"),
             "Mean weight": figure(each.mean_weight, digits=3),
             "Unsupported": percent(each.unsupported),
@@ -84,11 +103,12 @@ def support(result: Result) -> Rows:
 def steps(result: Result, candidate: CandidateResult) -> Rows:
     """The first steps, and the one at which the sample runs out."""
     run_out, reaching = view.step_run_out(result, candidate), dict(enumerate(candidate.units_by_step, 1))
+    word = wording.step_word(result).capitalize()
     for step, ess in enumerate(candidate.ess_by_step, 1):
         if step <= _MOST_STEPS or step == run_out:
             size = figure(ess, digits=3)
             yield {
-                "Step": f"Step {step:,}",
+                word: f"{word} {step:,}",
                 f"{result.unit.capitalize()}s that reach it": figure(reaching.get(step)),
                 "ESS": Cell(size, "runs out here", "hold") if step == run_out else size,
             }
@@ -102,13 +122,13 @@ def segments(result: Result, candidate: CandidateResult) -> Rows:
             "ESS": figure(each.ess, digits=3),
             "Production": wording.level(candidate, each.logged_value),
             "Candidate": wording.level(candidate, each.value),
-            "Change": _change(view.Change.over(each.logged_value, each.lift, each.lift_lower, each.lift_upper)),
+            "Change": _segment_change(each, never_negative=candidate.rate),
             "Result": Cell("harmed", tone="bad") if each.harmed else "",
         }
 
 
 def risk(result: Result) -> Rows:
-    for name, candidate in view.estimated(result).items():
+    for name, candidate in view.valued(result).items():
         for each in candidate.risk:
             yield {
                 "Candidate": Cell(name, f"the worst {percent(each.level)}"),
@@ -185,10 +205,12 @@ def checks(result: Result, passed: bool) -> Rows:
     for check in view.checks(result):
         if bool(check.passed) == passed:
             yield {
-                "Check": Cell(wording.words(check.check), f"column {check.column}" if check.column else ""),
+                "Check": Cell(
+                    wording.check_name(result, check.check), f"column {check.column}" if check.column else ""
+                ),
                 "On": check.candidate or "the logs",
-                "Observed": figure(check.observed if check.measured is None else check.measured),
-                "Required": Cell(_required(check), "" if check.measured is None else "allowing for chance"),
+                "Observed": _observed(check),
+                "Required": _required(check),
                 "Result": Cell("passed", tone="good") if passed else Cell(check.severity, tone=check.severity),
             }
 
@@ -216,6 +238,21 @@ def _status(outcome: Outcome) -> Cell:
 
 def _change(change: view.Change) -> Cell:
     return Cell(change.text(change.estimate), change.bounds)
+
+
+def _segment_change(segment: Segment, never_negative: bool) -> Cell:
+    change = view.Change.over(segment.logged_value, segment.lift, segment.lift_lower, segment.lift_upper)
+    if never_negative and change.relative and change.lower is not None:
+        change = replace(change, lower=max(change.lower, -1))
+    return Cell("too few to tell") if change.bounds == view.ANYTHING else _change(change)
+
+
+def _observed(check: Check) -> Cell:
+    """The figure that was judged. Where a check allows for chance, that is a limit on the figure that was measured."""
+    if check.measured is None or figure(check.measured) == figure(check.observed):
+        return Cell(figure(check.observed))
+    side = "up to" if check.observed > check.measured else "down to"
+    return Cell(f"{side} {figure(check.observed)}", f"allowing for chance; measured {figure(check.measured)}")
 
 
 def _estimate(value: float | None, stderr: float | None, chosen_by: Sequence[str] = ()) -> Cell:

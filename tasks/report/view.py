@@ -10,6 +10,8 @@ from ope.result import CandidateResult, Comparison, Outcome, Result, Verdict
 
 CandidateResults = dict[str, CandidateResult]
 VERDICTS: tuple[Verdict, ...] = get_args(Verdict)
+ANYTHING = "anything"  # what a change could be, if neither bound tells
+_WIDEST = 10.0  # A relative bound that lies over 1,000 points from its estimate tells a reader nothing.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,7 +33,7 @@ class ABTest:
 
 @dataclass(frozen=True)
 class Change:
-    """A lift and its bounds: as shares of production's value where that has a meaning, or else in its own units."""
+    """A lift and its bounds: as shares of the value to beat where that has a meaning, or else in its own units."""
 
     relative: bool
     estimate: float | None
@@ -40,6 +42,8 @@ class Change:
 
     @classmethod
     def of(cls, outcome: Outcome, relative: bool = True) -> Self:
+        if is_invalid(outcome):
+            return cls(relative, None)
         shares = outcome.relative_lift, outcome.relative_lift_lower, outcome.relative_lift_upper
         if relative and any(share is not None for share in shares):
             return cls(True, *shares)
@@ -58,11 +62,27 @@ class Change:
     @property
     def bounds(self) -> str:
         """Such as "+53% to +62%"."""
-        if self.lower is None:
-            return ABSENT if self.upper is None else f"under {self.text(self.upper)}"
-        if self.upper is None:
-            return f"over {self.text(self.lower)}"
-        return f"{self.text(self.lower)} to {self.text(self.upper)}"
+        lower, upper = (bound if self._is_telling(bound) else None for bound in (self.lower, self.upper))
+        if lower is not None and upper is not None:
+            return f"{self.text(lower)} to {self.text(upper)}"
+        if upper is not None:
+            return f"under {self.text(upper)}"
+        if lower is not None and not (self.relative and lower <= -1):
+            return f"over {self.text(lower)}"
+        return ABSENT if self.lower is None and self.upper is None else ANYTHING
+
+    def _is_telling(self, bound: float | None) -> bool:
+        return bound is not None and not (self.relative and abs(bound - (self.estimate or 0)) > _WIDEST)
+
+
+def is_invalid(outcome: Outcome) -> bool:
+    """Logs that failed an audit still give figures, which help to find the fault. They are never shown as a lift."""
+    return isinstance(outcome, CandidateResult) and outcome.verdict == "invalid"
+
+
+def value_to_beat(outcome: Outcome) -> float | None:
+    """The incumbent's, or else production's."""
+    return outcome.logged_value if outcome.incumbent_value is None else outcome.incumbent_value
 
 
 def sign(outcome: Outcome | Result) -> int:
@@ -103,6 +123,11 @@ def estimated(result: Result) -> CandidateResults:
     return {name: candidate for name, candidate in listed(result).items() if candidate.estimates}
 
 
+def valued(result: Result) -> CandidateResults:
+    """Those of them whose values may be shown, and not only their weights."""
+    return {name: candidate for name, candidate in estimated(result).items() if not is_invalid(candidate)}
+
+
 def outcomes(result: Result, candidate: CandidateResult) -> dict[str, Outcome]:
     """By metric, with the deciding one first."""
     return {result.reward: candidate, **candidate.rewards}
@@ -120,7 +145,8 @@ def rivals(result: Result, name: str) -> dict[str, Comparison]:
             pairs[pair.candidate] = Comparison(
                 candidate=name, versus=pair.candidate, difference=-pair.difference, lower=-pair.upper, upper=-pair.lower
             )
-    return {rival: pairs[rival] for rival in listed(result) if rival in pairs}
+    shown = valued(result)
+    return {rival: pairs[rival] for rival in shown if rival in pairs and not is_invalid(result.candidates[name])}
 
 
 def lead(result: Result, pair: Comparison | None) -> int:

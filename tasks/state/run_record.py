@@ -13,7 +13,7 @@ from pydantic_core.core_schema import no_info_plain_validator_function
 
 from ope.errors import Finding
 from ope.formatting import redacted
-from ope.result import Result, Verdict, plain
+from ope.result import Assumption, Result, Verdict, plain
 from ope.tasks.candidates.fingerprint import PRODUCTION, Opened
 from ope.tasks.report import view, wording
 from ope.tasks.state.manifest import Manifest, migrated
@@ -69,6 +69,7 @@ class VerdictRecord:
     origin: str = ""  # where the logs were; the first release did not say
     opened: list[Opened] = field(default_factory=list)  # what its own, the baseline's and production's functions read
     headline: str = ""
+    assumptions: list[Assumption] = field(default_factory=list)
     rank: int = 0  # among the night's candidates, the best first
 
     def to_dict(self) -> dict[str, Any]:
@@ -128,6 +129,7 @@ class RunRecord:
             provisional=self.provisional,
             origin=self.origin,
             opened=[each for each in self.opened if each[0] in (*bound, PRODUCTION)],
-            headline=wording.headline(self.result, name, "It"),
+            headline=wording.headline(self.result, name, under_its_name=True),
+            assumptions=candidate.assumptions,
             rank=ranking.index(name),
         )

@@ -53,8 +53,8 @@ def test_a_changed_verdict_is_announced_with_its_reason_and_link(inbox):
     assert sent["message"].split("\n\n") == [
         LINK,
         "LAUNCH v1 (was hold)\nREJECT v3",
-        f"v1: {wording.headline(record.result, 'v1')}\n  Why v1.\n  Next: Do this.",
-        f"v3: {wording.headline(record.result, 'v3')}\n  Why v3.\n  Next: Do this.",
+        f"v1: {wording.headline(record.result, 'v1', under_its_name=True)}\n  Why v1.\n  Next: Do this.",
+        f"v3: {wording.headline(record.result, 'v3', under_its_name=True)}\n  Why v3.\n  Next: Do this.",
     ]
 
 

@@ -61,8 +61,10 @@ def test_a_name_stays_text_in_the_terminal_and_in_markdown(project):
     assert names == ["good", "bad", ODD.replace("\n", r"\n")]
 
 
-def test_the_headline_is_not_said_again(project):
-    assert len(gate(project, "good")[1].splitlines()) == 1
+def test_a_launch_says_what_it_assumes_and_no_headline_is_said_again(project):
+    assumed = [each["sentence"] for each in json.loads(gate(project, "good", "--json")[1])["assumptions"]]
+    lines = gate(project, "good")[1].splitlines()[1:]
+    assert assumed and sorted(line.partition(": ")[2] for line in lines) == sorted(assumed)
     assert gate(project, "bad")[1].splitlines()[1:] == ["  Next: Do not launch it."]
 
 

@@ -5,7 +5,7 @@ import subprocess
 
 import polars as pl
 import pytest
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import expect, sync_playwright
 
 import ope
 from ope.tasks.report import render
@@ -16,7 +16,7 @@ pytestmark = pytest.mark.slow
 QUIET = ["--disable-background-networking", "--disable-component-update", "--host-resolver-rules=MAP * ~NOTFOUND"]
 A4 = 703  # pixels between the margins
 
-# Each piece of text that leaves its cell, its chart or the page, or is too small to read.
+# Each piece of text that leaves its cell, its chart or the page, is too small to read, or breaks mid-word.
 FAULTY_TEXT = """() => {
     const faults = [], walker = document.createTreeWalker(document.body, NodeFilter.SHOW_TEXT);
     while (walker.nextNode()) {
@@ -25,6 +25,12 @@ FAULTY_TEXT = """() => {
         range.selectNodeContents(walker.currentNode);
         const box = range.getBoundingClientRect();
         if (!text || !box.width) continue;
+        if (parent.closest("thead") && [...text.matchAll(/\\w+/g)].some(word => {
+            const part = document.createRange();
+            part.setStart(walker.currentNode, word.index);
+            part.setEnd(walker.currentNode, word.index + word[0].length);
+            return part.getClientRects().length > 1;
+        })) faults.push("broken word: " + text);
         const frame = parent.closest("svg, td, th, body").getBoundingClientRect();
         const scale = parent.getScreenCTM ? parent.getScreenCTM().a : 1;
         if (box.left < frame.left - 1 || box.right > Math.min(frame.right, innerWidth) + 1) faults.push("cut: " + text);
@@ -51,7 +57,9 @@ def long_episodes():
 
 def long_plan():
     """With millions of rows, and options that need a longer window."""
-    return ope.plan(logs(), lift="3%", candidates=["long-shot", "ranker-v7"], time="ts", date="2026-03-07", days=7)
+    rewards = {"reward": {}, "wait": {"goal": "minimize", "range": (0, 200), "margin": "5%"}}
+    rows, window = logs().with_columns(wait=100 + pl.col("reward")), {"time": "ts", "date": "2026-03-07", "days": 7}
+    return ope.plan(rows, lift="9%", candidates=["long-shot", "ranker-v7"], rewards=rewards, **window)
 
 
 @pytest.fixture(scope="module")
@@ -76,6 +84,17 @@ def test_no_text_is_cut_off_or_too_small(browser, html, media, width):
         page.set_content(html.replace("<details", "<details open"))
         assert page.evaluate(FAULTY_TEXT) == []
         assert page.evaluate("document.documentElement.scrollWidth") <= width
+
+
+def test_the_overview_leads_to_each_card_and_back(browser, tmp_path):
+    ope.evaluate(logs(500), candidates=dict.fromkeys(LONG_NAMES, "ranker-v7")).report(tmp_path / "report.html")
+    with browser.new_page(viewport={"width": 1100, "height": 800}) as page:
+        page.goto((tmp_path / "report.html").as_uri())
+        link, card = page.get_by_role("link", name=LONG_NAMES[2]), page.locator(".card h3", has_text=LONG_NAMES[2])
+        for step, shown in ((link.click, card), (page.reload, card), (page.go_back, link)):
+            step()
+            expect(shown).to_be_in_viewport()
+        assert page.locator("#chart-lifts svg:visible").bounding_box()["width"] > 1000
 
 
 def test_print_has_the_closed_sections_and_the_colours(browser, tmp_path):

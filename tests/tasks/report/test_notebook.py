@@ -15,7 +15,8 @@ def result():
 
 def test_it_prints_in_a_few_lines_and_displays_as_a_table(result):
     assert str(result) == repr(result)
-    assert len(str(result).splitlines()) < 8 and "<new>: launch" in str(result) and "x: invalid" in str(result)
+    assert len(str(result).splitlines()) < 8 + len(result.candidates["<new>"].assumptions)
+    assert "<new>: launch" in str(result) and "x: invalid" in str(result)
     page = result._repr_html_()
     assert "<table" in page and "&lt;new&gt;" in page and "<new>" not in page
 

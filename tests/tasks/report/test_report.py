@@ -1,5 +1,6 @@
 import json
 import re
+from dataclasses import replace
 from html import unescape
 from pathlib import Path
 from xml.etree import ElementTree
@@ -13,6 +14,7 @@ from ope.result import Result
 from ope.tasks.keywords import study_from
 from ope.tasks.report import forest, render, tables, terminal, view, wording
 from ope.tasks.scan.evaluate import evaluate_logs
+from tests.calibration.decisiveness import fortnight
 from tests.tasks.tracking.nights import POLICIES, logs
 
 pytestmark = pytest.mark.filterwarnings(
@@ -66,7 +68,7 @@ def test_the_safest_launch_leads_and_not_the_highest_estimate():
     html = render(result)
     assert "ranker-v7 is ready to launch" in html and "but loses head to head" in html
     assert list(charts(html)) == ["lifts", "weights", "sweep", "clipping", "days"]
-    assert re.findall("|".join(POLICIES), charts(html)["lifts"])[::3] == ["ranker-v7", "popularity"]
+    assert re.findall("|".join(POLICIES), charts(html)["lifts"])[:4:3] == ["ranker-v7", "popularity"]
     assert "popularity: 3 of 3 shown to be harmed" in html and "ranker-v7: none of 3" in html
     assert all(reason.message in unescape(html) for one in result.candidates.values() for reason in one.reasons)
 
@@ -130,6 +132,11 @@ def test_long_episodes_show_where_the_sample_runs_out():
     assert re.search(r">Step 6</th>\s*<td[^>]*>512<", html)
 
 
+def test_the_sample_does_not_last_through_steps_that_few_episodes_reach():
+    rows = episodes(300, 12).with_columns(target=0.5).filter((pl.col("step") < 5) | (pl.col("episode") == 0))
+    assert "lasts for 5 steps of 12, and fewer than 100 episodes" in page(rows, episode="episode", step="step")
+
+
 def test_twenty_long_names_are_all_told_apart_and_detailed():
     html = page(logs(500), candidates=dict.fromkeys(LONG_NAMES, "ranker-v7"))
     assert all(name in texts for name in LONG_NAMES for texts in charts(html).values())
@@ -160,18 +167,73 @@ def test_a_family_is_one_verdict_with_a_chart_of_its_settings(capsys):
     result = family()
     best, html = result.best["v7"], render(result)
     assert list(view.listed(result)) == [best] and html.count('class="card') == 1
-    assert f"The best temperature that may launch is {result.candidates[best].setting:g}" in html
+    assert f"The best temperature of v7 is {result.candidates[best].setting:g}: of those that may launch" in html
     assert all(f"<small>{name}</small>" in html for name in result.candidates)
     assert "Temperature" in "".join(ElementTree.fromstring(result.charts()["families"]).itertext())
     terminal.show(result)
-    assert len(capsys.readouterr().out.splitlines()) < 10
+    assert len(capsys.readouterr().out.splitlines()) < 10 + len(result.candidates[best].assumptions)
+
+
+def test_every_sentence_of_the_banner_names_its_candidate():
+    rows = fortnight("a loss for the last 3 days", np.random.default_rng(0), 10_000)
+    rows = rows.with_columns(fading="target", steady=pl.col("propensity"))
+    result = ope.evaluate(rows, time="ts", candidates=["steady", "fading"], margin="1%")
+    assert [each.verdict for each in result.candidates.values()] == ["launch", "hold"]
+    first, second = wording.summary(result)
+    assert first.startswith("With steady, reward rate") and second.startswith("fading is held. The lift in reward")
+
+
+def test_a_launch_says_what_it_assumes_and_a_slate_has_positions(capsys):
+    slates = {"slate": "slate", "position": "position", "weighting": "cascade", "assume": ["top_down"], "min_ess": 10}
+    result = ope.evaluate(REFERENCE / "slates.csv", margin="90%", **slates)
+    (candidate,), html = result.candidates.values(), unescape(render(result))
+    terminal.show(result)
+    assert (candidate.verdict, candidate.assumptions[0].name) == ("launch", "top_down")
+    for shown in (html, capsys.readouterr().out, repr(result)):
+        assert all(each.sentence in shown for each in candidate.assumptions)
+    assert "Position by position" in html and not re.search(r"\b[Ss]teps?\b", re.sub(r"<.*?>", " ", html))
+
+
+def test_invalid_logs_show_no_lift(capsys):
+    rows = logs(20_000).with_columns(pl.col("propensity") * 0.7)
+    result = ope.evaluate(rows, candidates=["ranker-v7", "popularity"], time="ts", segments=["country"])
+    assert result.invalid and result.candidates["ranker-v7"].lift
+    terminal.show(result)
+    html = render(result)
+    assert list(charts(html)) == ["weights", "days"] and not re.search(r'pill good">(better|pass)<', html)
+    assert not re.search(r"[+-][\d.]+%", re.sub(r"<.*?>", " ", html, flags=re.DOTALL) + capsys.readouterr().out)
+
+
+def test_a_held_card_shows_what_holds_it():
+    result = ope.evaluate(logs(20_000), candidates=["ranker-v7"], min_ess=10**6)
+    rows = tables.metrics(result, result.candidates["ranker-v7"])
+    assert [row["Result"].text for row in rows] == ["pass", "holds it"]
+
+
+def test_a_segment_that_earns_almost_nothing_gives_no_absurd_bounds():
+    result = ope.evaluate(logs(), candidates=["ranker-v7"], segments=["country"])
+    (candidate,) = result.candidates.values()
+    poor = replace(candidate.segments[0], logged_value=1e-4, lift=3e-4, lift_lower=-0.1177, lift_upper=0.1184)
+    (row,) = tables.segments(result, replace(candidate, segments=[poor]))
+    assert row["Change"].text == "too few to tell"
+
+
+def test_a_hopeless_candidate_does_not_set_the_scale():
+    result = ope.evaluate(logs(40_000, 700), candidates=["ranker-v6", "popularity", "long-shot"])
+    candidates = list(result.candidates.values())
+    low, high = forest.limits(forest.spans(candidates)[0], candidates)
+    assert low < 0 and candidates[0].relative_lift_upper < high < 2 * candidates[0].relative_lift_upper
 
 
 def test_checks_show_plain_figures_and_none_passes_on_a_missing_column():
     study = study_from(None, {"candidates": ["long-shot"]})
     result = evaluate_logs(study, logs())
     observed = {row["Check"].text: row["Observed"] for row in tables.checks(result, passed=True)}
-    assert float(observed["mean weight"]) == pytest.approx(result.candidates["long-shot"].mean_weight, rel=1e-3)
+    measured = float(observed["mean weight"].note.split()[-1])
+    assert measured == pytest.approx(result.candidates["long-shot"].mean_weight, rel=1e-3)
+    for row in tables.checks(result, passed=True):
+        seen, required = (float(text.split()[-1].replace(",", "")) for text in (row["Observed"].text, row["Required"]))
+        assert seen >= required if row["Required"].startswith("at least") else seen <= required
     passed = list(tables.checks(evaluate_logs(study, logs().drop("reward")), passed=True))
     assert passed and "column reward" not in [row["Check"].note for row in passed]
 

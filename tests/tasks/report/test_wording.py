@@ -26,43 +26,43 @@ COST = {"goal": "minimize", "rate": False, "logged_value": 2.0}
     [
         (
             result_of("launch", "lift", (0.0594, 0.064, 0.07)),
-            "Click rate rises from 11.2% to 17.6% (+57%, at least +53%).",
+            "With new, click rate rises from 11.2% to 17.6% (+57%, at least +53%).",
             "Better by at least 53%",
         ),
         (
             result_of("launch", "lift", (-0.7, -0.6, -0.5), **COST),
-            "Click per row falls from 2 to 1.4 (-30%, a saving of at least 25%).",
+            "With new, click per row falls from 2 to 1.4 (-30%, a saving of at least 25%).",
             "Better by at least 25%",
         ),
         (
             result_of("launch", "lift", (0.5, 0.6, 0.7), margin=1, **COST),
-            "Click per row rises from 2 to 2.6 (+30%, at worst +35%): "
+            "With new, click per row rises from 2 to 2.6 (+30%, at worst +35%): "
             "worse than production, but within the margin of 50%.",
             "Worse, within the margin",
         ),
         (
             result_of("launch", "lift", (-0.00112, -2.776e-17, 0.001), margin=0.00224),
-            "Click rate stays at 11.2% (at worst -1%), which is within the margin of 2%.",
+            "With new, click rate stays at 11.2% (at worst -1%), which is within the margin of 2%.",
             "Within the margin",
         ),
         (
             result_of("launch", "lift", (0.00001, 0.00002, 0.00003), logged_value=0.9995),
-            "Click rate rises from 99.95% to 99.952% (+0.002%, at least +0.001%).",
+            "With new, click rate rises from 99.95% to 99.952% (+0.002%, at least +0.001%).",
             "Better by at least 0.001%",
         ),
         (
             result_of("launch", "lift", (0.25, 0.5, 0.75), logged_value=-2.0, rate=False),
-            "Click per row rises from -2 to -1.5 (+0.5, at least +0.25).",
+            "With new, click per row rises from -2 to -1.5 (+0.5, at least +0.25).",
             "Better by at least 0.25",
         ),
         (
             result_of("reject", "lift", (-0.06, -0.056, -0.0448)),
-            "Click rate falls from 11.2% to 5.6% (-50%, at best -40%).",
+            "With new, click rate falls from 11.2% to 5.6% (-50%, at best -40%).",
             "Worse by 50%",
         ),
         (
             result_of("hold", "min_ess", (-0.1, 0.55, 0.9), ess=3.4),
-            "new looks better, but that rests on 3 rows.",
+            "new looks better on click rate, but that rests on 3 rows.",
             "Rests on 3 rows",
         ),
         (
@@ -70,7 +70,7 @@ COST = {"goal": "minimize", "rate": False, "logged_value": 2.0}
             "new looks better, but the change in click rate could be -1% to +5%.",
             "Unclear: -1% to +5%",
         ),
-        (result_of("hold", "missing_day", (0.05, 0.06, 0.07)), "Its own words.", "Held: missing day"),
+        (result_of("hold", "missing_day", (0.05, 0.06, 0.07)), "new is held. Its own words.", "Held: missing day"),
         (
             result_of("invalid", "propensity_range", (None, None, None)),
             "new cannot be judged, because the data failed validation.",
