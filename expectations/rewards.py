@@ -29,7 +29,10 @@ def reward_checks(study: Study, days: Days) -> Iterator[Check]:
     rows = {day: logged.profile.counts[EVALUATED] for day, logged in dated.items()}
     for name, reward in study.rewards.items():
         if has_a_say := study.has_a_say(name):
-            yield from _constant(name, days, bool(reward.companions))
+            # A percentile's limit is best kept when no row lies above it, so that is worth a warning at most.
+            is_percentile = reward.known_range and not reward.range and name != study.deciding and reward.margin is None
+            for check in _constant(name, days, bool(reward.companions)):
+                yield replace(check, severity="warning") if is_percentile else check
         sizes = {day: logged.rewards[name].magnitudes for day, logged in dated.items()}
         yield from _silent(name, {day: each.count for day, each in sizes.items()}, rows, watch.max_reward_change)
         yield from _rescaled(name, sizes, watch.max_reward_scale, has_a_say)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import combinations
+from typing import Any
 
 import numpy as np
 
@@ -18,7 +19,7 @@ from ope.gate.checks import Judge, window_checks, within_bounds
 from ope.gate.verdict import Decision, decide
 from ope.gate.window import WindowAnalysis
 from ope.inference.interval import ALPHA
-from ope.result import CandidateResult, ModelQuality, Result
+from ope.result import CandidateResult, DayFigures, Figures, ModelQuality, Result, Segment
 from ope.weights import layout_of
 
 
@@ -40,7 +41,7 @@ def result_of(window: WindowAnalysis, models: ModelQuality | None = None) -> Res
         name: [check for check in checks if not check.passed and check.candidate in (None, name)]
         for name in study.candidates
     }
-    usable = [name for name in study.candidates if window.analyses(name) and not _broken(failed[name])]
+    usable = [name for name in study.candidates if _has_figures(window, name, failed[name])]
     sound = [name for name in usable if not any(check.severity == "invalid" for check in failed[name])]
     candidates = {
         name: _candidate(window, name, decide(window, name, failed[name], sound), failed[name], name in usable)
@@ -68,9 +69,36 @@ def result_of(window: WindowAnalysis, models: ModelQuality | None = None) -> Res
     )
 
 
-def _broken(failed: Sequence[Check]) -> bool:
-    """Whether rows broke a rule, so that figures from the remaining rows would mislead."""
-    return any(check.severity == "invalid" and check.kind != "audit" for check in failed)
+def _has_figures(window: WindowAnalysis, name: str, failed: Sequence[Check]) -> bool:
+    """If rows broke a rule, figures from the remaining rows would mislead."""
+    is_broken = any(check.severity == "invalid" and check.kind != "audit" for check in failed)
+    return bool(window.analyses(name)) and not is_broken and not window.lacks_incumbent(name)
+
+
+def _segments(window: WindowAnalysis, name: str) -> list[Segment]:
+    analysis, incumbent = window.analyses(name)[0], window.study.gate.incumbent
+    own = breakdowns.segments(window.summary(name).segments, analysis)
+    if incumbent in (None, name):
+        return own
+    return breakdowns.against_incumbent(own, _segments(window, str(incumbent)), analysis.reward.sign)
+
+
+def _days(window: WindowAnalysis, name: str) -> list[DayFigures]:
+    analysis, rows = window.analyses(name)[0], [day.profile.counts[EVALUATED] for day in window.dated(name).values()]
+    if not rows:
+        return []
+    return breakdowns.by_day(window.daily_lift(name, analysis), window.daily_terms(name, analysis), rows)
+
+
+def _as_the_incumbent(result: CandidateResult) -> CandidateResult:
+    """Lifts are against the incumbent, so its own are 0."""
+
+    def level(outcome: Figures) -> dict[str, Any]:
+        lifts = {name: 0.0 for name, figure in vars(outcome).items() if "lift" in name and figure is not None}
+        return lifts | {"incumbent_value": vars(outcome)["value"], "status": None, "margin": None}
+
+    rewards = {name: replace(outcome, **level(outcome)) for name, outcome in result.rewards.items()}
+    return replace(replace(result, **level(result)), detectable_lift=None, rewards=rewards, segments=[], days=[])
 
 
 def _best_members(candidates: dict[str, CandidateResult]) -> dict[str, str]:
@@ -99,8 +127,7 @@ def _candidate(
         return result
     analysis, *later = window.analyses(name)
     terms, tails, (estimates, caps) = analysis.uncapped, analysis.summary.tails, sweep(analysis)
-    days, steps, users = window.dated(name), analysis.summary.steps, window.whole.logged.users
-    daily = {day: each.rewards[analysis.reward_name] for day, each in days.items()}
+    steps, users = analysis.summary.steps, window.whole.logged.users
     result = replace(
         result,
         **vars(analysis.outcome),
@@ -121,14 +148,16 @@ def _candidate(
         estimates=estimates,
         sweep=caps,
         rewards={other.reward_name: other.outcome for other in later},
-        segments=breakdowns.segments(summary.segments, analysis),
-        days=breakdowns.by_day(daily, [each.profile.counts[EVALUATED] for each in days.values()], analysis),
+        segments=_segments(window, name),
+        days=_days(window, name),
         ess_by_step=analysis.ess_by_step,
         units_by_step=[int(units) for units in steps.reached] if steps else [],
         weight_histogram=breakdowns.weight_histogram(analysis),
         largest_shares=breakdowns.largest_shares(analysis),
     )
     result = diagnostics.report(result, summary.extras, analysis, name)
+    if name == window.study.gate.incumbent:
+        result = _as_the_incumbent(result)
     if window.study.models.reward:
         return with_fair_dm(result, name, window.checks, layout_of(window.study.logs).open_ended)
     return result

@@ -16,7 +16,7 @@ from ope.aggregates.fixed_split import FixedSplit
 from ope.aggregates.grouped import GroupedSums
 from ope.aggregates.logs import LogSummary, certain_rows, observe
 from ope.aggregates.meanings import flat_slates
-from ope.aggregates.paired import PairedSums, paired_sums
+from ope.aggregates.paired import PairedSums, joint_sums, paired_sums
 from ope.aggregates.summary import RewardSummary, candidate_sums
 from ope.aggregates.sums import Tally
 from ope.config.logs import is_density
@@ -41,6 +41,7 @@ class CandidateSummary(Additive):
     decisions: int = 0  # rows, steps or positions
     rewards: dict[str, RewardSummary] = field(default_factory=dict)
     paired: dict[str, PairedSums] = field(default_factory=dict)  # by reward, where support may be known
+    joint: dict[str, PairedSums] = field(default_factory=dict)  # by reward, with the incumbent's terms beside
     segments: dict[str, GroupedSums] = field(default_factory=dict)  # by column
     pairs: Tally | None = None  # see `ope.data.pairs`
     action_shares: dict[str, float] = field(default_factory=dict)  # its probability of each action, summed over rows
@@ -104,7 +105,11 @@ class Summariser:
             batch = Batch(batch.frame.with_columns(q_logged), self.offsets)
         aliases = [c.target(name), c.v_target(name)] if study.candidates[name].v_target else [c.target(name)]
         spans = _value_spans(batch, aliases) if c.DAY in batch else {}
-        batch, profile = self._admit(batch, name, self.candidate_rules[name], self._left_out(batch, name))
+        # A comparison with the incumbent needs rows on which both can be judged.
+        compared = dict.fromkeys(filter(None, (name, study.gate.incumbent)))
+        rules = [rule for each in compared for rule in self.candidate_rules.get(each, ())]
+        reasons = [reason for each in compared if (reason := self._left_out(batch, each)) is not None]
+        batch, profile = self._admit(batch, name, rules, pl.coalesce(reasons) if reasons else None)
         if not len(batch):
             return CandidateSummary(profile, spans=spans)
         sums = candidate_sums(batch, study, name)
@@ -115,6 +120,7 @@ class Summariser:
             flat_slates=flat_slates(batch, study, name),
             rewards=sums.rewards,
             paired=paired_sums(batch, study, name, sums.units.weights, _may_have_floor(study, name, fixed_split)),
+            joint=joint_sums(batch, study, name, sums.units.weights),
             fixed_split=fixed_split,
             segments=sums.segments,
             pairs=sums.pairs,

@@ -6,9 +6,9 @@ w + lost has mean 1 exactly. That lets the launch rule price only the lost part 
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property, partial, reduce
 from itertools import count, takewhile
-from typing import Self, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 
@@ -23,10 +23,11 @@ from ope.data.compiled import compiled
 from ope.data.groups import Cells, Order
 from ope.data.sequences import Sequences
 from ope.weights import layout_of
-from ope.weights.importance import ratio
+from ope.weights.importance import ratio, weights_of
 from ope.weights.units import RowWeights, SequenceWeights
 
 CAPS = CAP_GRID[1:]  # A cap of 1 loses all that a candidate adds.
+CANDIDATE, INCUMBENT = "candidate", "incumbent"  # the two policies of joint sums
 
 Column = TypeVar("Column", Floats, Ints)
 
@@ -76,6 +77,10 @@ class PairedSums:
         name = "count" if name == "sample_weight" and name not in self.names else name
         return np.array([name == each for each in self.names], np.float64)
 
+    def of(self, policy: str) -> Self:
+        """Joint sums with one policy's terms under their usual names. Coefficients mean the same for both."""
+        return replace(self, names=tuple(name.removeprefix(f"{policy}:") for name in self.names))
+
     @property
     def count(self) -> float:
         return float(self.moments[0, 0, 0, 0])
@@ -118,40 +123,78 @@ def paired_sums(
     batch: Batch, study: Study, candidate: str, weights: RowWeights | SequenceWeights, may_have_floor: bool
 ) -> dict[str, PairedSums]:
     """By reward. Empty unless both policies are known, or a floor under production is declared or may be proven."""
-    lost = [batch[name] for name in takewhile(batch.__contains__, (c.lost(candidate, cap) for cap in count()))]
-    if not lost and not may_have_floor:
+    decisions = _Decisions.of(batch, study, candidate, weights)
+    exact = bool(decisions.lost)
+    if not exact and not may_have_floor:
         return {}
-    ratios = weights.weight if isinstance(weights, RowWeights) else ratio(batch, study, candidate)
-    log_ratios = None if isinstance(weights, RowWeights) else weights.log_ratio
-    decisions: _Decisions | None = _Decisions(batch, study, candidate, ratios, log_ratios, lost)
-    by_cap: dict[str, list[_Moments]] = {name: [] for name in study.rewards}
-    # Most units are the same from a low cap on. They settle there, and only the rest are worked out at the next.
-    for place, cap in enumerate(CAPS if lost else (np.inf,)):
-        if decisions is None:
-            break
-        changing = decisions.changing_after(place, cap)
-        cells, group = Cells(changing.astype(np.uint16), 2), decisions.of_units(batch.user_group)
-        for reward, terms in decisions.terms(place, cap):
-            by_cap[reward].append(_Moments.of(terms, cells, group))
-        decisions = decisions.only(changing) if changing.any() else None
-    unsupported = _unsupported(batch, study.logs, candidate) if lost else 0.0
     # A canary draws actions that production's own rows would not show, and makes them lighter.
-    largest = [
-        float(np.max(each * batch[c.TO_PRODUCTION] if study.canaries else each)) for each in (ratios, weights.weight)
+    lightness = batch[c.TO_PRODUCTION] if study.canaries else 1
+    return _sums(
+        [decisions],
+        CAPS if exact else (np.inf,),
+        exact=exact,
+        unsupported=_unsupported(batch, study.logs, candidate) if exact else 0.0,
+        largest_ratio=float(np.max(decisions.ratios * lightness)),
+        largest_weight=float(np.max(weights.weight * lightness)),
+    )
+
+
+def joint_sums(
+    batch: Batch, study: Study, candidate: str, weights: RowWeights | SequenceWeights
+) -> dict[str, PairedSums]:
+    """The candidate's terms beside the incumbent's, so that the error of their difference follows."""
+    incumbent = study.gate.incumbent
+    if incumbent is None or incumbent == candidate or c.target(incumbent) not in batch:
+        return {}
+    both = [
+        _Decisions.of(batch, study, candidate, weights),
+        _Decisions.of(batch, study, incumbent, weights_of(batch, study, incumbent)),
     ]
+    largest = max(float(each.ratios.max()) for each in both)
+    exact = all(each.lost for each in both)
+    return _sums(both, CAPS, exact=exact, unsupported=0.0, largest_ratio=largest, largest_weight=largest)
+
+
+def _sums(policies: list["_Decisions"], caps: tuple[float, ...], **facts: Any) -> dict[str, PairedSums]:
+    """Most units are the same from a low cap on. They settle there, and only the rest are worked out at the next."""
+    batch, study = policies[0].batch, policies[0].study
+    by_cap: dict[str, list[_Moments]] = {name: [] for name in study.rewards}
+    for place, cap in enumerate(caps):
+        changing = reduce(np.logical_or, (each.changing_after(place, cap) for each in policies))
+        cells, group = Cells(changing.astype(np.uint16), 2), policies[0].of_units(batch.user_group)
+        for reward, *terms in zip(study.rewards, *(each.terms(place, cap) for each in policies), strict=True):
+            merged = _side_by_side(*terms) if len(terms) > 1 else terms[0]
+            by_cap[reward].append(_Moments.of(merged.plain | merged.weighted, cells, group))
+        if not changing.any():
+            break
+        policies = [each.only(changing) for each in policies]
     return {
         reward: PairedSums(
-            each[0].names,
-            _with_settled([moments.products for moments in each]),
-            None if c.USER not in batch else _with_settled([moments.groups for moments in each]),
-            bool(lost),
-            unsupported,
-            largest[0],
-            largest[1],
-            _shift(study, reward),
+            names=each[0].names,
+            moments=_with_settled([moments.products for moments in each]),
+            groups=None if c.USER not in batch else _with_settled([moments.groups for moments in each]),
+            shift=_shift(study, reward),
+            **facts,
         )
         for reward, each in by_cap.items()
     }
+
+
+class _UnitTerms(NamedTuple):
+    plain: dict[str, Floats]  # those that are the same for every policy
+    weighted: dict[str, Floats]
+
+
+def _side_by_side(own: _UnitTerms, other: _UnitTerms) -> _UnitTerms:
+    weighted = {
+        f"{policy}:{name}": term
+        for policy, terms in ((CANDIDATE, own), (INCUMBENT, other))
+        for name, term in terms.weighted.items()
+        if not name.startswith("baseline")
+    }
+    prefix = "final_" if "final_excess" in own.weighted else ""
+    weighted[f"{prefix}distance"] = np.abs(own.weighted[f"{prefix}excess"] - other.weighted[f"{prefix}excess"])
+    return _UnitTerms(own.plain, weighted)
 
 
 def _with_settled(by_cap: list[Floats]) -> Floats:
@@ -227,6 +270,13 @@ class _Decisions:
     rows: Ints | None = None  # all of them if None
     lengths: Ints | None = None  # of the sequences among those
 
+    @classmethod
+    def of(cls, batch: Batch, study: Study, candidate: str, weights: RowWeights | SequenceWeights) -> Self:
+        lost = [batch[name] for name in takewhile(batch.__contains__, (c.lost(candidate, cap) for cap in count()))]
+        if isinstance(weights, RowWeights):
+            return cls(batch, study, candidate, weights.weight, None, lost)
+        return cls(batch, study, candidate, ratio(batch, study, candidate), weights.log_ratio, lost)
+
     def of_rows(self, column: Column) -> Column:
         return column if self.rows is None else column.take(self.rows)
 
@@ -285,7 +335,7 @@ class _Decisions:
         log_whole = np.log(capped + lost, out=log_capped.copy(), where=lost > 0)
         return layout.weights(log_capped, self.sequences), layout.weights(log_whole, self.sequences)
 
-    def terms(self, place: int, cap: float) -> Iterator[tuple[str, dict[str, Floats]]]:
+    def terms(self, place: int, cap: float) -> Iterator[_UnitTerms]:
         """For each reward, each unit's terms at a cap on single decisions' ratios."""
         batch, study, sequences = self.batch, self.study, self.sequences
         weight, whole = self._weights(place, cap)
@@ -301,18 +351,19 @@ class _Decisions:
                 values = values - final.repeat(sequences.lengths)
             shared[name] = self._total(values * self._column(c.EXAMINATION) if c.EXAMINATION in batch else values)
         for name, reward in study.rewards.items():
-            shift, terms = _shift(study, name), dict(shared)
+            shift, plain, terms = _shift(study, name), {}, dict(shared)
             aliases = {"reward": c.reward(name)} | {key: c.companion(key, name) for key in reward.companions}
             for key, alias in aliases.items():
                 column = self._column(alias, shift)
-                terms |= {key: self._total(column), f"{key}_gain": self._total(excess * column)}
+                plain[key], terms[f"{key}_gain"] = self._total(column), self._total(excess * column)
             if "final_excess" in shared and not reward.companions:
-                terms["return_gain"] = shared["final_excess"] * terms["reward"]
+                terms["return_gain"] = shared["final_excess"] * plain["reward"]
             if name == study.deciding and not reward.companions and c.v_target(self.candidate) in batch:
                 terms |= self._baseline_terms(whole, self._column(c.v_target(self.candidate), shift))
             if sample_weight is not None:
-                terms = {"sample_weight": sample_weight} | {key: term * sample_weight for key, term in terms.items()}
-            yield name, terms
+                plain, terms = ({key: term * sample_weight for key, term in each.items()} for each in (plain, terms))
+                plain["sample_weight"] = sample_weight
+            yield _UnitTerms(plain, terms)
 
     def _baseline_terms(self, whole: Floats, baseline: Floats) -> dict[str, Floats]:
         """The model's value does not depend on the action, so each step's change in weight times it has mean 0."""

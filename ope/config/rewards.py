@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 
 from ope.config.events import Events
 from ope.config.section import NonNegative, Section, rule
-from ope.config.sql import columns_of
+from ope.config.sql import columns_of, is_condition
 from ope.errors import ConfigError, require
 from ope.metrics import METRICS, Metric
 
@@ -67,6 +67,11 @@ class Reward(Section):
         """All that the reward of that name is worked out from."""
         own = columns_of(self.expression) if self.expression else [self.column or name]
         return [*own, *self.companions.values()]
+
+    @property
+    def known_range(self) -> tuple[float, float] | None:
+        """As declared. A condition, such as `latency_ms > 500`, needs none."""
+        return self.range or ((0.0, 1.0) if self.expression and is_condition(self.expression) else None)
 
     @property
     def metric(self) -> Metric:

@@ -39,6 +39,7 @@ _OPERATORS = {
     **{"eq": "=", "neq": "<>", "nullsafeeq": "<=>", "lt": "<", "lte": "<=", "gt": ">", "gte": ">="},
     **{"like": "like", "ilike": "ilike", "regexplike": "~", "regexpilike": "~*", "xor": "xor"},
 }
+_CONDITIONS = {"and", "or", "not", "in", "array_contains", *_OPERATORS.values()} - {*"+-*/%", "concatenate"}
 _KEYWORDS = """ALL AND ANY AS BETWEEN CASE DISTINCT ELSE END FALSE FOR FROM ILIKE IN IS LIKE NOT OR OVER REGEXP RLIKE
     SELECT THEN TRUE WHEN XOR""".split()  # noqa: SIM905
 _CLOCKS = ("current_date", "current_time", "current_timestamp")
@@ -65,6 +66,11 @@ NULL = Term("constant")
 def columns_of(expression: str) -> list[str]:
     """The columns that the expression reads. Raises ConfigError if it might read anything else."""
     return list(dict.fromkeys(term.detail for term in parsed(expression).walk() if term.operator == "column"))
+
+
+def is_condition(expression: str) -> bool:
+    """Whether the expression is true or false, whatever its columns hold."""
+    return parsed(expression).operator in _CONDITIONS
 
 
 def _checked(expression: str) -> str:

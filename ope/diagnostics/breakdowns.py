@@ -2,20 +2,19 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from datetime import date
 
 import numpy as np
 from scipy.special import ndtri
 
 from ope._base import Floats
 from ope.aggregates.grouped import GroupedSums
-from ope.aggregates.summary import RewardSummary
-from ope.aggregates.sums import Tally
 from ope.aggregates.weight_tails import OCTAVES
 from ope.data.batch import check_segments
 from ope.estimators.terms import Terms, users_of
+from ope.formatting import NOISE
 from ope.inference.analysis import RewardAnalysis
 from ope.inference.bounds import Statistic
+from ope.inference.change import Daily
 from ope.inference.interval import ALPHA
 from ope.inference.lift import self_normalised
 from ope.inference.support import SUSPICION
@@ -80,16 +79,27 @@ def _segments(column: str, sums: GroupedSums, analysis: RewardAnalysis, tail: fl
     ]
 
 
-def daily_terms(analysis: RewardAnalysis, days: Sequence[RewardSummary]) -> Terms:
-    """Uncapped, with a cell for each day."""
-    return replace(analysis.uncapped, tally=Tally.stack([day.at([-1]) for day in days]), steps=None)
+def against_incumbent(own: Sequence[Segment], incumbent: Sequence[Segment], sign: int) -> list[Segment]:
+    """From two policies' lifts over production. Their errors are added, as if they pulled opposite ways."""
+    others = {(each.column, each.segment, each.rows): each for each in incumbent}
+
+    def less(one: float | None, other: float | None) -> float | None:
+        return None if one is None or other is None else one - other
+
+    def compared(segment: Segment) -> Segment:
+        other = others.get((segment.column, segment.segment, segment.rows))
+        if other is None:  # The two were judged on different rows.
+            return replace(segment, lift=None, lift_lower=None, lift_upper=None, harmed=False)
+        lower, upper = less(segment.lift_lower, other.lift_upper), less(segment.lift_upper, other.lift_lower)
+        hopeful = upper if sign == 1 else lower
+        harmed = hopeful is not None and sign * hopeful < -NOISE
+        return replace(segment, lift=less(segment.lift, other.lift), lift_lower=lower, lift_upper=upper, harmed=harmed)
+
+    return list(map(compared, own))
 
 
-def by_day(days: Mapping[date, RewardSummary], rows: Sequence[int], analysis: RewardAnalysis) -> list[DayFigures]:
-    if not days:
-        return []
-    terms = daily_terms(analysis, list(days.values()))
-    lift = self_normalised(terms)
+def by_day(lift: Daily, terms: Terms, rows: Sequence[int]) -> list[DayFigures]:
+    """`terms` has a cell for each day."""
     return [
         DayFigures(
             date=day,
@@ -99,7 +109,7 @@ def by_day(days: Mapping[date, RewardSummary], rows: Sequence[int], analysis: Re
             lift=lift.value[index],
             lift_stderr=lift.stderr[index],
         )
-        for index, day in enumerate(days)
+        for index, day in enumerate(lift.days)
     ]
 
 

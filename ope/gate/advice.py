@@ -56,24 +56,26 @@ def _growth_to_settle(analysis: RewardAnalysis) -> float:
 
 def _lift_to_plan_for(analysis: RewardAnalysis) -> str:
     """As `ope plan --lift` takes it. That is the estimate, unless it is too small to extrapolate or mostly luck."""
-    scale = abs(analysis.logged_value)
+    scale = abs(analysis.reference_value)
     lead = float(np.nan_to_num(analysis.reward.sign * analysis.lift.estimate)) + analysis.margin
     half_the_error = float(np.nan_to_num(lead - analysis.clearance(1), posinf=0)) / 2
     notable = min((size for size in (half_the_error, _WORTHWHILE * scale) if size > 0), default=0)
     gain = max(max(lead, notable, 2 * analysis.lift.bias) - analysis.margin, 0)
     if scale and analysis.uncapped.ess[0] < _FEW_ROWS:
         gain = min(gain, _LUCKIEST * scale)
-    size, unit = (100 * gain / scale, "%") if analysis.logged_value > 0 else (gain, "")
+    size, unit = (100 * gain / scale, "%") if analysis.reference_value > 0 else (gain, "")
     return about(size, 2).replace(",", "") + unit
 
 
 def unproven_lift(analysis: RewardAnalysis, check: str, message: str) -> HoldReason:
     """A lift that is not yet on either side of its threshold."""
-    if analysis.acts_as_production and not analysis.margin:
-        remedy = "The candidate acts exactly as production does; to accept a tie, give the reward a margin."
+    if analysis.acts_as_the_policy_to_beat and analysis.tightest.is_on_lift and not analysis.margin:
+        other = analysis.study.gate.incumbent or "production"
+        remedy = f"The candidate acts exactly as {other} does; to accept a tie, give the reward a margin."
         return HoldReason(check, message, remedy=remedy)
     growth = _growth_to_settle(analysis)  # It may settle even with missing support priced at its worst.
-    lacks_support = analysis.support_missing and not analysis.step_that_runs_out(analysis.study.gate.min_ess)
+    is_missing = analysis.support_missing or bool(analysis.incumbent and analysis.incumbent.support_missing)
+    lacks_support = is_missing and not analysis.step_that_runs_out(analysis.study.gate.min_ess)
     if lacks_support and not growth <= (_OUT_OF_REACH if analysis.known else 2):
         return HoldReason(check, message, unsupported=True)
     return HoldReason(check, message, growth, shortcut=_shortcut(analysis))
@@ -110,7 +112,7 @@ class _Advisor:
 
     @cached_property
     def options(self) -> Options:
-        gain = amount_of("lift", self.lift, self.window.judged(self.name)[0].logged_value)
+        gain = amount_of("lift", self.lift, self.window.judged(self.name)[0].reference_value)
         return Options(Outlook(self.window, self.name, gain), windowed=self.is_a_night)
 
     @property

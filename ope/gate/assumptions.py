@@ -35,7 +35,7 @@ def _of_the_weights(window: WindowAnalysis, name: str) -> Iterator[Assumption]:
 
 def _of_the_ranges(window: WindowAnalysis, name: str) -> Iterator[Assumption]:
     for analysis in window.judged(name):
-        if not (analysis.reward.range or analysis.reward.return_range or analysis.needs_range):
+        if not (analysis.reward.known_range or analysis.reward.return_range or analysis.needs_range):
             sentence = f"No policy can make {analysis.reward_name} fall below 0."
             yield Assumption(name="reward_range", sentence=sentence, checked=False)
 

@@ -96,7 +96,7 @@ class Options:
     def explore(self, rate: float) -> Option | None:
         """None unless it is known how many actions there are. The policy to beat is then production as it explores."""
         sums = self.outlook.window.summary(self.outlook.name).extras.by_propensity
-        if not sums or not (actions := self._actions(sums.supported_actions)):
+        if not sums or self.outlook.analysis.incumbent or not (actions := self._actions(sums.supported_actions)):
             return None
         analysis, floor = self.outlook.analysis, rate / actions
         squares = sums.squares_under(rate, actions, self._unsupported)
@@ -139,12 +139,12 @@ class Options:
         """`losses` start with the deciding reward's. The guardrails' follow, where they are known."""
         days, costs = self.outlook.days(units), {}
         for forecaster, (expected, worst) in zip(self.outlook.forecasters, losses, strict=False):
-            analysis = forecaster.analysis
+            analysis, reference = forecaster.analysis, forecaster.analysis.reference_value
             moved = share * units / analysis.slope
             costs[analysis.reward_name] = Cost(
                 cost=moved * expected + 0.0,
                 worst_cost=moved * worst + 0.0,
-                cost_share=share * expected / analysis.logged_value + 0.0 if analysis.logged_value > 0 else None,
+                cost_share=share * expected / reference + 0.0 if reference > 0 else None,
             )
         return Option(
             kind=kind,

@@ -9,10 +9,9 @@ from math import ceil, isfinite
 import numpy as np
 
 from ope.config.study import LONGEST_WINDOW, Study
-from ope.diagnostics.breakdowns import daily_terms
+from ope.gate.changes import as_it_is_now
 from ope.gate.window import WindowAnalysis
 from ope.inference.analysis import RewardAnalysis
-from ope.inference.change import latest_change
 from ope.inference.forecast import Forecast, Forecaster, fewest_units, units_needed
 
 
@@ -49,12 +48,19 @@ class Belief:
 
     @property
     def worst_loss(self) -> float:
-        return max(self.analysis.margin - self.analysis.clearance(1), 0.0)
+        sign = self.analysis.reward.sign
+        return max(-sign * self.analysis.lift.bound(sign), 0.0)
+
+    @property
+    def expected_lead(self) -> float:
+        """How far the truth is taken to lie on the good side of the reward's margin, or else of its limit."""
+        requirement = self.analysis.requirements[0]
+        return self.analysis.margin + self.expected_gain() if requirement.is_on_lift else requirement.lead
 
     @property
     def looks_worse(self) -> bool:
         """Whether the estimate falls short of what a launch needs by more than its error."""
-        return self.gain + self.analysis.margin < -self.stderr
+        return self.analysis.requirements[0].lead < -self.stderr
 
 
 @dataclass(frozen=True)
@@ -66,22 +72,13 @@ class Outlook:
     @cached_property
     def beliefs(self) -> list[Belief]:
         """For each reward that has a say. If its lift changed within the window, only the days since then count."""
-        return [Belief(self._as_it_is_now(analysis)) for analysis in self.window.judged(self.name)]
-
-    def _as_it_is_now(self, analysis: RewardAnalysis) -> RewardAnalysis:
-        days, reward = self.window.dated(self.name), analysis.reward_name
-        summaries = [summary.rewards[reward] for summary in days.values()]
-        change = latest_change(list(days), daily_terms(analysis, summaries)) if len(days) > 1 else None
-        if not change:
-            return analysis
-        recent = self.window.analyses_on(self.name, [day for day in days if day >= change.since])
-        return next(each for each in recent if each.reward_name == reward)
+        return [Belief(as_it_is_now(self.window, self.name, analysis)) for analysis in self.window.judged(self.name)]
 
     @cached_property
     def gains(self) -> list[float]:
         """How far the truth is taken to lie beyond each reward's limit. Guardrails move only if the logs show it."""
         deciding, *guardrails = self.window.judged(self.name)
-        return [self.lift + deciding.margin, *(each.margin + Belief(each).expected_gain() for each in guardrails)]
+        return [self.lift + deciding.margin, *(Belief(each).expected_lead for each in guardrails)]
 
     @cached_property
     def forecasters(self) -> list[Forecaster]:
@@ -135,6 +132,10 @@ class Outlook:
 
     @property
     def may_have_canary(self) -> bool:
-        """A running canary's logs do not say what another share would do, and a blend cannot be declared as one."""
+        """A running canary's logs do not say what another share would do, and a blend cannot be declared as one. The
+        forecast is for a lift over production, so it does not serve against an incumbent."""
         study, candidate = self.window.study, self.window.study.candidates[self.name]
-        return not (candidate.canary or study.barred_from_canary) and candidate.blend in (None, 1)
+        return not (candidate.canary or study.barred_from_canary or study.gate.incumbent) and candidate.blend in (
+            None,
+            1,
+        )

@@ -4,16 +4,16 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from math import inf, nan
 
-from ope.diagnostics.breakdowns import daily_terms
 from ope.errors import Check, Finding
 from ope.formatting import figure, percent
 from ope.gate import wording
 from ope.gate.advice import HoldReason, advise, more_days, unproven_lift
 from ope.gate.assumptions import needed_by_the_weights
+from ope.gate.changes import changes
 from ope.gate.window import WindowAnalysis
 from ope.inference.analysis import RewardAnalysis
-from ope.inference.change import latest_change
 from ope.inference.ranges import end_of
+from ope.inference.requirements import Requirement
 from ope.result import Verdict
 
 _NEGLIGIBLE_SHARE = 0.01  # On never-logged actions. A large catalogue leaves this much unlogged by chance.
@@ -31,6 +31,8 @@ def decide(window: WindowAnalysis, name: str, failed: Sequence[Check], sound: Co
     doubts = [check.finding for check in failed if check.severity == "hold"]
     if invalid := [check.finding for check in failed if check.severity == "invalid"]:
         return Decision("invalid", invalid + doubts)  # A doubt, such as undeclared slates, may be the cause.
+    if unfit := list(_incumbent_doubts(window, name, sound)):
+        return Decision("hold", [*unfit, *doubts])
     if not window.analyses(name):
         message = "No row is left to evaluate: the candidate may have been trained on them all."
         return Decision("hold", [*doubts, Finding("trained_until", message, "Wait for logs after trained_until.")])
@@ -39,32 +41,53 @@ def decide(window: WindowAnalysis, name: str, failed: Sequence[Check], sound: Co
     doubts += _undeclared(window, name)
     if worse := [analysis for analysis in judged if analysis.status == "fail"]:
         doubts += _never_logged(failed)
-        changes = [list(_changed(window, name, analysis)) for analysis in worse]
-        if all(changes):
-            doubts += changes[0]
-        return Decision("hold", doubts) if doubts else Decision("reject", list(map(_worse, worse)))
+        changed = [changes(window, name, analysis) for analysis in worse]
+        if all(changed):
+            doubts += changed[0]
+        return Decision("hold", doubts) if doubts else Decision("reject", list(_missed(worse)))
 
     reasons = [*_too_few(judged[0]), *_unproven(window, name, judged), *_against_baseline(window, name, sound)]
     if reasons:
         return Decision("hold", [*doubts, *advise(reasons, window, name)], more_days(reasons, window, name))
 
-    doubts += (doubt for analysis in judged for doubt in _changed(window, name, analysis))
-    return Decision("hold", doubts) if doubts else Decision("launch", list(map(_better, judged)))
+    doubts += (doubt for analysis in judged for doubt in changes(window, name, analysis))
+    return Decision("hold", doubts) if doubts else Decision("launch", list(_met(judged)))
 
 
-def _check(analysis: RewardAnalysis) -> str:
-    return "lift" if analysis.reward_name == analysis.study.deciding else "guardrail"
+def _check(analysis: RewardAnalysis, requirement: Requirement) -> str:
+    return "lift" if analysis.reward_name == analysis.study.deciding and requirement.is_on_lift else "guardrail"
 
 
-def _better(analysis: RewardAnalysis) -> Finding:
-    needs_margin = analysis.clearance(1) < analysis.margin
-    limit = f", within the margin of {wording.amount(analysis, analysis.margin)}" if needs_margin else ""
-    return Finding(_check(analysis), f"{analysis.reward_name} {wording.proven(analysis, 1)}{limit}.")
+def _met(judged: Sequence[RewardAnalysis]) -> Iterator[Finding]:
+    for analysis in judged:
+        for requirement in analysis.requirements:
+            limit = ""
+            if not requirement.is_on_lift:
+                limit = f", within the limit of {wording.level(analysis, requirement.threshold)}"
+            elif requirement.clearance(1) < analysis.margin:
+                limit = f", within the margin of {wording.amount(analysis, analysis.margin)}"
+            message = f"{analysis.reward_name} {wording.proven(analysis, requirement, 1)}{limit}."
+            yield Finding(_check(analysis, requirement), message)
 
 
-def _worse(analysis: RewardAnalysis) -> Finding:
-    message = f"{analysis.reward_name} {wording.proven(analysis, -1)}; a launch needs {wording.requirement(analysis)}."
-    return Finding(_check(analysis), message, "Do not launch it.")
+def _missed(worse: Sequence[RewardAnalysis]) -> Iterator[Finding]:
+    for analysis in worse:
+        for requirement in analysis.requirements:
+            if requirement.clearance(-1) < 0:
+                shown, needed = wording.proven(analysis, requirement, -1), wording.needed(analysis, requirement)
+                message = f"{analysis.reward_name} {shown}; a launch needs {needed}."
+                yield Finding(_check(analysis, requirement), message, "Do not launch it.")
+
+
+def _incumbent_doubts(window: WindowAnalysis, name: str, sound: Collection[str]) -> Iterator[Finding]:
+    """What keeps the incumbent from being a yardstick for this candidate."""
+    incumbent = window.study.gate.incumbent
+    if incumbent == name:
+        message = f"{name} is the incumbent: it stands for today's policy, and the other candidates must beat it."
+        yield Finding("incumbent", message)
+    elif incumbent and (incumbent not in sound or window.lacks_incumbent(name) or _has_unknown_bias(window, incumbent)):
+        message = f"It cannot be compared with the incumbent, {incumbent}, whose own figures cannot be trusted."
+        yield Finding("incumbent", message, f"See the reasons under {incumbent}.")
 
 
 def _has_unknown_bias(window: WindowAnalysis, name: str) -> bool:
@@ -94,26 +117,6 @@ def _never_logged(failed: Sequence[Check]) -> Iterator[Finding]:
             yield Finding(check.check, f"It looks worse, but the logs cannot show that. {check.message}", remedy)
 
 
-def _changed(window: WindowAnalysis, name: str, analysis: RewardAnalysis) -> Iterator[Finding]:
-    """A verdict is about production as it is now. If the lift has changed, the days since must bear it out alone."""
-    days, reward = window.dated(name), analysis.reward_name
-    if len(days) < 2:
-        return
-    change = latest_change(list(days), daily_terms(analysis, [summary.rewards[reward] for summary in days.values()]))
-    if not change:
-        return
-    recent = window.analyses_on(name, [day for day in days if day >= change.since])
-    since = next(each for each in recent if each.reward_name == reward)
-    if since.status != analysis.status:
-        before, after = (wording.amount(analysis, lift, "+") for lift in (change.before, change.after))
-        message = (
-            f"The lift in {reward} changed on {change.since}, from {before} to {after}, by more than chance explains. "
-            f"Since then it {wording.extent(since)}."
-        )
-        remedy = f"Find out what changed. Then wait, or shorten the window to start on {change.since}."
-        yield Finding("lift_changed", message, remedy)
-
-
 def _too_few(analysis: RewardAnalysis) -> Iterator[HoldReason]:
     gate, unit = analysis.study.gate, analysis.study.logs.unit
     ess, units = float(analysis.uncapped.ess[0]), float(analysis.uncapped.count[0])
@@ -131,6 +134,10 @@ def _too_few(analysis: RewardAnalysis) -> Iterator[HoldReason]:
         message = f"{seen}, or {percent(ess / units)}; a launch needs {percent(gate.min_ess_fraction)}."
         remedy = shortcut or "Try a candidate nearer production, or explore more."
         yield HoldReason("min_ess_fraction", message, remedy=remedy)
+    if analysis.incumbent and (theirs := float(analysis.incumbent.uncapped.ess[0])) < gate.min_ess:
+        message = f"The estimate of the incumbent, {gate.incumbent}, rests in effect on {wording.size(theirs)} {unit}s"
+        growth = gate.min_ess / theirs if theirs else inf
+        yield HoldReason("incumbent", f"{message}; a launch needs {gate.min_ess:,g}.", growth, "Log its actions.")
     if (rewards := analysis.summary.tails.reward_ess) < gate.min_reward_ess:
         message = f"It rests on about {wording.size(rewards)} rewards; a launch needs {gate.min_reward_ess:,g}."
         yield HoldReason("min_reward_ess", message, gate.min_reward_ess / max(rewards, 1))
@@ -141,7 +148,7 @@ def _unlimited(analysis: RewardAnalysis) -> Iterator[HoldReason]:
     reward = analysis.reward_name
     or_return = ", or return_range for a whole episode" if analysis.has_returns else ""
     if analysis.needs_range:
-        why = "is a cost" if analysis.reward.sign == -1 else "can be negative"
+        why = "can be negative" if analysis.lacks_range(1) and analysis.reward.sign == 1 else "is a cost"
         message = f"{reward} {why}, and its worst value is not known."
         remedy = f"Declare range = [lowest, highest] for {reward}{or_return}."
         yield HoldReason("reward_range", message, remedy=remedy)
@@ -176,7 +183,12 @@ def _unproven(window: WindowAnalysis, name: str, judged: Sequence[RewardAnalysis
         yield from _unlimited(analysis)
         if analysis.clearance(1) > 0:
             continue
-        message = f"The lift in {reward} {wording.extent(analysis)}; a launch needs {wording.requirement(analysis)}."
+        requirement = analysis.tightest
+        subject = f"The lift in {reward}{wording.against(analysis)}" if requirement.is_on_lift else f"Its {reward}"
+        message = f"{subject} {wording.extent(analysis, requirement.key)}; "
+        message += f"a launch needs {wording.needed(analysis, requirement)}."
+        if analysis.incumbent and analysis.incumbent.support_missing:
+            message += f" The logs lack some of what {window.study.gate.incumbent} does, which is priced at its best."
         bias = analysis.smoothing_bias
         if bias and (analysis.clearance(1) + bias > 0 or analysis.clearance(-1) - bias < 0):
             message += f" Smoothing may move it by up to {wording.amount(analysis, bias)}, which could account for it."
@@ -190,7 +202,7 @@ def _unproven(window: WindowAnalysis, name: str, judged: Sequence[RewardAnalysis
         looks = window.study.gate.looks or 1
         if looks > 1 and analysis.clearance(1, tail=window.tail(name, looks=1)) > 0:
             message += f" One look, as `ope evaluate` takes, would pass it; but the risk is shared among {looks} looks."
-        yield unproven_lift(analysis, _check(analysis), message)
+        yield unproven_lift(analysis, _check(analysis, requirement), message)
 
 
 def _against_baseline(window: WindowAnalysis, name: str, sound: Collection[str]) -> Iterator[HoldReason]:

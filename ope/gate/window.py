@@ -1,7 +1,7 @@
 """A window's summaries, read as each candidate's analyses and comparisons."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import date
 from functools import cached_property
 from itertools import pairwise
@@ -9,13 +9,19 @@ from itertools import pairwise
 import numpy as np
 
 from ope import weights
-from ope._base import total
+from ope._base import Floats, total
+from ope.aggregates.delta_method import Mean
+from ope.aggregates.sums import Tally
 from ope.config.study import Study
 from ope.data.profile import EVALUATED, SET_ASIDE
 from ope.errors import Check
+from ope.estimators.terms import Terms
 from ope.inference.analysis import RewardAnalysis
 from ope.inference.bounds import effective_tests, tail_per_look
+from ope.inference.change import Daily
 from ope.inference.comparison import PairedEstimate, correlation, difference
+from ope.inference.incumbent import LiftOverIncumbent
+from ope.inference.lift import self_normalised
 from ope.inference.support import error_level, misstatement
 from ope.result import Comparison
 from ope.summarise import CandidateSummary, Days, DaySummary
@@ -85,10 +91,10 @@ class WindowAnalysis:
         """How many independent tests the candidates amount to. Neighbours in a family are nearly the same test."""
         families: dict[str, list[PairedEstimate]] = {}
         for name, candidate in self.study.candidates.items():
-            if candidate.family and (summary := self.summary(name)).rewards:
-                estimate = PairedEstimate.of(self._analyse(name, summary, np.nan)[0], summary.pairs)
+            if candidate.family and name != self.study.gate.incumbent and (summary := self.summary(name)).rewards:
+                estimate = PairedEstimate.of(self._analyse(name, replace(summary, joint={}), np.nan)[0], summary.pairs)
                 families.setdefault(candidate.family, []).append(estimate)
-        tests = float(len(self.study.candidates))
+        tests = float(max(len(self.study.candidates) - bool(self.study.gate.incumbent), 1))
         singles, gate = tests - sum(map(len, families.values())), self.study.gate
         chains = [
             [correlation(*pair) for pair in pairwise(member for member in members if member.differs)]
@@ -108,7 +114,23 @@ class WindowAnalysis:
         proven = audit.proven_floor if audit and self.passed(name, "unlogged_actions") else None
         return self.study.candidates[name].canary or proven or self.study.logs.exploration_floor
 
+    @cached_property
+    def _incumbent(self) -> dict[str, RewardAnalysis]:
+        """By reward."""
+        name = self.study.gate.incumbent
+        return {each.reward_name: each for each in self.analyses(name)} if name else {}
+
+    def _has_joint_sums(self, summary: CandidateSummary) -> bool:
+        """Whether the incumbent gave probabilities on every one of these rows."""
+        joint, own = summary.joint.get(self.study.deciding), summary.rewards.get(self.study.deciding)
+        return bool(joint and own and joint.count == own.at([-1]).term("count")[-1, 0])
+
+    def lacks_incumbent(self, name: str) -> bool:
+        """Whether the candidate has to be compared with an incumbent, and cannot be."""
+        return self.study.gate.incumbent not in (None, name) and not all(each.incumbent for each in self.analyses(name))
+
     def _analyse(self, name: str, summary: CandidateSummary, tail: float) -> list[RewardAnalysis]:
+        incumbent = self._incumbent if self._has_joint_sums(summary) else {}
         logged, canary = self.whole.logged, self.study.candidates[name].canary
         # A bare count of production's actions cannot say whether it could take all of this candidate's.
         is_paired = canary or self.passed(name, "known_support") is not False
@@ -125,10 +147,38 @@ class WindowAnalysis:
                 canary=canary,
                 misstated=self._misstated,
                 smoothing_bias=weights.bias(self.study, name),
+                incumbent=incumbent.get(reward),
+                joint=summary.joint.get(reward) if incumbent else None,
             )
             for reward in self.study.rewards
             if summary.rewards
         ]
+
+    def daily_terms(self, name: str, analysis: RewardAnalysis) -> Terms:
+        """Uncapped, with a cell for each of the candidate's days."""
+        cells = [summary.rewards[analysis.reward_name].at([-1]) for summary in self.dated(name).values()]
+        return replace(analysis.uncapped, tally=Tally.stack(cells), steps=None)
+
+    def daily_lift(self, name: str, analysis: RewardAnalysis) -> Daily:
+        """Over the policy to beat."""
+        terms, lift = self.daily_terms(name, analysis), analysis.lift
+        if not isinstance(lift, LiftOverIncumbent):
+            return self._daily(name, terms, self_normalised(terms), terms.count / terms.ess - 1)
+        days = [replace(lift, joint=each.joint[analysis.reward_name]) for each in self.dated(name).values()]
+        gaps = Mean(np.array([day.estimate for day in days]), np.array([day.at_the_mean.stderr[-1:] for day in days]))
+        return self._daily(name, terms, gaps, np.array([day.distance for day in days]))
+
+    def daily_value(self, name: str, analysis: RewardAnalysis) -> Daily:
+        terms = self.daily_terms(name, analysis)
+        return self._daily(name, terms, self_normalised(terms) + terms.logged, terms.count / terms.ess)
+
+    def daily_production(self, name: str, analysis: RewardAnalysis) -> Daily:
+        terms = self.daily_terms(name, analysis)
+        return self._daily(name, terms, terms.logged, np.ones(len(terms.count)))
+
+    def _daily(self, name: str, terms: Terms, figure: Mean, spread: Floats) -> Daily:
+        days, scale = list(self.dated(name)), float(np.nanmax(np.abs(terms.logged.value), initial=0))
+        return Daily(days=days, value=figure.value, stderr=figure.stderr, units=terms.count, spread=spread, scale=scale)
 
     def compare(self, first: str, second: str, tail: float) -> Comparison:
         """On the days on which both were evaluated on the same rows."""

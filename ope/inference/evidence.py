@@ -1,9 +1,9 @@
 """What the logs show of one candidate on one reward: its sums, read as each question needs them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from scipy.special import ndtr, ndtri
@@ -18,6 +18,7 @@ from ope.config.sweep import CAP_GRID, Sweep
 from ope.estimators.linearised import LinearisedTerms, Tangent
 from ope.estimators.terms import UNCAPPED, EpisodeTerms, Terms, whole_if_close
 from ope.inference.exposure import Exposure
+from ope.inference.incumbent import LiftOverIncumbent
 from ope.inference.interval import Value
 from ope.inference.known_support import KnownSupport
 from ope.inference.lift import Lift
@@ -42,6 +43,8 @@ class Evidence:
     canary: float | None = None  # the candidate's share of the traffic, which is then its floor
     misstated: float = 0  # the relative error that the audit by action has shown in the propensities
     smoothing_bias: float = 0
+    incumbent: "Evidence | None" = None  # with `joint`, the policy to beat if that is not production
+    joint: PairedSums | None = None
     whole_episodes: bool = False  # whether each episode is read as one row, and not step by step
 
     @property
@@ -77,7 +80,7 @@ class Evidence:
     def _declared(self) -> Span:
         seen = self.observed.span
         low = min(0.0, seen.low)
-        return Span(*(self.reward.range or (low, seen.high if seen.high > low else low + 1)))
+        return Span(*(self.reward.known_range or (low, seen.high if seen.high > low else low + 1)))
 
     @property
     def _horizon(self) -> int:
@@ -116,30 +119,33 @@ class Evidence:
         rewards = self.study.rewards | {self.reward_name: replace(self.reward, return_range=(seen.low, seen.high))}
         return replace(self, study=replace(self.study, rewards=rewards))
 
-    @property
-    def _has_worst_step(self) -> bool:
-        """A reward that is never seen below 0 is taken to stop there. A cost has no such natural limit."""
-        return self.reward.range is not None or (self.reward.sign == 1 and self.observed.span.low >= 0)
+    def _step_has_limit(self, side: int) -> bool:
+        """A reward that is never seen below 0 is taken to stop there. Upwards there is no such natural limit."""
+        return self.reward.known_range is not None or (side == 1 and self.observed.span.low >= 0)
 
     @property
     def horizon_is_known(self) -> bool:
         """Episodes that all have the same length are taken to be cut off there."""
         return bool(self.study.logs.horizon) or self.decisions == self.summary.horizon * self._units
 
-    @property
-    def _costs_without_end(self) -> bool:
-        """Whether steps can cost something, and nothing says how many of them the candidate may take."""
-        worst = end_of(self.reward_range, self.reward.sign)
-        return self.has_returns and self.reward.sign * worst < 0 and not self.horizon_is_known
+    def _steps_have_no_end(self, side: int) -> bool:
+        """Whether each step can take the return further to that side, and nothing says how many there may be."""
+        return self.has_returns and side * end_of(self.reward_range, side) < 0 and not self.horizon_is_known
+
+    def lacks_range(self, side: int) -> bool:
+        return not (self._step_has_limit(side) or self.reward.return_range)
+
+    def lacks_horizon(self, side: int) -> bool:
+        return self._steps_have_no_end(side) and not self.reward.return_range
 
     @property
-    def needs_range(self) -> bool:
-        """Whether the worst that one decision can earn is unknown, and a launch depends on it."""
-        return not (self._has_worst_step or self.reward.return_range)
+    def _is_never_negative(self) -> bool:
+        return self._declared.low >= 0 and self.reward.metric.keeps_sign
 
-    @property
-    def needs_horizon(self) -> bool:
-        return self._costs_without_end and not self.reward.return_range
+    def _possible(self, value: float) -> float:
+        """The nearest value that a policy could have. A ratio's tangent may reach below 0, where the ratio cannot."""
+        ends = self.return_range
+        return float(np.clip(value, max(ends.low, 0 if self._is_never_negative else -np.inf), ends.high))
 
     @cached_property
     def _steps(self) -> float:
@@ -293,7 +299,7 @@ class Evidence:
         if not self._may_get_stuck:
             return [self]
         whole = replace(self, whole_episodes=True)
-        steps_have_limits = self._has_worst_step and not self._costs_without_end
+        steps_have_limits = self._step_has_limit(self.reward.sign) and not self._steps_have_no_end(self.reward.sign)
         return [self, whole] if steps_have_limits or not self.reward.return_range else [whole]
 
     @cached_property
@@ -311,7 +317,30 @@ class Evidence:
         return self._reading._value
 
     @cached_property
+    def estimate(self) -> float:
+        """Of the candidate's value, with lost probability earning production's mean."""
+        lift = self._reading._lift_over_production
+        value = self.logged_value + lift.estimate if lift.known else self.value.estimate
+        lower, upper = sorted(self.value.limit(side) for side in (1, -1))
+        return self._possible(float(np.clip(value, lower, upper)))
+
+    @cached_property
     def _lift(self) -> Lift:
+        own = self._lift_over_production
+        if not (self.incumbent and self.joint):
+            return own
+        incumbent = self.incumbent if not self.whole_episodes else replace(self.incumbent, whole_episodes=True)
+        other = incumbent._lift_over_production
+        shared: dict[str, Any] = {field.name: getattr(own, field.name) for field in fields(own)}
+        shared["bias"] += other.bias
+        return LiftOverIncumbent(**shared, incumbent=other, joint=self.joint, steps=self._steps)
+
+    @property
+    def acts_as_the_policy_to_beat(self) -> bool:
+        return self.lift.distance < 1e-9 if isinstance(self.lift, LiftOverIncumbent) else self.acts_as_production
+
+    @cached_property
+    def _lift_over_production(self) -> Lift:
         estimated = layout_of(self.study.logs).examined and not self.study.logs.examination
         return Lift(
             capped=self.capped,

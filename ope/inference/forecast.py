@@ -131,7 +131,8 @@ class Forecaster:
 
     def today(self) -> Forecast:
         analysis, units, known = self.analysis, self.units, self.analysis.known
-        test = analysis.lift.gain_test
+        requirement = analysis.requirements[0]
+        test = requirement.figure.gain_test
         forecast = Forecast(
             spread=test.stderr * sqrt(units),
             unseen=test.unseen * units,
@@ -140,6 +141,9 @@ class Forecaster:
             ess=self._ess / units,
             reward_ess=analysis.summary.tails.reward_ess / units,
         )
+        if analysis.incumbent or not requirement.is_on_lift:
+            priced_away = requirement.direction * requirement.figure.estimate - test.mean
+            return replace(forecast, handicap=priced_away.clip(0) + analysis.lift.bias)
         if known and test.skewness is not None:
             return self._beyond_the_witnessed(forecast)
         weight = analysis.capped.weight.value

@@ -11,7 +11,7 @@ from ope.estimators.terms import Terms
 from ope.inference.bounds import Statistic
 from ope.inference.exposure import Exposure
 from ope.inference.known_support import KnownSupport
-from ope.inference.ranges import Rewards, scaled
+from ope.inference.ranges import Rewards
 
 ALPHA = 0.05
 
@@ -51,9 +51,12 @@ class Value:
         is_narrower = known.reach(ALPHA / 2)[-1] <= unknown.reach(ALPHA / 2)[-1]
         return known if self.known.is_complete or is_narrower else unknown
 
+    def end(self, side: int) -> float:
+        """Of what is possible."""
+        return self.rewards.extreme_sustained(side) * self.capped.length
+
     def _within_range(self, side: int, statistic: Statistic) -> float:
-        ends = scaled(self.rewards.sustained, self.capped.length)
-        return float(np.clip(side * statistic.lower(ALPHA / 2).max(), ends.low, ends.high))
+        return float(np.clip(side * statistic.lower(ALPHA / 2).max(), self.end(1), self.end(-1)))
 
     def _unseen(self, side: int, price: float, weight: float, cautious: bool) -> float:
         """The missed unit has an extreme reward, or has no weight, or is a user unlike the rest."""

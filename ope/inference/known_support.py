@@ -23,6 +23,7 @@ class KnownSupport:
     sums: PairedSums
     uncapped: Terms
     steps: float  # the discounted number of decisions in a unit
+    estimated: bool = False  # whether support is unknown after all, so that 1 - w stands in for `lost`
 
     @property
     def is_complete(self) -> bool:
@@ -45,11 +46,11 @@ class KnownSupport:
 
     @cached_property
     def lost(self) -> Floats:
-        return self._over_steps("lost")
+        return -self.excess if self.estimated else self._over_steps("lost")
 
     @cached_property
     def _forgone(self) -> Floats:
-        return self._over_steps("forgone")
+        return self._over_steps("forgone") * (not self.estimated)
 
     @cached_property
     def _balance(self) -> Floats:
@@ -88,13 +89,14 @@ class KnownSupport:
 
     def lift(self, price: float, baseline: float | None, forgone_price: float | None = None) -> SampleMean:
         """(w - 1)(r - b) - lost (b - price), whose mean does not depend on b. With no baseline, b is the model's."""
-        return self.sums.sample(self._lift(price, baseline, forgone_price))
+        return self.sums.sample(self.term(price, baseline, forgone_price))
 
     def value(self, price: float, baseline: float, forgone_price: float | None = None) -> SampleMean:
         logged = self._returns[0] + self.sums.shift * self.sums.term("sample_weight")
-        return self.sums.sample(self._lift(price, baseline, forgone_price) + logged)
+        return self.sums.sample(self.term(price, baseline, forgone_price) + logged)
 
-    def _lift(self, price: float, baseline: float | None, forgone_price: float | None) -> Floats:
+    def term(self, price: float, baseline: float | None, forgone_price: float | None) -> Floats:
+        """The coefficients of the lift."""
         shift = self.sums.shift
         forgone_price = price if forgone_price is None else forgone_price
         unseen = (price - shift) * self.lost - (forgone_price - shift) * self._forgone
@@ -106,7 +108,7 @@ class KnownSupport:
             return self.sums.term("baseline_gain")
         return (baseline - self.sums.shift) * self._balance
 
-    def null_stderr(self, modelled: bool) -> Floats:
+    def null_stderr(self, modelled: bool, against: "KnownSupport | None" = None) -> Floats:
         """The lift's error if weights and rewards were unrelated. It stays right when heavy rows drew no rare event.
 
         With users, it is their sums of weights that vary as a whole if actions are drawn afresh, and their sums of
@@ -116,10 +118,13 @@ class KnownSupport:
         if isinstance(self.uncapped, LinearisedTerms):  # A larger denominator shrinks each unit's share of a ratio.
             slopes = [tangent.slopes["reward"] for tangent in self._tangents]
             scale = np.divide(slopes, self.uncapped.logged_tangent.slopes["reward"])
-        excess = self.sums.sample(scale[:, None] * self.excess / self.steps)
+        gap, undrawn = self.excess, self._undrawn
+        if against:
+            gap, undrawn = gap - against.excess, undrawn + against._undrawn
+        excess = self.sums.sample(scale[:, None] * gap / self.steps)
         residual = self.sums.sample(self._returns[0] - (self.sums.term("baseline") if modelled else 0))
         error = np.minimum(excess.stderr * np.sqrt(residual.variance), residual.stderr * np.sqrt(excess.variance))
-        return np.asarray(np.sqrt(error**2 + self._undrawn * residual.variance / self.sums.count))
+        return np.asarray(np.sqrt(error**2 + undrawn * residual.variance / self.sums.count))
 
     @cached_property
     def _undrawn(self) -> Floats:

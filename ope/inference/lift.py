@@ -100,7 +100,7 @@ class Lift:
         unknown = self._with_unknown_support(side)  # Known support is no help if it leaves room for huge weights.
         return [known] if known.reach(self.tail)[-1] <= unknown[0].reach(self.tail)[-1] else unknown
 
-    def _price(self, side: int) -> float:
+    def price(self, side: int) -> float:
         """Hope stops at the best reward seen. Where support is plainly missing, nothing says what is plausible."""
         rewards = self.rewards
         if self.support_missing or side == rewards.sign:
@@ -113,14 +113,14 @@ class Lift:
 
     def _with_known_support(self, known: KnownSupport, side: int, modelled: bool) -> Statistic:
         mean = self.rewards.mean
-        lift = known.lift(self._price(side), None if modelled else mean, self.rewards.plausible(-side))
+        lift = known.lift(self.price(side), None if modelled else mean, self.rewards.plausible(-side))
         # Under a floor alone, `favoured` already allows for the heaviest unit that there can be.
         stderr = np.maximum(lift.stderr, known.null_stderr(modelled)) if known.sums.exact else lift.stderr
         return Statistic(
             mean=side * lift.mean,
             stderr=stderr,
             skewness=side * lift.skewness,
-            last_cap_only=self._price(side) != self.rewards.extreme(side),
+            last_cap_only=self.price(side) != self.rewards.extreme(side),
             units=self.uncapped.independent,
             unseen=self.exposure.unseen(self.rewards, side, mean, self.favoured[side]),
         )
@@ -137,11 +137,11 @@ class Lift:
                 stderr=lift.stderr,
                 units=self.uncapped.independent,
                 unseen=self.exposure.unseen(self.rewards, side, price, favoured),
-                last_cap_only=self._price(side) != self.rewards.extreme(side),
+                last_cap_only=self.price(side) != self.rewards.extreme(side),
                 luck=side * (mean - price) * chance,
             )
 
-        return [at(self._price(side), self.exposure.heaviest), at(mean, 0)]
+        return [at(self.price(side), self.exposure.heaviest), at(mean, 0)]
 
     def _at_worst_throughout(self, side: int) -> Statistic:
         """No candidate can do worse than earn the extreme reward every time."""

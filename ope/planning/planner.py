@@ -80,10 +80,10 @@ def plan_of(window: WindowAnalysis, result: Result, question: Question) -> Plan:
 def _candidate(window: WindowAnalysis, result: Result, name: str, question: Question) -> CandidatePlan:
     candidate, judged = result.candidates[name], window.judged(name)
     verdict = candidate.verdict
-    if verdict == "invalid" or not judged:
+    if verdict == "invalid" or not judged or name == result.incumbent or window.lacks_incumbent(name):
         text = f"It cannot be planned for. {_whole(candidate.reasons[0])}"
         return CandidatePlan(verdict=verdict, obstacle="invalid" if verdict == "invalid" else "doubt", explanation=text)
-    outlook = Outlook(window, name, amount_of("lift", question.lift, judged[0].logged_value))
+    outlook = Outlook(window, name, amount_of("lift", question.lift, judged[0].reference_value))
     options = Options(
         outlook,
         windowed=bool(result.date),

@@ -1,6 +1,6 @@
 """The one pass over the logs: batches stream through all cores into summaries per day."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import date
 from functools import cached_property, partial
@@ -87,7 +87,8 @@ def _summarise(
     study: Study, job: Job, candidates: Sequence[str], schema: Schema, progress: Callable[[int], object]
 ) -> Scan:
     read_log, parts = ScanLog(schema=schema), [part.name for part in job.parts]
-    policies = (Rankers if study.logs.ranked else Candidates)(study, candidates, parts)
+    needed = dict.fromkeys(filter(None, (*candidates, study.gate.incumbent)))  # All are set against the incumbent.
+    policies = (Rankers if study.logs.ranked else Candidates)(study, needed, parts)
     production, names = policies.production, list(policies.policies)
     every = [*policies.policies.values(), *policies.canaries.values(), *filter(None, [production])]
     shared = log_columns(study) | (production.needs if production else {})
@@ -113,10 +114,10 @@ def _summarise(
     else:
         to_score = _to_score(study, policies, batches, shared)
     for day, summary, rows in run(work, to_score):
-        days[day] = _tidied(add(days.get(day), summary), policies)
+        days[day] = _tidied(add(days.get(day), summary), policies, candidates)
         progress(rows)
     days = add(days, {day: DaySummary(logged) for day, logged in read_log.summaries(job.days).items()})
-    days = {day: _tidied(summary, policies) for day, summary in days.items()}
+    days = {day: _tidied(summary, policies, candidates) for day, summary in days.items()}
     types = frozenset((alias, str(dtype)) for alias, dtype in schema.types.items())
     return Scan(days, dict(read_log.part_days), read_log.unreadable, policies.broken, files_opened(study), types)
 
@@ -157,9 +158,10 @@ def _beside_the_rows(scored: Scored) -> DaySummary:
     )
 
 
-def _tidied(summary: DaySummary, policies: Candidates) -> DaySummary:
+def _tidied(summary: DaySummary, policies: Candidates, asked: Collection[str]) -> DaySummary:
     """Without the candidates that broke, and with no more actions than a summary may name."""
-    sound = {name: each for name, each in summary.candidates.items() if name not in policies.broken}
+    kept = set() if policies.study.gate.incumbent in policies.broken else set(asked) - policies.broken.keys()
+    sound = {name: each for name, each in summary.candidates.items() if name in kept}
     candidates = {name: replace(each, action_shares=bounded(each.action_shares)) for name, each in sound.items()}
     return replace(summary, candidates=candidates)
 

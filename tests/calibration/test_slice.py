@@ -10,6 +10,7 @@ from tests.calibration.stresses import STRESSES
 from tests.calibration.trials import Cell, measure
 
 ALL = SCENARIOS | STRESSES | MISLOGGED | breakdowns.CASES
+TIES = 200  # logs behind each rate of false launches
 
 
 def cell(name, size, lift, trials, knowledge="nothing"):
@@ -20,15 +21,19 @@ def at_most(rate, trials):
     return binom.ppf(0.995, trials, rate) / trials + 1e-9
 
 
+def test_the_slice_would_catch_three_times_the_promised_rate_of_false_launches():
+    assert binom.cdf(at_most(0.05, TIES) * TIES, TIES, 0.15) < 0.02
+
+
 @pytest.mark.parametrize(
     ("name", "size"), [("easy", 1000), ("tiny_epsilon", 1000), ("deficient_30", 1000), ("users_20", 10_000)]
 )
 def test_ties_are_covered_and_not_launched_where_an_ess_gate_launches(name, size):
-    rates = measure(cell(name, size, 0.0, 60))
-    assert rates["launches"] <= at_most(0.05, 60)
+    rates = measure(cell(name, size, 0.0, TIES))
+    assert rates["launches"] <= at_most(0.05, TIES)
     for knowledge in ("floor", "production"):
-        assert measure(cell(name, size, 0.0, 60, knowledge)).get("launches", 0) <= at_most(0.05, 60)
-    assert 1 - rates["covers"] <= at_most(0.07, 60)
+        assert measure(cell(name, size, 0.0, TIES, knowledge)).get("launches", 0) <= at_most(0.05, TIES)
+    assert 1 - rates["covers"] <= at_most(0.07, TIES)
     assert rates["invalid"] == 0
     assert rates["ess_launches"] > 0.3
 
@@ -59,7 +64,7 @@ def test_nearly_constant_rewards_with_a_little_support_missing_are_covered(knowl
 
 
 def test_a_path_that_long_episodes_have_yet_to_show_does_not_launch_with_production_declared():
-    assert measure(cell("hidden_path", 500, 0.0, 60, "production"))["launches"] <= at_most(0.05, 60)
+    assert measure(cell("hidden_path", 500, 0.0, TIES, "production"))["launches"] <= at_most(0.05, TIES)
 
 
 @pytest.mark.parametrize("name", MISLOGGED)
