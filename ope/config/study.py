@@ -136,6 +136,12 @@ class Study(Section):
         require(
             sum(self.canaries.values()) < 1, "the canaries' shares sum to 1 or more; leave production some traffic."
         )
+        require(
+            self.barred_from_canary != "a sampler",
+            "a canary is weighted by the probabilities of whole slates under it and under production, which a sampler "
+            "does not give. Remove canary, and let production's sampler split the traffic as your serving code does. "
+            "To compare with the old ranker alone, make that a candidate and name it as gate.incumbent.",
+        )
         require(not self.barred_from_canary, f"a canary cannot go with {self.barred_from_canary}; remove one.")
 
     def _check_marginals(self, logger: Candidate) -> None:
@@ -183,7 +189,7 @@ class Study(Section):
     @property
     def barred_from_canary(self) -> str | None:
         """A setting under which a unit's own probability is not known, as a canary's weights need it to be."""
-        if any(policy and policy.sampler for policy in (self.production, *self.candidates.values())):
+        if any(policy and policy.sampler for policy in (self.production, *map(self.candidates.get, self.canaries))):
             return "a sampler"
         keys = ("kernel", "embedding", "logger", "mixture_propensity", "markov_state")
         given = (f"logs.{key}" for key in keys if getattr(self.logs, key))

@@ -83,26 +83,29 @@ class Sampler:
     code: Code
 
     def __call__(
-        self, decisions: Decisions, scores: Scores | None, temperature: float | None, count: int, stream: Stream
-    ) -> Draws:
-        """So many draws for each decision. One whose scores are missing is not drawn, and its positions stay empty."""
+        self, decisions: Decisions, scores: Scores | None, temperature: float | None, count: int, *streams: Stream
+    ) -> list[Draws]:
+        """So many draws for each decision, from each stream. A decision that lacks its scores gets empty positions."""
         known = np.ones(len(decisions.logged), bool) if scores is None else scores.has_best
         columns = self._inputs(decisions.frame, scores, temperature).get_columns()
-        seeds = np.c_[decisions.seeds.view(np.uint32), np.full(len(known), stream, np.uint32)]
+        words = decisions.seeds.view(np.uint32)
+        seeds = [np.column_stack([words, np.full(len(words), stream, np.uint32)]) for stream in streams]
         rows, asked = decisions.frame[c.ROW].to_list(), np.flatnonzero(known).tolist()
 
-        def answer(decision: int) -> Answer:
+        def answers_for(decision: int) -> list[Answer]:
             copies = pl.DataFrame([column.new_from_index(decision, count) for column in columns])
-            return self._answer(copies, np.random.default_rng(seeds[decision]), rows[decision])
+            generators = (np.random.default_rng(each[decision]) for each in seeds)
+            return [self._answer(copies.clone(), rng, rows[decision]) for rng in generators]
 
         with self.code.setting():
-            answers = [answer(decision) for decision in asked]
-            if answers and not pl.Series(answers[0]).equals(pl.Series(answer(asked[0]))):
+            answers = [answers_for(decision) for decision in asked]
+            if answers and not pl.Series(answers[0][0]).equals(pl.Series(answers_for(asked[0])[0])):
                 message = f"{self.code.name} gave two answers for row {rows[asked[0]]} from the same random numbers."
                 remedy = "Take all chance from its argument rng, and keep nothing from one call to the next."
                 raise InputError(Finding("candidate_code", message, remedy))
         try:
-            return _at_logged_positions(_stacked(answers), decisions.logged, known, count)
+            by_stream = (_stacked([each[place] for each in answers]) for place in range(len(streams)))
+            return [_at_logged_positions(drawn, decisions.logged, known, count) for drawn in by_stream]
         except (TypeError, ValueError, Unreadable, pl.exceptions.PolarsError) as error:
             raise self._wrong_shape("items", first_line(error)) from None
 
@@ -214,5 +217,6 @@ def _at_logged_positions(drawn: ActionSets, logged: ActionSets, known: Flags, co
     firsts[known], ends[known] = drawn.starts[:-1].reshape(-1, count), drawn.starts[1:].reshape(-1, count)
     decision = logged.spread(np.arange(len(logged)))
     cells = firsts[decision] + (np.arange(len(decision)) - logged.starts[decision])[:, None]
-    cells[cells >= ends[decision]] = -1
-    return Draws(items[cells], names)
+    if ((ends - firsts).min(axis=1) < np.diff(logged.starts)).any():
+        cells[cells >= ends[decision]] = -1
+    return Draws(items.take(cells), names)

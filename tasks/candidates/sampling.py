@@ -31,7 +31,7 @@ class Sampling:
     rows: Slice
     production: Policy | None
     part_offsets: Ints
-    _pairs: dict[int, Draws] = field(default_factory=dict, init=False)  # production's side, by the number of draws
+    _drawn: dict[tuple[int, Stream], Draws] = field(default_factory=dict, init=False)  # production's, by their number
     _latest: tuple[Policy, Scores] | None = field(default=None, init=False)  # A family shares its scores.
 
     def as_logger(self, candidates: Iterable[Candidate]) -> tuple[Distribution, pl.Series, dict[str, Floats]]:
@@ -40,7 +40,7 @@ class Sampling:
         Given the pool, each position's item was drawn from the pool's frequencies there, so the usual audit is exact.
         """
         for count in {self.study.draws(settings) for settings in candidates if settings.sampler}:
-            self._pairs[count] = self._draw_production(count, Stream.PAIRS)
+            self._draw_production(count, *([Stream.POOL] if count == self._pool_size else []), Stream.PAIRS)
         by_position = self._pool
         if self._runs is not self._alone:
             by_position = frequencies(self._members, self._alone, self._known(self._production_scores, self._alone))
@@ -55,8 +55,8 @@ class Sampling:
             return self._unpooled(policy, settings), {}
         if policy.sampler:
             scores, count = self._scores(policy), self.study.draws(settings)
-            draws = self._draw(policy, settings, scores, count, Stream.PAIRS)
-            estimate = paired(self._pool, self._pairs[count], draws, self._runs, self._known(scores, self._runs))
+            old, (new,) = self._drawn[count, Stream.PAIRS], self._draw(policy, settings, scores, count, Stream.PAIRS)
+            estimate = paired(self._pool, old, new, self._runs, self._known(scores, self._runs))
             distribution = self._for_each_position(estimate.distribution)
         else:
             distribution = self.rows.distribution(policy, settings)
@@ -83,7 +83,7 @@ class Sampling:
         if not policy.sampler:
             return self.rows.distribution(policy, settings)
         scores = self._scores(policy)
-        draws = self._draw(policy, settings, scores, self.study.draws(settings), Stream.PAIRS)
+        (draws,) = self._draw(policy, settings, scores, self.study.draws(settings), Stream.PAIRS)
         return self._for_each_position(frequencies(draws, self._runs, self._known(scores, self._runs)))
 
     @once
@@ -114,10 +114,16 @@ class Sampling:
         return replace(described, row_of=rows[self._runs.starts[:-1]]).by_decision()
 
     @once
+    def _pool_size(self) -> int:
+        assert self.study.production
+        return self.study.draws(self.study.production)
+
+    @once
     def _members(self) -> Draws:
         """Of each decision's pool. The logged slate is the last."""
-        assert self.study.production
-        draws, logged = self._draw_production(self.study.draws(self.study.production), Stream.POOL), self.rows.taken
+        if (self._pool_size, Stream.POOL) not in self._drawn:
+            self._draw_production(self._pool_size, Stream.POOL)
+        draws, logged = self._drawn[self._pool_size, Stream.POOL], self.rows.taken
         self._require_full(draws)
         return draws.beside(Draws(logged.codes[:, None], logged.names))
 
@@ -148,14 +154,17 @@ class Sampling:
             self.rows.cells = max(self.rows.cells, len(self._latest[1].values))
         return self._latest[1]
 
-    def _draw_production(self, count: int, stream: Stream) -> Draws:
+    def _draw_production(self, count: int, *streams: Stream) -> None:
         assert self.production and self.study.production
-        return self._draw(self.production, self.study.production, self._production_scores, count, stream)
+        draws = self._draw(self.production, self.study.production, self._production_scores, count, *streams)
+        self._drawn |= {(count, stream): each for stream, each in zip(streams, draws, strict=True)}
 
-    def _draw(self, policy: Policy, settings: Candidate, scores: Scores | None, count: int, stream: Stream) -> Draws:
+    def _draw(
+        self, policy: Policy, settings: Candidate, scores: Scores | None, count: int, *streams: Stream
+    ) -> list[Draws]:
         assert policy.sampler
         self.rows.cells = max(self.rows.cells, self.rows.frame.height * count)
-        return policy.sampler(self._decisions, scores, settings.temperature, count, stream)
+        return policy.sampler(self._decisions, scores, settings.temperature, count, *streams)
 
     def _known(self, scores: Scores | None, runs: Positions) -> Flags:
         """For each run, whether its decision has the scores that its sampler needs."""

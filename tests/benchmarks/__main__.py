@@ -5,7 +5,7 @@ import platform
 import sys
 from importlib import import_module
 
-PARTS = ("everyday", "long_feeds", "sizes", "suite", "peers", "commands", "features", "recording", "capped")
+PARTS = ("everyday", "long_feeds", "samplers", "sizes", "suite", "peers", "commands", "features", "recording", "capped")
 
 if __name__ == "__main__":
     if unknown := {*sys.argv[1:]} - {*PARTS}:
