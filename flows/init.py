@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
@@ -22,8 +22,8 @@ _MOST_LISTED = 8
 _ANY = (r".*",)
 
 
-def propose(path: str, encoding: str | None = None) -> str:
-    source = parse(Source, {"path": path, "encoding": encoding}, "settings")
+def propose(path: str, encoding: str | None = None, header: Sequence[str] = (), prepare: str | None = None) -> str:
+    source = parse(Source, {"path": path, "encoding": encoding, "header": header, "prepare": prepare}, "settings")
     return "\n".join(_Proposal(source, LogSample.of(source)).lines()) + "\n"
 
 
@@ -64,6 +64,10 @@ class _Proposal:
         yield from ("", "[logs]", f"path = {_text(path)}")
         if self.source.encoding:
             yield f"encoding = {_text(self.source.encoding)}"
+        if self.source.header:
+            yield f"header = [{', '.join(map(_text, self.source.header))}]"
+        if self.source.prepare:
+            yield f"prepare = {_text(self.source.prepare)}"
         self._claim_decision()
         production = list(self._production())
         yield from self._decision(has_production="[production]" in production)

@@ -19,7 +19,7 @@ from ope.errors import Finding, InputError
 from ope.tasks.candidates.scores import as_lists
 from ope.tasks.scan import structure
 from ope.tasks.sources import list_parts, read
-from ope.tasks.sources.base import ReadLog, of_part
+from ope.tasks.sources.base import FROM_READERS, ReadLog, of_part
 from ope.tasks.sources.faults import Unreadable
 from ope.tasks.sources.shuffle import stack
 from ope.tasks.sources.times import as_time
@@ -42,7 +42,7 @@ class LogSample:
         for part in reversed(parts[-_MOST_PARTS:]):
             if sum(map(len, pieces)) < _ENOUGH_ROWS:
                 rows = next(read(source, [part], {}, read_log, everything=True), pl.DataFrame()).head(_ROWS_A_PART)
-                pieces.append(_with_lists(rows.drop(c.PART, c.ROW, c.LEFT_OUT, c.DROP_PROBABILITY, strict=False)))
+                pieces.append(_with_lists(rows.drop(FROM_READERS, strict=False)))
         if not (pieces := [rows for rows in pieces if rows.height]):
             empty = Finding("source", f"{source.path} has no rows.", "Point at logs that hold decisions.")
             raise InputError(*read_log.unreadable.values() or [empty])

@@ -40,8 +40,10 @@ def evaluate(
 ) -> Result:
     """Estimate each candidate's value from production's logs, and say whether it should launch.
 
-    `logs` is a file, folder or glob, or a Polars or pandas frame. With no keywords its columns are `reward`,
-    `propensity` and `target`. `candidates` maps each name to the column that holds the candidate's probability of the
+    `logs` is a file, folder or glob, a Polars or pandas frame, or a dictionary of arrays, in which two dimensions make
+    a column of lists. With no keywords its columns are `reward`, `propensity` and `target`.
+
+    `candidates` maps each name to the column that holds the candidate's probability of the
     logged action, or to the keys of a `[candidates.NAME]` table. Any key of `[logs]`, `[sweep]` or `[gate]` is a
     keyword too, and keywords override `config`. All the rows are used, unless `date` names the last day of a window.
 

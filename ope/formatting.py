@@ -88,3 +88,13 @@ def interval(lower: float | None, upper: float | None, sign: str = "") -> str:
 def counted(count: float, noun: str) -> str:
     """Such as "1 row" or "1,200 rows"."""
     return f"{count:,.0f} {noun}" if round(count) == 1 else f"{count:,.0f} {noun}s"
+
+
+def described(given: object) -> str:
+    """What Python passed, for a message about a wrong call: its type and size, and none of its values."""
+    library, name = type(given).__module__.partition(".")[0], type(given).__name__
+    kind = name if library == "builtins" else f"{library} {name}"
+    kind = f"{'an' if kind[0] in 'aeiou' else 'a'} {kind}"
+    if shape := getattr(given, "shape", None):
+        return f"{kind} of shape {tuple(shape)}"
+    return f"{kind} of {counted(len(given), 'item')}" if isinstance(given, list | tuple | set | dict) else kind

@@ -14,6 +14,7 @@ from pydantic_core import ErrorDetails
 
 from ope.config.candidates import KNOBS
 from ope.config.pipeline import Config
+from ope.config.source import Reference
 from ope.errors import ConfigError, nearest, require
 
 T = TypeVar("T")
@@ -63,6 +64,7 @@ def _anchored(table: dict[str, Any], folder: Path, above: tuple[str, ...] = ()) 
 def parse(section: type[T], document: Mapping[str, Any], where: str) -> T:
     """Every problem is reported at once."""
     problems: list[str] = []
+    document = _with_references(document, document.get("folder", "."))
     if isinstance(candidates := document.get("candidates"), Mapping):
         members, problems = _with_families(candidates)
         document = {**document, "candidates": members}
@@ -74,6 +76,18 @@ def parse(section: type[T], document: Mapping[str, Any], where: str) -> T:
     if problems:
         raise ConfigError(*(f"{where}: {problem}" for problem in problems))
     return parsed
+
+
+def _with_references(table: Mapping[str, Any], folder: str) -> dict[str, Any]:
+    """A source is read without its config at hand, so its `prepare` must know where to look for the function."""
+    settings = {
+        key: _with_references(value, folder) if isinstance(value, dict) else value for key, value in table.items()
+    }
+    if isinstance(settings.get("prepare"), str):
+        reference = Reference(settings["prepare"])
+        reference.folder = folder
+        return settings | {"prepare": reference}
+    return settings
 
 
 def _with_families(candidates: Mapping[str, Any]) -> tuple[dict[str, Any], list[str]]:

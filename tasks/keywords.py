@@ -11,6 +11,7 @@ from ope.config.pipeline import Config
 from ope.config.study import Study, plain_name
 from ope.config.sweep import Sweep
 from ope.errors import ConfigError, nearest, require
+from ope.formatting import described
 from ope.tasks.config import parse, read_config
 
 # Any key of these tables is a keyword too.
@@ -21,6 +22,8 @@ _REWARD_KEYS = {"reward_range": "range"}
 _REWARD_KEYS |= {key: key for key in ("goal", "q_logged", "margin", "expression", "winsorize_at", "per")}
 _REWARD_KEYS |= {key: key for key in ("return_range", "at_most", "at_least")}
 _CANDIDATE_KEYS = {"v_target": "v_target", "target_scale": "scale", "trained_until": "trained_until"}
+_NAMING_COLUMNS = {"reward", "rewards", "propensity", "candidates", "production", "action", "user", "episode", "step"}
+_NAMING_COLUMNS |= {"q_logged", "v_target", "features", "segments", "shown", "time"}
 _TOP_KEYS = {field.name for field in fields(Study)} - {"logs"}
 
 
@@ -32,6 +35,8 @@ def study_from(config: str | os.PathLike[str] | None, keywords: Mapping[str, Any
 
 def laid_over(configured: Mapping[str, Any], keywords: Mapping[str, Any]) -> dict[str, Any]:
     document = dict(configured)
+    for key in _NAMING_COLUMNS & keywords.keys():
+        _refuse_values(key, keywords[key])
     given = {key: _listed(value) for key, value in keywords.items() if value is not None}
     rewards = document["rewards"] = _rewards(document, given.pop("rewards", None), given.pop("reward", None))
     candidates = document["candidates"] = _candidates(document, given.pop("candidates", None))
@@ -58,6 +63,21 @@ def laid_over(configured: Mapping[str, Any], keywords: Mapping[str, Any]) -> dic
             raise ConfigError(f"Unknown setting {keyword!r}.{nearest(keyword, known)}")
     _keep_canaries(configured, candidates)
     return document
+
+
+def _refuse_values(key: str, given: Any) -> None:
+    """Other libraries take arrays where these keywords take the names of columns."""
+    if isinstance(given, Mapping):
+        for name, each in given.items():
+            if not isinstance(each, Mapping):
+                _refuse_values(f"{key}[{name!r}]", each)
+    elif isinstance(given, list | tuple) or len(getattr(given, "shape", ())):
+        first = next(iter(given), "") if len(getattr(given, "shape", [0])) == 1 else None
+        require(
+            isinstance(first, str),
+            f"{key} is {described(given)}, where a column's name is required. Put the values in the logs, as in "
+            'ope.evaluate({"reward": rewards, "propensity": propensities, "target": probabilities}).',
+        )
 
 
 def _listed(value: Any) -> Any:

@@ -98,14 +98,18 @@ def init(
     logs: Annotated[str, typer.Argument(help="A file, folder or glob.")],
     config: Annotated[Path, typer.Option(help="The file to write.")] = DEFAULT_CONFIG,
     encoding: Annotated[str | None, typer.Option(help="Of text logs that are not Unicode, such as cp1252.")] = None,
+    header: Annotated[list[str] | None, typer.Option(help="The columns' names, for a file that has none.")] = None,
+    prepare: Annotated[str | None, typer.Option(help="Your function that reshapes the rows: file.py:name.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Propose a commented config from the logs' columns."""
     from ope.flows.init import propose
 
     require(not config.exists(), f"{config} exists already; remove it, or name another file with --config.")
-    path = logs if "://" in logs else os.path.abspath(logs)  # noqa: PTH100 (a glob is no path)
-    text = propose(logs if config.absolute().parent == Path.cwd() else path, encoding)
+    if config.absolute().parent != Path.cwd():  # The config's paths will be read from its own folder.
+        logs = logs if "://" in logs else os.path.abspath(logs)  # noqa: PTH100 (a glob is no path)
+        prepare = str(Path(prepare).absolute()) if prepare and ".py:" in prepare else prepare
+    text = propose(logs, encoding, _items(header) or (), prepare)
     config.write_text(text, encoding="utf-8")
     typer.echo(to_json({"config": str(config), "text": text}) if as_json else printable(text))
     typer.echo(f"Wrote {config}. Check its guesses, then run `ope check`.", err=True)

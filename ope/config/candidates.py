@@ -12,6 +12,7 @@ from pydantic import AfterValidator, PlainValidator
 
 from ope.config.logs import Scale
 from ope.config.section import Columns, Positive, PositiveShare, Section, Share
+from ope.config.source import Location
 from ope.errors import require
 
 Action = bool | int | str
@@ -69,7 +70,7 @@ class Candidate(Section):
     scores: str | dict[Action, str] | None = None  # a column for each action, one of lists, or one of `table`
     probabilities: Probabilities | None = None  # a number or a column for each action, or one column of lists
 
-    table: str | None = None  # a file, folder or glob that is joined to the logs
+    table: Location | None = None  # a file, folder or glob that is joined to the logs; in Python, also a frame
     on: Columns = ()  # the columns to join by
     probability: str = "probability"  # the table's column
     uncovered: Literal["error", "zero"] = "error"  # what a logged row that the table lacks gets
@@ -194,6 +195,6 @@ class Candidate(Section):
 
 @dataclass(frozen=True, kw_only=True)
 class Marginals(Section):
-    table: str  # each action's category, under the names of `logs.action` and `logs.embedding`
+    table: Location  # each action's category, under the names of `logs.action` and `logs.embedding`
     probability: str | None = None  # a column of it, if an action's category is drawn at random and logged
     logger: Candidate  # production, described as a candidate is

@@ -25,7 +25,7 @@ class Column:
 
 PART = "@part"  # UInt32: which of the parts being read the row came from
 ROW = "@row"  # Int64: the line of a text file, or else the row counted from 1
-SOURCE_ROW = "@source_row"  # Int64, optional: the row that `prepare` made this one from; ROW is unique, this is not
+SOURCE_ROW = "@source_row"  # Int64, optional: the row that `prepare` made this one from, or 0 if unknown
 UNDECIDED = "@undecided"  # String, optional: the cell that kept `where` from judging the row; null for other rows
 LEFT_OUT = "@left_out"  # String, optional: why the row is counted but not evaluated; null for rows that are
 TIME = "@time"

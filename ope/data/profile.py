@@ -46,7 +46,7 @@ class Violation:
         """Each part with its own count and values."""
         pieces = []
         for part, group in groupby(self.examples, lambda example: example.part):
-            seen = [f"row {example.row}: {example.seen}" for example in group]
+            seen = [f"row {example.row}: {example.seen}" if example.row else example.seen for example in group]
             rows = self.by_part.get(part, len(seen))
             count = f" ({rows:,} in all)" if len(self.by_part) > 1 else ""
             pieces.append(f"{part} {', '.join(seen)}{', ...' if rows > len(seen) else ''}{count}")

@@ -58,7 +58,7 @@ def row_checks(profile: Profile, rules: Sequence[Rule], tolerance: float, candid
         where = ", ".join(example.part for example in violation.examples)
         missing = f"Column {column!r} is missing from {where} ({counted(violation.rows, 'row')})"
         message = f"{missing}. {violation.examples[0].seen}"
-        remedy = "Name the right column in the config, or add it to the logs."
+        remedy = "Name the right column in the config, or derive it with prepare. A file with no header needs header."
         yield Check(
             check="column", column=column, candidate=candidate, observed=violation.rows, message=message, remedy=remedy
         )

@@ -13,9 +13,9 @@ from ope.config.study import Study
 from ope.errors import Finding, InputError, ServiceError
 from ope.formatting import redact
 from ope.tasks.candidates.mlflow_model import local_folder, pinned
-from ope.tasks.candidates.modules import recorder, source_files
-from ope.tasks.candidates.opened import UNREADABLE, content_digest, matching
 from ope.tasks.sources import list_parts
+from ope.tasks.user_code.modules import recorder, source_files
+from ope.tasks.user_code.opened import UNREADABLE, content_digest, matching
 
 PRODUCTION = ""  # stands for it where candidates are named, since no candidate can have this name
 

@@ -1,11 +1,8 @@
 """Candidates that are run: a user's function, or an MLflow model."""
 
-import sysconfig
-import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
@@ -19,11 +16,11 @@ from ope.tasks.candidates.choices import of_choice
 from ope.tasks.candidates.distribution import Scores
 from ope.tasks.candidates.fingerprint import require_files
 from ope.tasks.candidates.mlflow_model import load_model
-from ope.tasks.candidates.modules import Setting, import_function
 from ope.tasks.candidates.policy import Policy, raw, raw_alias
 from ope.tasks.candidates.scores import action_column, of_scores
 from ope.tasks.sources.coerce import as_key
-from ope.tasks.sources.faults import Unreadable, first_line
+from ope.tasks.sources.faults import Unreadable, failed, first_line
+from ope.tasks.user_code.modules import Setting, import_function
 
 T = TypeVar("T")
 Answer = pl.Series | pl.DataFrame
@@ -76,15 +73,6 @@ def _loading(what: str) -> Iterator[None]:
         yield
     except (Exception, SystemExit) as error:
         raise failed(f"Loading {what}", error, "Check its name, and that what it needs is installed.") from None
-
-
-def failed(what: str, error: BaseException, remedy: str) -> InputError:
-    """Users' code raised: say what and where, without a traceback."""
-    libraries = ("<frozen", str(Path(__file__).parent), *map(sysconfig.get_path, ("stdlib", "purelib", "platlib")))
-    own = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith(libraries)]
-    where = f" ({own[-1].filename}, line {own[-1].lineno})" if own else ""
-    message = f"{what} raised {type(error).__name__}: {first_line(error)}{where}."
-    return InputError(Finding("candidate_code", message, remedy))
 
 
 def inputs_of(study: Study, features: Sequence[str], frame: pl.DataFrame) -> pl.DataFrame:

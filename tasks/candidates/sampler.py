@@ -22,10 +22,10 @@ from ope.errors import Finding, InputError
 from ope.tasks.candidates.action_sets import ActionSets, items_of, joined_names, places
 from ope.tasks.candidates.distribution import Scores
 from ope.tasks.candidates.fingerprint import require_files
-from ope.tasks.candidates.function import Code, failed, inputs_of
+from ope.tasks.candidates.function import Code, inputs_of
 from ope.tasks.candidates.policy import Policy, raw
 from ope.tasks.sources.coerce import lists_from_text
-from ope.tasks.sources.faults import Unreadable, first_line
+from ope.tasks.sources.faults import Unreadable, failed, first_line
 
 Answer = np.ndarray | pl.Series
 

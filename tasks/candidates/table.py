@@ -32,7 +32,7 @@ _UNCOVERED = "(not in the table)"  # the action that stands for what a candidate
 def table_policy(study: Study, candidate: Candidate) -> Policy:
     """Tables are kept between calls for as long as their files do not change."""
     action = study.logs.action
-    parts, kept = table_parts(str(candidate.table)), _kept(candidate, action)
+    parts, kept = table_parts(candidate.table or ""), _kept(candidate, action)
     if (policy := kept.get(parts)) is None:
         kept.clear()
         policy = kept[parts] = _load(candidate, action, parts)
@@ -77,7 +77,7 @@ def checked_rows(
     columns = {c.key(column): Column(column, Kind.KEY) for column in candidate.on}
     keys, value = list(columns), candidate.choice or str(candidate.scores or candidate.probability)
     columns[VALUE] = Column(value, Kind.KEY if candidate.choice else Kind.NUMBER)
-    rest = table_rows(str(candidate.table), columns, parts)
+    rest = table_rows(candidate.table or "", columns, parts)
     head, whole = head_of(rest)
     declared = next((c.key(key) for key in candidate.on if action and plain_name(key) == plain_name(action)), None)
     rules = TableRules(candidate, keys, declared if action else TableRules.find_action(candidate, keys, head, whole))

@@ -375,7 +375,7 @@ def _listed(value: Value, height: int) -> Value:
     lists = with_lists(value)
     if lists.lengths is None:
         problem = f"a list is required in {value.name!r}" if value.name else "a list is required"
-        raise Misfit(problem, "Compare single values with =.")
+        raise Misfit(problem, "Compare single values with =, or split the text with prepare.")
     return lists
 
 

@@ -1,6 +1,6 @@
 """Feature columns of any type as small whole numbers, which is all that trees and one-hot designs need."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from threading import Lock
@@ -15,12 +15,15 @@ from threadpoolctl import ThreadpoolController
 
 from ope._base import Floats, Ints
 from ope.config.logs import Logs
+from ope.config.models import MAX_FEATURES
 from ope.data import columns as c
 from ope.data.rules import LARGEST_NUMBER
 from ope.errors import Finding, InputError
-from ope.tasks.candidates.action_sets import ActionSets, as_action
+from ope.tasks.candidates.action_sets import ActionSets, as_action, lengths_of
 from ope.tasks.candidates.distribution import Distribution
 from ope.tasks.candidates.policy import raw_alias
+from ope.tasks.candidates.scores import as_lists
+from ope.tasks.sources.coerce import as_natural
 
 Codes = NDArray[np.uint8]  # [row, feature]; 0 is a missing value or a rare category
 
@@ -107,26 +110,58 @@ def _numbers(column: pl.Series) -> Floats:
     return numbers.cast(pl.Float64, strict=False).to_numpy()
 
 
+Feature = tuple[str, int | None]  # a column, and a place in its lists if it holds vectors
+
+
+def _features(sample: pl.DataFrame, names: Sequence[str]) -> list[Feature]:
+    """Each place of a vector is a feature of its own."""
+    features: list[Feature] = []
+    for name in names:
+        column = sample[raw_alias(name)]
+        vectors = as_lists(column) if column.count() else None
+        if vectors is not None:
+            features += [(name, place) for place in range(lengths_of(vectors).max())]
+        elif column.dtype.is_nested() or column.dtype in (pl.Binary, pl.Object):
+            message = f"Feature {name!r} holds {column.dtype}, where single values or vectors are required."
+            raise InputError(Finding("features", message, "Name its fields, or derive such columns with prepare."))
+        else:
+            features.append((name, None))
+    if len(features) > MAX_FEATURES:
+        message = f"The features hold {len(features):,} values a row; the limit is {MAX_FEATURES}."
+        raise InputError(Finding("features", message, "Name fewer, or shorten the vectors with prepare."))
+    return features
+
+
+def _columns(frame: pl.DataFrame, features: Collection[Feature]) -> Iterator[pl.Series]:
+    vectors = {name: as_lists(frame[raw_alias(name)]) for name, place in features if place == 0}
+    for name, place in features:
+        if place is None:
+            yield frame[raw_alias(name)]
+        elif (lists := vectors[name]) is None:  # Another file may hold a single value where the sample had vectors.
+            raise InputError(
+                Finding("features", f"Feature {name!r} holds vectors only in some rows.", "Mend the rest.")
+            )
+        else:
+            yield as_natural(lists.list.get(place, null_on_oob=True), ".")
+
+
 @dataclass(frozen=True)
 class Encoder:
-    levels: dict[str, Floats | list[str]]  # by column: a number's bin edges, or the commonest categories
+    levels: dict[Feature, Floats | list[str]]  # a number's bin edges, or the commonest categories
 
     @classmethod
-    def of(cls, sample: pl.DataFrame, features: Sequence[str]) -> Self:
-        levels: dict[str, Floats | list[str]] = {}
-        for name in features:
-            column = sample[raw_alias(name)]
-            if column.dtype.is_nested() or column.dtype in (pl.Binary, pl.Object):
-                message = f"Feature {name!r} holds {column.dtype.base_type()} values, where single ones are required."
-                raise InputError(Finding("features", message, "Give each item a column of its own."))
+    def of(cls, sample: pl.DataFrame, names: Sequence[str]) -> Self:
+        levels: dict[Feature, Floats | list[str]] = {}
+        features = _features(sample, names)
+        for feature, column in zip(features, _columns(sample, features), strict=True):
             if column.dtype in (pl.String, pl.Categorical, pl.Enum):
-                levels[name] = commonest(column, _LEVELS)
+                levels[feature] = commonest(column, _LEVELS)
             else:
                 numbers = _numbers(column)
                 numbers = np.sort(numbers[np.isfinite(numbers)])
                 few = np.unique(numbers)
                 evenly = np.linspace(0, len(numbers), _LEVELS, endpoint=False).astype(np.intp)
-                levels[name] = few if len(few) <= _LEVELS else np.unique(numbers[evenly])
+                levels[feature] = few if len(few) <= _LEVELS else np.unique(numbers[evenly])
         return cls(levels)
 
     @property
@@ -135,8 +170,7 @@ class Encoder:
 
     def __call__(self, frame: pl.DataFrame) -> Codes:
         codes = np.empty((frame.height, len(self.levels)), np.uint8)
-        for index, (name, levels) in enumerate(self.levels.items()):
-            column = frame[raw_alias(name)]
+        for index, (levels, column) in enumerate(zip(self.levels.values(), _columns(frame, self.levels), strict=True)):
             if isinstance(levels, list):
                 codes[:, index] = (index_in(column, levels) + 1) % (len(levels) + 1)
             else:

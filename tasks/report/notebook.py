@@ -1,5 +1,6 @@
 """A result as a notebook shows it: frames, and charts that draw themselves."""
 
+from statistics import NormalDist
 from typing import Any
 
 import polars as pl
@@ -34,7 +35,12 @@ def frame(result: Result, table: str) -> pl.DataFrame:
         rows = [vars(pair) for pair in result.comparisons]
     else:
         rows = [{"candidate": name, **vars(row)} for name, candidate in named for row in getattr(candidate, table)]
-    return pl.DataFrame(rows, infer_schema_length=None).cast({pl.Null: pl.Float64})
+    frame = pl.DataFrame(rows, infer_schema_length=None).cast({pl.Null: pl.Float64})
+    if "stderr" not in frame.columns:
+        return frame
+    # These are plain 95% intervals around each estimator. Unlike the gate's bounds, they ignore what a cap removes.
+    value, margin = pl.col("value"), NormalDist().inv_cdf(0.975) * pl.col("stderr")
+    return frame.with_columns(lower=value - margin, upper=value + margin)
 
 
 def _flat(candidate: CandidateResult) -> dict[str, Any]:

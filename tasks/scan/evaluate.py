@@ -8,8 +8,9 @@ from typing import Any
 
 from ope.aggregates.logs import LogSummary
 from ope.analyse import checks_of, judged, result_of
+from ope.config.source import Held
 from ope.config.study import Study
-from ope.errors import Check, InputError
+from ope.errors import Check, InputError, require
 from ope.expectations.rewards import reward_checks
 from ope.gate.checks import failure
 from ope.result import Result
@@ -25,7 +26,7 @@ from ope.tasks.scan.summarise import Scan, summarise
 from ope.tasks.scan.users import with_guessed_user, with_user_of_window
 from ope.tasks.slates.examination import examination_figures
 from ope.tasks.slates.policies import slate_checks
-from ope.tasks.sources import frame_part, list_parts
+from ope.tasks.sources import list_parts
 from ope.tasks.sources.listing import refuse_undated
 
 
@@ -96,9 +97,12 @@ def scanned(
 ) -> tuple[Study, Scan]:
     """The study, with what the logs' columns add to it, and the pass over them."""
     if isinstance(logs, str | os.PathLike):
-        study, logs = replace(study, logs=replace(study.logs, path=os.fspath(logs))), None
+        require(not os.fspath(logs).endswith(".toml"), f"{logs} is a config, not logs; pass it as config=.")
+        study = replace(study, logs=replace(study.logs, path=os.fspath(logs)))
+    elif logs is not None:
+        study = replace(study, logs=replace(study.logs, path=Held(logs), table=None, format=None))
     zone = study.window.timezone
-    parts = list_parts(study.logs, zone) if logs is None else [frame_part(logs)]
+    parts = list_parts(study.logs, zone)
     refuse_undated(study.logs, parts)
     days = window_days(study.window, last) if last else None
     study = with_user_of_window(study, parts, days) if days else with_guessed_user(study, parts)

@@ -128,9 +128,10 @@ class Formulas:
 
     def _fault(self, key: str, rows: pl.DataFrame, misfit: Misfit) -> InputError:
         row = rows.row(misfit.row or 0, named=True)
-        place = f"{'from row' if misfit.row is None else 'row'} {row.get(c.SOURCE_ROW) or row[c.ROW]:,}"
+        number = row.get(c.SOURCE_ROW, row[c.ROW])
+        place = f", {'from row' if misfit.row is None else 'row'} {number:,}" if number else ""
         ending = "" if str(misfit).endswith((".", "?")) else "."
-        message = f"{key} fails on {self.parts[row[c.PART]].name}, {place}: {misfit}{ending}"
+        message = f"{key} fails on {self.parts[row[c.PART]].name}{place}: {misfit}{ending}"
         return InputError(Finding("expression", message, misfit.remedy))
 
 

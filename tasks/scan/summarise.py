@@ -73,7 +73,7 @@ def summarise(
     names = list(study.candidates if candidates is None else candidates)
     schema = Schema()
     while True:  # A pass takes the rows to be in order and in the types of the first, and starts again if they are not.
-        schema = Schema(schema.types)
+        schema = replace(schema, is_outgrown=False)
         try:
             scan = _summarise(study, job, names, schema, progress)
         except OutOfOrder:
@@ -118,7 +118,7 @@ def _summarise(
         progress(rows)
     days = add(days, {day: DaySummary(logged) for day, logged in read_log.summaries(job.days).items()})
     days = {day: _tidied(summary, policies, candidates) for day, summary in days.items()}
-    types = frozenset((alias, str(dtype)) for alias, dtype in schema.types.items())
+    types = schema.named()
     return Scan(days, dict(read_log.part_days), read_log.unreadable, policies.broken, files_opened(study), types)
 
 

@@ -47,7 +47,13 @@ class _Positions:
     def of(cls, column: pl.Series, name: str) -> "_Positions":
         if (lists := as_lists(column)) is None or lists.dtype.inner.is_nested():  # type: ignore[attr-defined]
             message = f"Column {name!r} must hold a list of item ids on each row; it holds {column.dtype}."
-            raise InputError(Finding("shown", message, "For a row a position, name slate and position instead."))
+            raise InputError(
+                Finding(
+                    "shown",
+                    message,
+                    "Derive the ids with prepare. For a row a position, name slate and position instead.",
+                )
+            )
         return cls(lists)
 
     @once

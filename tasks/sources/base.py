@@ -22,7 +22,7 @@ from ope.tasks.sources.times import as_time
 BATCH_ROWS = 250_000
 FULL_ROWS = 100_000  # A batch's fixed cost is small beside so many, so it need not wait for more.
 BATCH_BYTES = 8 << 20  # Rows that hold lists may take kilobytes each.
-_FROM_READERS = (c.PART, c.ROW, c.SOURCE_ROW, c.LEFT_OUT, c.DROP_PROBABILITY, SPARSE)
+FROM_READERS = (c.PART, c.ROW, c.SOURCE_ROW, c.LEFT_OUT, c.DROP_PROBABILITY, SPARSE)
 
 Watch = Callable[[tuple[str, ...]], Mapping[str, Column]]  # from a part's header to more columns to read of it
 
@@ -110,7 +110,7 @@ class Request:
     def batch(self, rows: pl.DataFrame, *, untyped: bool = False, usual_mark: str | None = ".") -> pl.DataFrame:
         """The columns asked for, from rows that carry PART and ROW. `untyped` says that text may stand for anything."""
         have = {series.name: series for series in rows}
-        batch = {name: have.pop(name) for name in _FROM_READERS if name in have}
+        batch = {name: have.pop(name) for name in FROM_READERS if name in have}
         inner = {each.name: each for each in struct_fields(have.values()) if each.name not in have}
         have |= {name: inner[name] for name in match(inner, self.names).values()}
         from_folders = self._partition_columns(batch[c.PART], have)

@@ -17,7 +17,7 @@ def as_text(series: pl.Series) -> pl.Series:
     if series.dtype.is_nested() or series.dtype == pl.Object:
         raise Unreadable(
             f"has {series.dtype.base_type()} values in column {series.name}, where single values are required.",
-            "Name a column with one value a row.",
+            "Name a column with one value a row, or derive one with prepare.",
         )
     if series.dtype == pl.Duration:
         return series.dt.to_string("polars")

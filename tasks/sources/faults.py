@@ -1,6 +1,9 @@
 """How reading fails."""
 
+import sysconfig
+import traceback
 from importlib import import_module
+from pathlib import Path
 from types import ModuleType
 
 from ope.errors import ConfigError, Finding, InputError
@@ -36,6 +39,15 @@ def changed() -> Unreadable:
 
 def first_line(error: BaseException) -> str:
     return (redact(str(error)).strip() or type(error).__name__).splitlines()[0][:300].rstrip(".")
+
+
+def failed(what: str, error: BaseException, remedy: str, check: str = "candidate_code") -> InputError:
+    """Users' code raised: say what and where, without a traceback."""
+    ours = str(Path(__file__).parents[1])
+    libraries = ("<frozen", ours, *map(sysconfig.get_path, ("stdlib", "purelib", "platlib")))
+    own = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith(libraries)]
+    where = f" ({own[-1].filename}, line {own[-1].lineno})" if own else ""
+    return InputError(Finding(check, f"{what} raised {type(error).__name__}: {first_line(error)}{where}.", remedy))
 
 
 def not_installed(package: str, extra: str) -> ConfigError:

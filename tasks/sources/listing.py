@@ -10,13 +10,13 @@ from dataclasses import dataclass
 from datetime import date
 from pathlib import Path, PurePosixPath
 
-from ope.config.source import Source
+from ope.config.source import Held, Source
 from ope.errors import require
 from ope.tasks.sources import files
 from ope.tasks.sources.faults import bad_source
 from ope.tasks.sources.files import Entry
 from ope.tasks.sources.formats import delta, iceberg, spark
-from ope.tasks.sources.parts import Part, day_of, partition_of
+from ope.tasks.sources.parts import Part, day_of, frame_part, partition_of
 
 FINISHED = "_SUCCESS"  # Beside this marker, an empty file is a partition with no rows and not an unfinished one.
 
@@ -55,6 +55,8 @@ TABLE_FORMATS = {
 
 def list_parts(source: Source, timezone: str = "UTC", since: date | None = None) -> list[Part]:
     """Every part, sorted. `since` only spares a database the scan of earlier days; files are all listed."""
+    if isinstance(source.path, Held):
+        return [frame_part(source.path.rows)]
     if source.table:
         from ope.tasks.sources.database import list_days  # SQLAlchemy is an extra.
 

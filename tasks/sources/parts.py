@@ -5,6 +5,7 @@ from datetime import date
 from functools import lru_cache
 from typing import Any, Literal
 from urllib.parse import unquote
+from uuid import uuid4
 
 from ope.tasks.sources.faults import bad_source
 
@@ -36,13 +37,11 @@ class Part:
         return self.origin == "file" and not self.remote
 
 
-def frame_part(frame: Any) -> Part:
-    """A Polars frame, eager or lazy, or a pandas frame."""
-    libraries = {kind.__module__.partition(".")[0] for kind in type(frame).__mro__}
-    if not libraries & {"polars", "pandas"} or not hasattr(type(frame), "columns"):
-        seen = type(frame).__name__
-        raise bad_source(f"The logs are a {seen}.", "Pass a path, or a Polars or pandas frame.")
-    return Part("the frame", "", origin="frame", frame=frame)
+def frame_part(rows: Any) -> Part:
+    """Of a frame or a dictionary of arrays. Its version is new each time, since the caller may have changed it."""
+    from ope.tasks.sources.formats.frames import as_frame  # Listing files must not wait for Polars.
+
+    return Part("the frame", uuid4().hex, origin="frame", frame=as_frame(rows))
 
 
 @lru_cache(maxsize=256)

@@ -3,17 +3,19 @@
 import errno
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from itertools import groupby
+from dataclasses import replace
+from itertools import chain, groupby, islice
 from math import ceil
 
 import polars as pl
 
 from ope.config.source import Source
-from ope.data.columns import Column, Kind
+from ope.data.columns import Column
 from ope.errors import InputError, ServiceError
 from ope.tasks.sources.base import (
     BATCH_BYTES,
     BATCH_ROWS,
+    FROM_READERS,
     FULL_ROWS,
     GroupReader,
     Reader,
@@ -21,11 +23,14 @@ from ope.tasks.sources.base import (
     Request,
     Watch,
     match,
+    names_in,
 )
 from ope.tasks.sources.faults import Unreadable, first_line
 from ope.tasks.sources.files import check_unchanged
 from ope.tasks.sources.formats import frames, parquet, sql, text
+from ope.tasks.sources.listing import list_parts
 from ope.tasks.sources.parts import Part
+from ope.tasks.sources.prepare import Preparation
 from ope.tasks.sources.threads import in_order
 
 READERS: list[Reader] = [frames, sql, parquet, text]  # A part goes to the first that claims it.
@@ -34,11 +39,18 @@ _SMALL_BYTES = 1 << 20
 _GROUP_BYTES = 4 << 20
 _GROUP_FILES = 512
 _REMOTE_THREADS = 8
+_OTHER_PARTS = 20  # that are looked at before `prepare` is said to fail
 _MACHINE_FAULTS = (errno.EIO, errno.ESTALE, errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ETIMEDOUT)
 
 
 def column_names(source: Source, part: Part) -> list[str]:
-    """The part's header, with the columns that its folders give it."""
+    """The part's header, with the columns that its folders give it. With `prepare`, the columns that it makes."""
+    if source.prepare:
+        read_log = ReadLog()
+        rows = next(read(source, [part], {}, read_log, everything=True, as_written=True), pl.DataFrame())
+        if read_log.unreadable:
+            raise InputError(*read_log.unreadable.values())
+        return names_in(rows.drop(FROM_READERS, strict=False).schema)
     try:
         with _as_unreadable():
             names = _reader(source, part).header(Request(source, [part]), 0)
@@ -64,13 +76,40 @@ def read(
     So look at the read log before trusting any.
     """
     request = Request(source, parts, columns, timezone, everything, watch, as_written)
-    return _coalesce(_in_one_schema(request, _read(request, read_log), read_log))
+    batches = _prepared(request, read_log) if source.prepare else _read(request, read_log)
+    return _coalesce(read_log.schema.settled(batches, request, read_log.schema.types))
 
 
-def _in_one_schema(request: Request, batches: Iterator[pl.DataFrame], read_log: ReadLog) -> Iterator[pl.DataFrame]:
-    natural = {alias for alias, column in request.columns.items() if column.kind is Kind.RAW}
-    cells = {alias for alias, column in request.columns.items() if column.kind is Kind.CELL}
-    return read_log.schema.settled(batches, natural, cells, request.everything and not request.as_written)
+def _prepared(request: Request, read_log: ReadLog) -> Iterator[pl.DataFrame]:
+    """A function written for the whole source may fail on a few parts, whose columns are fewer or narrower.
+
+    So if it fails at once, it is tried again in the types of parts from all over the source.
+    """
+    preparation = Preparation.of(request, read_log)
+    batches = preparation(_unprepared(request, request.parts, read_log))
+    try:
+        first = list(islice(batches, 1))
+    except InputError:
+        if not _learn_from_other_parts(request, read_log):
+            raise
+        first, batches = [], Preparation.of(request, read_log)(_unprepared(request, request.parts, read_log))
+    yield from chain(first, batches)
+
+
+def _unprepared(request: Request, parts: Sequence[Part], read_log: ReadLog) -> Iterator[pl.DataFrame]:
+    whole = Request(replace(request.source, prepare=None), parts, timezone=request.timezone, everything=True)
+    return _coalesce(read_log.schema.settled(_read(whole, read_log), whole, read_log.schema.before_prepare))
+
+
+def _learn_from_other_parts(request: Request, read_log: ReadLog) -> bool:
+    """Whether they widen the types that `prepare` is given."""
+    if request.parts[0].origin == "frame":
+        return False
+    others = [part for part in list_parts(request.source, request.timezone) if part not in request.parts[:1]]
+    before, aside = dict(read_log.schema.before_prepare), ReadLog(schema=read_log.schema)
+    for part in others[:: -ceil(len(others) / _OTHER_PARTS) or 1]:
+        next(_unprepared(request, [part], aside), None)
+    return read_log.schema.before_prepare != before
 
 
 def _reader(source: Source, part: Part) -> Reader:

@@ -3,20 +3,23 @@
 Only the columns that are read in their natural type need this, since a role or an expression says what the others are.
 """
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import chain
+from typing import TYPE_CHECKING
 
 import polars as pl
 
+from ope.data.columns import Kind
 from ope.tasks.sources.coerce import as_text
+
+if TYPE_CHECKING:
+    from ope.tasks.sources.base import Request
 
 ROWS_LOOKED_AT, _BYTES_LOOKED_AT = 500_000, 48 << 20  # before the first batch is handed on
 SPARSE = "@sparse"  # present in the batches of a format, such as JSON, whose rows leave out the keys that are empty
 _WRITTEN = "@written:"
-
-Types = Mapping[str, pl.DataType]  # by alias
 
 
 def written(alias: str) -> str:
@@ -28,58 +31,62 @@ def written(alias: str) -> str:
 class Schema:
     """What a read has learnt of the types. If `is_outgrown`, early batches had narrower ones: read again with these."""
 
-    types: dict[str, pl.DataType] = field(default_factory=dict)
+    types: dict[str, pl.DataType] = field(default_factory=dict)  # by alias
+    before_prepare: dict[str, pl.DataType] = field(default_factory=dict)  # of the columns that `prepare` is given
     is_outgrown: bool = False
 
-    def settled(
-        self, batches: Iterator[pl.DataFrame], natural: Collection[str], optional: Collection[str], everything: bool
-    ) -> Iterator[pl.DataFrame]:
-        """The batches, with one type for each `natural` alias, and with `everything` for all the source's own names.
+    def named(self) -> frozenset[tuple[str, str]]:
+        """Each column with its type, in words that can be stored and compared."""
+        unprepared = {f"{name} before prepare": dtype for name, dtype in self.before_prepare.items()}
+        return frozenset((alias, str(dtype)) for alias, dtype in (self.types | unprepared).items())
 
-        A sparse batch gets nulls for those that it lacks, and for the `optional` aliases, if other batches have them.
+    def settled(
+        self, batches: Iterator[pl.DataFrame], request: "Request", types: dict[str, pl.DataType]
+    ) -> Iterator[pl.DataFrame]:
+        """The batches, with one type for each column that is asked for in its natural one. `types` learns them.
+
+        A sparse batch gets nulls for those, and for the columns of expressions, wherever other batches have them.
         """
-        seen: set[str] = set()
+        natural = {alias for alias, column in request.columns.items() if column.kind is Kind.RAW}
+        cells = {alias for alias, column in request.columns.items() if column.kind is Kind.CELL}
+        everything, cells_seen = request.everything and not request.as_written, set[str]()
 
         def learn(batch: pl.DataFrame) -> bool:
-            """Whether the batch needs wider types than those before it."""
-            before = dict(self.types)
-            seen.update(alias for alias in batch.columns if alias in optional)
+            """Whether the batch needs other types than those before it."""
+            before = dict(types)
+            cells_seen.update(cells.intersection(batch.columns))
             for column in batch:
-                if column.name in natural or (everything and not column.name.startswith("@")):
-                    is_empty = column.null_count() == len(column) and column.dtype == pl.String
-                    dtype = pl.Null() if is_empty else column.dtype
-                    self.types[column.name] = _common_type(self.types.get(column.name, dtype), dtype)
-            is_new = SPARSE in batch.columns and self.types.keys() != before.keys()
-            return is_new or any(self.types[alias] != dtype for alias, dtype in before.items())
+                is_own = column.name not in request.columns and not column.name.startswith("@")
+                if column.name in natural or (everything and is_own):
+                    dtype = pl.Null() if column.dtype == pl.String and not column.count() else column.dtype
+                    types[column.name] = _common_type(types.get(column.name, dtype), dtype)
+            has_new_key = SPARSE in batch.columns and types.keys() != before.keys()
+            return has_new_key or any(types[alias] != dtype for alias, dtype in before.items())
 
-        first = _first_batches(batches, until_whole=not (natural or everything), aliases=optional)
-        for batch in first:
+        first, rows, size = deque[pl.DataFrame](), 0, 0.0
+        while natural or everything or cells_seen != cells:
+            if rows >= ROWS_LOOKED_AT or size >= _BYTES_LOOKED_AT or (batch := next(batches, None)) is None:
+                break
             learn(batch)
-        for batch in chain((first.pop(0) for _ in range(len(first))), batches):
+            first.append(batch)
+            rows, size = rows + batch.height, size + batch.estimated_size()
+        while first:
+            yield _conformed(first.popleft(), types, cells_seen)
+        for batch in batches:
             self.is_outgrown |= learn(batch)
-            yield self._conformed(batch, seen)
-
-    def _conformed(self, batch: pl.DataFrame, optional: Iterable[str]) -> pl.DataFrame:
-        columns = batch.to_dict()
-        if columns.pop(SPARSE, None) is not None:
-            empty = pl.Series(dtype=pl.Null).clear(batch.height)
-            columns |= {alias: empty for alias in (*self.types, *optional) if alias not in columns}
-        for alias, dtype in self.types.items():
-            if alias in columns and dtype not in (columns[alias].dtype, pl.Null):
-                text = columns.get(written(alias))
-                columns[alias] = text if dtype == pl.String and text is not None else _as_type(columns[alias], dtype)
-        return pl.DataFrame({alias: column for alias, column in columns.items() if not alias.startswith(_WRITTEN)})
+            yield _conformed(batch, types, cells_seen)
 
 
-def _first_batches(batches: Iterator[pl.DataFrame], until_whole: bool, aliases: Collection[str]) -> list[pl.DataFrame]:
-    """Those to learn from before any is used. With `until_whole`, one that has all the aliases is enough."""
-    first, rows, size = [], 0, 0.0
-    for batch in batches:
-        first.append(batch)
-        rows, size = rows + batch.height, size + batch.estimated_size()
-        if rows >= ROWS_LOOKED_AT or size >= _BYTES_LOOKED_AT or (until_whole and {*aliases} <= {*batch.columns}):
-            break
-    return first
+def _conformed(batch: pl.DataFrame, types: Mapping[str, pl.DataType], cells: Iterable[str]) -> pl.DataFrame:
+    columns = batch.to_dict()
+    if columns.pop(SPARSE, None) is not None:
+        empty = pl.Series(dtype=pl.Null).clear(batch.height)
+        columns |= {alias: empty for alias in (*types, *cells) if alias not in columns}
+    for alias, dtype in types.items():
+        if alias in columns and dtype not in (columns[alias].dtype, pl.Null):
+            text = columns.get(written(alias))
+            columns[alias] = text if dtype == pl.String and text is not None else _as_type(columns[alias], dtype)
+    return pl.DataFrame({alias: column for alias, column in columns.items() if not alias.startswith(_WRITTEN)})
 
 
 def _common_type(one: pl.DataType, other: pl.DataType) -> pl.DataType:

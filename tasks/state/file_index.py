@@ -206,7 +206,7 @@ def _row_hashes(rows: pl.DataFrame, in_order: bool) -> NDArray[np.uint64]:
     Polars' own hashes change between its releases, and CRC-32 never does. Squaring keeps changes to two rows from
     cancelling in a sum.
     """
-    ours = {c.PART, c.ROW, c.TIME, c.DAY, *map(c.unparsed, rows.columns)}
+    ours = {c.PART, c.ROW, c.SOURCE_ROW, c.TIME, c.DAY, *map(c.unparsed, rows.columns)}
     columns = [each for each in rows if each.name not in ours or (in_order and each.name == c.ROW)]
     leaves = {each.name: each for each in (*struct_fields(columns), *columns) if each.dtype != pl.Struct}
     cells = [f"{name}=" + _as_text(leaves[name]) for name in sorted(leaves)]

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from ope._base import Flags
 from ope.config.source import Source
+from ope.config.study import plain_name
 from ope.data import columns as c
 from ope.data.columns import Kind
 from ope.tasks.sources.base import Request
@@ -152,9 +153,23 @@ def _cells(line: str, separator: str, quote: str) -> list[str]:
     return [cell.strip().strip(quote) for cell in cells]
 
 
+def _named_table(lines: list[str], source: Source) -> Table:
+    """The table whose columns the config names. A first line that repeats those names is a header after all."""
+
+    def widths(separator: str) -> list[int]:
+        return [len(_cells(line, separator, source.quote)) for line in lines if line.strip()]
+
+    count, separators = len(source.header), source.separator or _SEPARATORS
+    separator = max(separators, key=lambda each: (widths(each).count(count), sum(widths(each))))
+    is_header = [*map(plain_name, _cells(lines[0], separator, source.quote))] == [*map(plain_name, source.header)]
+    return Table(lines[0] + "\n" if is_header else "", source.header, separator, source.quote)
+
+
 def find_table(head: str, source: Source) -> Table:
     """The header is the line with the most words among those as wide as most lines. What is above it is a title."""
     lines = head.split("\n", _LINES_SEARCHED)[:_LINES_SEARCHED]
+    if source.header:
+        return _named_table(lines, source)
     options = []
     for separator in source.separator or _SEPARATORS:
         rows = {i: cells for i, line in enumerate(lines) if any(cells := _cells(line, separator, source.quote))}
@@ -165,7 +180,7 @@ def find_table(head: str, source: Source) -> Table:
             options.append(((words * fits, -i, len(cells)), i, cells, separator))
     if not options:
         raise Unreadable(
-            f"has no header row in its first {_LINES_SEARCHED} lines.", "Name the columns on its first line."
+            f"has no header row in its first {_LINES_SEARCHED} lines.", "Name the columns there, or with header."
         )
     _, line, names, separator = max(options, key=lambda option: option[0])
     if line == head.count("\n"):

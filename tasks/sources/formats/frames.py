@@ -1,14 +1,59 @@
-"""Frames that the caller holds in memory."""
+"""Frames and arrays that the caller holds in memory."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 import polars as pl
 
 from ope.config.source import Source
+from ope.formatting import described
 from ope.tasks.sources.base import BATCH_ROWS, Request, names_in, struct_fields
+from ope.tasks.sources.faults import bad_source, first_line
 from ope.tasks.sources.parts import Part
+
+_REMEDY = "Pass a path, a Polars or pandas frame, or a dictionary from columns' names to arrays."
+
+
+def as_frame(given: Any) -> Any:
+    """A Polars frame, eager or lazy, or a pandas frame, as it is. A dictionary of arrays becomes a Polars frame."""
+    if isinstance(given, Mapping):
+        return _from_arrays(given)
+    libraries = {kind.__module__.partition(".")[0] for kind in type(given).__mro__}
+    if not libraries & {"polars", "pandas"} or not hasattr(type(given), "columns"):
+        raise bad_source(f"The rows were passed as {described(given)}.", _REMEDY)
+    return given
+
+
+def _from_arrays(arrays: Mapping[Any, Any]) -> pl.DataFrame:
+    """A single value stands for every row."""
+    columns = {str(name): _from_array(str(name), values) for name, values in arrays.items()}
+    lengths = {len(column): name for name, column in reversed(columns.items()) if isinstance(column, pl.Series)}
+    if len(lengths) != 1:
+        found = ", ".join(f"{name!r} has {length:,}" for length, name in reversed(lengths.items())) or "there are none"
+        raise bad_source(f"The dictionary's arrays must have equally many rows, but {found}.", "Give one entry a row.")
+    return pl.DataFrame(columns)
+
+
+def _from_array(name: str, values: Any) -> Any:
+    if values is None or np.isscalar(values):
+        return values
+    if isinstance(values, pl.Series):
+        return values
+    if isinstance(values, Mapping | set) or not np.iterable(values) or getattr(values, "ndim", 1) > 2:
+        remedy = "Give one value a row, or two dimensions for a list a row."
+        raise bad_source(f"The dictionary holds {name!r} as {described(values)}.", remedy)
+    try:
+        if isinstance(values, list | tuple | range) or np.asarray(values).dtype == object:
+            import pyarrow as pa  # Arrow types a column by all of its values, where Polars goes by the first.
+
+            cells = [each.tolist() if isinstance(each, np.ndarray) else each for each in values]
+            return pl.Series(pa.array(cells, from_pandas=True))
+        column = pl.Series(np.asarray(values))
+    except (ValueError, TypeError, OverflowError) as error:
+        message = f"The dictionary's {name!r} cannot be a column: {first_line(error)}."
+        raise bad_source(message, "Give all its values one type.") from None
+    return column.arr.to_list() if column.dtype == pl.Array else column
 
 
 def claims(source: Source, part: Part) -> bool:

@@ -123,7 +123,7 @@ def test_features_of_any_type_and_days_of_any_size(logs, rows):
         (["target"], {}, ConfigError, "cannot be a feature"),
         (["nois"], {}, ope.InputError, "Did you mean 'noise'"),
         (["x"], {"z": [1], "reward": np.nan}, ope.InputError, "must be a finite number"),
-        (["z"], {"z": [1]}, ope.InputError, "holds List values"),
+        (["z"], {"z": [[1]]}, ope.InputError, "single values or vectors"),
     ],
 )
 def test_bad_input_is_named(logs, features, change, error, message):

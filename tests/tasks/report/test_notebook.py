@@ -28,6 +28,8 @@ def test_frames(result):
     ]
     uncapped = result.to_frame("estimates").filter(pl.col("cap").is_null(), candidate="old", estimator="ips")
     assert uncapped["value"].item() == result.candidates["old"].estimate("ips").value
+    value, error = uncapped.select("value", "stderr").row(0)
+    assert uncapped.select("lower", "upper").row(0) == pytest.approx((value - 1.95996 * error, value + 1.95996 * error))
     assert result.to_frame("days")["date"].max() == date(2026, 3, 7)
     assert result.to_frame("segments").is_empty()
     with pytest.raises(ope.InputError, match="choose from"):

@@ -15,7 +15,7 @@ import pytest
 from ope.config.source import Source
 from ope.errors import ConfigError, InputError
 from ope.tasks.config import parse
-from ope.tasks.sources import frame_part, list_parts
+from ope.tasks.sources import list_parts
 from tests.tasks.sources.reading import NUMBER, refusal, rows
 
 
@@ -90,11 +90,6 @@ def test_finding_nothing_is_an_error(touch, path):
     touch("empty/_SUCCESS")
     with pytest.raises(InputError, match="No log files"):
         names(path)
-
-
-def test_only_frames_are_frames():
-    with pytest.raises(InputError, match="dict"):
-        frame_part({"reward": [1]})
 
 
 @pytest.mark.parametrize(

@@ -153,3 +153,16 @@ def test_any_block_size_gives_the_rows_and_lines_that_were_written(tmp_path, wri
 
 def test_a_title_may_list_the_columns(save):
     assert rows(save("# columns: " + CLEAN.partition("\n")[0] + "\n" + CLEAN), reward=NUMBER)["reward"].len() == 2
+
+
+@pytest.mark.parametrize("form", ["clean", "tabs", "semicolons and decimal commas"])
+@pytest.mark.parametrize("has_header", [False, True])
+def test_the_config_may_name_the_columns(save, form, has_header):
+    content = FORMS[form] if has_header else FORMS[form].partition("\n")[2]
+    table = rows(save(content, header=tuple(COLUMNS)), **COLUMNS)
+    assert table.select(list(COLUMNS)).rows() == [("007", "café", 1, 0.25), ("8", "b", 0, 0.125)]
+    assert table[c.ROW].to_list() == [1 + has_header, 2 + has_header]
+
+
+def test_too_few_names_are_refused(save):
+    assert "4 fields on line 1, where its header has 2" in refusal(save("1,a,1,0.5\n", header=("id", "p")), p=NUMBER)

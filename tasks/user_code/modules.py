@@ -14,7 +14,7 @@ from threading import RLock
 from types import ModuleType
 from typing import Any
 
-from ope.tasks.candidates.opened import Recorder, is_library
+from ope.tasks.user_code.opened import Recorder, is_library
 
 Setting = Callable[[], AbstractContextManager[None]]  # lets a function import its own modules, also when called
 
