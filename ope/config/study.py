@@ -10,6 +10,7 @@ from annotated_types import Interval
 from ope.config.candidates import DRAWS, Candidate, Marginals
 from ope.config.gate import Gate
 from ope.config.logs import Logs, Scale, is_density
+from ope.config.lookups import Lookup
 from ope.config.models import Models
 from ope.config.rewards import Reward
 from ope.config.section import Section, rule
@@ -50,6 +51,7 @@ class Study(Section):
     rewards: dict[str, Reward] = field(default_factory=lambda: {"reward": Reward()})
     candidates: dict[str, Candidate] = field(default_factory=lambda: {"target": Candidate(target="target")})
     production: Candidate | None = None  # the logging policy
+    lookups: dict[str, Lookup] = field(default_factory=dict)
     models: Models = field(default_factory=Models)
     marginals: Marginals | None = None
     window: Window = field(default_factory=Window)
@@ -68,6 +70,8 @@ class Study(Section):
             require(not reward.q_logged or name == self.deciding, f"rewards.{name}: q_logged is for the first reward.")
             require(not reward.return_range or self.logs.episode, f"rewards.{name}: return_range is for episodes.")
             require(not reward.events or self.logs.time, f"rewards.{name}.events needs logs.time; name that column.")
+        for name, lookup in self.lookups.items():
+            require(not lookup.time or self.logs.time, f"lookups.{name}.time needs logs.time; name that column.")
         for name, candidate in self.candidates.items():
             require(name.strip(), "a candidate's name is empty; give it one.")
             require(
