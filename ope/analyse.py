@@ -20,7 +20,6 @@ from ope.gate.verdict import Decision, decide
 from ope.gate.window import WindowAnalysis
 from ope.inference.interval import ALPHA
 from ope.result import CandidateResult, DayFigures, Figures, ModelQuality, Result, Segment
-from ope.weights import layout_of
 
 
 @np.errstate(all="ignore")
@@ -159,5 +158,5 @@ def _candidate(
     if name == window.study.gate.incumbent:
         result = _as_the_incumbent(result)
     if window.study.models.reward:
-        return with_fair_dm(result, name, window.checks, layout_of(window.study.logs).open_ended)
+        return with_fair_dm(result, name, window.checks, bool(window.study.logs.episode))
     return result

@@ -346,7 +346,7 @@ class _Decisions:
             whole = whole - probabilities["forgone"]
         for name, values in probabilities.items():
             if sequences and layout_of(study.logs).open_ended:
-                # An episode keeps its last weight up to the horizon, which only the whole window knows.
+                # A sequence keeps its last weight up to the horizon, which only the whole window knows.
                 shared[f"final_{name}"] = final = values[sequences.last_rows]
                 values = values - final.repeat(sequences.lengths)
             shared[name] = self._total(values * self._column(c.EXAMINATION) if c.EXAMINATION in batch else values)
@@ -356,7 +356,7 @@ class _Decisions:
             for key, alias in aliases.items():
                 column = self._column(alias, shift)
                 plain[key], terms[f"{key}_gain"] = self._total(column), self._total(excess * column)
-            if "final_excess" in shared and not reward.companions:
+            if study.logs.episode and not reward.companions:
                 terms["return_gain"] = shared["final_excess"] * plain["reward"]
             if name == study.deciding and not reward.companions and c.v_target(self.candidate) in batch:
                 terms |= self._baseline_terms(whole, self._column(c.v_target(self.candidate), shift))

@@ -8,7 +8,7 @@ from datetime import date, datetime
 from typing import Annotated, Any, Literal
 
 from annotated_types import Interval
-from pydantic import AfterValidator, PlainValidator
+from pydantic import AfterValidator, PlainValidator, TypeAdapter
 
 from ope.config.logs import Scale
 from ope.config.section import Columns, Positive, PositiveShare, Section, Share
@@ -54,6 +54,19 @@ def _probabilities(value: object) -> object:
     return value
 
 
+def _number_or_column(number: Any) -> PlainValidator:
+    """Text names a column, unless it spells a number."""
+    adapter = TypeAdapter(number)
+
+    def validated(value: object) -> object:
+        is_column = isinstance(value, str) and not re.fullmatch(r"[\d\s.,%+-]*(?:[eE][+-]?\d+)?", value)
+        return value if is_column else adapter.validate_python(value)
+
+    return PlainValidator(validated)
+
+
+Epsilon = Annotated[float | str, _number_or_column(Share)]
+Temperature = Annotated[float | str, _number_or_column(Positive)]
 Moment = Annotated[date | datetime, PlainValidator(_moment)]
 # Their number, a column with each row's count or list, or the list itself.
 Actions = Annotated[int | str | tuple[Action, ...], AfterValidator(_actions)]
@@ -87,8 +100,8 @@ class Candidate(Section):
     # How often the sampler is run for each decision; if absent, as often as production's, or else 256.
     draws: Annotated[int, Interval(ge=2, le=MOST_DRAWS)] | None = None
 
-    epsilon: Share = 0.0  # the share of decisions that are uniform over the available actions
-    temperature: Positive | None = None  # a softmax of score / temperature, in place of the best score
+    epsilon: Epsilon = 0.0  # the share of decisions that are uniform over the available actions; or its column
+    temperature: Temperature | None = None  # a softmax of score / temperature, in place of the best; or its column
     blend: Share | None = None  # the share of decisions that follow it; the rest follow production
     actions: Actions | None = None  # their number, their list, or a column with each row's count or list
 
@@ -180,6 +193,11 @@ class Candidate(Section):
         """The number of actions that it spreads its probability over, if it does not name them."""
         actions = self.uniform or (self.actions if self.form == "action" and not self.sampler else None)
         return actions if isinstance(actions, int) else None
+
+    @property
+    def knob_columns(self) -> tuple[str, ...]:
+        """The columns that hold each row's temperature or epsilon."""
+        return tuple(knob for knob in (self.temperature, self.epsilon) if isinstance(knob, str))
 
     @property
     def is_code(self) -> bool:

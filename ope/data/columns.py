@@ -39,6 +39,7 @@ ID = "@id"
 SEQUENCE = "@sequence"  # the episode or slate
 PLACE = "@place"  # the step or position
 SLATE_ROW = "@slate_row"  # only where a row of the logs is a whole slate: which row of its batch a position came from
+EMPTY_SLATE = "@empty_slate"  # present if some slate showed nothing: true on the one position that stands for it
 JOINT = "@joint"  # present if a slate's one propensity stands on its last position, with 1 on the others
 LOGGER = "@logger"
 MIXTURE = "@mixture"  # the action's probability under all the loggers together

@@ -66,6 +66,6 @@ WITH_MODEL: dict[str, Estimator] = {"dm": dm, "dr": dr, "sndr": sndr}
 def suite(logs: Logs, terms: Terms) -> dict[str, Estimator]:
     """The estimators that fit these logs, by their labels in the results."""
     if terms.metric.companions:  # A function of several totals is self-normalised by its nature.
-        return dict.fromkeys(("pdis", "wpdis") if layout_of(logs).open_ended else ("ips", "snips"), wpdis)
+        return dict.fromkeys(("pdis", "wpdis") if logs.episode else ("ips", "snips"), wpdis)
     named = {label: _BY_NAME[name] for label, name in layout_of(logs).estimators.items()}
     return named | WITH_MODEL if terms.has_model else named

@@ -9,7 +9,7 @@ from ope.result import Assumption
 
 def assumptions(window: WindowAnalysis, name: str) -> list[Assumption]:
     """Of a candidate that has rows. The ones that its own config brings in come before those of every verdict."""
-    sources = (_of_the_weights, _of_the_ranges, _of_the_horizon, _of_the_draws)
+    sources = (_of_the_weights, _of_the_slates, _of_the_ranges, _of_the_horizon, _of_the_draws)
     return [assumption for source in sources for assumption in source(window, name)]
 
 
@@ -31,6 +31,22 @@ def _of_the_weights(window: WindowAnalysis, name: str) -> Iterator[Assumption]:
             "candidate can take, even to those that the logs never show."
         )
         yield Assumption(name="exploration_floor", sentence=sentence, checked=False)
+
+
+def _of_the_slates(window: WindowAnalysis, name: str) -> Iterator[Assumption]:
+    logs, analysis = window.study.logs, window.analyses(name)[0]
+    if logs.examination and analysis.summary.horizon > 1:
+        sentence = "Users look at each position as often as logs.examination says."
+        checked = any(check.check == "examination" for check in window.checks)
+        if not checked:
+            sentence += " Production moves items between positions too seldom for the logs to show that."
+        yield Assumption(name="examination", sentence=sentence, checked=checked)
+    if not logs.ranked or analysis.has_one_length:
+        return
+    sentence = "Each slate's length was fixed before it was filled, and does not say how far the user scrolled."
+    if weights.layout_of(logs).open_ended:
+        sentence = "Where a slate ends does not depend on the items below its end, and those earn nothing."
+    yield Assumption(name="slate_length", sentence=sentence, checked=False)
 
 
 def _of_the_ranges(window: WindowAnalysis, name: str) -> Iterator[Assumption]:

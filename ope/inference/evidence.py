@@ -90,7 +90,7 @@ class Evidence:
         """A sequence that has ended earns 0, and an episode may end sooner than any that was logged."""
         horizon, spans = self.summary.horizon, {key: each.span for key, each in self.observed.companions.items()}
         spans["reward"] = span
-        if self.decisions < horizon * self._units or (layout_of(self.study.logs).open_ended and self._horizon > 1):
+        if self.decisions < horizon * self._units or (self.study.logs.episode and self._horizon > 1):
             spans = {name: each + Span(0, 0) for name, each in spans.items()}
         return self.terms_of(self.summary, self.study.sweep, (*CAP_GRID, UNCAPPED), span).range_of_row(spans)
 
@@ -126,7 +126,12 @@ class Evidence:
     @property
     def horizon_is_known(self) -> bool:
         """Episodes that all have the same length are taken to be cut off there."""
-        return bool(self.study.logs.horizon) or self.decisions == self.summary.horizon * self._units
+        return bool(self.study.logs.horizon) or self.has_one_length
+
+    @property
+    def has_one_length(self) -> bool:
+        """Whether all the episodes or slates are equally long."""
+        return self.decisions == self.summary.horizon * self._units
 
     def _steps_have_no_end(self, side: int) -> bool:
         """Whether each step can take the return further to that side, and nothing says how many there may be."""
@@ -149,7 +154,7 @@ class Evidence:
 
     @cached_property
     def _steps(self) -> float:
-        """The discounted number of decisions in a unit. How long an episode lasts is up to the policy."""
+        """The discounted number of decisions in a unit. How long a unit lasts may be up to the policy."""
         padded = layout_of(self.study.logs).open_ended or self.reward.companions
         return self.uncapped.length if padded else self.decisions / self._units
 
@@ -289,7 +294,7 @@ class Evidence:
 
     def step_that_runs_out(self, least: float) -> int | None:
         """The first step, counted from 1, at which an episode's sample falls from plenty to under `least`."""
-        by_step = self.ess_by_step if layout_of(self.study.logs).open_ended else []
+        by_step = self.ess_by_step if self.study.logs.episode else []
         step = next((step for step, ess in enumerate(by_step, 1) if ess < least), None)
         return step if step and step > 2 else None
 

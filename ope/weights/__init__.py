@@ -92,8 +92,8 @@ def columns(study: Study) -> dict[str, Column]:
     layout = layout_of(logs)
     require(layout.examined or not logs.examination, 'examination is for weighting = "position_based"; set that too.')
     require(
-        layout.conditional or not study.canaries,
-        'a canary is weighted by its whole slate; use weighting = "whole" or "cascade".',
+        layout.conditional or layout.examined or not study.canaries,
+        'a canary needs the probability of its whole slate; use weighting = "whole", "cascade" or "position_based".',
     )
     needed: dict[str, Column] = {}
     for kind in kinds_of(logs):

@@ -3,6 +3,9 @@
 Each unit then comes from the mixture m = (1 - share) production + share candidate. It gets the sample weight
 production / m, so that every mean is again under production and the weights stay candidate / production. Their product
 for the canary's own candidate is candidate / m, which is at most 1 / share (Hesterberg's defensive mixture, 1995).
+
+Under `position_based` a slate keeps that sample weight, and its product with a position's weight is the item's exposure
+under the candidate over that under the mixture, which has the same bound.
 """
 
 from collections.abc import Container, Iterator

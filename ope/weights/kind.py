@@ -42,7 +42,7 @@ class Layout(LogKind):
     conditional: bool = False  # probabilities are given the rows above, so their product is the whole unit's
     cumulative: bool = False  # a row's weight is the product of the ratios so far
     independent: bool = False  # each row's weight stands alone, so the last is not the whole unit's
-    open_ended: bool = False  # how long a unit lasts is up to the policy
+    open_ended: bool = False  # how long a unit lasts may be up to the policy, so it keeps its last weight after its end
     examined: bool = False  # only the examination-weighted mean of a unit's weights has a known mean
 
     def weights(self, log_ratio: Floats, sequences: Sequences) -> Floats:

@@ -96,7 +96,7 @@ def _returns_within(alias: str, discount: float, allowed: Span, batch: Batch) ->
 def list_rules(logs: Logs) -> Iterator[Rule]:
     tolerate = "To set a few such slates aside, raise logs.max_bad_fraction."
     for check, requirement, remedy in (
-        ("empty_slate", "must list at least one item", "Do not log the requests that showed nothing."),
+        ("empty_slate", "must hold a list", "Log [] for a request that showed nothing."),
         ("list_length", "must be as long as each list beside it", "Log one value for each shown item, in order."),
         ("repeated_item", "must not hold an item twice", "Remove copies, or set logs.repeats if draws may repeat."),
         ("repeated_offer", "must come from an offer that lists each item once", "Log each offered item once."),

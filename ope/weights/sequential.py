@@ -91,13 +91,16 @@ EPISODES = Layout(
     cumulative=True,
     open_ended=True,
 )
-WHOLE = _slates(applies=partial(_weighted, "whole"), check=_check_whole, combine=whole, conditional=True)
+WHOLE = _slates(
+    applies=partial(_weighted, "whole"), check=_check_whole, combine=whole, conditional=True, open_ended=True
+)
 CASCADE = _slates(
     applies=partial(_weighted, "cascade"),
     check=_check,
     combine=cascade,
     conditional=True,
     cumulative=True,
+    open_ended=True,  # A slate may be cut where the user stopped scrolling.
     assumes={"top_down": "a position's reward does not depend on the items below it"},
 )
 INDEPENDENT = _slates(

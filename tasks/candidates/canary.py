@@ -12,6 +12,7 @@ from ope.config.study import Study
 from ope.data import columns as c
 from ope.data.sequences import FIRST, Sequences
 from ope.tasks.candidates.audit import agree
+from ope.weights import layout_of
 from ope.weights.canary import is_running
 
 CANARY_ONLY = "@canary_only"  # whether production could not have taken the row's action
@@ -30,7 +31,10 @@ def logarithms(column: pl.Series, scale: Scale) -> Floats:
 def reweighted(
     frame: pl.DataFrame, study: Study, declared: Floats | None, canaries: Mapping[str, Floats]
 ) -> pl.DataFrame:
-    """`declared` and `canaries` are the logarithms of [production]'s and each canary's probability of the action."""
+    """`declared` and `canaries` are the logarithms of [production]'s and each canary's probability of the action.
+
+    Each is [sense, row]: the probability given the rows above, and under `position_based` then the item's exposure.
+    """
     logs, rows = study.logs, frame.height
     units = Sequences(np.append(np.flatnonzero(frame[FIRST]), rows) if FIRST in frame else np.arange(rows + 1))
 
@@ -42,10 +46,10 @@ def reweighted(
         return units.total(step).repeat(units.lengths)
 
     shares = np.array([share_of(name) for name in canaries])
-    new = np.where(shares > 0, np.array([*canaries.values()]), -np.inf)
+    new = np.where(shares > 0, np.array([each[0] for each in canaries.values()]), -np.inf)
     rest, from_canaries = 1 - shares.sum(axis=0), (shares * np.exp(new)).sum(axis=0)
     logged = logarithms(frame[c.PROPENSITY], logs.scale) if c.PROPENSITY in frame else np.full(rows, np.nan)
-    old = logged if declared is None else declared
+    old = logged if declared is None else declared[0]
     if declared is None and logs.propensity_is_mixture:
         left = np.exp(logged) - from_canaries
         old = np.log(np.where(abs(left) <= _ROUNDING * from_canaries, 0, left) / rest)
@@ -56,9 +60,13 @@ def reweighted(
     floored, canary_only = np.maximum(whole(old), mixture + _LEAST), sound & (old == -np.inf)
     weight = np.where(sound, np.exp(floored - mixture), np.where(np.isnan(new).any(axis=0), np.nan, 1))
     columns = [pl.Series(c.TO_PRODUCTION, weight, nan_to_null=True), pl.Series(CANARY_ONLY, canary_only)]
-    for name, each in zip(canaries, whole_new, strict=True):
-        # Only the whole unit's weight is bounded, so it stands on the first step, and holds for all the others.
-        columns.append(pl.Series(c.canary_ratio(name), np.where(sound & (units.steps == 0), each - floored, 0)))
+    if declared is not None and layout_of(logs).examined:
+        exposures = np.exp([each[1] for each in canaries.values()])
+        mixed = rest * np.exp(declared[1]) + np.where(shares > 0, shares * exposures, 0).sum(axis=0)
+        ratios = np.where(sound, np.log(exposures / mixed) - (floored - mixture), 0)
+    else:  # Only the whole unit's weight is bounded, so it stands on the first step, and holds for all the others.
+        ratios = np.where(sound & (units.steps == 0), whole_new - floored, 0)
+    columns += [pl.Series(c.canary_ratio(name), each) for name, each in zip(canaries, ratios, strict=True)]
     if c.PROPENSITY in frame:
         others = [*new, np.log(rest * np.exp(old) + from_canaries)]
         if c.JOINT in frame:

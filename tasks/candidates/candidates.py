@@ -28,6 +28,7 @@ from ope.tasks.candidates.scored import Scored
 from ope.tasks.candidates.slices import Slice
 from ope.tasks.candidates.support import UNNAMED, bounded, lost, summed_shares
 from ope.tasks.sources.faults import Unreadable
+from ope.weights import layout_of
 
 # Hears a candidate's name, some rows of the batch, and its distribution on them. Reward models price that.
 Pricing = Callable[[str, Ints, Distribution], None]
@@ -72,7 +73,7 @@ class Candidates:
         plain = replace(plain, canary=None, canary_since=None, canary_until=None)
         for other, policy in self._loaded:
             knobs = {"temperature": None, "epsilon": 0} if policy.logged is None else {}
-            if vars(other) | knobs == vars(plain) | knobs:
+            if vars(other) | knobs == vars(plain) | knobs and other.knob_columns == plain.knob_columns:
                 return policy
         self._loaded.append((plain, load_policy(self.study, plain)))
         return self._loaded[-1][1]
@@ -141,7 +142,7 @@ class Candidates:
             return Scored(frame)
         names = self.policies if only is None else only
         answers = {name: _Answers() for name in names if self.policies[name].needs.keys() <= columns}
-        batch = batch.with_frame(self._reweighted(batch)) if self.canaries else batch
+        batch = batch.with_frame(self.reweighted(batch)) if self.canaries else batch
         production, draws = self._ask_in_slices(batch, answers, price)
         scored = self._with_propensity(batch, production)
         added, shares, logged = [], {}, {}
@@ -177,19 +178,23 @@ class Candidates:
         declared = declared.set(frame[CANARY_ONLY], STAND_IN) if self.canaries else declared
         return audited(frame, declared, self.study.logs, self.parts)
 
-    def _reweighted(self, batch: Slice) -> pl.DataFrame:
+    def reweighted(self, batch: Slice) -> pl.DataFrame:
         """Production's audit needs the sample weights, so the policies that wrote the logs are asked first."""
         study, frame = self.study, batch.frame
 
         def asked(subject: str, policy: Policy, settings: Candidate) -> Floats:
+            """[sense, row]: given the rows above, and then as the weights need it, if that is another."""
+            senses = 1 if layout_of(study.logs).conditional else 2
             if not policy.needs.keys() <= {*frame.columns}:
-                return np.full(frame.height, np.nan)
+                return np.full((senses, frame.height), np.nan)
             with self.as_production(subject):
                 if policy.logged:
-                    return logarithms(batch.logged(policy), study.scale_of(settings))
-                slices = self.slices(batch, policy.takes_turns)
-                given = pl.concat([rows.conditional(policy, settings).of(rows.taken) for _, rows in slices])
-            return logarithms(given, "probability")
+                    return logarithms(batch.logged(policy), study.scale_of(settings))[None]
+                given: list[list[Floats]] = []
+                for _, rows in self.slices(batch, policy.takes_turns):
+                    ways = (rows.conditional, rows.distribution)[:senses]
+                    given.append([logarithms(way(policy, settings).of(rows.taken), "probability") for way in ways])
+            return np.concatenate(given, axis=1)
 
         old = asked("[production]", self.production, study.production) if self.production and study.production else None
         new = {name: asked(f"The canary {name}", each, study.candidates[name]) for name, each in self.canaries.items()}

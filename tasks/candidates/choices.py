@@ -29,7 +29,7 @@ def always_policy(_: Study, candidate: Candidate) -> Policy:
         return of_choice(action.new_from_index(0, frame.height), actions, frame)
 
     if actions is None or isinstance(actions, tuple):
-        return _constant(scores, candidate.epsilon)
+        return _constant(scores, float(candidate.epsilon))
     return Policy(action_column(actions), scores)
 
 

@@ -11,7 +11,6 @@ import polars as pl
 
 from ope._base import Flags, Floats, Ints, once
 from ope.data.compiled import compiled
-from ope.data.exponential import exp_in_place
 from ope.data.groups import Codes
 from ope.tasks.candidates.action_sets import ActionSets, places
 
@@ -94,6 +93,10 @@ class Scores:
         """For each row, whether some action is available and no score is NaN."""
         return self._gaps[1]
 
+    def only(self, rows: Flags) -> "Scores":
+        """With every other row spoiled."""
+        return self if rows.all() else replace(self, values=np.where(self.sets.spread(rows), self.values, np.nan))
+
     @np.errstate(all="ignore")
     def odds(self, temperature: Floats | float | None) -> Floats:
         """Of each action against its row's best. With no temperature, only those that tie with it have any."""
@@ -103,28 +106,28 @@ class Scores:
             return (gaps == 0).astype(np.float64)
         sharpness = np.minimum(1 / temperatures, 1e300)
         exponents: Floats = gaps * (self.sets.spread(sharpness) if np.ptp(sharpness) else sharpness[0])
-        return exp_in_place(exponents)
+        return np.exp(exponents, out=exponents)
 
     @np.errstate(all="ignore")
-    def distribution(self, temperature: float | None = None, epsilon: float = 0) -> Distribution:
-        """Greedy, or a softmax, and then epsilon."""
-        sets = self.sets
+    def distribution(self, temperature: Floats | float | None = None, epsilon: Floats | float = 0) -> Distribution:
+        """Greedy, or a softmax, and then epsilon. Either may have a number for each row."""
+        sets, epsilons = self.sets, np.full(len(self.sets), epsilon, np.float64)
         if self.are_probabilities:
             known = sets.totals(self.values) > 0
             return Distribution(
                 sets, self.values if known.all() else np.where(sets.spread(known), self.values, 0), known
             )
         gaps, known = self._gaps
-        probabilities = _scaled_to(sets.starts, self.odds(temperature), 1.0 - epsilon)
+        probabilities = _scaled_to(sets.starts, self.odds(temperature), 1 - epsilons)
         if self.count is not None:
             has_choice = len(sets.codes) > 0
             known = (self.count >= 1) & (self.count % 1 == 0) & (known if has_choice else True)
-            floor = np.where(known, (epsilon if has_choice else 1) / self.count, 0)
+            floor = np.where(known, (epsilons if has_choice else 1) / self.count, 0)
             return Distribution(sets, probabilities, known, self.count, floor)
-        if epsilon:
+        if epsilons.any():
             explored = np.where(gaps > -np.inf, 1.0 if self.explored is None else self.explored, 0.0)
-            known = known & (sets.totals(explored) > 0)
-            probabilities += _scaled_to(sets.starts, explored, float(epsilon))
+            known = known & ((sets.totals(explored) > 0) | (epsilons == 0))
+            probabilities += _scaled_to(sets.starts, explored, epsilons)
         return Distribution(sets, probabilities, known)
 
 
@@ -145,13 +148,13 @@ def _behind_the_best(starts: Ints, scores: Floats) -> tuple[Floats, Flags]:
 
 
 @partial(compiled, reorder=True)
-def _scaled_to(starts: Ints, odds: Floats, share: float) -> Floats:
-    """In place, so that each row that has any odds sums to the share."""
+def _scaled_to(starts: Ints, odds: Floats, shares: Floats) -> Floats:
+    """In place, so that each row that has any odds sums to its share."""
     for row in range(len(starts) - 1):
         total = 0.0
         for cell in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
             total += odds[cell]
-        scale = share / total if total else 0.0
+        scale = shares[row] / total if total else 0.0
         for cell in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
             odds[cell] *= scale
     return odds

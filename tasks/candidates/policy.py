@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import polars as pl
 
+from ope.config.candidates import Candidate
 from ope.data.columns import Column, Kind
 from ope.tasks.candidates.distribution import Scores
 
@@ -40,6 +41,14 @@ def raw(column: str) -> dict[str, Column]:
 
 def raw_alias(column: str) -> str:
     return f"@raw:{column}"
+
+
+def knobs(settings: Candidate) -> dict[str, Column]:
+    return {knob_alias(column): Column(column, Kind.NUMBER) for column in settings.knob_columns}
+
+
+def knob_alias(column: str) -> str:
+    return f"@knob:{column}"
 
 
 def like(ids: pl.Series, dtype: pl.DataType) -> pl.Series:

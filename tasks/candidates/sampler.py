@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from ope._base import Flags, Ints
+from ope._base import Flags, Floats, Ints
 from ope.config.candidates import Candidate
 from ope.config.study import Study, plain_name
 from ope.data import columns as c
@@ -83,11 +83,11 @@ class Sampler:
     code: Code
 
     def __call__(
-        self, decisions: Decisions, scores: Scores | None, temperature: float | None, count: int, *streams: Stream
+        self, decisions: Decisions, scores: Scores | None, temperatures: Floats, count: int, *streams: Stream
     ) -> list[Draws]:
         """So many draws for each decision, from each stream. A decision that lacks its scores gets empty positions."""
         known = np.ones(len(decisions.logged), bool) if scores is None else scores.has_best
-        columns = self._inputs(decisions.frame, scores, temperature).get_columns()
+        columns = self._inputs(decisions.frame, scores, temperatures).get_columns()
         words = decisions.seeds.view(np.uint32)
         seeds = [np.column_stack([words, np.full(len(words), stream, np.uint32)]) for stream in streams]
         rows, asked = decisions.frame[c.ROW].to_list(), np.flatnonzero(known).tolist()
@@ -109,13 +109,14 @@ class Sampler:
         except (TypeError, ValueError, Unreadable, pl.exceptions.PolarsError) as error:
             raise self._wrong_shape("items", first_line(error)) from None
 
-    def _inputs(self, frame: pl.DataFrame, scores: Scores | None, temperature: float | None) -> pl.DataFrame:
+    def _inputs(self, frame: pl.DataFrame, scores: Scores | None, temperatures: Floats) -> pl.DataFrame:
         logs, inputs = self.study.logs, inputs_of(self.study, self.features, frame)
         outcomes = {plain_name(str(column)) for column in (logs.action, logs.propensity)}
         columns = [_with_lists(column) for column in inputs if plain_name(column.name) not in outcomes]
         if scores is not None:
             columns = [column for column in columns if column.name != "scores"]
-            columns.append(_as_lists(scores.sets, scores.values / (temperature or 1)).alias("scores"))
+            divisors = scores.sets.spread(np.where(temperatures > 0, temperatures, 1))
+            columns.append(_as_lists(scores.sets, scores.values / divisors).alias("scores"))
         return pl.DataFrame(columns or [frame[c.ROW].alias("row")])  # A frame needs a column to have a height.
 
     def _answer(self, copies: pl.DataFrame, rng: np.random.Generator, row: int) -> Answer:

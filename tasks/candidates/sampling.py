@@ -2,9 +2,11 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from ope._base import Flags, Floats, Ints, once
 from ope.aggregates.outside_pool import missed_by_smaller_pools
@@ -54,7 +56,7 @@ class Sampling:
         if not (self.production and self.production.sampler):
             return self._unpooled(policy, settings), {}
         if policy.sampler:
-            scores, count = self._scores(policy), self.study.draws(settings)
+            scores, count = self._scores(policy, settings), self.study.draws(settings)
             old, (new,) = self._drawn[count, Stream.PAIRS], self._draw(policy, settings, scores, count, Stream.PAIRS)
             estimate = paired(self._pool, old, new, self._runs, self._known(scores, self._runs))
             distribution = self._for_each_position(estimate.distribution)
@@ -82,7 +84,7 @@ class Sampling:
         """Beside exact propensities, a sampler's plain frequencies are unbiased."""
         if not policy.sampler:
             return self.rows.distribution(policy, settings)
-        scores = self._scores(policy)
+        scores = self._scores(policy, settings)
         (draws,) = self._draw(policy, settings, scores, self.study.draws(settings), Stream.PAIRS)
         return self._for_each_position(frequencies(draws, self._runs, self._known(scores, self._runs)))
 
@@ -143,16 +145,17 @@ class Sampling:
 
     @once
     def _production_scores(self) -> Scores | None:
-        assert self.production
-        return self._scores(self.production)
+        assert self.production and self.study.production
+        return self._scores(self.production, self.study.production)
 
-    def _scores(self, policy: Policy) -> Scores | None:
+    def _scores(self, policy: Policy, settings: Candidate) -> Scores | None:
         if not policy.scores:
             return None
         if self._latest is None or self._latest[0] is not policy:
             self._latest = policy, policy.scores(self._decisions.frame)
             self.rows.cells = max(self.rows.cells, len(self._latest[1].values))
-        return self._latest[1]
+        temperatures = self.rows.knobs(settings)[0]  # The scores are divided by them.
+        return self._latest[1].only(self._for_each_decision((temperatures > 0) | (not settings.temperature)))
 
     def _draw_production(self, count: int, *streams: Stream) -> None:
         assert self.production and self.study.production
@@ -164,7 +167,11 @@ class Sampling:
     ) -> list[Draws]:
         assert policy.sampler
         self.rows.cells = max(self.rows.cells, self.rows.frame.height * count)
-        return policy.sampler(self._decisions, scores, settings.temperature, count, *streams)
+        temperatures = self._for_each_decision(self.rows.knobs(settings)[0])
+        return policy.sampler(self._decisions, scores, temperatures, count, *streams)
+
+    def _for_each_decision(self, by_request: NDArray[Any]) -> NDArray[Any]:
+        return by_request if len(by_request) == len(self._decisions.logged) else by_request[self.rows.starts[:-1]]
 
     def _known(self, scores: Scores | None, runs: Positions) -> Flags:
         """For each run, whether its decision has the scores that its sampler needs."""
@@ -175,7 +182,9 @@ class Sampling:
     def _require_full(self, draws: Draws) -> None:
         """The logged slate could be told from the other members of its pool if they were shorter."""
         is_empty = (draws.codes == draws.names.is_null().arg_max()).any(axis=1)
-        is_empty &= self._known(self._production_scores, self._alone)
+        is_empty &= (
+            self._known(self._production_scores, self._alone) & self.rows.frame[c.ACTION].is_not_null().to_numpy()
+        )
         if not is_empty.any():
             return
         position, starts = int(is_empty.argmax()), self.rows.starts

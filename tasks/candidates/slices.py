@@ -18,7 +18,7 @@ from ope.data import columns as c
 from ope.tasks.candidates.action_sets import ActionSets
 from ope.tasks.candidates.audit import draw_sums
 from ope.tasks.candidates.distribution import Distribution, Scores
-from ope.tasks.candidates.policy import Policy
+from ope.tasks.candidates.policy import Policy, knob_alias
 
 
 @dataclass
@@ -64,7 +64,21 @@ class Slice:
 
     def conditional(self, policy: Policy, settings: Candidate) -> Distribution:
         """What each decision is drawn from, given all that came before it."""
-        return self.scores(policy).distribution(settings.temperature, settings.epsilon)
+        temperatures, epsilons, sound = self.knobs(settings)
+        return self.scores(policy).only(sound).distribution(temperatures, epsilons)
+
+    def knobs(self, settings: Candidate) -> tuple[Floats, Floats, Flags]:
+        """Each request's temperature, of which 0 is greedy; its epsilon; and whether both can be right."""
+        temperatures, epsilons = (
+            self.by_request(knob_alias(knob)) if isinstance(knob, str) else np.full(self.requests.height, knob or 0.0)
+            for knob in (settings.temperature, settings.epsilon)
+        )
+        sound = (temperatures >= 0) & (temperatures < np.inf) & (epsilons >= 0) & (epsilons <= 1)
+        return np.where(sound, temperatures, 0.0), np.where(sound, epsilons, 0.0), sound
+
+    def by_request(self, alias: str) -> Floats:
+        """A column of numbers."""
+        return self.frame[alias].to_numpy()
 
     def distribution(self, policy: Policy, settings: Candidate) -> Distribution:
         """In the sense that the weights need."""
@@ -89,4 +103,8 @@ class Slice:
 
     def explain(self, policy: Policy, settings: Candidate) -> pl.Series | None:
         """What to show of each decision for which the policy has no probability."""
+        if settings.knob_columns and not self.knobs(settings)[2].all():
+            knobs = {column: pl.col(knob_alias(column)).cast(pl.String) for column in settings.knob_columns}
+            seen = (f"{column} is " + value.fill_null("empty") for column, value in knobs.items())
+            return self.frame.select(pl.concat_str(seen, separator=", ")).to_series()
         return policy.explain(self.frame) if policy.explain else None

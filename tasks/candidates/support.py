@@ -101,7 +101,7 @@ def unlogged_checks(name: str, candidate: Candidate, shares: Mapping[str, float]
     unseen = sorted(shares.keys() - {UNNAMED, *logged}, key=lambda action: (-shares[action], action))
     share, unnamed = sum(shares[action] for action in unseen) / rows, shares.get(UNNAMED, 0) / rows
     if candidate.count:
-        spread = min(unnamed, 1 if candidate.uniform else candidate.epsilon)
+        spread = min(unnamed, 1 if candidate.uniform or isinstance(candidate.epsilon, str) else candidate.epsilon)
         share, unnamed = share + spread * max(1 - len(logged) / candidate.count, 0), unnamed - spread
     may_lack_rows = candidate.partial and candidate.uncovered == "zero"  # Its shares are of the contexts that it has.
     if (unnamed > _NOTHING or may_lack_rows) and not share:

@@ -98,7 +98,8 @@ class TableRules:
         lengths = table[CONTEXT].rle().struct.field("len").to_numpy()
         if candidate.scores:
             sets = ActionSets(starts_of(lengths), np.zeros(table.height, np.int32), pl.Series([""]))
-            policy = Scores(sets, table[VALUE].to_numpy()).distribution(candidate.temperature, candidate.epsilon)
+            knobs = float(candidate.temperature or 0), float(candidate.epsilon)
+            policy = Scores(sets, table[VALUE].to_numpy()).distribution(*knobs)
             shares = np.where(sets.spread(policy.known), policy.probabilities, np.nan)
             table = table.with_columns(pl.Series(VALUE, shares, nan_to_null=True))
         elif not self._faults.keys() - {"sums_to_one"}:

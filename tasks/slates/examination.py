@@ -4,10 +4,14 @@ If a reward is the position's examination times the item's appeal, the same item
 of their examinations. Weighing a reward at position j by min(p_j, p_k) / p_j, where p is production's probability of
 that item at each position, makes the items the same for j and k. All pairs are then fitted at once, as a
 Bradley-Terry model (Agarwal et al., 2019, "Estimating position bias without intrusive interventions").
+
+Batches and days only add up their sums. The window's fit then judges the examination that the weights were given,
+whether that was declared or estimated day by day.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -16,12 +20,12 @@ from ope._base import Floats, Ints
 from ope.errors import Check
 from ope.result import ModelQuality
 
-_LARGEST_ERROR = 0.25  # the relative standard error of a day's estimate, beyond which it is no estimate
+_LARGEST_ERROR = 0.25  # the relative standard error of the window's estimate, beyond which it is no estimate
 _RARE = 0.01  # the share of positions that may go without one, such as the ends of a few long slates
-_TOLERANCE = 0.1  # how far a given examination may surely lie from the estimate, as a share of it
+_TOLERANCE = 0.1  # how far the examination in the weights may surely lie from the window's estimate, as a share of it
 _SURELY = 4  # standard errors
-_AUDITED = 20  # A given examination is audited for so many positions, so that the sums have one shape.
-_ESTIMATE, _CONTESTS = "examination:", "examination_contests"
+_REACHED, _CONTESTS = "examination_position:", "examination_contests:"
+_ESTIMATED = "examination_estimates"
 
 
 @dataclass(frozen=True)
@@ -30,6 +34,10 @@ class Contests:
 
     wins: Floats  # [j, k]: the rewards at j, weighted to the items that k shares with it
     squares: float = 0.0  # of what each row adds to the wins
+
+    @classmethod
+    def none(cls) -> Self:
+        return cls(np.zeros((1, 1)))
 
     @classmethod
     def of(cls, placements: Floats, place: Ints, earned: Floats) -> Self:
@@ -47,7 +55,10 @@ class Contests:
     def resized(self, positions: int) -> Floats:
         return np.pad(self.wins, (0, max(positions - len(self.wins), 0)))[:positions, :positions]
 
-    def __add__(self, other: Self) -> "Contests":
+    def widened(self, positions: int) -> "Contests":
+        return self + Contests(np.zeros((positions, positions)))
+
+    def __add__(self, other: "Contests") -> "Contests":
         positions = max(len(self.wins), len(other.wins))
         return Contests(self.resized(positions) + other.resized(positions), self.squares + other.squares)
 
@@ -64,55 +75,79 @@ class Contests:
             logs[1:] += np.linalg.solve(information[1:, 1:], gradient[1:]).clip(-1, 1)
         return logs, np.sqrt(np.r_[0, np.linalg.inv(information[1:, 1:]).diagonal()])
 
-    def estimate(self, rows: Floats) -> tuple[Floats, dict[str, Floats]]:
-        """The examination of positions that have so many rows, and the sums that report it."""
-        logs, errors = self.fitted(len(rows))
-        sums = rows[:, None] * np.c_[np.ones(len(rows)), np.exp(logs), errors > _LARGEST_ERROR]
-        return np.exp(logs), {f"{_ESTIMATE}{position}": each for position, each in enumerate(sums)}
+    def estimate(self) -> tuple[Floats, dict[str, Floats]]:
+        """The examination of each position, and the sums by which the window judges such estimates."""
+        return np.exp(self.fitted(len(self.wins))[0]), self.audit() | {_ESTIMATED: np.ones(1)}
 
     def audit(self) -> dict[str, Floats]:
-        """The sums against which a given examination is checked."""
-        return {_CONTESTS: np.append(self.resized(_AUDITED), self.squares)}
+        """As sums for a summary, where those of one size add up."""
+        return {f"{_CONTESTS}{len(self.wins)}": np.append(self.wins, self.squares)}
 
 
-def _estimates(fits: Mapping[str, Floats]) -> Floats:
-    """[position, (rows, their examination, those without an estimate)]"""
-    positions = sum(key.startswith(_ESTIMATE) for key in fits)
-    return np.array([fits[f"{_ESTIMATE}{position}"] for position in range(positions)]).reshape(-1, 3)
+def positions_reached(place: Ints, examination: Floats) -> dict[str, Floats]:
+    """For each position: its rows, and their total of the log of the examination that they were weighted by."""
+    rows = np.bincount(place).astype(np.float64)
+    logs = np.log(examination.take(np.arange(len(rows)), mode="clip") / examination[0])
+    return {f"{_REACHED}{position}": sums for position, sums in enumerate(np.c_[rows, rows * logs])}
+
+
+@dataclass(frozen=True)
+class _Window:
+    """Each field has a number for each position. Examinations are logarithms, against the first position's."""
+
+    rows: Floats
+    used: Floats  # in the weights, on average
+    fitted: Floats
+    errors: Floats
+
+    @classmethod
+    def of(cls, fits: Mapping[str, Floats]) -> Self | None:
+        positions = sum(key.startswith(_REACHED) for key in fits)
+        if not positions:
+            return None
+        rows, used = np.array([fits[f"{_REACHED}{position}"] for position in range(positions)]).T
+        contests = Contests.none()
+        for key in sorted(key for key in fits if key.startswith(_CONTESTS)):
+            contests += Contests(fits[key][:-1].reshape(int(key.removeprefix(_CONTESTS)), -1), fits[key][-1])
+        return cls(rows, used / rows, *contests.fitted(positions))
+
+    def share_beyond(self, error: float) -> float:
+        """Of the rows, at positions whose estimate has a larger error."""
+        return float(self.rows[self.errors > error].sum() / self.rows.sum())
 
 
 def examination_figures(fits: Mapping[str, Floats]) -> ModelQuality:
-    """The estimate, averaged over the days."""
-    rows, examination, _ = _estimates(fits).T
-    return {"examination": {"by_position": (examination / rows).tolist()}} if len(rows) else {}
+    window = _Window.of(fits) if _ESTIMATED in fits else None
+    return {"examination": {"by_position": np.exp(window.fitted).tolist()}} if window else {}
 
 
 def examination_checks(fits: Mapping[str, Floats], given: Sequence[float]) -> Iterator[Check]:
-    rows, _, unsure = _estimates(fits).T
-    if len(rows):
-        yield Check(
-            check="examination",
-            kind="support",
-            severity="hold",
-            observed=float(unsure.sum() / rows.sum()),
+    """A declared examination that the logs can neither bear out nor contradict gets no check: it is an assumption."""
+    if not (window := _Window.of(fits)):
+        return
+    check = partial(Check, check="examination", kind="support", severity="hold")
+    unsure = window.errors > _LARGEST_ERROR
+    if not given and window.share_beyond(_LARGEST_ERROR) > _RARE:
+        yield check(
+            observed=window.share_beyond(_LARGEST_ERROR),
             high=_RARE,
             message=f"How often position {unsure.argmax() + 1} is examined cannot be estimated to within "
-            f"{_LARGEST_ERROR:.0%} from a day's logs: production seldom moves items between positions, or they earn "
-            "too few rewards.",
+            f"{_LARGEST_ERROR:.0%}: production seldom moves items between positions, or they earn too few rewards.",
             remedy="Give logs.examination, one number for each position, or have production shuffle some slates.",
         )
-    if given and (sums := fits.get(_CONTESTS)) is not None:
-        declared = np.array(given[:_AUDITED]) / given[0]
-        logs, errors = Contests(sums[:-1].reshape(_AUDITED, _AUDITED), sums[-1]).fitted(len(declared))
-        gaps = np.where(errors > _LARGEST_ERROR, 0, abs(logs - np.log(declared)) - _SURELY * errors).clip(min=0)
-        worst = int(gaps.argmax())
-        yield Check(
-            check="examination",
-            kind="support",
-            severity="hold",
-            observed=float(np.expm1(gaps[worst])),
-            high=_TOLERANCE,
-            message=f"The same items earn {np.exp(logs[worst]):.2g} times as much at position {worst + 1} as at the "
-            f"top, where logs.examination says {declared[worst]:.2g}.",
-            remedy="Correct logs.examination, or remove it to have it estimated.",
-        )
+        return
+    gaps = np.where(unsure, 0, abs(window.fitted - window.used) - _SURELY * window.errors).clip(min=0)
+    worst = int(gaps.argmax())
+    if given and np.expm1(gaps[worst]) <= _TOLERANCE and window.share_beyond(_TOLERANCE) > _RARE:
+        return
+    source, remedy = "logs.examination says", "Correct logs.examination, or remove it to have it estimated."
+    if not given:
+        source = "single days, which have too few rewards, say"
+        remedy = f"Set logs.examination = {np.exp(window.fitted - window.fitted.max()).round(3).tolist()}."
+    yield check(
+        observed=float(np.expm1(gaps[worst])),
+        high=_TOLERANCE,
+        message=f"The same items earn {np.exp(window.fitted[worst]):.2g} times as much at position {worst + 1} as at "
+        f"the top, where {source} {np.exp(window.used[worst]):.2g}.",
+        remedy=remedy,
+    )

@@ -1,4 +1,7 @@
-"""Slates whose lists cannot be right. They are marked here, and the row rules report them."""
+"""Slates that policies have no say in: those that showed nothing, and those whose lists cannot be right.
+
+The second kind are marked here, and the row rules report them.
+"""
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
@@ -7,6 +10,7 @@ import numpy as np
 import polars as pl
 
 from ope._base import Flags
+from ope.config.logs import is_log
 from ope.config.study import Study
 from ope.data import columns as c
 from ope.data import sequences
@@ -35,6 +39,7 @@ def with_faults(slots: Slots, study: Study) -> pl.DataFrame:
 
 
 def _marked(frame: pl.DataFrame, check: str, rows: Flags) -> pl.DataFrame:
+    rows = rows & ~frame[c.EMPTY_SLATE].to_numpy() if c.EMPTY_SLATE in frame.columns else rows
     if not rows.any():
         return frame
     item = pl.format("item {}", c.ACTION)
@@ -53,3 +58,15 @@ def without_faulty(frame: pl.DataFrame, numbers: Iterable[str], score: Callable[
     fillers = {c.filler(alias) for alias in (c.ACTION, c.PROPENSITY, *numbers)}
     excused = {alias: faulty | pl.col(alias) if alias in frame.columns else faulty for alias in fillers}
     return replace(scored, frame=scored.frame.with_columns(left_out, **excused))
+
+
+def with_nothing_to_choose(scored: pl.DataFrame, read: Iterable[str], study: Study) -> pl.DataFrame:
+    """A candidate fills as many positions as the logged slate. So every policy shows an empty slate for certain."""
+    if c.EMPTY_SLATE not in scored.columns:
+        return scored
+    scales = {c.target(name): study.target_scale(name) for name in study.candidates} | {c.PROPENSITY: study.logs.scale}
+    certain = {alias: 0.0 if is_log(scale) else 1.0 for alias, scale in scales.items()} | {c.TO_PRODUCTION: 1.0}
+    added = (scored[alias] for alias in {*scored.columns} - ({*read} - {c.PROPENSITY}))
+    return scored.with_columns(
+        each.set(scored[c.EMPTY_SLATE], certain.get(each.name, 0.0)) for each in added if each.dtype == pl.Float64
+    )

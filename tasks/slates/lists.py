@@ -39,7 +39,7 @@ def as_read(columns: Mapping[str, Column], logs: Logs) -> dict[str, Column]:
 
 @dataclass(frozen=True)
 class _Positions:
-    """Where a batch's slates go. One that shows nothing keeps a position, so that it is counted and reported."""
+    """Where a batch's slates go. One that shows nothing keeps a position without an item, so that it counts."""
 
     shown: pl.Series
 
@@ -118,9 +118,23 @@ def unfolded(slates: pl.DataFrame, study: Study, numbers: Mapping[str, str], par
         sequences.NUMBER: slate,
         sequences.FIRST: pl.Series(positions.place == 0),
     }
-    if not positions.lengths.all():
-        columns[c.list_fault("empty_slate")] = _where(positions.lengths == 0, pl.lit("empty"))[slate]
-    return pl.DataFrame(columns)
+    if positions.lengths.all():
+        return pl.DataFrame(columns)
+    if positions.shown.has_nulls():
+        columns[c.list_fault("empty_slate")] = _where(positions.shown.is_null().to_numpy(), pl.lit("no list"))[slate]
+    return _with_empty_slates(pl.DataFrame(columns), pl.Series(positions.lengths == 0)[slate], numbers)
+
+
+def _with_empty_slates(positions: pl.DataFrame, is_empty: pl.Series, numbers: Iterable[str]) -> pl.DataFrame:
+    """Where a slate showed nothing, a number that is missing is 0, and no rule holds that against it."""
+    columns = [is_empty.alias(c.EMPTY_SLATE), is_empty.alias(c.filler(c.ACTION))]
+    for alias in {*numbers} & {*positions.columns} - {c.PROPENSITY, c.DROP_PROBABILITY}:
+        missing = is_empty & positions[alias].is_null()
+        before = positions.get_column(c.filler(alias), default=False)
+        columns += [positions[alias].set(missing, 0), (missing | before).alias(c.filler(alias))]
+    if c.PROPENSITY in positions.columns:
+        columns.append(positions[c.PROPENSITY].set(is_empty, None))
+    return positions.with_columns(columns)
 
 
 def _where(rows: NDArray[Any], text: pl.Expr) -> pl.Series:
@@ -138,7 +152,7 @@ def _numbers(
     if lists is None:
         return columns | _on_last_position(numbers.alias(alias), positions, study, name)
     lengths = lengths_of(lists)
-    unequal = (lengths != positions.lengths) & (positions.lengths > 0)
+    unequal = (lengths != positions.lengths) & positions.shown.is_not_null().to_numpy()
     if unequal.any() and (unequal := unequal & lists.is_not_null().to_numpy()).any():
         seen = pl.format("{} shown, {} in {}", pl.Series(positions.lengths), pl.Series(lengths), pl.lit(name))
         columns[c.list_fault("list_length")] = _where(unequal, seen)[positions.slate]
@@ -151,8 +165,8 @@ def _on_last_position(numbers: pl.Series, positions: _Positions, study: Study, n
     if numbers.null_count() == len(numbers) or not positions.above_last.any():
         return {}
     is_companion = any(alias == c.companion(key, of) for of, each in study.rewards.items() for key in each.companions)
-    if is_companion and (numbers == pl.Series(positions.sizes[positions.slate])).all():
-        return {alias: numbers / numbers}  # It counts the items shown, so each position has 1.
+    if is_companion and (numbers == pl.Series(positions.lengths[positions.slate])).all():
+        return {alias: numbers.clip(upper_bound=1)}  # It counts the items shown, so each position has 1.
     if is_companion or alias in map(c.reward, study.rewards):
         require(
             not layout.independent,
@@ -202,4 +216,6 @@ def joined_by_item(
         added = [reward, *(alias for alias in rows.columns if alias.startswith(EVENT_COUNTS) and alias not in before)]
         rewards = rows.group_by(c.PART, c.ROW, maintain_order=True).agg(added).select(added)
         slates = rows.filter(pl.col(c.PLACE) == 0).drop(c.PLACE, c.unparsed(reward), strict=False)
+        lengths = _Positions.of(slates[c.ACTION], key.removeprefix(c.key(""))).shown.list.len()
+        rewards = rewards.select(pl.all().list.head(pl.lit(lengths)))  # An empty slate had a row without an item.
         yield slates.with_columns(*rewards, slates[c.ACTION].alias(key))

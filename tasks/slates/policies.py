@@ -14,14 +14,10 @@ from ope.errors import Check, Finding, InputError, require
 from ope.tasks.candidates.action_sets import ActionSets
 from ope.tasks.candidates.distribution import Scores
 from ope.tasks.candidates.load import load_policy
-from ope.tasks.candidates.policy import Policy, raw, raw_alias
+from ope.tasks.candidates.policy import Policy, knobs, raw, raw_alias
 from ope.tasks.candidates.scores import as_lists
 from ope.tasks.slates.examination import examination_checks
 from ope.weights import layout_of
-
-
-def repeats_are_faults(study: Study) -> bool:
-    return not study.logs.repeats
 
 
 def as_ranker(policy: Policy, settings: Candidate, study: Study) -> Policy:
@@ -61,7 +57,7 @@ def _listed_choice(column: str, settings: Candidate, study: Study) -> Policy:
         sets, _, values = rest.sets.aligned(rest.values, chosen, values)
         return Scores(sets, np.where(sets.spread(np.diff(chosen.starts) > 0), values, np.nan))
 
-    return Policy(raw(column) | (others.needs if others else {}), scores)
+    return Policy(raw(column) | knobs(settings) | (others.needs if others else {}), scores)
 
 
 def check_settings(study: Study) -> None:
@@ -77,6 +73,12 @@ def check_settings(study: Study) -> None:
     named = {"production": study.production} | {f"candidates.{name}": each for name, each in study.candidates.items()}
     for where, policy in named.items():
         require(policy and study.knows_every_action(policy), f"{where}: {why}; give its scores or its choices.")
+    for policy in filter(None, [study.production, *(study.candidates[name] for name in study.canaries)]):
+        require(
+            not study.canaries or logs.shown or policy.uniform or policy.form in ("scores", "action"),
+            "a canary needs the probability of each whole slate, which probabilities for each position do not give. "
+            "Give [production] and the canary by their scores or choices, or log a row for each slate.",
+        )
 
 
 def slate_checks(study: Study, logged: LogSummary) -> Iterator[Check]:

@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 import polars as pl
 
-from ope._base import Floats, Ints
+from ope._base import Floats
 from ope.config.candidates import Candidate
 from ope.config.study import Study
 from ope.data import columns as c
@@ -21,7 +21,7 @@ from ope.tasks.candidates.scored import Scored
 from ope.tasks.candidates.scores import as_lists
 from ope.tasks.models.days import whole_days
 from ope.tasks.slates import faults
-from ope.tasks.slates.examination import Contests
+from ope.tasks.slates.examination import Contests, positions_reached
 from ope.tasks.slates.lists import unfolded
 from ope.tasks.slates.policies import as_ranker, check_settings
 from ope.tasks.slates.slots import Slots
@@ -56,15 +56,11 @@ class Rankers(Candidates):
         if not layout_of(logs).examined or logs.examination:
             yield from ((day, partial(self.score, piece)) for day, frame in batches for piece in self._pieces(frame))
             return
-        # Each day has an estimate of its own, so that a night's work never depends on another's.
+        # Each day is weighted by an estimate of its own, so that a night's work never depends on another's.
         for day, rows in whole_days(batches, self._offsets):
             run = map if self.production and self.production.takes_turns else on_all_cores
-            contests = Contests(np.zeros((0, 0)))
-            reached: Floats = np.ones(1)  # the rows at each position
-            for more, place in run(self._contests, rows.batches()):
-                counts = np.bincount(place, minlength=len(reached)).astype(np.float64)
-                contests, reached = contests + more, counts + np.pad(reached, (0, len(counts) - len(reached)))
-            examination, fits = contests.estimate(reached)
+            contests = sum(run(self._contests, rows.batches()), Contests.none())
+            examination, fits = contests.estimate()
             for frame in rows.batches():
                 for piece in self._pieces(frame):
                     yield day, partial(self._score_slates, piece, examination, fits)
@@ -102,10 +98,12 @@ class Rankers(Candidates):
         positions = faults.with_faults(slots, self.study)
         if layout_of(self.study.logs).examined:
             positions = positions.with_columns(self._examined(slots, examination))
+            fits = fits | positions_reached(slots.place, examination)
         scored = faults.without_faulty(
             positions, self._numbers, lambda kept: self.score_rows(slots.with_frame(kept), only)
         )
-        return replace(scored, fits=scored.fits | fits)
+        frame = faults.with_nothing_to_choose(scored.frame, positions.columns, self.study)
+        return replace(scored, frame=frame, fits=scored.fits | fits)
 
     def _examined(self, slots: Slots, examination: Floats) -> pl.Series:
         given, longest = len(self._given), slots.lengths.max()
@@ -118,19 +116,22 @@ class Rankers(Candidates):
         return pl.Series(c.EXAMINATION, examination / means[slots.slate])
 
     @np.errstate(all="ignore")
-    def _contests(self, frame: pl.DataFrame) -> tuple[Contests, Ints]:
-        """What a batch says of the examination, and the place of each of its rows."""
+    def _contests(self, frame: pl.DataFrame) -> Contests:
+        """What a batch says of the examination."""
         slots, production, settings = self._slots(frame), self.production, self.study.production
         assert production and settings
-        contests, frame = Contests(np.zeros((0, 0))), slots.frame
+        contests, frame = Contests.none(), slots.frame
         if not {sequences.NUMBER, c.ACTION, slots.reward, *production.needs} <= {*frame.columns}:
-            return contests, np.zeros(0, np.intp)
+            return contests
         counts = pl.col(slots.reward).fill_null(0) != 0
         if c.LEFT_OUT in frame.columns:
             counts &= pl.col(c.LEFT_OUT).is_null()
         rewarded = slots.with_frame(frame.filter(counts.any().over(sequences.NUMBER)))  # The others add nothing.
+        if self.canaries and rewarded.frame.height:  # The sample weights take no account of the examination.
+            rewarded = rewarded.with_frame(rewarded.frame.with_columns(pl.lit(1.0).alias(c.EXAMINATION)))
+            rewarded = rewarded.with_frame(self.reweighted(rewarded))
         for _, rows in self.slices(rewarded, production.takes_turns):
             with self.as_production():
                 sampled, described = self.sampling(rows).placements, partial(rows.placements, production, settings)
                 contests += rows.contests(sampled if production.sampler else described)
-        return contests, slots.place
+        return contests.widened(int(slots.lengths.max()))

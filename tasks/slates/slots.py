@@ -117,6 +117,14 @@ class Slots(Slice):
         """Each position's share of its slate's examination."""
         return np.asarray(self.frame[c.EXAMINATION].to_numpy() / self.lengths[self.slate])
 
+    def by_request(self, alias: str) -> Floats:
+        """NaN where a request's positions disagree."""
+        numbers = super().by_request(alias)
+        if self.slates is None:
+            return numbers
+        least, most = (each.reduceat(numbers, self.starts[:-1]) for each in (np.minimum, np.maximum))
+        return np.where(least == most, least, np.nan)
+
     def logged(self, policy: Policy) -> pl.Series:
         """A policy that is asked about each position's own item needs its slate's lists on every position."""
         assert policy.logged
@@ -239,14 +247,13 @@ class Slots(Slice):
         return replace(distribution, row_of=self.request)
 
     def _ranking(self, policy: Policy, settings: Candidate) -> _Ranking:
-        scores, requests = self.scores(policy), self.requests.height
-        temperatures = np.full(requests, 1.0 if scores.are_probabilities else float(settings.temperature or 0))
-        epsilons = np.full(requests, float(settings.epsilon))
+        scores, (temperatures, epsilons, sound) = self.scores(policy), self.knobs(settings)
         if scores.count is not None and not len(scores.values):  # It only counts its items, and so cannot go wrong.
-            return _Ranking(scores, np.ones(requests, bool), temperatures, epsilons)
+            return _Ranking(scores, sound, temperatures, epsilons)
         if scores.are_probabilities:
             scores = replace(scores, values=np.log(scores.values), are_probabilities=False)
-        known, twice = scores.has_best, scores.sets.repeats()
+            temperatures = np.ones(len(sound))
+        known, twice = scores.has_best & sound, scores.sets.repeats()
         if twice.any():
             known = known & (scores.sets.totals(twice.astype(np.float64)) == 0)
         if not known.all():

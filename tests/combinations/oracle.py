@@ -66,6 +66,10 @@ def _ratios(study, policy, unit):
 def _weights(study, policy, unit):
     """The weight of each step's reward."""
     ratios = _ratios(study, policy, unit)
+    if policy is study.canary and "position_based" in study:  # Its exposure over the mixture's, net of `_stands_for`.
+        exposures = zip(*(_exposures(study, each, unit) for each in (policy, study.production)), strict=True)
+        share, sample_weight = study.canary_share, _stands_for(study, unit) * (1 - unit.drop_probability)
+        return [p / (share * p + (1 - share) * q) / sample_weight for p, q in exposures]
     match "whole" if policy is study.canary else study.weighting:
         case "cascade":
             return list(accumulate(ratios, mul))

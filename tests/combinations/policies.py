@@ -185,10 +185,10 @@ FORMS = {
         fits=_unranked,
         describes="choice",
     ),
-    "table_of_probabilities": Form(_table_of_probabilities, fits=_unranked, describes="softmax"),
+    "table_of_probabilities": Form(_table_of_probabilities, describes="softmax"),
     "table_of_scores": Form(_table_of_scores),
     "table_of_choices": Form(_table_of_choices, fits=_unranked, describes="choice"),
     "function_of_scores": Form(_function_of_scores),
-    "function_of_probabilities": Form(_function_of_probabilities, fits=_unranked, describes="softmax"),
+    "function_of_probabilities": Form(_function_of_probabilities, describes="softmax"),
     "function_of_choices": Form(_function_of_choices, fits=_unranked, describes="choice"),
 }

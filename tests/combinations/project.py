@@ -45,6 +45,8 @@ def _shared_columns(study, unit, step):
         row["offered"] = [study.labels[action] for action in step.offered]
     for policy in study.candidates + [study.production] * ("production" in study):
         row |= FORMS[policy.form].columns(study, policy, step)
+        if "knobs_in_columns" in study:
+            row |= {f"{policy.name}_{knob}": float(getattr(policy, knob) or 0) for knob in ("temperature", "epsilon")}
     return row
 
 
@@ -195,6 +197,8 @@ def _policy(study, policy, folder):
         keys = FORMS[policy.form].keys(study, policy, folder) | {"epsilon": policy.epsilon, "blend": policy.blend}
         if FORMS[policy.form].describes == "scores":
             keys["temperature"] = policy.temperature
+    if "knobs_in_columns" in study:
+        keys |= {knob: f"{policy.name}_{knob}" for knob in ("temperature", "epsilon") if keys.get(knob)}
     if policy.family:
         keys[policy.family] = list(FAMILY_SETTINGS)
     if policy is study.canary:

@@ -69,7 +69,7 @@ FEATURES = {
     # Production and canaries
     "production": Feature(0.5, _with(but=["continuous"]), required=_with("position_based")),
     "no_propensity": Feature(0.3, _with("production")),
-    "canary": Feature(0.25, _with(but=["marginal", "continuous"])),
+    "canary": Feature(0.25, _with(but=["independent", "pseudo_inverse", "continuous"])),
     "canary_since": Feature(0.5, _with("canary")),
     "canary_until": Feature(0.3, _with("canary")),
     "greedy_production": Feature(0.6, _with("canary", but=["canary_since", "canary_until"])),
@@ -82,6 +82,7 @@ FEATURES = {
     "third_candidate": Feature(0.4),
     "family": Feature(0.2, _with(but=["continuous"])),
     "blend": Feature(0.2, _with(but=["continuous", "episode"])),
+    "knobs_in_columns": Feature(0.2, _with(but=["continuous"])),
     "trained_until": Feature(0.15),
     "trained_until_noon": Feature(0.5, _with("trained_until")),
     "column_starts_late": Feature(0.4, _with("second_candidate", but=["window"])),
@@ -211,7 +212,7 @@ class Study:
         self.candidates = [self._draw_candidate(name) for name in names]
         self.canary = None
         if "canary" in self:
-            forms = ["target", "scores", "function_of_scores"]
+            forms = ["target"] * ("position_based" not in self) + ["scores", "function_of_scores"]
             self.canary = self._draw_policy("canary", self.choose("canary form", forms))
             self.candidates.append(self.canary)
 

@@ -11,7 +11,7 @@ import pytest
 
 import ope
 from tests.feeds import CANDIDATE, PRODUCTION, by_position
-from tests.tasks.slates.kit import LONG, WIDE, drawn, evaluate, one_request, only, said
+from tests.tasks.slates.kit import LONG, WEIGHTINGS, WIDE, drawn, evaluate, one_request, only, said
 
 START = datetime(2024, 5, 1, tzinfo=UTC)
 
@@ -95,6 +95,7 @@ def test_metrics_are_worked_out_on_lists_and_on_numbers(reward, logged, weighted
 @pytest.mark.parametrize("by_item", [True, False])
 def test_rewards_may_be_events_of_the_request_or_of_its_items(tmp_path, by_item):
     logs = drawn(600, sharper=1.3).with_columns(time=START + pl.duration(minutes=5 * pl.col("request_id")))
+    logs = logs.with_columns(pl.col("shown", "clicks", "revenue").list.head(4 * (pl.col("request_id") % 50 != 7)))
     clicks = by_position(logs).filter(pl.col("clicks") > 0).select("request_id", "time", item="shown")
     clicks = pl.concat([clicks, clicks.head(1).with_columns(time=pl.lit(START + timedelta(days=3)))])
     clicks.with_columns(pl.col("time") + pl.duration(seconds=30)).write_parquet(tmp_path / "clicks.parquet")
@@ -123,7 +124,7 @@ def with_row_7(**columns):
         ({"offered": ["a", "c", "c"]}, "repeated_offer", "each offered item once"),
         ({"clicks": [1]}, "list_length", "one value for each shown item"),
         ({"clicks": [1, 0, 0]}, "list_length", "one value for each shown item"),
-        ({"shown": [], "clicks": []}, "empty_slate", "showed nothing"),
+        ({"shown": [], "clicks": [1]}, "list_length", "one value for each shown item"),
         ({"shown": None}, "empty_slate", "showed nothing"),
         ({"clicks": None}, "not_null", "Fill it in"),
         ({"clicks": [1, None]}, "not_null", "Fill it in"),
@@ -220,3 +221,35 @@ def test_a_logger_is_deterministic_only_if_whole_slates_are_certain(production, 
     logs = pl.DataFrame({"shown": [*map(list, permutations(range(3)))] * 20, "clicks": [[1, 0, 0], [0, 0, 0]] * 60})
     candidate = only(logs, {"uniform": 3}, production=production)
     assert ("deterministic_logger" in [each.check for each in candidate.warnings]) == is_warned
+
+
+@pytest.mark.parametrize("weighting", WEIGHTINGS)
+@pytest.mark.parametrize("offered", [["a", "b", "c"], []])
+def test_a_slate_that_showed_nothing_is_a_slate_with_no_reward(weighting, offered):
+    scores = dict.fromkeys(("production_scores", "candidate_scores"), [0.0] * len(offered))
+    empty = one_request(shown=[], clicks=[], offered=offered, **scores)
+    logs = pl.concat([one_request(), empty], how="vertical_relaxed")
+    result, alone = evaluate(logs, weighting=weighting, reward_range=[1, 10]), only(logs[:1], weighting=weighting)
+    candidate = result.candidates["new"]
+    assert (result.counts, candidate.logged_value, candidate.unsupported) == ({"read": 2, "evaluated": 2}, 5.5, 0)
+    assert candidate.estimate("ips").value == pytest.approx(alone.estimate("ips").value / 2)
+    assert only(logs[1:], weighting=weighting).mean_weight == 1
+
+
+@pytest.mark.parametrize(("scale", "on_scale"), [("probability", np.array), ("log", np.log)])
+def test_an_empty_slate_needs_no_logged_probability_and_keeps_a_reward_of_its_own(scale, on_scale):
+    given = {"propensity": on_scale([1 / 2, 1 / 3]).tolist(), "target": on_scale([1 / 6, 3 / 5]).tolist()}
+    empty = (one_request(shown=[], clicks=clicks, propensity=[], target=None) for clicks in (None, 2))
+    logs = pl.concat([one_request(clicks=10, **given), *empty], how="vertical_relaxed")
+    candidate = only(logs, {"target": "target"}, production=None, scale=scale)
+    assert (candidate.logged_value, candidate.estimate("ips").value) == pytest.approx((12 / 3, (6 + 2) / 3))
+
+
+def test_a_sampler_need_not_fill_an_empty_slate():
+    def serve(batch, rng):
+        return [rng.permutation(offered).tolist() for offered in batch["offered"].to_list()]
+
+    logs = pl.DataFrame({"offered": [[1], []] * 10, "shown": [[1], []] * 10, "clicks": [[1], []] * 10})
+    sampled = {"sampler": serve, "features": ["offered"], "draws": 16}
+    candidate = only(logs, sampled, weighting="independent", production=sampled)
+    assert (candidate.verdict, candidate.value, candidate.lift, candidate.unsupported) == ("hold", 0.5, 0, 0)

@@ -1,14 +1,15 @@
 """The position-based model, where it holds and where it fails."""
 
 from dataclasses import replace
+from datetime import datetime
 
 import numpy as np
 import polars as pl
 import pytest
 
 import ope
-from tests.feeds import CONTEXTS, Feed
-from tests.tasks.slates.kit import TOP_K, drawn, evaluate, only, said
+from tests.feeds import CONTEXTS, PRODUCTION, Feed
+from tests.tasks.slates.kit import LONG, TOP_K, WIDE, drawn, evaluate, only, said
 
 FEED = Feed.build(noise=0.3)
 
@@ -89,3 +90,49 @@ def test_what_it_cannot_work_with_is_refused(keywords, message):
 def test_a_given_examination_that_the_logs_contradict_holds():
     candidate = only(drawn(20_000, noise=0.3), TOP_K, weighting="position_based", examination=[1, 1, 1, 1])
     assert candidate.verdict == "hold" and "where logs.examination says 1" in said(candidate)
+
+
+def greedy(policy):
+    """The feed whose production shows that policy's best items in order."""
+    return replace(FEED, scores=FEED.scores | {"production": 1e9 * FEED.scores[policy]})
+
+
+@pytest.mark.parametrize(("feed", "temperature"), [(FEED, 1), (greedy("production"), None)])
+def test_a_given_examination_is_checked_only_where_production_moves_items(feed, temperature):
+    logs, production = feed.draw(20_000, np.random.default_rng(0)), PRODUCTION | {"temperature": temperature}
+    assumptions = only(logs, TOP_K, weighting="position_based", production=production).assumptions
+    assert [each.checked for each in assumptions if each.name == "examination"] == [bool(temperature)]
+
+
+def test_an_estimated_examination_is_judged_on_the_window_however_thin_its_days():
+    feed = Feed.build(sharper=2, zipf=0)
+    logs = feed.draw(9000, np.random.default_rng(0))
+    logs = logs.with_columns(time=pl.lit(datetime(2024, 5, 1)) + pl.duration(days=pl.col("request_id") % 30))
+    keywords = {"weighting": "position_based", "examination": None, "time": "time"}
+    candidate, lift = only(logs, **keywords), feed.value("candidate") - feed.value("production")
+    assert candidate.verdict == "launch" and candidate.lift_lower < lift < candidate.lift_upper
+    assert "cannot be estimated" in said(only(logs[::30], **keywords))
+
+
+@pytest.mark.parametrize("layout", [WIDE, LONG])
+@pytest.mark.parametrize(("feed", "temperature"), [(FEED, 1), (greedy("production"), None)])
+def test_a_canary_measures_what_production_hardly_shows(layout, feed, temperature):
+    rng, better = np.random.default_rng(0), replace(feed, scores=feed.scores | {"candidate": np.log(feed.appeal)})
+    canary = replace(better, scores=better.scores | {"production": 1e9 * better.scores["candidate"]})
+    old, new = better.draw(16_000, rng), canary.draw(4000, rng)
+    scores = pl.Series(better.scores["production"][new["user_id"].to_numpy() % CONTEXTS]).arr.to_list()
+    logs = pl.concat([old, new.with_columns(production_scores=scores)]).sample(fraction=1, shuffle=True, seed=0)
+    logs, production = logs.with_columns(request_id=pl.row_index()), PRODUCTION | {"temperature": temperature}
+    keywords = {"weighting": "position_based", "production": production, "user": False}
+    candidate = only(logs, TOP_K | {"canary": 0.2}, layout, **keywords)
+    before = (
+        FEED.value("production")
+        if temperature
+        else top_k_value(replace(FEED, scores={"candidate": FEED.scores["production"]}), lambda a: a * FEED.examination)
+    )
+    lift = top_k_value(better, lambda a: a * FEED.examination) - before
+    assert candidate.verdict == "launch" and candidate.lift_lower < lift < candidate.lift_upper
+    assert only(logs, TOP_K | {"canary": 0.05}, layout, **keywords).verdict != "launch"
+    if temperature:
+        estimated = evaluate(logs, TOP_K | {"canary": 0.2}, layout, examination=None, **keywords).models["examination"]
+        assert estimated["by_position"] == pytest.approx(FEED.examination, rel=0.15)
