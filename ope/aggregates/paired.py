@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, Self, TypeVar
 import numpy as np
 
 from ope._base import Flags, Floats, Ints, add, once
+from ope.aggregates.outside_pool import OutsidePool
 from ope.aggregates.sums import Tally, aligned_ones, running_sums, same_length
 from ope.config.logs import Logs
 from ope.config.study import Study
@@ -54,6 +55,7 @@ class PairedSums:
     largest_ratio: float  # of one decision
     largest_weight: float  # at any step of a sequence
     shift: float  # taken off the rewards, whose powers would lose digits far from zero
+    outside_pool: OutsidePool | None = None  # if production is sampled, and `unsupported` is what its pools miss
 
     def __add__(self, other: Self) -> "PairedSums":
         caps = np.arange(max(len(self.moments), len(other.moments)))
@@ -70,6 +72,7 @@ class PairedSums:
             max(self.largest_ratio, other.largest_ratio),
             max(self.largest_weight, other.largest_weight),
             self.shift,
+            add(self.outside_pool, other.outside_pool),
         )
 
     def term(self, name: str) -> Floats:
@@ -136,6 +139,7 @@ def paired_sums(
         unsupported=_unsupported(batch, study.logs, candidate) if exact else 0.0,
         largest_ratio=float(np.max(decisions.ratios * lightness)),
         largest_weight=float(np.max(weights.weight * lightness)),
+        outside_pool=OutsidePool.of(batch, candidate),
     )
 
 

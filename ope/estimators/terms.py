@@ -16,6 +16,7 @@ from ope.config.logs import Logs
 from ope.config.sweep import Sweep
 from ope.data.clusters import effective_users
 from ope.metrics import MEAN, Metric
+from ope.weights import layout_of
 
 UNCAPPED = float("inf")
 
@@ -31,6 +32,7 @@ class Terms:
     by_position: bool = False  # each position has a weight of its own, so the last says nothing of the rest
     metric: Metric = MEAN
     horizon: int = 1  # the most decisions in a unit
+    marginal: bool = False  # each step's weight is its own ratio, whatever those of the other steps
 
     @classmethod
     def at(cls, caps: Sequence[float], summary: RewardSummary, sweep: Sweep, reward_range: Span, logs: Logs) -> Self:
@@ -42,7 +44,8 @@ class Terms:
         cells = [-1 if cap == UNCAPPED else sweep.tallied.index(cap) for cap in caps]
         horizon = max(summary.horizon, logs.horizon or 1)
         length = geometric_sum(logs.discount, horizon)
-        return cls(summary.at(cells), reward_range, length, steps, by_position, horizon=horizon)
+        marginal = layout_of(logs).independent
+        return cls(summary.at(cells), reward_range, length, steps, by_position, horizon=horizon, marginal=marginal)
 
     @property
     def has_model(self) -> bool:

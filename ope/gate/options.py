@@ -27,6 +27,7 @@ SHORTAGES = ("lift", "guardrail", "return_range", "min_ess", "min_ess_fraction",
 _THIN = 0.05  # With an effective size under this share, weight that is yet to be seen is taken as missing.
 _RARE = 0.01  # of the units, as their effective number
 _FEW_ACTIONS = 100  # More than this, and than production is seen to take on a row, are a catalogue.
+_WORTH_DRAWING = 1.3  # times fewer rows, for which a sampler is worth running more often
 
 Loss = tuple[float, float]  # on a unit that does not follow production: as expected, and at worst
 
@@ -61,6 +62,21 @@ class Options:
             "today", 0.0, self.outlook.units(self.outlook.today), [(0.0, 0.0)] * len(self.outlook.gains)
         )
 
+    @cached_property
+    def more_draws(self) -> Option | None:
+        """The fewest draws of a sampled production that do nearly as well as any, if those are more than today's."""
+        outlook = self.outlook
+        units = {
+            draws: outlook.units([each.with_draws(draws) for each in outlook.forecasters])
+            for draws in outlook.analysis.unsupported_by_draws
+        }
+        # The estimate prices what the draws miss at the mean, which may flatter it, so the rows need room to spare.
+        enough = max(_WORTH_DRAWING * min(units.values(), default=inf), outlook.present_units / 4)
+        draws = next((draws for draws in units if units[draws] <= enough), None)
+        if draws is None or draws == min(units):
+            return None
+        return self._option("draws", 0.0, units[draws], [(0.0, 0.0)] * len(outlook.gains), f"draws = {draws}")
+
     @property
     def has_enough(self) -> bool:
         return (self.today.rows or inf) <= self.present_rows
@@ -68,9 +84,12 @@ class Options:
     @property
     def more_days(self) -> int | None:
         """Under today's logging. No delay is added, since the decisions that await rewards are logged already."""
-        if self.today.rows is None or not self.outlook.logged_days:
+        return self._days_to_wait(self.today)
+
+    def _days_to_wait(self, option: Option) -> int | None:
+        if option.rows is None or not self.outlook.logged_days:
             return None
-        return max(ceil(self.outlook.logged_days * (self.today.rows / self.present_rows - 1)), 1)
+        return max(ceil(self.outlook.logged_days * (option.rows / self.present_rows - 1)), 1)
 
     @cached_property
     def canaries(self) -> list[Option]:
@@ -108,7 +127,8 @@ class Options:
         config = f"exploration_floor = {floor:.4g}"
         if _is_exact(analysis):
             config = f"its probabilities of all {actions:.0f} actions" if new else f"epsilon = {rate:g}"
-            config += " under [production]"
+            production = self.outlook.window.study.production
+            config += " in production's sampler" if production and production.sampler else " under [production]"
         return self._option("explore", rate, units, [(loss, max(loss, 0) + new * abs(mean - worst))], config)
 
     @cached_property
@@ -195,6 +215,9 @@ class Options:
         if (bias := forecaster.analysis.lift.bias) > gain / 3:
             cause = "the kernel's smoothing" if forecaster.analysis.smoothing_bias else "an error in the propensities"
             return "doubt", f"A possible bias is the obstacle: the bounds on {reward} allow {figure(bias)} for {cause}."
+        if self.more_draws and self.cheapest == self.more_draws:
+            why = f"production's draws miss {percent(outlook.analysis.unsupported)} of what this candidate would show"
+            return "draws", f"The number of draws is the obstacle: {why}, which is priced at the worst {reward}."
         if np.min(forecast.handicap) > gain / 3 or forecast.ess < _RARE:
             why = "production never, or almost never, takes some actions that this candidate prefers"
             return "support", f"Support is the obstacle: {why}, and they are priced at the worst {reward}."
@@ -220,8 +243,12 @@ class Options:
     @cached_property
     def cheapest(self) -> Option | None:
         """The best way to go on logging, unless an A/B test is plainly better."""
+        if self.more_draws and self._is_quick(self.more_draws):  # It moves no traffic, and ends sooner than waiting.
+            return self.more_draws
         if self._is_quick(self.today):
             return self.today
+        if self.more_draws and (best := self._best_of([self.more_draws, self.ab_test])):
+            return best
         if self.obstacle[0] == "range":  # What the range costs is saved in the config, with no traffic moved.
             return self._best_of([self.today])
         best = self._best_of([self.today, *filter(None, map(self.explore, self.exploration_rates)), *self.canaries])
@@ -237,10 +264,10 @@ class Options:
         return min(list(filter(self._is_quick, possible)) or nearly_quickest, key=_disturbance, default=None)
 
     def _rows_from_now(self, option: Option) -> float:
-        return (option.rows or inf) - (self.present_rows if option.kind == "today" else 0)
+        return (option.rows or inf) - (self.present_rows if option.keeps_the_logs else 0)
 
     def _days_from_now(self, option: Option) -> int:
-        return (self.more_days if option.kind == "today" else option.days) or 0
+        return (self._days_to_wait(option) if option.keeps_the_logs else option.days) or 0
 
     def _is_quick(self, option: Option) -> bool:
         if option.days:
@@ -254,6 +281,10 @@ class Options:
 
     @property
     def next_step(self) -> str:
+        return self._next_step + self._rarely_shown
+
+    @property
+    def _next_step(self) -> str:
         if worse := self.shortfall:
             lift = amount(worse.analysis, worse.analysis.lift.estimate, "+")
             return f"Give it no traffic as it stands: its lift in {worse.analysis.reward_name} is estimated at {lift}."
@@ -266,6 +297,10 @@ class Options:
         longer = f" Set window.days to {option.days}." if option.fits_window is False else ""
         if option.kind == "today":
             return f"About {self._wait} should settle it.{longer}"
+        if option.kind == "draws":
+            is_enough = (option.rows or inf) <= self.present_rows
+            then = "The present rows" if is_enough else f"Then about {self._wait_for(option)}"
+            return f"It needs more draws: set {option.config} under [production]. {then} should settle it.{longer}"
         if option.kind == "explore":
             return f"Explore on {share} of traffic for about {span}, and declare {option.config}.{longer}"
         since = ", with canary_since" if option.days else ""
@@ -274,9 +309,24 @@ class Options:
 
     @property
     def _wait(self) -> str:
-        if self.more_days:
-            return f"{counted(self.more_days, 'more day')} at this traffic"
-        return times_as_many((self.today.rows or inf) / self.present_rows)
+        return self._wait_for(self.today)
+
+    def _wait_for(self, option: Option) -> str:
+        if days := self._days_to_wait(option):
+            return f"{counted(days, 'more day')} at this traffic"
+        return times_as_many((option.rows or inf) / self.present_rows)
+
+    @property
+    def _rarely_shown(self) -> str:
+        """Of a sampled production whose support is the obstacle."""
+        analysis = self.outlook.analysis
+        may_wait = self.cheapest and self.cheapest.keeps_the_logs
+        if not analysis.unsupported_by_draws or self.obstacle[0] != "support" or may_wait:
+            return ""
+        return (
+            f" For these logs to settle it, production needs more exploration: it hardly ever shows "
+            f"{percent(analysis.unsupported)} of what this candidate would."
+        )
 
     @property
     def _why_an_ab_test(self) -> str:

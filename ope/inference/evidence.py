@@ -12,6 +12,7 @@ from ope._base import Floats, Span
 from ope.aggregates.logs import Observed
 from ope.aggregates.paired import PairedSums
 from ope.aggregates.summary import RewardSummary, geometric_sum
+from ope.config.candidates import MOST_DRAWS
 from ope.config.rewards import Reward
 from ope.config.study import Study
 from ope.config.sweep import CAP_GRID, Sweep
@@ -236,10 +237,21 @@ class Evidence:
         return 0.0 if self.known else None
 
     @cached_property
+    def unsupported_by_draws(self) -> dict[int, float]:
+        """If production is sampled, `unsupported` as it would be with its draws, twice those, and so on to the most."""
+        pools, production = self.paired and self.paired.outside_pool, self.study.production
+        if not (pools and production and self.unsupported is not None):
+            return {}
+        draws = self.study.draws(production)
+        shares = pools.shares_left((MOST_DRAWS // draws).bit_length() - 1)
+        return {draws << doublings: self.unsupported * float(share) for doublings, share in enumerate(shares)}
+
+    @cached_property
     def support_missing(self) -> bool:
         """Known, or shown by a mean weight that is below 1 by more than chance explains."""
         if self.unsupported is not None:
-            return self.unsupported > 1 - FULL_SUPPORT
+            # What more draws would find is only rare, as a clipped weight is.
+            return min(self.unsupported_by_draws.values(), default=self.unsupported) > 1 - FULL_SUPPORT
         heavy = (self._possible_weight - 1) / self.users if self.floor else 0
         return mean_weight_range(self.uncapped, heavy=heavy)[1] < FULL_SUPPORT
 

@@ -174,6 +174,19 @@ class Forecaster:
             fewest=np.r_[np.zeros(seen), caps / regained],
         )
 
+    def with_draws(self, draws: int) -> Forecast:
+        """Today's, if a sampled production drew so often. Each doubling finds items that are twice as heavy."""
+        today, sums = self.today(), self.analysis.paired
+        assert sums and sums.outside_pool
+        unsupported = {count: share for count, share in self.analysis.unsupported_by_draws.items() if count <= draws}
+        found = -np.diff(list(unsupported.values()))
+        weights = np.array([sums.outside_pool.weight_when_found(count) for count in unsupported][1:])
+        return replace(
+            today,
+            spread=np.sqrt(today.spread**2 + self.variance / self._steps * (found @ weights)),
+            handicap=np.maximum(today.handicap - found.sum() * self._steps * self.to_worst, 0),
+        )
+
     def variance_at(self, gain: float) -> float:
         """If the truth lies so far beyond the threshold. A rate's variance follows its mean."""
         analysis, rate = self.analysis, self.analysis.logged_value

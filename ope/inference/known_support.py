@@ -28,7 +28,7 @@ class KnownSupport:
     @property
     def is_complete(self) -> bool:
         """Whether every weight that the logs have not shown is counted as lost. Products of ratios are not."""
-        return self.sums.exact and self.uncapped.horizon == 1
+        return self.sums.exact and (self.uncapped.horizon == 1 or self.uncapped.marginal)
 
     @property
     def _whole_episodes(self) -> bool:
@@ -129,7 +129,7 @@ class KnownSupport:
     @cached_property
     def _undrawn(self) -> Floats:
         """What mean((w - 1)^2) lacks because heavy rows happened to be few: the weight that is short, times theirs."""
-        short = np.maximum(-self.sums.sample(self._balance).mean, 0)
+        short = np.maximum(-self.sums.sample(self._balance).mean, 0) / self.steps
         caps = CAPS[: len(short)]
         return short * np.minimum(caps, max([self.sums.largest_ratio, *caps[:-1]])) if self.is_complete else 0 * short
 

@@ -9,8 +9,8 @@ from typing import ClassVar, Literal, Protocol
 from ope.formatting import percent
 from ope.result import Figures, Goal, Verdict
 
-Kind = Literal["today", "explore", "canary", "ab_test"]
-Obstacle = Literal["invalid", "doubt", "support", "guardrail", "range", "min_ess", "looks", "window", "rows"]
+Kind = Literal["today", "draws", "explore", "canary", "ab_test"]
+Obstacle = Literal["invalid", "doubt", "draws", "support", "guardrail", "range", "min_ess", "looks", "window", "rows"]
 YEAR = 365
 _LABELS = {"today": "Today's logging", "explore": "Explore {}", "canary": "Canary of {}", "ab_test": "A/B test, 50/50"}
 
@@ -30,7 +30,7 @@ class Option(Cost):
 
     kind: Kind
     share: float = 0  # of the traffic that does not follow production
-    rows: int | None = None  # of all arms; only those of `today` include the present ones
+    rows: int | None = None  # of all arms; only those of `today` and `draws` include the present ones
     days: int | None = None  # at the present traffic, until the last rewards are known
     fits_window: bool | None = None
     guardrails: dict[str, Cost] = field(default_factory=dict)  # its cost in each; not known for exploration
@@ -38,7 +38,14 @@ class Option(Cost):
 
     @property
     def label(self) -> str:
+        if self.kind == "draws":
+            return f"Today's, with {self.config}"
         return _LABELS[self.kind].format(percent(self.share))
+
+    @property
+    def keeps_the_logs(self) -> bool:
+        """Whether the present rows count towards it."""
+        return self.kind in ("today", "draws")
 
     @property
     def within_a_year(self) -> bool:

@@ -114,7 +114,7 @@ def _candidate(window: WindowAnalysis, result: Result, name: str, question: Ques
         rows_by_reward=options.rows_by_reward,
         obstacle=obstacle,
         explanation=text,
-        options=[options.today, *explored, *options.canaries, options.ab_test],
+        options=[options.today, *filter(None, [options.more_draws]), *explored, *options.canaries, options.ab_test],
         cheapest=options.cheapest,
         proposed=options.cheapest if wants_logs and not looks_worse else None,
         next_step=options.next_step if wants_logs or looks_worse else "",

@@ -9,7 +9,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from ope._base import Flags, Floats, Ints, once
-from ope.aggregates.outside_pool import missed_by_smaller_pools
+from ope.aggregates.outside_pool import outside_pool_terms
 from ope.config.candidates import Candidate
 from ope.config.study import Study
 from ope.data import columns as c
@@ -64,7 +64,7 @@ class Sampling:
             distribution = self.rows.distribution(policy, settings)
             estimate = Estimate.independent(self._for_each_run(distribution))
         sets, own, members = estimate.own.sets.aligned(estimate.own.probabilities, *self._member_counts)
-        missed = missed_by_smaller_pools(name, estimate.own.with_floor(sets, own), members)
+        missed = outside_pool_terms(name, estimate.own.with_floor(sets, own), members)
         columns = {alias: sets.totals(each) for alias, each in missed.items()} | {c.forgone(name): estimate.forgone}
         share = 1 if settings.blend is None else settings.blend
         return distribution, {alias: share * each[self._runs.run] for alias, each in columns.items()}

@@ -1,5 +1,6 @@
 """A result in the terminal. Results go to standard output, and progress to standard error."""
 
+import logging
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, redirect_stdout
@@ -18,16 +19,23 @@ _UNFOLDED = 1000  # columns, when the output goes to a file or a pipe
 
 @contextmanager
 def progress(doing: str) -> Iterator[Callable[[int], None]]:
-    """A spinner with a count of rows, when someone is watching. What a candidate prints goes to standard error."""
-    rows = 0
+    """A spinner with a count of rows, when someone is watching, and the lines that a long pass logs. What a candidate
+    prints goes to standard error."""
+    rows, log = 0, logging.getLogger("ope.progress")
     with Console(stderr=True).status(doing) as status, redirect_stdout(sys.stderr):
+        handler = logging.StreamHandler()  # It takes the spinner's standard error, and so writes above the spinner.
+        log.setLevel(logging.INFO)
+        log.addHandler(handler)
 
         def advance(more: int) -> None:
             nonlocal rows
             rows += more
             status.update(f"{doing}: {rows:,} rows")
 
-        yield advance
+        try:
+            yield advance
+        finally:
+            log.removeHandler(handler)
 
 
 def console() -> Console:

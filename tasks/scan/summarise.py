@@ -1,9 +1,11 @@
 """The one pass over the logs: batches stream through all cores into summaries per day."""
 
+import logging
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import date
 from functools import cached_property, partial
+from time import monotonic
 
 import polars as pl
 
@@ -16,8 +18,9 @@ from ope.data import sequences
 from ope.data.batch import Batch
 from ope.data.columns import Column, Kind
 from ope.data.pairs import part_offsets
-from ope.data.profile import EXAMPLES, Example, Profile, Violation, input_rows
+from ope.data.profile import EXAMPLES, READ, Example, Profile, Violation, input_rows
 from ope.errors import Check, Finding, nearest
+from ope.formatting import counted
 from ope.gate.window import WindowAnalysis
 from ope.summarise import CandidateSummary, DaySummary, Summariser, own_q_logged
 from ope.tasks.candidates.candidates import Candidates
@@ -39,6 +42,7 @@ _MOST_BYTES = 24 << 20  # in a batch once it is scored
 _LIST_COST = 3  # Lists wait in a queue for a thread, where several batches of them are held at once.
 _COLUMNS_OF_CAPS = 12  # about so many are added for a candidate when production is known
 _FEWEST_ROWS = 5_000  # below this a batch's fixed cost dominates
+_QUIET_SECONDS = 20  # between the lines that tell of a long pass's progress
 
 
 @dataclass(frozen=True)
@@ -113,9 +117,14 @@ def _summarise(
         to_score = policies.work(batches, columns)
     else:
         to_score = _to_score(study, policies, batches, shared)
+    told, done = monotonic(), 0
     for day, summary, rows in run(work, to_score):
         days[day] = _tidied(add(days.get(day), summary), policies, candidates)
         progress(rows)
+        done += summary.logged.profile.counts.get(READ, 0)
+        if monotonic() - told > _QUIET_SECONDS:
+            told = monotonic()
+            logging.getLogger("ope.progress").info("Evaluated %s so far.", counted(done, "row"))
     days = add(days, {day: DaySummary(logged) for day, logged in read_log.summaries(job.days).items()})
     days = {day: _tidied(summary, policies, candidates) for day, summary in days.items()}
     types = schema.named()
@@ -126,7 +135,7 @@ def _to_score(
     study: Study, policies: Candidates, batches: Iterable[DayBatch], needed: Iterable[str]
 ) -> Iterator[_Work]:
     targets = len(policies.policies) * (_COLUMNS_OF_CAPS if study.production else 1)
-    batches = ((day, piece) for day, frame in batches for piece in _in_pieces(frame, targets))
+    batches = ((day, piece) for day, frame in batches for piece in _in_pieces(frame, targets, policies.most_decisions))
     if study.models.declared:
         from ope.tasks.models.cross_fitting import with_models  # scikit-learn is slow to import
 
@@ -134,11 +143,11 @@ def _to_score(
     return ((day, partial(policies.score, frame)) for day, frame in batches)
 
 
-def _in_pieces(frame: pl.DataFrame, added_columns: int) -> Iterable[pl.DataFrame]:
+def _in_pieces(frame: pl.DataFrame, added_columns: int, most: int) -> Iterable[pl.DataFrame]:
     """Lists of scores and large families make rows wide, so that fewer fit in a batch."""
     lists = sum(column.estimated_size() for column in frame if column.dtype.is_nested())
     pieces = int(_LIST_COST * lists + 8 * added_columns * frame.height) // _MOST_BYTES + 1
-    rows = max(-(-frame.height // pieces), _FEWEST_ROWS)
+    rows = min(max(-(-frame.height // pieces), _FEWEST_ROWS), most)
     if sequences.FIRST in frame.columns and rows < frame.height:
         return sequences.split(frame, rows)
     return frame.iter_slices(rows)

@@ -8,7 +8,9 @@ import pytest
 
 import ope
 from ope.errors import ConfigError, InputError
+from ope.tasks.report import terminal
 from tests.feeds import by_position
+from tests.nights import CONFIG, Project, assert_same_figures, read_days
 from tests.rankers import Ranked, gaussian, swaps
 
 FEED = Ranked.build("gaussian", better=0.15, offered=12, slots=4)
@@ -155,6 +157,71 @@ class TestSameRowsSameFigures:
     def test_whatever_the_form_of_the_answer(self, usual, form):
         candidate = NEW | {"sampler": lambda batch, rng: form(FEED.sampler(batch, rng))}
         assert figures(on_feed(LOGS.head(200), {"new": candidate})) == pytest.approx(usual, rel=1e-9)
+
+
+class TestWhatAHoldNeeds:
+    """The candidate moves 30% to the best action, which production takes often, seldom or never."""
+
+    @staticmethod
+    def held(share, draws, rows):
+        old, new = np.array([0.5, 0.5 - share, share]), np.array([0.5, 0.2 - share, 0.3 + share])
+        rng = np.random.default_rng(1)
+        action = rng.choice(3, rows, p=old)
+        logs = pl.DataFrame({"id": np.arange(rows), "action": action, "reward": rng.random(rows) < MEANS[action]})
+        keywords = {"action": "action", "id": "id", "production": sampled(old, draws=draws)}
+        keywords |= {"candidates": {"new": sampled(new)}}
+        return ope.evaluate(logs, **keywords).candidates["new"], ope.plan(logs, lift="20%", **keywords).candidates[
+            "new"
+        ]
+
+    def test_more_rows(self):
+        candidate, plan = self.held(0.15, 64, 40)
+        assert "times as many rows should settle it" in reasons(candidate)
+        assert [option.kind for option in plan.options if option.keeps_the_logs] == ["today"]
+
+    def test_more_draws_and_following_that_advice_launches(self):
+        candidate, plan = self.held(0.1, 4, 1500)
+        assert "It needs more draws: set draws = " in reasons(candidate)
+        assert (plan.obstacle, plan.proposed.kind) == ("draws", "draws")
+        assert self.held(0.1, int(plan.proposed.config.split()[-1]), 1500)[0].verdict == "launch"
+
+    def test_more_exploration(self):
+        candidate, plan = self.held(0, 16, 1500)
+        assert "production needs more exploration: it hardly ever shows 29.7%" in reasons(candidate)
+        assert plan.obstacle == "support"
+        assert "draws" not in [option.kind for option in plan.options]
+
+
+def test_an_incumbent_is_compared_on_the_same_draws():
+    policies = {"old": sampled(np.array([0.6, 0.3, 0.1])), "new": sampled(NEW_ODDS)}
+    keywords = {"action": "action", "id": "id", "production": sampled(OLD_ODDS, draws=128), "incumbent": "old"}
+    candidate = ope.evaluate(decisions(1500), candidates=policies, **keywords).candidates["new"]
+    assert candidate.verdict == "launch"
+    assert candidate.lift_lower < (NEW_ODDS - [0.6, 0.3, 0.1]) @ MEANS < candidate.lift_upper
+
+
+def test_a_night_draws_only_for_its_new_day_until_the_sampler_changes(tmp_path):
+    config = CONFIG.split("[candidates")[0].replace("[rewards", 'id = "id"\n[rewards') + "[window]\ndays = 4\n"
+    config += '[production]\nsampler = "serving.py:old"\ndraws = 16\n[candidates.good]\nsampler = "serving.py:new"\n'
+    project, code = Project(tmp_path, config).log(0, 1, 2, rows=100), tmp_path / "serving.py"
+    code.write_text(
+        "def old(batch, rng): return rng.random(batch.height) < 0.5\n"
+        "def new(batch, rng): return rng.random(batch.height) < 0.9\n"
+    )
+    project.night(2)
+    night = project.log(3, rows=100).night(3)
+    assert (read_days(night), project.gate()) == ([3], "launch")
+    assert_same_figures(night, project.scratch(3))
+    code.write_text(code.read_text().replace("0.9", "0.1"))
+    assert project.gate() not in ("launch", "reject")
+    assert (read_days(project.night(3)), project.gate()) == ([0, 1, 2, 3], "reject")
+
+
+def test_a_long_job_tells_of_its_progress(monkeypatch, capsys):
+    monkeypatch.setattr("ope.tasks.scan.summarise._QUIET_SECONDS", 0)
+    with terminal.progress("Reading"):
+        on_decisions(decisions(500), sampled(OLD_ODDS, draws=16_000), new=described(NEW_ODDS))
+    assert capsys.readouterr().err.splitlines() == ["Evaluated 250 rows so far.", "Evaluated 500 rows so far."]
 
 
 class TestFaults:
