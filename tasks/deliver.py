@@ -39,7 +39,9 @@ def _try(config: Config, store: RunStore, night: RunRecord, tests: Sequence[ABTe
     try:
         verdicts.post_unfinished(config, night.date)  # MLflow may have been down when it began
         delivery.deliver(config, night, render(night.result, ab_tests=tests), superseded=store.supersedes(night))
-        if not run_again and night.date not in store.unfinished():
+        if run_again or night.date in store.unfinished():
+            verdicts.post_unfinished(config, night.date)  # so that the runs just delivered show no verdict either
+        else:
             verdicts.clear_unfinished(config, night.date)
     except Exception as error:
         if not run_again:

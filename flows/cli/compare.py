@@ -42,7 +42,6 @@ def ui(
             typer.echo("Starting MLflow. Ctrl-C stops it.", err=True)
             server = stack.enter_context(serving(settings))
         typer.echo(to_json(pages) if as_json else "\n".join(f"{name:<11}{url}" for name, url in pages.items()))
-        typer.echo('MLflow forgets a view when it is reloaded, unless you press "Override saved view".', err=True)
         if browser and sys.stdout.isatty():
             webbrowser.open(pages["candidates"])
         if server:
@@ -80,8 +79,8 @@ def observe(
     else:
         raise ConfigError("Give either --lift X [--interval LOW HIGH], or both --treatment K/N and --control K/N.")
     require(len(note) <= 1000, f"--note has {len(note):,} characters; the limit is 1,000.")
-    record = ab_tests.observe(load_config(config), candidate, date.date(), observed, note)
-    typer.echo(to_json(asdict(record)) if as_json else "\n".join(ab_tests.described(record)))
+    record, link = ab_tests.observe(load_config(config), candidate, date.date(), observed, note)
+    typer.echo(to_json(asdict(record) | {"link": link}) if as_json else "\n".join([*ab_tests.described(record), link]))
 
 
 def _counts(flag: str, text: str) -> tuple[int, int]:

@@ -223,6 +223,8 @@ def _follow(old: Connection, artifacts: Path) -> Connection:
         run_id = client.create_run(new_id, run.info.start_time, run.data.tags).info.run_id
         metrics = [point for key in run.data.metrics for point in client.get_metric_history(was, key)]
         client.log_batch(run_id, metrics, [Param(*pair) for pair in run.data.params.items()], synchronous=True)
+        if run.inputs and run.inputs.dataset_inputs:
+            client.log_inputs(run_id, run.inputs.dataset_inputs)
         if (files := artifacts / was / "artifacts").is_dir():
             client.log_artifacts(run_id, str(files))
         client.set_terminated(run_id, run.info.status, run.info.end_time)

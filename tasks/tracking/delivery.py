@@ -16,7 +16,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from filelock import FileLock
-from mlflow.entities import Metric, Param, Run
+from mlflow.entities import Dataset, DatasetInput, Metric, Param, Run
 
 from ope.config.pipeline import Config
 from ope.formatting import one_line
@@ -28,22 +28,23 @@ from ope.tasks.tracking.runs import REFERENCE, Contents, artifacts, contents
 from ope.tasks.tracking.tags import (
     COLOUR,
     DATE,
-    DESCRIPTION,
     EMPTY,
     KIND,
     ORDER,
     ORIGIN,
     PROVISIONAL,
     SHOWN,
-    SOURCE,
     SUBJECT,
+    without_verdict,
 )
 from ope.tasks.tracking.trends import Trends
 
 _NIGHTS_COMPARED = 50
+# MLflow shows a page in a frame that no link can leave, so the address is text to copy.
 _SUPERSEDED = """<!doctype html><meta charset="utf-8"><title>Superseded</title>
 <body style="font: 16px system-ui, sans-serif; margin: 2em; overflow-wrap: anywhere"><h1>Superseded</h1>
-<p>{words} The new result is at <a href="{link}" target="_blank">{link}</a>.</p>"""
+<p>{words} The <b>Overview</b> tab above links to the new result, which is at this address:</p>
+<p><code style="user-select: all">{link}</code></p>"""
 
 _log = logging.getLogger(__name__)
 
@@ -111,6 +112,8 @@ class _Delivery:
             run_id, now = self.mlflow.start(run.name, run.tags | private), time.time_ns() // 1_000_000
             metrics = [Metric(key, value, now, step) for key, value, step in run.metrics]
             client.log_batch(run_id, metrics, [Param(*pair) for pair in run.parameters.items()], synchronous=True)
+            # The default table's one wide column is for data sets. It shows this one as "reason (date)".
+            client.log_inputs(run_id, [DatasetInput(Dataset(run.why, str(self.night.date), "ope", "{}"))])
             with TemporaryDirectory() as folder:
                 for name, text in artifacts(self.night, run, report_html).items():
                     Path(folder, name).write_text(text, encoding="utf-8")
@@ -135,28 +138,31 @@ class _Delivery:
         return rivals
 
     def settle(self, runs: Sequence[Contents], latest: bool) -> None:
-        """Of each subject's runs for the day, leave the newest whole one."""
+        """Leave only the runs of the day's newest attempt. So a candidate that it renamed or dropped goes too."""
         of_the_day = self.ours(self.mlflow.runs(self.day, deleted_too=True))
-        trends = Trends(self.mlflow, self.night.origin, self.is_ours)
-        for run in runs:
-            attempts = [each for each in of_the_day if each.data.tags[SUBJECT] == run.subject]
-            winner = max(filter(_whole, attempts), key=lambda each: (_order(each), _active(each), each.info.run_id))
-            for loser in attempts:
-                if loser is not winner and _active(loser) and _order(loser) <= _order(winner):
-                    if "candidate" in loser.data.tags:
-                        trends.withdraw(loser, winner)
-                    self._supersede(loser, winner)
-            if _active(winner) and _order(winner) == self.order:
+        whole = sorted(filter(_whole, of_the_day), key=lambda each: (_order(each), _active(each), each.info.run_id))
+        newest = _order(whole[-1])
+        winners = {run.data.tags[SUBJECT]: run for run in whole if _order(run) == newest}
+        trends, withdrawn = Trends(self.mlflow, self.night.origin, self.is_ours), []
+        for old in filter(_active, of_the_day):
+            winner = winners.get(old.data.tags[SUBJECT])
+            if old is not winner and _order(old) <= newest:
+                if "candidate" in old.data.tags:
+                    trends.withdraw(old, winner)
+                    withdrawn.append(old.data.tags[SUBJECT])
+                self._supersede(old, winner or whole[-1])
+        published = []
+        for run in runs if newest == self.order else ():
+            if _active(winner := winners[run.subject]):
                 self.mlflow.tag(winner, run.public | _latest(run.public, latest))
-                if run.public:
-                    trends.add(winner)
+                published += [winner] if run.public else []
+        trends.add(published, withdrawn)
 
     def _supersede(self, old: Run, new: Run) -> None:
         """It goes to MLflow's deleted runs, where links still lead, so it must no longer show its verdict."""
         link, words = views.report_link(self.config, new), f"The night of {self.night.date} was run again."
-        tags = {"superseded_by": new.info.run_id, DESCRIPTION: f"**SUPERSEDED** {words} See [the new result]({link})."}
-        tags |= {key: "superseded" for key in ("verdict", "why", "reason", SOURCE) if key in old.data.tags}
-        self.mlflow.tag(old, _latest(old.data.tags, False) | tags)
+        tags = without_verdict(old.data.tags, "superseded", f"{words} See [the new result]({link}).")
+        self.mlflow.tag(old, _latest(old.data.tags, False) | tags | {"superseded_by": new.info.run_id})
         with suppress(OSError):  # Its files may be in the state folder of a machine that is gone.
             page = _SUPERSEDED.format(words=words, link=html.escape(link))
             self.mlflow.client.log_text(old.info.run_id, page, "report.html")

@@ -13,12 +13,22 @@ from typing import Any
 
 from ope.config.pipeline import Config
 from ope.errors import ServiceError
-from ope.tasks.services.mlflow import Connection, client_of, connect_to_read
+from ope.tasks.services.mlflow import Connection, client_of, connect_to_read, is_private
 from ope.tasks.state.fingerprints import digest
 from ope.tasks.state.input_files import logs_origin
 from ope.tasks.state.run_record import Inputs, VerdictRecord, parsed
 from ope.tasks.state.runs import RunStore
-from ope.tasks.tracking.tags import EMPTY, KIND, PROVISIONAL, VERDICT
+from ope.tasks.tracking.tags import (
+    DATE,
+    DESCRIPTION,
+    EMPTY,
+    KIND,
+    ORIGIN,
+    PROVISIONAL,
+    VERDICT,
+    WITHHELD,
+    without_verdict,
+)
 
 INPUTS_FILE = "inputs.json"
 ANY_LOGS = "true"  # the mark of the first release, which did not say on which logs it ran
@@ -54,6 +64,7 @@ def post_unfinished(config: Config, day: date) -> None:
         if mlflow:
             marks = _marks(mlflow).get(day, set()) | {digest(logs_origin(config))}
             mlflow.tag_experiment(f"{_UNFINISHED}{day}", " ".join(sorted(marks)))
+            _withhold_verdicts(config, mlflow, day)
 
 
 def clear_unfinished(config: Config, day: date) -> None:
@@ -61,11 +72,38 @@ def clear_unfinished(config: Config, day: date) -> None:
 
     with connect_to_read(config) as mlflow:
         if mlflow and (marks := _marks(mlflow).get(day)):
+            _restore_verdicts(config, mlflow, day)
             others = marks - {digest(logs_origin(config)), ANY_LOGS}
             mlflow.tag_experiment(f"{_UNFINISHED}{day}", " ".join(sorted(others)) or _NO_MARKS)
             if not others:
                 with suppress(MlflowException):  # This only tidies up, and servers before 3.2 cannot do it.
                     mlflow.client.delete_experiment_tag(mlflow.experiment.experiment_id, f"{_UNFINISHED}{day}")
+
+
+def _withhold_verdicts(config: Config, mlflow: Connection, day: date) -> None:
+    """The gate has no verdict while a night is run again, or after that has failed, so the table shows none either."""
+    words = f"The night of {day} was started again, and has not finished. The verdict below no longer stands."
+    for run in _runs_of(config, mlflow, day):
+        tags = run.data.tags
+        if not tags.get(WITHHELD):
+            changes = without_verdict(tags, "unfinished", words)
+            changes[DESCRIPTION] = f"{changes[DESCRIPTION]}\n\n{tags.get(DESCRIPTION, '')}"[:_TAG_CHARACTERS]
+            before = {key: tags[key] for key in changes if key in tags and key != DESCRIPTION}
+            mlflow.tag(run, changes | {WITHHELD: json.dumps(before, ensure_ascii=False)})
+
+
+def _restore_verdicts(config: Config, mlflow: Connection, day: date) -> None:
+    """A finished run replaces the withheld ones, unless they were that same run's, delivered twice."""
+    for run in _runs_of(config, mlflow, day):
+        if before := run.data.tags.get(WITHHELD):
+            description = run.data.tags[DESCRIPTION].partition("\n\n")[2]
+            mlflow.tag(run, json.loads(before) | {DESCRIPTION: description, WITHHELD: ""})
+
+
+def _runs_of(config: Config, mlflow: Connection, day: date) -> list[Any]:
+    """The day's runs on these logs."""
+    runs = mlflow.runs({KIND: "night", DATE: str(day)})
+    return [run for run in runs if is_private(config) or run.data.tags.get(ORIGIN, "") == logs_origin(config)]
 
 
 def _marks(mlflow: Connection) -> dict[date, set[str]]:

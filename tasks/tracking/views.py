@@ -1,7 +1,10 @@
-"""Saved views, and links that open on them. Left alone, MLflow opens on a table with no metrics."""
+"""Saved views, and links that open on them.
+
+MLflow drops a view's columns and axes on a reload, so a view only adds to what `runs.py` makes right by default.
+"""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Mapping
 from typing import Any
 
 from mlflow.entities import Run
@@ -9,7 +12,7 @@ from mlflow.entities import Run
 from ope.config.pipeline import Config
 from ope.result import Result
 from ope.tasks.services.mlflow import Connection, connect, ui_address
-from ope.tasks.tracking.runs import CAP, LIFTS, LONGEST_NAME, REFERENCE, SETTING
+from ope.tasks.tracking.runs import CAP, LIFTS, LONGEST_NAME, REFERENCE, knob_section
 from ope.tasks.tracking.tags import KIND, ORDER, SHOWN, SUBJECT, VIEW
 from ope.tasks.tracking.trends import TRENDED
 
@@ -35,8 +38,12 @@ def links(config: Config, port: int | None = None) -> dict[str, str]:
 
 
 def report_link(config: Config, run: Run, port: int | None = None) -> str:
-    page = f"{ui_address(config, port)}/#/experiments/{run.info.experiment_id}/runs/{run.info.run_id}"
-    return f"{page}/artifacts/report.html?{_WORKFLOW}"
+    return run_link(config, run.info.experiment_id, f"{run.info.run_id}/artifacts/report.html", port)
+
+
+def run_link(config: Config, experiment_id: str, path: str, port: int | None = None) -> str:
+    """`path` is the run's id, and any page within the run."""
+    return f"{ui_address(config, port)}/#/experiments/{experiment_id}/runs/{path}?{_WORKFLOW}"
 
 
 def save_views(mlflow: Connection, result: Result) -> None:
@@ -57,16 +64,23 @@ def _states(result: Result) -> dict[str, dict[str, Any]]:
     latest = rows(f"tags.`{SHOWN}` = 'true' and tags.`{VIEW}` = 'candidates'", bound)
     candidates = result.candidates.values()
     curves = [f"sweep/{each.estimator}" for candidate in candidates for each in candidate.estimates]
+    curves.append("clipping/weight_lost")
     in_percent = any(candidate.relative_lift is not None for candidate in candidates)
     lifts = [key for key in LIFTS if key.startswith("relative") == in_percent]
     trended = [key for key in TRENDED if in_percent or key != "relative_lift"]
+    sections = [knob_section(result, knob)[0] for knob in dict.fromkeys(each.knob for each in candidates) if knob]
+    by_knob = {
+        f"{section}/{key}": _against(f"{section}/setting", "linear")
+        for section in sections
+        for key in ("may launch", *lifts, "ess")
+    }
     return {
         "candidates": latest | _table(result),
-        "sweep": latest | _charts("Value against the cap", [*curves, "clipping/weight_lost"], _against(CAP, "log")),
+        "sweep": latest | _charts("Value against the cap", dict.fromkeys(curves, _against(CAP, "log"))),
         "trends": rows(f"tags.`{KIND}` = 'trend'", f"nightly/{bound}")
-        | _charts("Night by night", [f"nightly/{key}" for key in trended], {"xAxisKey": "time"}),
-        "families": rows(f"tags.`{SHOWN}` = 'true' and tags.`{VIEW}` = 'families'", f"family/{bound}")
-        | _charts("Against the setting", [f"family/{key}" for key in (*lifts, "ess")], _against(SETTING, "linear")),
+        | _charts("Night by night", {f"nightly/{key}": {"xAxisKey": "time"} for key in trended}),
+        "families": {"searchFilter": f"tags.`{SHOWN}` = 'true' and tags.`{VIEW}` = 'families'"}
+        | _charts("Against the setting", by_knob),
     }
 
 
@@ -74,8 +88,9 @@ def _table(result: Result) -> dict[str, Any]:
     """The first columns fit a window of 1440 pixels."""
     longest = min(max(len(name.encode()) for name in result.candidates), LONGEST_NAME)
     # The time of delivery shrinks to its icon.
-    fixed = {"attributes.`Run Name`": max(190, 40 + 7 * longest), "runDateAndNestInfo": 42}
+    fixed = {"attributes.`Run Name`": max(190, 100 + 7 * longest), "runDateAndNestInfo": 42}
     tags = {"verdict": 80, "change": 90, "why": 250, "bounds": 160, "effective rows": 120, "date": 100}
+    tags["assumes"] = 400
     widths = {f"tags.`{key}`": width for key, width in tags.items()}
     return {"selectedColumns": [*widths], "columnOrder": [*fixed, *widths], "columnWidths": fixed | widths}
 
@@ -84,11 +99,11 @@ def _against(metric: str, scale: str) -> dict[str, str]:
     return {"xAxisKey": "metric", "selectedXAxisMetricKey": metric, "xAxisScaleType": scale}
 
 
-def _charts(heading: str, metrics: Iterable[str], x_axis: dict[str, str]) -> dict[str, Any]:
-    """One section of line charts. MLflow adds its own for the other metrics, below."""
-    line = {"type": "LINE", "metricSectionId": "ope", "displayPoints": True, "lineSmoothness": 0, **x_axis}
+def _charts(heading: str, x_axes: Mapping[str, dict[str, str]]) -> dict[str, Any]:
+    """A section with a line chart for each metric. MLflow adds its own for the other metrics, below."""
+    line = {"type": "LINE", "metricSectionId": "ope", "displayPoints": True, "lineSmoothness": 0}
     return {
         "compareRunSections": [{"uuid": "ope", "name": heading, "display": True, "isReordered": True, "columns": 2}],
-        "compareRunCharts": [line | {"uuid": key, "metricKey": key} for key in dict.fromkeys(metrics)],
+        "compareRunCharts": [line | axis | {"uuid": key, "metricKey": key} for key, axis in x_axes.items()],
         "isAccordionReordered": True,
     }

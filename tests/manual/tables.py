@@ -42,7 +42,7 @@ def _comments(record):
     source = inspect.getsource(record)
     lines, comments = source.splitlines(), {}
     for node in ast.parse(source).body[0].body:
-        if isinstance(node, ast.AnnAssign):
+        if isinstance(node, ast.AnnAssign) and not node.target.id.startswith("_"):
             beside, above = lines[node.end_lineno - 1].encode()[node.end_col_offset :].decode(), lines[node.lineno - 2]
             comment = beside.strip() or (above.strip() if above.strip().startswith("#") else "")
             comments[node.target.id] = re.sub(r"^# |(?<!\.)\.$", "", comment)

@@ -34,13 +34,17 @@ def test_the_prediction_is_frozen_and_the_observation_can_be_corrected(config, o
     deliver(config, night(1, 1, ("ranker-v7",)), "")
     record = json.loads(observe("ranker-v7 --date 2026-03-01 --lift 0.1 --json"))
     (stored,) = recorded(config)
+    link = record.pop("link")
     assert asdict(stored) == record
     assert record["predicted"]["lift"] == first.result.candidates["ranker-v7"].lift
     assert record["observed"] == {"lift": 0.1, "lift_lower": None, "lift_upper": None}
     (run,) = search(config, "attributes.run_name = 'ranker-v7 A/B'")
+    assert f"/runs/{run.info.run_id}" in link
     assert run.data.metrics == {"observed/lift": 0.1} | {f"predicted/{k}": x for k, x in record["predicted"].items()}
     page = render(first.result, ab_tests=[stored])
     assert 'id="chart-ab_results"' in page and "within the predicted bounds" in page and "&lt;i&gt;" in page
+    with pytest.raises(ConfigError, match="--lift is 5, but reward lies between 0 and 1"):
+        observe("ranker-v7 --date 2026-03-01 --lift 5")
     with pytest.raises(ConfigError, match="Did you mean 'ranker-v7'"):
         observe("ranker-v8 --date 2026-03-01 --lift 0.1")
     with pytest.raises(ConfigError, match=r"no prediction .* 2026-03-02"):

@@ -65,7 +65,7 @@ def test_a_run_on_other_logs_does_not_overrule_production(checkouts, ci, laptop_
     assert (production.gate(on=4), ci.gate(on=4)) == ("reject", "other_logs")
     assert latest(ci) == {(str(day(3)), "reject"), (str(day(laptop_day)), "launch")}
     observed = LiftInterval(0.0)
-    assert observe(production.config, "good", day(3), observed).verdict == "reject"
+    assert observe(production.config, "good", day(3), observed)[0].verdict == "reject"
     assert history(ci.config).filter(candidate="good")["verdict"].to_list() == ["reject", "launch"]
     with connect(ci.config) as mlflow:
         for each in mlflow.runs({"ope.logs": ask(laptop.config, "good", None, morning_after(4)).record.origin}):

@@ -11,7 +11,9 @@ import pytest
 from sqlalchemy import Engine, event
 
 from ope.config.pipeline import Config
+from ope.tasks.state.input_files import logs_origin
 from ope.tasks.tracking.delivery import deliver
+from ope.tasks.tracking.verdicts import clear_unfinished, post_unfinished
 from tests.tasks.tracking.nights import current, history, night, search
 
 ONE = ("ranker-v7",)
@@ -24,7 +26,7 @@ def trend(config):
 
 
 def points(*nights):
-    sizes = {int(f"{each.date:%Y%m%d}"): each.result.candidates["ranker-v7"].ess for each in nights}
+    sizes = {each.date.day: each.result.candidates["ranker-v7"].ess for each in nights}
     return [(step, pytest.approx(ess, rel=1e-5)) for step, ess in sizes.items()]
 
 
@@ -35,17 +37,43 @@ def test_the_order_of_delivery_does_not_matter(config, order):
     for index in order:
         deliver(config, nights[index], "")
     assert current(config) == [
-        ("popularity", 2, "data-2-0", "false"),
         ("ranker-v7", 1, "data-1-9", "false"),
         ("ranker-v7", 2, "data-2-1", "true"),
     ]
     assert trend(config) == points(nights[0], nights[2])
     (winner,) = search(config, "tags.latest = 'true'")
-    (old,) = search(config, "attributes.run_name = 'ranker-v7'", run_view_type=DELETED)
+    (old,) = search(config, "attributes.run_name = 'ranker-v7: superseded'", run_view_type=DELETED)
     assert old.data.tags["superseded_by"] == winner.info.run_id
     assert old.data.tags["why"] == old.data.tags.get("verdict", "superseded") == "superseded"
     assert old.data.metrics["ess"] == points(nights[1])[0][1]
     assert len(search(config, "tags.`ope.shown` = 'true'")) == 2
+    assert not search(config, "attributes.run_name LIKE 'popularity%'")
+
+
+def test_a_dropped_candidate_keeps_only_the_nights_that_had_it(config):
+    first = night(1, 0)
+    for each in (first, night(2, 0), night(2, 1, ("popularity",))):
+        deliver(config, each, "")
+    assert trend(config) == points(first)
+    assert [run[:2] for run in current(config)] == [("popularity", 1), ("popularity", 2), ("ranker-v7", 1)]
+
+
+def test_a_night_that_is_started_again_shows_no_verdict_until_it_finishes(config):
+    first = replace(night(1, 0, ONE), origin=logs_origin(config))
+
+    def shown():
+        (run,) = search(config)
+        tags = run.data.tags
+        return run.info.run_name, tags["verdict"], tags["mlflow.source.name"], tags["mlflow.note.content"]
+
+    deliver(config, first, "")
+    before = shown()
+    for _ in range(2):
+        post_unfinished(config, first.date)
+    assert shown()[:3] == ("ranker-v7: unfinished", "unfinished", "unfinished") and "launch" in before
+    deliver(config, first, "")
+    clear_unfinished(config, first.date)
+    assert shown() == before
 
 
 def test_two_deliveries_at_once_leave_one_run(config):

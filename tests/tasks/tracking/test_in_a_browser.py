@@ -74,7 +74,7 @@ def remote(served, monkeypatch):
 
 
 def cells(page, name):
-    row = page.locator(".ag-row", has=page.get_by_role("link", name=name, exact=True)).get_attribute("row-id")
+    row = page.locator(".ag-row", has=page.get_by_role("link", name=f"{name}: ")).get_attribute("row-id")
     return page.locator(f".ag-row[row-id='{row}']")
 
 
@@ -92,7 +92,7 @@ def test_the_first_link_shows_tonights_verdicts_also_after_reload_and_back(page,
         page.locator("[data-component-id='mlflow.assistant.chat_panel.close']").click()
 
     def back():
-        page.get_by_role("link", name="ranker-v7", exact=True).click()
+        page.get_by_role("link", name="ranker-v7: launch", exact=True).click()
         expect(page.get_by_text("on the window ending 2026-03-03")).to_be_visible()
         page.go_back()
 
@@ -100,7 +100,8 @@ def test_the_first_link_shows_tonights_verdicts_also_after_reload_and_back(page,
         step()
         expect(page.get_by_text("5 matching runs")).to_be_visible()
         for name, candidate in tonight.result.candidates.items():
-            expect(cells(page, name).get_by_text(candidate.verdict).first).to_be_in_viewport(ratio=1)
+            for text in (f"{name}: {candidate.verdict}", wording.short_reason(tonight.result, name)):
+                expect(cells(page, name).get_by_text(text).first).to_be_in_viewport(ratio=1)
 
     page.goto("about:blank")
     page.goto(link)
@@ -117,6 +118,9 @@ def test_a_night_that_was_run_again_says_so_on_reload(page, remote):
     deliver(config, night(1, 1, ("ranker-v7",)), "<p>HOLD</p>")
     page.reload()
     expect(page.frame_locator("iframe").get_by_role("heading")).to_have_text("Superseded")
+    expect(page.frame_locator("iframe").locator("code")).to_have_text(links(config)["report"])
+    page.get_by_role("tab", name="Overview").click()
+    expect(page.get_by_role("link", name="the new result")).to_have_attribute("href", links(config)["report"])
 
 
 @pytest.mark.parametrize(("view", "axis"), [("sweep", "clipping/cap"), ("trends", "Time")])
@@ -130,6 +134,20 @@ def test_the_other_links_land_on_a_line_for_each_candidate(page, served, view, a
     if view == "trends":
         dates = chart.evaluate("chart => chart.data[0].x.map(time => new Date(time).toLocaleDateString('sv'))")
         assert dates == ["2026-03-02", "2026-03-03"]
+
+
+@pytest.mark.parametrize(("view", "metric"), [("sweep", "sweep/ips"), ("trends", "nightly/ess")])
+def test_after_a_reload_the_steps_are_the_caps_and_the_nights(page, served, tonight, view, metric):
+    page.set_viewport_size({"width": 1440, "height": 9000})  # MLflow draws only the charts that are in view.
+    page.goto(served[1][view])
+    expect(page.locator(".js-plotly-plot").first).to_be_visible()
+    page.reload()
+    card = page.locator("[data-testid='experiment-view-compare-runs-card']", has=page.get_by_title(metric, exact=True))
+    expect(card.locator(".xtitle")).to_have_text("Step")
+    expect(card.locator(".js-line").first).to_be_attached()
+    steps = card.locator(".js-plotly-plot").evaluate("chart => chart.data[0].x")
+    caps = [each.cap for each in tonight.result.candidates["ranker-v7"].sweep if each.cap]
+    assert (steps[:-1] == caps) if view == "sweep" else (steps == [1, 2])
 
 
 def test_the_report_opens_inside_mlflow(page, served):
@@ -164,6 +182,9 @@ def test_the_report_renders_offline(page, tonight, tmp_path):
     page.on("console", lambda message: complaints.append(message.text))
     page.goto(file.as_uri())
     expect(page.locator("#headline")).to_contain_text("ranker-v7 is ready to launch")
-    panels = [chart.locator(".panels:not(.key) svg").first for chart in page.locator("[id^=chart-]:has(svg)").all()]
+    panels = [
+        chart.locator(":is(.wide, .panels:not(.key)) svg").first
+        for chart in page.locator("[id^=chart-]:has(svg)").all()
+    ]
     assert [panel.bounding_box()["height"] > 150 for panel in panels] == [True] * 5
     assert (requests, complaints) == ([file.as_uri()], [])

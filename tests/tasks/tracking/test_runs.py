@@ -1,6 +1,6 @@
 import json
 from dataclasses import replace
-from math import isfinite
+from math import ceil, isfinite
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -32,9 +32,11 @@ def test_a_run_holds_the_verdict_figures_curves_and_files(config):
         "relative_lift_upper",
     ):
         assert run.data.metrics[key] == candidate[key]
+    assert all(each["sentence"] in tags["mlflow.note.content"] for each in candidate["assumptions"])
+    last = ceil(candidate["max_weight"])
     ips = {each["cap"]: each["value"] for each in candidate["estimates"] if each["estimator"] == "ips"}
-    assert history(config, run, "sweep/ips") == [(0, ips[0.5]), (1, ips[2]), (2, ips[None])]
-    assert history(config, run, "clipping/cap") == [(0, 0.5), (1, 2), (2, candidate["max_weight"])]
+    assert history(config, run, "sweep/ips") == [(0, ips[0.5]), (2, ips[2]), (last, ips[None])]
+    assert history(config, run, "clipping/cap") == [(0, 0.5), (2, 2), (last, candidate["max_weight"])]
     assert run.data.params.items() >= {"gate.min_ess": "100", "data_fingerprint": "data-1-0"}.items()
     files = Path(unquote(run.info.artifact_uri.removeprefix("file://")))
     assert files.is_relative_to(config.state)
@@ -66,9 +68,9 @@ def test_a_family_has_curves_against_its_knob(config):
     family = {"always": 1, "actions": 2, "epsilon": [0.6, 0.2, 1]}
     result = ope.evaluate(rows, propensity=0.5, action="action", candidates={"one": family})
     deliver(config, replace(night(), result=result), "")
-    (run,) = search(config, "attributes.run_name = 'one by epsilon'")
-    assert history(config, run, "family/setting") == [(0, 0.2), (1, 0.6), (2, 1)]
-    assert [round(lift, 9) for _, lift in history(config, run, "family/relative_lift")] == [0.8, 0.4, 0]
+    (run,) = search(config, "attributes.run_name = 'one by epsilon: best at 0.2'")
+    assert history(config, run, "epsilon x 10/may launch") == [(2, 1), (6, 1), (10, 0)]
+    assert [round(lift, 9) for _, lift in history(config, run, "epsilon x 10/relative_lift")] == [0.8, 0.4, 0]
     assert "families" in links(config) and len(search(config, "tags.latest = 'true'")) == 3
 
 
@@ -76,7 +78,7 @@ def test_a_candidate_keeps_its_colour_when_another_is_replaced(config):
     colours = []
     for day, names in enumerate([("ranker-v6", "popularity"), ("popularity", "ranker-v7")], 1):
         deliver(config, night(day, 0, names), "")
-        colours.append({run.info.run_name: run.data.tags["mlflow.runColor"] for run in search(config)})
+        colours.append({run.data.tags["candidate"]: run.data.tags["mlflow.runColor"] for run in search(config)})
     assert colours[0]["popularity"] == colours[1]["popularity"] and len({*colours[1].values()}) == 3
 
 
