@@ -7,6 +7,7 @@ from contextlib import suppress
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from ope.data.groups import factorised
 from ope.tasks.sources.faults import Unreadable
@@ -53,6 +54,8 @@ def as_key(series: pl.Series) -> pl.Series:
         whole = series.cast(pl.Int64, strict=False)
         if whole.null_count() == series.null_count() and (series.dtype.is_integer() or (whole == series).all()):
             return whole
+    if series.dtype in (pl.Categorical, pl.Enum):
+        series = series.cast(pl.String)
     if series.dtype == pl.String and _is_plain(series):
         return series
     text = as_text(series)
@@ -60,14 +63,24 @@ def as_key(series: pl.Series) -> pl.Series:
 
 
 def _is_plain(ids: pl.Series) -> bool:
-    """Whether no id is empty, or has a point or anything but visible ASCII. This is far quicker than respelling."""
+    """Whether every id starts and ends with visible ASCII, and none could be a whole float. Respelling is far slower."""
     if len(ids) > _PROBED and ids.head(_PROBED).n_unique() < _PROBED / 2:  # Ids that repeat need one look each.
         ids = ids.gather(factorised(ids)[1])
-    if not ids.str.len_bytes().min():
+    lengths = ids.drop_nulls().str.len_bytes().to_numpy()
+    if not len(lengths) or not lengths.min():
         return False
     text = ids.str.join("").cast(pl.Binary).item()
     codes = np.frombuffer(text, np.uint8)
-    return bool(codes.min() > ord(" ") and codes.max() <= ord("~") and b"." not in text)
+    if _are_visible(codes) and b"." not in text:
+        return True
+    ends = lengths.cumsum(dtype=np.intp)
+    first, last = codes[ends - lengths], codes[ends - 1]
+    may_be_floats = b"." in text and ((last == ord("0")) & (first <= ord("9"))).any()
+    return _are_visible(first) and _are_visible(last) and not may_be_floats
+
+
+def _are_visible(codes: NDArray[np.uint8]) -> bool:
+    return bool(codes.min() > ord(" ") and codes.max() <= ord("~"))
 
 
 def as_natural(series: pl.Series, mark: str | None) -> pl.Series:

@@ -12,6 +12,7 @@ from ope.tasks.sources.faults import Unreadable, first_line
 
 UTC = pl.Datetime("us", "UTC")
 _PER_SECOND = {"epoch_s": 1, "epoch_ms": 10**3, "epoch_us": 10**6, "epoch_ns": 10**9}
+_QUARTER_HOUR = 900 * 10**6  # microseconds
 _PLAUSIBLE = (1e8, 5e9)  # epoch seconds, 1973 to 2128: narrow enough to tell the units apart
 _ISO = re.compile(r"\d{4}-\d\d-\d\d(?:([T ])\d\d:\d\d:\d\d(?:\.(\d+))?(Z| UTC|[-+][01]\d(?::?[0-5]\d)?)?)?", re.ASCII)
 _CLOCK = r"[t:,\s]+(\d\d?:\d\d.*)"
@@ -48,11 +49,24 @@ def _in_utc(times: pl.Series, timezone: str) -> pl.Series:
     if getattr(times.dtype, "time_zone", None):
         return times.dt.convert_time_zone("UTC").dt.cast_time_unit("us")
     naive = times.cast(pl.Datetime("us"))
+    if timezone != "UTC" and (offset := _one_offset(naive, timezone)) is not None:
+        return (naive - offset).dt.replace_time_zone("UTC")
     local = naive.dt.replace_time_zone(timezone, ambiguous="earliest", non_existent="null")
     if local.null_count() > naive.null_count():
         day_start = (naive + timedelta(hours=1)).dt.replace_time_zone(timezone, ambiguous="null", non_existent="null")
         local = day_start.zip_with((local.is_null() & (naive == naive.dt.truncate("1d"))).fill_null(False), local)
     return local.dt.convert_time_zone("UTC")
+
+
+def _one_offset(naive: pl.Series, timezone: str) -> timedelta | None:
+    """The zone's offset, if the clocks never change within these times. Looking it up for every row is slow."""
+    first, last = naive.to_physical().min(), naive.to_physical().max()
+    if not isinstance(first, int) or not isinstance(last, int) or last - first > len(naive) // 10 * _QUARTER_HOUR:
+        return None
+    marks = pl.int_range(first, last + _QUARTER_HOUR, _QUARTER_HOUR, eager=True).cast(naive.dtype)
+    local = marks.dt.replace_time_zone(timezone, ambiguous="null", non_existent="null")
+    offsets = (marks - local.dt.convert_time_zone("UTC").dt.replace_time_zone(None)).unique()
+    return offsets[0] if len(offsets) == 1 else None
 
 
 def _parse(text: pl.Series, spelling: str, timezone: str) -> pl.Series:

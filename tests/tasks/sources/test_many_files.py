@@ -174,7 +174,8 @@ def test_pandas_lists_are_not_typed_by_the_first(kind):
 
 
 @pytest.mark.parametrize(
-    ("cell", "key"), [("a", "a"), (" a", "a"), ("a\u00a0", "a"), ("7.0", "7"), ("", None), (None, None)]
+    ("cell", "key"),
+    [("a", "a"), (" a", "a"), ("a\u00a0", "a"), ("7.0", "7"), ("a b.0", "a b.0"), ("", None), (None, None)],
 )
 def test_one_odd_id_among_plain_ones_is_respelled(cell, key):
     assert rows(pl.DataFrame({"id": ["x"] * 2000 + [cell]}), id=KEY)["id"][-1] == key

@@ -114,3 +114,12 @@ def test_a_compact_time_is_not_taken_for_an_epoch(tmp_path, stamp, spelling, min
     assert "or an epoch" in refusal(tmp_path, t=TIME)
     read = rows(Source(path=str(tmp_path), time_format=spelling), t=TIME)
     assert read["t"][0] == datetime(2024, 3, 4, 12, minute, tzinfo=UTC)
+
+
+@pytest.mark.parametrize("start", [datetime(2024, 1, 10), datetime(2024, 3, 30), datetime(2024, 10, 26)])
+def test_many_local_times_are_read_as_each_would_be_alone(start):
+    """Berlin's clocks change in the second and third of these spans."""
+    naive = pl.datetime_range(start, start + timedelta(2), "1m", eager=True)
+    local = naive.dt.replace_time_zone("Europe/Berlin", ambiguous="earliest", non_existent="null")
+    read = rows(pl.DataFrame({"t": naive}), timezone="Europe/Berlin", t=TIME)["t"]
+    assert read.to_list() == local.dt.convert_time_zone("UTC").to_list()
