@@ -68,8 +68,8 @@ def laid_over(configured: Mapping[str, Any], keywords: Mapping[str, Any]) -> dic
 def _refuse_values(key: str, given: Any) -> None:
     """Other libraries take arrays where these keywords take the names of columns."""
     if isinstance(given, Mapping):
-        for name, each in given.items():
-            if not isinstance(each, Mapping):
+        if key in ("rewards", "candidates", "v_target"):  # Other mappings are tables of settings.
+            for name, each in given.items():
                 _refuse_values(f"{key}[{name!r}]", each)
     elif isinstance(given, list | tuple) or len(getattr(given, "shape", ())):
         first = next(iter(given), "") if len(getattr(given, "shape", [0])) == 1 else None

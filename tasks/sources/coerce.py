@@ -63,7 +63,7 @@ def as_key(series: pl.Series) -> pl.Series:
 
 
 def _is_plain(ids: pl.Series) -> bool:
-    """Whether every id starts and ends with visible ASCII, and none could be a whole float. Respelling is far slower."""
+    """Whether every id starts and ends with visible ASCII, and none could be a whole float. Respelling is slower."""
     if len(ids) > _PROBED and ids.head(_PROBED).n_unique() < _PROBED / 2:  # Ids that repeat need one look each.
         ids = ids.gather(factorised(ids)[1])
     lengths = ids.drop_nulls().str.len_bytes().to_numpy()
