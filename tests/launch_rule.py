@@ -43,7 +43,7 @@ def bound(side, r, w, reward_range, t, policies=None, floor=None):
         is_missing = (policies[1] * (policies[0] == 0)).sum(axis=1).mean() > 0.001
     else:
         is_missing = not is_known and falls_short(w, 0.999, 0.0001, stats.t(n - 1).isf, 1 / floor - 1 if floor else 1)
-    price = extreme[side] if side == 1 or is_missing else min(worst + 5 * (b - worst), seen[side])
+    price = worst if side == 1 else min(worst + 5 * (b - worst), best if is_missing else seen[side])
 
     def known(cap):
         capped = np.minimum(w, cap)

@@ -101,10 +101,10 @@ class Lift:
         return [known] if known.reach(self.tail)[-1] <= unknown[0].reach(self.tail)[-1] else unknown
 
     def price(self, side: int) -> float:
-        """Hope stops at the best reward seen. Where support is plainly missing, nothing says what is plausible."""
+        """What lost probability earns. Hope stops at the best reward seen, unless support is plainly missing."""
         rewards = self.rewards
         if self.support_missing or side == rewards.sign:
-            return rewards.extreme(side)
+            return rewards.plausible(side)
         return side * max(side * rewards.plausible(side), side * rewards.extreme_seen(side))
 
     @property

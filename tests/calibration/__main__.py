@@ -11,7 +11,7 @@ from multiprocessing import get_context
 
 import numpy as np
 
-from tests.calibration import breakdowns, decisiveness, nights
+from tests.calibration import breakdowns, decisiveness, episode_verdicts, nights, rejecting
 from tests.calibration.further import FURTHER
 from tests.calibration.later import LATER
 from tests.calibration.rows_needed import rows_needed
@@ -147,6 +147,14 @@ class Runner:
         rates = self.map(partial(decisiveness.weeks_launch, trials=self.trials), decisiveness.WEEKS)
         _table(["Fortnight", "Launched"], zip(decisiveness.WEEKS, map(_figure, rates), strict=True))
 
+    def episode_verdicts(self) -> None:
+        _table(episode_verdicts.HEADER, episode_verdicts.table(max(self.trials // 5, 1)))
+
+    def rejecting(self) -> None:
+        ratios = self.map(partial(rejecting.rows_to_reject, logs=max(self.trials // 3, 2)), rejecting.CASES)
+        rows = [[case, f"{ratio:.2f}"] for case, ratio in zip(rejecting.CASES, ratios, strict=True)]
+        _table(["World, weighting or task", "Rows to a reject, over those to a launch"], rows)
+
     def false_floors(self) -> None:
         cells = [replace(cell, lift=0.0, knowledge="floor") for cell in self.cells(FALSE_FLOORS, 2)]
         rows = zip(cells, self.map(measure, cells), strict=True)
@@ -194,6 +202,8 @@ PARTS: dict[str, Callable[[Runner], None]] = {
     "wrong-production": Runner.wrong_production,
     "family": Runner.family,
     "weeks": Runner.weeks,
+    "episode-verdicts": Runner.episode_verdicts,
+    "rejecting": Runner.rejecting,
     "false-floors": Runner.false_floors,
     "mislogged": Runner.mislogged,
     "nights": Runner.nights,

@@ -94,8 +94,18 @@ def ties(task: str, count: int = 4) -> list:
     return found
 
 
-def table(logs: int) -> Iterator[str]:
-    yield "| Task | Gains launched | Held for range | Losses rejected | Reach: gain; loss | Ties launched | Covers |"
+HEADER = [
+    "Task",
+    "Gains launched",
+    "Held for the range",
+    "Losses rejected",
+    "Reach: gain; loss",
+    "Ties launched",
+    "Covers",
+]
+
+
+def table(logs: int) -> Iterator[list[str]]:
     for task, (_, _, epsilon, *_) in TASKS.items():
         candidates = [world_of(task).epsilon_greedy(epsilon * factor) for factor in FACTORS]
         near = [each for episodes in SIZES for each in trials(task, candidates, logs, episodes)]
@@ -110,4 +120,4 @@ def table(logs: int) -> Iterator[str]:
             f"{sum(each.verdict == 'launch' for each in tied)} of {len(tied)}",
             f"{np.mean([each.covers for each in near + tied]):.1%}",
         ]
-        yield f"| {task} | {' | '.join(cells)} |"
+        yield [task, *cells]

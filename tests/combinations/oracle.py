@@ -119,7 +119,8 @@ def evaluated(study, policy=None):
         units = [unit for unit in units if study.last_day - timedelta(study.window_days) < unit.day <= study.last_day]
     if "where" in study:
         units = [unit for unit in units if not unit.is_bot and unit.country != "US"]
-    return [unit for unit in units if not policy or _counts_for(study, policy, unit)]
+    compared = [policy] + [each for each in study.candidates if "incumbent" in study and each.name == "second"]
+    return [unit for unit in units if not policy or all(_counts_for(study, each, unit) for each in compared)]
 
 
 def _total(study, units, values, weights):

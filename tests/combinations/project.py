@@ -119,7 +119,7 @@ def config(study, folder):
         "rewards": _rewards(study),
         "candidates": {policy.name: _policy(study, policy, folder) for policy in study.candidates},
         "window": {"days": study.window_days, "timezone": study.zone.key},
-        "gate": {"min_ess": 10, "looks": 1},
+        "gate": {"min_ess": 10, "looks": 1} | _keys_of_features(study, {"incumbent": {"incumbent": "second"}}),
     }
     if "production" in study:
         document["production"] = _policy(study, study.production, folder)
@@ -147,6 +147,7 @@ def _logs(study):
             "continuous": {"kernel": study.kernel, "bandwidth": BANDWIDTH, "max_slope": 0.01},
             "position_based": {"examination": study.examination},
             "discount": {"discount": study.discount},
+            "horizon": {"horizon": study.length + 2},
             "where": {"where": "not bot and country <> 'US'"},
             "events_in_the_logs": {"where": "kind = 'decision'"},
             "repeated_rows": {"id": "decision" if "episode" in study else "request"},
@@ -166,10 +167,12 @@ def _rewards(study):
             "expression": {"expression": "revenue + 0.5 * bonus"},
             "winsorize": {"winsorize_at": WINSORIZE_AT},
             "per": {"per": "impressions"},
+            "return_range": {"return_range": [0, 40]},
             "events": {"events": _events(study)},
         },
     )
     latency = {"goal": "minimize", "range": [0, 100], "margin": "60%"}
+    latency |= _keys_of_features(study, {"limit": {"at_most": 60 * study.length}})
     return {"revenue": revenue} | ({"latency": latency} if "guardrail" in study else {})
 
 

@@ -98,6 +98,7 @@ def same_rows_give_the_same_result(study, folder):
 
     if "second_candidate" in study:
         kept = [study.choose("kept", ["first", "second"]), "canary"]  # A canary wrote some of the logs, so it stays.
+        kept += ["second"] * ("incumbent" in study)
         alone = _evaluate(study, other, folder / "alone", only=kept)
         pair = (_of_candidates(result, alone["candidates"]) for result in (alone, second))
         for fault in differences(*pair, but=MOVES_WITH_OTHER_CANDIDATES + _known_faults(study)):

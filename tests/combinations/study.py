@@ -56,6 +56,7 @@ FEATURES = {
     "terminal": Feature(0.25, _with("episode")),
     "steps_are_times": Feature(0.25, _with("episode", but=["terminal"])),
     "discount": Feature(0.5, _with("episode")),
+    "horizon": Feature(0.4, _with("episode")),
     # Rewards
     "events": Feature(0.3),
     "events_after": Feature(0.4, _with("events")),
@@ -65,6 +66,8 @@ FEATURES = {
     "winsorize": Feature(0.3),
     "per": Feature(0.25),
     "guardrail": Feature(0.3, required=_with("bad_rows")),
+    "limit": Feature(0.4, _with("guardrail")),
+    "return_range": Feature(0.4, _with("episode", but=["per"])),
     "one_reward_a_slate": Feature(0.3, _with("shown", "whole", but=["events"])),
     # Production and canaries
     "production": Feature(0.5, _with(but=["continuous"]), required=_with("position_based")),
@@ -86,6 +89,7 @@ FEATURES = {
     "trained_until": Feature(0.15),
     "trained_until_noon": Feature(0.5, _with("trained_until")),
     "column_starts_late": Feature(0.4, _with("second_candidate", but=["window"])),
+    "incumbent": Feature(0.3, _with("second_candidate", but=["segments"])),
 }
 
 

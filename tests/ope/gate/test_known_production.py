@@ -169,3 +169,14 @@ def test_a_feed_with_heavy_users_and_a_revenue_guardrail_launches(case):
 @pytest.mark.parametrize("case", ["blend, 0.1 to 1", "temperature, 0.4 to 0.9"])
 def test_ten_neighbouring_settings_cost_little_more_than_one(case):
     assert 1 <= decisiveness.family(case, 1)[1] <= 1.25
+
+
+def test_a_clear_loss_is_rejected_despite_a_little_unsupported_probability():
+    """If the unseen 0.8% were always clicked, a lift of -30% would be +10%. Five times the mean is hope enough."""
+    rng = np.random.default_rng(0)
+    action = rng.integers(2, size=100_000)
+    logs = pl.DataFrame({"action": action, "reward": rng.random(100_000) < np.where(action, 0.014, 0.026)})
+    policies = {"production": {"uniform": [0, 1]}, "candidates": {"c": {"probabilities": {1: 0.992, 2: 0.008}}}}
+    candidate = ope.evaluate(logs, action="action", **policies).candidates["c"]
+    assert candidate.verdict == "reject"
+    assert candidate.bound_upper > candidate.logged_value
