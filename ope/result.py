@@ -170,13 +170,13 @@ class DayFigures(Figures):
 class Outcome(Figures):
     """A candidate on one reward."""
 
-    logged_value: float | None = None  # production's, on the rows that this candidate was evaluated on
+    logged_value: float | None = None  # production's value, on the rows that this candidate was evaluated on
     value: float | None = None  # the headline estimate
     lower: float | None = None  # with `upper`, its 95% interval
     upper: float | None = None
     bound_lower: float | None = None  # with `bound_upper`, limits that assume nothing about support
     bound_upper: float | None = None
-    incumbent_value: float | None = None  # that of `gate.incumbent`, on the same rows
+    incumbent_value: float | None = None  # the value of `gate.incumbent`, on the same rows
     lift: float | None = None  # the value less production's, or less the incumbent's if there is one
     lift_lower: float | None = None  # with `lift_upper`, the bounds that the gate uses
     lift_upper: float | None = None
@@ -185,13 +185,15 @@ class Outcome(Figures):
     relative_lift_lower: float | None = None
     relative_lift_upper: float | None = None
     reward_ess: float | None = None  # about how many rewards the estimate rests on
-    goal: Goal = "maximize"  # the reward's
+    goal: Goal = "maximize"  # whether more or less of the reward is better
     per: str | None = None  # the denominator, if it is a ratio of totals
     rate: bool = False  # whether it is a share, such as a click rate
-    margin: float | None = None  # how much worse than production it may be, in the reward's units
+    margin: float | None = None  # how much worse the candidate may be, in the reward's units
     at_most: float | None = None  # with `at_least`, the limits on the value itself
     at_least: float | None = None
-    status: Status | None = None  # against those limits; absent if the reward has no say
+    gate_lower: float | None = None  # with `gate_upper`, the bounds on the value that must keep those limits
+    gate_upper: float | None = None
+    status: Status | None = None  # against the margin and the limits; absent if the reward has no say
 
     @property
     def assured_gain(self) -> float:
@@ -221,12 +223,12 @@ class CandidateResult(Outcome):
     """The verdict, and the outcome on the deciding reward. An invalid candidate may have no figures."""
 
     verdict: Verdict  # the gate's answer
-    reasons: list[Finding]  # why
+    reasons: list[Finding]  # why it has that verdict
     warnings: list[Finding] = field(default_factory=list)  # shown beside the verdict, which they do not change
-    assumptions: list[Assumption] = field(default_factory=list)  # what it rests on: `name`, `sentence` and `checked`
-    more_days: int | None = None  # for a hold that more logs can settle
+    assumptions: list[Assumption] = field(default_factory=list)  # what must be true for the verdict to be right
+    more_days: int | None = None  # to wait, for a hold that more logs can settle
     detectable_lift: float | None = None  # the least gain that logs like these would launch four times in five
-    # As the result's, from the rows that the logs' own rules let through.
+    # Rows read, evaluated and left out for this candidate, of those that passed the logs' own rules.
     counts: dict[str, int] = field(default_factory=dict)
     family: str | None = None  # with `knob` and `setting`, its place in a family
     knob: str | None = None
@@ -236,16 +238,16 @@ class CandidateResult(Outcome):
     largest_user_share: float | None = None
     ess: float | None = None  # with `ess_fraction`, the effective sample size of uncapped weights
     ess_fraction: float | None = None
-    mean_weight: float | None = None  # 1 under full support
-    max_weight: float | None = None  # with `max_weight_share`, the largest weight
+    mean_weight: float | None = None  # near 1, unless the candidate does what production never does
+    max_weight: float | None = None  # with `max_weight_share`, the largest weight, and its share of all
     max_weight_share: float | None = None
-    negligible_share: float | None = None  # of units, whose weight is under 0.01
-    negative_share: float | None = None  # of slates, whose pseudo-inverse weight is below 0
+    negligible_share: float | None = None  # the share of units whose weight is under 0.01
+    negative_share: float | None = None  # the share of slates whose pseudo-inverse weight is below 0
     pareto_k: float | None = None  # the shape of the weights' tail
     estimates: list[Estimate] = field(default_factory=list)  # every estimator at every cap
     sweep: list[Cap] = field(default_factory=list)  # what each cap costs
-    rewards: dict[str, Outcome] = field(default_factory=dict)  # the later ones, each with the fields above `verdict`
-    segments: list[Segment] = field(default_factory=list)  # an episode's is that of its first step
+    rewards: dict[str, Outcome] = field(default_factory=dict)  # the other rewards, with the fields above `verdict`
+    segments: list[Segment] = field(default_factory=list)  # figures by segment; an episode's is that of its first step
     days: list[DayFigures] = field(default_factory=list)  # the window, day by day
     # With `units_by_step`, how the sample thins along episodes or slates.
     ess_by_step: list[float] = field(default_factory=list)
@@ -326,7 +328,7 @@ class Result(Figures):
 
     _display: ClassVar[ResultDisplay]
 
-    name: str  # the study's
+    name: str  # the study's name
     date: datetime.date | None = None  # the window's last day
     days_read: list[datetime.date] = field(default_factory=list)  # the days whose logs a night had to read
     unit: str  # what values are per: "row", "episode" or "slate"
@@ -334,7 +336,7 @@ class Result(Figures):
     goal: Goal
     rows: int  # the rows evaluated
     logged_value: float | None  # production's value
-    candidates: dict[str, CandidateResult]  # by name
+    candidates: dict[str, CandidateResult]  # each candidate's result, by its name
     incumbent: str | None = None  # the candidate that lifts are against, in place of production
     baseline: str | None = None  # with `min_ess`, the gate's settings
     min_ess: float | None = None

@@ -26,6 +26,7 @@ def announce(config: Config, night: RunRecord, previous: Mapping[str, str], link
     news = [
         name
         for name, candidate in view.ranked(result).items()
+        if view.standing(result, name) != view.INCUMBENT
         if candidate.verdict == "invalid" or candidate.verdict != previous.get(name)
         if name in listed or previous.get(name) == "launch"  # a family speaks through one member, but for a lost launch
     ]

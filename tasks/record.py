@@ -4,7 +4,7 @@ from prefect.artifacts import create_table_artifact
 
 from ope.formatting import figure, one_line
 from ope.result import Verdict
-from ope.tasks.report import wording
+from ope.tasks.report import view, wording
 from ope.tasks.services.prefect import step
 from ope.tasks.state.run_record import RunRecord
 from ope.tasks.state.runs import RunStore
@@ -21,7 +21,7 @@ def record(plan: WindowPlan, night: RunRecord) -> dict[str, Verdict]:
     table = [
         {
             "candidate": one_line(name),
-            "verdict": candidate.verdict,
+            "verdict": view.standing(result, name),
             "value": wording.before_and_after(candidate)[1],
             "lift": wording.change(candidate),
             "lift bounds": wording.bounds(candidate),

@@ -78,10 +78,10 @@ def _title(answer: Answer) -> str:
 
 
 def _lines(answer: Answer) -> list[str]:
-    headline = [answer.record.headline] if answer.record and answer.record.headline else []
-    lines = [*headline, *wording.finding_lines(answer.reasons, answer.verdict if headline else None)]
-    if answer.record:
-        lines += wording.assumed(answer.record.verdict, answer.record.assumptions)
+    record, lines = answer.record, list(wording.finding_lines(answer.reasons))
+    if record and record.headline:  # The first release stored none.
+        lines = wording.explained(record.headline, record.verdict, answer.reasons)
+        lines += wording.assumed(record.verdict, record.assumptions)
     if answer.model_uri:
         lines.append(f"Model: {answer.model_uri}")
     return [one_line(line) for line in dict.fromkeys(lines)]

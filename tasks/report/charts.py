@@ -96,13 +96,13 @@ def sweep(result: Result, group: CandidateResults) -> Chart:
 def clipping(result: Result, group: CandidateResults) -> Chart:
     caps = _caps(*group.values())
     size, lost = style.panel("Effective sample size after capping", "Cap"), style.panel("Share of weight lost", "Cap")
-    _lines(size, group, lambda one: {list(caps).index(each.cap): each.ess for each in one.sweep})
+    _lines(size, result, group, lambda one: {list(caps).index(each.cap): each.ess for each in one.sweep})
     style.log_scale(size)
-    _lines(lost, group, lambda one: {list(caps).index(each.cap): each.weight_lost for each in one.sweep})
+    _lines(lost, result, group, lambda one: {list(caps).index(each.cap): each.weight_lost for each in one.sweep})
     style.share_scale(lost)
     for axes in (size, lost):
         style.name_places(axes, list(caps.values()))
-    return Chart.of([size, lost], _pens(group))
+    return Chart.of([size, lost], _pens(result, group))
 
 
 def weights(result: Result, group: CandidateResults) -> Chart:
@@ -116,24 +116,24 @@ def weights(result: Result, group: CandidateResults) -> Chart:
         return "0" if power <= _LEAST_POWER else f"1/{2**-power:.0f}" if power < 0 else figure(2**power, digits=2)
 
     spread = style.panel(f"Number of {result.unit}s by weight", "Weight")
-    _lines(spread, group, histogram, joined=False)
+    _lines(spread, result, group, histogram, joined=False)
     style.log_scale(spread)
     spread.xaxis.set_major_locator(MaxNLocator(4, integer=True, min_n_ticks=1))
     spread.xaxis.set_major_formatter(weight)
     held = style.panel(f"Share of all weight on the heaviest {result.unit}s", f"Number of {result.unit}s")
-    _lines(held, group, lambda one: dict(enumerate(one.largest_shares.values())))
+    _lines(held, result, group, lambda one: dict(enumerate(one.largest_shares.values())))
     style.share_scale(held)
     sizes = max((list(candidate.largest_shares) for candidate in group.values()), key=len) or ["1"]
     style.name_places(held, [f"{int(size):,}" for size in sizes])
-    return Chart.of([spread, held], _pens(group))
+    return Chart.of([spread, held], _pens(result, group))
 
 
 def steps(result: Result, group: CandidateResults) -> Chart | None:
     if not any(candidate.ess_by_step for candidate in group.values()):
         return None
-    word, pens = wording.step_word(result), _pens(group)
+    word, pens = wording.step_word(result), _pens(result, group)
     axes = style.panel("Effective sample size", f"{word.capitalize()}s into the {result.unit}")
-    _lines(axes, group, lambda one: dict(enumerate(one.ess_by_step, 1)))
+    _lines(axes, result, group, lambda one: dict(enumerate(one.ess_by_step, 1)))
     if reaching := max((candidate.units_by_step for candidate in group.values()), key=sum):
         axes.plot(range(1, len(reaching) + 1), reaching, **_REACHING)
         pens[f"{result.unit}s that reach the {word}"] = _REACHING
@@ -150,7 +150,9 @@ def days(result: Result, group: CandidateResults) -> Chart | None:
 
     def daily(title: str, figure_of: Callable[[CandidateResult, DayFigures], float | None]) -> Axes:
         axes = style.panel(title, "Day")
-        _lines(axes, group, lambda one: gaps | {(day.date - first).days: figure_of(one, day) for day in one.days})
+        _lines(
+            axes, result, group, lambda one: gaps | {(day.date - first).days: figure_of(one, day) for day in one.days}
+        )
         style.name_places(axes, [f"{first + timedelta(offset):%m-%d}" for offset in range(count)])
         return axes
 
@@ -169,7 +171,7 @@ def days(result: Result, group: CandidateResults) -> Chart | None:
     weight = daily("Mean weight (should be near 1)", lambda _, day: day.mean_weight)
     weight.axhline(1, **REFERENCE, zorder=1)
     has_lifts = not all(map(view.is_invalid, group.values()))
-    return Chart.of([lift, size, weight] if has_lifts else [size, weight], _pens(group))
+    return Chart.of([lift, size, weight] if has_lifts else [size, weight], _pens(result, group))
 
 
 def outcomes(result: Result, group: CandidateResults) -> Chart | None:
@@ -177,7 +179,7 @@ def outcomes(result: Result, group: CandidateResults) -> Chart | None:
     if not logged:
         return None
     axes = style.panel(f"Share of {result.unit}s at or below", "Reward")
-    for candidate, pen in zip(group.values(), _pens(group).values(), strict=True):
+    for candidate, pen in zip(group.values(), _pens(result, group).values(), strict=True):
         points = candidate.distribution
         values, shares = drawable(point.value for point in points), drawable(point.share for point in points)
         axes.step(values, shares, where="post", markevery=ceil(len(points) / _MOST_MARKERS) or 1, **pen)
@@ -185,16 +187,17 @@ def outcomes(result: Result, group: CandidateResults) -> Chart | None:
     axes.step(drawable(point.value for point in logged), shares, where="post", **REFERENCE)
     style.round_ticks(axes.xaxis, 3)
     style.share_scale(axes)
-    return Chart.of([axes], _pens(group) | {"production": REFERENCE})
+    return Chart.of([axes], _pens(result, group) | {"production": REFERENCE})
 
 
-def _pens(group: CandidateResults) -> dict[str, Pen]:
+def _pens(result: Result, group: CandidateResults) -> dict[str, Pen]:
     """By label. A candidate's line is a shade of its verdict's colour."""
     pens, used = {}, Counter[str]()
-    for index, (name, candidate) in enumerate(group.items()):
-        shades = VERDICT_SHADES[candidate.verdict]
-        pens[f"{name}: {candidate.verdict}"] = style.pen(index, shades[used[candidate.verdict] % len(shades)])
-        used[candidate.verdict] += 1
+    for index, name in enumerate(group):
+        standing = view.standing(result, name)
+        shades = VERDICT_SHADES[standing]
+        pens[f"{name}: {standing}"] = style.pen(index, shades[used[standing] % len(shades)])
+        used[standing] += 1
     return pens
 
 
@@ -213,10 +216,14 @@ def _with_threshold(axes: Axes, min_ess: float | None) -> dict[str, Pen]:
 
 
 def _lines(
-    axes: Axes, group: CandidateResults, curve_of: Callable[[CandidateResult], Curve], joined: bool = True
+    axes: Axes,
+    result: Result,
+    group: CandidateResults,
+    curve_of: Callable[[CandidateResult], Curve],
+    joined: bool = True,
 ) -> None:
     """A line for each candidate. Each is moved a little sideways, so that equal values do not hide one another."""
-    for index, (candidate, pen) in enumerate(zip(group.values(), _pens(group).values(), strict=True)):
+    for index, (candidate, pen) in enumerate(zip(group.values(), _pens(result, group).values(), strict=True)):
         curve = curve_of(candidate)
         places = sorted(curve)
         shift = 0.5 * (index - (len(group) - 1) / 2) / max(len(group), 3)

@@ -28,7 +28,7 @@ class Bar(NamedTuple):
 
 
 def lifts(result: Result) -> Chart | None:
-    shown = {name: each for name, each in view.valued(result).items() if each.lift is not None}
+    shown = {name: each for name, each in view.contenders(result).items() if each.lift is not None}
     drawn, relative = spans(list(shown.values()))
     bars = [
         Bar(f"{name}: {each.verdict}", VERDICT_SHADES[each.verdict][0], span, view.Change.of(each, relative).bounds)

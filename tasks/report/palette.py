@@ -7,5 +7,6 @@ VERDICT_SHADES = {
     "launch": ("#1a7f37", "#63c174", "#0b3d1a"),
     "hold": ("#b26a00", "#f0b429", "#5f3a00"),
     "reject": ("#c62828", "#f28b82", "#6e1010"),
+    "incumbent": ("#3e4c59",),
     "invalid": ("#7b1fa2", "#c792ea", "#3c0d52"),
 }

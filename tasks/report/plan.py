@@ -27,10 +27,14 @@ def costs(plan: Plan) -> str:
     else:
         meaning = f"A cost is the total of {reward} that is added, and a negative one is a saving."
     delay = f" Days include {figure(plan.delay_days, digits=2)} of waiting for rewards." if plan.delay_days else ""
-    return (
-        f"{meaning} Rows and days count from the change, but today's include the present ones.{delay} "
-        "Exploration changes production itself, so it is proposed only if you name its rates."
-    )
+    exploring = ""
+    if any(option.kind == "explore" for candidate in plan.candidates.values() for option in candidate.options):
+        exploring = " Exploration changes production itself, so it is proposed only if you name its rates."
+    return f"{meaning} Rows and days count from the change, but today's include the present ones.{delay}{exploring}"
+
+
+def contenders(plan: Plan) -> dict[str, CandidatePlan]:
+    return {name: candidate for name, candidate in plan.candidates.items() if name != plan.incumbent}
 
 
 def lines(candidate: CandidatePlan) -> Iterator[str]:
@@ -70,14 +74,14 @@ def _guardrail(cost: Cost | None) -> str:
 
 def overview(plan: Plan) -> Iterator[str]:
     yield one_line(f"{plan.name}: {scope(plan)}")
-    for name, candidate in plan.candidates.items():
+    for name, candidate in contenders(plan).items():
         yield one_line(f"  {name}: {' '.join(lines(candidate))}")
 
 
 def show(plan: Plan) -> None:
     out = terminal.console()
     out.print(one_line(f"{plan.name}: {scope(plan)}"))
-    for name, candidate in plan.candidates.items():
+    for name, candidate in contenders(plan).items():
         out.print(terminal.paragraph(candidate.verdict, name, lines(candidate)))
         if rows := tables.filled(options(candidate)):
             table = terminal.table(*rows[0])
@@ -91,4 +95,12 @@ def render(plan: Plan) -> str:
     from ope.tasks.report import forest  # Only the page needs Matplotlib.
 
     page = templates().get_template("plan.html.jinja")
-    return page.render(plan=plan, scope=scope, costs=costs, lines=lines, options=options, options_chart=forest.options)
+    return page.render(
+        plan=plan,
+        candidates=contenders(plan),
+        scope=scope,
+        costs=costs,
+        lines=lines,
+        options=options,
+        options_chart=forest.options,
+    )

@@ -36,7 +36,7 @@ def overview(result: Result) -> Rows:
     for number, (name, candidate) in enumerate(view.listed(result).items(), 1):
         yield {
             "Candidate": Cell(name, anchor=f"candidate-{number}"),
-            "Verdict": Cell(candidate.verdict, tone=candidate.verdict),
+            "Verdict": Cell(view.standing(result, name), tone=view.standing(result, name)),
             "Change": wording.change(candidate),
             "Could be": wording.bounds(candidate),
             "Why": wording.short_reason(result, name),
@@ -45,7 +45,7 @@ def overview(result: Result) -> Rows:
 
 def metrics(result: Result, candidate: CandidateResult) -> Rows:
     """Each metric against its limit, and then whatever else holds the candidate."""
-    if not candidate.estimates or view.is_invalid(candidate):
+    if not candidate.estimates or view.is_invalid(candidate) or view.is_incumbent(candidate):
         return
     for name, outcome in view.outcomes(result, candidate).items():
         # The first release stored neither the threshold nor the later metrics' directions.
@@ -54,14 +54,20 @@ def metrics(result: Result, candidate: CandidateResult) -> Rows:
         before, after = wording.before_and_after(outcome)
         row: Row = {
             "Metric": Cell(wording.metric(result, name, outcome), better if directed else ""),
-            "Incumbent" if result.incumbent else "Production": before,
+            _to_beat(result): before,
             "Candidate": after,
             "Change": wording.change(outcome),
             "Could be": wording.bounds(outcome),
             "Must be": f"{side} {wording.limit(outcome)}" if outcome.status else "",
             "Result": _status(outcome),
         }
-        yield row
+        if not view.has_limits(outcome) or outcome is candidate or outcome.margin is not None:
+            yield row
+        if view.has_limits(outcome):
+            ends = (outcome.gate_lower, outcome.gate_upper)
+            could_be = " to ".join(wording.level(outcome, end) for end in ends if end is not None)
+            metric = Cell(wording.metric(result, name, outcome), "against its own limit")
+            yield {**row, "Metric": metric, "Change": "", "Could be": could_be, "Must be": wording.limits(outcome)}
     reasons = candidate.reasons if candidate.verdict == "hold" else []
     for doubt in dict.fromkeys(wording.doubt(each) for each in reasons if each.check not in ("lift", "guardrail")):
         yield dict.fromkeys(row, "") | {"Metric": doubt, "Result": Cell("holds it", tone="hold")}
@@ -120,9 +126,9 @@ def segments(result: Result, candidate: CandidateResult) -> Rows:
             "Segment": f"{each.column} = {each.segment}",
             f"{result.unit.capitalize()}s": f"{each.rows:,}",
             "ESS": figure(each.ess, digits=3),
-            "Production": wording.level(candidate, each.logged_value),
+            _to_beat(result): wording.level(candidate, view.value_to_beat(candidate, each)),
             "Candidate": wording.level(candidate, each.value),
-            "Change": _segment_change(each, never_negative=candidate.rate),
+            "Change": _segment_change(candidate, each),
             "Result": Cell("harmed", tone="bad") if each.harmed else "",
         }
 
@@ -228,8 +234,12 @@ def models(quality: ModelQuality) -> Rows:
         yield {"Figure": f"examination of position {position}", "Value": figure(seen, digits=3)}
 
 
+def _to_beat(result: Result) -> str:
+    return "Incumbent" if result.incumbent else "Production"
+
+
 def _status(outcome: Outcome) -> Cell:
-    if outcome.status == "pass" and wording.is_worse(outcome):
+    if outcome.status == "pass" and outcome.margin is not None and wording.is_worse(outcome):
         return Cell("pass", "worse, within the margin", "warning")
     if outcome.status == "open":
         return Cell("not settled", tone="hold")
@@ -240,9 +250,10 @@ def _change(change: view.Change) -> Cell:
     return Cell(change.text(change.estimate), change.bounds)
 
 
-def _segment_change(segment: Segment, never_negative: bool) -> Cell:
-    change = view.Change.over(segment.logged_value, segment.lift, segment.lift_lower, segment.lift_upper)
-    if never_negative and change.relative and change.lower is not None:
+def _segment_change(candidate: CandidateResult, segment: Segment) -> Cell:
+    to_beat = view.value_to_beat(candidate, segment)
+    change = view.Change.over(to_beat, segment.lift, segment.lift_lower, segment.lift_upper)
+    if candidate.rate and change.relative and change.lower is not None:
         change = replace(change, lower=max(change.lower, -1))
     return Cell("too few to tell") if change.bounds == view.ANYTHING else _change(change)
 

@@ -13,7 +13,7 @@ from ope.formatting import figure, one_line, to_json
 from ope.result import Result
 from ope.tasks.report import view, wording
 
-_COLOURS = {"launch": "green", "reject": "red", "invalid": "magenta"}
+_COLOURS = {"launch": "green", "reject": "red", "invalid": "magenta", view.INCUMBENT: "blue"}
 _UNFOLDED = 1000  # columns, when the output goes to a file or a pipe
 
 
@@ -83,7 +83,7 @@ def show(result: Result, as_json: bool = False, extra: Mapping[str, Mapping[str,
             if rest:
                 out.print(paragraph(candidate.verdict, name, ["It is held by the fault in the logs.", *rest]))
         elif candidate.verdict != "invalid" or any(reason.message not in said for reason in candidate.reasons):
-            out.print(paragraph(candidate.verdict, name, [first, *rest]))
+            out.print(paragraph(view.standing(result, name), name, [first, *rest]))
 
 
 def _label(verdict: str, text: str) -> Text:
@@ -95,7 +95,7 @@ def _verdicts(result: Result, extra: Mapping[str, Mapping[str, str]]) -> Table:
     for name, candidate in view.listed(result).items():
         made.add_row(
             one_line(name),
-            _label(candidate.verdict, candidate.verdict),
+            _label(view.standing(result, name), view.standing(result, name)),
             wording.before_and_after(candidate)[1],
             *(column[name] for column in extra.values()),
             wording.change(candidate),

@@ -6,10 +6,11 @@ from typing import Self, get_args
 from ope.errors import Check
 from ope.formatting import ABSENT, NOISE, figure, percent
 from ope.inference.ab_tests import LiftInterval
-from ope.result import CandidateResult, Comparison, Outcome, Result, Verdict
+from ope.result import CandidateResult, Comparison, Outcome, Result, Segment, Verdict
 
 CandidateResults = dict[str, CandidateResult]
 VERDICTS: tuple[Verdict, ...] = get_args(Verdict)
+INCUMBENT = "incumbent"
 ANYTHING = "anything"  # what a change could be, if neither bound tells
 _WIDEST = 10.0  # A relative bound that lies over 1,000 points from its estimate tells a reader nothing.
 
@@ -42,7 +43,7 @@ class Change:
 
     @classmethod
     def of(cls, outcome: Outcome, relative: bool = True) -> Self:
-        if is_invalid(outcome):
+        if is_invalid(outcome) or is_incumbent(outcome):
             return cls(relative, None)
         shares = outcome.relative_lift, outcome.relative_lift_lower, outcome.relative_lift_upper
         if relative and any(share is not None for share in shares):
@@ -80,9 +81,18 @@ def is_invalid(outcome: Outcome) -> bool:
     return isinstance(outcome, CandidateResult) and outcome.verdict == "invalid"
 
 
-def value_to_beat(outcome: Outcome) -> float | None:
-    """The incumbent's, or else production's."""
-    return outcome.logged_value if outcome.incumbent_value is None else outcome.incumbent_value
+def is_incumbent(outcome: Outcome) -> bool:
+    """Of the candidates that have an incumbent to beat, only the incumbent itself is held to no limit."""
+    return isinstance(outcome, CandidateResult) and outcome.incumbent_value is not None and outcome.status is None
+
+
+def value_to_beat(outcome: Outcome, segment: Segment | None = None) -> float | None:
+    """The incumbent's, or else production's: in all, or in one of the candidate's segments."""
+    if outcome.incumbent_value is None:
+        return (segment or outcome).logged_value
+    if segment is None:
+        return outcome.incumbent_value
+    return None if segment.value is None or segment.lift is None else segment.value - segment.lift
 
 
 def sign(outcome: Outcome | Result) -> int:
@@ -90,10 +100,19 @@ def sign(outcome: Outcome | Result) -> int:
 
 
 def ranked(result: Result) -> CandidateResults:
-    """By verdict, then by the pessimistic bound, so that a lucky estimate never comes first."""
-    return dict(
-        sorted(result.candidates.items(), key=lambda pair: (VERDICTS.index(pair[1].verdict), -pair[1].assured_gain))
-    )
+    """By verdict, then by the pessimistic bound, so that a lucky estimate never comes first. The incumbent is last."""
+
+    def place(name: str) -> tuple[bool, int, float]:
+        candidate = result.candidates[name]
+        return standing(result, name) == INCUMBENT, VERDICTS.index(candidate.verdict), -candidate.assured_gain
+
+    return {name: result.candidates[name] for name in sorted(result.candidates, key=place)}
+
+
+def standing(result: Result, name: str) -> str:
+    """The verdict. The incumbent's is `hold` only because it cannot launch, so it is called what it is."""
+    verdict = result.candidates[name].verdict
+    return INCUMBENT if name == result.incumbent and verdict == "hold" else verdict
 
 
 def listed(result: Result) -> CandidateResults:
@@ -105,7 +124,7 @@ def listed(result: Result) -> CandidateResults:
     return {
         name: candidate
         for name, candidate in candidates.items()
-        if not candidate.family or name in (chosen[candidate.family], result.baseline)
+        if not candidate.family or name in (chosen[candidate.family], result.baseline, result.incumbent)
     }
 
 
@@ -128,6 +147,16 @@ def valued(result: Result) -> CandidateResults:
     return {name: candidate for name, candidate in estimated(result).items() if not is_invalid(candidate)}
 
 
+def contenders(result: Result) -> CandidateResults:
+    """Those of them that have a lift, which the incumbent has not."""
+    return {name: candidate for name, candidate in valued(result).items() if name != result.incumbent}
+
+
+def has_limits(outcome: Outcome) -> bool:
+    """Whether a guardrail concerns the value itself."""
+    return outcome.at_most is not None or outcome.at_least is not None
+
+
 def outcomes(result: Result, candidate: CandidateResult) -> dict[str, Outcome]:
     """By metric, with the deciding one first."""
     return {result.reward: candidate, **candidate.rewards}
@@ -145,7 +174,7 @@ def rivals(result: Result, name: str) -> dict[str, Comparison]:
             pairs[pair.candidate] = Comparison(
                 candidate=name, versus=pair.candidate, difference=-pair.difference, lower=-pair.upper, upper=-pair.lower
             )
-    shown = valued(result)
+    shown = contenders(result)
     return {rival: pairs[rival] for rival in shown if rival in pairs and not is_invalid(result.candidates[name])}
 
 

@@ -22,6 +22,8 @@ _RUNNER_UP = {
 _SHORT_REASONS = {
     "assumption": "Needs an assumption declared",
     "baseline": "Not shown to beat the baseline",
+    "incumbent": "The incumbent cannot be judged",
+    "production_changed": "Production changed in the window",
     "horizon": "Needs the episodes' horizon",
     "min_ess": "Too small an effective sample",
     "min_ess_fraction": "Too small an effective share",
@@ -95,7 +97,7 @@ def summary(result: Result) -> list[str]:
         if runner_up := next((name for name, other in others if other.verdict == "launch"), None):
             lead = view.lead(result, view.rivals(result, leader).get(runner_up))
             lines.append(one_line(f"{runner_up} passes too, {_RUNNER_UP[lead].format(leader)} on {measured}."))
-    held_back = {name: other for name, other in others if other.verdict in ("hold", "reject")}
+    held_back = {name: other for name, other in others if view.standing(result, name) in ("hold", "reject")}
     tempting = [name for name, other in held_back.items() if _gain(other) > max(_gain(first), 0)]
     return lines + [headline(result, name) for name in tempting[:2]]
 
@@ -105,8 +107,8 @@ def overview(result: Result) -> Iterator[str]:
     yield f"{one_line(result.name)}: {scope(result)}"
     for name, candidate in view.listed(result).items():
         first = headline(result, name, under_its_name=True)
-        yield f"  {one_line(name)}: {candidate.verdict}. {first}"
-        if candidate.verdict in ("hold", "invalid"):
+        yield f"  {one_line(name)}: {view.standing(result, name)}. {first}"
+        if view.standing(result, name) in ("hold", "invalid"):
             yield from (f"    {text}" for each in candidate.reasons if (text := one_line(each.message)) != first)
         yield from (f"    {line}" for line in assumed(candidate.verdict, candidate.assumptions))
 
@@ -118,9 +120,16 @@ def paragraph(result: Result, name: str, said: Iterable[str] = ()) -> list[str]:
     if candidate.verdict == "invalid":  # Its estimates are not shown, so neither are the warnings about them.
         warnings = [each for each in warnings if any(each == check.finding for check in result.checks)]
     findings = [each for each in candidate.reasons + warnings if each.message not in skipped]
-    told = finding_lines(findings, candidate.verdict)
-    lines = [headline(result, name, under_its_name=True), *told, *asides(result, candidate)]
-    return list(dict.fromkeys([*lines, *assumed(candidate.verdict, candidate.assumptions)]))
+    if view.is_incumbent(candidate):
+        findings = [each for each in findings if each.check != view.INCUMBENT]
+    lines = explained(headline(result, name, under_its_name=True), candidate.verdict, findings)
+    return list(dict.fromkeys([*lines, *asides(result, candidate), *assumed(candidate.verdict, candidate.assumptions)]))
+
+
+def explained(first: str, verdict: Verdict, findings: Sequence[Finding]) -> list[str]:
+    """A headline, and then the findings less what it has just said. For a launch or a reject, that is the lift."""
+    repeated = [one_line(each.message) for each in findings if each.check == "lift" and verdict in ("launch", "reject")]
+    return [first, *(line for line in finding_lines(findings) if line not in first and line not in repeated)]
 
 
 def assumed(verdict: Verdict, assumptions: Sequence[Assumption]) -> list[str]:
@@ -129,11 +138,9 @@ def assumed(verdict: Verdict, assumptions: Sequence[Assumption]) -> list[str]:
     return [one_line(f"{'Checked' if each.checked else 'Assumes'}: {each.sentence}") for each in in_order]
 
 
-def finding_lines(findings: Iterable[Finding], verdict: Verdict | None = None) -> Iterator[str]:
-    """Under the headline of a launch or a rejection, the reason that gives the lift would only repeat it."""
+def finding_lines(findings: Iterable[Finding]) -> Iterator[str]:
     for finding in findings:
-        if finding.check != "lift" or verdict not in ("launch", "reject"):
-            yield one_line(finding.message)
+        yield one_line(finding.message)
         if finding.remedy:
             yield one_line(f"Next: {finding.remedy}")
 
@@ -147,7 +154,10 @@ def asides(result: Result, candidate: CandidateResult) -> Iterator[str]:
     if others := left_out(candidate.counts):
         yield one_line(f"Rows left out for this candidate: {others}.")
     if harmed := [segment for segment in candidate.segments if segment.harmed]:
-        named = [f"{each.column} = {each.segment} ({_amount(each.lift, each.logged_value)})" for each in harmed]
+        named = [
+            f"{each.column} = {each.segment} ({_amount(each.lift, view.value_to_beat(candidate, each))})"
+            for each in harmed
+        ]
         more = f" and {len(named) - _MOST_SEGMENTS} more" if named[_MOST_SEGMENTS:] else ""
         yield one_line(
             f"It harms {metric(result, result.reward, candidate)} where {', '.join(named[:_MOST_SEGMENTS])}{more}."
@@ -244,6 +254,12 @@ def limit(outcome: Outcome) -> str:
     return _amount(-view.sign(outcome) * (outcome.margin or 0), view.value_to_beat(outcome), digits=3)
 
 
+def limits(outcome: Outcome) -> str:
+    """Those on the value itself, such as "at most 1%"."""
+    ends = {"at least": outcome.at_least, "at most": outcome.at_most}
+    return " and ".join(f"{side} {level(outcome, end)}" for side, end in ends.items() if end is not None)
+
+
 def is_worse(outcome: Outcome) -> bool:
     """Whether the estimate is on the wrong side of the policy to beat by more than rounding."""
     return _gain(outcome) < 0
@@ -293,10 +309,17 @@ def _why(result: Result, candidate: CandidateResult, name: str | None) -> _Why:
         return _why_launched(result, candidate, name)
     if candidate.verdict == "reject":
         return _why_rejected(result, candidate, name)
+    if view.is_incumbent(candidate) and candidate.verdict == "hold":
+        return _why_incumbent(result, candidate, name)
     if candidate.verdict == "hold":
         return _why_held(result, candidate, name)
     short = f"Bad data: {check_name(result, candidate.reasons[0].check)}"
     return _Why(f"{name or 'It'} cannot be judged, because the data failed validation.", short)
+
+
+def _why_incumbent(result: Result, candidate: CandidateResult, name: str | None) -> _Why:
+    earns = f"its {metric(result, result.reward, candidate)} is {level(candidate, candidate.value)}"
+    return _Why(f"{name or 'It'} stands for today's policy, which the others must beat: {earns}.", "The policy to beat")
 
 
 def _why_launched(result: Result, candidate: CandidateResult, name: str | None) -> _Why:
@@ -317,14 +340,17 @@ def _why_launched(result: Result, candidate: CandidateResult, name: str | None) 
 def _why_rejected(result: Result, candidate: CandidateResult, name: str | None) -> _Why:
     broken = _guardrail(candidate, "fail")
     outcome = candidate.rewards.get(broken, candidate)
+    guardrails = [reason.message for reason in candidate.reasons if reason.check == "guardrail"]
+    if guardrails and (view.has_limits(outcome) or not broken):
+        return _Why(
+            f"{name or 'It'} breaks a guardrail: {guardrails[0]}", f"Breaks guardrail {broken or result.reward}"
+        )
     lift = Change.of(outcome)
     best = lift.upper if outcome.goal == "maximize" else lift.lower
     movement = _movement(result, broken or result.reward, outcome, f"at best {lift.text(best)}")
     if broken:
         sentence = f"{name or 'It'} breaks a guardrail: {movement}. The limit is {limit(outcome)}."
         return _Why(sentence, f"Breaks guardrail {broken}")
-    if candidate.reasons[0].check == "guardrail":
-        return _Why(f"{name or 'It'} breaks a guardrail.", "Breaks a guardrail")
     beyond = f": worse than {_margin(candidate)} allows" if candidate.margin else ""
     return _Why(f"{_opened(name, movement)}{beyond}.", f"Worse by {lift.text(abs(lift.estimate or 0), sign='')}")
 
@@ -345,7 +371,8 @@ def _why_held(result: Result, candidate: CandidateResult, name: str | None) -> _
     reward = result.reward if first.check == "lift" else _guardrail(candidate, "open")
     short = f"Unclear: {bounds(candidate)}" if first.check == "lift" else f"Unclear guardrail {reward}".strip()
     outcome = view.outcomes(result, candidate).get(reward)
-    if not outcome or outcome.lift_lower is None or outcome.lift_upper is None:
+    is_about_limits = first.check == "guardrail" and outcome and view.has_limits(outcome)
+    if is_about_limits or not outcome or outcome.lift_lower is None or outcome.lift_upper is None:
         return _Why(as_it_stands, short)
     if first.check == "lift" and max(abs(outcome.lift_lower), abs(outcome.lift_upper)) < NOISE:
         return _Why(f"{subject} does exactly as well as {rival} on {deciding}.", f"The same as {rival}")

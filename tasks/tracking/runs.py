@@ -62,9 +62,9 @@ def _labels(names: Iterable[str]) -> dict[str, str]:
 def _candidate(night: RunRecord, name: str, label: str) -> Contents:
     result, candidate = night.result, night.result.candidates[name]
     lines, why = wording.paragraph(result, name), wording.short_reason(result, name)
-    verdict = "best launch" if name in result.best.values() else candidate.verdict
+    verdict = "best launch" if name in result.best.values() else view.standing(result, name)
     on_trust = [each.name for each in candidate.assumptions if candidate.verdict == "launch" and not each.checked]
-    title = f"**{candidate.verdict.upper()}** {escaped(name)}, on the window ending {night.date}."
+    title = f"**{view.standing(result, name).upper()}** {escaped(name)}, on the window ending {night.date}."
     own = {"candidate_version": night.candidate_versions.get(name, "")} | night.candidate_parameters.get(name, {})
     return Contents(
         subject=subject_of(name),
@@ -78,7 +78,7 @@ def _candidate(night: RunRecord, name: str, label: str) -> Contents:
             "effective rows": figure(candidate.ess, digits=3),
             "why": why,
             "assumes": ", ".join(dict.fromkeys(map(wording.words, on_trust))) or ABSENT,
-            SOURCE: f"{candidate.verdict} {wording.change(candidate)}".removesuffix(f" {ABSENT}"),
+            SOURCE: f"{view.standing(result, name)} {wording.change(candidate)}".removesuffix(f" {ABSENT}"),
             "reason": one_line(" ".join(each.message for each in candidate.reasons))[:1000],
             "data_fingerprint": night.data_fingerprint,
             DESCRIPTION: "\n\n".join([title, *map(escaped, lines)])[:5000],

@@ -210,7 +210,10 @@ def test_the_command_plans_the_last_window_for_the_nightly_looks(tmp_path):
     asked = ["plan", "--lift", "50%", "--canary", "0.05,0.3", "--json", "--report", "plan.html"]
     plan = json.loads(run(OPE, *asked, cwd=tmp_path).stdout)
     new, page = plan["candidates"]["<b>new"], (tmp_path / "plan.html").read_text()
-    assert (plan["date"], plan["looks"], new["rows"], new["cheapest"]["share"]) == ("2024-03-23", 30, 7000, 0.3)
+    assert (plan["date"], plan["looks"], new["rows"], new["cheapest"]["kind"]) == ("2024-03-23", 30, 7000, "ab_test")
+    assert [option["share"] for option in new["options"] if option["kind"] == "canary"] == [0.05, 0.3]
+    once = json.loads(run(OPE, "plan", "--once", "--json", cwd=tmp_path).stdout)
+    assert (once["date"], once["looks"], once["candidates"]["<b>new"]["rows"]) == (None, 1, 10_000)
     assert ("<b>new" in page, page.count("<svg")) == (False, 2)
     assert not (tmp_path / ".ope").exists()
 

@@ -15,6 +15,8 @@ from ope.tasks.keywords import study_from
 from ope.tasks.report import forest, render, tables, terminal, view, wording
 from ope.tasks.scan.evaluate import evaluate_logs
 from tests.calibration.decisiveness import fortnight
+from tests.ope.gate.test_incumbent import KEYS, bucket
+from tests.ope.gate.test_incumbent import POLICIES as POLICIES_IN_A_BUCKET
 from tests.tasks.tracking.nights import POLICIES, logs
 
 pytestmark = pytest.mark.filterwarnings(
@@ -268,3 +270,27 @@ def test_estimated_propensities_are_labelled():
 )
 def test_other_kinds_of_log(file, keywords):
     assert "none" in charts(page(REFERENCE / f"{file}.csv", **keywords))["sweep"]
+
+
+def against_an_incumbent():
+    rewards = {
+        "reward": {},
+        "costly": {"expression": "action = 2", "goal": "minimize", "range": [0, 1], "at_most": 0.1},
+    }
+    candidates = POLICIES_IN_A_BUCKET | {"dear": {"probabilities": {1: 0.5, 2: 0.5}}}
+    return ope.evaluate(bucket(), **KEYS, candidates=candidates, rewards=rewards, time="ts", segments=["context"])
+
+
+def test_an_incumbent_is_the_yardstick_everywhere(capsys):
+    result = against_an_incumbent()
+    new, today = result.candidates["new"], result.candidates["today"]
+    terminal.show(result)
+    html, printed = unescape(render(result)), capsys.readouterr().out
+    assert f"rises from today's {100 * today.value:.3g}% to {100 * new.value:.3g}%" in wording.headline(result, "new")
+    assert "INCUMBENT today" in printed and "HOLD" not in printed
+    assert "<h2>Against today</h2>" in html and ">Production<" not in html and ">hold<" not in html
+    by_hand = bucket().filter(action=0).group_by("context").agg(pl.mean("reward")).sort("context")["reward"]
+    assert [row["Incumbent"] for row in tables.segments(result, new)] == [f"{100 * rate:.3g}%" for rate in by_hand]
+    assert (
+        wording.title(replace(result, candidates={"today": today, "dear": result.candidates["dear"]})) == "Keep today"
+    )
