@@ -3,11 +3,12 @@
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from ope._base import Floats
 from ope.config.logs import AssumptionName, Logs
 from ope.config.study import Study
 from ope.data.columns import Column
-from ope.data.exponential import exp_in_place
 from ope.data.rules import Rule
 from ope.data.sequences import Sequences
 
@@ -49,5 +50,5 @@ class Layout(LogKind):
         """Each row's weight, as plain floats that may overflow."""
         assert self.combine
         log_weight, sign = self.combine(log_ratio, sequences)
-        weight = exp_in_place(log_weight.copy())
+        weight = np.exp(log_weight)
         return weight if sign is None else weight * sign

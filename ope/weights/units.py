@@ -6,7 +6,6 @@ from typing import Generic, Self, TypeVar
 import numpy as np
 
 from ope._base import Floats, Ints, once
-from ope.data.exponential import exp_in_place
 from ope.data.groups import Cells
 from ope.data.sequences import Sequences
 
@@ -59,14 +58,14 @@ class SequenceWeights(Weights):
 
     @once
     def weight(self) -> Floats:
-        weight = exp_in_place(np.minimum(self.log_weight, LARGEST_LOG))
+        weight = np.exp(np.minimum(self.log_weight, LARGEST_LOG))
         return weight if self.sign is None else weight * self.sign
 
     def scaled(self, log_scale: Floats | float) -> Floats:
         """[row]: the weights in units of exp(log_scale)."""
         if not np.any(log_scale):
             return self.weight
-        weight = exp_in_place(np.minimum(self.log_weight - log_scale, LARGEST_LOG))
+        weight = np.exp(np.minimum(self.log_weight - log_scale, LARGEST_LOG))
         return weight if self.sign is None else weight * self.sign
 
     @property

@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from ope._base import Flags, Floats, Ints
+from ope._base import Flags, Floats, Ints, once
 from ope.config.candidates import Action
 from ope.data.compiled import compiled
 from ope.data.groups import Codes, factorised
@@ -144,6 +144,7 @@ class ActionSets:
     def of_rows(self, rows: Ints) -> "ActionSets":
         return ActionSets(starts_of(np.diff(self.starts)[rows]), self.cells_of(rows, self.codes), self.names)
 
+    @once
     def repeats(self) -> Flags:
         """For each cell, whether its row has had that action already."""
         return _repeated(self.starts, self.codes, len(self.names))

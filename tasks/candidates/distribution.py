@@ -57,7 +57,7 @@ class Distribution:
         sets, probabilities = self.sets, self.probabilities
         if self.row_of is not None:
             probabilities = probabilities * sets.spread(np.bincount(self.row_of, minlength=len(sets)))
-        return _by_code(sets.codes, probabilities, len(sets.names))
+        return np.bincount(sets.codes, probabilities, len(sets.names)).astype(np.float64)
 
     def table(self, actions: pl.Series) -> Floats:
         """[row, action], with all the other actions taken as a last one."""
@@ -169,11 +169,3 @@ def _of_one(starts: Ints, codes: Codes, probabilities: Floats, rows: Ints, taken
             total += probabilities[cell] * np.float64(codes[cell] == action)
         chosen[decision] = total
     return chosen
-
-
-@compiled
-def _by_code(codes: Codes, probabilities: Floats, names: int) -> Floats:
-    totals = np.zeros(names)
-    for cell in range(len(codes)):
-        totals[np.uint32(codes[cell])] += probabilities[cell]
-    return totals

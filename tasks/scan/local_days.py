@@ -5,9 +5,6 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
-
-from ope.data.compiled import compiled, read_only
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
@@ -27,13 +24,5 @@ def local_days(times: pl.Series, zone: str) -> pl.Series:
         return pl.Series([start]).new_from_index(0, len(times))
     days = (start + timedelta(n) for n in range((end - start).days + 3))
     midnights = np.array([(datetime.combine(day, time(), ZoneInfo(zone)) - _EPOCH) // _MICROSECOND for day in days])
-    return pl.Series(_placed(read_only(micros), midnights, (start - date(1970, 1, 1)).days)).cast(pl.Date)
-
-
-@compiled
-def _placed(micros: NDArray[np.int64], midnights: NDArray[np.int64], first_day: int) -> NDArray[np.int32]:
-    days = np.empty(len(micros), np.int32)
-    for row, moment in enumerate(micros):
-        day = (moment - midnights[0]) // _DAY  # It is off by one at most, where the clocks have changed.
-        days[row] = first_day + day + (moment >= midnights[day + 1]) - (moment < midnights[day])
-    return days
+    since_start = midnights.searchsorted(micros, "right") - 1
+    return pl.Series(since_start + (start - _EPOCH.date()).days, dtype=pl.Int32).cast(pl.Date)

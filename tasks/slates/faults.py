@@ -25,13 +25,12 @@ def with_faults(slots: Slots, study: Study) -> pl.DataFrame:
     if c.ACTION not in frame.columns or (production and production.sampler):  # A sampler may show anything.
         return frame
     if not study.logs.repeats:
-        frame = _marked(frame, "repeated_item", replace(slots.taken, starts=slots.starts).repeats())
+        frame = _marked(frame, "repeated_item", replace(slots.taken, starts=slots.starts).repeats)
     offered = slots.offered(production) if production else None
     if offered is None or production is None:
         return frame
-    twice = slots.offered_twice(offered)
-    if not study.logs.repeats and twice.count():
-        frame = frame.with_columns(twice.alias(c.list_fault("repeated_offer")))
+    if not study.logs.repeats and offered.repeats.any():
+        frame = frame.with_columns(slots.offered_twice(offered).alias(c.list_fault("repeated_offer")))
     if production.form == "action" or study.canaries:  # These may show what production's list lacks.
         return frame
     listed = Distribution(offered, np.ones(len(offered.codes)), np.ones(len(offered), bool), row_of=slots.request)

@@ -211,8 +211,9 @@ class Slots(Slice):
 
     def explain(self, policy: Policy, settings: Candidate) -> pl.Series | None:
         offered = self.offered(settings)
-        twice = None if offered is None else self.offered_twice(offered)
-        return super().explain(policy, settings) if twice is None or twice.is_null().all() else twice
+        if offered is not None and offered.repeats.any():
+            return self.offered_twice(offered)
+        return super().explain(policy, settings)
 
     def offered(self, settings: Candidate) -> ActionSets | None:
         """Each request's items, if a column lists them for this policy."""
@@ -222,7 +223,7 @@ class Slots(Slice):
 
     def offered_twice(self, offered: ActionSets) -> pl.Series:
         """For each position, an item that its request lists twice, or null."""
-        cells = np.flatnonzero(offered.repeats())
+        cells = np.flatnonzero(offered.repeats)
         requests, first = np.unique(offered.starts.searchsorted(cells, "right") - 1, return_index=True)
         items = "item " + offered.names.gather(offered.codes[cells[first]]).cast(pl.String) + " offered twice"
         return pl.Series(dtype=pl.String).clear(len(offered)).scatter(requests, items)[self.request]
@@ -253,7 +254,7 @@ class Slots(Slice):
         if scores.are_probabilities:
             scores = replace(scores, values=np.log(scores.values), are_probabilities=False)
             temperatures = np.ones(len(sound))
-        known, twice = scores.has_best & sound, scores.sets.repeats()
+        known, twice = scores.has_best & sound, scores.sets.repeats
         if twice.any():
             known = known & (scores.sets.totals(twice.astype(np.float64)) == 0)
         if not known.all():
