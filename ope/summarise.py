@@ -10,13 +10,14 @@ import numpy as np
 import polars as pl
 
 from ope import weights
-from ope._base import Additive, Span, add
+from ope._base import Additive, Floats, Span, add
 from ope.aggregates.events import EventSums
 from ope.aggregates.fixed_split import FixedSplit
 from ope.aggregates.grouped import GroupedSums
 from ope.aggregates.logs import LogSummary, certain_rows, observe
 from ope.aggregates.meanings import flat_slates
 from ope.aggregates.paired import PairedSums, joint_sums, paired_sums
+from ope.aggregates.shared_draws import sums_by_cell
 from ope.aggregates.summary import RewardSummary, candidate_sums
 from ope.aggregates.sums import Tally
 from ope.config.logs import is_density
@@ -49,6 +50,7 @@ class CandidateSummary(Additive):
     spans: dict[bool, Span] = field(default_factory=dict)  # the times of the rows with its values, and of the rest
     flat_slates: dict[str, int] = field(default_factory=dict)  # see `ope.aggregates.meanings`
     events: dict[str, EventSums] = field(default_factory=dict)  # by reward
+    by_cell: dict[str, Floats] = field(default_factory=dict)  # see `ope.aggregates.shared_draws`
     extras: Extras = field(default_factory=Extras)
 
 
@@ -128,6 +130,7 @@ class Summariser:
             events={
                 key: EventSums.of(batch, key, sums.units.weights) for key, each in study.rewards.items() if each.events
             },
+            by_cell=sums_by_cell(batch, sums.units.weights),
             extras=gather(batch, study, name, sums.units),
         )
 

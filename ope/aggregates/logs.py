@@ -1,5 +1,6 @@
 """What a batch says of the logging policy, whatever the candidates."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -7,7 +8,8 @@ import polars as pl
 
 from ope._base import Additive, Floats, Span
 from ope.aggregates.magnitudes import Magnitudes
-from ope.aggregates.propensities import Audit
+from ope.aggregates.meanings import by_chance
+from ope.aggregates.propensities import MAX_ARMS, Audit, Places
 from ope.aggregates.samples import Sample
 from ope.aggregates.users import Users
 from ope.aggregates.weight_tails import octaves
@@ -17,6 +19,7 @@ from ope.data import columns as c
 from ope.data.batch import Batch
 from ope.data.profile import READ, Profile
 
+HALF_A_DECIMAL = 0.0005  # what rounding to three decimals can add to a probability
 PROPENSITY_BINS = 24  # bin i holds propensities in (2^-(i+1), 2^-i]; the end bins take everything beyond
 _JUST_UNDER_1 = 1 - 2**-53  # moves a power of two to the octave below, which tells an even split from an uneven one
 _BIN_STARTS = np.r_[0, 1024 - PROPENSITY_BINS : 1023]  # as the exponent bits of a float
@@ -52,9 +55,12 @@ class LogSummary(Additive):
     rewards: dict[str, Observed] = field(default_factory=dict)
     propensities: Floats | None = None  # a histogram
     certain: int = 0  # rows with propensity 1
+    unrounded: int = 0  # batches in which some propensity has more than three decimals
     times: Span | None = None  # in seconds since the epoch
     openings: dict[str, int] = field(default_factory=dict)  # sequences by the number of their first step
     audit: Audit | None = None
+    audit_within: dict[str, Audit] = field(default_factory=dict)  # by the alias of a column, while the actions are few
+    by_chance: dict[str, dict[str, Floats]] = field(default_factory=dict)  # by column of actions: see `meanings`
     users: Users | None = None
     samples: dict[tuple[str, ...], Sample] = field(default_factory=dict)  # by what they are for, and their columns
     fits: dict[str, Floats] = field(default_factory=dict)  # sums that measure fitted models
@@ -63,6 +69,18 @@ class LogSummary(Additive):
     def rows(self) -> int:
         """All that were read."""
         return self.profile.counts.get(READ, 0)
+
+    @property
+    def choices(self) -> float:
+        """The mean of 1 / propensity, which is how many actions production chooses among; or up to twice that."""
+        if self.propensities is None:
+            return 1.0
+        return float(np.average(2.0 ** np.arange(1, PROPENSITY_BINS + 1), weights=self.propensities))
+
+    @property
+    def rounding_error(self) -> float:
+        """About how far a mean weight can lie from 1 because every propensity was rounded to three decimals."""
+        return 0.0 if self.unrounded else HALF_A_DECIMAL * self.choices
 
 
 def certain_rows(batch: Batch, scale: Scale) -> int:
@@ -86,6 +104,7 @@ def observe(batch: Batch, study: Study) -> LogSummary:
             for name, reward in study.rewards.items()
         },
         propensities=np.add.reduceat(octaves(propensity * _JUST_UNDER_1), _BIN_STARTS)[::-1].astype(np.float64),
+        unrounded=int(not _is_rounded(propensity)),
         users=Users.of(batch.users) if c.USER in batch else None,
     )
     if c.TIME in batch:
@@ -101,8 +120,38 @@ def observe(batch: Batch, study: Study) -> LogSummary:
         logs.ranked and study.production and study.knows_every_action(study.production) and not study.production.count
     )
     if (logs.action or logs.embedding) and not is_density(logs.scale) and c.JOINT not in batch and not tested:
-        logged = replace(logged, audit=Audit.of(batch, propensity))
+        logged += _audited(batch, logs, propensity)
     return logged
+
+
+def _is_rounded(propensity: Floats) -> bool:
+    """To three decimals, within what single precision adds. The first rows settle most logs."""
+    glances = (propensity[:64], propensity) if propensity.min() < propensity.max() else (propensity[:1],)
+    return all((abs(each - each.round(3)) < 1e-7).all() for each in glances)
+
+
+def _audited(batch: Batch, logs: Logs, propensity: Floats) -> LogSummary:
+    audit = Audit.of(batch, propensity)
+    if len(audit.actions) > MAX_ARMS:
+        return LogSummary(audit=audit)
+    return LogSummary(
+        audit=audit,
+        audit_within={alias: Audit.of(batch, propensity, places) for alias, places in _places(batch, logs)},
+        by_chance={
+            str(logs.embedding or logs.action): by_chance(batch.frame[c.ACTION], propensity, batch.sample_weight)
+        },
+    )
+
+
+def _places(batch: Batch, logs: Logs) -> Iterator[tuple[str, Places]]:
+    """Each row's segments, logger and position. An item's share of exposure is right only over a whole slate."""
+    columns = {c.key(column): column for column in logs.segments} | ({c.LOGGER: logs.logger} if logs.logger else {})
+    for alias, column in columns.items():
+        labels, cells = batch.cells(alias, column)
+        yield alias, (labels, cells.index.repeat(batch.sequences.lengths) if logs.sequence else cells.index)
+    if logs.ranked and c.EXAMINATION not in batch:
+        labels = tuple(str(place + 1) for place in range(batch.sequences.horizon))
+        yield c.PLACE, (labels, batch.sequences.steps.astype(np.uint16))
 
 
 def _observed(batch: Batch, logs: Logs, alias: str) -> Observed:

@@ -1,63 +1,72 @@
-"""The audit of propensities by action: mean(1[action = A] / propensity) cannot exceed 1 if they are right."""
+"""How often each action was logged, beside how often its propensities say. `ope.gate.audit` tests these sums.
 
-from collections.abc import Sequence
+If the propensities are right, the mean of 1[action = A] / propensity is the share of rows on which A could be taken,
+so it cannot exceed 1. That holds in any place that was known before the draw: a day, a position or a segment.
+"""
+
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from math import log
 from typing import Self
 
 import numpy as np
 import polars as pl
-from scipy.special import stdtrit
 
 from ope._base import Floats, Ints, add
-from ope.aggregates.meanings import side_sums
 from ope.data import columns as c
 from ope.data.batch import Batch
-from ope.data.clusters import GROUPS, ODD, effective_users
+from ope.data.clusters import GROUPS, ODD
 from ope.data.compiled import compiled, read_only
-from ope.data.groups import Codes, numbered
+from ope.data.groups import Codes, Index, numbered
+from ope.data.rules import ROUNDING
 
-MAX_CELLS = 100_000  # past this the rarest actions are forgotten, which only lowers their sums
-USER_GROUPS = 64  # with users declared, an action's sums are kept for each of so many groups of them
+MAX_CELLS = 100_000  # Beyond so many sums the rarest actions are forgotten, and go untested.
+MAX_ARMS = 10  # Up to so many actions are the arms of a test, whose shares are tested in each position and segment.
+USER_GROUPS = 64  # With users declared, an action's sums are kept for each of so many groups of them.
+EVERYWHERE = ""  # the one place of an audit that is not split
 _FIGURES = ("rows", "total", "squares", "least", "most")
-_ROUNDING = 1.5e-3  # what a log may lose of its propensities' sum, as with three arms of 0.333
 
-
-@dataclass(frozen=True)
-class Excess:
-    """The action whose propensities look most wrong."""
-
-    action: str
-    mean: float
-    lower: float  # a bound on that mean which holds for all actions at once
+Places = tuple[tuple[str, ...], Index]  # some labels, and which of them each row has
 
 
 @dataclass(frozen=True)
 class Audit:
-    cells: pl.DataFrame  # action, group; the number, sum and sum of squares of 1 / propensity; its least and most
-    group_rows: Floats  # [group]: the rows in each
-    weight_squares: float  # of the sample weights, summed over rows
-    sides: dict[str, Floats]  # by action, while there are at most two: see `side_sums`
+    # For each place, action and group of users: the number, sum and sum of squares of 1 / propensity, and the least
+    # and the greatest propensity.
+    cells: pl.DataFrame
+    sizes: dict[str, Floats]  # by place: the sample weight of each group of users
+    weight_squares: dict[str, float]  # by place: of the sample weights, summed over rows
     complete: bool = True  # whether every logged action is still there
 
     @classmethod
-    def of(cls, batch: Batch, propensity: Floats) -> Self:
+    def of(cls, batch: Batch, propensity: Floats, places: Places | None = None) -> Self:
         action, users, sample_weight = batch.frame[c.ACTION], batch.user_group, batch.sample_weight
         inverses = (1 if sample_weight is None else sample_weight) / propensity
         if c.EXAMINATION in batch:  # The propensities are then shares of exposure.
             inverses = inverses * batch[c.EXAMINATION]
-        group = np.zeros(len(batch), np.intp) if users is None else users // (GROUPS // USER_GROUPS)
-        cells = _cells(action, group, (None, inverses, inverses**2, propensity, propensity))
-        sides = {}
-        if cells.height <= 2 * USER_GROUPS and len(named := cells["action"].unique(maintain_order=True)) <= 2:
-            is_first = action.eq_missing(action[0]).to_numpy()
-            sides = dict(zip(named, side_sums(is_first, propensity, read_only(sample_weight)), strict=False))
-        groups, rows = (cells["group"], cells["rows"]) if sample_weight is None else (group, sample_weight)
-        by_group = np.bincount(np.asarray(groups), np.asarray(rows), 1 if users is None else USER_GROUPS).astype(
-            np.float64
+        labels, groups = places[0] if places else (EVERYWHERE,), 1 if users is None else USER_GROUPS
+        stratum = np.zeros(len(batch), np.intp) if users is None else users // (GROUPS // USER_GROUPS)
+        if places:  # A stratum is one group of users in one place.
+            stratum += places[1].astype(np.intp) * groups
+        first_rows, figures = _sums(action, stratum, (None, inverses, None, propensity, propensity))
+        place, group = np.divmod(stratum[first_rows], groups)
+        keys = {"place": pl.Series(labels).gather(place), "action": action.gather(first_rows).cast(str), "group": group}
+
+        counted = (stratum[first_rows], figures["rows"]) if sample_weight is None else (stratum, sample_weight)
+        sizes = squares = np.bincount(*counted, len(labels) * groups).reshape(-1, groups).astype(np.float64)
+        if sample_weight is not None:
+            squares = np.bincount(stratum, sample_weight**2, sizes.size).reshape(sizes.shape).astype(np.float64)
+        by_place = dict(zip(labels, sizes, strict=True)), dict(zip(labels, squares.sum(axis=1).tolist(), strict=True))
+        return cls(pl.DataFrame(keys | figures), *by_place)._trimmed()
+
+    @classmethod
+    def side_by_side(cls, audits: Mapping[str, Self]) -> Self:
+        """Audits that are not split, each as one place of a single audit."""
+        return cls(
+            pl.concat(audit.cells.with_columns(place=pl.lit(place)) for place, audit in audits.items()),
+            {place: audit.sizes[EVERYWHERE] for place, audit in audits.items()},
+            {place: audit.weight_squares[EVERYWHERE] for place, audit in audits.items()},
+            all(audit.complete for audit in audits.values()),
         )
-        squares = len(batch) if sample_weight is None else sample_weight.dot(sample_weight)
-        return cls(cells, by_group, float(squares), sides)._trimmed()
 
     def _trimmed(self) -> Self:
         if self.cells.height <= MAX_CELLS:
@@ -65,69 +74,50 @@ class Audit:
         return replace(self, cells=self.cells.top_k(MAX_CELLS, by=["rows", "total"]), complete=False)
 
     def __add__(self, other: Self) -> Self:
-        cells = _merged(pl.concat([self.cells, other.cells], rechunk=True))
-        squares, complete = self.weight_squares + other.weight_squares, self.complete and other.complete
-        sides = add(self.sides, other.sides) if self.sides and other.sides else {}
-        return type(self)(
-            cells, self.group_rows + other.group_rows, squares, sides if len(sides) <= 2 else {}, complete
-        )._trimmed()
+        both = pl.concat([self.cells, other.cells], rechunk=True)
+        stratum = (both["place"].hash().to_numpy() + both["group"].to_numpy().astype(np.uint64)).view(np.intp)
+        first_rows, figures = _sums(both["action"], stratum, tuple(both[name].to_numpy() for name in _FIGURES))
+        keys = {name: both[name].gather(first_rows) for name in ("place", "action", "group")}
+        sizes, squares = add(self.sizes, other.sizes), add(self.weight_squares, other.weight_squares)
+        return type(self)(pl.DataFrame(keys | figures), sizes, squares, self.complete and other.complete)._trimmed()
 
     @property
     def actions(self) -> pl.Series:
         return self.cells["action"].unique()
 
     @property
-    def rows_per_user(self) -> float:
-        """By how much users who keep their action can widen the errors' variance."""
-        return float(self.group_rows.sum() / effective_users(self.group_rows)) if len(self.group_rows) > 1 else 1.0
+    def group_sizes(self) -> Floats:
+        """[group of users]: over all the places."""
+        return np.asarray(np.sum([*self.sizes.values()], axis=0))
+
+    @property
+    def fixed_split(self) -> dict[str, float]:
+        """Production's probability of each action, if the logs prove them, as in a test with all its arms present.
+
+        They do when each action has one propensity wherever it is logged, and those sum to 1. Otherwise it is empty.
+        """
+        least, most = self.cells["least"].to_numpy(), self.cells["most"].to_numpy()
+        if not (self.complete and np.allclose(least, most, rtol=1e-6, atol=0)):
+            return {}
+        actions = self.cells.group_by("action").agg(pl.min("least"), pl.max("most")).sort("action")
+        least, most = actions["least"].to_numpy(), actions["most"].to_numpy()
+        is_proven = np.allclose(least, most, rtol=1e-6, atol=0) and abs(least.sum() - 1) <= ROUNDING
+        return dict(zip(actions["action"], least.tolist(), strict=True)) if is_proven else {}
 
     @property
     def proven_floor(self) -> float | None:
-        """The least propensity, if the logs prove what production was, as in a test with all its arms present.
-
-        They do when each action has one propensity wherever it is logged, and those sum to 1.
-        """
-        actions = _merged(self.cells.with_columns(group=pl.col("group") * 0))
-        least, most = actions["least"].to_numpy(), actions["most"].to_numpy()
-        constant = np.allclose(least, most, rtol=1e-6, atol=0)
-        return float(least.min()) if self.complete and constant and abs(least.sum() - 1) <= _ROUNDING else None
-
-    def worst(self, alpha: float) -> Excess | None:
-        rows, grouped = self.group_rows.sum(), len(self.group_rows) > 1
-        effective = rows**2 / self.weight_squares
-        components = np.count_nonzero(self.group_rows) if grouped else effective
-        if components < 2:
-            return None
-        total, squares, group = (self.cells[name].to_numpy() for name in ("total", "squares", "group"))
-        action = self.cells["action"].rank("dense").to_numpy() - 1 if grouped else np.arange(len(total))
-        mean = np.bincount(action, total) / rows
-        if grouped:
-            sizes, units = (
-                float(self.group_rows @ self.group_rows),
-                min(float(effective_users(self.group_rows)), effective),
-            )
-            spread = np.bincount(action, total * (total - 2 * mean[action] * self.group_rows[group])) + mean**2 * sizes
-        else:
-            sizes, units, spread = self.weight_squares, effective, squares - mean**2 * rows
-        stderr, tail = np.sqrt(spread.clip(0) * components / (components - 1)) / rows, alpha / len(mean)
-        # The error reads 0 if a few units all took one action, so allow for some that did not.
-        lower = mean * (1 + log(tail) / units) + max(stdtrit(rows**2 / sizes - 1, tail), -1e100) * stderr
-        top = np.nan_to_num(lower, nan=-np.inf).argmax()
-        name = self.cells["action"].filter(lower[action] == lower[top]).max()  # A tie then gives the same in any order.
-        return Excess(str(name), float(mean[top]), float(lower[top]))
+        return min(self.fixed_split.values(), default=None)
 
 
-def _merged(cells: pl.DataFrame) -> pl.DataFrame:
-    return _cells(cells["action"], cells["group"].to_numpy(), [cells[name].to_numpy() for name in _FIGURES])
+def _sums(action: pl.Series, stratum: Ints, figures: tuple[Floats | None, ...]) -> tuple[Ints, dict[str, Floats]]:
+    """The first row of each action in each stratum, and the `_FIGURES` of them all.
 
-
-def _cells(action: pl.Series, group: Ints, figures: Sequence[Floats | None]) -> pl.DataFrame:
-    """One row for each action and group, from the `_FIGURES` of rows or of other cells. None counts 1 for each."""
-    cell, first_rows = numbered(action.hash().to_numpy() + group.astype(np.uint64) * ODD)
+    Single rows leave out the figures that follow from the others: their number, and the square of their total.
+    """
+    cell, first_rows = numbered(action.hash().to_numpy() + stratum.view(np.uint64) * ODD)
     merged = np.tile([0, 0, 0, np.inf, 0], (len(first_rows), 1))
     _merge(cell, tuple(map(read_only, figures)), merged)
-    keys = {"action": action.gather(first_rows).cast(pl.String), "group": group[first_rows]}
-    return pl.DataFrame(keys | dict(zip(_FIGURES, merged.T, strict=True)))
+    return first_rows, dict(zip(_FIGURES, merged.T, strict=True))
 
 
 @compiled
@@ -137,6 +127,6 @@ def _merge(cell: Codes, figures: tuple[Floats, ...], merged: Floats) -> None:
         own = np.uint32(cell[row])
         merged[own, 0] += rows[row] if len(rows) else 1.0
         merged[own, 1] += total[row]
-        merged[own, 2] += squares[row]
+        merged[own, 2] += squares[row] if len(squares) else total[row] ** 2
         merged[own, 3] = min(merged[own, 3], least[row])
         merged[own, 4] = max(merged[own, 4], most[row])

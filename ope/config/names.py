@@ -31,7 +31,7 @@ TIME = (r"(.*_)?(time_?stamp|ts|datetime|time)(_[mun]?s|_utc)?", r".*_at|(.*_)?(
 
 EPISODE = (r"(episode|eps|ep|trajectory|traj|mdp|rollout)_?(id|index|idx)|episode|trajectory",)
 STEP = (r"((time_?)?step|turn)(_?(id|index|idx|number|num))?|t", r"(sequence|seq)_?(number|num)(_ordinal)?")
-TERMINAL = (r"(is_)?(terminal|terminated|done)s?|is_last|episode_(end|terminals?)",)
+TERMINAL = (r"(is_)?(terminal|terminated|termination|done)s?|is_last|episode_(end|terminals?)",)
 CUT_SHORT = (r"(is_)?(timeout|truncated|truncation)s?",)
 SLATE = (r"slate|(slate|ranking)_?id",)
 POSITION = (r"(.*_)?(position|pos|rank|slot)(_?(id|index|idx))?", r"(display|item|result)_(order|index|idx)")

@@ -8,7 +8,8 @@ import polars as pl
 from ope._base import Floats, Ints, Span, once
 from ope.data import columns as c
 from ope.data.clusters import Hashes, as_numbers, group_of
-from ope.data.groups import Cells
+from ope.data.compiled import read_only
+from ope.data.groups import Cells, Index, stretches_of
 from ope.data.pairs import pair_groups
 from ope.data.sequences import FIRST, MAX_HORIZON, NUMBER, Sequences, first_rows
 from ope.errors import Finding, InputError
@@ -86,6 +87,11 @@ class Batch:
         if c.USER not in self:
             return None
         return self.sequence_group.repeat(self.sequences.lengths) if FIRST in self else group_of(self.users)
+
+    @once
+    def stretch(self) -> Index:
+        """Each row's stretch of the day."""
+        return stretches_of(read_only(self.frame[c.TIME].to_physical().to_numpy()))
 
     @once
     def pair_group(self) -> Ints | int:

@@ -104,6 +104,11 @@ def key(column: str) -> str:
     return f"@key:{column}"
 
 
+def suspected_unit(column: str) -> str:
+    """The hash group of an undeclared column's value, where rows with one value may have shared a draw."""
+    return f"@suspected_unit:{column}"
+
+
 def unparsed(alias: str) -> str:
     return f"{alias}:unparsed"
 

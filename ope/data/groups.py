@@ -16,6 +16,8 @@ Index = NDArray[np.uint16]
 Order = NDArray[np.uint32]
 Codes = NDArray[np.int32]
 
+STRETCHES_A_DAY = 144  # of ten minutes
+_STRETCH = 86_400 * 10**6 // STRETCHES_A_DAY  # in microseconds
 _LANES = 4  # stretches of the units that are sorted side by side, so that no count waits for the one before
 _TRAILING_BITS = 48  # of a float; the rest place it within a sixteenth of an octave
 
@@ -93,6 +95,15 @@ def _bucket(weight: Floats, bits: Ints, table: Index, edges: Floats, index: Inde
         while weight[unit] > edges[cell]:
             cell += np.uint64(1)
         index[unit] = cell
+
+
+@compiled
+def stretches_of(microseconds: Ints) -> Index:
+    """Each time's stretch of its day in UTC. A day of another zone holds the same stretches, in another order."""
+    stretches = np.empty(len(microseconds), np.uint16)
+    for row in range(len(stretches)):
+        stretches[row] = np.uint64(microseconds[row]) // np.uint64(_STRETCH) % np.uint64(STRETCHES_A_DAY)
+    return stretches
 
 
 def factorised(values: pl.Series) -> tuple[Codes, Ints]:

@@ -14,6 +14,7 @@ from ope.data.batch import Batch
 
 LARGEST_NUMBER = 1e50  # for rewards and weights, so that sums of their squares stay finite
 SLACK = 1e-6  # for probabilities that were summed in single precision
+ROUNDING = 2e-3  # the relative error in a probability that scores in single precision, or three decimals, can cause
 LOG_HINT = 'If it holds logarithms, as its negative values suggest, declare scale = "log".'
 DENSITY_HINT = 'If it holds densities, declare scale = "density".'
 

@@ -4,15 +4,15 @@ from collections.abc import Callable, Iterator, Sequence
 
 from ope import weights
 from ope.aggregates.logs import LogSummary
-from ope.aggregates.meanings import joint_checks
 from ope.config.logs import Logs
 from ope.data.profile import COLUMN_ABSENT, EVALUATED, PENDING, READ, SET_ASIDE, Profile, Violation
 from ope.data.rules import Rule
 from ope.errors import Check, Finding
 from ope.formatting import counted
-from ope.gate.audits import canary_checks, logger_checks, position_checks
+from ope.gate.audit.checks import checks_of_a_candidate, checks_of_the_logs
+from ope.gate.audit.meanings import joint_checks
 from ope.gate.window import WindowAnalysis
-from ope.inference.support import audit_checks, weight_checks
+from ope.inference.support import support_checks
 from ope.weights.candidate_rules import candidate_rules
 
 Judge = Callable[[Sequence[Check]], list[bool]]
@@ -36,17 +36,14 @@ def window_checks(window: WindowAnalysis) -> Iterator[Check]:
     tolerance = study.logs.max_bad_fraction
     yield from row_checks(logged.profile, weights.rules(study), tolerance, None)
     yield from log_checks(study.logs, logged)
-    yield from audit_checks(logged.audit, study.gate)
+    yield from checks_of_the_logs(window)
     for name in study.candidates:
         summary = window.summary(name)
         yield from row_checks(summary.profile, candidate_rules(study, name), tolerance, name)
         yield from joint_checks(summary.flat_slates, name)
         if summary.rewards and (tolerance or not summary.profile.violations):
-            analysis = window.analyses(name)[0]
-            yield from weight_checks(name, analysis.uncapped, study.gate)
-            yield from canary_checks(name, analysis)
-            yield from position_checks(name, analysis)
-            yield from logger_checks(name, summary.extras.loggers, analysis)
+            yield from checks_of_a_candidate(window, name)
+            yield from support_checks(name, window.analyses(name)[0].uncapped)
 
 
 def row_checks(profile: Profile, rules: Sequence[Rule], tolerance: float, candidate: str | None) -> Iterator[Check]:

@@ -39,6 +39,8 @@ def decide(window: WindowAnalysis, name: str, failed: Sequence[Check], sound: Co
 
     judged = window.judged(name)
     doubts += _undeclared(window, name)
+    if any(check.kind == "audit" and check.severity == "hold" for check in failed):
+        return Decision("hold", doubts)  # The figures are in doubt, and so is any plan for more of the same logs.
     if worse := [analysis for analysis in judged if analysis.status == "fail"]:
         doubts += _never_logged(failed)
         changed = [changes(window, name, analysis) for analysis in worse]
@@ -197,8 +199,11 @@ def _unproven(window: WindowAnalysis, name: str, judged: Sequence[RewardAnalysis
         if analysis.has_returns and analysis.within_seen_returns.clearance(1) > 0:
             yield _worst_return(analysis, message)
             continue
-        if analysis.propensity_error:
-            message += f" That allows for propensities that look {analysis.propensity_error:.1%} off."
+        if (error := analysis.misstated).size:
+            message += f" That allows for propensities that may be {error.size:.1%} off. {error.seen}"
+        if error.beyond_rounding:
+            yield HoldReason(_check(analysis, requirement), message, remedy=error.remedy)
+            continue
         looks = window.study.gate.looks or 1
         if looks > 1 and analysis.clearance(1, tail=window.tail(name, looks=1)) > 0:
             message += f" One look, as `ope evaluate` takes, would pass it; but the risk is shared among {looks} looks."

@@ -16,13 +16,14 @@ from ope.config.study import Study
 from ope.data.profile import EVALUATED, SET_ASIDE
 from ope.errors import Check
 from ope.estimators.terms import Terms
+from ope.gate.audit.excess import Excess, action_excesses, misstatement, weight_excesses
 from ope.inference.analysis import RewardAnalysis
 from ope.inference.bounds import effective_tests, tail_per_look
 from ope.inference.change import Daily
 from ope.inference.comparison import PairedEstimate, correlation, difference
 from ope.inference.incumbent import LiftOverIncumbent
 from ope.inference.lift import self_normalised
-from ope.inference.support import error_level, misstatement
+from ope.inference.support import CONTRADICTION, Misstatement
 from ope.result import Comparison
 from ope.summarise import CandidateSummary, Days, DaySummary
 
@@ -40,6 +41,7 @@ class WindowAnalysis:
     checks: Sequence[Check] = ()  # once judged, they tell more of the candidates' actions
     summed: DaySummary | None = None  # the days' total, if the caller has it already
     _analyses: dict[str, list[RewardAnalysis]] = field(default_factory=dict)
+    _misstatements: dict[str, Misstatement] = field(default_factory=dict)
     _estimates: dict[tuple[str, frozenset[date | None]], PairedEstimate] = field(default_factory=dict)
 
     @cached_property
@@ -106,12 +108,22 @@ class WindowAnalysis:
         return tests
 
     @cached_property
-    def _misstated(self) -> float:
-        return misstatement(self.whole.logged.audit, error_level(self.study))
+    def _action_excesses(self) -> list[Excess]:
+        return action_excesses(self.study, self.whole.logged, self.days, CONTRADICTION)
+
+    def _misstated(self, name: str) -> Misstatement:
+        """Over the whole window, even where only some days are analysed."""
+        if name not in self._misstatements:
+            own = weight_excesses(self.study, self.summary(name), self.dated(name), CONTRADICTION)
+            self._misstatements[name] = misstatement([*self._action_excesses, *own], self.whole.logged)
+        return self._misstatements[name]
+
+    @cached_property
+    def _proven_floor(self) -> float | None:
+        return self.whole.logged.audit.proven_floor if self.whole.logged.audit else None
 
     def _floor(self, name: str) -> float | None:
-        audit = self.whole.logged.audit
-        proven = audit.proven_floor if audit and self.passed(name, "unlogged_actions") else None
+        proven = self._proven_floor if self.passed(name, "unlogged_actions") else None
         return self.study.candidates[name].canary or proven or self.study.logs.exploration_floor
 
     @cached_property
@@ -145,7 +157,7 @@ class WindowAnalysis:
                 tail=tail,
                 floor=self._floor(name),
                 canary=canary,
-                misstated=self._misstated,
+                misstated=self._misstated(name),
                 smoothing_bias=weights.bias(self.study, name),
                 incumbent=incumbent.get(reward),
                 joint=summary.joint.get(reward) if incumbent else None,

@@ -24,7 +24,7 @@ from ope.inference.interval import Value
 from ope.inference.known_support import KnownSupport
 from ope.inference.lift import Lift
 from ope.inference.ranges import Rewards, end_of, scaled
-from ope.inference.support import FULL_SUPPORT, error_level, mean_weight_range
+from ope.inference.support import FULL_SUPPORT, Misstatement, mean_weight_range
 from ope.weights import layout_of
 
 _ESTIMATED_EXAMINATION = 1.3  # Its error widened the lift's by a quarter in the worst case that was simulated.
@@ -42,7 +42,7 @@ class Evidence:
     tail: float  # the gate's one-sided level
     floor: float | None = None  # under production's probability of the candidate's actions, declared or proven
     canary: float | None = None  # the candidate's share of the traffic, which is then its floor
-    misstated: float = 0  # the relative error that the audit by action has shown in the propensities
+    misstated: Misstatement = Misstatement()  # noqa: RUF009 (it is frozen)
     smoothing_bias: float = 0
     incumbent: "Evidence | None" = None  # with `joint`, the policy to beat if that is not production
     joint: PairedSums | None = None
@@ -276,12 +276,6 @@ class Evidence:
         # Complete support prices all unseen weight as lost, so no heavier unit need be allowed for.
         return np.maximum(typical, 0 if known.is_complete else self.exposure.at_weight(self._heaviest_missed(side)))
 
-    @cached_property
-    def propensity_error(self) -> float:
-        """The relative error that the propensities have been shown to have, even if it is within the tolerance."""
-        too_heavy = mean_weight_range(self.uncapped, error_level(self.study))[0] > 1
-        return max(self.misstated, float(self.uncapped.final_weight.value[0]) - 1 if too_heavy else 0)
-
     @property
     def acts_as_production(self) -> bool:
         """Whether rounding in logged probabilities could explain all that the weights differ from 1."""
@@ -289,14 +283,19 @@ class Evidence:
 
     @cached_property
     def _bias(self) -> float:
-        """An error in the weights moves the lift by at most its size times the rewards' distance from their mean."""
+        """An error in the weights moves the lift by at most its size times the rewards' distance from their mean.
+
+        Rounding takes no account of rewards, so the usual distance will do for it. Any other error gets the greatest.
+        """
         if self.acts_as_production:
             return self.exposure.weight_spread * self.rewards.spread * self._steps
-        if not self.propensity_error:
+        if not self.misstated.size:
             return self.smoothing_bias
         low, high, mean = self.reward_range.low, self.reward_range.high, self.logged_value / self.uncapped.length
         distance = min(2 * (mean - low) * (high - mean) / (high - low), self.rewards.user_gap)
-        return self.smoothing_bias + self.propensity_error * distance * self.uncapped.length
+        if self.misstated.beyond_rounding:
+            distance = max(high - mean, mean - low)
+        return self.smoothing_bias + self.misstated.size * distance * self.uncapped.length
 
     @cached_property
     def ess_by_step(self) -> list[float]:

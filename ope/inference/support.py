@@ -1,16 +1,12 @@
-"""Checks that the propensities are right, and that the logs cover what a candidate would do."""
+"""The levels of the tests on the logs themselves, and whether the logs cover what a candidate would do."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from math import log
 
 import numpy as np
 from scipy.special import stdtrit
 
-from ope._base import Floats
-from ope.aggregates.delta_method import Mean
-from ope.aggregates.propensities import Audit
-from ope.config.gate import Gate
-from ope.config.study import Study
 from ope.errors import Check
 from ope.estimators.terms import Terms, users_of
 
@@ -18,64 +14,31 @@ AUDIT_ALPHA = 1e-4  # for calling right propensities wrong, in each check on eac
 SUSPICION = 0.01  # for signs that only make the gate stricter
 CONTRADICTION = 1e-3  # for signs that would cost a healthy candidate its launch
 FULL_SUPPORT = 0.999  # a mean weight that rounding can explain
-_REMEDY = (
-    "Log the probability with which the action was really taken, unrounded and after any filter, fallback or override. "
-    "If users keep their action from row to row, declare the user column."
-)
 
 
-def audit_checks(audit: Audit | None, gate: Gate) -> Iterator[Check]:
-    if audit and (worst := audit.worst(AUDIT_ALPHA)):
-        yield Check(
-            check="propensity_audit",
-            kind="audit",
-            observed=worst.lower,
-            measured=worst.mean,
-            high=1 + gate.propensity_tolerance,
-            message=f"Action {worst.action!r} was logged {worst.mean:.3g} times as often as its propensities say "
-            f"(at least {worst.lower:.3g}); right propensities give at most 1.",
-            remedy=_REMEDY,
-        )
+@dataclass(frozen=True)
+class Misstatement:
+    """An error in the propensities that the audit has shown, though it is within the tolerance."""
 
-
-def error_level(study: Study) -> float:
-    """The level at which an error in the propensities is charged to the lift. Production has its own audit."""
-    return CONTRADICTION if study.production else SUSPICION
-
-
-def misstatement(audit: Audit | None, level: float) -> float:
-    """The relative error that the audit shows in the propensities, even if it is within the tolerance; or else 0."""
-    worst = audit.worst(level) if audit else None
-    return worst.mean - 1 if worst and worst.lower > 1 else 0.0
+    size: float = 0  # as a share of all the weight
+    beyond_rounding: bool = False  # if so, it may lie on the very rows whose rewards would mislead most
+    seen: str = ""
+    remedy: str = ""
 
 
 def mean_weight_range(uncapped: Terms, tail: float = AUDIT_ALPHA, heavy: float = 0) -> tuple[float, float]:
-    """Limits on the true mean weight. Right propensities and support make it 1."""
-    (low,), (high,) = limits(uncapped.final_weight, uncapped.independent, users_of(uncapped)[0], tail, heavy)
-    return (float(low), float(high)) if np.isfinite(low) else (0.0, np.inf)
-
-
-def limits(weight: Mean, units: Floats, users: float, tail: float, heavy: float = 0) -> tuple[Floats, Floats]:
-    """Limits on mean weights that each err with probability `tail`.
+    """Limits on the true mean weight. Right propensities and support make it 1.
 
     They allow for a few units that the sample missed: with no weight, or with a `heavy` share of it.
     """
-    mean, noise = weight.value, -stdtrit(units - 1, tail) * weight.stderr
-    return mean - noise + log(tail) * abs(mean) / users, mean + noise - log(tail) * max(1 / users, heavy)
+    weight, users = uncapped.final_weight, users_of(uncapped)[0]
+    mean, noise = weight.value[0], -stdtrit(uncapped.independent[0] - 1, tail) * weight.stderr[0]
+    low, high = mean - noise + log(tail) * abs(mean) / users, mean + noise - log(tail) * max(1 / users, heavy)
+    return (float(low), float(high)) if np.isfinite(low) else (0.0, np.inf)
 
 
-def weight_checks(candidate: str, uncapped: Terms, gate: Gate) -> Iterator[Check]:
-    mean, (low, high) = uncapped.final_weight.value[0], mean_weight_range(uncapped)
-    yield Check(
-        check="mean_weight",
-        candidate=candidate,
-        kind="audit",
-        observed=low,
-        measured=mean,
-        high=1 + gate.propensity_tolerance,
-        message=f"Mean weight is {mean:.3g} (at least {low:.3g}); right probabilities give at most 1.",
-        remedy=f"{_REMEDY} Check too that the candidate's probabilities sum to 1.",
-    )
+def support_checks(candidate: str, uncapped: Terms) -> Iterator[Check]:
+    mean, (_, high) = uncapped.final_weight.value[0], mean_weight_range(uncapped)
     yield Check(
         check="support",
         candidate=candidate,

@@ -8,7 +8,7 @@ log p, which is the score test for the temperature; whether p lies in or below s
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from itertools import pairwise
-from math import log, sqrt
+from math import log
 
 import numpy as np
 import polars as pl
@@ -16,28 +16,33 @@ from numpy.typing import NDArray
 
 from ope._base import Flags, Floats, Ints
 from ope.aggregates.logs import LogSummary
+from ope.aggregates.propensities import USER_GROUPS
 from ope.config.logs import Logs
+from ope.config.study import Study
 from ope.data import columns as c
-from ope.data.clusters import group_of
+from ope.data.clusters import GROUPS, group_of
 from ope.data.compiled import compiled
 from ope.data.groups import Codes
 from ope.data.profile import EXAMPLES, Example, Violation
+from ope.data.rules import ROUNDING
 from ope.errors import Check
 from ope.formatting import counted, figure
+from ope.gate.audit.counts import Counts, counts_check, fixed_split
+from ope.gate.audit.splits import DAYS, POSITIONS, WINDOW, Split
+from ope.summarise import Days
 from ope.tasks.candidates.action_sets import ActionSets
 from ope.tasks.candidates.distribution import Distribution
 from ope.tasks.candidates.scored import Scored
 
-ALPHA = 1e-4  # the chance that a right production fails
-_SLACK = 2e-3  # the relative error in a probability that scores in single precision, or to 3 decimals, can cause
 _LEAST_LOG = -8.0  # log p is cut off here, so that one rare draw proves nothing
 _BINS = 12  # of probability, each half of the one before
 _ONE, _OCTAVE = 1023 << 52, 1 << 52  # in the bits of a float
-_ACTIONS = 100  # more are tested in so many groups
-_GROUPS = 128  # of users or episodes, which may keep one action throughout
+_ACTIONS = 100  # More actions are tested in so many groups, and later positions than this only with all the rest.
 _DRAWS, _SHARPNESS, _SIZES = "draws:", "draws:sharpness", "draws_by_group"
+_AT_PLACE = "sharpness_at:"
 _TOTALS, _ROWS = "production_totals", "production"
-_REMEDY = "Declare [production] as it really ran: the same scores, actions, temperature and epsilon, and any canary."
+
+Tests = dict[tuple[str, str], Floats]  # by place, and by what is counted: the sums that `draw_sums` gives
 
 
 def audited(frame: pl.DataFrame, probability: pl.Series, logs: Logs, parts: Sequence[str]) -> Scored:
@@ -85,7 +90,7 @@ def audited(frame: pl.DataFrame, probability: pl.Series, logs: Logs, parts: Sequ
 
 def agree(logged: Floats, exact: Floats, logarithms: bool) -> Flags:
     """Within the slack, and rounding to as many decimals as the logged number has, from two up."""
-    excess = abs(logged - exact) - _SLACK * (1 if logarithms else exact)
+    excess = abs(logged - exact) - ROUNDING * (1 if logarithms else exact)
     differ = ~(excess <= 0)
     for decimals in range(2, 10):
         if not differ.any():
@@ -111,7 +116,7 @@ def draw_sums(production: Distribution, taken: ActionSets, frame: pl.DataFrame) 
         weight *= frame[c.TO_PRODUCTION].fill_null(0).to_numpy()
     unit = next((alias for alias in (c.USER, c.SEQUENCE) if alias in frame.columns), None)
     unit = unit or (c.ROW if c.DROP_PROBABILITY in frame.columns or c.TO_PRODUCTION in frame.columns else None)
-    group = group_of(frame[unit]) & (_GROUPS - 1) if unit else np.zeros(frame.height, np.intp)
+    group = group_of(frame[unit]) // (GROUPS // USER_GROUPS) if unit else np.zeros(frame.height, np.intp)
     labels, of_action = (
         [f"action {name!r}" for name in sets.names.head(_ACTIONS).cast(pl.String)],
         np.arange(len(sets.names)),
@@ -122,9 +127,10 @@ def draw_sums(production: Distribution, taken: ActionSets, frame: pl.DataFrame) 
     edges = [*(2.0**-i for i in range(_BINS)), 0]
     bins = [f"an action of probability {low:.2g} to {high:.2g}" for high, low in pairwise(edges)]
     keys = [_SHARPNESS, *(_DRAWS + label for label in bins + labels)]
-    sums = np.zeros((_GROUPS, len(keys), 3))
+    sums = np.zeros((USER_GROUPS, len(keys), 3))
     cells = sets.starts, sets.codes, probabilities, probabilities.view(np.int64)
-    _add_draws(cells, (taken.codes_among(sets.names), weight, group), (of_action + 1 + _BINS).astype(np.uint8), sums)
+    rows, by_row = (taken.codes_among(sets.names), weight, group), np.zeros((2, len(taken)))
+    _add_draws(cells, rows, (of_action + 1 + _BINS).astype(np.uint8), sums, by_row)
     observed, expected, variance = sums.transpose(2, 0, 1)
     gaps = observed - expected if unit else np.zeros_like(observed)
     sums = np.vstack([observed.sum(axis=0), expected.sum(axis=0), variance.sum(axis=0), gaps]).T
@@ -132,7 +138,20 @@ def draw_sums(production: Distribution, taken: ActionSets, frame: pl.DataFrame) 
     keys += [f"{_DRAWS}an action of probability under {2.0**-i:.2g}" for i in range(_BINS - 1, 0, -1)]
     sums = np.vstack([sums, sums[_BINS:1:-1].cumsum(axis=0)])
     tests = {key: each.copy() for key, each in zip(keys, sums, strict=True) if each[2] > 0}
-    return tests | ({_SIZES: np.bincount(group, weight, _GROUPS).astype(np.float64)} if unit else {})
+    if c.PLACE in frame.columns:
+        tests |= _sharpness_by_place(frame[c.PLACE], group, *by_row)
+    return tests | ({_SIZES: np.bincount(group, weight, USER_GROUPS).astype(np.float64)} if unit else {})
+
+
+def _sharpness_by_place(places: pl.Series, group: Ints, gaps: Floats, variances: Floats) -> dict[str, Floats]:
+    """From each row's part in the score test. One position that is drawn otherwise can cancel against the others."""
+    place = np.nan_to_num(places.cast(pl.Float64).to_numpy(), nan=_ACTIONS).clip(0, _ACTIONS).astype(np.intp)
+    by_group = np.bincount(place * USER_GROUPS + group, gaps, (_ACTIONS + 1) * USER_GROUPS).reshape(-1, USER_GROUPS)
+    variance = np.bincount(place, variances)[:_ACTIONS]
+    return {
+        f"{_AT_PLACE}{at}": np.concatenate([[by_group[at].sum(), 0, variance[at]], by_group[at]])
+        for at in np.flatnonzero(variance > 0)
+    }
 
 
 @compiled
@@ -149,8 +168,10 @@ def _add_draws(
     rows: tuple[Codes, Floats, Ints],
     test_of_action: NDArray[np.uint8],
     sums: Floats,
+    by_row: Floats,
 ) -> None:
-    """`sums[group, test]` holds what was observed, what was expected, and the variance."""
+    """`sums[group, test]` holds what was observed, what was expected, and the variance. `by_row` gets each row's gap
+    between the first two, and its variance, in the score test."""
     (starts, codes, probabilities, bits), (taken, weights, groups) = cells, rows
     for row in range(len(taken)):
         weight, group, mean, square, drawn = weights[row], np.uint64(groups[row]), 0.0, 0.0, -1
@@ -163,67 +184,83 @@ def _add_draws(
                 sums[group, test, 1] += expected
                 sums[group, test, 2] += expected * (weight - expected)
         sums[group, 0, 1] += weight * mean
-        sums[group, 0, 2] += weight * weight * (square - mean * mean)
+        by_row[0, row], by_row[1, row] = -weight * mean, weight * weight * (square - mean * mean)
+        sums[group, 0, 2] += by_row[1, row]
         if drawn >= 0:
             score, in_bin = _score_and_bin(bits[drawn])
             sums[group, 0, 0] += weight * score
+            by_row[0, row] += weight * score
             sums[group, in_bin, 0] += weight
             sums[group, test_of_action[codes[drawn]], 0] += weight
 
 
-def production_checks(logged: LogSummary, tolerance: float) -> Iterator[Check]:
-    """An error of more than a fifth of the tolerance is invalid. A smaller one that the logs prove still holds, since
-    it can be as large as the lift.
-    """
+def production_checks(study: Study, logged: LogSummary, days: Days) -> Iterator[Check]:
+    tolerance, remedy = study.gate.propensity_tolerance, _remedy(study)
     violation = logged.profile.violations.get(_ROWS, Violation(0, ()))
     examples = "; ".join(f"{each.part} row {each.row}: {each.seen}" for each in violation.examples)
     message = (
         f"[production] must give the logged action its logged probability, above 0: {counted(violation.rows, 'row')} "
     )
     message += f"of {logged.rows:,} fail ({examples})."
-    yield Check(check="production", kind="audit", observed=violation.rows, message=message, remedy=_REMEDY)
+    yield Check(check="production", kind="audit", observed=violation.rows, message=message, remedy=remedy)
     if _TOTALS in logged.fits and not violation.rows and (declared := logged.fits[_TOTALS][1]):
         ratio = float(logged.fits[_TOTALS][0] / declared)
         message = f"The logged propensities are {figure(ratio)} times those of [production], which is no mere rounding."
         error = abs(ratio - 1)
         yield Check(
-            check="production_mean", kind="audit", observed=error, high=tolerance, message=message, remedy=_REMEDY
+            check="production_mean", kind="audit", observed=error, high=tolerance, message=message, remedy=remedy
         )
-    if worst := _worst_test(logged.fits):
-        error, message = worst
-        invalid = error > max(tolerance / 5, _SLACK)
-        yield Check(
-            check="production_draws",
-            kind="audit",
-            severity="invalid" if invalid else "hold",
-            observed=error,
-            high=_SLACK,
-            message=f"The logged actions were not drawn from [production]: {message}.",
-            remedy=f"{_REMEDY} If a user keeps one action, name logs.user.",
-        )
+    if not fixed_split(study, logged):  # A fixed split has a test that needs no [production].
+        counts = [_counts(split, tests, logged) for split, tests in _tests_by_split(study, logged, days) if tests]
+        opening = "The logged actions were not drawn from [production]"
+        remedy += " If a user keeps one action, name logs.user."
+        yield from counts_check("production_draws", counts, opening, remedy, tolerance)
 
 
-def _worst_test(fits: Mapping[str, Floats]) -> tuple[float, str] | None:
-    """The largest error that the draws prove, in the log odds or the inverse temperature, and what was seen."""
-    tests = {key: sums for key, sums in fits.items() if key.startswith(_DRAWS)}
-    # A heavy user who may keep one action is one draw, so such a group counts for no more than two usual ones.
-    sizes = fits.get(_SIZES, np.ones(_GROUPS))
-    weights = 1 / np.maximum(sizes / (2 * np.median(sizes[sizes > 0] if sizes.any() else 1)), 1)
-    kept = np.average(weights, weights=sizes) if sizes.any() else 1
+def _remedy(study: Study) -> str:
+    settings = "the same scores, actions, temperature and epsilon, or else its serving code as a sampler"
+    if study.production and study.production.sampler:
+        settings = "the same sampler, scores and features"
+    others = "Look too for rows that were lost, and for traffic that followed another policy."
+    return f"Declare [production] as it really ran: {settings}. {others}"
 
-    def error(key: str) -> float:
-        # Bernstein's inequality. The score test has half of the level, and the others share the rest.
-        (observed, expected, variance), gaps = tests[key][:3], tests[key][3:]
-        gap, spread = observed - expected - (1 - weights) @ gaps, max(kept * variance, np.sum((weights * gaps) ** 2))
-        level, reach = (ALPHA / 4, -_LEAST_LOG) if key == _SHARPNESS else (ALPHA / 4 / len(tests), 1)
-        jump = -log(level) * reach / 3
-        return float(max(abs(gap) - jump - sqrt(jump**2 - 2 * log(level) * spread), 0) / (kept * variance))
 
-    if not tests:
-        return None
-    key = max(sorted(tests), key=error)
-    observed, expected = tests[key][:2]
-    if key == _SHARPNESS:
-        more, lower = ("more", "a lower") if observed > expected else ("less", "a higher")
-        return error(key), f"its likeliest actions were taken {more} often than it says, as with {lower} temperature"
-    return error(key), f"{key.removeprefix(_DRAWS)} was taken {observed:,.0f} times, where it expects {expected:,.0f}"
+def _tests_by_split(study: Study, logged: LogSummary, days: Days) -> Iterator[tuple[Split, Tests]]:
+    def tests(label: str, fits: Mapping[str, Floats]) -> Tests:
+        return {(label, key): sums for key, sums in fits.items() if key.startswith(_DRAWS)}
+
+    yield WINDOW, tests("", logged.fits)
+    daily = [tests(str(day), summary.logged.fits) for day, summary in days.items() if day]
+    if len(daily) > 1:
+        yield DAYS, {key: sums for each in daily for key, sums in each.items()}
+    if study.logs.ranked:
+        first = 0 if logged.openings.get("0") else 1  # the number that the logs give the top of a slate
+        places = {int(key.removeprefix(_AT_PLACE)): key for key in logged.fits if key.startswith(_AT_PLACE)}
+        yield POSITIONS, {(str(place + 1 - first), _SHARPNESS): logged.fits[key] for place, key in places.items()}
+
+
+def _counts(split: Split, tests: Tests, logged: LogSummary) -> Counts:
+    """The score test for the temperature has half of the level, and the others share the rest."""
+    labels, keys = zip(*tests, strict=True)
+    sums, is_sharpness = np.array([*tests.values()]), np.array(keys) == _SHARPNESS
+    observed, expected, variance = sums[:, :3].T
+
+    def seen(test: int) -> str:
+        if is_sharpness[test]:
+            more, less = ("more", "less") if observed[test] > expected[test] else ("less", "more")
+            return f"its likeliest actions were taken {more} often than it says, as if it explored {less}"
+        what = keys[test].removeprefix(_DRAWS)
+        return f"{what} was taken {observed[test]:,.0f} times, where it expects {expected[test]:,.0f}"
+
+    return Counts(
+        split,
+        labels,
+        observed,
+        expected,
+        variance,
+        gaps=sums[:, 3:],
+        group_sizes=logged.fits.get(_SIZES, np.ones(USER_GROUPS)),
+        jump=np.where(is_sharpness, -_LEAST_LOG, 1.0),
+        shares_of_level=0.5 / np.where(is_sharpness, is_sharpness.sum(), len(tests)),
+        seen=seen,
+    )

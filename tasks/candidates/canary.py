@@ -10,6 +10,7 @@ from ope._base import Floats
 from ope.config.logs import Scale, is_density, is_log
 from ope.config.study import Study
 from ope.data import columns as c
+from ope.data.rules import ROUNDING
 from ope.data.sequences import FIRST, Sequences
 from ope.tasks.candidates.audit import agree
 from ope.weights import layout_of
@@ -18,7 +19,6 @@ from ope.weights.canary import is_running
 CANARY_ONLY = "@canary_only"  # whether production could not have taken the row's action
 STAND_IN = 0.5  # the propensity of such a row, which has no sample weight for it to act on
 _LEAST = log(1e-30)  # production's share of the mixture, so that the canary's weight is a number
-_ROUNDING = 2e-3  # of a logged mixture, which is all that may be left once the canaries' part is taken off
 
 
 def logarithms(column: pl.Series, scale: Scale) -> Floats:
@@ -52,7 +52,7 @@ def reweighted(
     old = logged if declared is None else declared[0]
     if declared is None and logs.propensity_is_mixture:
         left = np.exp(logged) - from_canaries
-        old = np.log(np.where(abs(left) <= _ROUNDING * from_canaries, 0, left) / rest)
+        old = np.log(np.where(abs(left) <= ROUNDING * from_canaries, 0, left) / rest)
 
     whole_new = np.array([whole(each) for each in new])
     mixture = np.logaddexp.reduce([np.log(rest) + whole(old), *(np.log(shares) + whole_new)])

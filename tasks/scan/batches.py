@@ -13,14 +13,13 @@ import polars as pl
 
 from ope import weights
 from ope.aggregates.logs import LogSummary
-from ope.aggregates.samples import Sample
 from ope.config.logs import Logs
 from ope.config.study import Study
 from ope.data import columns as c
 from ope.data.columns import Column, Kind
 from ope.tasks.candidates.marginals import context_columns, with_marginals
 from ope.tasks.candidates.policy import raw
-from ope.tasks.scan import formulas, ordering, repeats, reward_events, structure, undeclared
+from ope.tasks.scan import formulas, ordering, repeats, reward_events, structure, undeclared, units
 from ope.tasks.scan.local_days import local_days
 from ope.tasks.scan.scan_log import ScanLog
 from ope.tasks.slates import lists
@@ -112,39 +111,43 @@ def pull(
     formulas.refuse_biased_filter(study)
     expressions = formulas.inputs(logs.where, *(reward.expression for reward in study.rewards.values()))
     wanted = {**(lists.as_read(columns, logs) if logs.shown else columns), **expressions}
-    watch = cache(partial(_watched, study))
+    spare, suspects = cache(partial(structure.spare_columns, study)), units.Suspects(study, job.parts)
+    by_name = cache(partial(_watched, logs))
+
+    def watch(header: tuple[str, ...], index: int) -> dict[str, Column]:
+        return by_name(spare(header)) | suspects.among(spare(header), index)
+
     batches = read(logs, job.parts, wanted, log, timezone=zone, everything=everything, watch=watch)
-    batches = dated(batches, job.parts, zone, log)
-    units, left = _units(study, job, _decisions(study, job, batches, log), log), job.most_rows or inf
-    for day, rows in _by_day(units, merge=not (logs.episode or logs.slate)):
+    batches = dated(map(units.with_groups, batches), job.parts, zone, log)
+    whole, left = _units(study, job, _decisions(study, job, batches, log), log), job.most_rows or inf
+    for day, rows in _by_day(whole, merge=not (logs.episode or logs.slate)):
         watched = [alias for alias in rows.columns if alias.startswith(structure.suspect_alias(""))]
-        if samples := _samples(logs, rows, watched, job.parts):
-            log.enter(day, LogSummary(samples=samples))
+        log.enter(day, _signs(logs, rows, watched, job.parts))
         # `drop` would wait its turn in the query engine, behind the reading of the next batch.
         yield day, pl.DataFrame([column for column in rows if column.name not in watched]) if watched else rows
         if (left := left - rows.height) <= 0:
             return
 
 
-def _watched(study: Study, header: Sequence[str]) -> dict[str, Column]:
-    """The undeclared columns to read of a part. Only its own header counts, since passes differ in their parts."""
-    logs, spare = study.logs, structure.spare_columns(study, header)
+def _watched(logs: Logs, spare: Sequence[str]) -> dict[str, Column]:
+    """The spare columns of a part whose names suggest a role. Only its own count, since passes differ in parts."""
     roles = structure.suspect_columns(structure.suspects(logs, spare))
     roles |= repeats.likely_id(logs, spare) | undeclared.columns(logs, spare)
     names = {column.name for column in roles.values()}
     return {structure.suspect_alias(name): Column(name, Kind.RAW) for name in spare if name in names}
 
 
-def _samples(
-    logs: Logs, rows: pl.DataFrame, watched: Sequence[str], parts: Sequence[Part]
-) -> dict[tuple[str, ...], Sample]:
-    """An empty column counts as absent, since it may be there only because other days' files have it."""
+def _signs(logs: Logs, rows: pl.DataFrame, watched: Sequence[str], parts: Sequence[Part]) -> LogSummary:
+    """What the rows show of copies, and of roles that the config does not declare.
+
+    An empty column counts as absent, since it may be there only because other days' files have it.
+    """
     filled = [alias for alias in watched if rows[alias].null_count() < rows.height]
     header = [alias.removeprefix(structure.suspect_alias("")) for alias in filled]
     roles = repeats.likely_id(logs, header) | undeclared.columns(logs, header)
     rows = rows.hstack([rows[structure.suspect_alias(column.name)].alias(role) for role, column in roles.items()])
     samples = structure.structure_samples(rows, structure.suspects(logs, header))
-    return samples | repeats.repeat_samples(rows, logs, parts) | undeclared.samples(rows, roles)
+    return LogSummary(samples=samples | repeats.repeat_samples(rows, logs, parts)) + undeclared.summary(rows, roles)
 
 
 def _decisions(study: Study, job: Job, batches: Batches, log: ScanLog) -> Batches:
@@ -209,8 +212,8 @@ def _units(study: Study, job: Job, batches: Batches, log: ScanLog) -> Batches:
     ):  # Only now, so that the rows left out have taken their own events.
         batches = _meeting_where(logs, job, batches, log)
     batches = (rows for rows in batches if rows.height)
-    if logs.user_is_guessed:
-        batches = map(structure.with_user_filled_in, batches)
+    if logs.user:
+        batches = (structure.with_user_filled_in(rows, logs.user_is_guessed, log) for rows in batches)
     if study.marginals:
         batches = with_marginals(study, study.marginals, batches)
     elif not isinstance(logs.propensity, str):

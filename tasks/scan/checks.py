@@ -2,8 +2,6 @@
 
 from collections.abc import Iterator
 
-from ope._base import total
-from ope.aggregates.meanings import treatment_checks
 from ope.config.study import Study
 from ope.errors import Check
 from ope.summarise import Days
@@ -19,9 +17,6 @@ def meaning_checks(study: Study, days: Days) -> Iterator[Check]:
     yield from join_checks(study, days)
     yield from repeat_checks(study.logs, days)
     yield from structure_checks(study.logs, days)
-    yield from undeclared_checks(study.logs, days)
+    yield from undeclared_checks(days)
     yield from ending_checks(days)
     yield from winsorizing_checks(study.rewards, days)
-    audits = [day.logged.audit for day in days.values() if day.logged.audit]
-    if all(audit.sides for audit in audits) and (audit := total(audits)):
-        yield from treatment_checks(audit.sides, audit.rows_per_user, str(study.logs.propensity))

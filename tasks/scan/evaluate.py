@@ -12,6 +12,7 @@ from ope.config.source import Held
 from ope.config.study import Study
 from ope.errors import Check, InputError, require
 from ope.expectations.rewards import reward_checks
+from ope.gate.audit.checks import with_dependence_first
 from ope.gate.checks import failure
 from ope.result import Result
 from ope.tasks.candidates.audit import production_checks
@@ -40,7 +41,7 @@ def scan_checks(study: Study, scan: Scan) -> list[Check]:
     checks = [failure(finding) for finding in scan.unreadable.values()]
     checks += [failure(finding, name) for name, findings in scan.broken.items() for finding in findings]
     if study.production:
-        checks += production_checks(logged, study.gate.propensity_tolerance)
+        checks += production_checks(study, logged, scan.days)
     checks += _support_checks(study, scan, logged)
     checks += meaning_checks(study, scan.days)
     checks += slate_checks(study, logged)
@@ -48,7 +49,7 @@ def scan_checks(study: Study, scan: Scan) -> list[Check]:
     checks += reward_checks(study, scan.days)
     checks += start_checks(scan.days)
     checks += quality_checks(figures(logged.fits), study.models.propensity, study.gate.propensity_tolerance)
-    return [*checks, *checks_of(scan.window(study), not scan.unreadable)]
+    return with_dependence_first([*checks, *checks_of(scan.window(study), not scan.unreadable)])
 
 
 def scan_result(study: Study, scan: Scan, checks: Sequence[Check]) -> Result:

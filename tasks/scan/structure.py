@@ -14,8 +14,10 @@ from ope.config.logs import Logs
 from ope.config.study import Study, plain_name
 from ope.data import columns as c
 from ope.data.columns import Column, Kind
+from ope.data.sequences import FIRST
 from ope.errors import Check
 from ope.summarise import Days
+from ope.tasks.scan.scan_log import ScanLog
 
 _MOST_GROUPS, _MOST_PLACES = 4, 2  # columns that are read on suspicion
 _COMMON = 0.1  # the share of rows that must have company in their group
@@ -38,13 +40,13 @@ _NUMBERED = "numbered"  # Their places count up one by one.
 _FLAGGED = "flagged"  # The column holds both 0 and 1.
 
 
-def spare_columns(study: Study, header: Sequence[str]) -> list[str]:
+def spare_columns(study: Study, header: Sequence[str]) -> tuple[str, ...]:
     """The columns to which the config gives no role."""
     logs = study.logs
     declared = [logs.action, logs.id, logs.time, logs.sequence, logs.place, logs.embedding, logs.markov_state]
     declared += [column for name, reward in study.rewards.items() for column in reward.columns(name)]
     taken = {plain_name(column) for column in (*declared, not logs.user_is_guessed and logs.user) if column}
-    return [column for column in header if plain_name(column) not in taken]
+    return tuple(column for column in header if plain_name(column) not in taken)
 
 
 def is_category(column: str, values: pl.Series) -> bool:
@@ -54,17 +56,28 @@ def is_category(column: str, values: pl.Series) -> bool:
     return values.head(_ROWS_TO_TELL).n_unique() <= _MOST_CATEGORIES and values.n_unique() <= _MOST_CATEGORIES
 
 
-def with_user_filled_in(rows: pl.DataFrame) -> pl.DataFrame:
-    """A guess must not spoil the logs, so a row that has no user, or a stand-in for one, is a user of its own."""
+def with_user_filled_in(rows: pl.DataFrame, is_guessed: bool, log: ScanLog) -> pl.DataFrame:
+    """A row whose user is empty, as a logged-out visitor's is, counts as a user of its own.
+
+    A guess must not spoil the logs, so under one the same goes for a stand-in such as "anonymous", and for a file that
+    lacks the column.
+    """
     if c.USER not in rows:
-        return rows.with_columns(_own_users(rows))
+        return rows.with_columns(_own_users(rows)) if is_guessed else rows
     users = rows[c.USER]
-    is_known = (~users.is_in(_NOBODY) if users.dtype == pl.String else users != -1).fill_null(False)
-    return rows if is_known.all() else rows.with_columns(users.zip_with(is_known, _own_users(rows).cast(users.dtype)))
+    is_nobody = users.is_null()
+    if is_guessed:
+        is_nobody = (users.is_in(_NOBODY) if users.dtype == pl.String else users == -1).fill_null(True)
+    if not is_nobody.any():
+        return rows
+    log.note(rows, is_nobody, "rows_without_user")
+    return rows.with_columns(_own_users(rows).cast(users.dtype).zip_with(is_nobody, users))
 
 
 def _own_users(rows: pl.DataFrame) -> pl.Series:
-    return -_row_numbers(rows).alias(c.USER)
+    """The rows of one episode or slate share one."""
+    numbers = -_row_numbers(rows).alias(c.USER)
+    return numbers.set(~rows[FIRST], None).forward_fill() if FIRST in rows else numbers
 
 
 def _row_numbers(rows: pl.DataFrame) -> pl.Series:

@@ -1,13 +1,13 @@
 """Columns that the config does not name, and which show that the propensities or the rows mean something else."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 
 import numpy as np
 import polars as pl
 
-from ope._base import total
-from ope.aggregates.meanings import side_sums, treatment_checks
+from ope._base import Floats, total
+from ope.aggregates.logs import LogSummary
+from ope.aggregates.meanings import by_chance
 from ope.aggregates.samples import Sample
 from ope.config import names
 from ope.config.logs import Logs
@@ -15,10 +15,8 @@ from ope.data import columns as c
 from ope.data.columns import Column, Kind
 from ope.errors import Check
 from ope.summarise import Days
-from ope.tasks.sources.shuffle import hashed
 
 _ARM, _DROP = "@undeclared_arm", "@undeclared_drop"
-_GLANCE = 100  # rows, which show that most columns of actions hold more than two
 
 
 def columns(logs: Logs, header: Sequence[str]) -> dict[str, Column]:
@@ -31,45 +29,36 @@ def columns(logs: Logs, header: Sequence[str]) -> dict[str, Column]:
     return {alias: Column(named[0], Kind.RAW) for alias, named in suspects.items() if named}
 
 
-def samples(rows: pl.DataFrame, watched: Mapping[str, Column]) -> dict[tuple[str, ...], Sample]:
-    sampled: dict[tuple[str, ...], Sample] = {}
-    for alias, sample_of in ((_ARM, _arms), (_DROP, _chances)):
-        if alias in rows and not rows[alias].dtype.is_nested() and (sample := sample_of(rows)):
-            sampled[alias, watched[alias].name] = sample
-    return sampled
+def summary(rows: pl.DataFrame, watched: Mapping[str, Column]) -> LogSummary:
+    """Of those of the `columns` that these rows have."""
+    plain = {alias: column.name for alias, column in watched.items() if not rows[alias].dtype.is_nested()}
+    has_drops = _DROP in plain and c.DROP_PROBABILITY not in rows  # DSJSON's reader supplies them unasked.
+    has_arms = _ARM in plain and c.PROPENSITY in rows and rows[c.PROPENSITY].dtype == pl.Float64
+    return LogSummary(
+        samples={(_DROP, plain[_DROP]): _chances(rows[_DROP])} if has_drops else {},
+        by_chance={plain[_ARM]: _arms(rows[_ARM], rows[c.PROPENSITY])} if has_arms else {},
+    )
 
 
-def _arms(rows: pl.DataFrame) -> Sample | None:
-    """Rows at random, each with its propensity as the value and its arm as the part."""
-    if c.PROPENSITY not in rows or len({*rows[_ARM].head(_GLANCE).to_list()} - {None}) > 2:
-        return None
-    rows = rows.filter(rows[_ARM].is_not_null() & (rows[c.PROPENSITY] <= 1))
-    arms = rows[_ARM].unique()
-    if not 0 < len(arms) <= 2:
-        return None
-    propensity, arm = rows[c.PROPENSITY].to_numpy(), (rows[_ARM] != arms[0]).to_numpy().astype(np.intp)
-    return Sample.of(hashed(rows, [c.PART, c.ROW]), lambda at: (propensity[at], arm[at]), tuple(map(str, arms)))
+def _arms(arms: pl.Series, propensities: pl.Series) -> dict[str, Floats]:
+    """No rule has yet set aside the rows that are empty or out of range."""
+    propensity = propensities.to_numpy()
+    if arms.has_nulls() or not 0 < propensity.min() <= propensity.max() <= 1:
+        is_sound = arms.is_not_null().to_numpy() & (propensity > 0) & (propensity <= 1)
+        arms, propensity = arms.filter(is_sound), propensity[is_sound]
+    return by_chance(arms, propensity, None)
 
 
-def _chances(rows: pl.DataFrame) -> Sample | None:
+def _chances(column: pl.Series) -> Sample:
     """The different chances of being dropped."""
-    if c.DROP_PROBABILITY in rows:  # DSJSON's reader supplies them unasked.
-        return None
-    chances = rows[_DROP].cast(pl.Float64, strict=False).drop_nulls().drop_nans().unique()
+    chances = column.cast(pl.Float64, strict=False).drop_nulls().drop_nans().unique()
     return Sample.of(chances.hash().to_numpy(), lambda at: (chances.to_numpy()[at], np.zeros(len(at), np.intp)))
 
 
-def undeclared_checks(logs: Logs, days: Days) -> Iterator[Check]:
-    own = ({key: each for key, each in day.logged.samples.items() if key[0] in (_ARM, _DROP)} for day in days.values())
-    for (role, column), sample in (total(own) or {}).items():
-        if role == _ARM:
-            propensity, arm = sample.value.repeat(sample.rows), sample.part.repeat(sample.rows)
-            sides = {name: side_sums(arm == at, propensity, np.empty(0))[0] for at, name in enumerate(sample.parts)}
-            for check in treatment_checks(sides, 1, str(logs.propensity)):  # It only holds, as the column is a guess.
-                message = f"It looks as if column {column!r} is the action. {check.message}"
-                remedy = f"{check.remedy} If another column is the action, name it as logs.action."
-                yield replace(check, severity="hold", message=message, remedy=remedy)
-        elif len(sample.value) and 0 <= sample.value.min() < sample.value.max() < 1:  # One chance for all is harmless.
+def undeclared_checks(days: Days) -> Iterator[Check]:
+    own = ({key[1]: each for key, each in day.logged.samples.items() if key[0] == _DROP} for day in days.values())
+    for column, sample in (total(own) or {}).items():
+        if len(sample.value) and 0 <= sample.value.min() < sample.value.max() < 1:  # One chance for all is harmless.
             yield Check(
                 check="undeclared_drop_probability",
                 column=column,

@@ -7,6 +7,7 @@ from dataclasses import replace
 from datetime import date
 from typing import TypeVar
 
+import numpy as np
 import polars as pl
 
 from ope.config import names
@@ -21,7 +22,7 @@ from ope.tasks.sources import Part, column_names, read
 from ope.tasks.sources.base import ReadLog
 
 S = TypeVar("S", bound=Study)
-_PARTS_TRIED = 3  # the newest may be empty or half written
+_PARTS_TRIED = 8  # Logs may have thousands of files, too many to open each.
 
 
 def with_user_of_window(study: S, parts: Sequence[Part], days: Sequence[date]) -> S:
@@ -56,24 +57,26 @@ def with_guessed_user(study: S, parts: Sequence[Part]) -> S:
     """
     if study.logs.user is not None:
         return study
-    orders = [parts, parts[::-1]] if len(parts) > 1 else [parts]  # A column may have begun or ended among the parts.
-    for in_order in orders:
-        part, header = _last_header(study.logs, in_order)
-        header = spare_columns(study, header)
-        segments, sure = {*map(plain_name, study.logs.segments)}, names.matching(names.SURELY_USER, header)
-        for column in names.matching(names.USER, header):
-            if (column in sure or plain_name(column) not in segments) and _holds_ids(study.logs, part, column):
+    segments = {*map(plain_name, study.logs.segments)}
+    for header, part in _headers(study.logs, parts).items():
+        spare = spare_columns(study, header)
+        sure = names.matching(names.SURELY_USER, spare)
+        for column in names.matching(names.USER, spare):
+            if (column in sure or plain_name(column) not in segments) and _holds_ids(study.logs, [part], column):
                 return replace(study, logs=replace(study.logs, user=column, user_is_guessed=True))
     return study
 
 
-def _last_header(logs: Logs, parts: Sequence[Part]) -> tuple[Sequence[Part], list[str]]:
-    """The last part that can be read, and its columns."""
-    for part in reversed(parts[-_PARTS_TRIED:]):
-        with suppress(InputError):
-            if header := column_names(logs, part):
-                return [part], header
-    return [], []
+def _headers(logs: Logs, parts: Sequence[Part]) -> dict[tuple[str, ...], Part]:
+    """The headers of parts from all over the logs, newest first, since a column may begin or end among them.
+
+    Each comes with the newest of those parts that has it. A user whom they all lack is left to the test of dependence.
+    """
+    headers: dict[tuple[str, ...], Part] = {}
+    for index in np.linspace(len(parts) - 1, 0, min(len(parts), _PARTS_TRIED)).round().astype(int):
+        with suppress(InputError):  # A part may be empty, or half written.
+            headers.setdefault(tuple(column_names(logs, parts[index])), parts[index])
+    return headers
 
 
 def _holds_ids(logs: Logs, parts: Sequence[Part], column: str) -> bool:

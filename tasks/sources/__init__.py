@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any
 from ope.tasks.sources.listing import list_parts
 from ope.tasks.sources.parts import Part, frame_part
 
-__all__ = ["Part", "column_names", "frame_part", "list_parts", "read"]
+__all__ = ["Part", "column_names", "first_rows", "frame_part", "list_parts", "read"]
 
 if TYPE_CHECKING:
-    from ope.tasks.sources.readers import column_names, read
+    from ope.tasks.sources.readers import column_names, first_rows, read
 else:
 
     def __getattr__(name: str) -> Any:

@@ -24,7 +24,7 @@ FULL_ROWS = 100_000  # A batch's fixed cost is small beside so many, so it need 
 BATCH_BYTES = 8 << 20  # Rows that hold lists may take kilobytes each.
 FROM_READERS = (c.PART, c.ROW, c.SOURCE_ROW, c.LEFT_OUT, c.DROP_PROBABILITY, SPARSE)
 
-Watch = Callable[[tuple[str, ...]], Mapping[str, Column]]  # from a part's header to more columns to read of it
+Watch = Callable[[tuple[str, ...], int], Mapping[str, Column]]  # from a part's header and index to more columns to read
 
 
 def match(header: Iterable[str], names: Iterable[str]) -> dict[str, str]:
@@ -74,10 +74,11 @@ class Request:
     everything: bool = False  # all the source's columns too, under their own names
     watch: Watch | None = None
     as_written: bool = False  # whether `everything` comes as its files hold it, rather than in its natural type
+    glance: int | None = None  # so many rows of a part are enough, and a reader may stop there
 
-    def watching(self, header: Iterable[str]) -> "Request":
-        """The request for a part with this header."""
-        return replace(self, columns={**self.columns, **self.watch(tuple(header))}) if self.watch else self
+    def watching(self, header: Iterable[str], index: int) -> "Request":
+        """The request for the part at that index, which has this header."""
+        return replace(self, columns={**self.columns, **self.watch(tuple(header), index)}) if self.watch else self
 
     @property
     def names(self) -> set[str]:

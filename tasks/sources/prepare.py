@@ -53,7 +53,7 @@ class Preparation:
                 index, prepared = rows[c.PART][0], self.prepared(rows)
                 part = self.request.parts[index]
                 try:
-                    made = self.request.watching(names_in(prepared.schema)).batch(prepared)
+                    made = self.request.watching(names_in(prepared.schema), index).batch(prepared)
                 except Unreadable as fault:
                     self.read_log.unreadable[part.name] = fault.finding(f"{part.name}, once prepared,")
                     continue

@@ -80,6 +80,20 @@ def read(
     return _coalesce(read_log.schema.settled(batches, request, read_log.schema.types))
 
 
+def first_rows(
+    source: Source, parts: Sequence[Part], columns: Mapping[str, Column], rows: int, timezone: str
+) -> pl.DataFrame:
+    """About so many rows from the start of the first parts, for a quick look. What cannot be read is passed over."""
+    request, pieces = Request(source, parts[:_GROUP_FILES], columns, timezone, glance=rows), []
+    for batch in (_prepared if source.prepare else _read)(request, ReadLog()):
+        pieces.append(batch.head(rows))
+        if (rows := rows - batch.height) <= 0:
+            break
+    with suppress(pl.exceptions.PolarsError):  # A column may hold lists in one part, and single values in another.
+        return pl.concat(pieces or [pl.DataFrame()], how="diagonal_relaxed")
+    return pieces[0]
+
+
 def _prepared(request: Request, read_log: ReadLog) -> Iterator[pl.DataFrame]:
     """A function written for the whole source may fail on a few parts, whose columns are fewer or narrower.
 
@@ -121,7 +135,7 @@ def _reader(source: Source, part: Part) -> Reader:
 def _watching(request: Request, index: int) -> Request:
     if request.watch:
         with suppress(InputError):  # Reading the part will say what is amiss.
-            return request.watching(column_names(request.source, request.parts[index]))
+            return request.watching(column_names(request.source, request.parts[index]), index)
     return request
 
 
@@ -191,7 +205,8 @@ def _one_by_one(request: Request, indexes: list[int], read_log: ReadLog) -> Iter
         try:
             with _as_unreadable():
                 held: list[pl.DataFrame] = []  # A small part yields all of its rows or none.
-                for batch in _coalesce(_reader(request.source, part).stream(_watching(request, index), index)):
+                batches = _reader(request.source, part).stream(_watching(request, index), index)
+                for batch in islice(batches, 1) if request.glance else _coalesce(batches):
                     held.append(batch)
                     if len(held) > 1 or batch.height >= FULL_ROWS:
                         yield from held

@@ -109,6 +109,8 @@ def _frames(part: Part, request: Request) -> tuple[Iterator[pl.DataFrame], int]:
     picked = scan.select(pl.nth(request.places(names)))
     if any(map(_has_long_decimals, picked.collect_schema().dtypes())):
         return _streamed(part, request), BATCH_ROWS
+    if request.glance:
+        return iter([picked.head(request.glance).collect()]), BATCH_ROWS
     if rows > _FEW_ROWS and any(dtype.is_nested() for dtype in picked.collect_schema().dtypes()):
         return _with_lists(part, request, picked), BATCH_ROWS
     if rows <= BATCH_ROWS:
@@ -179,7 +181,7 @@ def _streamed(part: Part, request: Request) -> Iterator[pl.DataFrame]:
         picked = [names[place] for place in request.places(names)]
         for place in range(parquet.num_row_groups):
             group = parquet.metadata.row_group(place)
-            size = min(BATCH_ROWS, 1 + BATCH_BYTES * group.num_rows // _decoded_bytes(group, picked))
+            size = min(request.glance or BATCH_ROWS, 1 + BATCH_BYTES * group.num_rows // _decoded_bytes(group, picked))
             for rows in parquet.iter_batches(size, [place], picked, use_threads=False):
                 yield _from_arrow(rows)
 

@@ -167,7 +167,7 @@ def together(request: Request, indexes: Sequence[int]) -> pl.DataFrame | None:
     assert layout
     block = "".join(bodies).encode()
     if isinstance(layout, JsonLines) and request.watch:  # A later file may have keys that the first lacks.
-        request = request.watching(layout.header(block))
+        request = request.watching(layout.header(block), indexes[0])
     rows = layout.parse(block, 0, request)
     starts = np.cumsum([0, *(body.count("\n") for body in bodies)])
     which = np.searchsorted(starts, rows[c.ROW].to_numpy()) - 1

@@ -6,7 +6,9 @@ import pytest
 from scipy.stats import genpareto
 
 import ope
+from ope.aggregates.logs import LogSummary
 from ope.aggregates.propensities import MAX_CELLS
+from ope.gate.audit.excess import action_excesses
 from tests.calibration.scenarios import MISLOGGED, SCENARIOS, Log
 from tests.calibration.stresses import sticky_users
 from tests.calibration.trials import evaluate, read, study_of
@@ -51,14 +53,14 @@ def test_rounding_in_a_huge_log_passes_and_a_clear_lift_still_launches():
 
 
 def test_a_tolerated_error_by_action_is_charged_to_the_lift():
-    # Production is worth 0.51 and the candidate 0.505. The log claims a third for each action.
+    # Production is worth 0.51 and the candidate 0.505. The log claims about a third for each action.
     action = np.repeat(np.arange(3), [206_000, 194_000, 200_000])
     columns = {"reward": np.array([1, 0, 0.5])[action], "target": np.array([0.505, 0.495, 0])[action]}
-    log = Log(columns | {"action": action, "propensity": np.full(len(action), 1 / 3)}, 0.505, 0.51)
+    log = Log(columns | {"action": action, "propensity": np.resize([0.3333, 0.33337], len(action))}, 0.505, 0.51)
     assert evaluate(log, action=None).candidates["target"].verdict == "launch"  # only the audit can know
     outcome = evaluate(log).candidates["target"]
     assert outcome.verdict == "hold"
-    assert "3.0% off" in outcome.reasons[0].message
+    assert "Action '0' was logged 1.03 times as often" in outcome.reasons[0].message
 
 
 def test_a_tolerated_excess_of_mean_weight_is_charged_to_the_lift():
@@ -80,8 +82,8 @@ def test_memory_is_bounded_with_many_actions_and_a_wrong_one_is_still_found():
         outcome = read(study, columns).days[None].logged.audit
         audit = audit + outcome if audit else outcome
         assert audit.cells.height <= MAX_CELLS
-    worst = audit.worst(1e-4)
-    assert (worst.action, worst.lower > 100, audit.complete) == ("-1", True, False)
+    (excess,) = action_excesses(study, LogSummary(audit=audit), {}, 1e-4)
+    assert (excess.actions, excess.lower[0] > 100, audit.complete) == (["-1"], True, False)
 
 
 @pytest.mark.parametrize("arm", ["bts", "random"])

@@ -36,6 +36,7 @@ def good(columns, **keywords):
         ({"episode_id": ROW // 50, "session_id": ROW}, "episode"),
         ({"request_id": ROW % 1500, "user_id": ROW % 500}, "slate"),
         ({"terminals": ROW % 5 == 4}, "episode"),
+        ({"terminations": ROW % 5 == 4, "truncations": ROW < 0}, "episode"),
     ],
 )
 def test_undeclared_sequences_hold_until_dismissed(columns, key):
@@ -82,6 +83,20 @@ def test_a_declared_user_has_no_stand_ins():
     assert good({"user_id": np.where(ROW % 2, -1, ROW)}, user="user_id").verdict == "hold"
 
 
+@pytest.mark.parametrize("dtype", [pl.Int64, pl.String])
+def test_logged_out_rows_are_users_of_their_own_under_a_declared_user_too(dtype):
+    columns = {"user_id": pl.Series([None if row % 10 == 0 else row // 3 for row in range(6000)]).cast(dtype)}
+    declared, guessed = good(columns, user="user_id"), good(columns)
+    assert (declared.verdict, declared.lift_lower) == ("launch", guessed.lift_lower)
+
+
+def test_a_logged_out_episode_is_one_user_and_its_rows_are_counted():
+    logs = decisions(0, 600).with_columns(run=ROW[:600] // 2, step=ROW[:600] % 2, user=pl.lit(None, pl.Int64))
+    result = ope.evaluate(logs, reward="click", candidates="good", episode="run", step="step", user="user")
+    assert result.notes["rows_without_user"] == 600
+    assert result.candidates["good"].effective_users == pytest.approx(300, rel=0.05)
+
+
 def test_a_guessed_user_is_as_good_as_a_declared_one():
     columns = {"customerId": CHANCE[0] % 40}
     guessed, declared = good(columns), good(columns, user="customerId")
@@ -89,13 +104,13 @@ def test_a_guessed_user_is_as_good_as_a_declared_one():
     assert "customerId" in guessed.warnings[0].message
 
 
-@pytest.mark.parametrize("lacking", [0, 1])
-def test_a_user_is_found_though_the_first_or_last_file_lacks_the_column(tmp_path, lacking):
-    for number in (0, 1):
+@pytest.mark.parametrize("having", [0, 1, 2])
+def test_a_user_is_found_in_whichever_file_has_the_column(tmp_path, having):
+    for number in range(3):
         logs = decisions(number).drop("user", "id").with_columns(user_id=pl.row_index() % 3)
-        logs.drop(["user_id"] if number == lacking else []).write_parquet(tmp_path / f"{number}.parquet")
+        logs.drop([] if number == having else ["user_id"]).write_parquet(tmp_path / f"{number}.parquet")
     good = ope.evaluate(tmp_path, reward="click", candidates="good").candidates["good"]
-    assert good.effective_users == pytest.approx(4000**2 / (2000**2 / 3 + 2000), rel=0.05)
+    assert good.effective_users == pytest.approx(6000**2 / (2000**2 / 3 + 4000), rel=0.05)
 
 
 @pytest.mark.parametrize("name", ["cust_id", "user_id_hash", "hashed_user", "email", "DriverID"])
