@@ -34,7 +34,7 @@ from ope.weights import layout_of
 Pricing = Callable[[str, Ints, Distribution], None]
 Rows = TypeVar("Rows", bound=Slice)
 
-_MOST_CELLS = 300_000  # scores in one slice of a batch
+_MOST_CELLS = 700_000  # scores in one slice of a batch
 _FIRST_ROWS, _FIRST_ROWS_OF_CODE = 2048, 64  # until it is known how many scores a row has
 _MOST_DRAWS = 4_000_000  # of an item, by one sampler in one batch: some seconds' work, so that progress shows
 

@@ -105,14 +105,28 @@ def _examined(
     scores: Floats, examination: Floats, shifts: int, wanted: Flags, temperatures: Floats, epsilons: Floats
 ) -> Floats:
     """[wanted item, shift]: the mean of examination[the item's position + shift], which is 0 past the slate's end."""
-    line = np.where(wanted, wanted.cumsum().reshape(wanted.shape) - 1, -1)
-    order, seen = np.argsort(-scores, axis=1), np.zeros((np.count_nonzero(wanted), shifts))
-    ranked, line = np.take_along_axis(scores, order, axis=1), np.take_along_axis(line, order, axis=1)
-    if (soft := temperatures > 0).any():
-        add_plackett_luce(ranked[soft], temperatures[soft], examination, line[soft], seen)
-    if not soft.all():
-        _add_epsilon_greedy(ranked[~soft], epsilons[~soft], examination, line[~soft], seen)
+    ranked, line = _by_score(scores, np.argsort(-scores, axis=1), wanted)
+    seen = np.zeros((np.count_nonzero(wanted), shifts))
+    if temperatures.any():
+        add_plackett_luce(ranked, temperatures, examination, line, seen)
+    if not temperatures.all():
+        greedy = temperatures == 0
+        _add_epsilon_greedy(ranked[greedy], epsilons[greedy], examination, line[greedy], seen)
     return seen
+
+
+@compiled
+def _by_score(scores: Floats, order: Ints, wanted: Flags) -> tuple[Floats, Ints]:
+    """[slate, rank]: the scores, best first; and each item's number among the wanted ones, or -1."""
+    ranked, line = np.empty(scores.shape), np.empty(scores.shape, np.intp)
+    numbers, count = np.empty(scores.shape[1], np.intp), 0
+    for slate in range(len(scores)):
+        for item in range(len(numbers)):
+            numbers[item] = count if wanted[slate, item] else -1
+            count += wanted[slate, item]
+        for rank in range(len(numbers)):
+            ranked[slate, rank], line[slate, rank] = scores[slate, order[slate, rank]], numbers[order[slate, rank]]
+    return ranked, line
 
 
 @compiled

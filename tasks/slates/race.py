@@ -37,7 +37,8 @@ _TO_POWERS = np.linalg.inv(np.vander(_PROBES, increasing=True))  # from values a
 def add_plackett_luce(ranked: Floats, temperatures: Floats, examination: Floats, line: Ints, seen: Floats) -> None:
     """Add the mean of examination[an item's position + shift] to `seen[line[slate, rank], shift]`.
 
-    `ranked` holds each slate's scores, best first. An item whose line is negative is not wanted.
+    `ranked` holds each slate's scores, best first. An item whose line is negative is not wanted, and nor is a
+    slate at temperature 0.
     """
     positions = len(examination)
     padded = np.pad(examination, (0, _TERMS))
@@ -54,7 +55,7 @@ def _race(ranked: Floats, temperatures: Floats, differences: Floats, step: float
     waiting, arriving = np.empty((2, crowd + probes, _NODES))  # the leaders, and then the probes
     counts = np.zeros((min(crowd, ranked.shape[1]) + 1, positions + 1, _NODES))
     ahead = np.zeros((positions + 1, _NODES))
-    for slate in range(len(ranked)):
+    for slate in np.flatnonzero(temperatures):
         log_rates, tail = _leaders_and_tail(ranked[slate], temperatures[slate], crowd)
         leaders, has_tail = len(log_rates) - (len(tail) > 0), len(tail) > 0
         at_probes, by_probe = _spread_over_probes(tail), np.zeros((shifts, probes))
@@ -210,11 +211,12 @@ def _add_probes(waiting: Floats, arriving: Floats, count: Floats, differences: F
 
 @partial(compiled, reorder=True)
 def _interpolate(by_probe: Floats, tail: Floats, line: Ints, seen: Floats) -> None:
-    for shift in range(len(by_probe)):
-        coefficients = (_TO_POWERS * by_probe[shift]).sum(axis=1)
-        for item in range(len(tail)):
-            if line[item] >= 0:
-                value = 0.0
-                for degree in range(len(_PROBES) - 1, -1, -1):
-                    value = value * tail[item] + coefficients[degree]
-                seen[line[item], shift] += max(value * tail[item], 0.0)
+    coefficients = np.zeros(by_probe.shape)  # [shift, degree]
+    for shift, degree, probe in np.ndindex(len(by_probe), len(_PROBES), len(_PROBES)):
+        coefficients[shift, degree] += _TO_POWERS[degree, probe] * by_probe[shift, probe]
+    for item in range(len(tail)):
+        for shift in range(len(by_probe) if line[item] >= 0 else 0):
+            value = 0.0
+            for degree in range(len(_PROBES) - 1, -1, -1):
+                value = value * tail[item] + coefficients[shift, degree]
+            seen[line[item], shift] += max(value * tail[item], 0.0)
