@@ -185,8 +185,8 @@ class _Gate:
             other = rival.verdicts.get(name)
             says: str = other.verdict if other and not self._unbound(name, other) else "nothing about this version"
             if (record.date - rival.date).days > self.config.gate.max_age_days:
-                if datetime.fromisoformat(rival.finished) > record.finished:
-                    continue  # It is a later trial on old logs, not a production that has stalled.
+                if (datetime.fromisoformat(rival.finished).date() - rival.date).days > self.config.gate.max_age_days:
+                    continue  # It was too old when it ran, so it is a trial on old logs, not a stalled production.
                 says = "nothing that is current"
             if says != record.verdict:
                 where = f"on {rival.origin}" if rival.origin else "by an earlier release"
