@@ -75,9 +75,9 @@ def files_opened(study: Study) -> frozenset[Opened]:
 
 
 def sources(study: Study) -> dict[str | None, Source]:
-    """All that a night reads rows from: the logs under None, and events under their reward's name."""
+    """All that a night reads rows from: the logs under None, events under their reward's name, and lookups."""
     events = {name: reward.events for name, reward in study.rewards.items() if reward.events}
-    return {None: study.logs, **events}
+    return {None: study.logs, **events, **{f"lookups.{name}": lookup for name, lookup in study.lookups.items()}}
 
 
 def changed_opened(folder: str, opened: Iterable[Opened]) -> str | None:

@@ -21,6 +21,7 @@ from ope.tasks.models.quality import figures, prices_every_action, quality_check
 from ope.tasks.scan.batches import Job
 from ope.tasks.scan.calendar import window_days
 from ope.tasks.scan.checks import meaning_checks
+from ope.tasks.scan.earlier_ids import earlier_days, id_samples, with_earlier_ids
 from ope.tasks.scan.late_start import start_checks
 from ope.tasks.scan.misdated import misdated_checks, stray_days, with_misdated
 from ope.tasks.scan.summarise import Scan, summarise
@@ -111,5 +112,8 @@ def scanned(
     job = Job(parts, days, events, datetime.now(UTC))
     scan = summarise(study, job, progress=progress)
     if days:
+        earlier = earlier_days(study, scan, days[0])
+        holding = [part for part in parts if scan.part_days.get(part.name, set()).intersection(earlier)]
+        scan = with_earlier_ids(scan, id_samples(study, holding, earlier).values() if holding else ())
         scan = with_misdated(study, scan, parts, stray_days(parts, scan.part_days, days[0], days[-1]))
     return study, scan

@@ -31,7 +31,7 @@ from ope.tasks.sources.shuffle import hashed, shuffle
 
 REPEATED = "repeated"  # how the counts name the repeats of an id
 LIKELY_ID = "@likely_id"  # an undeclared column that is named like an id
-_BY_ID, _BY_MOMENT, _BY_RUN = ("repeats", "id"), ("repeats", "moment"), ("repeats", "run")
+BY_ID, _BY_MOMENT, _BY_RUN = ("repeats", "id"), ("repeats", "moment"), ("repeats", "run")
 _HARMLESS = 0.02  # a share of repeats that narrows an interval by 2%
 _FEWEST = 25  # repeats in a sample, before they count as a pattern
 _NEARLY_ALL = 0.9
@@ -115,7 +115,7 @@ def repeat_samples(rows: pl.DataFrame, logs: Logs, parts: Sequence[Part]) -> dic
         return (digest >> np.uint64(11)).astype(np.float64), part[places].astype(np.intp)
 
     if logs.id:
-        return {_BY_ID: Sample.of(rows[c.ID].hash().to_numpy(), plain, part_names)} if logs.id_days else {}
+        return {BY_ID: id_sample(rows, parts)} if logs.id_days else {}
     samples: dict[tuple[str, ...], Sample] = {}
     if moment := _moment(rows):
         samples[_BY_MOMENT] = Sample.of(rows[moment].hash().to_numpy(), with_content, part_names)
@@ -127,6 +127,13 @@ def repeat_samples(rows: pl.DataFrame, logs: Logs, parts: Sequence[Part]) -> dic
         runs, places = _run_hashes(first, second, third, read_only(part))
         samples[_BY_RUN] = Sample.of(runs, lambda chosen: plain(places[chosen]), part_names)
     return samples
+
+
+def id_sample(rows: pl.DataFrame, parts: Sequence[Part]) -> Sample:
+    def describe(places: Ints) -> tuple[Floats, Ints]:
+        return np.zeros(len(places)), rows[c.PART].to_numpy()[places].astype(np.intp)
+
+    return Sample.of(rows[c.ID].hash().to_numpy(), describe, tuple(part.name for part in parts))
 
 
 def _is_content(alias: str) -> bool:
@@ -183,7 +190,7 @@ def repeat_checks(logs: Logs, days: Days) -> Iterator[Check]:
             checks += _checks(_copied(runs.entries), runs, day, "invalid")
             if not logs.user:  # A user's rows are one unit anyway. It only holds, as such copies may be meant.
                 checks += _checks(_appended_again(runs.entries), runs, day, "hold")
-    if (ids := total(day.logged.samples.get(_BY_ID) for day in days.values())) and ids.repeats:
+    if (ids := total(day.logged.samples.get(BY_ID) for day in days.values())) and ids.repeats:
         remedy = f"Some ids return after more than {logs.id_days} day(s): raise logs.id_days to cover that."
         checks += _checks(ids.entries.filter(pl.col("rows").sum().over("key") > 1), ids, None, "invalid", remedy)
     if checks:

@@ -19,11 +19,11 @@ from ope.data.columns import Column, Kind
 from ope.errors import Finding
 from ope.tasks.scan.batches import dated
 from ope.tasks.scan.misdated import POSSIBLE_YEARS, stray_days
-from ope.tasks.sources import Part, list_parts, read
+from ope.tasks.sources import Part, read
 from ope.tasks.sources.base import ReadLog, struct_fields
 from ope.tasks.sources.coerce import as_text
 from ope.tasks.sources.listing import refuse_undated
-from ope.tasks.state.manifest import Manifest, RowDigest, day_key, part_name
+from ope.tasks.state.manifest import Manifest, RowDigest, day_key, listed, part_name
 from ope.tasks.state.storage import MOST_HASHED_BYTES
 
 SPARE_DAYS = 7  # remembered before a window, so that repeating a recent night reads nothing
@@ -49,7 +49,7 @@ class Listing:
 
     @classmethod
     def of(cls, source: Source, timezone: str, first: date, last: date, known: Index) -> "Listing":
-        every = list_parts(source, timezone, since=first - timedelta(SPARE_DAYS))
+        every = listed(source, timezone, since=first if first == date.min else first - timedelta(SPARE_DAYS))
         refuse_undated(source, every)
         listing = cls(source, timezone, first, last, [], sorted({part.day for part in every if part.day}))
         # A row's time outranks its folder, which may be in another time zone, begin a week, or be the day of arrival.
@@ -165,6 +165,11 @@ class Listing:
 
     def holding(self, days: Collection[date | None]) -> list[Part]:
         return [part for part, held in self.held() if not held.isdisjoint(days)]
+
+    def before_the_window(self, day: date) -> list[Part]:
+        """The parts that may hold that day. Earlier folders are not indexed, and may be in another time zone."""
+        near = [part for part in self.earlier if part.day and abs((part.day - day).days) <= 1]
+        return list(dict.fromkeys([*near, *self.holding([day])]))
 
     @property
     def days(self) -> Sequence[date]:

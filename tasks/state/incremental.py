@@ -12,6 +12,8 @@ from functools import cache
 from typing import Literal
 
 from ope._base import add
+from ope.aggregates.samples import Sample
+from ope.config.lookups import Lookup
 from ope.config.pipeline import Config
 from ope.data.profile import PENDING
 from ope.errors import ConfigError, Finding, InputError, ServiceError
@@ -19,11 +21,13 @@ from ope.summarise import DaySummary
 from ope.tasks.candidates.fingerprint import Opened, changed_opened
 from ope.tasks.scan.batches import Job, parts_add_up, reach
 from ope.tasks.scan.calendar import end_of
+from ope.tasks.scan.earlier_ids import earlier_days, id_samples, with_earlier_ids
 from ope.tasks.scan.misdated import with_misdated
 from ope.tasks.scan.summarise import Scan, summarise
 from ope.tasks.sources import Part
 from ope.tasks.state.days_seen import remember_days
-from ope.tasks.state.window import WindowPlan, WindowSummary, candidate_fingerprints
+from ope.tasks.state.fingerprints import digest
+from ope.tasks.state.window import WindowPlan, WindowSummary, candidate_fingerprints, reach_ahead
 
 Pass = Callable[[Config, Sequence[Job], Sequence[str]], Iterable[Scan]]
 
@@ -61,7 +65,24 @@ def summarise_window(plan: WindowPlan, run: Pass = here) -> WindowSummary:
         _store(window)
     logs = window.plan.listings[None]
     strays = logs.strays(plan.days[0], plan.last)
-    return replace(window, scan=with_misdated(plan.study, window.scan, logs.parts, strays))
+    scan = with_earlier_ids(window.scan, _earlier_ids(window))
+    return replace(window, scan=with_misdated(plan.study, scan, logs.parts, strays))
+
+
+def _earlier_ids(window: WindowSummary) -> list[Sample]:
+    """A sample of the ids of each day before the window. A day is read once, unless its parts change."""
+    plan, logs = window.plan, window.plan.listings[None]
+    days = earlier_days(plan.study, window.scan, plan.days[0])
+    if not days:
+        return []
+    parts = {day: logs.before_the_window(day) for day in days}
+    keys = {day: digest([day, [(part.name, part.version) for part in parts[day]]]) for day in days}
+    stored: dict[str, Sample | None] = plan.cache.get("ids") or {}
+    if unread := [day for day in days if keys[day] not in stored]:
+        samples = id_samples(plan.study, list(dict.fromkeys(part for day in unread for part in parts[day])), unread)
+        stored = {keys[day]: samples.get(day) if day in unread else stored[keys[day]] for day in days}
+        plan.cache.put("ids", stored)
+    return [sample for day in days if (sample := stored[keys[day]])]
 
 
 def _unreadable(plan: WindowPlan, findings: Iterable[Finding]) -> WindowSummary:
@@ -88,7 +109,8 @@ def _update(plan: WindowPlan, run: Pass) -> WindowSummary:
         scans.append(replace(again, days={}))
         days_read.update(days)
 
-    faults = [Scan(unreadable=listing.faults()) for listing in plan.listings.values()]
+    # A lookup's faults are left to the policies that use it.
+    faults = [Scan(unreadable=each.faults()) for each in plan.listings.values() if not isinstance(each.source, Lookup)]
     scan = _merged([replace(cached, days=summaries), *scans, *faults])
     if not scan.has_one_schema:  # Only a single pass over all the window's parts settles on types that suit them all.
         scan = _merged([summarise(config, job_for(plan, [*plan.days, None])), *faults])
@@ -109,24 +131,23 @@ def _from_cache(plan: WindowPlan, skipped: Collection[Part]) -> tuple[Scan, dict
             scans.append(Scan({day: replace(stored.day, candidates=kept)}, opened=stored.opened, types=stored.types))
             if stale:
                 wanting[stale].append(day)
-        elif any(part not in skipped for part in plan.inputs([day])[None]):
+        elif any(part not in skipped for part in plan.parts(None, [day])):
             wanting[tuple(fingerprints)].append(day)
     return _merged(scans), wanting
 
 
 def job_for(plan: WindowPlan, days: Sequence[date | None], skipped: Collection[Part] = ()) -> Job:
     """What must be read for these days, less the `skipped` parts."""
-    inputs = plan.inputs(days)
-    parts = [part for part in inputs.pop(None) if part not in skipped]
-    events, margin = {}, timedelta(reach(plan.config))
-    for name, near in inputs.items():
+    parts = [part for part in plan.parts(None, days) if part not in skipped]
+    events, back, ahead = {}, timedelta(reach(plan.config)), timedelta(reach_ahead(plan.config))
+    for name in (name for name, reward in plan.config.rewards.items() if reward.events):
         # The nearest events beyond reach tell how long a silence lasted, and that the stream got that far.
         listing, beyond = plan.listings[name], set[date | None]()
         heard = listing.days
         for day in filter(None, days):
-            beyond.add(max((each for each in heard if each < day - margin), default=None))
-            beyond.add(min((each for each in heard if each > day + margin), default=None))
-        events[str(name)] = sorted({*near, *listing.holding({*beyond, None})}, key=lambda part: part.name)
+            beyond.add(max((each for each in heard if each < day - back), default=None))
+            beyond.add(min((each for each in heard if each > day + ahead), default=None))
+        events[name] = listing.holding({*plan.needed(name, days), *beyond, None})
     return Job(parts, [day for day in days if day] if plan.timed else None, events, plan.now)
 
 

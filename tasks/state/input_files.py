@@ -13,15 +13,16 @@ from datetime import date, timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from ope.config.lookups import Lookup
 from ope.config.pipeline import Config
 from ope.config.source import Source
 from ope.errors import ConfigError, InputError, ServiceError
 from ope.formatting import one_line
 from ope.tasks.candidates.fingerprint import sources
-from ope.tasks.sources import Part, list_parts
+from ope.tasks.sources import Part
 from ope.tasks.sources.files import file_version
 from ope.tasks.state.days_seen import days_seen
-from ope.tasks.state.manifest import Manifest, PartRows, day_key, part_name
+from ope.tasks.state.manifest import Manifest, PartRows, day_key, listed, part_name
 from ope.tasks.state.run_record import Inputs
 from ope.tasks.state.runs import RunStore
 from ope.tasks.state.storage import MOST_HASHED_BYTES
@@ -35,7 +36,8 @@ _THIS_MACHINE = re.compile(r"^/|:///|://(localhost|127\.0\.0\.1|\[::1\])")
 
 def logs_origin(config: Config) -> str:
     """Where the logs are, in words that differ between production and a laptop that runs the same config."""
-    places = list(dict.fromkeys(_place(source, config.folder) for source in sources(config).values()))
+    logs = [source for source in sources(config).values() if not isinstance(source, Lookup)]
+    places = list(dict.fromkeys(_place(source, config.folder) for source in logs))
     origin = one_line(" and ".join(places))[:2000]
     if not any(_THIS_MACHINE.search(word) for place in places for word in place.split(" at ")):
         return origin
@@ -66,7 +68,7 @@ def input_files(plan: WindowPlan) -> Inputs:
         inputs[key or ""] = replace(
             manifest,
             contents=_contents({name: parts[name] for name in manifest.by_part()}, previous.get(key or "")),
-            expendable=sorted(map(day_key, expendable)),
+            expendable=[] if isinstance(listing.source, Lookup) else sorted(map(day_key, expendable)),
         )
     return inputs
 
@@ -99,12 +101,12 @@ def changed_file(config: Config, inputs: Inputs) -> str | None:
 def _change(source: Source, timezone: str, was: Manifest) -> str | None:
     """Each part must hold the rows that it did. It is read only if neither its version nor its bytes show that."""
     try:
-        listed = list_parts(source, timezone, since=was.since)
+        every = listed(source, timezone, was.since)
     except ConfigError:
         raise
     except InputError:
-        listed = []
-    parts, then = {part_name(source, part): part for part in listed}, was.by_part()
+        every = []
+    parts, then = {part_name(source, part): part for part in every}, was.by_part()
     for name, rows in then.items():
         if name not in parts and not was.is_same(rows, {}):
             return f"{name} has gone"
@@ -116,7 +118,7 @@ def _change(source: Source, timezone: str, was: Manifest) -> str | None:
             is_certain = name in was.contents or not part.is_local_file
             return f"{name} has changed" if is_certain else f"{name} may have changed"
     grown = [part for name, part in touched.items() if name in then]
-    now = _rows_now(source, timezone, listed, touched.values(), grown, was) if touched else {}
+    now = _rows_now(source, timezone, every, touched.values(), grown, was) if touched else {}
     for name in touched:
         if not was.is_same(then.get(name, {}), now.get(name, {})):
             return f"{name} has changed" if name in then else f"{name} has brought rows of the window"
@@ -139,12 +141,12 @@ def _is_intact(name: str, part: Part, was: Manifest) -> bool:
 
 
 def _rows_now(
-    source: Source, timezone: str, listed: Sequence[Part], parts: Iterable[Part], grown: Sequence[Part], was: Manifest
+    source: Source, timezone: str, every: Sequence[Part], parts: Iterable[Part], grown: Sequence[Part], was: Manifest
 ) -> dict[str, PartRows]:
     """What a new manifest would say of these parts."""
     from ope.tasks.state.file_index import Listing  # Polars comes with it, and is slow to import.
 
-    folders = sorted({part.day for part in listed if part.day})
+    folders = sorted({part.day for part in every if part.day})
     listing = Listing(source, timezone, *was.span, parts=list(parts), folders=folders)
     return listing.scanned().with_row_digests(grown).manifest(was.window, was.span[1]).by_part()
 

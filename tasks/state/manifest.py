@@ -7,12 +7,13 @@ are still there. `ope gate` reads it, so nothing heavy is imported.
 import re
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import date
 from typing import Any
 
+from ope.config.lookups import Lookup
 from ope.config.source import Source
-from ope.tasks.sources import Part
+from ope.tasks.sources import Part, list_parts
 
 FORMAT = 2
 
@@ -66,6 +67,12 @@ def part_name(source: Source, part: Part) -> str:
     """From the source's own folder down, which is the same in a copy of the project and in another checkout."""
     above = re.split(r"[*?\[]", source.path)[0].rstrip("/").rpartition("/")[0]
     return part.name.removeprefix(f"{above}/")
+
+
+def listed(source: Source, timezone: str, since: date) -> list[Part]:
+    """The source's parts. A lookup with no time serves every day alike, so its folders give its parts no day."""
+    parts = list_parts(source, timezone, None if since == date.min else since)
+    return [replace(part, day=None) for part in parts] if isinstance(source, Lookup) and not source.time else parts
 
 
 def migrated(stored: Any) -> Any:

@@ -48,7 +48,7 @@ class HeadlineFigures:
     relative_lift_upper: float | None = None
 
 
-Inputs = dict[str, Annotated[Manifest, BeforeValidator(migrated)]]  # the logs under "", and events under their reward
+Inputs = dict[str, Annotated[Manifest, BeforeValidator(migrated)]]  # keyed as `sources` are, the logs under ""
 
 
 @dataclass(frozen=True, kw_only=True)

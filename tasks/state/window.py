@@ -6,7 +6,9 @@ from datetime import date, datetime, timedelta
 from typing import Self
 
 from ope._base import once
+from ope.config.lookups import Lookup
 from ope.config.pipeline import Config
+from ope.config.source import Source
 from ope.errors import ConfigError, Finding, InputError
 from ope.tasks.candidates.fingerprint import candidate_fingerprint, sources
 from ope.tasks.scan.batches import reach
@@ -15,7 +17,7 @@ from ope.tasks.scan.summarise import Scan
 from ope.tasks.scan.users import with_user_of_window
 from ope.tasks.sources import Part
 from ope.tasks.state.cache import SummaryCache
-from ope.tasks.state.file_index import SPARE_DAYS, Listing
+from ope.tasks.state.file_index import SPARE_DAYS, Index, Listing
 from ope.tasks.state.fingerprints import digest, summary_fingerprint
 from ope.tasks.state.manifest import Manifest, part_name
 from ope.tasks.state.storage import study_folder
@@ -31,7 +33,7 @@ class WindowPlan:
     now: datetime
     cache: SummaryCache
     candidate_fingerprints: Mapping[str, str]
-    listings: Mapping[str | None, Listing] = field(default_factory=dict)  # the logs under None, events by reward
+    listings: Mapping[str | None, Listing] = field(default_factory=dict)  # keyed as `sources` are
     faults: tuple[Finding, ...] = ()  # why there are no listings
 
     @once
@@ -54,31 +56,33 @@ class WindowPlan:
     @property
     def settled(self) -> date:
         """The last day that the window depends on and that is over, or else the window's own last."""
-        reached = self.last + timedelta(reach(self.config))
+        reached = self.last + timedelta(reach_ahead(self.config))
         return max(self.last, min(reached, last_complete_day(self.config.window, self.now)))
 
     def is_over(self, day: date) -> bool:
         return end_of(self.config.window, day) <= self.now
 
-    def near(self, days: Iterable[date | None]) -> set[date | None]:
-        """The days whose rows these days' summaries depend on."""
-        steps = range(-reach(self.config), reach(self.config) + 1)
-        return {day and day + timedelta(step) for day in days for step in steps}
+    def needed(self, key: str | None, days: Iterable[date | None]) -> set[date | None]:
+        """The days of that source whose rows these days' summaries depend on. A lookup's rows never grow too old."""
+        steps = range(-reach(self.config), reach_ahead(self.config) + 1)
+        near = {day and day + timedelta(step) for day in days for step in steps}
+        listing = self.listings[key]
+        if isinstance(listing.source, Lookup):
+            last = max(filter(None, near), default=date.min)
+            return {None, *(day for day in listing.days if day <= last)}
+        return near
 
-    def inputs(self, days: Iterable[date | None]) -> dict[str | None, list[Part]]:
-        """The parts that hold those rows, by source."""
-        near = self.near(days)
-        return {key: listing.holding(near) for key, listing in self.listings.items()}
-
-    def fingerprint(self, days: Iterable[date | None], without: Collection[Part] = ()) -> str:
+    def fingerprint(self, days: Collection[date | None], without: Collection[Part] = ()) -> str:
         """Of what the manifests say of these days' inputs, leaving out some parts of the logs."""
-        near, left_out = self.near(days), {(None, part_name(self.config.logs, part)) for part in without}
-        return digest(
-            [
-                [(name, manifest.versions[name]) for name in manifest.parts_of(near) if (key, name) not in left_out]
-                for key, manifest in self.manifests.items()
-            ]
-        )
+        left_out = {(None, part_name(self.config.logs, part)) for part in without}
+        versions = []
+        for key, manifest in self.manifests.items():
+            names = manifest.parts_of(self.needed(key, days))
+            versions.append([(name, manifest.versions[name]) for name in names if (key, name) not in left_out])
+        return digest(versions)
+
+    def parts(self, key: str | None, days: Iterable[date | None]) -> list[Part]:
+        return self.listings[key].holding(self.needed(key, days))
 
     def with_row_digests(self) -> Self:
         """With what the gate needs to tell that a part has only grown."""
@@ -90,7 +94,7 @@ class WindowPlan:
     def keep_only_recent(self, newest: date) -> None:
         backs = range(self.config.window.days + SPARE_DAYS)
         recent = [last - timedelta(back) for last in (self.last, newest) for back in backs]
-        self.cache.keep_only(["index", "extents", "suite", None, *recent])
+        self.cache.keep_only(["index", "extents", "ids", "suite", None, *recent])
 
 
 @dataclass(frozen=True)
@@ -108,10 +112,9 @@ def plan_window(config: Config, last: date, now: datetime, keep: bool = True) ->
     """List the logs. Without `keep`, no summary is taken from the state folder or left there."""
     cache = SummaryCache(study_folder(config) / "days" if keep else None, summary_fingerprint(config))
     plan = WindowPlan(config, config, last, now, cache, candidate_fingerprints(config))
-    known, margin = cache.get("index") or {}, timedelta(reach(config))
-    span = config.window.timezone, plan.days[0] - margin, last + margin
+    known = cache.get("index") or {}
     try:
-        listings = {key: Listing.of(source, *span, known.get(key, {})) for key, source in sources(config).items()}
+        listings = {key: _listing(plan, source, known.get(key, {})) for key, source in sources(config).items()}
     except ConfigError:
         raise
     except InputError as error:
@@ -119,6 +122,24 @@ def plan_window(config: Config, last: date, now: datetime, keep: bool = True) ->
     study = with_user_of_window(config, listings[None].parts, plan.days)
     # A table's digests are taken before its rows are read, so that a row which arrives meanwhile voids the verdict.
     return replace(plan, study=study, listings=listings).with_row_digests()
+
+
+def _listing(plan: WindowPlan, source: Source, known: Index) -> Listing:
+    config = plan.config
+    zone, last = config.window.timezone, plan.last + timedelta(reach_ahead(config))
+    if not isinstance(source, Lookup):
+        return Listing.of(source, zone, plan.days[0] - timedelta(reach(config)), last, known)
+    try:
+        return Listing.of(source, zone, date.min, last, known)
+    except ConfigError:
+        raise
+    except InputError:  # Only the policies that use it are broken, and loading them says why.
+        return Listing(source, zone, date.min, last, parts=[], folders=[])
+
+
+def reach_ahead(config: Config) -> int:
+    """How many later days a day's summary depends on. Of repeats the earliest counts, so ids reach only back."""
+    return reach(config) - (config.logs.id_days if config.logs.id else 0)
 
 
 def candidate_fingerprints(config: Config) -> dict[str, str]:

@@ -210,7 +210,7 @@ def test_a_night_draws_only_for_its_new_day_until_the_sampler_changes(tmp_path):
     )
     project.night(2)
     night = project.log(3, rows=100).night(3)
-    assert (read_days(night), project.gate()) == ([2, 3], "launch")
+    assert (read_days(night), project.gate()) == ([3], "launch")
     assert_same_figures(night, project.scratch(3))
     code.write_text(code.read_text().replace("0.9", "0.1"))
     assert project.gate() not in ("launch", "reject")

@@ -171,3 +171,23 @@ def test_an_id_that_names_different_decisions_is_refused():
     with pytest.raises(ope.InputError, match="names two decisions"):
         evaluate(rows, id="id", action="action", time="ts")
     assert evaluate(rows, id="id", action="action", time="ts", id_days=0).rows == 4000
+
+
+@pytest.mark.parametrize("layout", ["logs/all.parquet", "logs/date=%F/0.parquet", "logs/%F.csv"])
+def test_a_window_sees_repeats_whose_originals_lie_before_it(tmp_path, layout):
+    project = Project(tmp_path, CONFIG.replace("[logs]", '[logs]\nid = "id"'))
+    logs = pl.concat(decisions(number, 1000) for number in range(-6, 4))
+
+    def write(rows):
+        for (name,), each in rows.group_by(pl.col("ts").dt.strftime(layout)):
+            project.write(name, each)
+
+    write(logs)
+    assert "copied_file" not in failed(project.night(3))
+    write(pl.concat([logs, decisions(-5, 1000).filter(click=1).with_columns(pl.col("ts") + pl.duration(days=7))]))
+    for result in (project.night(3), project.night(3), project.scratch(3)):
+        (reason,) = result["candidates"]["good"]["reasons"]
+        assert verdicts(result)["good"] == "invalid" and "id_days" in reason["remedy"]
+    project.edit("[logs]", "[logs]\nid_days = 7")
+    result = project.night(3)
+    assert (verdicts(result)["good"], result["rows"]) == ("launch", 4000)
