@@ -91,6 +91,8 @@ class _Proposal:
         sample = self.sample
         self.shown = sample.claim(names.SHOWN, values.is_id_list)
         self.propensity = sample.claim(names.PROPENSITY, lambda column: values.is_propensity(self._numbers(column)))
+        if self.propensity is None:
+            self.propensity = sample.claim_anyway(names.SURELY_PROPENSITY)
         if self.shown is None:
             usual = names.ACTION + names.ITEM_SHOWN + (names.ARM if self.propensity is None else ())
             self.action = sample.claim(usual, values.is_key)
@@ -98,14 +100,28 @@ class _Proposal:
         self.time = sample.claim(names.TIME[:1] if sample.in_days else names.TIME, values.is_time)
         if self.time is None and not sample.in_days:
             self.time = sample.claim(_ANY, lambda column: isinstance(column.dtype, pl.Datetime))
+        if self.time is None and not sample.in_days:
+            self.time = sample.claim_anyway(names.SURELY_TIME)
+
+    def _role(self, key: str, column: pl.Series, expected: str, why: str = "") -> str:
+        """A guess, or else a line that asks for a look at values which do not fit."""
+        if column.name not in self.sample.unfit:
+            return _guess(key, column, why)
+        return _line(f"{key} = {_text(column.name)}", f"EDIT: its values do not look like {expected}; see `ope check`")
+
+    @property
+    def _sound_propensity(self) -> pl.Series | None:
+        return None if self.propensity is None or self.propensity.name in self.sample.unfit else self.propensity
 
     def _decision(self, has_production: bool) -> Iterator[str]:
         if self.time is not None:
-            yield _guess("time", self.time)
+            yield self._role("time", self.time, "times")
         elif not self.sample.in_days:
             yield _line('# time = "timestamp"', "none found, so every row is in the window")
         if self.propensity is not None:
-            yield _guess("propensity", self.propensity, "the logger's probability of the logged action")
+            yield self._role(
+                "propensity", self.propensity, "probabilities", "the logger's probability of the logged action"
+            )
             if values.is_logarithm(items(self.propensity)):
                 yield _line('scale = "log"', "guess: no value is above 0")
         elif not has_production:
@@ -191,9 +207,9 @@ class _Proposal:
         column = self.sample.claim(names.SCORES + names.PROBABILITIES, is_production)
         if column is None:
             return
-        temperature = self._temperature(column, self.propensity)
+        temperature = self._temperature(column, self._sound_propensity)
         lines = ["[production]", *self._policy(column, temperature)]
-        compared = self.action is not None and self.propensity is not None
+        compared = self.action is not None and self._sound_propensity is not None
         if compared and not temperature and names.matching(names.SCORES, [column.name]):
             note = "# EDIT: no softmax of these scores gives the propensities. Say how production chooses, if you can:"
             lines = [note, *(f"# {line}" for line in lines)]
@@ -207,7 +223,9 @@ class _Proposal:
         rewards = self.sample.claim_all(names.REWARD[:1], fits) or self.sample.claim_all(names.REWARD, fits)
         costs = [] if rewards else self.sample.claim_all(names.COST, fits)
         if not rewards + costs:
-            yield from ("", "[rewards.reward]", _line('column = "reward"', "EDIT: no reward column was found"))
+            named = self.sample.claim_anyway(names.SURELY_REWARD)
+            unfound = _line('column = "reward"', "EDIT: no reward column was found")
+            yield from ("", "[rewards.reward]", unfound if named is None else self._role("column", named, "numbers"))
         for place, column in enumerate(rewards + costs):
             role = "guess: reported beside the first" if place else "guess: the first reward decides"
             yield from ("", _line(f"[rewards.{_key(column.name)}]", role), f"column = {_text(column.name)}")
@@ -223,7 +241,7 @@ class _Proposal:
                 yield _line('# margin = "2%"', "makes it a guardrail, which may be this much worse")
 
     def _candidates(self) -> Iterator[str]:
-        propensity = None if self.propensity is None else self._numbers(self.propensity)
+        propensity = None if self._sound_propensity is None else self._numbers(self._sound_propensity)
 
         def is_target(column: pl.Series) -> bool:
             numbers = self._numbers(column)
@@ -235,6 +253,8 @@ class _Proposal:
 
         targets = self.sample.claim_all(names.TARGET, is_target)
         scored = self.sample.claim_all(names.SCORES + names.PROBABILITIES, self._is_scores)[:MAX_CANDIDATES]
+        if not targets + scored and (named := self.sample.claim_anyway(names.SURELY_TARGET[1:])) is not None:
+            targets = [named]
         taken = {column.name for column in (*targets, *scored)}
         for column in scored:
             # A target column that these scores explain is the same candidate, and the scores say more.
@@ -246,7 +266,9 @@ class _Proposal:
         logged_as_log = propensity is not None and values.is_logarithm(propensity)
         for column in targets[: MAX_CANDIDATES - len(scored)]:
             yield from ("", f"[candidates.{_key(column.name)}]")
-            yield _guess("target", column, "the candidate's probability of the logged action")
+            yield self._role(
+                "target", column, "a policy's probabilities", "the candidate's probability of the logged action"
+            )
             if values.is_logarithm(items(column)) != logged_as_log:
                 yield _line(f'scale = "{"probability" if logged_as_log else "log"}"', "guess")
 

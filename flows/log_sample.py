@@ -1,7 +1,7 @@
 """A sample of the logs, and what its values say of the roles that its columns could have."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Self
 
 import numpy as np
@@ -20,6 +20,7 @@ from ope.tasks.candidates.scores import as_lists
 from ope.tasks.scan import structure
 from ope.tasks.sources import list_parts, read
 from ope.tasks.sources.base import FROM_READERS, ReadLog, of_part
+from ope.tasks.sources.coerce import as_number, decimal_mark
 from ope.tasks.sources.faults import Unreadable
 from ope.tasks.sources.shuffle import stack
 from ope.tasks.sources.times import as_time
@@ -35,6 +36,7 @@ class LogSample:
     pieces: list[pl.DataFrame]  # the first rows of each of the newest parts
     unclaimed: pl.DataFrame  # all of them, less the columns that have been given a role
     in_days: bool
+    unfit: set[str] = field(default_factory=set)  # the columns that were claimed for their names alone
 
     @classmethod
     def of(cls, source: Source) -> Self:
@@ -42,7 +44,7 @@ class LogSample:
         for part in reversed(parts[-_MOST_PARTS:]):
             if sum(map(len, pieces)) < _ENOUGH_ROWS:
                 rows = next(read(source, [part], {}, read_log, everything=True), pl.DataFrame()).head(_ROWS_A_PART)
-                pieces.append(_with_lists(rows.drop(FROM_READERS, strict=False)))
+                pieces.append(_with_numbers(_with_lists(rows.drop(FROM_READERS, strict=False))))
         if not (pieces := [rows for rows in pieces if rows.height]):
             empty = Finding("source", f"{source.path} has no rows.", "Point at logs that hold decisions.")
             raise InputError(*read_log.unreadable.values() or [empty])
@@ -58,6 +60,13 @@ class LogSample:
         """The likeliest column of such a name whose values fit. No later role can take it."""
         column = next(self.fitting(usual, fits), None)
         return None if column is None else self.unclaimed.drop_in_place(column.name)
+
+    def claim_anyway(self, sure: names.Names) -> pl.Series | None:
+        """A column whose name leaves no doubt. To pass it over would hide its fault behind a wrong config."""
+        column = self.claim(sure, lambda column: column.dtype != pl.Struct)
+        if column is not None:
+            self.unfit.add(column.name)
+        return column
 
     def claim_all(self, usual: names.Names, fits: Test) -> list[pl.Series]:
         return [self.unclaimed.drop_in_place(column.name) for column in list(self.fitting(usual, fits))]
@@ -88,6 +97,16 @@ def _with_lists(rows: pl.DataFrame) -> pl.DataFrame:
             kinds = (pl.Int64, pl.Float64) if column.dtype == pl.String else ()
             typed = (lists.cast(pl.List(kind), strict=False) for kind in kinds)
             rows = rows.with_columns(next((each for each in typed if len(items(each)) == len(items(lists))), lists))
+    return rows
+
+
+def _with_numbers(rows: pl.DataFrame) -> pl.DataFrame:
+    """A run reads "0.5", "25%" and "yes" as numbers in a column whose role needs one, so the sample does too."""
+    named = names.matching(names.PROPENSITY + names.REWARD + names.COST + names.TARGET, rows.columns)
+    for column in (rows[name] for name in named if rows[name].dtype == pl.String):
+        numbers = as_number(column, decimal_mark([column], ".") or ".", None)[0].fill_nan(None)
+        if numbers.count() > 0.9 * column.count():
+            rows = rows.with_columns(numbers.alias(column.name))
     return rows
 
 
@@ -124,7 +143,7 @@ def is_id_list(column: pl.Series) -> bool:
 
 
 def is_number(column: pl.Series) -> bool:
-    return column.dtype.is_numeric() or column.dtype == pl.Boolean
+    return (column.dtype.is_numeric() or column.dtype == pl.Boolean) and column.count() > 0
 
 
 def is_flag(column: pl.Series) -> bool:
@@ -136,7 +155,10 @@ def is_probability(column: pl.Series) -> bool:
 
 
 def is_logarithm(column: pl.Series) -> bool:
-    return column.dtype.is_float() and "log" in column.name.lower() and (column < 0).any() and (column <= 0).all()
+    """A logger that never explores writes 0 on every row, which only the column's name tells from a probability."""
+    if not (column.dtype.is_numeric() and column.count() and "log" in column.name.lower() and (column <= 0).all()):
+        return False
+    return bool((column < 0).any() or names.matching(names.LOGARITHM, [column.name]))
 
 
 def is_propensity(column: pl.Series) -> bool:

@@ -78,6 +78,12 @@ REWARD = (
 )
 COST = (r"cost|loss|latency(_ms)?",)
 
+# These leave no doubt of the role, so `ope init` proposes such a column even where its values do not fit.
+SURELY_PROPENSITY = (PROPENSITY[0], rf"({_LOGGED}_)*(log_?)?(probs?|probability)(_log)?(_{_LOGGED})*")
+SURELY_REWARD = (REWARD[0], r"clicks?|clicked|conversions?|converted|revenue")
+SURELY_TIME = (r"(event_|decision_|request_)?(time_?stamp|ts|datetime)|(event|decision|request)_time",)
+LOGARITHM = (r"(.*_)?log(_.*|p|probs?|probability|propensity)?",)
+
 
 def snake(name: str) -> str:
     return re.sub(r"[\W_]+", "_", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name)).strip("_").lower()

@@ -184,3 +184,43 @@ def test_a_feature_that_weighs_like_a_policy_is_no_candidate(tmp_path):
     logs = logs.with_columns(target_market=(market < 0.5) * 1, target_greedy=(action < 0.5) * 1)
     logs.write_csv(tmp_path / "logs.csv")
     assert list(tomllib.loads(propose(str(tmp_path / "logs.csv")))["candidates"]) == ["target_greedy"]
+
+
+@pytest.mark.parametrize("zero", [0.0, 0])
+def test_a_log_probability_of_zero_is_kept(tmp_path, zero):
+    config, _ = proposed(pl.DataFrame({"action": ROW % 2, "reward": 1.0, "log_probability": zero}), tmp_path)
+    assert (config["logs"]["propensity"], config["logs"]["scale"]) == ("log_probability", "log")
+
+
+def test_numbers_that_are_written_as_text_are_numbers(tmp_path):
+    columns = {"action": ROW % 2, "clicked": ["yes", "no"] * 300, "propensity": "50%", "target_prob": "0,5"}
+    _, text = proposed(pl.DataFrame(columns), tmp_path)
+    assert "EDIT" not in text
+    assert estimate(evaluate(text, tmp_path)["target_prob"], "ips") == pytest.approx(0.5)
+
+
+@pytest.mark.parametrize(
+    ("column", "values"),
+    [
+        ("propensity", 50),
+        ("propensity", 1.7),
+        ("propensity", "unknown"),
+        ("propensity", None),
+        ("propensity", [[0.5, 0.5]] * 600),
+        ("reward", "good"),
+        ("reward", pl.Series([None] * 600, dtype=pl.Float64)),
+        ("timestamp", "soon"),
+        ("target_probability", 70),
+    ],
+)
+def test_a_well_named_column_is_kept_whatever_it_holds_and_a_run_names_its_fault(tmp_path, column, values):
+    sound = {"action": ROW % 2, "reward": 1.0, "propensity": 0.5, "target_probability": 0.5}
+    _, text = proposed(pl.DataFrame(sound | {column: values}), tmp_path)
+    (line,) = (line for line in text.splitlines() if "EDIT" in line)
+    assert f'= "{column}"' in line
+    assert "propensity = 0.5" not in text
+    try:
+        reasons = str(evaluate(text, tmp_path)["target_probability"]["reasons"])
+    except ope.InputError as error:
+        reasons = str(error)
+    assert column in reasons
