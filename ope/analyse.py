@@ -14,6 +14,7 @@ from ope.diagnostics.direct_method import with_fair_dm
 from ope.diagnostics.sweep import impossible_estimates, sweep
 from ope.errors import Check
 from ope.estimators.linearised import Tangent
+from ope.gate import states
 from ope.gate.assumptions import assumptions
 from ope.gate.checks import Judge, window_checks, within_bounds
 from ope.gate.verdict import Decision, decide
@@ -25,7 +26,8 @@ from ope.result import CandidateResult, DayFigures, Figures, ModelQuality, Resul
 @np.errstate(all="ignore")
 def checks_of(window: WindowAnalysis, all_read: bool = True) -> list[Check]:
     """The checks on the window's rows. A file that could not be read explains a lack of rows by itself."""
-    return [check for check in window_checks(window) if all_read or check.check != "rows"]
+    checks = [check for check in window_checks(window) if all_read or check.check != "rows"]
+    return states.with_checks(checks, window)
 
 
 def judged(checks: Sequence[Check], judge: Judge = within_bounds) -> list[Check]:
@@ -136,9 +138,9 @@ def _candidate(
         unsupported=analysis.unsupported,
         effective_users=users.effective if users else None,
         largest_user_share=users.largest_share if users else None,
-        ess=terms.ess[0],
-        ess_fraction=terms.ess[0] / terms.count[0],
-        mean_weight=terms.final_weight.value[0],
+        ess=analysis.ess,
+        ess_fraction=analysis.ess / terms.count[0],
+        mean_weight=analysis.mean_weight,
         max_weight=np.exp(tails.log_max_weight),
         max_weight_share=analysis.largest_share,
         negligible_share=tails.negligible / terms.count[0],
@@ -154,7 +156,7 @@ def _candidate(
         weight_histogram=breakdowns.weight_histogram(analysis),
         largest_shares=breakdowns.largest_shares(analysis),
     )
-    result = diagnostics.report(result, summary.extras, analysis, name)
+    result = states.report(diagnostics.report(result, summary.extras, analysis, name), window, name)
     if name == window.study.gate.incumbent:
         result = _as_the_incumbent(result)
     if window.study.models.reward:

@@ -22,6 +22,7 @@ AssumptionName = Literal[
     "no_direct_effect",
     "mixed_baseline",
     "position_based",
+    "markov",
 ]
 
 Guessable = str | Literal[False] | None  # a column; false says that there is none, whatever the columns' names
@@ -130,6 +131,7 @@ class Logs(Source):
         )
         require(not (self.mixture_propensity and self.sequence), "mixture_propensity is for single decisions.")
         require(self.episode or not self.markov_state, "markov_state is for episodes; name episode and step too.")
+        require(self.markov_state or "markov" not in self.assume, 'assume has "markov"; name markov_state too.')
 
     @property
     def ranked(self) -> bool:

@@ -1,19 +1,21 @@
 """What the diagnostics keep beside a candidate's summaries. Each part is made only if it was asked for."""
 
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 from ope._base import Additive
 from ope.aggregates.grouped import GroupedSums
 from ope.aggregates.summary import RewardSummary, by_label
+from ope.aggregates.transitions import Transitions
 from ope.config.study import Study
 from ope.data import columns as c
 from ope.data.batch import Batch
 from ope.diagnostics import loggers, regularised
 from ope.diagnostics.exploration import ByPropensity
-from ope.diagnostics.marginalised_is import Transitions
 from ope.diagnostics.risk import Returns
 from ope.errors import Finding
+from ope.estimators.state_weights import StateWeights
 from ope.inference.analysis import RewardAnalysis
 from ope.result import CandidateResult
 from ope.weights.units import Units
@@ -21,13 +23,18 @@ from ope.weights.units import Units
 
 @dataclass(frozen=True)
 class Extras(Additive):
-    """All on the deciding reward."""
+    """All but `transitions` are on the deciding reward."""
 
     variants: dict[str, RewardSummary] = field(default_factory=dict)
     loggers: GroupedSums | None = None
     transitions: Transitions | None = None
     returns: Returns | None = None
     by_propensity: ByPropensity | None = None
+
+    @cached_property
+    def state_weights(self) -> StateWeights | None:
+        """Kept here so that the checks and the verdict solve the chains only once."""
+        return StateWeights(self.transitions) if self.transitions else None
 
 
 def gather(batch: Batch, study: Study, name: str, units: Units[Any]) -> Extras:
@@ -48,14 +55,6 @@ def report(result: CandidateResult, extras: Extras, analysis: RewardAnalysis, na
     if extras.loggers:
         variants += loggers.variance_weighted(extras.loggers, analysis)
         result = replace(result, loggers=loggers.figures(extras.loggers, analysis))
-    if extras.transitions:
-        variants.append(by_state := extras.transitions.estimate())
-        if by_state.value is not None:
-            message = (
-                f"State weights put its value at {by_state.value:.4g}, but never decide: they assume that "
-                f"{logs.markov_state!r} holds all that the past says about the future."
-            )
-            warnings.append(Finding("markov_state", message))
     if returns := extras.returns:
         risk = [returns.risk(level, analysis.reward.sign, not logs.user) for level in sorted({*sweep.risk})]
         result = replace(result, risk=risk, distribution=returns.distribution())

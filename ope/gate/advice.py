@@ -61,7 +61,7 @@ def _lift_to_plan_for(analysis: RewardAnalysis) -> str:
     half_the_error = float(np.nan_to_num(lead - analysis.clearance(1), posinf=0)) / 2
     notable = min((size for size in (half_the_error, _WORTHWHILE * scale) if size > 0), default=0)
     gain = max(max(lead, notable, 2 * analysis.lift.bias) - analysis.margin, 0)
-    if scale and analysis.uncapped.ess[0] < _FEW_ROWS:
+    if scale and analysis.ess < _FEW_ROWS:
         gain = min(gain, _LUCKIEST * scale)
     size, unit = (100 * gain / scale, "%") if analysis.reference_value > 0 else (gain, "")
     return about(size, 2).replace(",", "") + unit
@@ -88,6 +88,8 @@ def _shortcut(analysis: RewardAnalysis) -> str:
     if analysis.reward.range is None and seen.low > seen.high - seen.low:
         return f"Declare a range for {analysis.reward_name} to need fewer: without one it is taken to fall as low as 0."
     if analysis.known or is_density(logs.scale) or analysis.study.models.propensity or analysis.support_missing:
+        return ""
+    if analysis.by_states:  # The saving below is that of whole paths' weights.
         return ""
     mean, worst = analysis.logged_value / terms.length, analysis.rewards.extreme(analysis.reward.sign)
     saving = (paired(terms, worst).stderr[0] / paired(terms, mean).stderr[0]) ** 2

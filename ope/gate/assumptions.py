@@ -25,6 +25,11 @@ def _of_the_weights(window: WindowAnalysis, name: str) -> Iterator[Assumption]:
     logs = window.study.logs
     for assumption, meaning in needed_by_the_weights(window, name).items():
         yield Assumption(name=assumption, sentence=f"{meaning[0].upper()}{meaning[1:]}.", checked=False)
+    if window.analyses(name)[0].by_states:
+        sentence = (
+            f"{logs.markov_state!r} holds all that the past says about what follows, and about what the candidate does."
+        )
+        yield Assumption(name="markov", sentence=sentence, checked=True)
     if logs.exploration_floor:
         sentence = (
             f"Production gives a probability of at least {logs.exploration_floor:g} to every action that the "

@@ -136,7 +136,7 @@ class Options:
         analysis = self.outlook.analysis
         if analysis.unsupported is not None:
             return analysis.unsupported
-        is_missing = analysis.support_missing or analysis.uncapped.ess[0] < _THIN * analysis.uncapped.count[0]
+        is_missing = analysis.support_missing or analysis.ess < _THIN * analysis.uncapped.count[0]
         return max(1 - float(analysis.uncapped.weight.value[0]), 0) if is_missing else 0.0
 
     def _actions(self, taken: float) -> int | None:

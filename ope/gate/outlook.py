@@ -34,7 +34,7 @@ class Belief:
     @cached_property
     def stderr(self) -> float:
         """A few heavy units may have drawn no rare event, so it is at least what their number suggests."""
-        forecaster, ess = Forecaster(self.analysis), self.analysis.uncapped.ess[0]
+        forecaster, ess = Forecaster(self.analysis), np.float64(self.analysis.ess)
         seen = forecaster.without_the_range().spread[-1] / np.sqrt(forecaster.units)
         return float(np.fmax(seen, np.sqrt(forecaster.variance * max(1 / ess - 1 / forecaster.units, 0))))
 

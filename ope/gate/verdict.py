@@ -6,7 +6,7 @@ from math import inf, nan
 
 from ope.errors import Check, Finding
 from ope.formatting import figure, percent
-from ope.gate import wording
+from ope.gate import states, wording
 from ope.gate.advice import HoldReason, advise, more_days, unproven_lift
 from ope.gate.assumptions import needed_by_the_weights
 from ope.gate.changes import changes
@@ -50,6 +50,7 @@ def decide(window: WindowAnalysis, name: str, failed: Sequence[Check], sound: Co
 
     reasons = [*_too_few(judged[0]), *_unproven(window, name, judged), *_against_baseline(window, name, sound)]
     if reasons:
+        doubts += (check.finding for check in failed if check.check == "markov")
         return Decision("hold", [*doubts, *advise(reasons, window, name)], more_days(reasons, window, name))
 
     doubts += (doubt for analysis in judged for doubt in changes(window, name, analysis))
@@ -121,7 +122,7 @@ def _never_logged(failed: Sequence[Check]) -> Iterator[Finding]:
 
 def _too_few(analysis: RewardAnalysis) -> Iterator[HoldReason]:
     gate, unit = analysis.study.gate, analysis.study.logs.unit
-    ess, units = float(analysis.uncapped.ess[0]), float(analysis.uncapped.count[0])
+    ess, units = analysis.ess, float(analysis.uncapped.count[0])
     seen = f"In effect, the estimate rests on {wording.size(ess)} of {units:,.0f} {unit}s"
     shortcut = ""
     if step := analysis.step_that_runs_out(max(gate.min_ess, 1)):
@@ -136,7 +137,7 @@ def _too_few(analysis: RewardAnalysis) -> Iterator[HoldReason]:
         message = f"{seen}, or {percent(ess / units)}; a launch needs {percent(gate.min_ess_fraction)}."
         remedy = shortcut or "Try a candidate nearer production, or explore more."
         yield HoldReason("min_ess_fraction", message, remedy=remedy)
-    if analysis.incumbent and (theirs := float(analysis.incumbent.uncapped.ess[0])) < gate.min_ess:
+    if analysis.incumbent and (theirs := analysis.incumbent.ess) < gate.min_ess:
         message = f"The estimate of the incumbent, {gate.incumbent}, rests in effect on {wording.size(theirs)} {unit}s"
         growth = gate.min_ess / theirs if theirs else inf
         yield HoldReason("incumbent", f"{message}; a launch needs {gate.min_ess:,g}.", growth, "Log its actions.")
@@ -172,10 +173,8 @@ def _worst_return(analysis: RewardAnalysis, message: str) -> HoldReason:
         f" The obstacle is the worst possible return, {possible}, where the worst logged is {seen}: a few such "
         "episodes that the logs missed would undo the gain."
     )
-    shortcut = (
-        f"To need fewer, narrow return_range for {analysis.reward_name} if that is true, or declare markov_state and "
-        'assume = ["markov"].'
-    )
+    or_states = "" if "markov" in analysis.study.logs.assume else ', or declare markov_state and assume = ["markov"]'
+    shortcut = f"To need fewer, narrow return_range for {analysis.reward_name} if that is true{or_states}."
     return replace(unproven_lift(analysis, "return_range", message), shortcut=shortcut)
 
 
@@ -195,6 +194,9 @@ def _unproven(window: WindowAnalysis, name: str, judged: Sequence[RewardAnalysis
         if bias and (analysis.clearance(1) + bias > 0 or analysis.clearance(-1) - bias < 0):
             message += f" Smoothing may move it by up to {wording.amount(analysis, bias)}, which could account for it."
             yield HoldReason("smoothing_bias", message, remedy="Use a smaller bandwidth.")
+            continue
+        if obstacle := states.obstacle(analysis, message):
+            yield obstacle
             continue
         if analysis.has_returns and analysis.within_seen_returns.clearance(1) > 0:
             yield _worst_return(analysis, message)

@@ -12,6 +12,7 @@ from ope import weights
 from ope._base import Floats, total
 from ope.aggregates.delta_method import Mean
 from ope.aggregates.sums import Tally
+from ope.aggregates.transitions import Transitions
 from ope.config.study import Study
 from ope.data.profile import EVALUATED, SET_ASIDE
 from ope.errors import Check
@@ -23,6 +24,7 @@ from ope.inference.change import Daily
 from ope.inference.comparison import PairedEstimate, correlation, difference
 from ope.inference.incumbent import LiftOverIncumbent
 from ope.inference.lift import self_normalised
+from ope.inference.markov import MarkovAnalysis
 from ope.inference.support import CONTRADICTION, Misstatement
 from ope.result import Comparison
 from ope.summarise import CandidateSummary, Days, DaySummary
@@ -42,6 +44,7 @@ class WindowAnalysis:
     summed: DaySummary | None = None  # the days' total, if the caller has it already
     _analyses: dict[str, list[RewardAnalysis]] = field(default_factory=dict)
     _misstatements: dict[str, Misstatement] = field(default_factory=dict)
+    _by_states: dict[str, list[MarkovAnalysis]] = field(default_factory=dict)
     _estimates: dict[tuple[str, frozenset[date | None]], PairedEstimate] = field(default_factory=dict)
 
     @cached_property
@@ -64,7 +67,7 @@ class WindowAnalysis:
     def analyses(self, name: str) -> list[RewardAnalysis]:
         """The candidate on each reward, the deciding one first; empty if it has no rows."""
         if name not in self._analyses:
-            self._analyses[name] = self._analyse(name, self.summary(name), self.tail(name))
+            self._analyses[name] = self._as_judged(name, self.by_day(name))
         return self._analyses[name]
 
     def judged(self, name: str) -> list[RewardAnalysis]:
@@ -76,11 +79,44 @@ class WindowAnalysis:
         return next((each.passed for each in self.checks if (each.candidate, each.check) == (name, check)), None)
 
     def analyses_on(self, name: str, days: Collection[date | None]) -> list[RewardAnalysis]:
+        return self.analyses(name) if len(days) == len(self.by_day(name)) else self._as_judged(name, days)
+
+    def _summary_on(self, name: str, days: Collection[date | None]) -> CandidateSummary:
         own = self.by_day(name)
         if len(days) == len(own):
-            return self.analyses(name)
-        summary = total(own[day] for day in own if day in days) or CandidateSummary()
-        return self._analyse(name, summary, self.tail(name))
+            return self.summary(name)
+        return total(own[day] for day in own if day in days) or CandidateSummary()
+
+    def by_states(self, name: str, days: Collection[date | None] | None = None) -> list[MarkovAnalysis]:
+        """The candidate on each reward by state weights, whether or not they may decide; empty with no state."""
+        is_whole = days is None or len(days) == len(self.by_day(name))
+        if is_whole and name in self._by_states:
+            return self._by_states[name]
+        summary = self.summary(name) if days is None else self._summary_on(name, days)
+        states = summary.extras.state_weights
+        analyses = self._analyse(name, replace(summary, joint={}), self.tail(name)) if states else []
+        found = [MarkovAnalysis.of(each, states) for each in analyses if states]
+        return self._by_states.setdefault(name, found) if is_whole else found
+
+    def _rewards_judged_by_states(self, name: str) -> set[str]:
+        """All or none of those that have a say, since `min_ess` concerns one kind of weight."""
+        if "markov" not in self.study.logs.assume:
+            return set()
+        rewards = {each.reward_name for each in self.by_states(name) if each.looks_markov}
+        if (incumbent := self.study.gate.incumbent) and incumbent != name:
+            comparable = len(self._shared_days(name, incumbent)) == len(self.by_day(name))
+            rewards &= self._rewards_judged_by_states(incumbent) if comparable else set()
+        return rewards if rewards >= set(filter(self.study.has_a_say, self.study.rewards)) else set()
+
+    def _as_judged(self, name: str, days: Collection[date | None]) -> list[RewardAnalysis]:
+        by_paths = self._analyse(name, self._summary_on(name, days), self.tail(name))
+        if not (by_paths and (rewards := self._rewards_judged_by_states(name))):
+            return by_paths
+        by_states = self.by_states(name, days)
+        if (incumbent := self.study.gate.incumbent) and incumbent != name:
+            pairs = zip(by_states, self.by_states(incumbent, days), strict=True)
+            by_states = [replace(own, incumbent=other) for own, other in pairs]
+        return [own if own.reward_name in rewards else other for own, other in zip(by_states, by_paths, strict=True)]
 
     def tail(self, name: str, looks: int | None = None, days: int | None = None) -> float:
         """The chance that one of the candidate's bounds is wrong: its share of alpha, for one look."""
@@ -92,7 +128,9 @@ class WindowAnalysis:
     def _tests(self) -> float:
         """How many independent tests the candidates amount to. Neighbours in a family are nearly the same test."""
         families: dict[str, list[PairedEstimate]] = {}
-        for name, candidate in self.study.candidates.items():
+        # Their likeness is measured on whole paths, which says nothing of state weights.
+        related = {} if "markov" in self.study.logs.assume else self.study.candidates
+        for name, candidate in related.items():
             if candidate.family and name != self.study.gate.incumbent and (summary := self.summary(name)).rewards:
                 estimate = PairedEstimate.of(self._analyse(name, replace(summary, joint={}), np.nan)[0], summary.pairs)
                 families.setdefault(candidate.family, []).append(estimate)
@@ -128,9 +166,10 @@ class WindowAnalysis:
 
     @cached_property
     def _incumbent(self) -> dict[str, RewardAnalysis]:
-        """By reward."""
+        """By reward, and by the weights of whole paths."""
         name = self.study.gate.incumbent
-        return {each.reward_name: each for each in self.analyses(name)} if name else {}
+        analyses = self._analyse(name, self.summary(name), self.tail(name)) if name else []
+        return {each.reward_name: each for each in analyses}
 
     def _has_joint_sums(self, summary: CandidateSummary) -> bool:
         """Whether the incumbent gave probabilities on every one of these rows."""
@@ -174,6 +213,11 @@ class WindowAnalysis:
     def daily_lift(self, name: str, analysis: RewardAnalysis) -> Daily:
         """Over the policy to beat."""
         terms, lift = self.daily_terms(name, analysis), analysis.lift
+        if isinstance(analysis, MarkovAnalysis):
+            lifts = analysis.lift_by_day(
+                self._daily_moves(name, name), self._daily_moves(name, self.study.gate.incumbent)
+            )
+            return self._daily(name, terms, lifts, np.ones(len(terms.count)))
         if not isinstance(lift, LiftOverIncumbent):
             return self._daily(name, terms, self_normalised(terms), terms.count / terms.ess - 1)
         days = [replace(lift, joint=each.joint[analysis.reward_name]) for each in self.dated(name).values()]
@@ -182,11 +226,19 @@ class WindowAnalysis:
 
     def daily_value(self, name: str, analysis: RewardAnalysis) -> Daily:
         terms = self.daily_terms(name, analysis)
+        if isinstance(analysis, MarkovAnalysis):
+            values = analysis.value_by_day(self._daily_moves(name, name))
+            return self._daily(name, terms, values, np.ones(len(terms.count)))
         return self._daily(name, terms, self_normalised(terms) + terms.logged, terms.count / terms.ess)
 
     def daily_production(self, name: str, analysis: RewardAnalysis) -> Daily:
         terms = self.daily_terms(name, analysis)
         return self._daily(name, terms, terms.logged, np.ones(len(terms.count)))
+
+    def _daily_moves(self, name: str, policy: str | None) -> list[Transitions]:
+        """Those of the candidate or of the incumbent, on the candidate's days."""
+        days = (self.by_day(policy)[day].extras.transitions for day in self.dated(name)) if policy else ()
+        return [day for day in days if day]
 
     def _daily(self, name: str, terms: Terms, figure: Mean, spread: Floats) -> Daily:
         days, scale = list(self.dated(name)), float(np.nanmax(np.abs(terms.logged.value), initial=0))
@@ -194,15 +246,23 @@ class WindowAnalysis:
 
     def compare(self, first: str, second: str, tail: float) -> Comparison:
         """On the days on which both were evaluated on the same rows."""
-        ones, others = self.by_day(first), self.by_day(second)
-        shared = frozenset(day for day in ones.keys() & others.keys() if _same_rows(ones[day], others[day]))
-        gap = lower = upper = np.nan
-        if shared:
+        shared, gap, lower, upper = self._shared_days(first, second), np.nan, np.nan, np.nan
+        by_states = [name for name in (first, second) if shared and self.analyses(name)[0].by_states]
+        if len(by_states) == 2:
+            gap, lower, upper = self.by_states(first, shared)[0].less(self.by_states(second, shared)[0], tail)
+        # A candidate that state weights judge has not been held to `min_ess` on its whole paths.
+        elif shared and all(self._estimate(name, shared).analysis.ess >= self.study.gate.min_ess for name in by_states):
             gap, lower, upper = difference(self._estimate(first, shared), self._estimate(second, shared), tail)
         return Comparison(candidate=first, versus=second, difference=gap, lower=lower, upper=upper)
+
+    def _shared_days(self, first: str, second: str) -> frozenset[date | None]:
+        ones, others = self.by_day(first), self.by_day(second)
+        return frozenset(day for day in ones.keys() & others.keys() if _same_rows(ones[day], others[day]))
 
     def _estimate(self, name: str, days: frozenset[date | None]) -> PairedEstimate:
         if (name, days) not in self._estimates:
             pairs = total(summary.pairs for day, summary in self.by_day(name).items() if day in days)
-            self._estimates[name, days] = PairedEstimate.of(self.analyses_on(name, days)[0], pairs)
+            analysis = self.analyses_on(name, days)[0]
+            by_paths = analysis.by_paths if isinstance(analysis, MarkovAnalysis) else analysis
+            self._estimates[name, days] = PairedEstimate.of(by_paths, pairs)
         return self._estimates[name, days]

@@ -22,7 +22,7 @@ class RewardAnalysis(Evidence):
             return self.logged_value
         if self.incumbent.decisions == self.decisions:
             return self.incumbent.estimate
-        return self._possible(self.logged_value + self.lift.incumbent_estimate)
+        return self.within_possible(self.logged_value + self.lift.incumbent_estimate)
 
     @property
     def margin(self) -> float:
@@ -85,7 +85,7 @@ class RewardAnalysis(Evidence):
     def _headline(self) -> float:
         """The estimate and the lift's bounds come from different sums, and must not contradict each other."""
         lowest, highest = sorted(self.reference_value + self.lift.bound(side) for side in (1, -1))
-        return self._possible(float(np.clip(self.estimate, lowest, highest)))
+        return self.within_possible(float(np.clip(self.estimate, lowest, highest)))
 
     @property
     def is_rate(self) -> bool:
@@ -97,8 +97,8 @@ class RewardAnalysis(Evidence):
     @cached_property
     def outcome(self) -> Outcome:
         value, reference, bias = self._headline, self.reference_value, self.smoothing_bias
-        limits = [value, *(self._possible(self.value.limit(side) - side * bias) for side in (1, -1))]
-        bounds = [*limits, *(self._possible(self.value.bound(side) - side * bias) for side in (1, -1))]
+        limits = [value, *(self.within_possible(self.value.limit(side) - side * bias) for side in (1, -1))]
+        bounds = [*limits, *(self.within_possible(self.value.bound(side) - side * bias) for side in (1, -1))]
         lift = 0.0 if abs(value - reference) <= 1e-14 * abs(reference) else value - reference
         lift_lower, lift_upper = self.lift.bound(1) + 0, self.lift.bound(-1) + 0
         return Outcome(

@@ -48,6 +48,8 @@ class Evidence:
     joint: PairedSums | None = None
     whole_episodes: bool = False  # whether each episode is read as one row, and not step by step
 
+    by_states = False  # whether state weights give the bounds; see `markov.py`
+
     @property
     def reward(self) -> Reward:
         return self.study.rewards[self.reward_name]
@@ -148,7 +150,7 @@ class Evidence:
     def _is_never_negative(self) -> bool:
         return self._declared.low >= 0 and self.reward.metric.keeps_sign
 
-    def _possible(self, value: float) -> float:
+    def within_possible(self, value: float) -> float:
         """The nearest value that a policy could have. A ratio's tangent may reach below 0, where the ratio cannot."""
         ends = self.return_range
         return float(np.clip(value, max(ends.low, 0 if self._is_never_negative else -np.inf), ends.high))
@@ -297,6 +299,14 @@ class Evidence:
             distance = max(high - mean, mean - low)
         return self.smoothing_bias + self.misstated.size * distance * self.uncapped.length
 
+    @property
+    def ess(self) -> float:
+        return float(self.uncapped.ess[0])
+
+    @property
+    def mean_weight(self) -> float:
+        return float(self.uncapped.final_weight.value[0])
+
     @cached_property
     def ess_by_step(self) -> list[float]:
         steps = self.summary.steps
@@ -338,7 +348,7 @@ class Evidence:
         lift = self._reading._lift_over_production
         value = self.logged_value + lift.estimate if lift.known else self.value.estimate
         lower, upper = sorted(self.value.limit(side) for side in (1, -1))
-        return self._possible(float(np.clip(value, lower, upper)))
+        return self.within_possible(float(np.clip(value, lower, upper)))
 
     @cached_property
     def _lift(self) -> Lift:

@@ -18,6 +18,7 @@ from ope.weights import layout_of
 
 POWER = 0.8
 _MOST_UNITS = 1e13
+_ERRORS_TO_LAUNCH = 2.5  # standard errors that a gain must span, for a bound at 5% to clear with that power
 _PLENTY = 100  # effective units, with which today's weights and their errors can be taken at their word
 
 
@@ -87,7 +88,7 @@ class Forecaster:
 
     @cached_property
     def _ess(self) -> float:
-        return float(self.analysis.uncapped.ess[0])
+        return self.analysis.ess
 
     @cached_property
     def to_worst(self) -> float:
@@ -126,7 +127,9 @@ class Forecaster:
             self.today(),
             paired(self.analysis.uncapped, self.analysis.logged_value / self.analysis.uncapped.length),
         )
-        spread = np.minimum(today.spread[-1:], centred.stderr * sqrt(self.units))
+        spread = today.spread[-1:]
+        if not self.analysis.by_states:
+            spread = np.minimum(spread, centred.stderr * sqrt(self.units))
         return replace(today, spread=spread, unseen=0.0, skewness=None, handicap=0.0, fewest=0.0)
 
     def today(self) -> Forecast:
@@ -141,8 +144,13 @@ class Forecaster:
             ess=self._ess / units,
             reward_ess=analysis.summary.tails.reward_ess / units,
         )
+        priced_away = requirement.direction * requirement.figure.estimate - test.mean
+        if analysis.by_states:
+            # The charge for thin states fades as the error does, and a shortfall of weight may be noise alone.
+            lasting = (priced_away + test.luck).clip(0) if known or analysis.support_missing else 0
+            spread = forecast.spread - test.luck * sqrt(units) / _ERRORS_TO_LAUNCH
+            return replace(forecast, spread=spread, handicap=lasting + analysis.lift.bias)
         if analysis.incumbent or not requirement.is_on_lift:
-            priced_away = requirement.direction * requirement.figure.estimate - test.mean
             return replace(forecast, handicap=priced_away.clip(0) + analysis.lift.bias)
         if known and test.skewness is not None:
             return self._beyond_the_witnessed(forecast)

@@ -18,7 +18,7 @@ from ope.inference.exposure import Exposure
 from ope.inference.known_support import KnownSupport
 from ope.inference.ranges import Rewards
 
-_SINGLE_PRECISION = 1e-7  # of the rewards' spread: a bound this near 0 is rounding error
+SINGLE_PRECISION = 1e-7  # of the rewards' spread: a bound this near 0 is rounding error
 Test = Sequence[Statistic]  # It gives the least of their bounds, at the cap where that is greatest.
 
 
@@ -43,7 +43,7 @@ class Lift:
             np.min([each.lower(tail or self.tail, growth) for each in test], axis=0) for test in self._tests[side]
         )
         bound = side * (max(float(each.max()) for each in bounds) - self.bias)
-        return 0.0 if abs(bound) < _SINGLE_PRECISION * self.rewards.spread else bound
+        return 0.0 if abs(bound) < SINGLE_PRECISION * self.rewards.spread else bound
 
     @cached_property
     def width(self) -> float:

@@ -15,6 +15,7 @@ from scipy.sparse import csr_array
 from sklearn.ensemble import ExtraTreesRegressor
 
 from ope._base import Flags, Floats, Ints
+from ope.aggregates.transitions import sums_by
 from ope.config.models import Model
 from ope.config.study import Study
 from ope.data import columns as c
@@ -130,7 +131,7 @@ def _solved(steps: _Steps, places: Ints, cells: _Cells, discount: float, horizon
     pairs, size = places * actions + steps.action[:, None], cells.count * actions  # of a cell and an action
 
     def by_pair(terms: Floats) -> Floats:
-        return np.bincount(pairs.ravel(), terms.repeat(trees), size).reshape(-1, actions)
+        return sums_by(pairs.ravel(), terms.repeat(trees), size).reshape(-1, actions)
 
     reach = steps.count * _recent_weights(steps, cells)
     weight = reach * (steps.ratio + _FAINT)

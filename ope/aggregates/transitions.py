@@ -1,0 +1,237 @@
+"""What state weights need of the logs: sums by state, and by move from one state to the next, pooled over steps.
+
+Each sum is split among a few groups of episodes, or of users, from which the errors follow. The more moves there are,
+the fewer the groups, so the size depends on the states and never on the number of rows.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import count, takewhile
+from typing import Any, Self
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from ope._base import Floats, Ints, add
+from ope.aggregates.paired import CAPS
+from ope.config.study import Study
+from ope.data import columns as c
+from ope.data.batch import Batch
+from ope.data.clusters import GROUPS
+from ope.errors import Finding, InputError
+from ope.weights.importance import ratio
+
+MAX_STATES, MAX_MOVES = 50_000, 500_000
+CLUES = ("previous", "earlier", "step")  # what the check of the assumption knows of a step's past; see `_clues`
+_GROUPS_BY_MOVES = ((20_000, 32), (50_000, 16), (MAX_MOVES, 8))
+
+Sums = dict[str, Floats]
+Labels = NDArray[np.bytes_]
+
+
+@dataclass(frozen=True)
+class Transitions:
+    """`count` sums how many steps each row stands for, and `weight` that times the step's own ratio."""
+
+    states: Labels  # sorted
+    moves: Ints  # sorted, each as state * len(states) + next state
+    by_state: Sums  # [state, group]
+    cut_off: Sums  # [state, group]: the part of `by_state` from last steps that the horizon may have cut off
+    by_move: Sums  # [move, group]
+    by_group: Sums  # [group]
+    lost: Floats  # [state, cap]: the sums of `columns.lost`, which are 0 unless both policies are known
+    ratios: Floats  # [state, power]: the sums of |ratio - 1| and of its square
+    largest_ratio: float
+    horizon: int  # as declared, or else that of the longest episode
+    discount: float
+
+    @classmethod
+    def of(cls, batch: Batch, study: Study, candidate: str) -> Self:
+        episodes, first_rows = batch.sequences, batch.starts
+        states, state = _numbered(batch.frame[c.STATE])
+        has_next = np.ones(len(batch), bool)
+        has_next[episodes.last_rows] = False
+        before = np.flatnonzero(has_next)
+        moves, move = np.unique(state[before] * len(states) + state[before + 1], return_inverse=True)
+        groups = _groups_for(len(states), len(moves))
+        group = (batch.sequence_group // (GROUPS // groups)).repeat(episodes.lengths)
+        horizon = study.logs.horizon or episodes.horizon
+        cut = episodes.last_rows[episodes.lengths >= horizon]
+
+        step_ratio = ratio(batch, study, candidate)
+        counts = np.ones(len(batch)) if batch.sample_weight is None else batch.sample_weight
+        weights = {"count": counts, "weight": counts * step_ratio}
+        clues = {name: weights["weight"] * clue for name, clue in _clues(step_ratio, batch)}
+        cell, move_cell = state * groups + group, move * groups + group[before]
+
+        def by_state(terms: Floats, rows: Ints | slice = slice(None)) -> Floats:
+            return sums_by(cell[rows], terms, len(states) * groups).reshape(-1, groups)
+
+        state_sums = {name: by_state(terms) for name, terms in (weights | clues).items()}
+        state_sums["starts"] = by_state(counts[first_rows], first_rows)
+        state_sums |= {f"{name} arriving": by_state(terms[before], before + 1) for name, terms in clues.items()}
+        group_sums: Sums = {}
+        discounts = episodes.discounts(study.logs.discount)
+
+        def by_group(terms: Floats) -> Floats:
+            return sums_by(group[first_rows], episodes.total(terms), groups)
+
+        for alias in (alias for name in study.rewards for alias in aliases_of(study, name).values()):
+            reward = batch[alias]
+            state_sums |= {f"{name} x {alias}": by_state(terms * reward) for name, terms in weights.items()}
+            group_sums |= {f"{name} x {alias}": by_group(terms * reward) for name, terms in clues.items()}
+            group_sums[alias] = by_group(counts * reward * (1 if discounts is None else discounts))
+
+        change = np.abs(step_ratio - 1)
+        return cls(
+            states=states,
+            moves=moves,
+            by_state=state_sums,
+            cut_off={name: by_state(terms[cut], cut) for name, terms in (weights | clues).items()},
+            by_move={
+                name: sums_by(move_cell, terms[before], len(moves) * groups).reshape(-1, groups)
+                for name, terms in weights.items()
+            },
+            by_group=group_sums,
+            lost=_lost(batch, candidate, state, len(states), counts),
+            ratios=np.column_stack([np.bincount(state, counts * terms) for terms in (change, change * change)]),
+            largest_ratio=float(step_ratio.max()),
+            horizon=horizon,
+            discount=study.logs.discount,
+        )
+
+    @property
+    def ends_of_moves(self) -> tuple[Ints, Ints]:
+        """The state that each move leaves, and the one that it reaches."""
+        return np.divmod(self.moves, len(self.states))
+
+    def __add__(self, other: Self) -> Self:
+        states = _union(self.states, other.states)
+        left, right = self._over_states(states), other._over_states(states)
+        moves = _union(left.moves, right.moves)
+        groups, horizon = _groups_for(len(states), len(moves)), max(self.horizon, other.horizon)
+        left, right = (part._folded(groups)._over_moves(moves)._up_to(horizon) for part in (left, right))
+        return replace(
+            left,
+            **{field: add(sums, right._grouped[field]) for field, sums in left._grouped.items()},
+            lost=left.lost + right.lost,
+            ratios=left.ratios + right.ratios,
+            largest_ratio=max(left.largest_ratio, right.largest_ratio),
+        )
+
+    def grouped_as(self, parts: Sequence[Self]) -> Self:
+        """The same totals, with one group for each of the parts that add up to them, such as the days."""
+        columns = [
+            part._folded(1)._over_states(self.states)._over_moves(self.moves)._up_to(self.horizon)._grouped
+            for part in parts
+        ]
+        joined: dict[str, Any] = {
+            field: {name: np.concatenate([column[field][name] for column in columns], axis=-1) for name in sums}
+            for field, sums in self._grouped.items()
+        }
+        return replace(self, **joined)
+
+    @property
+    def _grouped(self) -> dict[str, Any]:
+        """The fields whose last axis is that of the groups."""
+        return {field: getattr(self, field) for field in ("by_state", "cut_off", "by_move", "by_group")}
+
+    def _folded(self, groups: int) -> Self:
+        """With neighbouring groups merged, so that so many remain."""
+        present = self.by_state["count"].shape[1]
+        if present == groups:
+            return self
+        merger = np.eye(groups).repeat(present // groups, axis=0)
+        merged: dict[str, Any] = {
+            field: {name: each @ merger for name, each in sums.items()} for field, sums in self._grouped.items()
+        }
+        return replace(self, **merged)
+
+    def _over_states(self, states: Labels) -> Self:
+        """Among further states, whose sums are 0."""
+        if len(states) == len(self.states):
+            return self
+        places, (leaves, reaches) = states.searchsorted(self.states), self.ends_of_moves
+        spread = _spreader(places, len(states))
+        return replace(
+            self,
+            states=states,
+            moves=places[leaves] * len(states) + places[reaches],
+            by_state={name: spread(sums) for name, sums in self.by_state.items()},
+            cut_off={name: spread(sums) for name, sums in self.cut_off.items()},
+            lost=spread(self.lost),
+            ratios=spread(self.ratios),
+        )
+
+    def _over_moves(self, moves: Ints) -> Self:
+        """Among further moves between the same states."""
+        if len(moves) == len(self.moves):
+            return self
+        spread = _spreader(moves.searchsorted(self.moves), len(moves))
+        return replace(self, moves=moves, by_move={name: spread(sums) for name, sums in self.by_move.items()})
+
+    def _up_to(self, horizon: int) -> Self:
+        """An episode that another outlasts was not cut off."""
+        if horizon == self.horizon:
+            return self
+        return replace(
+            self, cut_off={name: np.zeros_like(sums) for name, sums in self.cut_off.items()}, horizon=horizon
+        )
+
+
+def sums_by(places: Ints, terms: Floats, length: int) -> Floats:
+    return np.asarray(np.bincount(places, terms, length), np.float64)
+
+
+def aliases_of(study: Study, reward: str) -> Mapping[str, str]:
+    """The columns whose totals the reward's metric needs, by its keys."""
+    return {"reward": c.reward(reward)} | {key: c.companion(key, reward) for key in study.rewards[reward].companions}
+
+
+def _clues(step_ratio: Floats, batch: Batch) -> Iterator[tuple[str, Floats]]:
+    """What sets the candidate's histories apart from production's: how much it favours the previous action, how much
+    all the earlier ones, and the number of the step."""
+    favour = (step_ratio - 1) / (step_ratio + 1)  # Between -1 and 1, so that no heavy step drowns the others.
+    previous = np.roll(favour, 1)
+    previous[batch.starts] = 0
+    episodes = batch.sequences
+    return zip(CLUES, (previous, episodes.running_total(previous), np.log1p(episodes.steps)), strict=True)
+
+
+def _lost(batch: Batch, candidate: str, state: Ints, states: int, counts: Floats) -> Floats:
+    lost = np.zeros((states, len(CAPS)))
+    for cap, alias in enumerate(takewhile(batch.__contains__, (c.lost(candidate, cap) for cap in count()))):
+        lost[:, cap:] = np.bincount(state, counts * batch[alias])[:, None]
+    return lost
+
+
+def _numbered(values: pl.Series) -> tuple[Labels, Ints]:
+    """The distinct values as sorted text, and each row's place among them."""
+    distinct = values.unique().to_frame("value").with_columns(text=pl.col("value").cast(pl.String)).sort("text")
+    places = values.replace_strict(distinct["value"], pl.int_range(len(distinct), eager=True))
+    return distinct["text"].cast(pl.Binary).to_numpy().astype(np.bytes_), places.to_numpy()
+
+
+def _union(ones: NDArray[Any], others: NDArray[Any]) -> NDArray[Any]:
+    """Of two sorted arrays, which a stable sort merges in one sweep."""
+    both = np.sort(np.concatenate([ones, others]), kind="stable")
+    return np.concatenate([both[:1], both[1:][both[1:] != both[:-1]]])
+
+
+def _spreader(places: Ints, length: int) -> Callable[[Floats], Floats]:
+    """A function that puts an array's rows at these places, among rows of zeros."""
+    sources = np.full(length, len(places))
+    sources[places] = np.arange(len(places))
+    return lambda sums: np.pad(sums, ((0, 1), (0, 0))).take(sources, axis=0)
+
+
+def _groups_for(states: int, moves: int) -> int:
+    if states > MAX_STATES or moves > MAX_MOVES:
+        message = (
+            f"markov_state has at least {states:,} values, with {moves:,} distinct moves from one to the next. The "
+            f"limits are {MAX_STATES:,} values and {MAX_MOVES:,} moves."
+        )
+        remedy = "Use coarser states, or remove markov_state and fit [models.reward] to their features."
+        raise InputError(Finding("markov_state", message, remedy))
+    return next(groups for most, groups in _GROUPS_BY_MOVES if max(moves, 10 * states) <= most)
