@@ -32,7 +32,7 @@ from ope.gate.audit.splits import DAYS, POSITIONS, WINDOW, Split
 from ope.summarise import Days
 from ope.tasks.candidates.action_sets import ActionSets
 from ope.tasks.candidates.distribution import Distribution
-from ope.tasks.candidates.scored import Scored
+from ope.tasks.candidates.policy import Scored
 
 _LEAST_LOG = -8.0  # log p is cut off here, so that one rare draw proves nothing
 _BINS = 12  # of probability, each half of the one before

@@ -18,13 +18,11 @@ from ope.data.pairs import part_offsets
 from ope.data.sequences import NUMBER
 from ope.errors import ConfigError, Finding, InputError
 from ope.tasks.candidates.audit import audited
-from ope.tasks.candidates.blends import blended, following
-from ope.tasks.candidates.canary import CANARY_ONLY, STAND_IN, logarithms, reweighted
 from ope.tasks.candidates.distribution import Distribution
 from ope.tasks.candidates.load import load_policy
-from ope.tasks.candidates.policy import Policy
+from ope.tasks.candidates.mixtures import CANARY_ONLY, STAND_IN, blended, following, logarithms, reweighted
+from ope.tasks.candidates.policy import Policy, Scored
 from ope.tasks.candidates.sampling import Sampling
-from ope.tasks.candidates.scored import Scored
 from ope.tasks.candidates.slices import Slice
 from ope.tasks.candidates.support import UNNAMED, bounded, lost, summed_shares
 from ope.tasks.sources.faults import Unreadable

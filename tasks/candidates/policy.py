@@ -1,13 +1,15 @@
-"""What every kind of candidate becomes."""
+"""What every kind of candidate becomes, and what a batch becomes once policies have scored it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 import polars as pl
 
+from ope._base import Floats
 from ope.config.candidates import Candidate
 from ope.data.columns import Column, Kind
+from ope.data.profile import Violation
 from ope.tasks.candidates.distribution import Scores
 
 if TYPE_CHECKING:
@@ -33,6 +35,17 @@ class Policy:
     @property
     def knows_every_action(self) -> bool:
         return bool(self.scores or self.sampler)
+
+
+@dataclass(frozen=True)
+class Scored:
+    """A batch once the policies and the models have had their say."""
+
+    frame: pl.DataFrame  # with the propensity and each candidate's columns
+    values: dict[str, tuple[Floats, Floats]] = field(default_factory=dict)  # by candidate: q_logged and v_target
+    fits: dict[str, Floats] = field(default_factory=dict)  # sums that measure the models and a declared production
+    violations: dict[str, Violation] = field(default_factory=dict)  # rows that contradict a declared production
+    action_shares: dict[str, dict[str, float]] = field(default_factory=dict)  # by candidate
 
 
 def raw(column: str) -> dict[str, Column]:

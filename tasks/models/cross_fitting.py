@@ -12,7 +12,7 @@ from ope._base import Ints
 from ope.config.study import Study
 from ope.data import sequences
 from ope.tasks.candidates.candidates import Candidates
-from ope.tasks.candidates.scored import Scored
+from ope.tasks.candidates.policy import Scored
 from ope.tasks.models import fitted_q, propensity, reward
 from ope.tasks.models.days import WholeDay, whole_days
 

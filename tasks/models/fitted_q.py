@@ -25,7 +25,7 @@ from ope.data.rules import LARGEST_NUMBER
 from ope.estimators.chain import Chain
 from ope.tasks.candidates.candidates import Candidates
 from ope.tasks.candidates.distribution import Distribution
-from ope.tasks.candidates.scored import Scored
+from ope.tasks.candidates.policy import Scored
 from ope.tasks.models.days import fold_of
 from ope.tasks.models.features import Codes, Encoder, PricedActions, RowArrays, alone, rewards_of
 from ope.tasks.models.quality import reward_errors

@@ -12,7 +12,7 @@ from ope.config.models import Model
 from ope.data import columns as c
 from ope.errors import Finding, InputError
 from ope.tasks.candidates.action_sets import as_action
-from ope.tasks.candidates.scored import Scored
+from ope.tasks.candidates.policy import Scored
 from ope.tasks.models.days import fold_of
 from ope.tasks.models.features import BOOSTING, Codes, Encoder, alone, commonest, index_in, sample_weights
 from ope.tasks.models.quality import CALIBRATION_EDGES

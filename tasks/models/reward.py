@@ -17,7 +17,7 @@ from ope.config.logs import Logs
 from ope.config.models import Model
 from ope.tasks.candidates.candidates import Candidates
 from ope.tasks.candidates.distribution import Distribution
-from ope.tasks.candidates.scored import Scored
+from ope.tasks.candidates.policy import Scored
 from ope.tasks.models.days import fold_of
 from ope.tasks.models.features import BOOSTING, Codes, Encoder, PricedActions, RowArrays, alone, rewards_of
 from ope.tasks.models.quality import PRICED_ACTIONS, reward_errors

@@ -25,7 +25,7 @@ from ope.gate.window import WindowAnalysis
 from ope.summarise import CandidateSummary, DaySummary, Summariser, own_q_logged
 from ope.tasks.candidates.candidates import Candidates
 from ope.tasks.candidates.fingerprint import Opened, files_opened
-from ope.tasks.candidates.scored import Scored
+from ope.tasks.candidates.policy import Scored
 from ope.tasks.candidates.support import bounded
 from ope.tasks.scan.batches import DayBatch, Job, log_columns, pull
 from ope.tasks.scan.late_start import from_their_starts

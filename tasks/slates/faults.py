@@ -15,7 +15,7 @@ from ope.config.study import Study
 from ope.data import columns as c
 from ope.data import sequences
 from ope.tasks.candidates.distribution import Distribution
-from ope.tasks.candidates.scored import Scored
+from ope.tasks.candidates.policy import Scored
 from ope.tasks.slates.slots import Slots
 
 

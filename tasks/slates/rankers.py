@@ -16,8 +16,7 @@ from ope.data import sequences
 from ope.data.columns import Column, Kind
 from ope.errors import Finding, InputError
 from ope.tasks.candidates.candidates import Candidates, Pricing
-from ope.tasks.candidates.policy import Policy
-from ope.tasks.candidates.scored import Scored
+from ope.tasks.candidates.policy import Policy, Scored
 from ope.tasks.candidates.scores import as_lists
 from ope.tasks.models.days import whole_days
 from ope.tasks.slates import faults

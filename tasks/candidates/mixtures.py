@@ -1,17 +1,22 @@
-"""The columns that bring a batch with canaries back to production. `ope.weights.canary` has the reasoning."""
+"""Mixtures of production and a candidate.
+
+A canary is a mixture that wrote the logs, and `reweighted` brings its batches back to production; `ope.weights.canary`
+has the reasoning. A blend is a mixture that is evaluated: only a share of the decisions follow the candidate.
+"""
 
 from collections.abc import Mapping
 from math import log
 
 import numpy as np
 import polars as pl
+from scipy.special import expit, logit
 
 from ope._base import Floats
-from ope.config.logs import Scale, is_density, is_log
+from ope.config.logs import Logs, Scale, is_density, is_log
 from ope.config.study import Study
 from ope.data import columns as c
 from ope.data.rules import ROUNDING
-from ope.data.sequences import FIRST, Sequences
+from ope.data.sequences import FIRST, NUMBER, Sequences
 from ope.tasks.candidates.audit import agree
 from ope.weights import layout_of
 from ope.weights.canary import is_running
@@ -90,3 +95,27 @@ def _propensity(
         unmixed = pl.Series(logged.name, old if in_logarithms else np.exp(old))
         logged = unmixed.zip_with(logged.is_not_null(), logged)
     return logged.set(pl.Series(canary_only), log(STAND_IN) if in_logarithms else STAND_IN)
+
+
+def following(blend: float, logs: Logs, frame: pl.DataFrame, new: pl.Series, old: pl.Series) -> Floats:
+    """For each row, the chance that it follows the candidate. `new` and `old` are the logged action's probabilities.
+
+    A slate follows one policy from top to bottom. So where probabilities are given the items above, those items say
+    which policy that is likely to be, and the slate's weight comes to 1 - blend + blend x the candidate's.
+    """
+    if not (logs.ranked and layout_of(logs).conditional):
+        return np.full(frame.height, float(blend))
+    firsts = np.flatnonzero(frame[NUMBER].is_first_distinct().to_numpy())
+    log_ratio = np.roll(np.log((new / old).to_numpy()), 1)
+    log_ratio[firsts] = logit(blend)
+    log_odds = Sequences(np.append(firsts, frame.height)).running_total(log_ratio)
+    return np.where(np.isnan(log_odds), blend, expit(log_odds))
+
+
+def blended(target: pl.Series, scale: Scale, blend: float, logs: Logs, frame: pl.DataFrame) -> pl.Series:
+    """A value that is no probability stays as it is, so that blending cannot hide it from the row rules."""
+    new = target.exp() if is_log(scale) else target
+    old = frame[c.PROPENSITY].exp() if is_log(logs.scale) else frame[c.PROPENSITY]
+    mixed = old + (new - old) * pl.Series(following(blend, logs, frame, new, old))
+    sound = (new >= 0) & ((new <= 1) | is_density(scale))
+    return (mixed.log() if is_log(scale) else mixed).zip_with(sound.fill_null(False), target)
