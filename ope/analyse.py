@@ -99,7 +99,11 @@ def _as_the_incumbent(result: CandidateResult) -> CandidateResult:
         return lifts | {"incumbent_value": vars(outcome)["value"], "status": None, "margin": None}
 
     rewards = {name: replace(outcome, **level(outcome)) for name, outcome in result.rewards.items()}
-    return replace(replace(result, **level(result)), detectable_lift=None, rewards=rewards, segments=[], days=[])
+    segments = [replace(each, lift=0.0, lift_lower=0.0, lift_upper=0.0, harmed=False) for each in result.segments]
+    days = [replace(each, lift=0.0, lift_stderr=0.0) for each in result.days]
+    return replace(
+        replace(result, **level(result)), detectable_lift=None, rewards=rewards, segments=segments, days=days
+    )
 
 
 def _best_members(candidates: dict[str, CandidateResult]) -> dict[str, str]:

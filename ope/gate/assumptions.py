@@ -3,13 +3,14 @@
 from collections.abc import Iterator
 
 from ope import weights
+from ope.formatting import figure
 from ope.gate.window import WindowAnalysis
 from ope.result import Assumption
 
 
 def assumptions(window: WindowAnalysis, name: str) -> list[Assumption]:
     """Of a candidate that has rows. The ones that its own config brings in come before those of every verdict."""
-    sources = (_of_the_weights, _of_the_slates, _of_the_ranges, _of_the_horizon, _of_the_draws)
+    sources = (_of_the_weights, _of_the_slates, _of_the_ranges, _of_the_horizon, _of_a_loss, _of_the_draws)
     return [assumption for source in sources for assumption in source(window, name)]
 
 
@@ -66,6 +67,14 @@ def _of_the_horizon(window: WindowAnalysis, name: str) -> Iterator[Assumption]:
     if logs.episode and not logs.horizon and not analysis.reward.return_range:
         sentence = f"No episode can have more steps than the longest that was logged, {analysis.summary.horizon:,}."
         yield Assumption(name="horizon", sentence=sentence, checked=False)
+
+
+def _of_a_loss(window: WindowAnalysis, name: str) -> Iterator[Assumption]:
+    for analysis in window.judged(name):
+        if analysis.status == "fail" and analysis.unsupported != 0:
+            hope = figure(analysis.rewards.plausible(-analysis.reward.sign))
+            sentence = f"Actions that the logs do not show have a mean {analysis.reward_name} no better than {hope}."
+            yield Assumption(name="unseen_actions", sentence=sentence, checked=False)
 
 
 def _of_the_draws(window: WindowAnalysis, name: str) -> Iterator[Assumption]:

@@ -83,8 +83,12 @@ class RewardAnalysis(Evidence):
 
     @cached_property
     def _headline(self) -> float:
-        """The estimate and the lift's bounds come from different sums, and must not contradict each other."""
-        lowest, highest = sorted(self.reference_value + self.lift.bound(side) for side in (1, -1))
+        """The estimate and the lift's bounds come from different sums, and must not contradict each other.
+
+        The bounds are taken at their narrowest, so that the estimate does not depend on who shares alpha.
+        """
+        alpha = self.study.gate.alpha
+        lowest, highest = sorted(self.reference_value + self.lift.bound(side, tail=alpha) for side in (1, -1))
         return self.within_possible(float(np.clip(self.estimate, lowest, highest)))
 
     @property

@@ -89,7 +89,7 @@ FEATURES = {
     "trained_until": Feature(0.15),
     "trained_until_noon": Feature(0.5, _with("trained_until")),
     "column_starts_late": Feature(0.4, _with("second_candidate", but=["window"])),
-    "incumbent": Feature(0.3, _with("second_candidate", but=["segments"])),
+    "incumbent": Feature(0.3, _with("second_candidate")),
 }
 
 

@@ -180,3 +180,4 @@ def test_a_clear_loss_is_rejected_despite_a_little_unsupported_probability():
     candidate = ope.evaluate(logs, action="action", **policies).candidates["c"]
     assert candidate.verdict == "reject"
     assert candidate.bound_upper > candidate.logged_value
+    assert "unseen_actions" in [assumption.name for assumption in candidate.assumptions]

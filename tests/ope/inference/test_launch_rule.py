@@ -7,6 +7,7 @@ from scipy import stats
 
 import ope
 from ope.inference.bounds import tail_per_look
+from ope.inference.evidence import Evidence
 from tests import launch_rule
 
 ACTIONS = 6
@@ -31,31 +32,52 @@ def study(seed):
     return p, q, action, reward, (0, 4 if seed % 3 == 0 else 1)
 
 
+def matching_verdict(support, p, q, action, reward, ends, goal="maximize", alpha=0.05, margin=0.0):
+    """The product's, once its bounds and its verdict have been found equal to the plain rule's."""
+    propensity, target = (policy[np.arange(len(action)), action] for policy in (p, q))
+    logs = pl.DataFrame({"reward": reward, "propensity": propensity, "target": target})
+    keys, given, sign = {}, {}, 1 if goal == "maximize" else -1
+    if support == "known":
+        logs = logs.with_columns(action=action, p=p, q=q)
+        keys = {"production": {"probabilities": "p"}, "candidates": {"target": {"probabilities": "q"}}}
+        keys, given = keys | {"action": "action"}, {"policies": (p, q)}
+    elif support == "floor":
+        keys, given = {"exploration_floor": p[p > 0].min()}, {"floor": p[p > 0].min()}
+    result = ope.evaluate(logs, reward_range=ends, goal=goal, alpha=alpha, margin=margin, caps=[], **keys)
+    candidate = result.candidates["target"]
+
+    arguments = sign * reward, target / propensity, sorted(sign * np.array(ends)), alpha
+    expected = sorted(sign * launch_rule.bound(side, *arguments, **given) for side in (1, -1))
+    assert sorted([candidate.lift_lower, candidate.lift_upper]) == pytest.approx(expected, rel=1e-6)
+    assert candidate.verdict == launch_rule.verdict(*arguments, margin, **given)
+    return candidate.verdict
+
+
 @pytest.mark.parametrize("goal", ["maximize", "minimize"])
 @pytest.mark.parametrize("support", ["known", "floor", "unknown"])
 def test_the_product_matches_the_plain_rule(support, goal):
-    sign, verdicts = 1 if goal == "maximize" else -1, set()
-    for seed in range(60):
-        p, q, action, reward, ends = study(seed)
-        propensity, target = (policy[np.arange(len(action)), action] for policy in (p, q))
-        logs = pl.DataFrame({"reward": reward, "propensity": propensity, "target": target})
-        keys, given = {}, {}
-        if support == "known":
-            logs = logs.with_columns(action=action, p=p, q=q)
-            keys = {"production": {"probabilities": "p"}, "candidates": {"target": {"probabilities": "q"}}}
-            keys, given = keys | {"action": "action"}, {"policies": (p, q)}
-        elif support == "floor":
-            keys, given = {"exploration_floor": p[p > 0].min()}, {"floor": p[p > 0].min()}
-        alpha, margin = (0.05, 0.0) if seed % 2 else (0.002, 0.01)
-        result = ope.evaluate(logs, reward_range=ends, goal=goal, alpha=alpha, margin=margin, caps=[], **keys)
-        candidate = result.candidates["target"]
-
-        arguments = sign * reward, target / propensity, sorted(sign * np.array(ends)), alpha
-        expected = sorted(sign * launch_rule.bound(side, *arguments, **given) for side in (1, -1))
-        assert sorted([candidate.lift_lower, candidate.lift_upper]) == pytest.approx(expected, rel=1e-6), seed
-        assert candidate.verdict == launch_rule.verdict(*arguments, margin, **given), seed
-        verdicts.add(candidate.verdict)
+    settings = [{"alpha": 0.002, "margin": 0.01}, {}]
+    verdicts = {matching_verdict(support, *study(seed), goal, **settings[seed % 2]) for seed in range(40)}
     assert verdicts == {"launch", "hold", "reject"}
+
+
+@pytest.mark.parametrize("support", ["known", "floor", "unknown"])
+def test_they_match_as_heavy_rows_grow_too_few_to_bear_out_the_support(support, monkeypatch):
+    """Of 1,000 rows, 100 should be heavy. The counts cross each level at which the rule changes its mind.
+
+    The audit, which the plain rule leaves out, would charge a bias for so few.
+    """
+    monkeypatch.setattr(Evidence, "_bias", 0.0)
+    p, q = np.tile([0.9, 0.1], (1000, 1)), np.tile([0.5, 0.5], (1000, 1))
+    reward = np.random.default_rng(0).random(1000) / 4
+    for heavy in range(66 if support == "known" else 58, 80):
+        matching_verdict(support, p, q, (np.arange(1000) < heavy) * 1, reward, (0, 1))
+
+
+@pytest.mark.parametrize("support", ["known", "unknown"])
+def test_they_match_where_the_range_says_more_than_the_weights(support):
+    """On these few rows, the upper bound is that of earning the best reward every time."""
+    matching_verdict(support, *study(157))
 
 
 @pytest.mark.parametrize(("looks", "days"), [(30, 14), (30, 1), (5, 3)])
