@@ -131,6 +131,10 @@ def _is_rounded(propensity: Floats) -> bool:
 
 
 def _audited(batch: Batch, logs: Logs, propensity: Floats) -> LogSummary:
+    if c.EMPTY_SLATE in batch:  # Nothing was drawn for these.
+        batch, propensity = batch.without(pl.col(c.EMPTY_SLATE)), propensity[~batch.frame[c.EMPTY_SLATE].to_numpy()]
+        if not len(batch):
+            return LogSummary()
     audit = Audit.of(batch, propensity)
     if len(audit.actions) > MAX_ARMS:
         return LogSummary(audit=audit)

@@ -245,6 +245,13 @@ def test_an_empty_slate_needs_no_logged_probability_and_keeps_a_reward_of_its_ow
     assert (candidate.logged_value, candidate.estimate("ips").value) == pytest.approx((12 / 3, (6 + 2) / 3))
 
 
+def test_an_empty_slate_is_no_action_in_the_audit():
+    logs = pl.DataFrame({"shown": [[0], [1], []] * 100, "clicks": [[1], [0], []] * 100, "scores": [[1, 0]] * 300})
+    candidate = only(logs, {"scores": "scores"}, production={"uniform": 2})
+    assert (candidate.verdict, candidate.warnings) == ("launch", [])
+    assert only(logs[2::3], {"scores": "scores"}, production={"uniform": 2}).verdict == "hold"
+
+
 def test_a_sampler_need_not_fill_an_empty_slate():
     def serve(batch, rng):
         return [rng.permutation(offered).tolist() for offered in batch["offered"].to_list()]

@@ -40,7 +40,7 @@ def evaluated(cut, weighting="cascade", requests=20_000):
 @pytest.mark.parametrize("weighting", ["cascade", "whole"])
 def test_a_worse_candidate_gains_nothing_from_making_users_stop_sooner(weighting):
     candidate, lift = evaluated(cut=True, weighting=weighting), value(CANDIDATE) - value(PRODUCTION)
-    assert candidate.lift_lower < lift < candidate.lift_upper < 0
+    assert candidate.lift_lower < lift < candidate.lift_upper < lift * 2 / 3
 
 
 def test_cutting_keeps_the_estimate_and_makes_the_weights_lighter():
