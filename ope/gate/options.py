@@ -78,6 +78,11 @@ class Options:
         return self._option("draws", 0.0, units[draws], [(0.0, 0.0)] * len(outlook.gains), f"draws = {draws}")
 
     @property
+    def _needs_draws(self) -> bool:
+        """More draws move no traffic and end sooner than waiting does, so only a far quicker test beats them."""
+        return self.more_draws is not None and self._best_of([self.more_draws, self.ab_test]) == self.more_draws
+
+    @property
     def has_enough(self) -> bool:
         return (self.today.rows or inf) <= self.present_rows
 
@@ -215,7 +220,7 @@ class Options:
         if (bias := forecaster.analysis.lift.bias) > gain / 3:
             cause = "the kernel's smoothing" if forecaster.analysis.smoothing_bias else "an error in the propensities"
             return "doubt", f"A possible bias is the obstacle: the bounds on {reward} allow {figure(bias)} for {cause}."
-        if self.more_draws and self.cheapest == self.more_draws:
+        if self._needs_draws:
             why = f"production's draws miss {percent(outlook.analysis.unsupported)} of what this candidate would show"
             return "draws", f"The number of draws is the obstacle: {why}, which is priced at the worst {reward}."
         if np.min(forecast.handicap) > gain / 3 or forecast.ess < _RARE:
@@ -243,12 +248,10 @@ class Options:
     @cached_property
     def cheapest(self) -> Option | None:
         """The best way to go on logging, unless an A/B test is plainly better."""
-        if self.more_draws and self._is_quick(self.more_draws):  # It moves no traffic, and ends sooner than waiting.
+        if self._needs_draws:
             return self.more_draws
         if self._is_quick(self.today):
             return self.today
-        if self.more_draws and (best := self._best_of([self.more_draws, self.ab_test])):
-            return best
         if self.obstacle[0] == "range":  # What the range costs is saved in the config, with no traffic moved.
             return self._best_of([self.today])
         best = self._best_of([self.today, *filter(None, map(self.explore, self.exploration_rates)), *self.canaries])

@@ -11,7 +11,7 @@ from multiprocessing import get_context
 
 import numpy as np
 
-from tests.calibration import breakdowns, decisiveness, episode_verdicts, nights, rejecting
+from tests.calibration import breakdowns, decisiveness, episode_verdicts, nights, rejecting, samplers
 from tests.calibration.further import FURTHER
 from tests.calibration.later import LATER
 from tests.calibration.rows_needed import rows_needed
@@ -125,6 +125,10 @@ class Runner:
         rates = self.map(partial(decisiveness.feed_launches, trials=max(self.trials // 10, 1)), decisiveness.FEEDS)
         _table(["Candidate", "Launched"], zip(decisiveness.FEEDS, map(_figure, rates), strict=True))
 
+    def samplers(self) -> None:
+        for header, rows in samplers.tables(self.trials, self.map):
+            _table(header, rows)
+
     def wrong_production(self) -> None:
         cases = list(product(decisiveness.WRONG_PRODUCTIONS, (True, False)))
         rates = self.map(
@@ -199,6 +203,7 @@ PARTS: dict[str, Callable[[Runner], None]] = {
     "rows": partial(Runner.rows, users=False),
     "rows-with-users": partial(Runner.rows, users=True),
     "feeds": Runner.feeds,
+    "samplers": Runner.samplers,
     "wrong-production": Runner.wrong_production,
     "family": Runner.family,
     "weeks": Runner.weeks,

@@ -176,6 +176,8 @@ def candidate_figures(study, policy):
             figures[f"segments.{country}.rows"] = len(own)
             figures[f"segments.{country}.logged_value"] = _value(study, own)
 
+    if "sampler" in (policy.form, study.production.form):  # The weights then depend on the draws.
+        return figures
     if "independent" in study:
         figures["ess"] = min(_ess(position) for position in zip(*full, strict=True))
     elif "position_based" in study:

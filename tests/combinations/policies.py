@@ -160,6 +160,20 @@ def _function_of_choices(study, policy, folder):
     return _function(policy, folder, "action", answers) | _explores(study, policy)
 
 
+def _sampler(study, policy, folder):
+    """Sorting scores with Gumbel noise draws a softmax without replacement."""
+    scores = [[score / policy.temperature for score in scores] for scores in policy.scores]
+    items = f"order[:, :{study.length}]" if study.is_ranked else "order[:, 0]"
+    (folder / f"{policy.name}.py").write_text(
+        "from math import inf\n\nimport numpy as np\n\n"
+        f"SCORES, LABELS = np.array({scores!r}), np.array({study.labels!r})\n"
+        "\n\ndef serve(batch, rng):\n    scores = SCORES[int(batch['context'][0])]\n"
+        "    order = np.argsort(-scores - rng.gumbel(size=(batch.height, len(scores))))\n"
+        f"    return LABELS[{items}]\n"
+    )
+    return {"sampler": f"{policy.name}.py:serve", "features": ["context"], "draws": 16}
+
+
 def _unranked(study):
     return not study.is_ranked
 
@@ -190,5 +204,6 @@ FORMS = {
     "table_of_choices": Form(_table_of_choices, fits=_unranked, describes="choice"),
     "function_of_scores": Form(_function_of_scores),
     "function_of_probabilities": Form(_function_of_probabilities, describes="softmax"),
+    "sampler": Form(_sampler, fits=lambda study: "samplers" in study, describes="softmax"),
     "function_of_choices": Form(_function_of_choices, fits=_unranked, describes="choice"),
 }

@@ -151,6 +151,7 @@ def _logs(study):
             "where": {"where": "not bot and country <> 'US'"},
             "events_in_the_logs": {"where": "kind = 'decision'"},
             "repeated_rows": {"id": "decision" if "episode" in study else "request"},
+            "samplers": {"id": "request"},  # Without an id, a decision's draws depend on its file and row.
             "bad_rows": {"max_bad_fraction": 0.3},
             "downsampled": {"drop_probability": "dropped"},
             "segments": {"segments": ["country"]},

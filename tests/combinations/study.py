@@ -13,6 +13,7 @@ from tests.combinations.policies import CONTEXTS, FORMS, UNAVAILABLE, Policy, sl
 KINDS = ["single", "single", "episode", "slate", "shown", "shown", "continuous"]
 MARGINAL_WEIGHTINGS = ["independent", "pseudo_inverse", "position_based"]
 WEIGHTINGS = ["whole", "whole", "cascade", "cascade", *MARGINAL_WEIGHTINGS]
+SAMPLED_WEIGHTINGS = ["independent", "position_based"]
 ZONES = ["Europe/Berlin", "America/Los_Angeles", "Asia/Kolkata", "Pacific/Auckland"]
 FIRST_DAYS = [date(2024, 3, 8), date(2024, 3, 29), date(2024, 10, 25), date(2024, 11, 1)]  # Clocks change soon after.
 DAYS = 5
@@ -80,6 +81,8 @@ FEATURES = {
     "propensity_of_the_mixture": Feature(0.4, _with("canary", "single", but=["propensity_of_the_arm"])),
     "logarithms": Feature(0.12, _with(but=["continuous", "greedy_production"])),
     "joint_probabilities": Feature(0.3, _with("shown", "whole", but=["greedy_production"])),
+    "samplers": Feature(0.4, lambda study: study.kind == "single" or study.weighting in SAMPLED_WEIGHTINGS),
+    "sampled_production": Feature(0.7, _with("samplers", "production", but=["canary"])),
     # Candidates
     "second_candidate": Feature(0.7),
     "third_candidate": Feature(0.4),
@@ -226,6 +229,8 @@ class Study:
         if "continuous" in self:
             return Policy("production", "density", scores)
         form = rng.choice(["scores", "scores", "table_of_scores", "function_of_scores"])
+        if "sampled_production" in self:
+            return Policy("production", "sampler", scores, temperature=1.5)
         if "greedy_production" in self:
             return Policy("production", form, scores)
         return rng.choice(
@@ -244,6 +249,8 @@ class Study:
         forms = [form for form, each in FORMS.items() if each.fits(self)]
         if name == "first" and "family" in self:
             forms = [form for form in forms if FORMS[form].describes == "scores"]
+        elif name == "first" and "samplers" in self:
+            forms = ["sampler"]
         policy = self._draw_policy(name, max(forms, key=lambda form: self.random(f"{name} {form}").random()))
         if name == "first" and "family" in self:
             knob = rng.choice(["temperature", "epsilon"] + ["blend"] * ("episode" not in self))
