@@ -149,7 +149,7 @@ class _Gate:
             if candidate_fingerprint(self.config, each) != record.candidate_versions.get(each):
                 subject = f"{each} or production" if self.config.production else each
                 return Finding("candidate_changed", f"{subject} has changed {since}, or its files are not here.", run)
-        if path := changed_opened(self.config.folder, record.opened):
+        if path := changed_opened(self.config, record.opened):
             message = f"{path}, which a policy reads, has changed {since} or is not here."
             return Finding("candidate_changed", message, run)
         return None

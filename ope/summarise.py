@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from datetime import UTC, date, datetime, time
+from datetime import date, datetime
 from functools import reduce
 from zoneinfo import ZoneInfo
 
@@ -20,6 +20,7 @@ from ope.aggregates.paired import PairedSums, joint_sums, paired_sums
 from ope.aggregates.shared_draws import sums_by_cell
 from ope.aggregates.summary import RewardSummary, candidate_sums
 from ope.aggregates.sums import Tally
+from ope.config.candidates import last_instant
 from ope.config.logs import is_density
 from ope.config.study import Study
 from ope.data import columns as c
@@ -32,6 +33,8 @@ from ope.diagnostics import Extras, gather
 from ope.errors import ConfigError
 from ope.weights.canary import is_running
 from ope.weights.candidate_rules import candidate_rules
+
+TRAINED_ON = "trained_on"  # how the counts name the rows that a candidate may have seen
 
 
 @dataclass(frozen=True)
@@ -72,7 +75,16 @@ def own_q_logged(candidate: str) -> str:
 class Summariser:
     """Validates and summarises batches of one day each. It is safe to call from several threads."""
 
-    def __init__(self, study: Study, candidates: Sequence[str], parts: Sequence[str], lacking: Lacking) -> None:
+    def __init__(
+        self,
+        study: Study,
+        candidates: Sequence[str],
+        parts: Sequence[str],
+        lacking: Lacking,
+        training_ends: Mapping[str, datetime],
+    ) -> None:
+        """`training_ends` has the default of `trained_until`, for the candidates whose registry gives one."""
+        self.training_ends = training_ends
         self.study, self.parts, self.lacking = study, parts, lacking
         self.rules, self.offsets = weights.rules(study), part_offsets(parts)
         self.candidate_rules = {name: candidate_rules(study, name) for name in candidates}
@@ -145,17 +157,19 @@ class Summariser:
         return pl.when(outside).then(pl.lit("outside_canary")).otherwise(trained_on)
 
     def _trained_on(self, batch: Batch, name: str) -> pl.Expr | None:
-        until = self.study.candidates[name].trained_until
-        if until is None:
+        given, zone = self.study.candidates[name].trained_until, self.study.window.timezone
+        end = last_instant(given, zone) if given else self.training_ends.get(name)
+        if end is None:
             return None
-        zone = ZoneInfo(self.study.window.timezone)
-        moment = until if isinstance(until, datetime) else datetime.combine(until, time.max)
-        moment = moment if moment.tzinfo else moment.replace(tzinfo=zone)
-        if c.DAY not in batch:
-            raise ConfigError(f"candidates.{name}: trained_until needs logs.time, or logs in date=YYYY-MM-DD folders.")
         if c.TIME in batch:
-            return pl.when(pl.col(c.TIME) <= moment.astimezone(UTC)).then(pl.lit("trained_on"))
-        return pl.when(pl.col(c.DAY) <= moment.astimezone(zone).date()).then(pl.lit("trained_on"))
+            may_have_seen = pl.col(c.TIME) <= end
+        elif c.DAY in batch:
+            may_have_seen = pl.col(c.DAY) <= end.astimezone(ZoneInfo(zone)).date()
+        elif given:
+            raise ConfigError(f"candidates.{name}: trained_until needs logs.time, or logs in date=YYYY-MM-DD folders.")
+        else:  # Nothing shows that any row came after the model.
+            may_have_seen = pl.col(c.ROW).is_not_null()
+        return pl.when(may_have_seen).then(pl.lit(TRAINED_ON))
 
 
 def _may_be_fixed_split(study: Study, name: str) -> bool:

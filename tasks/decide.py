@@ -40,7 +40,7 @@ def run_record(window: WindowSummary, validation: Validation, backfill: bool = F
         result=replace(scan_result(plan.study, window.scan, validation.checks), date=plan.last, days_read=read),
         config_version=portable,
         config_version_in_place=in_place,
-        candidate_versions=dict(plan.candidate_fingerprints),
+        candidate_versions={name: version.fingerprint for name, version in plan.candidate_versions.items()},
         data_fingerprint=plan.fingerprint([*plan.days, None]),
         newest_logs=max(filter(None, with_rows), default=None) or _newest_listed(plan),
         parameters=parameters(config),

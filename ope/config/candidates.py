@@ -4,8 +4,10 @@ import re
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import date, datetime
+from datetime import UTC, date, datetime, time
 from typing import Annotated, Any, Literal
+from urllib.parse import urlsplit
+from zoneinfo import ZoneInfo
 
 from annotated_types import Interval
 from pydantic import AfterValidator, PlainValidator, TypeAdapter
@@ -23,7 +25,7 @@ DRAWS, MOST_DRAWS = 256, 16_384  # of a sampler, for each decision
 KNOBS = ("temperature", "epsilon", "blend")  # a list for one of these makes a family of candidates
 
 
-def _moment(value: object) -> date | datetime:
+def moment(value: object) -> date | datetime:
     """Pydantic's own parser would take 20240509 for seconds since 1970."""
     if isinstance(value, str) and re.match(r"\d{4}-\d\d-\d\d", text := value.strip()):
         with suppress(ValueError):
@@ -33,6 +35,16 @@ def _moment(value: object) -> date | datetime:
     digits = re.fullmatch(r"(\d{4})(\d\d)(\d\d)", str(value))
     day = "-".join(digits.groups()) if digits else "YYYY-MM-DD"
     raise ValueError(f"is {value}; write a day as {day}, or a time as {day}T18:30:00.")
+
+
+def last_instant(until: date | datetime, timezone: str) -> datetime:
+    """In UTC. A day counts to its end, and a time with no offset is in that zone."""
+    instant = until if isinstance(until, datetime) else datetime.combine(until, time.max)
+    return (instant if instant.tzinfo else instant.replace(tzinfo=ZoneInfo(timezone))).astimezone(UTC)
+
+
+def _moment_or_false(value: object) -> date | datetime | Literal[False]:
+    return False if value is False else moment(value)
 
 
 def _actions(value: object) -> object:
@@ -67,7 +79,8 @@ def _number_or_column(number: Any) -> PlainValidator:
 
 Epsilon = Annotated[float | str, _number_or_column(Share)]
 Temperature = Annotated[float | str, _number_or_column(Positive)]
-Moment = Annotated[date | datetime, PlainValidator(_moment)]
+Moment = Annotated[date | datetime, PlainValidator(moment)]
+MomentOrFalse = Annotated[date | datetime | Literal[False], PlainValidator(_moment_or_false)]
 # Their number, a column with each row's count or list, or the list itself.
 Actions = Annotated[int | str | tuple[Action, ...], AfterValidator(_actions)]
 Probabilities = Annotated[str | dict[Action, float | str], AfterValidator(_probabilities)]
@@ -108,7 +121,10 @@ class Candidate(Section):
     family: str | None = None  # set by the loader, on each of the candidates that a list of settings makes
     knob: str | None = None  # set by the loader: the key that held the list
     v_target: str | None = None  # a column: your reward model's expectation under this candidate
-    trained_until: Moment | None = None  # rows up to and including this day or time are left out, and counted
+    # Rows up to and including this day or time are left out, and counted. For a registered model the default is its
+    # version's tag `ope.trained_until`, or else when that was created; `false` says that it never saw these logs.
+    trained_until: MomentOrFalse | None = None
+    retrained: bool = False  # each row is scored by the newest version of `model` whose training ended before it
 
     canary: PositiveShare | None = None  # the share of the logged traffic that followed it, in place of production
     canary_since: Moment | None = None  # the first day, or the time, at which it had that share
@@ -135,6 +151,7 @@ class Candidate(Section):
         )
         self._check_source()
         self._check_sampler()
+        self._check_retrained()
         self._check_form()
 
     def _check_source(self) -> None:
@@ -154,6 +171,19 @@ class Candidate(Section):
             'say what the model returns: "action", "scores", "probabilities" (one for each action) or "probability" '
             "(of the logged action).",
         )
+
+    def _check_retrained(self) -> None:
+        if not self.retrained:
+            return
+        require(
+            re.fullmatch(r"models:(//[^/]*)?/[^/@]+/?", self.model or ""),
+            'retrained goes through all the versions of a registered model; name it as model = "models:/NAME".',
+        )
+        require(
+            self.trained_until is None,
+            "with retrained, each version's tag ope.trained_until says when its training ended; remove trained_until.",
+        )
+        require(not self.canary, "a canary runs one policy; remove retrained, and name the version that it ran.")
 
     def _check_sampler(self) -> None:
         require(self.sampler or self.draws is None, "draws says how often a sampler is run; remove it, or name one.")
@@ -198,6 +228,19 @@ class Candidate(Section):
     def knob_columns(self) -> tuple[str, ...]:
         """The columns that hold each row's temperature or epsilon."""
         return tuple(knob for knob in (self.temperature, self.epsilon) if isinstance(knob, str))
+
+    @property
+    def is_registered(self) -> bool:
+        """Whether it is a model in MLflow's registry. A name alone is the id of a logged model, which is in none."""
+        if not (self.model or "").lower().startswith("models:"):
+            return False
+        path = urlsplit(str(self.model), allow_fragments=False).path.strip("/")
+        return self.retrained or "/" in path or "@" in path
+
+    @property
+    def is_dated_by_registry(self) -> bool:
+        """Whether the registry is left to say when its training ended."""
+        return self.is_registered and self.trained_until is None
 
     @property
     def is_code(self) -> bool:

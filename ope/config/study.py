@@ -118,6 +118,7 @@ class Study(Section):
         self._check_policy(production, "production")
         for key in ("blend", "v_target", "trained_until", "canary"):
             require(getattr(production, key) is None, f"production: {key} is for candidates; remove it.")
+        require(not production.retrained, "production: retrained is for candidates; log its scores, and name those.")
         require(
             not (production.sampler and self.models.reward),
             "models.reward cannot go with a sampler for production; remove it, or give q_logged and v_target.",

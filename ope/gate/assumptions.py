@@ -4,13 +4,22 @@ from collections.abc import Iterator
 
 from ope import weights
 from ope.formatting import figure
+from ope.gate.training import training_assumptions
 from ope.gate.window import WindowAnalysis
 from ope.result import Assumption
 
 
 def assumptions(window: WindowAnalysis, name: str) -> list[Assumption]:
     """Of a candidate that has rows. The ones that its own config brings in come before those of every verdict."""
-    sources = (_of_the_weights, _of_the_slates, _of_the_ranges, _of_the_horizon, _of_a_loss, _of_the_draws)
+    sources = (
+        _of_the_weights,
+        _of_the_slates,
+        _of_the_ranges,
+        _of_the_horizon,
+        _of_a_loss,
+        training_assumptions,
+        _of_the_draws,
+    )
     return [assumption for source in sources for assumption in source(window, name)]
 
 

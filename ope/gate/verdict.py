@@ -10,6 +10,7 @@ from ope.gate import states, wording
 from ope.gate.advice import HoldReason, advise, more_days, unproven_lift
 from ope.gate.assumptions import needed_by_the_weights
 from ope.gate.changes import changes
+from ope.gate.training import no_rows_left
 from ope.gate.window import WindowAnalysis
 from ope.inference.analysis import RewardAnalysis
 from ope.inference.ranges import end_of
@@ -34,8 +35,7 @@ def decide(window: WindowAnalysis, name: str, failed: Sequence[Check], sound: Co
     if unfit := list(_incumbent_doubts(window, name, sound)):
         return Decision("hold", [*unfit, *doubts])
     if not window.analyses(name):
-        message = "No row is left to evaluate: the candidate may have been trained on them all."
-        return Decision("hold", [*doubts, Finding("trained_until", message, "Wait for logs after trained_until.")])
+        return Decision("hold", [*doubts, *no_rows_left(window, name)])
 
     judged = window.judged(name)
     doubts += _undeclared(window, name)

@@ -3,38 +3,65 @@
 import marshal
 import os
 from collections.abc import Callable, Iterable
-from dataclasses import MISSING, fields
+from dataclasses import MISSING, dataclass, fields
+from datetime import datetime
 from hashlib import sha256
+from pathlib import Path
 from typing import Any
 
 from ope.config.candidates import Candidate
 from ope.config.source import Source
 from ope.config.study import Study
-from ope.errors import Finding, InputError, ServiceError
+from ope.errors import ConfigError, Finding, InputError, ServiceError
 from ope.formatting import redact
-from ope.tasks.candidates.mlflow_model import local_folder, pinned
+from ope.tasks.candidates.mlflow_model import local_folder
 from ope.tasks.sources import list_parts
 from ope.tasks.user_code.modules import recorder, source_files
 from ope.tasks.user_code.opened import UNREADABLE, content_digest, matching
+from ope.tasks.user_code.registry import Version, current_identity, databases, in_use, versions
 
 PRODUCTION = ""  # stands for it where candidates are named, since no candidate can have this name
 
 _FUNCTION_KEYS = ("function", "sampler", "prepare")  # the keys, in any section, that name a user's function
 
-Opened = tuple[str, str, str]  # a candidate's name, a path that its function read, and the digest of what it held
+Opened = tuple[str, str, str]  # a candidate's name, a path or model that its function read, and its digest
+
+
+@dataclass(frozen=True)
+class CandidateVersion:
+    """Changes whenever the candidate, production or the incumbent does, and is the same on every machine."""
+
+    recipe: str  # a digest of all but the versions of retrained models
+    retrainings: tuple[list[Version], ...]  # those versions, of the candidate and of the incumbent
+    model: str | None  # the URI of its version in a registry, the newest if it is retrained
+
+    @property
+    def fingerprint(self) -> str:
+        """It ends with the model's URI, so a verdict names the version that it is bound to."""
+        digest = _digest([self.recipe, self.retrainings]) if self.retrainings else self.recipe
+        return f"{digest} {self.model}" if self.model else digest
+
+    def between(self, start: datetime, end: datetime) -> str:
+        """Of what scores the rows between these times, which a version that is trained later leaves as it was."""
+        return _digest([self.recipe, *(in_use(in_turn, start, end) for in_turn in self.retrainings)])
+
+
+def candidate_version(study: Study, name: str) -> CandidateVersion:
+    candidate, incumbent = study.candidates[name], study.gate.incumbent
+    settings = _settings(study, candidate)
+    parts: list[object] = [settings, production_fingerprint(study)]
+    if incumbent:
+        parts.append((incumbent, _settings(study, study.candidates[incumbent])))
+    policies = [study.candidates[each] for each in (name, incumbent) if each]
+    retrainings = tuple(_versions(study, policy) for policy in policies if policy.retrained)
+    model = settings.get("model", "")
+    if candidate.retrained:
+        model = redact(retrainings[0][-1].uri) if retrainings[0] else ""
+    return CandidateVersion(_digest(parts), retrainings, model if model.startswith(("models:/", "runs:/")) else None)
 
 
 def candidate_fingerprint(study: Study, name: str) -> str:
-    """Changes whenever the candidate, production or the incumbent does, and is the same on every machine.
-
-    For a model in a registry it ends with the pinned URI, so a verdict names the version that it is bound to.
-    """
-    settings = _settings(study, study.candidates[name])
-    parts: list[object] = [settings, production_fingerprint(study)]
-    if study.gate.incumbent:
-        parts.append((study.gate.incumbent, _settings(study, study.candidates[study.gate.incumbent])))
-    digest, model = _digest(parts), settings.get("model", "")
-    return f"{digest} {model}" if model.startswith(("models:/", "runs:/")) else digest
+    return candidate_version(study, name).fingerprint
 
 
 def pinned_model(fingerprint: str | None) -> str | None:
@@ -64,6 +91,8 @@ def files_opened(study: Study) -> frozenset[Opened]:
         *((PRODUCTION if name in shared else name, candidate) for name, candidate in study.candidates.items()),
         *((PRODUCTION, section) for section in (study.production, *sources(study).values())),
     ]
+    # MLflow's own files change with each night that is delivered, and a function's models are bound by their versions.
+    ignored = {file.resolve() for file in databases(study) if file}
     return frozenset(
         (owner, path, digest)
         for owner, section in owners
@@ -71,6 +100,7 @@ def files_opened(study: Study) -> frozenset[Opened]:
         for function in _functions(section).values()
         if isinstance(function, str)
         for path, digest in recorder(function, study.folder).files().items()
+        if Path(study.folder, path).resolve() not in ignored
     )
 
 
@@ -80,10 +110,16 @@ def sources(study: Study) -> dict[str | None, Source]:
     return {None: study.logs, **events, **{f"lookups.{name}": lookup for name, lookup in study.lookups.items()}}
 
 
-def changed_opened(folder: str, opened: Iterable[Opened]) -> str | None:
-    """The first of these paths that no longer holds what it did."""
+def changed_opened(study: Study, opened: Iterable[Opened]) -> str | None:
+    """The first of these paths or models that is no longer what it was."""
+
+    def digest_now(path: str) -> str:
+        if path.startswith("models:/"):
+            return current_identity(study, path) or UNREADABLE
+        return content_digest(_anchored(study.folder, path))
+
     digests = sorted({(path, digest) for _, path, digest in opened})
-    return next((path for path, was in digests if content_digest(_anchored(folder, path)) != was), None)
+    return next((path for path, was in digests if digest_now(path) != was), None)
 
 
 def require_files(folder: str, candidate: Candidate) -> None:
@@ -105,8 +141,8 @@ def _settings(study: Study, policy: Candidate) -> dict[str, Any]:
     if policy.table:
         settings["table"] = _table(policy.table)
     settings |= {key: _function_version(study, function) for key, function in _functions(policy).items()}
-    if policy.model:
-        settings["model"], settings["made"] = _model(study, policy.model)
+    if policy.model and not policy.retrained:
+        settings |= _model(study, policy)
     if policy.files:
         settings["files"] = [content_digest(_anchored(study.folder, path)) for path in policy.files]
     return settings
@@ -133,14 +169,24 @@ def _table(path: str) -> list[object]:
     ]
 
 
-def _model(study: Study, uri: str) -> tuple[str, int | None]:
-    if folder := local_folder(study.folder, uri):
-        return content_digest(str(folder)), None
+def _model(study: Study, policy: Candidate) -> dict[str, object]:
+    uri = str(policy.model)
+    if not policy.is_registered:
+        folder = local_folder(study.folder, uri)
+        return {"model": content_digest(str(folder)) if folder else redact(uri), "made": None}
+    if not (found := _versions(study, policy)):
+        return {"model": UNREADABLE, "made": None}
+    settings: dict[str, object] = {"model": redact(found[0].uri), "made": found[0].created}
+    return settings | {"trained_until": found[0].trained_until} if policy.is_dated_by_registry else settings
+
+
+def _versions(study: Study, policy: Candidate) -> list[Version]:
     try:
-        version, made = pinned(study, uri)
-    except ServiceError:  # Whatever the registry's trouble, loading the model reports it.
-        return UNREADABLE, None
-    return redact(version), made
+        return versions(study, policy)
+    except ConfigError:
+        raise
+    except (ServiceError, InputError):  # Whatever the registry's trouble, loading the model reports it.
+        return []
 
 
 def _anchored(folder: str, path: str) -> str:

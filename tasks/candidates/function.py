@@ -17,13 +17,14 @@ from ope.tasks.candidates.distribution import Scores
 from ope.tasks.candidates.fingerprint import require_files
 from ope.tasks.candidates.mlflow_model import load_model
 from ope.tasks.candidates.policy import Policy, raw, raw_alias
+from ope.tasks.candidates.retrained import Answer, load_retrained, with_times
 from ope.tasks.candidates.scores import action_column, of_scores
 from ope.tasks.sources.coerce import as_key
 from ope.tasks.sources.faults import Unreadable, failed, first_line
 from ope.tasks.user_code.modules import Setting, import_function
+from ope.tasks.user_code.registry import versions
 
 T = TypeVar("T")
-Answer = pl.Series | pl.DataFrame
 
 # Vowpal Wabbit's logs are read with their label under all of these names.
 _VOWPAL_REWARDS = ("reward", "cost", "reward_first", "reward_sum", "reward_mean", "reward_max")
@@ -60,8 +61,13 @@ def function_policy(study: Study, candidate: Candidate) -> Policy:
 
 def model_policy(study: Study, candidate: Candidate) -> Policy:
     require_files(study.folder, candidate)
-    with _loading(uri := str(candidate.model)):
-        function, signature = load_model(study, uri, candidate.form in ("scores", "probabilities"))
+    uri, for_all = str(candidate.model), candidate.form in ("scores", "probabilities")
+    with _loading(uri):
+        in_turn = versions(study, candidate) if candidate.is_registered else []
+        if candidate.retrained:
+            function, signature = load_retrained(study, candidate, in_turn, for_all, _as_polars)
+        else:
+            function, signature = load_model(study, in_turn[0].uri if in_turn else uri, for_all)
     # Beside a sampler, `features` may name only what the sampler needs.
     features = signature or candidate.features if candidate.sampler else candidate.features or signature
     return _code_policy(study, candidate, Code(function, uri), features)
@@ -71,6 +77,8 @@ def model_policy(study: Study, candidate: Candidate) -> Policy:
 def _loading(what: str) -> Iterator[None]:
     try:
         yield
+    except InputError:
+        raise
     except (Exception, SystemExit) as error:
         raise failed(f"Loading {what}", error, "Check its name, and that what it needs is installed.") from None
 
@@ -97,6 +105,7 @@ def _code_policy(study: Study, candidate: Candidate, code: Code, features: Seque
 
     def call(frame: pl.DataFrame, interpret: Callable[[Candidate, Answer, pl.DataFrame], T]) -> T:
         inputs = inputs_of(study, features, frame)
+        inputs = with_times(inputs, frame) if candidate.retrained else inputs
         try:
             with code.setting():
                 answer = code.function(inputs)

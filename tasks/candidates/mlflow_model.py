@@ -1,26 +1,22 @@
-"""Candidates that are MLflow models. MLflow is imported only to load one, or to ask the registry."""
+"""Candidates that are MLflow models. MLflow is imported only to load one."""
 
-import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote
 
-from ope.config.pipeline import Config
 from ope.config.study import Study
-from ope.errors import ServiceError
 from ope.tasks.services.environment import set_variable
-from ope.tasks.services.mlflow import client_of, sqlite_file, tracking_uri
+from ope.tasks.services.mlflow import tracking_uri
+from ope.tasks.user_code.registry import as_config
 
 if TYPE_CHECKING:
     import polars as pl
 
-_REGISTERED = re.compile(r"models:/(?P<name>[^/]+)(@(?P<alias>[^/@]+)|/(?P<label>[A-Za-z]+|\d+))/?")
+Predict = Callable[["pl.DataFrame"], Any]
 
-
-def _config(study: Study) -> Config:
-    return study if isinstance(study, Config) else Config(**vars(study))
+_ESTIMATORS = {"sklearn", "lightgbm", "xgboost"}  # the flavours whose own model is asked for names and probabilities
 
 
 def local_folder(folder: str, uri: str) -> Path | None:
@@ -30,56 +26,60 @@ def local_folder(folder: str, uri: str) -> Path | None:
     return None if re.match(r"[\w+-]{2,}:", uri) else Path(folder, uri)
 
 
-def pinned(study: Study, uri: str) -> tuple[str, int | None]:
-    """The URI with the version that it names now, and when that was made, since a number can be used again."""
-    if not (named := _REGISTERED.fullmatch(uri)):
-        return uri, None
-    name, alias, label, config = named["name"], named["alias"], named["label"], _config(study)
-    if (file := sqlite_file(os.environ.get("MLFLOW_REGISTRY_URI") or tracking_uri(config))) and not file.is_file():
-        raise ServiceError(f"there is no registry at {file}; set uri under [mlflow]")
-    missing = f"the registry gave no model {name!r} with {alias or label!r}"
-    try:
-        with client_of(config) as client:
-            if alias:
-                versions = [client.get_model_version_by_alias(name, alias)]
-            elif label.isdecimal():
-                versions = [client.get_model_version(name, label)]
-            else:
-                versions = client.get_latest_versions(name, None if label.lower() == "latest" else [label])
-    except ServiceError as error:
-        raise ServiceError(f"{missing}; {error}") from None
-    if not versions:
-        raise ServiceError(missing)
-    newest = max(versions, key=lambda each: int(each.version))
-    return f"models:/{name}/{newest.version}", newest.creation_timestamp
+def load_model(study: Study, uri: str, for_all: bool) -> tuple[Predict, list[str]]:
+    """The model as a function of a batch, and the columns that it asks for. `for_all` wants every action's number."""
+    import polars as pl
+    from mlflow.pyfunc import PyFuncModel
+
+    model = _loaded(study, uri)
+    schema = model.metadata.get_input_schema()
+    inner: Any = model.get_raw_model() if _ESTIMATORS & model.metadata.flavors.keys() else None
+    is_named = bool(schema and schema.has_input_names())
+    names = list(schema.input_names() if is_named else _trained_columns(inner))
+    types = dict(zip(names, schema.numpy_types(), strict=True)) if is_named else {}
+    by_class = for_all and hasattr(inner, "predict_proba")
+    if by_class:  # MLflow's wrapper holds the input to the signature, which the estimator alone would not.
+        model = PyFuncModel(model.metadata, inner, predict_fn="predict_proba")
+
+    def predict(batch: pl.DataFrame) -> Any:
+        has_all = names and {*names} <= {*batch.columns}  # If not, MLflow or the model says which it lacks.
+        columns = [batch.get_column(name) for name in (names if has_all else batch.columns)]
+        inputs = pl.DataFrame([_as_declared(column, types.get(column.name)) for column in columns])
+        answer = model.predict(inputs.to_pandas())
+        return dict(zip(inner.classes_, answer.T, strict=True)) if by_class else answer
+
+    return predict, names
 
 
-def registered(uri: str) -> tuple[str, str] | None:
-    """The name and version in a pinned URI."""
-    return (named["name"], named["label"]) if (named := _REGISTERED.fullmatch(uri)) else None
-
-
-def load_model(study: Study, uri: str, for_all: bool) -> tuple[Callable[["pl.DataFrame"], Any], list[str]]:
-    """The model as a function of a batch, and the columns that its signature asks for."""
+def _loaded(study: Study, uri: str) -> Any:
     import mlflow
 
-    source = str(local_folder(study.folder, uri) or pinned(study, uri)[0])
     # Loading finds the registry as `client_of` does, but from MLflow's process-wide setting, which is the caller's.
-    before = mlflow.get_tracking_uri() if mlflow.is_tracking_uri_set() else None  # type: ignore[no-untyped-call]
-    location = tracking_uri(_config(study))
-    with set_variable("MLFLOW_TRACKING_URI", location):
+    # The variable is blanked meanwhile, or it would pass for that setting and be put back as such.
+    location = tracking_uri(as_config(study))
+    with set_variable("MLFLOW_TRACKING_URI", ""):
+        before = mlflow.get_tracking_uri() if mlflow.is_tracking_uri_set() else None  # type: ignore[no-untyped-call]
         mlflow.set_tracking_uri(location)
         try:
-            model = mlflow.pyfunc.load_model(source, suppress_warnings=True)
+            return mlflow.pyfunc.load_model(str(local_folder(study.folder, uri) or uri), suppress_warnings=True)
         finally:
             mlflow.set_tracking_uri(before)  # type: ignore[arg-type]
-    schema = model.metadata.get_input_schema()
-    inner = model.get_raw_model() if "sklearn" in model.metadata.flavors else None
-    named = schema.input_names() if schema and schema.has_input_names() else getattr(inner, "feature_names_in_", [])
 
-    def predict(batch: "pl.DataFrame") -> Any:
-        if for_all and inner is not None and hasattr(inner, "predict_proba"):
-            return dict(zip(inner.classes_, inner.predict_proba(batch.to_pandas()).T, strict=True))
-        return model.predict(batch.to_pandas())
 
-    return predict, list(named)
+def _trained_columns(estimator: Any) -> Sequence[str]:
+    """As scikit-learn, XGBoost and LightGBM keep them. LightGBM makes up names for the columns of an array."""
+    names = estimator.feature_name() if hasattr(estimator, "feature_name") else None
+    for attribute in ("feature_names_in_", "feature_names"):
+        names = getattr(estimator, attribute, None) if names is None else names
+    return [] if names is None or "Column_0" in names else names
+
+
+def _as_declared(column: "pl.Series", declared: Any) -> "pl.Series":
+    """MLflow refuses to take an Int64 for a double or an Int32, but text files have no such widths."""
+    import numpy as np
+    import polars as pl
+
+    kind = "" if declared is None else declared.kind
+    if (kind == "f" and column.dtype.is_numeric()) or (kind == "i" and column.dtype.is_integer()):
+        return column.cast(pl.Series(np.empty(0, declared)).dtype)
+    return column

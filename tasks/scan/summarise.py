@@ -35,6 +35,7 @@ from ope.tasks.slates.rankers import Rankers
 from ope.tasks.sources import Part, column_names
 from ope.tasks.sources.schema import Schema
 from ope.tasks.sources.threads import on_all_cores
+from ope.tasks.user_code.registry import training_ends
 
 _Work = tuple[date | None, Callable[[], Scored]]
 
@@ -104,7 +105,7 @@ def _summarise(
     if production and study.logs.propensity == Logs.propensity:  # A column of the default name is audited, if present.
         del shared[c.PROPENSITY]
     lacking = _Lacking(study, job.parts, {None: shared} | own)
-    summariser = Summariser(study, names, parts, lacking)
+    summariser = Summariser(study, names, parts, lacking, training_ends(study, names))
 
     def work(item: _Work) -> tuple[date | None, DaySummary, int]:
         day, scored = item[0], item[1]()

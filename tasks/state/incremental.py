@@ -27,7 +27,7 @@ from ope.tasks.scan.summarise import Scan, summarise
 from ope.tasks.sources import Part
 from ope.tasks.state.days_seen import remember_days
 from ope.tasks.state.fingerprints import digest
-from ope.tasks.state.window import WindowPlan, WindowSummary, candidate_fingerprints, reach_ahead
+from ope.tasks.state.window import WindowPlan, WindowSummary, candidate_versions, reach_ahead
 
 Pass = Callable[[Config, Sequence[Job], Sequence[str]], Iterable[Scan]]
 
@@ -56,8 +56,8 @@ def summarise_window(plan: WindowPlan, run: Pass = here) -> WindowSummary:
         raise
     except InputError as error:
         return _unreadable(plan, error.findings)
-    for name, fingerprint in candidate_fingerprints(plan.config).items():
-        if fingerprint != plan.candidate_fingerprints[name]:
+    for name, version in candidate_versions(plan.config).items():
+        if version != plan.candidate_versions[name]:
             raise ServiceError(f"The candidate {name!r} changed while it was being evaluated; run again.")
     if plan.cache.folder:
         remember_days(plan.config, plan.last, window.days_with_rows)
@@ -121,10 +121,10 @@ def _update(plan: WindowPlan, run: Pass) -> WindowSummary:
 
 def _from_cache(plan: WindowPlan, skipped: Collection[Part]) -> tuple[Scan, dict[tuple[str, ...], list[date | None]]]:
     """The stored summaries that still hold, and the days that must be read, by the candidates that they lack."""
-    fingerprints, user, scans, wanting = plan.candidate_fingerprints, plan.study.logs.user, [], defaultdict(list)
-    changed = cache(lambda opened: changed_opened(plan.config.folder, opened))
+    user, scans, wanting = plan.study.logs.user, [], defaultdict(list)
+    changed = cache(lambda opened: changed_opened(plan.config, opened))
     for day in [*plan.days, None]:
-        stored, inputs = plan.cache.get(day), plan.fingerprint([day], skipped)
+        stored, inputs, fingerprints = plan.cache.get(day), plan.fingerprint([day], skipped), plan.candidates_on(day)
         if stored and (stored.inputs, stored.user) == (inputs, user) and not changed(stored.opened):
             stale = tuple(name for name in fingerprints if stored.fingerprints.get(name) != fingerprints[name])
             kept = {name: each for name, each in stored.day.candidates.items() if name in fingerprints.keys() - stale}
@@ -167,9 +167,9 @@ def _merged(scans: Iterable[Scan]) -> Scan:
 
 def _store(window: WindowSummary) -> None:
     plan, scan = window.plan, window.scan
-    sound = {name: fingerprint for name, fingerprint in plan.candidate_fingerprints.items() if name not in scan.broken}
     for day, summary in scan.days.items():
         if day in window.days_read and _final(plan, day, summary):
+            sound = {name: each for name, each in plan.candidates_on(day).items() if name not in scan.broken}
             plan.cache.put(
                 day, Stored(plan.fingerprint([day]), plan.study.logs.user, sound, summary, scan.opened, scan.types)
             )

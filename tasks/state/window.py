@@ -10,7 +10,7 @@ from ope.config.lookups import Lookup
 from ope.config.pipeline import Config
 from ope.config.source import Source
 from ope.errors import ConfigError, Finding, InputError
-from ope.tasks.candidates.fingerprint import candidate_fingerprint, sources
+from ope.tasks.candidates.fingerprint import CandidateVersion, candidate_version, sources
 from ope.tasks.scan.batches import reach
 from ope.tasks.scan.calendar import end_of, last_complete_day, window_days
 from ope.tasks.scan.summarise import Scan
@@ -32,7 +32,7 @@ class WindowPlan:
     last: date
     now: datetime
     cache: SummaryCache
-    candidate_fingerprints: Mapping[str, str]
+    candidate_versions: Mapping[str, CandidateVersion]
     listings: Mapping[str | None, Listing] = field(default_factory=dict)  # keyed as `sources` are
     faults: tuple[Finding, ...] = ()  # why there are no listings
 
@@ -84,6 +84,14 @@ class WindowPlan:
     def parts(self, key: str | None, days: Iterable[date | None]) -> list[Part]:
         return self.listings[key].holding(self.needed(key, days))
 
+    def candidates_on(self, day: date | None) -> dict[str, str]:
+        """The fingerprint of each candidate, as far as it bears on that day's summary."""
+        if not day:
+            return {name: version.fingerprint for name, version in self.candidate_versions.items()}
+        start = end_of(self.config.window, day - timedelta(reach(self.config) + 1))
+        end = end_of(self.config.window, day + timedelta(reach_ahead(self.config)))
+        return {name: version.between(start, end) for name, version in self.candidate_versions.items()}
+
     def with_row_digests(self) -> Self:
         """With what the gate needs to tell that a part has only grown."""
         if not (self.cache.folder and self.config.watch.bind_files):
@@ -111,7 +119,7 @@ class WindowSummary:
 def plan_window(config: Config, last: date, now: datetime, keep: bool = True) -> WindowPlan:
     """List the logs. Without `keep`, no summary is taken from the state folder or left there."""
     cache = SummaryCache(study_folder(config) / "days" if keep else None, summary_fingerprint(config))
-    plan = WindowPlan(config, config, last, now, cache, candidate_fingerprints(config))
+    plan = WindowPlan(config, config, last, now, cache, candidate_versions(config))
     known = cache.get("index") or {}
     try:
         listings = {key: _listing(plan, source, known.get(key, {})) for key, source in sources(config).items()}
@@ -142,5 +150,5 @@ def reach_ahead(config: Config) -> int:
     return reach(config) - (config.logs.id_days if config.logs.id else 0)
 
 
-def candidate_fingerprints(config: Config) -> dict[str, str]:
-    return {name: candidate_fingerprint(config, name) for name in config.candidates}
+def candidate_versions(config: Config) -> dict[str, CandidateVersion]:
+    return {name: candidate_version(config, name) for name in config.candidates}

@@ -8,9 +8,9 @@ from mlflow import MlflowClient, MlflowException
 
 from ope.formatting import one_line
 from ope.tasks.candidates.fingerprint import pinned_model
-from ope.tasks.candidates.mlflow_model import registered
 from ope.tasks.report import view
 from ope.tasks.state.run_record import RunRecord
+from ope.tasks.user_code.registry import registered
 
 _log = logging.getLogger(__name__)
 

@@ -1,4 +1,4 @@
-"""The files that a user's function opens as it runs, and digests of what they hold.
+"""The files that a user's function opens as it runs, and the registered models that it loads, with their versions.
 
 An audit hook sees all that Python opens. Libraries such as Polars open files without Python, so the files that the
 function's source names in so many words count as well.
@@ -21,6 +21,7 @@ from pathlib import Path
 from typing import Any
 
 from ope import errors
+from ope.tasks.user_code.registry import identity, report_lookups
 
 UNREADABLE = "unreadable"  # matches no verdict that was reached with the file in hand
 
@@ -28,6 +29,7 @@ _LISTING = "/."  # ends the path of a folder that was only listed, so that its n
 _SYSTEM = ("/dev", "/etc", "/lib", "/proc", "/run", "/sys", "/usr/lib", "/usr/share", "/var/run", "/Library", "/System")
 _INSTALLED = ("bin", "conda-meta", "etc", "include", "lib", "lib64", "pyvenv.cfg", "share", "ssl")  # in an environment
 _EVENTS = frozenset({"open", "sqlite3.connect", "os.listdir", "os.scandir", "os.mkdir", "os.rename"})
+_REGISTRY_CLIENT = "mlflow.tracking._model_registry.client"
 _LARGE_BYTES = 2**20
 
 _recording: ContextVar["Recorder | None"] = ContextVar("recording", default=None)
@@ -99,10 +101,13 @@ class Recorder:
     folder: str  # of the config, in full
     digests: dict[str, str] = field(default_factory=dict)  # by full path, taken as the file was first opened
     written: set[Path] = field(default_factory=set)
+    models: dict[str, str] = field(default_factory=dict)  # by address in the registry, as it was first looked up
+    earlier_models: dict[str, str] = field(default_factory=dict)  # from before the last import; a library may keep them
 
     @contextmanager
     def recording(self) -> Iterator[None]:
         _install_hook()
+        _listen_to_mlflow()
         token = _recording.set(self)
         try:
             yield
@@ -119,11 +124,12 @@ class Recorder:
     def forget_changed(self) -> None:
         """The function is about to be imported afresh, and will read these as they are now."""
         self.digests = {path: was for path, was in self.digests.items() if content_digest(path) == was}
+        self.earlier_models, self.models = self.earlier_models | self.models, {}
 
     def files(self) -> dict[str, str]:
-        """Digests by path. One that lies near the config is relative to it, as it will be in another checkout."""
+        """Digests by path or address. A path near the config is relative to it, as it will be in another checkout."""
         kept = {p: digest for p, digest in self.digests.items() if self.written.isdisjoint((Path(p), *Path(p).parents))}
-        return {self._portable(path): digest for path, digest in kept.items()}
+        return {self._portable(path): digest for path, digest in kept.items()} | self.earlier_models | self.models
 
     def _portable(self, path: str) -> str:
         if Path(path).parts[:2] != Path(self.folder).parts[:2]:
@@ -157,9 +163,31 @@ def _install_hook() -> None:
     sys.addaudithook(_hear)
 
 
+def _listen_to_mlflow() -> None:
+    """A function may import MLflow at any time. That opens many more files, so this is tried as each is opened."""
+    if client_class := getattr(sys.modules.get(_REGISTRY_CLIENT), "ModelRegistryClient", None):
+        _listen_to(client_class)
+
+
+@cache
+def _listen_to(client_class: Any) -> None:
+    report_lookups(client_class, _hear_of_model)
+
+
+def _hear_of_model(client: Any, address: str) -> None:
+    recorder = _recording.get()
+    if recorder and address not in recorder.models:
+        token = _recording.set(None)  # Finding the version is a lookup too.
+        try:
+            recorder.models[address] = identity(client, address) or UNREADABLE
+        finally:
+            _recording.reset(token)
+
+
 def _hear(event: str, arguments: tuple[Any, ...]) -> None:
     if event not in _EVENTS or not (recorder := _recording.get()):
         return
+    _listen_to_mlflow()
     # Importing lists folders only to search for a module.
     if event == "os.listdir" and "importlib" in sys._getframe(1).f_code.co_filename:
         return

@@ -40,7 +40,8 @@ def test_an_alias_resolves_to_a_version(tmp_path, monkeypatch):
     (tmp_path / "ope.toml").write_text(
         f'[mlflow]\nuri = "{uri}"\n[logs]\npath = "logs.csv"\npropensity = 0.5\naction = "action"\n'
         + "".join(
-            f'[candidates.{name}]\nmodel = "{at}"\nreturns = "{form}"\n' for name, (at, form) in candidates.items()
+            f'[candidates.{name}]\nmodel = "{at}"\nreturns = "{form}"\ntrained_until = false\n'
+            for name, (at, form) in candidates.items()
         )
     )
     config, versions, location = load_config(tmp_path / "ope.toml"), [], mlflow.get_tracking_uri()
@@ -70,6 +71,7 @@ def test_the_gate_names_the_version_that_was_loaded_from_a_separate_registry(tmp
         client.create_model_version("ranker", (tmp_path / str(action)).as_uri())
     project = Project(tmp_path / "project").log(0, 1, 2, 3)
     project.edit('target = "good"', 'model = "models:/ranker@next"\nreturns = "action"\nfeatures = ["propensity"]')
+    project.edit("[candidates.bad]", "trained_until = false\n[candidates.bad]")
     project.append(f'[mlflow]\nuri = "sqlite:///{shutil.copy(tmp_path / "registry.db", tmp_path / "tracking.db")}"')
     for version, verdict in (("1", "launch"), ("2", "reject")):
         client.set_registered_model_alias("ranker", "next", version)
