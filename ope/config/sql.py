@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import Annotated, Any
 
 from pydantic import AfterValidator
@@ -37,11 +37,14 @@ MAX_DEPTH = 200
 _OPERATORS = {
     **{"add": "+", "sub": "-", "mul": "*", "div": "/", "mod": "%", "dpipe": "concatenate"},
     **{"eq": "=", "neq": "<>", "nullsafeeq": "<=>", "lt": "<", "lte": "<=", "gt": ">", "gte": ">="},
-    **{"like": "like", "ilike": "ilike", "regexplike": "~", "regexpilike": "~*", "xor": "xor"},
+    **{"like": "like", "ilike": "ilike", "regexplike": "~", "regexpilike": "~*"},
 }
 _CONDITIONS = {"and", "or", "not", "in", "array_contains", *_OPERATORS.values()} - {*"+-*/%", "concatenate"}
 _KEYWORDS = """ALL AND ANY AS BETWEEN CASE DISTINCT ELSE END FALSE FOR FROM ILIKE IN IS LIKE NOT OR OVER REGEXP RLIKE
     SELECT THEN TRUE WHEN XOR""".split()  # noqa: SIM905
+_OWN_SYNTAX = ("CAST", "TRY_CAST", "EXTRACT", "POSITION", "SUBSTRING", "TRIM")
+_CALL = "()"  # added to a function's name, so that the parser does not know it and leaves it as it is
+_XOR = "xor"  # the comment on an `and` that stands for this operator, which the parser lacks
 _CLOCKS = ("current_date", "current_time", "current_timestamp")
 _OWN_ROW = "an expression reads only its own row: no files, tables, subqueries, aggregates, windows or clocks"
 
@@ -87,7 +90,7 @@ def parsed(expression: str) -> Term:
 
     quoted = repr(expression if len(expression) < 200 else expression[:200] + "...")
     try:
-        trees = sqlglot.parse(expression, read=_dialect())
+        trees = sqlglot.Dialect().parser().parse(_tokens(expression), f"0 {expression}")
         require(len(trees) == 1 and trees[0], "is empty, or holds several statements; give one SQL expression.")
         return _term(trees[0], 0)
     except sqlglot.errors.SqlglotError as error:
@@ -100,28 +103,29 @@ def parsed(expression: str) -> Term:
         raise ConfigError(f"{quoted} {error}") from None
 
 
-@cache
-def _dialect() -> Any:
-    """Plain SQL in which calls keep their names, and words of statements, such as "limit", may name columns."""
-    from sqlglot import Dialect, TokenType, exp, parser, tokens
+def _tokens(expression: str) -> list[Any]:
+    """Adjusted so that calls keep their names, and words of statements, such as "limit", may name columns.
 
-    words = {
-        word: kind
-        for word, kind in tokens.Tokenizer.KEYWORDS.items()
-        if word in _KEYWORDS or kind in parser.Parser.TYPE_TOKENS or not word[0].isalpha()
-    }
-    special = ("CAST", "TRY_CAST", "EXTRACT", "POSITION", "SUBSTRING", "TRIM")
+    A dialect of our own could say the same, but sqlglot's compiled build cannot be subclassed.
+    """
+    from sqlglot import Parser, Tokenizer, TokenType
 
-    class RowSql(Dialect):
-        class Tokenizer(tokens.Tokenizer):
-            KEYWORDS = words | {"~": TokenType.RLIKE, "<=>": TokenType.NULLSAFE_EQ}
-
-        class Parser(parser.Parser):
-            FUNCTIONS = {}  # noqa: RUF012
-            FUNCTION_PARSERS = {name: parser.Parser.FUNCTION_PARSERS[name] for name in special}  # noqa: RUF012
-            CONJUNCTION = parser.Parser.CONJUNCTION | {TokenType.XOR: exp.Xor}
-
-    return RowSql
+    operators = {"~": TokenType.RLIKE, "<=>": TokenType.NULLSAFE_EQ, "XOR": TokenType.AND}
+    tokens = Tokenizer().tokenize(f"0 {expression}")  # As the first word, "show" or "call" would start a command.
+    for before, token, after in zip(tokens, tokens[1:], [*tokens[2:], None], strict=False):
+        word = token.text.upper()
+        is_word = word.isidentifier() and token.token_type in (TokenType.VAR, Tokenizer.KEYWORDS.get(word))
+        is_type = before.token_type in (TokenType.ALIAS, TokenType.DCOLON)
+        token.comments = [_XOR] if is_word and word == "XOR" else []
+        if word in operators and token.token_type not in (TokenType.STRING, TokenType.IDENTIFIER):
+            token.token_type = operators[word]
+        elif not is_word or word in _KEYWORDS or is_type:
+            continue
+        elif after and after.token_type == TokenType.L_PAREN and word not in _OWN_SYNTAX:
+            token.token_type, token.text = TokenType.VAR, token.text + _CALL
+        elif token.token_type not in Parser.TYPE_TOKENS:
+            token.token_type = TokenType.VAR
+    return tokens[1:]
 
 
 def _term(node: Any, depth: int) -> Term:
@@ -146,6 +150,8 @@ def _term(node: Any, depth: int) -> Term:
         case "in" if node.expressions:
             return _among(of(node.this)[0], Term("array", of(*node.expressions)))
         case "and" | "or":
+            if any(each.comments == [_XOR] for each in node.find_all(type(node))):
+                return Term("xor" if node.comments == [_XOR] else kind, of(node.this, node.expression))
             return Term(kind, of(*node.flatten()))
         case "not":
             return Term("not", of(node.this))
@@ -159,13 +165,12 @@ def _term(node: Any, depth: int) -> Term:
         case "between":
             value, low, high = of(node.this, given["low"], given["high"])
             return Term("and", (Term(">=", (value, low)), Term("<=", (value, high))))
-        case "case" | "if":
+        case "case":
             branches: list[Term] = []
-            for branch in given.get("ifs", [node]):
+            for branch in given["ifs"]:
                 condition, value = of(branch.this, branch.args["true"])
-                has_subject = kind == "case" and node.this is not None
-                branches += [Term("=", (*of(node.this), condition)) if has_subject else condition, value]
-            otherwise = of(given.get("default"), given.get("false")) or (NULL,)
+                branches += [Term("=", (*of(node.this), condition)) if node.this else condition, value]
+            otherwise = of(given.get("default")) or (NULL,)
             return Term("case", (*branches, *otherwise))
         case "cast" | "trycast":
             target = node.to.expressions[0] if node.to.is_type("array") and node.to.expressions else node.to
@@ -190,12 +195,12 @@ def _term(node: Any, depth: int) -> Term:
                 text = Term(f"{side}trim", (text, *characters))
             return text
         case "anonymous" if isinstance(node.this, str):
-            return _call(node.this.lower(), of(*node.expressions))
+            return _call(node.this.lower().removesuffix(_CALL), of(*node.expressions))
     if kind in _OPERATORS:
         return Term(_OPERATORS[kind], of(node.this, node.expression))
     require(kind != "alias", f"cannot be read near {node.alias!r}; put a name with spaces in double quotes.")
     require(kind != "any", "may compare with a list only as = any(list) or <> all(list).")
-    raise ConfigError(f"has {node.sql()[:60]!r}, but {_OWN_ROW}.")
+    raise ConfigError(f"has {node.sql().replace(_CALL + '(', '(')[:60]!r}, but {_OWN_ROW}.")
 
 
 def _constant(value: object) -> Term:
@@ -235,11 +240,11 @@ def _among(value: Term, options: Term) -> Term:
 def _call(name: str, arguments: tuple[Term, ...]) -> Term:
     require(name != "all", "may compare with a list only as = any(list) or <> all(list).")
     require(name in FUNCTIONS, f"calls {name}, but {_OWN_ROW}.{nearest(name, FUNCTIONS)}")
-    count = {"pi": 0, "nullif": 2, "ifnull": 2, "mod": 2, "array_get": 2, "array_contains": 2}.get(name)
+    count = {"pi": 0, "if": 3, "nullif": 2, "ifnull": 2, "mod": 2, "array_get": 2, "array_contains": 2}.get(name)
     fits = bool(arguments) if count is None else len(arguments) == count
     require(fits, f"gives {name} {len(arguments)} arguments, where it takes {'some' if count is None else count}.")
     if name == "nullif":
         return Term("case", (Term("=", arguments), NULL, arguments[0]))
     if name in ("date", "timestamp") and len(arguments) == 1:
         return Term("cast", arguments, name.upper())
-    return Term({"ifnull": "coalesce", "mod": "%"}.get(name, name), arguments)
+    return Term({"if": "case", "ifnull": "coalesce", "mod": "%"}.get(name, name), arguments)

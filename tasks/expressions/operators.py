@@ -8,6 +8,7 @@ from math import prod
 import polars as pl
 
 from ope.config.sql import FUNCTIONS, NULL, Term
+from ope.tasks.expressions.common_types import alike, comparable, holds_times, in_common_type, may_mean_numbers
 from ope.tasks.expressions.values import (
     Misfit,
     Value,
@@ -15,6 +16,8 @@ from ope.tasks.expressions.values import (
     flags,
     in_one_zone,
     is_mostly_numbers,
+    laid_out,
+    listed,
     numbers,
     of_cells,
     owners,
@@ -23,14 +26,12 @@ from ope.tasks.expressions.values import (
     times,
     whole_lists,
 )
-from ope.tasks.sources.coerce import ID_LIKE, lists_from_text
 
 _EQUALITIES = ("=", "<>", "<=>", "in")
 _ORDERINGS = ("<", "<=", ">", ">=")
 _ON_TEXT = {"like": "LIKE", "ilike": "ILIKE", "~": "~", "~*": "~*", "concatenate": "||"}
-_ISO_TIME = r"^\d{4}-\d\d-\d\d([T ]\d\d:\d\d[\d:.]*( ?(Z|UTC|[-+][\d:]+))?)?$"
-_WHOLE, _FRACTION = r"0|-?[1-9]\d{0,14}", r"-?(0|[1-9]\d{0,14})\.\d*[1-9]"  # as a program would write a number
-_FLAGS = {"true": "1", "True": "1", "TRUE": "1", "false": "0", "False": "0", "FALSE": "0"}
+
+
 _NUMBER_TYPES = re.compile(r"U?(TINY|SMALL|BIG)?INT|U?INT\d+|FLOAT|DOUBLE|DECIMAL")
 
 
@@ -101,7 +102,7 @@ class Evaluator:
 
     def _calculate(self, operator: str, operands: list[Value]) -> Value:
         """Whole numbers stay exact as far as 128 bits go, and are floats beyond, so that nothing wraps around."""
-        if operator in "+-" and any(_holds_times(each) for each in operands):
+        if operator in "+-" and any(holds_times(each) for each in operands):
             operands = [times(each) if each.is_text else each for each in operands]
             return self._sql(f"{{0}} {operator} {{1}}", in_one_zone(operands, self.timezone))
         if any(each.cells.dtype == pl.Duration for each in operands):
@@ -134,12 +135,13 @@ class Evaluator:
         def compared(one: Value, other: Value) -> Value:
             if operator != "in":
                 return self._sql(f"{{0}} {operator} {{1}}", [one, other])
-            cells, members = _in_common_type(one.cells, other.cells)
+            cells, members = in_common_type(one.cells, other.cells)
             return _outcome(cells.is_in(members.implode()), [one])
 
-        outcome = compared(*self._comparable([left, right], is_ordered=operator in _ORDERINGS))
+        is_ordered = operator in _ORDERINGS
+        outcome = compared(*comparable([left, right], is_ordered, self.timezone))
         column, quoted = (right, left) if left.is_constant else (left, right)
-        if column.is_untyped and column.is_text and quoted.is_quoted and _may_mean_numbers(operator, quoted, column):
+        if column.is_untyped and column.is_text and quoted.is_quoted and may_mean_numbers(quoted, column, is_ordered):
             as_numbers = compared(numbers(left), numbers(right)).cells
             is_read = numbers(column).cells.is_not_null()
             if len(differing := ((outcome.cells != as_numbers) & is_read).arg_true()):
@@ -151,51 +153,12 @@ class Evaluator:
                 )
         return outcome
 
-    def _comparable(self, values: list[Value], is_ordered: bool) -> list[Value]:
-        """The values in the type in which they are compared."""
-        quoted = [each.cells for each in values if each.is_quoted]
-        if not all(each.is_text for each in values):
-            return self._alike(values)
-        if quoted and all(each.str.contains(_ISO_TIME).all() for each in quoted):
-            if is_ordered:  # As text, a T would sort after any clock's space.
-                return in_one_zone([times(each) for each in values], self.timezone)
-            return _respelled_times(values, self.timezone)
-        if quoted:
-            are_flags = all(each.str.to_lowercase().is_in(["true", "false"]).all() for each in quoted)
-            in_any_case = are_flags and any(each.is_untyped for each in values)
-            return [each.holding(each.cells.str.to_lowercase()) for each in values] if in_any_case else values
-        if is_ordered:
-            if any(map(is_mostly_numbers, values)):
-                return [numbers(each) for each in values]
-            return self._alike([times(each) for each in values]) if any(map(_holds_times, values)) else values
-        return [_respelled_numbers(each) for each in values] if all(each.is_untyped for each in values) else values
-
-    def _alike(self, values: list[Value]) -> list[Value]:
-        """The values in one type. Text takes the type of whatever it meets, as a literal does in a database."""
-        typed = [each for each in values if not each.is_text and each.cells.dtype != pl.Null]
-        dtypes = {each.cells.dtype.base_type() for each in typed}
-        if dtypes & {pl.Date, pl.Datetime}:
-            return in_one_zone([times(each) for each in values], self.timezone)
-        are_flags = dtypes == {pl.Boolean} and not any(each.is_text for each in values)
-        if not typed or are_flags or not all(dtype.is_numeric() or dtype == pl.Boolean for dtype in dtypes):
-            return values
-        words = [each for each in values if each.is_quoted and not _spells_numbers(each)]
-        if words and all(each.is_untyped for each in typed):  # JSON may hold "N/A" in other lines of the column.
-            return [text(each) for each in values]
-        values = [numbers(each) for each in values]
-        if any(each.cells.dtype == pl.Float32 for each in values):  # Its 0.1 is not that of double precision.
-            singles = [each.is_constant and each.cells.dtype == pl.Float64 for each in values]
-            return [
-                each.holding(each.cells.cast(pl.Float32)) if is_single else each
-                for each, is_single in zip(values, singles, strict=True)
-            ]
-        return values
-
     def _choose(self, name: str, operands: list[Value]) -> Value:
         """`case`, `coalesce`, `greatest` and `least` give one of their operands."""
         conditions = [flags(each) for each in operands[:-1:2]] if name == "case" else []
         options = [*operands[1::2], operands[-1]] if name == "case" else operands
-        options = self._comparable(options, is_ordered=True) if name in ("greatest", "least") else self._alike(options)
+        is_ordered = name in ("greatest", "least")
+        options = comparable(options, is_ordered, self.timezone) if is_ordered else alike(options, self.timezone)
         if name == "case":
             count = len(conditions)
             branches = " ".join(f"WHEN {{{place}}} THEN {{{count + place}}}" for place in range(count))
@@ -212,11 +175,11 @@ class Evaluator:
     def _choose_lists(self, name: str, operands: list[Value]) -> Value:
         """As in coalesce(clicked, array[]), the choice is between whole lists, whose lengths may differ."""
         places = [*range(1, len(operands), 2), len(operands) - 1] if name == "case" else range(len(operands))
-        options = self._alike([_listed(operands[place], self.height) for place in places])
+        options = alike([listed(operands[place], self.height) for place in places], self.timezone)
         for place, option in zip(places, options, strict=True):
             operands[place] = whole_lists(option)
         chosen = self._choose(name, operands)
-        return _laid_out(chosen.cells, chosen)
+        return laid_out(chosen.cells, chosen)
 
     def _cast(self, name: str, value: Value, target: str) -> Value:
         if target in ("TEXT", "VARCHAR", "CHAR") or target.startswith(("VARCHAR(", "CHAR(")):
@@ -232,12 +195,12 @@ class Evaluator:
 
     def _on_lists(self, name: str, operands: list[Value]) -> Value:
         if name == "array":
-            items = self._alike([whole_lists(each) for each in operands])
+            items = alike([whole_lists(each) for each in operands], self.timezone)
             if not items:
                 return Value(pl.Series(dtype=pl.Null), lengths=pl.zeros(self.height, pl.UInt32, eager=True))
             cells = pl.select(pl.concat_list(pl.lit(self.in_every_row(each)) for each in items)).to_series()
-            return _laid_out(cells, Value(cells, bad=first_bad(each.bad for each in items)))
-        lists, *others = _listed(operands[0], self.height), *operands[1:]
+            return laid_out(cells, Value(cells, bad=first_bad(each.bad for each in items)))
+        lists, *others = listed(operands[0], self.height), *operands[1:]
         if name == "array_contains":
             return self._contains(lists, others[0])
         if name in ("array_sum", "array_mean") or (name in ("array_lower", "array_upper") and is_mostly_numbers(lists)):
@@ -249,12 +212,12 @@ class Evaluator:
         arguments = side_by_side([whole_lists(lists), *map(_whole, others)])
         outcome = self._sql(_call(name, len(operands)), arguments)
         outcome = replace(outcome, name=lists.name, is_untyped=lists.is_untyped)
-        return _laid_out(outcome.cells, outcome) if outcome.lengths is None else outcome
+        return laid_out(outcome.cells, outcome) if outcome.lengths is None else outcome
 
     def _contains(self, lists: Value, sought: Value) -> Value:
         """Whether the row's list holds the value, or each of its items. A missing list holds nothing."""
-        lists, sought = self._comparable([lists, sought], is_ordered=False)
-        items, cells = _in_common_type(lists.cells, self.in_every_row(sought))
+        lists, sought = comparable([lists, sought], is_ordered=False, timezone=self.timezone)
+        items, cells = in_common_type(lists.cells, self.in_every_row(sought))
         assert lists.lengths is not None
         whole = whole_lists(replace(lists, cells=items, lengths=lists.lengths.fill_null(0)))
         return self._sql("{1} = ANY({0})", side_by_side([whole, replace(sought, cells=cells, is_constant=False)]))
@@ -267,7 +230,8 @@ def _constant(values: Sequence[object]) -> Value:
     if all(type(each) is int for each in values):
         is_long = any(abs(each) >= 2**63 for each in values)  # type: ignore[arg-type]
         return Value(pl.Series(values, dtype=pl.Int128 if is_long else pl.Int64), is_constant=True)
-    return Value(pl.Series(values, strict=False), is_constant=True)
+    cells = pl.Series(values, strict=False)
+    return Value(cells.str.normalize("NFC") if cells.dtype == pl.String else cells, is_constant=True)
 
 
 def _whole(value: Value) -> Value:
@@ -311,87 +275,3 @@ def _bad_on_the_way(conditions: Sequence[Value], options: Sequence[Value]) -> pl
 
 def _magnitude(whole: pl.Series) -> int:
     return max((abs(end) for end in (whole.min(), whole.max()) if isinstance(end, int)), default=0)
-
-
-def _in_common_type(one: pl.Series, other: pl.Series) -> tuple[pl.Series, pl.Series]:
-    if one.dtype == other.dtype:
-        return one, other
-    dtype = pl.concat([each.clear().to_frame("v") for each in (one, other)], how="vertical_relaxed").dtypes[0]
-    return one.cast(dtype), other.cast(dtype)
-
-
-def _holds_times(value: Value) -> bool:
-    if not value.is_text:
-        return value.cells.dtype.is_temporal()
-    return value.cells.drop_nulls().head(10).str.contains(_ISO_TIME).any()
-
-
-def _spells_numbers(quoted: Value) -> bool:
-    try:
-        numbers(quoted)
-    except Misfit:
-        return False
-    return True
-
-
-def _may_mean_numbers(operator: str, quoted: Value, column: Value) -> bool:
-    """100 sorts before '30', and a file may spell '1' as 1.0. But '007' and '2.10' can only be meant as text."""
-    if operator in _ORDERINGS:
-        return is_mostly_numbers(quoted) and is_mostly_numbers(column)
-    are_plain = quoted.cells.str.contains(f"^({_WHOLE}|{_FRACTION})$").all()
-    return are_plain and quoted.cells.str.contains(f"^({_WHOLE})$").any() and is_mostly_numbers(column)
-
-
-def _respelled_numbers(value: Value) -> Value:
-    """Text in which equal numbers look alike, as 1, 1.0 and true do. Ids such as 007 stay as they are."""
-    cells = value.cells.replace(_FLAGS)
-    has_point = cells.str.contains(".", literal=True)
-    if not has_point.any():
-        return value.holding(cells)
-    as_floats = cells.cast(pl.Float64, strict=False)
-    is_number = has_point & (as_floats.abs() < 2**53) & ~cells.str.contains(ID_LIKE)
-    respelled = as_floats.cast(pl.String).str.strip_suffix(".0")
-    return value.holding(respelled.zip_with(is_number.fill_null(False), cells))
-
-
-def _respelled_times(values: Sequence[Value], timezone: str) -> list[Value]:
-    """Text in which equal times look alike. Other text, such as a campaign's name, stays as it is."""
-    only_times = (
-        each.holding(each.cells.set(~each.cells.str.contains(_ISO_TIME).fill_null(False), None)) for each in values
-    )
-    moments = in_one_zone([times(each) for each in only_times], timezone)
-    return [
-        each.holding(moment.cells.dt.epoch().cast(pl.String).fill_null(each.cells))
-        for each, moment in zip(values, moments, strict=True)
-    ]
-
-
-def _listed(value: Value, height: int) -> Value:
-    """A value where a list is required. A CSV file spells one as text, and an empty column has no type."""
-    if value.lengths is not None:
-        return value
-    if not value.cells.count():
-        return Value(pl.Series(dtype=pl.Null), value.name, lengths=pl.Series(dtype=pl.UInt32).clear(height))
-    lists = with_lists(value)
-    if lists.lengths is None:
-        problem = f"a list is required in {value.name!r}" if value.name else "a list is required"
-        raise Misfit(problem, "Compare single values with =, or split the text with prepare.")
-    return lists
-
-
-def with_lists(value: Value) -> Value:
-    """Text as lists, if it spells them. Quotes say that the items are text."""
-    if not value.is_text or value.is_constant or not value.cells.count():
-        return value
-    lists = lists_from_text(value.cells)
-    if lists.dtype == pl.String:
-        return value
-    return _laid_out(lists, replace(value, is_untyped=not value.cells.str.contains("[\"']").any()))
-
-
-def _laid_out(cells: pl.Series, source: Value) -> Value:
-    """These cells in place of those of the source, as items if they are lists."""
-    value = of_cells(cells, source.name, source.is_untyped)
-    if source.bad is None:
-        return value
-    return replace(value, bad=source.bad if value.lengths is None else source.bad.gather(owners(value.lengths)))

@@ -6,7 +6,7 @@ from functools import reduce
 
 import polars as pl
 
-from ope.tasks.sources.coerce import as_number, as_text
+from ope.tasks.sources.coerce import as_number, as_text, lists_from_text
 from ope.tasks.sources.faults import Unreadable
 from ope.tasks.sources.times import as_time
 
@@ -186,3 +186,34 @@ def side_by_side(values: Sequence[Value]) -> list[Value]:
         return replace(value, cells=value.cells.gather(rows), lengths=lists[0], bad=bad)
 
     return [repeated(value) for value in values]
+
+
+def listed(value: Value, height: int) -> Value:
+    """A value where a list is required. A CSV file spells one as text, and an empty column has no type."""
+    if value.lengths is not None:
+        return value
+    if not value.cells.count():
+        return Value(pl.Series(dtype=pl.Null), value.name, lengths=pl.Series(dtype=pl.UInt32).clear(height))
+    lists = with_lists(value)
+    if lists.lengths is None:
+        problem = f"a list is required in {value.name!r}" if value.name else "a list is required"
+        raise Misfit(problem, "Compare single values with =, or split the text with prepare.")
+    return lists
+
+
+def with_lists(value: Value) -> Value:
+    """Text as lists, if it spells them. Quotes say that the items are text."""
+    if not value.is_text or value.is_constant or not value.cells.count():
+        return value
+    lists = lists_from_text(value.cells)
+    if lists.dtype == pl.String:
+        return value
+    return laid_out(lists, replace(value, is_untyped=not value.cells.str.contains("[\"']").any()))
+
+
+def laid_out(cells: pl.Series, source: Value) -> Value:
+    """These cells in place of those of the source, as items if they are lists."""
+    value = of_cells(cells, source.name, source.is_untyped)
+    if source.bad is None:
+        return value
+    return replace(value, bad=source.bad if value.lengths is None else source.bad.gather(owners(value.lengths)))

@@ -19,7 +19,7 @@ from ope.summarise import Days
 from ope.tasks.candidates.action_sets import items_of
 from ope.tasks.candidates.scores import as_lists
 from ope.tasks.expressions import values
-from ope.tasks.expressions.operators import Evaluator, with_lists
+from ope.tasks.expressions.operators import Evaluator
 from ope.tasks.expressions.values import Misfit, Value
 from ope.tasks.scan.scan_log import ScanLog
 from ope.tasks.sources import Part, column_names
@@ -101,6 +101,9 @@ class Formulas:
     ) -> Value:
         try:
             columns = {name: self._column(name, rows, by_item) for name in sql.columns_of(expression)}
+            if not expression.isascii():  # Unicode has two spellings of "ö", and macOS writes the other.
+                texts = {name: each for name, each in columns.items() if each.is_text}
+                columns |= {name: each.holding(each.cells.str.normalize("NFC")) for name, each in texts.items()}
             evaluator = Evaluator(columns, rows.height, self.timezone, by_item)
             value = read(evaluator(sql.parsed(expression)))
         except Misfit as misfit:
@@ -124,7 +127,7 @@ class Formulas:
             value = replace(value, is_untyped=True, mark=marks[0] if is_one_mark else None)
         elif value.is_text:
             value = replace(value, mark=self.source.decimal or decimal_mark([value.cells], "."))
-        return with_lists(value) if may_spell_lists else value
+        return values.with_lists(value) if may_spell_lists else value
 
     def _fault(self, key: str, rows: pl.DataFrame, misfit: Misfit) -> InputError:
         row = rows.row(misfit.row or 0, named=True)

@@ -76,6 +76,8 @@ CASES = {
     "case small when 0 then 1 when 7 then 0.5 end": [None, 1, 0.5],
     "flag is true": [1, 0, 0],
     "flag is not null xor small = 0": [1, 0, 0],
+    "small > 0 xor small > 7 and limit > 0": [0, 0, 1],
+    "cast(small as decimal(10, 2)) + '1'::double precision": [201, 1, 8],
     "flag <=> null": [0, 0, 1],
     "flag = 'true'": [1, 0, None],
     "name = 'it''s'": [1, 0, None],
@@ -151,6 +153,8 @@ def test_random_expressions_agree_with_sqlite(tmp_path, form):
         ("nullif(spend, 'N/A') + 1", [11, None, 3]),
         ("coalesce(try_cast(spend as double), 0)", [10, 0, 2]),
         ("cost > 0 and spend > 5", [1, 0, 0]),
+        ("true or spend > 5", [1, 1, 1]),
+        ("if(false, spend * 2, 3)", [3, 3, 3]),
     ],
 )
 @pytest.mark.parametrize("form", ["frame", "csv", "jsonl"])
@@ -199,6 +203,21 @@ def test_lists_of_ids_meet_the_items_shown(tmp_path, form, expression, total):
     logs = logs.cast({"hide": pl.List(pl.UInt8)})
     logs = logs if form == "frame" else stored(logs, tmp_path, form)[0].path
     assert ope.evaluate(logs, shown="shown", expression=expression).logged_value == pytest.approx(total / 3)
+
+
+@pytest.mark.parametrize("expression", ["shown = any(clicked)", "click * 2", "coalesce(click, 1) > 0"])
+def test_a_batch_may_hold_only_slates_that_showed_nothing(expression):
+    rows = pl.DataFrame({"shown": [[], []], "click": [[], []], "clicked": [[], None]})
+    source, parts = Source(), [frame_part(rows)]
+    (batch,) = read(source, parts, formulas.inputs(expression), ReadLog())
+    (reward,) = formulas.Formulas(source, parts, "UTC").reward("r", expression, batch, by_item=True)
+    assert reward.to_list() == [[], []]
+
+
+def test_a_letter_matches_in_either_of_its_spellings():
+    rows = pl.DataFrame({"show": ["K\u00f6ln", "Ko\u0308ln", "Koln"]})
+    for city in rows["show"][:2]:
+        assert worked_out(f"show = '{city}'", Source(), [frame_part(rows)]) == [1, 1, 0]
 
 
 def test_arrays_are_lists():
