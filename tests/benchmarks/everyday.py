@@ -43,6 +43,26 @@ def everyday_config(rows):
     return Case(_written("everyday", rows, make), keywords, [*BASIC, "country", "action", "user", "ts", "revenue"])
 
 
+def everyday_as_exported(rows):
+    """The same job on files as Spark or pandas write them, whose compression is quicker to undo."""
+    case = everyday_config(rows)
+
+    def write(path):
+        log = pl.read_parquet(case.path).with_columns(pl.col("user") + "@example.org")
+        log.write_parquet(path, use_pyarrow=True, compression="snappy", row_group_size=1 << 20)
+
+    return _with(replace(case, path=logs.cached(f"exported-{rows}.parquet", write)), timezone="Europe/Berlin")
+
+
+def softmax_as_exported(rows):
+    case = softmax(rows)
+
+    def write(path):
+        pl.read_parquet(case.path).write_parquet(path, compression="snappy")
+
+    return replace(case, path=logs.cached(f"scores-snappy-{rows}.parquet", write))
+
+
 def _in_order(rows, keywords):
     path = parquet("ordered", rows, lambda log: logs.in_episodes(log.select(BASIC), 20), spread=0.15)
     return Case(path, ONE | keywords, [*BASIC, "episode", "step"])
@@ -104,6 +124,12 @@ def where_and_expression(rows):
     return _with(everyday_config(rows), where="country <> 'C00'", rewards=rewards)
 
 
+def prepared(rows):
+    """The function is a file, so that the command and the flow can name it too."""
+    code = "def net(rows):\n    return rows.with_columns(revenue=rows['revenue'] - 0.1 * rows['reward'])\n"
+    return _with(everyday_config(rows), prepare=f"{logs.cached('prepare.py', lambda path: path.write_text(code))}:net")
+
+
 def ratio(rows):
     return _with(everyday_config(rows), rewards={"revenue": {"per": "reward"}})
 
@@ -119,9 +145,11 @@ def suite(rows):
 
 JOBS = {
     "Text users and actions, a segment, a week, a guardrail": (everyday_config, 5),
+    "The same in Snappy, with large row groups, e-mail ids and a zone": (everyday_as_exported, 5),
     "Episodes of 20 steps, in order": (episodes, 7),
     "Slates of 20 positions, in order": (slates, 7),
     f"A softmax over lists of {SCORES} scores": (softmax, 3),
+    "The same in Snappy": (softmax_as_exported, 3),
     "A feed, with both policies as Plackett-Luce": (feed, 5),
     "The reward join, over a bare join": (reward_join, 4),
     "The suite": (suite, 1.6),

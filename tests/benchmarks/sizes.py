@@ -18,6 +18,7 @@ FEATURES = {
     "A family of ten": everyday.family,
     "A feed with a family of ten": everyday.feed_family,
     "`where` and `expression`": everyday.where_and_expression,
+    "`prepare`": everyday.prepared,
     "A ratio": everyday.ratio,
 }
 

@@ -39,7 +39,7 @@ class Storage:
     @classmethod
     def draw(cls, rng):
         return cls(
-            format=rng.choice([*FILE_FORMATS, "mixed", "delta", "sqlite", "polars", "pandas"]),
+            format=rng.choice([*FILE_FORMATS, "mixed", "delta", "sqlite", "polars", "pandas", "arrays", "no header"]),
             times=rng.choice(list(TIME_SPELLINGS)),
             order=rng.choice(["by time", "by action", "shuffled units", "shuffled rows"]),
             files=rng.choice([1, 3, 7, "by date"]),
@@ -65,6 +65,12 @@ def store(study, storage, folder):
     whole = frame(study, [row for run in runs for row in run], storage.times)
     if storage.format in ("polars", "pandas"):
         return config, whole if storage.format == "polars" else whole.to_pandas()
+    if storage.format == "arrays":
+        return config, whole.to_dict(as_series=False)
+    if storage.format == "no header":
+        _lists_as_text(whole).write_csv(folder / "logs.tsv", separator="\t", include_header=False)
+        config["logs"] |= {"path": "logs.tsv", "header": whole.columns}
+        return config, None
     if storage.format == "sqlite":
         write_database(whole, folder)
         config["logs"] |= DATABASE
