@@ -1,6 +1,6 @@
 """What would turn a hold into a launch or a reject. Where that is more logs, the advice is the plan's."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from math import ceil, inf, isnan, nan
@@ -171,14 +171,12 @@ class _Advisor:
         return hopeless if reason.shortcut else f"{hopeless} {reason.remedy or _ASK_FOR_LESS}"
 
 
-def more_days(reasons: Sequence[HoldReason], window: WindowAnalysis, name: str) -> int | None:
-    """The days that would remove every reason to hold, if any number would."""
-    waits = list(map(_Advisor(window, name).more_days, reasons))
-    return max(filter(None, waits)) if all(waits) else None
+def advise(reasons: Sequence[HoldReason], window: WindowAnalysis, name: str) -> tuple[list[Finding], int | None]:
+    """Each reason with its next step, and the days that would remove them all, if any number would.
 
-
-def advise(reasons: Sequence[HoldReason], window: WindowAnalysis, name: str) -> Iterator[Finding]:
-    """Each with its next step. Of those that better logs would remove, only the slowest says how to get them."""
+    Of the reasons that better logs would remove, only the slowest says how to get them.
+    """
+    advisor, findings = _Advisor(window, name), []
     shortages = [each for each in reasons if each.growth != inf or each.unsupported]
     slowest = max(shortages, key=lambda each: (each.unsupported, each.growth > 0, each.growth), default=None)
     for reason in reasons:
@@ -186,5 +184,7 @@ def advise(reasons: Sequence[HoldReason], window: WindowAnalysis, name: str) -> 
         if reason not in shortages:
             step = f"More days cannot help. {reason.remedy or step}"
         elif reason is slowest:
-            step = f"{_Advisor(window, name).next_step(reason)} {step}"
-        yield Finding(reason.check, reason.message, step.strip())
+            step = f"{advisor.next_step(reason)} {step}"
+        findings.append(Finding(reason.check, reason.message, step.strip()))
+    waits = [advisor.more_days(reason) for reason in reasons]
+    return findings, max(filter(None, waits)) if all(waits) else None

@@ -100,6 +100,16 @@ class Options:
     def canaries(self) -> list[Option]:
         return [self._canary(share) for share in self.canary_shares] if self.outlook.may_have_canary else []
 
+    @cached_property
+    def _smaller_canaries(self) -> list[Option]:
+        """Up to the first that is quick, since no larger one would be proposed."""
+        canaries = []
+        for share in self.canary_shares if self.outlook.may_have_canary else ():
+            canaries.append(self._canary(share))
+            if self._is_quick(canaries[-1]):
+                break
+        return canaries
+
     def _canary(self, share: float) -> Option:
         config = f"canary = {share:g}"
         if self.outlook.window.study.candidates[self.outlook.name].family:
@@ -237,10 +247,10 @@ class Options:
             return "guardrail", f"The guardrail on {reward} is the obstacle: {why}."
         if 3 * (self.rows(outlook.units_alone(forecaster.without_the_range(), gain)) or inf) < max(alone):
             why = "what the logs miss is priced at its far end"
-            step = (
+            remedy = (
                 "Narrow it if you can" if outlook.analysis.known else "Declare [production] and the candidate's scores"
             )
-            return "range", f"The range of {reward} is the obstacle: {why}. {step}."
+            return "range", f"The range of {reward} is the obstacle: {why}. {remedy}."
         if self.today.fits_window is False:
             return "window", f"The window is the obstacle: {counted(self._window_days, 'day')} never hold enough rows."
         return "rows", f"It only takes more rows: about {figure(needed / present, digits=2)} times the present ones."
@@ -254,7 +264,8 @@ class Options:
             return self.today
         if self.obstacle[0] == "range":  # What the range costs is saved in the config, with no traffic moved.
             return self._best_of([self.today])
-        best = self._best_of([self.today, *filter(None, map(self.explore, self.exploration_rates)), *self.canaries])
+        explored = filter(None, map(self.explore, self.exploration_rates))
+        best = self._best_of([self.today, *explored, *self._smaller_canaries])
         if best is None or best.kind == "today" or (best.days and not self._is_quick(best)):
             best = self._best_of([best or self.today, self.ab_test])
         return self.ab_test if best and best.kind == "canary" and _is_beaten(best, self.ab_test) else best
@@ -334,7 +345,7 @@ class Options:
     @property
     def _why_an_ab_test(self) -> str:
         waiting = f"Waiting would take {self._wait}" if self._best_of([self.today]) else "Waiting will not settle it"
-        if not (canary := self._best_of(self.canaries)):
+        if not (canary := self._best_of(self._smaller_canaries)):
             return f"{waiting}."
         dearer = ", with more traffic to the candidate in all" if _is_beaten(canary, self.ab_test) else ""
         return f"{waiting}, and a canary of {percent(canary.share)} would take {_span(canary)}{dearer}."

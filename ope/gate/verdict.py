@@ -7,7 +7,7 @@ from math import inf, nan
 from ope.errors import Check, Finding
 from ope.formatting import figure, percent
 from ope.gate import states, wording
-from ope.gate.advice import HoldReason, advise, more_days, unproven_lift
+from ope.gate.advice import HoldReason, advise, unproven_lift
 from ope.gate.assumptions import needed_by_the_weights
 from ope.gate.changes import changes
 from ope.gate.training import no_rows_left
@@ -51,7 +51,8 @@ def decide(window: WindowAnalysis, name: str, failed: Sequence[Check], sound: Co
     reasons = [*_too_few(judged[0]), *_unproven(window, name, judged), *_against_baseline(window, name, sound)]
     if reasons:
         doubts += (check.finding for check in failed if check.check == "markov")
-        return Decision("hold", [*doubts, *advise(reasons, window, name)], more_days(reasons, window, name))
+        advice, more_days = advise(reasons, window, name)
+        return Decision("hold", [*doubts, *advice], more_days)
 
     doubts += (doubt for analysis in judged for doubt in changes(window, name, analysis))
     return Decision("hold", doubts) if doubts else Decision("launch", list(_met(judged)))

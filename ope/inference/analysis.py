@@ -105,6 +105,8 @@ class RewardAnalysis(Evidence):
         bounds = [*limits, *(self.within_possible(self.value.bound(side) - side * bias) for side in (1, -1))]
         lift = 0.0 if abs(value - reference) <= 1e-14 * abs(reference) else value - reference
         lift_lower, lift_upper = self.lift.bound(1) + 0, self.lift.bound(-1) + 0
+        # Each limit is judged by the bound on its own side. A side without a limit shows the other's hopeful bound.
+        own = [requirement.figure for requirement in self.requirements if not requirement.is_on_lift]
         return Outcome(
             logged_value=self.logged_value,
             incumbent_value=reference if self.incumbent else None,
@@ -124,6 +126,8 @@ class RewardAnalysis(Evidence):
             margin=None if self.reward.margin is None else self.margin,
             at_most=self.reward.at_most,
             at_least=self.reward.at_least,
+            gate_lower=own[0].bound(1) if own else None,
+            gate_upper=own[-1].bound(-1) if own else None,
             status=self.status if self.has_a_say else None,
             per=self.reward.per,
             rate=self.is_rate,

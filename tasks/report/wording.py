@@ -29,6 +29,7 @@ _SHORT_REASONS = {
     "min_ess_fraction": "Too small an effective share",
     "return_range": "Unseen returns could undo it",
     "min_reward_ess": "Rests on too few rewards",
+    "no_rows": "No rows to evaluate",
     "no_rewards": "A day has no rewards",
     "reward_range": "Needs the metric's range",
     "constant_reward": "The metric never varies",

@@ -294,3 +294,13 @@ def test_an_incumbent_is_the_yardstick_everywhere(capsys):
     assert (
         wording.title(replace(result, candidates={"today": today, "dear": result.candidates["dear"]})) == "Keep today"
     )
+
+
+def test_an_absolute_guardrail_shows_the_value_against_its_limit():
+    result = against_an_incumbent()
+    dear = result.candidates["dear"]
+    _, row = tables.metrics(result, dear)
+    lower, upper = (float(end.rstrip("%")) for end in row["Could be"].split(" to "))
+    assert (row["Must be"], row["Result"].text, 45 < lower < 50 < upper < 55) == ("at most 10%", "fail", True)
+    assert wording.headline(result, "dear") == f"dear breaks a guardrail: {dear.reasons[0].message}"
+    assert f"at least {lower:g}%" in dear.reasons[0].message
