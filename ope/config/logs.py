@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 from annotated_types import Ge, Interval, MaxLen
 
-from ope.config.section import Positive, PositiveShare, ShareBelowOne
+from ope.config.section import Positive, PositiveShare, ShareBelowOne, Slope
 from ope.config.source import Source
 from ope.config.sql import Sql
 from ope.errors import require
@@ -72,8 +72,7 @@ class Logs(Source):
 
     kernel: KernelName | None = None  # actions are numbers, and the propensity is a density
     bandwidth: Positive | None = None  # the kernel's
-    # The most that any reward's mean changes per unit of action.
-    max_slope: Annotated[float, Interval(ge=0, lt=1e100)] | None = None
+    max_slope: Slope | None = None  # the most that a reward's mean changes per unit of action, unless it gives its own
 
     embedding: str | None = None  # the action's category; propensity and targets are probabilities of that
     logger: str | None = None  # which of several policies logged the row

@@ -6,7 +6,7 @@ from math import inf, isfinite
 from typing import Annotated, Literal
 
 from ope.config.events import Events
-from ope.config.section import NonNegative, Section, rule
+from ope.config.section import NonNegative, Section, Slope, rule
 from ope.config.sql import columns_of, is_condition
 from ope.errors import ConfigError, require
 from ope.metrics import METRICS, Metric
@@ -41,6 +41,7 @@ class Reward(Section):
     per: str | None = None  # a column: the metric is the total of the reward over the total of this
     range: Range | None = None  # of one row; a launch needs it for costs and for rewards below 0
     return_range: Range | None = None  # of a whole episode's discounted rewards, under any policy
+    max_slope: Slope | None = None  # in this reward's units, in place of `logs.max_slope`
     goal: Literal["maximize", "minimize"] = "maximize"  # which way is better
     q_logged: str | None = None  # a column: your reward model's prediction for the logged action; first reward only
     margin: Amount | None = None  # how much worse than production it may be, as 0.01 or "2%"

@@ -25,6 +25,7 @@ _HUGE = 1e100
 NonNegative = Annotated[float, Ge(0)]
 Count = Annotated[int, Ge(0)]
 Positive = Annotated[float, Gt(0), Lt(_HUGE)]
+Slope = Annotated[float, Ge(0), Lt(_HUGE)]
 Share = Annotated[float, Interval(ge=0, le=1)]
 PositiveShare = Annotated[float, Interval(gt=0, le=1)]
 ShareBelowOne = Annotated[float, Interval(ge=0, lt=1)]

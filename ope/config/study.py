@@ -69,6 +69,10 @@ class Study(Section):
             require(name.strip(), "a reward's name is empty; name its column.")
             require(not reward.q_logged or name == self.deciding, f"rewards.{name}: q_logged is for the first reward.")
             require(not reward.return_range or self.logs.episode, f"rewards.{name}: return_range is for episodes.")
+            require(
+                reward.max_slope is None or (self.logs.kernel and not self.logs.episode),
+                f"rewards.{name}: max_slope is for single decisions with a kernel; remove it.",
+            )
             require(not reward.events or self.logs.time, f"rewards.{name}.events needs logs.time; name that column.")
         for name, lookup in self.lookups.items():
             require(not lookup.time or self.logs.time, f"lookups.{name}.time needs logs.time; name that column.")

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from ope import weights
 from ope.formatting import figure
+from ope.gate.audit.dependence import seeks_units
 from ope.gate.training import training_assumptions
 from ope.gate.window import WindowAnalysis
 from ope.result import Assumption
@@ -87,9 +88,17 @@ def _of_a_loss(window: WindowAnalysis, name: str) -> Iterator[Assumption]:
 
 
 def _of_the_draws(window: WindowAnalysis, name: str) -> Iterator[Assumption]:
-    study = window.study
+    logs = window.study.logs
     sentence = "The logged actions were drawn with the probabilities that the logs or the config give."
-    yield Assumption(name="propensities", sentence=sentence, checked=bool(study.logs.action))
-    unit = "user" if study.logs.user else study.logs.unit
+    yield Assumption(name="propensities", sentence=sentence, checked=bool(logs.action))
+    unit = "user" if logs.user else logs.unit
+    ties = [
+        tie for tie, is_tested in (("stretch of time", logs.time), ("column", seeks_units(window.study))) if is_tested
+    ]
+    if ties:
+        sentence = f"No {' or '.join(ties)} groups {unit}s that shared one draw of the action."
+        yield Assumption(name="separate_draws", sentence=sentence, checked=True)
     sentence = f"Each {unit} is independent of the others, and its actions change no other {unit}'s rewards."
+    if not (logs.id or logs.time or logs.user or logs.slate or logs.episode):
+        sentence += " With no id or time, shuffled copies of rows would go unseen."
     yield Assumption(name="independence", sentence=sentence, checked=False)

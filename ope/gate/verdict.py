@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from math import inf, nan
 
+from ope.config.study import Study
 from ope.errors import Check, Finding
 from ope.formatting import figure, percent
 from ope.gate import states, wording
@@ -16,6 +17,7 @@ from ope.inference.analysis import RewardAnalysis
 from ope.inference.ranges import end_of
 from ope.inference.requirements import Requirement
 from ope.result import Verdict
+from ope.weights.continuous import max_slope
 
 _NEGLIGIBLE_SHARE = 0.01  # On never-logged actions. A large catalogue leaves this much unlogged by chance.
 
@@ -95,7 +97,11 @@ def _incumbent_doubts(window: WindowAnalysis, name: str, sound: Collection[str])
 
 
 def _has_unknown_bias(window: WindowAnalysis, name: str) -> bool:
-    return window.study.smoothed(name) and window.study.logs.max_slope is None
+    return window.study.smoothed(name) and bool(_without_slope(window.study))
+
+
+def _without_slope(study: Study) -> list[str]:
+    return [reward for reward in study.rewards if study.has_a_say(reward) and max_slope(study, reward) is None]
 
 
 def _undeclared(window: WindowAnalysis, name: str) -> Iterator[Finding]:
@@ -107,7 +113,9 @@ def _undeclared(window: WindowAnalysis, name: str) -> Iterator[Finding]:
             yield Finding("assumption", message, f'If that is true, add "{assumption}" to the list logs.assume.')
     if _has_unknown_bias(window, name):
         message = "The figures are for the candidate with the kernel's noise added; without it, its value may differ."
-        remedy = "Declare logs.max_slope, the most that the mean reward changes per unit of action."
+        keys = " and ".join(f"rewards.{reward}.max_slope" for reward in _without_slope(window.study))
+        keys = keys if len(window.study.rewards) > 1 else "logs.max_slope"
+        remedy = f"Declare {keys}, the most that the mean reward changes per unit of action."
         if logs.episode:
             remedy = 'To decide, give the density of a candidate that adds such noise, with scale = "density".'
         yield Finding("assumption", message, remedy)

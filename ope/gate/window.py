@@ -197,7 +197,7 @@ class WindowAnalysis:
                 floor=self._floor(name),
                 canary=canary,
                 misstated=self._misstated(name),
-                smoothing_bias=weights.bias(self.study, name),
+                smoothing_bias=weights.bias(self.study, name, reward),
                 incumbent=incumbent.get(reward),
                 joint=summary.joint.get(reward) if incumbent else None,
             )

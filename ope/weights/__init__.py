@@ -114,6 +114,6 @@ def assumptions(logs: Logs, horizon: int, loggers: int) -> dict[AssumptionName, 
     return {name: meaning for kind in relied_on for name, meaning in kind.assumes.items()}
 
 
-def bias(study: Study, candidate: str) -> float:
+def bias(study: Study, candidate: str, reward: str) -> float:
     """The most by which the weights' design can move the candidate's value, as far as the config bounds it."""
-    return sum(kind.bias(study, candidate) for kind in kinds_of(study.logs))
+    return sum(kind.bias(study, candidate, reward) for kind in kinds_of(study.logs))

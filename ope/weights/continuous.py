@@ -36,12 +36,17 @@ def log_density(logs: Logs, chosen: Floats, logged: Floats) -> Floats:
     return KERNELS[str(logs.kernel)].log_density(np.abs(chosen - logged) / bandwidth) - float(np.log(bandwidth))
 
 
-def smoothing_bias(study: Study, candidate: str) -> float:
-    """The most by which smoothing can move the candidate's value, given the declared slope of the rewards."""
+def max_slope(study: Study, reward: str) -> float | None:
+    own = study.rewards[reward].max_slope
+    return study.logs.max_slope if own is None else own
+
+
+def smoothing_bias(study: Study, candidate: str, reward: str) -> float:
+    """The most by which smoothing can move the candidate's value, given the declared slope of the reward."""
     logs = study.logs
     if not study.smoothed(candidate):
         return 0.0
-    return (logs.max_slope or 0) * (logs.bandwidth or 0) * KERNELS[str(logs.kernel)].mean_distance
+    return (max_slope(study, reward) or 0) * (logs.bandwidth or 0) * KERNELS[str(logs.kernel)].mean_distance
 
 
 def _check(study: Study) -> None:

@@ -31,7 +31,8 @@ class LogKind:
     rules: Callable[[Logs], Iterable[Rule]] = lambda logs: ()
     assumes: Mapping[AssumptionName, str] = field(default_factory=dict)  # each with its meaning
     relies: Callable[[Logs, Seen], object] = lambda logs, seen: True  # whether a verdict would rest on those
-    bias: Callable[[Study, str], float] = lambda study, candidate: 0.0  # the most that a value may be off by design
+    # The most that a candidate's value of a reward may be off by design.
+    bias: Callable[[Study, str, str], float] = lambda study, candidate, reward: 0.0
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -21,6 +21,7 @@ from ope.data.clusters import GROUPS, group_of
 from ope.data.columns import Column, Kind
 from ope.data.groups import factorised
 from ope.errors import InputError
+from ope.gate.audit.dependence import seeks_units
 from ope.tasks.sources import Part, first_rows
 
 _ROWS = 20_000  # Of ten million shuffled rows, so many hold 20 pairs of a unit that has only two rows.
@@ -38,7 +39,7 @@ class Suspects:
 
     def among(self, spare: Sequence[str], index: int) -> dict[str, Column]:
         """Of the spare columns of the part at that index, those to read."""
-        if not can_look_for_units(self.study):
+        if not seeks_units(self.study):
             return {}
         taken = _numbers_and_lists(self.study)
         spare = [name for name in spare if plain_name(name) not in taken]
@@ -48,12 +49,6 @@ class Suspects:
                 with suppress(InputError):  # The pass itself says what is amiss with a part.
                     self.is_suspect |= dict.fromkeys(_suspects(self.study, self.parts[index:], new), True)
         return {c.suspected_unit(name): Column(name, Kind.RAW) for name in spare if self.is_suspect[name]}
-
-
-def can_look_for_units(study: Study) -> bool:
-    """The look needs the action, or else a column of some candidate's probabilities to stand in for it."""
-    logs = study.logs
-    return logs.user is not False and bool(logs.action or any(each.target for each in study.candidates.values()))
 
 
 def _numbers_and_lists(study: Study) -> set[str]:

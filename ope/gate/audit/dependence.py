@@ -13,6 +13,7 @@ from ope._base import Floats
 from ope.aggregates.logs import LogSummary
 from ope.aggregates.propensities import MAX_ARMS
 from ope.config.logs import Logs
+from ope.config.study import Study
 from ope.data import columns as c
 from ope.data.rules import ROUNDING
 from ope.diagnostics.loggers import is_balanced
@@ -23,6 +24,12 @@ from ope.summarise import CandidateSummary
 
 SHARED_DRAWS = "shared_draws"
 _STRETCHES = {"ten minutes": 1, "hour": 6, "four hours": 24}  # each as so many of the shortest
+
+
+def seeks_units(study: Study) -> bool:
+    """Whether spare columns are tested. That needs the action, or else a candidate's column to stand in for it."""
+    logs = study.logs
+    return logs.user is not False and bool(logs.action or any(each.target for each in study.candidates.values()))
 
 
 def dependence_checks(

@@ -108,3 +108,19 @@ def test_segments_allow_for_the_smoothing_bias():
     keywords = {"kernel": "epanechnikov", "bandwidth": 0.4, "candidates": ["point"], "segments": ["all"]}
     flat, steep = (only(peaked(), **keywords, max_slope=slope).segments[0] for slope in (0, 8))
     assert flat.lift_lower - steep.lift_lower == close(8 * 0.4 * 3 / 8)  # the kernel's mean distance is 3/8
+
+
+def test_a_reward_in_other_units_has_a_slope_of_its_own():
+    log = continuous(100_000, np.random.default_rng(0), 0.13, max_slope=0.2)
+    columns = log.columns | {"cents": 100 * log.columns["reward"]}
+
+    def outcome(shared, **own):
+        return only(
+            columns, **log.keywords | {"max_slope": shared}, rewards={"reward": {}, "cents": {"margin": 0} | own}
+        )
+
+    both = outcome(0.2, max_slope=20)
+    assert both.verdict == "launch"
+    assert both.rewards["cents"].lift_lower == pytest.approx(100 * both.lift_lower)
+    assert outcome(20).reasons[0].check == "smoothing_bias"
+    assert "Declare rewards.reward.max_slope," in outcome(None, max_slope=20).reasons[0].remedy

@@ -166,6 +166,18 @@ def test_declared_users_who_keep_their_arm_and_their_hours_are_no_switchback(use
         assert not shared_draws(only(logs, time="ts", user="user", **ALL_B))
 
 
+def test_the_assumptions_say_what_was_tested_and_what_no_test_can_see():
+    logs = kept_arms(units=10**6).with_columns(ts=START + np.arange(6000) * SECOND)
+
+    def stated(**keywords):
+        return {each.name: each for each in only(logs, **ALL_B, **keywords).assumptions}
+
+    assert stated(time="ts")["separate_draws"].sentence.startswith("No stretch of time or column groups rows")
+    assert "separate_draws" not in stated(user=False)
+    assert "shuffled copies" in stated()["independence"].sentence
+    assert not stated()["independence"].checked
+
+
 def test_the_spread_by_hand():
     """Four cells of nine rows, each of which took one arm: sums of 9 and -9, where independence gives an error of 3."""
     table = np.array([[9, 9, 9], [9, 9, -9], [9, 9, 9], [9, 9, -9]], float)
