@@ -11,7 +11,7 @@ from multiprocessing import get_context
 
 import numpy as np
 
-from tests.calibration import breakdowns, decisiveness, episode_verdicts, nights, rejecting, samplers
+from tests.calibration import breakdowns, decisiveness, episode_verdicts, guards, nights, rejecting, samplers
 from tests.calibration.further import FURTHER
 from tests.calibration.later import LATER
 from tests.calibration.rows_needed import rows_needed
@@ -151,6 +151,11 @@ class Runner:
         rates = self.map(partial(decisiveness.weeks_launch, trials=self.trials), decisiveness.WEEKS)
         _table(["Fortnight", "Launched"], zip(decisiveness.WEEKS, map(_figure, rates), strict=True))
 
+    def guards(self) -> None:
+        outcomes = {kind: list(self.map(partial(guards.night, kind), range(4 * self.trials))) for kind in guards.KINDS}
+        outcomes["All"] = [outcome for each in outcomes.values() for outcome in each]
+        _table(["Logs", "Fortnights", "Would launch", "Held", "By"], map(guards.row, outcomes, outcomes.values()))
+
     def episode_verdicts(self) -> None:
         _table(episode_verdicts.HEADER, episode_verdicts.table(max(self.trials // 5, 1)))
 
@@ -207,6 +212,7 @@ PARTS: dict[str, Callable[[Runner], None]] = {
     "wrong-production": Runner.wrong_production,
     "family": Runner.family,
     "weeks": Runner.weeks,
+    "guards": Runner.guards,
     "episode-verdicts": Runner.episode_verdicts,
     "rejecting": Runner.rejecting,
     "false-floors": Runner.false_floors,
