@@ -23,7 +23,12 @@ from ope.errors import Finding, InputError
 from ope.weights.importance import ratio
 
 MAX_STATES, MAX_MOVES = 50_000, 500_000
-CLUES = ("previous", "earlier", "step")  # what the check of the assumption knows of a step's past; see `_clues`
+CLUES = (
+    "previous",
+    "earlier",
+    "step",
+    "stayed",
+)  # what the check of the assumption knows of a step's past; see `_clues`
 _GROUPS_BY_MOVES = ((20_000, 32), (50_000, 16), (MAX_MOVES, 8))
 
 Sums = dict[str, Floats]
@@ -62,7 +67,7 @@ class Transitions:
         step_ratio = ratio(batch, study, candidate)
         counts = np.ones(len(batch)) if batch.sample_weight is None else batch.sample_weight
         weights = {"count": counts, "weight": counts * step_ratio}
-        clues = {name: weights["weight"] * clue for name, clue in _clues(step_ratio, batch)}
+        clues = {name: weights["weight"] * clue for name, clue in _clues(step_ratio, state, batch)}
         cell, move_cell = state * groups + group, move * groups + group[before]
 
         def by_state(terms: Floats, rows: Ints | slice = slice(None)) -> Floats:
@@ -189,14 +194,14 @@ def aliases_of(study: Study, reward: str) -> Mapping[str, str]:
     return {"reward": c.reward(reward)} | {key: c.companion(key, reward) for key in study.rewards[reward].companions}
 
 
-def _clues(step_ratio: Floats, batch: Batch) -> Iterator[tuple[str, Floats]]:
-    """What sets the candidate's histories apart from production's: how much it favours the previous action, how much
-    all the earlier ones, and the number of the step."""
-    favour = (step_ratio - 1) / (step_ratio + 1)  # Between -1 and 1, so that no heavy step drowns the others.
-    previous = np.roll(favour, 1)
-    previous[batch.starts] = 0
+def _clues(step_ratio: Floats, state: Ints, batch: Batch) -> Iterator[tuple[str, Floats]]:
+    """What is known of each step's past: how much the candidate favours the previous action, and all the earlier ones;
+    the number of the step; and whether the state is the same as before, as a state that is too coarse often is."""
     episodes = batch.sequences
-    return zip(CLUES, (previous, episodes.running_total(previous), np.log1p(episodes.steps)), strict=True)
+    favour = (step_ratio - 1) / (step_ratio + 1)  # Between -1 and 1, so that no heavy step drowns the others.
+    previous, stayed = np.roll(favour, 1), 1.0 * (np.roll(state, 1) == state)
+    previous[batch.starts] = stayed[batch.starts] = 0
+    return zip(CLUES, (previous, episodes.running_total(previous), np.log1p(episodes.steps), stayed), strict=True)
 
 
 def _lost(batch: Batch, candidate: str, state: Ints, states: int, counts: Floats) -> Floats:

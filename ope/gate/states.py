@@ -12,7 +12,12 @@ from ope.inference.analysis import RewardAnalysis
 from ope.inference.markov import MarkovAnalysis
 from ope.result import CandidateResult, Variant
 
-_CLUES = {"previous": "the previous action", "earlier": "the episode's earlier actions", "step": "the step's number"}
+_CLUES = {
+    "previous": "the previous action",
+    "earlier": "the episode's earlier actions",
+    "step": "the step's number",
+    "stayed": "the previous state",
+}
 
 
 def with_checks(checks: Sequence[Check], window: WindowAnalysis) -> list[Check]:

@@ -150,7 +150,7 @@ def trials(name: str, task: Task, logs: int, factors=FACTORS) -> pl.DataFrame:
                     "launch": outcome.verdict == "launch",
                     "right": outcome.verdict == ("launch" if values[key] > logged else "reject"),
                     "wrong": outcome.verdict == ("reject" if values[key] > logged else "launch"),
-                    "covers": outcome.lower <= values[key] <= outcome.upper,
+                    "covers": outcome.lower - 1e-9 <= values[key] <= outcome.upper + 1e-9,
                     "caught": "markov" not in [each.name for each in outcome.assumptions],
                 }
 

@@ -195,7 +195,9 @@ class TestVerdicts:
 
 
 class TestTheCheck:
-    @pytest.mark.parametrize("name", ["Taxi, less the passenger and the goal", "A cost one step later"])
+    @pytest.mark.parametrize(
+        "name", ["Taxi, less the passenger and the goal", "FrozenLake, less the column", "A cost one step later"]
+    )
     def test_a_state_that_hides_something_is_caught(self, name):
         outcome = judged(FALSE[name], FALSE[name].ties[0])
         assert (outcome.verdict, checks(outcome.reasons)[0]) == ("hold", "markov")
