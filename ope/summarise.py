@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from ope import weights
-from ope._base import Additive, Floats, Span, add
+from ope._base import Additive, Floats, Ints, Span, add
 from ope.aggregates.events import EventSums
 from ope.aggregates.fixed_split import FixedSplit
 from ope.aggregates.grouped import GroupedSums
@@ -54,6 +54,7 @@ class CandidateSummary(Additive):
     flat_slates: dict[str, int] = field(default_factory=dict)  # see `ope.aggregates.meanings`
     events: dict[str, EventSums] = field(default_factory=dict)  # by reward
     by_cell: dict[str, Floats] = field(default_factory=dict)  # see `ope.aggregates.shared_draws`
+    lookups: dict[str, Ints] = field(default_factory=dict)  # each one's searches, and those that found no row
     extras: Extras = field(default_factory=Extras)
 
 

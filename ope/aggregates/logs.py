@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import polars as pl
 
-from ope._base import Additive, Floats, Span
+from ope._base import Additive, Floats, Ints, Span
 from ope.aggregates.magnitudes import Magnitudes
 from ope.aggregates.meanings import by_chance
 from ope.aggregates.propensities import MAX_ARMS, Audit, Places
@@ -63,6 +63,7 @@ class LogSummary(Additive):
     by_chance: dict[str, dict[str, Floats]] = field(default_factory=dict)  # by column of actions: see `meanings`
     users: Users | None = None
     samples: dict[tuple[str, ...], Sample] = field(default_factory=dict)  # by what they are for, and their columns
+    lookups: dict[str, Ints] = field(default_factory=dict)  # production's searches in each, and its misses
     fits: dict[str, Floats] = field(default_factory=dict)  # sums that measure fitted models
 
     @property

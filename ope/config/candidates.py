@@ -105,7 +105,7 @@ class Candidate(Section):
     # "module:function" or "file.py:function", from the config's folder.
     function: str | Callable[..., Any] | None = None
     model: str | None = None  # an MLflow model's URI or folder
-    returns: Form | None = None  # what the function or model gives
+    returns: Literal[Form, "score"] | None = None  # what the function or model gives
     features: tuple[str, ...] = ()  # the columns that it or the sampler is given; if absent, all but the rewards
     files: tuple[str, ...] = ()  # files, folders and globs that it reads: a change in these is a new version
 
@@ -168,8 +168,12 @@ class Candidate(Section):
             )
         require(
             not self.model or self.returns,
-            'say what the model returns: "action", "scores", "probabilities" (one for each action) or "probability" '
-            "(of the logged action).",
+            'say what the model returns: "score" (of one item at a time), "action", "scores", "probabilities" (one '
+            'for each action) or "probability" (of the logged action).',
+        )
+        require(
+            self.returns != "score" or self.actions,
+            'returns = "score" needs actions: the column that lists each request\'s offered items, or their list.',
         )
 
     def _check_retrained(self) -> None:
@@ -251,7 +255,9 @@ class Candidate(Section):
         """What the candidate says about a row."""
         if self.choice or self.always is not None or self.kind == "sampler":
             return "action"
-        return "scores" if self.scores else "probabilities" if self.probabilities else self.returns or "probability"
+        if self.scores or self.returns == "score":
+            return "scores"
+        return "probabilities" if self.probabilities else self.returns or "probability"
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -19,6 +19,7 @@ from ope.data.sequences import NUMBER
 from ope.errors import ConfigError, Finding, InputError
 from ope.tasks.candidates.audit import audited
 from ope.tasks.candidates.distribution import Distribution
+from ope.tasks.candidates.inputs import Matches
 from ope.tasks.candidates.load import load_policy
 from ope.tasks.candidates.mixtures import CANARY_ONLY, STAND_IN, blended, following, logarithms, reweighted
 from ope.tasks.candidates.policy import Policy, Scored
@@ -158,7 +159,16 @@ class Candidates:
                 added += _end_to_end(answer.sampled)
                 answer.losses.clear()
                 shares[name] = answer.shares or self._shares_without_scores(name, scored.frame)
-        return replace(scored, frame=scored.frame.hstack(added), fits=scored.fits | draws, action_shares=shares)
+        scored = replace(scored, frame=scored.frame.hstack(added), fits=scored.fits | draws, action_shares=shares)
+        return replace(scored, lookups=self._matches(answers))
+
+    def _matches(self, names: Iterable[str]) -> dict[str | None, dict[str, Ints]]:
+        """What lookups found in this batch, by candidate and for production. Several may share one policy."""
+        asked: dict[str | None, Policy] = {name: self.policies[name] for name in names}
+        asked |= {None: self.production} if self.production else {}
+        distinct = {id(policy): policy for policy in (*asked.values(), *self.canaries.values())}
+        counts = {key: Matches.taken(policy.matches) for key, policy in distinct.items()}
+        return {name: counts[id(policy)] for name, policy in asked.items() if counts[id(policy)]}
 
     def _with_propensity(self, batch: Slice, answers: _Answers) -> Scored:
         """A declared production gives the propensity, and any that was logged audits it."""

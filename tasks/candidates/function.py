@@ -8,17 +8,20 @@ from typing import Any, TypeVar
 import numpy as np
 import polars as pl
 
+from ope._base import Floats
 from ope.config.candidates import Candidate
 from ope.config.study import Study, plain_name
+from ope.data import columns as c
 from ope.errors import Finding, InputError
 from ope.tasks.candidates.action_sets import spelled
 from ope.tasks.candidates.choices import of_choice
 from ope.tasks.candidates.distribution import Scores
 from ope.tasks.candidates.fingerprint import require_files
+from ope.tasks.candidates.inputs import Inputs, Offers
 from ope.tasks.candidates.mlflow_model import load_model
-from ope.tasks.candidates.policy import Policy, raw, raw_alias
+from ope.tasks.candidates.policy import Policy
 from ope.tasks.candidates.retrained import Answer, load_retrained, with_times
-from ope.tasks.candidates.scores import action_column, of_scores
+from ope.tasks.candidates.scores import of_scores
 from ope.tasks.sources.coerce import as_key
 from ope.tasks.sources.faults import Unreadable, failed, first_line
 from ope.tasks.user_code.modules import Setting, import_function
@@ -26,10 +29,10 @@ from ope.tasks.user_code.registry import versions
 
 T = TypeVar("T")
 
-# Vowpal Wabbit's logs are read with their label under all of these names.
-_VOWPAL_REWARDS = ("reward", "cost", "reward_first", "reward_sum", "reward_mean", "reward_max")
+_MOST_VALUES = 4_000_000  # in the frame of one call, where each offered item is a row
 _SHAPES = {
     "probability": "one number a row: the probability of the logged action",
+    "score": "one number for each row that it is given, which is a request and an item",
     "action": "one action a row",
     "scores": "a frame with a column for each action, a rows-by-actions array, or a list for each row",
 }
@@ -83,46 +86,47 @@ def _loading(what: str) -> Iterator[None]:
         raise failed(f"Loading {what}", error, "Check its name, and that what it needs is installed.") from None
 
 
-def inputs_of(study: Study, features: Sequence[str], frame: pl.DataFrame) -> pl.DataFrame:
-    """The features under the user's names for them. With none named, all the source's columns but the rewards."""
-    hidden = {plain_name(column) for column in study.reward_columns}
-    holders = {name.partition(".")[0] for name in hidden}  # A nested reward comes inside its outermost column.
-    is_vowpal = {"reward", "cost"} <= {*frame.columns} and {"features", "reward_first"} & {*frame.columns}
-    own = [name for name in frame.columns if not name.startswith("@") and plain_name(name) not in hidden]
-    own = [name for name in own if not (plain_name(name) in holders and frame[name].dtype == pl.Struct)]
-    own = [name for name in own if not (is_vowpal and name in _VOWPAL_REWARDS)]
-    aliases = {name: raw_alias(name) for name in features} or {name: name for name in own}
-    # `get_column` takes no name for a pattern.
-    return pl.DataFrame({name: frame.get_column(alias) for name, alias in aliases.items()})
-
-
 def _code_policy(study: Study, candidate: Candidate, code: Code, features: Sequence[str]) -> Policy:
     hidden, what = {plain_name(column) for column in study.reward_columns}, code.name
     if leaked := [feature for feature in features if plain_name(feature) in hidden]:
         message = f"{what} takes the reward {leaked[0]!r} as an input, which no policy can know."
         raise InputError(Finding("candidate_code", message, "Train it without that column."))
-    for_all = candidate.form in ("scores", "probabilities")
+    inputs = Inputs(study, candidate, features, by_item=candidate.returns == "score")
+    for_all = candidate.form in ("scores", "probabilities") and not inputs.by_item
 
     def call(frame: pl.DataFrame, interpret: Callable[[Candidate, Answer, pl.DataFrame], T]) -> T:
-        inputs = inputs_of(study, features, frame)
-        inputs = with_times(inputs, frame) if candidate.retrained else inputs
+        given = inputs(frame)
+        if candidate.retrained:
+            times = frame.select(alias for alias in (c.TIME, c.DAY) if alias in frame.columns)
+            given = with_times(given, times[Offers(candidate, frame).request] if inputs.by_item else times)
         try:
             with code.setting():
-                answer = code.function(inputs)
-                answer = inputs.with_columns(answer.alias("@"))["@"] if isinstance(answer, pl.Expr) else answer
+                answer = code.function(given)
+                answer = given.with_columns(answer.alias("@"))["@"] if isinstance(answer, pl.Expr) else answer
         except (Exception, SystemExit, pl.exceptions.PanicException) as error:
             raise failed(what, error, "Correct it. It gets a Polars frame without the rewards.") from None
         try:
-            return interpret(candidate, _as_polars(answer, frame.height, for_all), frame)
+            return interpret(candidate, _as_polars(answer, given.height or frame.height, for_all), frame)
         except InputError:
             raise
         except (TypeError, ValueError, Unreadable, pl.exceptions.PolarsError) as error:
             message = f"{what} returned a {type(answer).__name__} that cannot be used: {first_line(error)}."
-            remedy = f"Return {_SHAPES['scores' if for_all else candidate.form]}; or declare what it returns."
-            raise InputError(Finding("candidate_code", message, remedy)) from None
+            shape = _SHAPES["scores" if for_all else candidate.returns or candidate.form]
+            raise InputError(
+                Finding("candidate_code", message, f"Return {shape}; or declare what it returns.")
+            ) from None
 
-    needs = {alias: column for name in features for alias, column in raw(name).items()}
-    policy = Policy(needs | action_column(candidate.actions), everything=not features, takes_turns=True)
+    def item_by_item(frame: pl.DataFrame) -> Scores:
+        offers = Offers(candidate, frame)
+        offering = frame if offers.lengths.all() else frame.filter(offers.lengths > 0)
+        calls = 1 + len(offers.sets.codes) * len(features or frame.columns + inputs.features) // _MOST_VALUES
+        pieces = [offering] if calls == 1 else offering.iter_slices(-(-offering.height // calls))
+        scores = [call(piece, _as_score) for piece in pieces if piece.height]
+        return Scores(offers.sets, np.concatenate([np.empty(0), *scores]))
+
+    policy = Policy(inputs.needs, everything=inputs.everything, takes_turns=True, matches=(inputs.matches,))
+    if inputs.by_item:
+        return replace(policy, scores=item_by_item)
     if candidate.form == "probability":
         return replace(policy, logged=lambda frame: call(frame, _as_probability))
     return replace(policy, scores=lambda frame: call(frame, _as_scores))
@@ -176,6 +180,13 @@ def _as_scores(candidate: Candidate, answer: Answer, frame: pl.DataFrame) -> Sco
     ):
         raise ValueError(f"its columns are {', '.join(answer.columns[:10])}, not the declared actions")
     return of_scores(candidate, answer, frame)
+
+
+def _as_score(candidate: Candidate, answer: Answer, _: pl.DataFrame) -> Floats:
+    """A classifier scores an item by its probability of the second class. An empty score means not available."""
+    if candidate.model and isinstance(answer, pl.DataFrame) and answer.width == 2:
+        answer = answer.to_series(1)
+    return _one_a_row(answer).cast(pl.Float64).fill_null(-np.inf).to_numpy()
 
 
 def _as_probability(candidate: Candidate, answer: Answer, _: pl.DataFrame) -> pl.Series:

@@ -6,13 +6,14 @@ from typing import TYPE_CHECKING
 
 import polars as pl
 
-from ope._base import Floats
+from ope._base import Floats, Ints
 from ope.config.candidates import Candidate
 from ope.data.columns import Column, Kind
 from ope.data.profile import Violation
 from ope.tasks.candidates.distribution import Scores
 
 if TYPE_CHECKING:
+    from ope.tasks.candidates.inputs import Matches
     from ope.tasks.candidates.sampler import Sampler
 
 
@@ -31,6 +32,7 @@ class Policy:
     everything: bool = False  # whether it needs all the source's columns
     takes_turns: bool = False  # users' code runs in the caller's thread alone
     sampler: "Sampler | None" = None
+    matches: tuple["Matches", ...] = ()  # where its code counts what lookups found
 
     @property
     def knows_every_action(self) -> bool:
@@ -46,6 +48,7 @@ class Scored:
     fits: dict[str, Floats] = field(default_factory=dict)  # sums that measure the models and a declared production
     violations: dict[str, Violation] = field(default_factory=dict)  # rows that contradict a declared production
     action_shares: dict[str, dict[str, float]] = field(default_factory=dict)  # by candidate
+    lookups: dict[str | None, dict[str, Ints]] = field(default_factory=dict)  # by candidate, or None for production
 
 
 def raw(column: str) -> dict[str, Column]:

@@ -4,7 +4,6 @@ The function is called for one decision at a time, on so many copies of that dec
 seeded by the decision. Its draws therefore never depend on which other rows share the batch.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any
@@ -22,8 +21,9 @@ from ope.errors import Finding, InputError
 from ope.tasks.candidates.action_sets import ActionSets, items_of, joined_names, places
 from ope.tasks.candidates.distribution import Scores
 from ope.tasks.candidates.fingerprint import require_files
-from ope.tasks.candidates.function import Code, inputs_of
-from ope.tasks.candidates.policy import Policy, raw
+from ope.tasks.candidates.function import Code
+from ope.tasks.candidates.inputs import Inputs
+from ope.tasks.candidates.policy import Policy
 from ope.tasks.sources.coerce import lists_from_text
 from ope.tasks.sources.faults import Unreadable, failed, first_line
 
@@ -79,7 +79,7 @@ def seeds_of(frame: pl.DataFrame, part_offsets: Ints) -> Hashes:
 @dataclass(frozen=True)
 class Sampler:
     study: Study
-    features: Sequence[str]  # all the columns that were known before the decision, if empty
+    inputs: Inputs
     code: Code
 
     def __call__(
@@ -110,7 +110,7 @@ class Sampler:
             raise self._wrong_shape("items", first_line(error)) from None
 
     def _inputs(self, frame: pl.DataFrame, scores: Scores | None, temperatures: Floats) -> pl.DataFrame:
-        logs, inputs = self.study.logs, inputs_of(self.study, self.features, frame)
+        logs, inputs = self.study.logs, self.inputs(frame)
         outcomes = {plain_name(str(column)) for column in (logs.action, logs.propensity)}
         columns = [_with_lists(column) for column in inputs if plain_name(column.name) not in outcomes]
         if scores is not None:
@@ -147,12 +147,13 @@ def with_sampler(study: Study, settings: Candidate, scorer: Policy) -> Policy:
     assert settings.sampler
     require_files(study.folder, settings)
     offered = [settings.actions] if settings.features and isinstance(settings.actions, str) else []
-    features = tuple(dict.fromkeys([*settings.features, *offered]))
+    inputs = Inputs(study, settings, tuple(dict.fromkeys([*settings.features, *offered])))
     return Policy(
-        needs=scorer.needs | {alias: column for name in features for alias, column in raw(name).items()},
+        needs=scorer.needs | inputs.needs,
         scores=scorer.scores,
-        sampler=Sampler(study, features, Code.load(study, settings.sampler, "The sampler")),
-        everything=scorer.everything or not features,
+        sampler=Sampler(study, inputs, Code.load(study, settings.sampler, "The sampler")),
+        everything=scorer.everything or inputs.everything,
+        matches=(*scorer.matches, inputs.matches),
         takes_turns=True,
     )
 

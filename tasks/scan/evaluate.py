@@ -24,6 +24,7 @@ from ope.tasks.scan.checks import meaning_checks
 from ope.tasks.scan.earlier_ids import earlier_days, id_samples, with_earlier_ids
 from ope.tasks.scan.late_start import start_checks
 from ope.tasks.scan.misdated import misdated_checks, stray_days, with_misdated
+from ope.tasks.scan.missing_matches import match_checks, match_notes
 from ope.tasks.scan.summarise import Scan, summarise
 from ope.tasks.scan.users import with_guessed_user, with_user_of_window
 from ope.tasks.slates.examination import examination_figures
@@ -48,6 +49,7 @@ def scan_checks(study: Study, scan: Scan) -> list[Check]:
     checks += slate_checks(study, logged)
     checks += misdated_checks(study.logs, logged)
     checks += reward_checks(study, scan.days)
+    checks += match_checks(study, scan.whole)
     checks += start_checks(scan.days)
     checks += quality_checks(figures(logged.fits), study.models.propensity, study.gate.propensity_tolerance)
     return with_dependence_first([*checks, *checks_of(scan.window(study), not scan.unreadable)])
@@ -56,7 +58,8 @@ def scan_checks(study: Study, scan: Scan) -> list[Check]:
 def scan_result(study: Study, scan: Scan, checks: Sequence[Check]) -> Result:
     """`checks` have been judged."""
     fits = scan.whole.logged.fits
-    return result_of(scan.window(study, checks), figures(fits) | examination_figures(fits))
+    result = result_of(scan.window(study, checks), figures(fits) | examination_figures(fits))
+    return replace(result, notes=result.notes | match_notes(scan.whole))
 
 
 def refusal(result: Result) -> InputError:

@@ -162,10 +162,12 @@ def _with_predictions(scored: Scored) -> pl.DataFrame:
 
 
 def _beside_the_rows(scored: Scored) -> DaySummary:
-    logged = LogSummary(Profile(violations=scored.violations), fits=scored.fits)
-    return DaySummary(
-        logged, {name: CandidateSummary(action_shares=each) for name, each in scored.action_shares.items()}
-    )
+    logged = LogSummary(Profile(violations=scored.violations), fits=scored.fits, lookups=scored.lookups.get(None, {}))
+    candidates = {
+        name: CandidateSummary(action_shares=shares, lookups=scored.lookups.get(name, {}))
+        for name, shares in scored.action_shares.items()
+    }
+    return DaySummary(logged, candidates)
 
 
 def _tidied(summary: DaySummary, policies: Candidates, asked: Collection[str]) -> DaySummary:
