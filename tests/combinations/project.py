@@ -8,6 +8,10 @@ from tests.combinations.oracle import probabilities
 from tests.combinations.policies import FAMILY_SETTINGS, FORMS
 from tests.combinations.study import BANDWIDTH, EVENT_WINDOW, WINSORIZE_AT, aim
 
+PREPARE = """def with_country(rows):
+    return rows.with_columns(country=rows["place_name"].cast(str).str.head(2))
+"""
+
 
 def unit_rows(study, unit):
     """The rows that one unit leaves in the logs, with any repeats."""
@@ -33,6 +37,8 @@ def unit_rows(study, unit):
 def _shared_columns(study, unit, step):
     """Those that a row for a whole slate has only once."""
     row = {"time": step.time, "request": unit.id, "context": step.context, "country": unit.country, "bot": unit.is_bot}
+    if "prepare" in study:
+        row["place_name"] = f"{row.pop('country')}/somewhere"
     if "events_in_the_logs" in study:
         row["kind"] = "decision"
     if "user" in study:
@@ -121,6 +127,9 @@ def config(study, folder):
         "window": {"days": study.window_days, "timezone": study.zone.key},
         "gate": {"min_ess": 10, "looks": 1} | _keys_of_features(study, {"incumbent": {"incumbent": "second"}}),
     }
+    if "prepare" in study:
+        (folder / "prepare.py").write_text(PREPARE)
+        document["logs"]["prepare"] = "prepare.py:with_country"
     if "production" in study:
         document["production"] = _policy(study, study.production, folder)
     return document

@@ -139,7 +139,7 @@ def retyped(study, rows, rng):
             other = rng.choice([pl.Int64, pl.Int32, pl.Float64] + [pl.String] * is_id)
             rows = rows.cast({name: pl.List(other) if dtype == pl.List else other})
     if rng.random() < 0.5:
-        rows = rows.cast({"country": pl.Categorical, "request": pl.Categorical})
+        rows = rows.cast({"place_name" if "prepare" in study else "country": pl.Categorical, "request": pl.Categorical})
     not_begun = [name for name in rows.columns if name.endswith("_target") and rows[name].is_null().all()]
     return rows.select(rng.sample(rows.columns, rows.width)).drop(not_begun)
 

@@ -48,6 +48,7 @@ FEATURES = {
     "timezone": Feature(0.5),
     "window": Feature(0.4),
     "retyped_files": Feature(0.3),
+    "prepare": Feature(0.15),
     # Actions and sequences
     "text_actions": Feature(0.5, _with(but=["continuous"])),
     "lists": Feature(0.4, _with(but=["continuous"]), required=_with("shown")),
