@@ -56,7 +56,7 @@ class LookupIndex:
         schema = Schema()
         self._build(schema)
         while schema.is_outgrown:
-            self._build(schema := Schema(schema.types))
+            self._build(schema := schema.afresh())
 
     def find(self, keys: Hashes, times: Ints | None) -> tuple[pl.DataFrame, Flags]:
         """The row for each key, as of its time, and whether there is none. A row that is missing is all nulls."""

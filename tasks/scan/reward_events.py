@@ -34,6 +34,7 @@ from ope.tasks.scan.outages import by_quarter_hour, outages
 from ope.tasks.sources import Part, column_names, read
 from ope.tasks.sources.base import ReadLog
 from ope.tasks.sources.coerce import as_key
+from ope.tasks.sources.schema import Schema
 from ope.tasks.sources.shuffle import Spill, hashed, in_ranges, stack
 from ope.tasks.sources.threads import in_order
 
@@ -115,7 +116,7 @@ class _Join:
     by_action: pl.DataFrame | None = None  # if they do: the decisions, matches and orphans of each day and action
 
     def read_events(self, value: str, parts: Sequence[Part]) -> Iterator[pl.DataFrame]:
-        events, read_log = self.events, ReadLog()
+        events, read_log = self.events, ReadLog(schema=self.read_log.schema.events.setdefault(self.name, Schema()))
         own_names = dict(zip(events.on, events.event_on or events.on, strict=True))
         required = {c.key(name): Column(own_name, Kind.KEY) for name, own_name in own_names.items()}
         required[c.TIME] = Column(events.time or "", Kind.TIME)
@@ -142,6 +143,8 @@ class _Join:
             yield batch if events.value is None else batch.with_columns(pl.lit(events.value, pl.Float64).alias(_VALUE))
         if read_log.unreadable:
             raise InputError(*read_log.unreadable.values())
+        for day, counts in read_log.counts.items():  # These are the rows before and after any `prepare`.
+            self.read_log.counts[day].update({f"{self.name} event {what}": count for what, count in counts.items()})
 
     def event_entries(self, batch: pl.DataFrame) -> pl.DataFrame:
         """Each event's key, time and value, and an identity that only its duplicates share."""

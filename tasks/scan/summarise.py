@@ -78,13 +78,13 @@ def summarise(
     names = list(study.candidates if candidates is None else candidates)
     schema = Schema()
     while True:  # A pass takes the rows to be in order and in the types of the first, and starts again if they are not.
-        schema = replace(schema, is_outgrown=False)
+        schema = schema.afresh()
         try:
             scan = _summarise(study, job, names, schema, progress)
         except OutOfOrder:
             job = replace(job, expect_order=False)
         else:
-            if not schema.is_outgrown:
+            if not schema.needs_another_pass:
                 return scan
 
 

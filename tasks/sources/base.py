@@ -16,7 +16,7 @@ from ope.errors import Finding
 from ope.tasks.sources.coerce import as_key, as_natural, as_number, decimal_mark
 from ope.tasks.sources.faults import Unreadable
 from ope.tasks.sources.parts import Part
-from ope.tasks.sources.schema import SPARSE, Schema, written
+from ope.tasks.sources.schema import SPARSE, Schema, spells_the_same, written
 from ope.tasks.sources.times import as_time
 
 BATCH_ROWS = 250_000
@@ -135,7 +135,9 @@ class Request:
             elif is_text and (untyped or column.name in from_folders):
                 series = series.str.strip_chars()  # A space may follow a comma.
                 if column.kind is Kind.RAW:
-                    series, batch[written(alias)] = as_natural(series, mark), series
+                    series, text = as_natural(series, mark), series
+                    if not spells_the_same(series, text, mark):
+                        batch[written(alias)] = text
                 elif alias in self.columns:
                     batch[c.untyped(alias)] = _repeated(mark, rows.height)
             elif column.kind is Kind.CELL and alias in self.columns and SPARSE in batch and not is_text:

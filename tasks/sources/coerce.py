@@ -23,6 +23,10 @@ def as_text(series: pl.Series) -> pl.Series:
     if series.dtype == pl.Duration:
         return series.dt.to_string("polars")
     text = series.bin.encode("hex") if series.dtype == pl.Binary else series.cast(pl.String).str.strip_chars()
+    return _empty_as_null(text)
+
+
+def _empty_as_null(text: pl.Series) -> pl.Series:
     return text.replace("", None) if text.str.len_bytes().min() == 0 else text
 
 
@@ -84,12 +88,12 @@ def _are_visible(codes: NDArray[np.uint8]) -> bool:
 
 
 def as_natural(series: pl.Series, mark: str | None) -> pl.Series:
-    """Text as whole numbers, numbers or booleans, where every value is one."""
+    """Text without surrounding spaces as whole numbers, numbers or booleans, where every value is one."""
     if series.dtype != pl.String or series.null_count() == len(series):
         return series
     if len(series) > 100 and (head := series.drop_nulls().head(100)).dtype == as_natural(head, mark).dtype:
         return series
-    text = as_text(series)
+    text = _empty_as_null(series)
     if text.str.contains(ID_LIKE).any():
         return series
     for dtype in (pl.Int64, pl.Float64):

@@ -6,7 +6,7 @@ Only the columns that are read in their natural type need this, since a role or 
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 import polars as pl
@@ -17,7 +17,8 @@ from ope.tasks.sources.coerce import as_text
 if TYPE_CHECKING:
     from ope.tasks.sources.base import Request
 
-ROWS_LOOKED_AT, _BYTES_LOOKED_AT = 500_000, 48 << 20  # before the first batch is handed on
+ROWS_LOOKED_AT, _BYTES_LOOKED_AT = 500_000, 64 << 20  # before the first batch is handed on
+_VIEW_BYTES = 16  # for each text, which Polars leaves out of a frame's size
 SPARSE = "@sparse"  # present in the batches of a format, such as JSON, whose rows leave out the keys that are empty
 _WRITTEN = "@written:"
 
@@ -27,6 +28,13 @@ def written(alias: str) -> str:
     return _WRITTEN + alias
 
 
+def spells_the_same(guessed: pl.Series, text: pl.Series, mark: str | None) -> bool:
+    """Whether the text can be had again from the guessed values. If so it need not be kept, which saves much memory."""
+    if guessed.dtype != pl.Int64 or mark == ",":
+        return guessed.dtype == pl.String
+    return not (text.str.starts_with("+") | text.str.starts_with("-0")).any()
+
+
 @dataclass
 class Schema:
     """What a read has learnt of the types. If `is_outgrown`, early batches had narrower ones: read again with these."""
@@ -34,11 +42,22 @@ class Schema:
     types: dict[str, pl.DataType] = field(default_factory=dict)  # by alias
     before_prepare: dict[str, pl.DataType] = field(default_factory=dict)  # of the columns that `prepare` is given
     is_outgrown: bool = False
+    events: dict[str, "Schema"] = field(default_factory=dict)  # of the further sources in the same pass, by reward
+
+    @property
+    def needs_another_pass(self) -> bool:
+        return self.is_outgrown or any(each.is_outgrown for each in self.events.values())
+
+    def afresh(self) -> "Schema":
+        """For another pass, which starts from all that this one has learnt."""
+        return replace(self, is_outgrown=False, events={name: each.afresh() for name, each in self.events.items()})
 
     def named(self) -> frozenset[tuple[str, str]]:
         """Each column with its type, in words that can be stored and compared."""
         unprepared = {f"{name} before prepare": dtype for name, dtype in self.before_prepare.items()}
-        return frozenset((alias, str(dtype)) for alias, dtype in (self.types | unprepared).items())
+        own = {(alias, str(dtype)) for alias, dtype in (self.types | unprepared).items()}
+        others = {(f"{alias} of {name}", dtype) for name, each in self.events.items() for alias, dtype in each.named()}
+        return frozenset(own | others)
 
     def settled(
         self, batches: Iterator[pl.DataFrame], request: "Request", types: dict[str, pl.DataType]
@@ -69,7 +88,8 @@ class Schema:
                 break
             learn(batch)
             first.append(batch)
-            rows, size = rows + batch.height, size + batch.estimated_size()
+            rows += batch.height
+            size += batch.estimated_size() + _VIEW_BYTES * batch.height * batch.dtypes.count(pl.String())
         while first:
             yield _conformed(first.popleft(), types, cells_seen)
         for batch in batches:

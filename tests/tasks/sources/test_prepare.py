@@ -8,6 +8,7 @@ import pytest
 
 import ope
 from ope.flows.init import propose
+from ope.tasks.sources import schema
 from tests.nights import NO_USERS, Project, day, decisions, figures
 
 SESSIONS = pl.DataFrame(
@@ -85,6 +86,24 @@ def test_slates_made_from_one_row_stay_apart():
 def test_a_mistake_is_named(prepare, said):
     with pytest.raises(ope.InputError, match=said):
         ope.evaluate(SESSIONS, prepare=prepare)
+
+
+def test_events_take_it_too():
+    logs = {"id": [1, 2], "ts": ["2024-05-01 09:00"] * 2, "propensity": 0.5, "target": 0.5}
+    clicks = {"ids": [[0], [1, 7], [0]], "ts": ["2024-05-01 08:00", "2024-05-01 09:05", "2024-05-01 12:00"]}
+    events = {"path": clicks, "time": "ts", "on": ["id"], "window": "1h", "value": 1}
+    events["prepare"] = lambda rows: rows.explode("ids").rename({"ids": "id"})
+    result = ope.evaluate(logs, time="ts", rewards={"click": {"events": events}})
+    assert result.logged_value == 0.5
+    assert [result.notes[f"click event rows {when} prepare"] for when in ("before", "after")] == [3, 4]
+
+
+def test_a_late_value_widens_what_it_is_given(tmp_path, monkeypatch):
+    monkeypatch.setattr(schema, "ROWS_LOOKED_AT", 1)
+    (tmp_path / "a.csv").write_text("code,propensity,target\n10,0.5,0.5\n")
+    (tmp_path / "b.csv").write_text("code;propensity;target\n01;0.5;0.5\n")
+    result = ope.evaluate(tmp_path, prepare=lambda rows: rows.with_columns(reward=rows["code"].dtype == pl.String))
+    assert result.logged_value == 1
 
 
 PREPARE = """import polars as pl

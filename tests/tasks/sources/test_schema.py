@@ -24,6 +24,7 @@ def small_blocks(monkeypatch):
     [
         ("10115", "01067", pl.String, {"10115", "01067"}),
         ("2.10", "2.x", pl.String, {"2.10", "2.x"}),
+        ("+49", "none", pl.String, {"+49", "none"}),
         ("1", "0.5", pl.Float64, {1, 0.5}),
         ("", "7", pl.Int64, {None, 7}),
         ("True", "", pl.Boolean, {True, None}),
