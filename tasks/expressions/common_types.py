@@ -4,7 +4,16 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from ope.tasks.expressions.values import Misfit, Value, in_one_zone, is_mostly_numbers, numbers, text, times
+from ope.tasks.expressions.values import (
+    Misfit,
+    Value,
+    in_one_zone,
+    is_mostly_numbers,
+    numbers,
+    text,
+    times,
+    without_nan,
+)
 from ope.tasks.sources.coerce import ID_LIKE
 
 _ISO_TIME = r"^\d{4}-\d\d-\d\d([T ]\d\d:\d\d[\d:.]*( ?(Z|UTC|[-+][\d:]+))?)?$"
@@ -44,7 +53,7 @@ def alike(values: list[Value], timezone: str) -> list[Value]:
     words = [each for each in values if each.is_quoted and not _spells_numbers(each)]
     if words and all(each.is_untyped for each in typed):  # JSON may hold "N/A" in other lines of the column.
         return [text(each) for each in values]
-    values = [numbers(each) for each in values]
+    values = [each.holding(without_nan(each.cells)) for each in map(numbers, values)]  # Polars has 0 / 0 > 1.
     if any(each.cells.dtype == pl.Float32 for each in values):  # Its 0.1 is not that of double precision.
         singles = [each.is_constant and each.cells.dtype == pl.Float64 for each in values]
         return [

@@ -30,8 +30,6 @@ from ope.tasks.expressions.values import (
 _EQUALITIES = ("=", "<>", "<=>", "in")
 _ORDERINGS = ("<", "<=", ">", ">=")
 _ON_TEXT = {"like": "LIKE", "ilike": "ILIKE", "~": "~", "~*": "~*", "concatenate": "||"}
-
-
 _NUMBER_TYPES = re.compile(r"U?(TINY|SMALL|BIG)?INT|U?INT\d+|FLOAT|DOUBLE|DECIMAL")
 
 
@@ -240,9 +238,9 @@ def _whole(value: Value) -> Value:
 
 
 def _literal(value: str | int | None) -> str:
-    return (
-        "NULL" if value is None else "'{}'".format(value.replace("'", "''")) if isinstance(value, str) else str(value)
-    )
+    if isinstance(value, str):
+        return "'" + value.replace("'", "''") + "'"
+    return "NULL" if value is None else str(value)
 
 
 def _call(name: str, count: int) -> str:

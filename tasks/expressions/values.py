@@ -58,7 +58,7 @@ def first_bad(faults: Iterable[pl.Series | None]) -> pl.Series | None:
 
 
 def of_cells(cells: pl.Series, name: str = "", is_untyped: bool = False) -> Value:
-    """A column, with its lists laid out as items. NaN is an empty cell, as it is to pandas and NumPy."""
+    """A column, with its lists laid out as items."""
     lengths = None
     if cells.dtype == pl.Array:
         cells = cells.arr.to_list()
@@ -66,9 +66,12 @@ def of_cells(cells: pl.Series, name: str = "", is_untyped: bool = False) -> Valu
         cells, lengths = cells.explode(empty_as_null=False, keep_nulls=False), cells.list.len()
     if cells.dtype in (pl.Categorical, pl.Enum):
         cells = cells.cast(pl.String)
-    elif cells.dtype.is_float() and cells.is_nan().any():
-        cells = cells.fill_nan(None)
-    return Value(cells, name, is_untyped=is_untyped, lengths=lengths)
+    return Value(without_nan(cells), name, is_untyped=is_untyped, lengths=lengths)
+
+
+def without_nan(cells: pl.Series) -> pl.Series:
+    """NaN is an empty cell, as it is to pandas and NumPy."""
+    return cells.fill_nan(None) if cells.dtype.is_float() and cells.is_nan().any() else cells
 
 
 def numbers(value: Value) -> Value:

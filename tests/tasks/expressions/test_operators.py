@@ -78,6 +78,7 @@ CASES = {
     "flag is not null xor small = 0": [1, 0, 0],
     "small > 0 xor small > 7 and limit > 0": [0, 0, 1],
     "cast(small as decimal(10, 2)) + '1'::double precision": [201, 1, 8],
+    "small / limit > 0.5": [0, None, 1],
     "flag <=> null": [0, 0, 1],
     "flag = 'true'": [1, 0, None],
     "name = 'it''s'": [1, 0, None],
@@ -212,6 +213,20 @@ def test_a_batch_may_hold_only_slates_that_showed_nothing(expression):
     (batch,) = read(source, parts, formulas.inputs(expression), ReadLog())
     (reward,) = formulas.Formulas(source, parts, "UTC").reward("r", expression, batch, by_item=True)
     assert reward.to_list() == [[], []]
+
+
+@pytest.mark.parametrize("word", ["'", "''x", "'x'", "a\\", "a\\'b", "{0}", "') or ('", "--", ""])
+def test_quoted_text_stays_text(word):
+    source, quoted = (Source(), [frame_part({"x": [word, "other"]})]), "'" + word.replace("'", "''") + "'"
+    for expression in (f"x = {quoted}", f"x || '!' = concat({quoted}, '!')"):
+        assert worked_out(expression, *source) == [1, 0]
+
+
+@pytest.mark.parametrize("dtype", [pl.Null, pl.String, pl.Float64])
+def test_an_empty_column_suits_any_use(dtype):
+    source = Source(), [frame_part(pl.DataFrame({"x": pl.Series([None, None], dtype=dtype)}))]
+    uses = ["x + 1", "x = '1'", "x in (1, 2)", "not x", "x like 'a%'", "extract(day from x)", "x[1]", "array_sum(x)"]
+    assert [worked_out(use, *source) for use in uses] == [[None, None]] * len(uses)
 
 
 def test_a_letter_matches_in_either_of_its_spellings():
