@@ -16,7 +16,7 @@ def assumptions(window: WindowAnalysis, name: str) -> list[Assumption]:
         _of_the_weights,
         _of_the_slates,
         _of_the_ranges,
-        _of_the_horizon,
+        _of_the_horizon, _of_the_lookups,
         _of_a_loss,
         training_assumptions,
         _of_the_draws,
@@ -85,6 +85,13 @@ def _of_a_loss(window: WindowAnalysis, name: str) -> Iterator[Assumption]:
             hope = figure(analysis.rewards.plausible(-analysis.reward.sign))
             sentence = f"Actions that the logs do not show have a mean {analysis.reward_name} no better than {hope}."
             yield Assumption(name="unseen_actions", sentence=sentence, checked=False)
+
+
+def _of_the_lookups(window: WindowAnalysis, name: str) -> Iterator[Assumption]:
+    for lookup in window.summary(name).lookups:
+        if not window.study.lookups[lookup].time:
+            sentence = f"The lookup {lookup} has no time, and holds nothing that was learnt after the decisions."
+            yield Assumption(name="lookups", sentence=sentence, checked=False)
 
 
 def _of_the_draws(window: WindowAnalysis, name: str) -> Iterator[Assumption]:

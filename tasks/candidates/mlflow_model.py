@@ -32,7 +32,7 @@ def load_model(study: Study, uri: str, for_all: bool) -> tuple[Predict, list[str
     from mlflow.pyfunc import PyFuncModel
 
     model = _loaded(study, uri)
-    schema = model.metadata.get_input_schema()
+    signature, schema = model.metadata.signature, model.metadata.get_input_schema()
     inner: Any = model.get_raw_model() if _ESTIMATORS & model.metadata.flavors.keys() else None
     is_named = bool(schema and schema.has_input_names())
     names = list(schema.input_names() if is_named else _trained_columns(inner))
@@ -45,6 +45,8 @@ def load_model(study: Study, uri: str, for_all: bool) -> tuple[Predict, list[str
         has_all = names and {*names} <= {*batch.columns}  # If not, MLflow or the model says which it lacks.
         columns = [batch.get_column(name) for name in (names if has_all else batch.columns)]
         inputs = pl.DataFrame([_as_declared(column, types.get(column.name)) for column in columns])
+        if is_named:
+            model.metadata.signature = _allowing_nulls(signature, inputs)
         answer = model.predict(inputs.to_pandas())
         return dict(zip(inner.classes_, answer.T, strict=True)) if by_class else answer
 
@@ -72,6 +74,18 @@ def _trained_columns(estimator: Any) -> Sequence[str]:
     for attribute in ("feature_names_in_", "feature_names"):
         names = getattr(estimator, attribute, None) if names is None else names
     return [] if names is None or "Column_0" in names else names
+
+
+def _allowing_nulls(signature: Any, inputs: "pl.DataFrame") -> Any:
+    """One missing match makes a column of integers floats in pandas, which a signature would refuse."""
+    from mlflow.models import ModelSignature
+    from mlflow.types import ColSpec, Schema
+
+    gappy = {column.name for column in inputs if column.dtype.is_integer() and column.has_nulls()}
+    if not gappy or signature.inputs.is_tensor_spec():
+        return signature
+    columns = [ColSpec("double", each.name, each.required) if each.name in gappy else each for each in signature.inputs]
+    return ModelSignature(Schema(columns), signature.outputs, signature.params)
 
 
 def _as_declared(column: "pl.Series", declared: Any) -> "pl.Series":

@@ -4,7 +4,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from ope.tasks.services.prefect import temporary_server
-from tests.benchmarks import cases, logs
+from tests.benchmarks import cases, logs, ranker
 from tests.benchmarks.cases import prepare, run_floor, run_ours
 from tests.benchmarks.commands import ope
 from tests.benchmarks.measure import heading, megabytes, row, seconds, timed, times
@@ -24,6 +24,7 @@ USUAL = {
     cases.per_decision_table: 1_000_000,
     cases.function_candidate: 1_000_000,
     cases.model_candidate: 1_000_000,
+    ranker.ranker_with_lookups: 10_000,
     cases.reward_model: 200_000,
     cases.shuffled_episodes: 500_000,
     cases.episodes_of_5000_steps: 500_000,

@@ -162,3 +162,11 @@ def test_the_join_equals_a_plain_loop_in_memory_and_in_files(table, requests, sp
         known = [row for row in table if row[:2] == (user, item) and row[2] <= hour]
         expected += [str(max(known)) if known else None, None]
     assert rows["text"].to_list() == expected
+
+
+def test_a_lookup_without_a_time_is_an_assumption():
+    def assumed(feature):
+        candidate = evaluate({"function": lambda rows: rows[feature].fill_null(0)} | scoring(feature)).candidates["new"]
+        return "lookups" in [each.name for each in candidate.assumptions]
+
+    assert (assumed("age"), assumed("quality")) == (True, False)
