@@ -46,7 +46,7 @@ class EventSums(Additive):
     @classmethod
     def of(cls, batch: Batch, reward: str, weights: RowWeights | SequenceWeights) -> Self:
         plain = np.ones(len(batch)) if batch.sample_weight is None else batch.sample_weight
-        weighted = plain * weights.weight
+        weighted = weights.weight if batch.sample_weight is None else plain * weights.weight
         matched, missed = batch[event_counts("matched", reward)], batch[event_counts("missed", reward)]
         orphan_variance = 0.0
         if event_counts("orphaned", reward) in batch:
