@@ -8,8 +8,8 @@ import polars as pl
 
 from ope._base import Additive, Floats, Ints, Span
 from ope.aggregates.magnitudes import Magnitudes
-from ope.aggregates.meanings import by_chance
-from ope.aggregates.propensities import MAX_ARMS, Audit, Places
+from ope.aggregates.meanings import GLANCE, by_chance
+from ope.aggregates.propensities import Audit, Places
 from ope.aggregates.samples import Sample
 from ope.aggregates.users import Users
 from ope.aggregates.weight_tails import octaves
@@ -105,7 +105,7 @@ def observe(batch: Batch, study: Study) -> LogSummary:
             for name, reward in study.rewards.items()
         },
         propensities=np.add.reduceat(octaves(propensity * _JUST_UNDER_1), _BIN_STARTS)[::-1].astype(np.float64),
-        unrounded=int(not _is_rounded(propensity)),
+        unrounded=int(not _is_rounded(propensity, batch.span(c.PROPENSITY))),
         users=Users.of(batch.users) if c.USER in batch else None,
     )
     if c.TIME in batch:
@@ -125,27 +125,18 @@ def observe(batch: Batch, study: Study) -> LogSummary:
     return logged
 
 
-def _is_rounded(propensity: Floats) -> bool:
+def _is_rounded(propensity: Floats, span: Span) -> bool:
     """To three decimals, within what single precision adds. The first rows settle most logs."""
-    glances = (propensity[:64], propensity) if propensity.min() < propensity.max() else (propensity[:1],)
+    glances = (propensity[:GLANCE], propensity) if span.low < span.high else (propensity[:1],)
     return all((abs(each - each.round(3)) < 1e-7).all() for each in glances)
 
 
 def _audited(batch: Batch, logs: Logs, propensity: Floats) -> LogSummary:
-    if c.EMPTY_SLATE in batch:  # Nothing was drawn for these.
-        batch, propensity = batch.without(pl.col(c.EMPTY_SLATE)), propensity[~batch.frame[c.EMPTY_SLATE].to_numpy()]
-        if not len(batch):
-            return LogSummary()
-    audit = Audit.of(batch, propensity)
-    if len(audit.actions) > MAX_ARMS:
-        return LogSummary(audit=audit)
-    return LogSummary(
-        audit=audit,
-        audit_within={alias: Audit.of(batch, propensity, places) for alias, places in _places(batch, logs)},
-        by_chance={
-            str(logs.embedding or logs.action): by_chance(batch.frame[c.ACTION], propensity, batch.sample_weight)
-        },
-    )
+    audit, within = Audit.by_split(batch, propensity, dict(_places(batch, logs)))
+    if len(audit.actions) > 2:
+        return LogSummary(audit=audit, audit_within=within)
+    chances = by_chance(batch.frame[c.ACTION], propensity, batch.sample_weight)
+    return LogSummary(audit=audit, audit_within=within, by_chance={str(logs.embedding or logs.action): chances})
 
 
 def _places(batch: Batch, logs: Logs) -> Iterator[tuple[str, Places]]:

@@ -16,7 +16,7 @@ from ope.data.groups import Codes, factorised
 from ope.weights import layout_of
 
 STEPS = 32  # A propensity is rounded to the nearest of so many steps, so that p and 1 - p lie in mirrored bins.
-_GLANCE = 100  # rows, which show that most columns of actions hold more than two
+GLANCE = 100  # rows that are looked at first, to spare a look at all where these are enough
 
 
 def by_chance(actions: pl.Series, propensity: Floats, sample_weight: Floats | None) -> dict[str, Floats]:
@@ -24,7 +24,7 @@ def by_chance(actions: pl.Series, propensity: Floats, sample_weight: Floats | No
 
     Only logs with two actions are tested, so of more it is enough to name three.
     """
-    for some in (actions.head(_GLANCE), actions):
+    for some in (actions.head(GLANCE), actions):
         codes, first_rows = factorised(some)
         if len(first_rows) > 2:
             return dict.fromkeys(map(str, some.gather(first_rows[:3])), np.zeros((STEPS + 1, 5)))

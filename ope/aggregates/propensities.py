@@ -4,129 +4,161 @@ If the propensities are right, the mean of 1[action = A] / propensity is the sha
 so it cannot exceed 1. That holds in any place that was known before the draw: a day, a position or a segment.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 import polars as pl
 
-from ope._base import Floats, Ints, add
+from ope._base import Floats, Ints
+from ope.aggregates.sums import groups_within
 from ope.data import columns as c
 from ope.data.batch import Batch
-from ope.data.clusters import GROUPS, ODD
+from ope.data.clusters import GROUPS
 from ope.data.compiled import compiled, read_only
-from ope.data.groups import Codes, Index, numbered
+from ope.data.groups import Codes, Index, factorised
 from ope.data.rules import ROUNDING
 
-MAX_CELLS = 100_000  # Beyond so many sums the rarest actions are forgotten, and go untested.
+MAX_ACTIONS = 100_000  # or a quarter as many with users. Beyond so many the rarest are forgotten, and go untested.
 MAX_ARMS = 10  # Up to so many actions are the arms of a test, whose shares are tested in each position and segment.
-USER_GROUPS = 64  # With users declared, an action's sums are kept for each of so many groups of them.
+USER_GROUPS = (
+    64  # With users declared, an action's sums are kept for so many groups of them, or fewer if space is short.
+)
 EVERYWHERE = ""  # the one place of an audit that is not split
-_FIGURES = ("rows", "total", "squares", "least", "most")
 
 Places = tuple[tuple[str, ...], Index]  # some labels, and which of them each row has
 
 
 @dataclass(frozen=True)
 class Audit:
-    # For each place, action and group of users: the number, sum and sum of squares of 1 / propensity, and the least
-    # and the greatest propensity.
-    cells: pl.DataFrame
-    sizes: dict[str, Floats]  # by place: the sample weight of each group of users
-    weight_squares: dict[str, float]  # by place: of the sample weights, summed over rows
+    """With s for a row's sample weight and p for its propensity. Without users there is one group."""
+
+    places: tuple[str, ...]
+    actions: pl.Series  # as text
+    totals: Floats  # [place, action, group]: of s / p
+    squares: Floats  # [place, action]: of (s / p)^2
+    sizes: Floats  # [place, group]: of s
+    weight_squares: Floats  # [place]: of s^2
+    rows: Floats  # [action]
+    least: Floats  # [action]: propensity
+    most: Floats
     complete: bool = True  # whether every logged action is still there
 
     @classmethod
-    def of(cls, batch: Batch, propensity: Floats, places: Places | None = None) -> Self:
-        action, users, sample_weight = batch.frame[c.ACTION], batch.user_group, batch.sample_weight
-        inverses = (1 if sample_weight is None else sample_weight) / propensity
-        if c.EXAMINATION in batch:  # The propensities are then shares of exposure.
-            inverses = inverses * batch[c.EXAMINATION]
-        labels, groups = places[0] if places else (EVERYWHERE,), 1 if users is None else USER_GROUPS
-        stratum = np.zeros(len(batch), np.intp) if users is None else users // (GROUPS // USER_GROUPS)
-        if places:  # A stratum is one group of users in one place.
-            stratum += places[1].astype(np.intp) * groups
-        first_rows, figures = _sums(action, stratum, (None, inverses, None, propensity, propensity))
-        place, group = np.divmod(stratum[first_rows], groups)
-        keys = {"place": pl.Series(labels).gather(place), "action": action.gather(first_rows).cast(str), "group": group}
+    def by_split(cls, batch: Batch, propensity: Floats, splits: Mapping[str, Places]) -> tuple[Self, dict[str, Self]]:
+        """The audit of all the rows; and while the actions are few, one for each split, by the same keys."""
+        codes, first_rows = factorised(batch.frame[c.ACTION])
+        actions, users = batch.frame[c.ACTION].gather(first_rows).cast(str), batch.user_group
+        groups = 1 if users is None else _groups_for(len(actions))
+        # With an examination the propensities are shares of exposure, and a row counts by its position's.
+        exposure = batch[c.EXAMINATION] if c.EXAMINATION in batch.frame else None
+        columns = read_only(propensity), read_only(batch.sample_weight), read_only(exposure)
 
-        counted = (stratum[first_rows], figures["rows"]) if sample_weight is None else (stratum, sample_weight)
-        sizes = squares = np.bincount(*counted, len(labels) * groups).reshape(-1, groups).astype(np.float64)
-        if sample_weight is not None:
-            squares = np.bincount(stratum, sample_weight**2, sizes.size).reshape(sizes.shape).astype(np.float64)
-        by_place = dict(zip(labels, sizes, strict=True)), dict(zip(labels, squares.sum(axis=1).tolist(), strict=True))
-        return cls(pl.DataFrame(keys | figures), *by_place)._trimmed()
+        def audit(labels: tuple[str, ...], place: Index) -> Self:
+            totals, sizes = np.zeros((len(labels), len(actions), groups)), np.zeros((len(labels), groups, 2))
+            by_action = np.tile([0, 0, np.inf, 0], (len(labels), len(actions), 1))
+            keys = codes, read_only(place), read_only(np.empty(0, np.intp) if users is None else users)
+            _add_rows(keys, columns, (GROUPS // groups).bit_length() - 1, totals, by_action, sizes)
+            squares, rows, least, most = by_action.transpose(2, 0, 1)
+            by_place = sizes[..., 0], sizes[..., 1].sum(axis=1)
+            return cls(
+                labels, actions, totals, squares, *by_place, rows.sum(axis=0), least.min(axis=0), most.max(axis=0)
+            )
+
+        if len(actions) > MAX_ARMS or not splits:
+            return audit((EVERYWHERE,), np.empty(0, np.uint16))._trimmed(), {}
+        within = {key: audit(*places) for key, places in splits.items()}
+        return next(iter(within.values()))._pooled(), within
 
     @classmethod
     def side_by_side(cls, audits: Mapping[str, Self]) -> Self:
         """Audits that are not split, each as one place of a single audit."""
-        return cls(
-            pl.concat(audit.cells.with_columns(place=pl.lit(place)) for place, audit in audits.items()),
-            {place: audit.sizes[EVERYWHERE] for place, audit in audits.items()},
-            {place: audit.weight_squares[EVERYWHERE] for place, audit in audits.items()},
-            all(audit.complete for audit in audits.values()),
-        )
-
-    def _trimmed(self) -> Self:
-        if self.cells.height <= MAX_CELLS:
-            return self
-        return replace(self, cells=self.cells.top_k(MAX_CELLS, by=["rows", "total"]), complete=False)
+        return cls._merged([replace(audit, places=(place,)) for place, audit in audits.items()])
 
     def __add__(self, other: Self) -> Self:
-        both = pl.concat([self.cells, other.cells], rechunk=True)
-        stratum = (both["place"].hash().to_numpy() + both["group"].to_numpy().astype(np.uint64)).view(np.intp)
-        first_rows, figures = _sums(both["action"], stratum, tuple(both[name].to_numpy() for name in _FIGURES))
-        keys = {name: both[name].gather(first_rows) for name in ("place", "action", "group")}
-        sizes, squares = add(self.sizes, other.sizes), add(self.weight_squares, other.weight_squares)
-        return type(self)(pl.DataFrame(keys | figures), sizes, squares, self.complete and other.complete)._trimmed()
+        return self._merged([self, other])._trimmed()
+
+    @classmethod
+    def _merged(cls, audits: Sequence[Self]) -> Self:
+        places = tuple(sorted({place for audit in audits for place in audit.places}))
+        every = pl.concat([audit.actions for audit in audits])
+        codes, first_rows = factorised(every)
+        groups = min(_groups_for(len(first_rows)), *(audit.sizes.shape[1] for audit in audits))
+        shape = len(places), len(first_rows)
+        totals, squares, sizes = np.zeros((*shape, groups)), np.zeros(shape), np.zeros((len(places), groups))
+        weight_squares, (rows, least, most) = np.zeros(len(places)), np.tile([[0], [np.inf], [0]], shape[1])
+        for audit in audits:
+            action, codes = codes[: len(audit.actions)], codes[len(audit.actions) :]
+            place = np.array([places.index(each) for each in audit.places])
+            totals[np.ix_(place, action)] += _folded(audit.totals, groups)
+            squares[np.ix_(place, action)] += audit.squares
+            sizes[place] += _folded(audit.sizes, groups)
+            weight_squares[place] += audit.weight_squares
+            rows[action] += audit.rows
+            least[action], most[action] = np.minimum(least[action], audit.least), np.maximum(most[action], audit.most)
+        complete = all(audit.complete for audit in audits)
+        return cls(
+            places, every.gather(first_rows), totals, squares, sizes, weight_squares, rows, least, most, complete
+        )
+
+    def _pooled(self) -> Self:
+        names = ("totals", "squares", "sizes", "weight_squares")
+        sums = {name: getattr(self, name).sum(axis=0, keepdims=True) for name in names}
+        return replace(self, places=(EVERYWHERE,), **sums)
+
+    def _trimmed(self) -> Self:
+        room = MAX_ACTIONS if self.sizes.shape[1] == 1 else MAX_ACTIONS // 4
+        if len(self.actions) <= room:
+            return self
+        kept = np.lexsort((self.totals.sum(axis=(0, 2)), self.rows))[-room:]
+        by_action = {name: getattr(self, name)[kept] for name in ("actions", "rows", "least", "most")}
+        return replace(self, totals=self.totals[:, kept], squares=self.squares[:, kept], complete=False, **by_action)
 
     @property
-    def actions(self) -> pl.Series:
-        return self.cells["action"].unique()
+    def is_fixed_split(self) -> bool:
+        """Whether the logs prove production's probability of each action, as in a test with all its arms present.
 
-    @property
-    def group_sizes(self) -> Floats:
-        """[group of users]: over all the places."""
-        return np.asarray(np.sum([*self.sizes.values()], axis=0))
-
-    @property
-    def fixed_split(self) -> dict[str, float]:
-        """Production's probability of each action, if the logs prove them, as in a test with all its arms present.
-
-        They do when each action has one propensity wherever it is logged, and those sum to 1. Otherwise it is empty.
+        They do when each action has one propensity wherever it is logged, and those sum to 1.
         """
-        least, most = self.cells["least"].to_numpy(), self.cells["most"].to_numpy()
-        if not (self.complete and np.allclose(least, most, rtol=1e-6, atol=0)):
-            return {}
-        actions = self.cells.group_by("action").agg(pl.min("least"), pl.max("most")).sort("action")
-        least, most = actions["least"].to_numpy(), actions["most"].to_numpy()
-        is_proven = np.allclose(least, most, rtol=1e-6, atol=0) and abs(least.sum() - 1) <= ROUNDING
-        return dict(zip(actions["action"], least.tolist(), strict=True)) if is_proven else {}
+        is_constant = np.allclose(self.least, self.most, rtol=1e-6, atol=0)
+        return bool(self.complete and is_constant and abs(self.least.sum() - 1) <= ROUNDING)
 
     @property
     def proven_floor(self) -> float | None:
-        return min(self.fixed_split.values(), default=None)
+        return float(self.least.min()) if self.is_fixed_split else None
 
 
-def _sums(action: pl.Series, stratum: Ints, figures: tuple[Floats | None, ...]) -> tuple[Ints, dict[str, Floats]]:
-    """The first row of each action in each stratum, and the `_FIGURES` of them all.
+def _groups_for(actions: int) -> int:
+    return min(groups_within(4 * MAX_ACTIONS, actions), USER_GROUPS)
 
-    Single rows leave out the figures that follow from the others: their number, and the square of their total.
-    """
-    cell, first_rows = numbered(action.hash().to_numpy() + stratum.view(np.uint64) * ODD)
-    merged = np.tile([0, 0, 0, np.inf, 0], (len(first_rows), 1))
-    _merge(cell, tuple(map(read_only, figures)), merged)
-    return first_rows, dict(zip(_FIGURES, merged.T, strict=True))
+
+def _folded(sums: Floats, groups: int) -> Floats:
+    """With neighbouring groups merged, so that so many remain."""
+    return sums if sums.shape[-1] == groups else sums.reshape(*sums.shape[:-1], groups, -1).sum(axis=-1)
 
 
 @compiled
-def _merge(cell: Codes, figures: tuple[Floats, ...], merged: Floats) -> None:
-    rows, total, squares, least, most = figures
-    for row in range(len(cell)):
-        own = np.uint32(cell[row])
-        merged[own, 0] += rows[row] if len(rows) else 1.0
-        merged[own, 1] += total[row]
-        merged[own, 2] += squares[row] if len(squares) else total[row] ** 2
-        merged[own, 3] = min(merged[own, 3], least[row])
-        merged[own, 4] = max(merged[own, 4], most[row])
+def _add_rows(
+    keys: tuple[Codes, Index, Ints],
+    columns: tuple[Floats, Floats, Floats],
+    shift: int,
+    totals: Floats,
+    by_action: Floats,
+    sizes: Floats,
+) -> None:
+    """An empty array stands for one place, one group, or weights of 1."""
+    (actions, places, groups), (propensity, sample_weight, exposure) = keys, columns
+    for row in range(len(actions)):
+        action, place = np.uint32(actions[row]), np.uint32(places[row] if len(places) else 0)
+        group, weight = np.uint32(groups[row] >> shift if len(groups) else 0), 1.0
+        if len(sample_weight):
+            weight = sample_weight[row]
+        inverse = weight * (exposure[row] if len(exposure) else 1.0) / propensity[row]
+        totals[place, action, group] += inverse
+        by_action[place, action, 0] += inverse * inverse
+        by_action[place, action, 1] += 1
+        by_action[place, action, 2] = min(by_action[place, action, 2], propensity[row])
+        by_action[place, action, 3] = max(by_action[place, action, 3], propensity[row])
+        sizes[place, group, 0] += weight
+        sizes[place, group, 1] += weight * weight

@@ -27,7 +27,7 @@ from ope.data.profile import EXAMPLES, Example, Violation
 from ope.data.rules import ROUNDING
 from ope.errors import Check
 from ope.formatting import counted, figure
-from ope.gate.audit.counts import Counts, counts_check, fixed_split
+from ope.gate.audit.counts import Counts, counts_check, has_fixed_split
 from ope.gate.audit.splits import DAYS, POSITIONS, WINDOW, Split
 from ope.summarise import Days
 from ope.tasks.candidates.action_sets import ActionSets
@@ -210,7 +210,7 @@ def production_checks(study: Study, logged: LogSummary, days: Days) -> Iterator[
         yield Check(
             check="production_mean", kind="audit", observed=error, high=tolerance, message=message, remedy=remedy
         )
-    if not fixed_split(study, logged):  # A fixed split has a test that needs no [production].
+    if not has_fixed_split(study, logged):  # A fixed split has a test that needs no [production].
         counts = [_counts(split, tests, logged) for split, tests in _tests_by_split(study, logged, days) if tests]
         opening = "The logged actions were not drawn from [production]"
         remedy += " If a user keeps one action, name logs.user."
@@ -242,6 +242,7 @@ def _tests_by_split(study: Study, logged: LogSummary, days: Days) -> Iterator[tu
 def _counts(split: Split, tests: Tests, logged: LogSummary) -> Counts:
     """The score test for the temperature has half of the level, and the others share the rest."""
     labels, keys = zip(*tests, strict=True)
+    places, place = np.unique(labels, return_inverse=True)
     sums, is_sharpness = np.array([*tests.values()]), np.array(keys) == _SHARPNESS
     observed, expected, variance = sums[:, :3].T
 
@@ -254,7 +255,8 @@ def _counts(split: Split, tests: Tests, logged: LogSummary) -> Counts:
 
     return Counts(
         split,
-        labels,
+        places.tolist(),
+        place,
         observed,
         expected,
         variance,

@@ -65,6 +65,8 @@ def with_user_filled_in(rows: pl.DataFrame, is_guessed: bool, log: ScanLog) -> p
     if c.USER not in rows:
         return rows.with_columns(_own_users(rows)) if is_guessed else rows
     users = rows[c.USER]
+    if not (is_guessed or users.has_nulls()):
+        return rows
     is_nobody = users.is_null()
     if is_guessed:
         is_nobody = (users.is_in(_NOBODY) if users.dtype == pl.String else users == -1).fill_null(True)
@@ -120,14 +122,18 @@ def suspect_alias(column: str) -> str:
 def structure_samples(rows: pl.DataFrame, suspected: Sequence[Suspect]) -> dict[tuple[str, ...], Sample]:
     """For each suspect, a sample of its groups with the values that their rows hold."""
     samples: dict[tuple[str, ...], Sample] = {}
+    hashes: dict[str, pl.Series] = {}  # Several suspects may share a column.
     for suspect in suspected:
         _, group, place, sign = suspect
         values = _values(rows, place, sign)
         # Along a run of positions, a row's number less its position stays the same.
         groups = rows.get_column(suspect_alias(group), default=None) if group else _row_numbers(rows) - values
         if groups is not None and not groups.dtype.is_nested():
-            known = pl.DataFrame({"group": groups, "value": values}).drop_nulls()
-            samples[suspect] = Sample.of(known["group"].hash().to_numpy(), partial(_at, known["value"].to_numpy()))
+            keys = hashes[group] = hashes[group] if group and group in hashes else groups.hash()
+            if groups.has_nulls() or values.has_nulls():
+                known = groups.is_not_null() & values.is_not_null()
+                keys, values = keys.filter(known), values.filter(known)
+            samples[suspect] = Sample.of(keys.to_numpy(), partial(_at, values.to_numpy()))
     return samples
 
 

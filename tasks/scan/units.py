@@ -110,9 +110,12 @@ def _suspects(study: Study, parts: Sequence[Part], spare: Sequence[str]) -> Iter
         values = rows.get_column(c.suspected_unit(name), default=None)
         if values is None or not values.count():  # These rows say nothing of it.
             yield name
-        elif _may_hold_ids(values) and not _has_few_values(values, actions):
-            known = order[values.is_not_null().to_numpy()[order]]
-            if _goes_with_the_draw(_codes(values)[known], users[known], [each[known] for each in draws]):
+        elif _may_hold_ids(values):
+            codes, known = (
+                _codes(values),
+                order[values.is_not_null().to_numpy()[order]] if values.has_nulls() else order,
+            )
+            if not _has_few_values(codes, actions) and _goes_with_the_draw(codes, known, users, draws):
                 yield name
 
 
@@ -144,19 +147,19 @@ def _draws(study: Study, rows: pl.DataFrame) -> tuple[list[Ints], float]:
     return draws, float(np.nan_to_num(np.exp(-old.clip(-50))).mean())
 
 
-def _has_few_values(values: pl.Series, actions: float) -> bool:
+def _has_few_values(codes: Ints, actions: float) -> bool:
     """No more than there are actions, and mixed, so that later rows are unlikely to bring many more."""
-    codes = _codes(values)
     distinct = codes.max() + 1
     return bool(1 < distinct <= max(MAX_ARMS, actions) and np.count_nonzero(np.diff(codes)) > 2 * distinct)
 
 
-def _goes_with_the_draw(values: Ints, users: Ints, draws: Sequence[Ints]) -> bool:
+def _goes_with_the_draw(values: Ints, order: Ints, users: Ints, draws: Sequence[Ints]) -> bool:
     """Whether rows mostly drew what the next row of their value did, where that is another user's.
 
-    Each value counts alike, so that a stand-in such as "anonymous" cannot drown the others.
+    `order` lists the rows to compare. Each value counts alike, so that a stand-in such as "anonymous" cannot drown the
+    others.
     """
-    by_value = np.sort(values * len(values) + np.arange(len(values))) % len(values)
+    by_value = order[np.sort(values[order] << 32 | np.arange(len(order))).astype(np.uint32)]  # a quick stable sort
     first, second = by_value[:-1], by_value[1:]
     is_pair = (values[first] == values[second]) & (users[first] != users[second])
     first, second = first[is_pair], second[is_pair]

@@ -68,6 +68,8 @@ def encode(value: Any) -> bytes:
                 return ["array", value.dtype.str, value.shape, *attach(value.tobytes())]
             case pl.DataFrame():
                 return ["frame", *attach(value.write_ipc(None).getvalue())]
+            case pl.Series():
+                return ["series", node(value.to_frame())]
             case date():
                 return ["datetime" if isinstance(value, datetime) else "date", value.isoformat()]
             case dict():
@@ -95,6 +97,8 @@ def decode(content: bytes) -> Any:
                 return np.frombuffer(blob[start : start + size], dtype).reshape(shape).copy()
             case ["frame", start, size]:
                 return pl.read_ipc(bytes(blob[start : start + size]))
+            case ["series", frame]:
+                return value(frame).to_series()
             case ["date" | "datetime" as kind, text]:
                 return (date if kind == "date" else datetime).fromisoformat(text)
             case ["dict", *pairs]:

@@ -1,14 +1,13 @@
 """How often each action was taken, where production's probabilities are known exactly and so tolerate no error."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import polars as pl
 
-from ope._base import Floats
+from ope._base import Floats, Ints
 from ope.aggregates.logs import HALF_A_DECIMAL, LogSummary
-from ope.aggregates.propensities import Audit
+from ope.aggregates.propensities import MAX_ARMS, Audit
 from ope.config.study import Study
 from ope.data.rules import ROUNDING
 from ope.errors import Check
@@ -24,7 +23,8 @@ class Counts:
     """Totals over the draws in the places of a split, beside those that production's probabilities lead to expect."""
 
     split: Split
-    labels: Sequence[str]  # [test]: its place
+    places: Sequence[str]
+    place: Ints  # [test]: an index into those
     observed: Floats  # [test]
     expected: Floats
     variance: Floats  # if the rows are independent
@@ -63,8 +63,8 @@ def counts_check(check: str, counts: Sequence[Counts], opening: str, remedy: str
     surely = max(
         error.max() for each, error in zip(counts, errors, strict=True) if not each.split.may_follow_the_action
     )
-    message = f"{opening}{worst.split.at(worst.labels[test])}: {worst.seen(test)}."
-    if others := len({worst.labels[other] for other in np.flatnonzero(own > ROUNDING)} - {worst.labels[test]}):
+    message = f"{opening}{worst.split.at(worst.places[worst.place[test]])}: {worst.seen(test)}."
+    if others := len(np.setdiff1d(worst.place[own > ROUNDING], worst.place[test])):
         message += f" The draws are off in {counted(others, f'other {worst.split.noun}')} too."
     yield Check(
         check=check,
@@ -79,63 +79,58 @@ def counts_check(check: str, counts: Sequence[Counts], opening: str, remedy: str
 
 def _plainest(counts: Counts, errors: Floats) -> int:
     """The test to tell of: in the place with the largest error, the one that is off by the most rows."""
-    place = min(counts.labels[test] for test in np.flatnonzero(errors >= errors.max() * (1 - 1e-9)))
-    failing = np.flatnonzero((np.array(counts.labels) == place) & (errors >= min(errors.max() / 2, ROUNDING)))
+    place = min(np.unique(counts.place[errors >= errors.max() * (1 - 1e-9)]), key=counts.places.__getitem__)
+    failing = np.flatnonzero((counts.place == place) & (errors >= min(errors.max() / 2, ROUNDING)))
     rows_off = (abs(counts.observed - counts.expected) / counts.jump)[failing].round(6)
-    return int(min(failing[rows_off == rows_off.max()], key=counts.seen))
+    return int(min(failing[rows_off == rows_off.max()][:MAX_ARMS], key=counts.seen))
 
 
-def fixed_split(study: Study, logged: LogSummary) -> dict[str, float]:
-    """Each action's probability, if it is the same for every row. Shares of exposure are no probabilities."""
-    return logged.audit.fixed_split if logged.audit and not layout_of(study.logs).examined else {}
+def has_fixed_split(study: Study, logged: LogSummary) -> bool:
+    """Whether each action has the same probability on every row. Shares of exposure are no probabilities."""
+    return bool(logged.audit and logged.audit.is_fixed_split and not layout_of(study.logs).examined)
 
 
 def sample_ratio_checks(study: Study, logged: LogSummary, days: Days) -> Iterator[Check]:
     """The test of a fixed split, which is the same whether [production] declares it or the propensities prove it."""
-    if chances := fixed_split(study, logged):
-        counts = [_sample_ratios(split, audit, chances) for split, audit in audits_by_split(study, logged, days)]
-        check = "production_draws" if study.production else "propensity_audit"
-        yield from counts_check(check, counts, "Sample ratio mismatch", FIND_THE_CAUSE, study.gate.propensity_tolerance)
+    if has_fixed_split(study, logged):
+        counts = [_sample_ratios(split, audit) for split, audit in audits_by_split(study, logged, days)]
+        check, tolerance = (
+            "production_draws" if study.production else "propensity_audit",
+            study.gate.propensity_tolerance,
+        )
+        yield from counts_check(check, counts, "Sample ratio mismatch", FIND_THE_CAUSE, tolerance)
 
 
-def _sample_ratios(split: Split, audit: Audit, chances: Mapping[str, float]) -> Counts:
+def _sample_ratios(split: Split, audit: Audit) -> Counts:
     """A test for each action in each place, even where it was never taken."""
-    labels, actions, given = sorted(audit.sizes), sorted(chances), np.array([chances[each] for each in sorted(chances)])
-    sizes = np.array([audit.sizes[label] for label in labels])
-    rows, weight_squares = sizes.sum(axis=1)[:, None], np.array([[audit.weight_squares[label]] for label in labels])
-    place = pl.Series(labels).search_sorted(audit.cells["place"]).to_numpy()
-    action = pl.Series(actions).search_sorted(audit.cells["action"]).to_numpy()
-    taken, squares = np.zeros((len(labels), len(actions), sizes.shape[1])), np.zeros((len(labels), len(actions)))
-    taken[place, action, audit.cells["group"].to_numpy()] = audit.cells["total"].to_numpy() * given[action]
-    np.add.at(squares, (place, action), audit.cells["squares"].to_numpy() * given[action] ** 2)
-
-    chance, observed = given / given.sum(), taken.sum(axis=2)
+    given, sizes = audit.least, audit.sizes
+    rows, weight_squares = sizes.sum(axis=1, keepdims=True), audit.weight_squares[:, None]
+    chance, observed = given / given.sum(), audit.totals.sum(axis=2) * given
     # A probability that ends at its third decimal may have been rounded, so the nearest that rounds to it is tested.
     room = np.where(np.isclose(given.round(3), given) & ~np.isclose(given.round(2), given), HALF_A_DECIMAL, 0)
     expected = observed.clip(rows * (chance - room), rows * (chance + room))
     # Sample weights may depend on the action, so the variance is the greater of the expected and the observed.
-    variance = np.maximum(
-        weight_squares * chance * (1 - chance), squares * (1 - 2 * chance) + weight_squares * chance**2
-    )
-    gaps = taken - (expected / rows)[..., None] * sizes[:, None] if sizes.shape[1] > 1 else np.zeros_like(taken)
+    seen_variance = audit.squares * given**2 * (1 - 2 * chance) + weight_squares * chance**2
+    gaps = audit.totals * given[:, None] - (expected / rows)[..., None] * sizes[:, None]
 
     def seen(test: int) -> str:
-        at = np.unravel_index(test, observed.shape)
-        count, whole = observed[at], rows[at[0], 0]
+        place, action = divmod(int(test), len(given))
+        count, whole = observed[place, action], rows[place, 0]
         return (
-            f"action {actions[at[1]]!r} was taken {count:,.0f} times in {whole:,.0f} ({count / whole:.2%}), where its "
-            f"probability of {chance[at[1]]:.4g} would give about {whole * chance[at[1]]:,.0f}"
+            f"action {audit.actions[action]!r} was taken {count:,.0f} times in {whole:,.0f} ({count / whole:.2%}), "
+            f"where its probability of {chance[action]:.4g} would give about {whole * chance[action]:,.0f}"
         )
 
     return Counts(
         split,
-        labels=[label for label in labels for _ in actions],
+        places=audit.places,
+        place=np.arange(len(sizes)).repeat(len(given)),
         observed=observed.ravel(),
         expected=expected.ravel(),
-        variance=variance.ravel(),
-        gaps=gaps.reshape(observed.size, -1),
-        group_sizes=audit.group_sizes,
-        jump=(weight_squares / rows).repeat(len(actions)),
+        variance=np.maximum(weight_squares * chance * (1 - chance), seen_variance).ravel(),
+        gaps=gaps.reshape(observed.size, -1) * (sizes.shape[1] > 1),
+        group_sizes=sizes.sum(axis=0),
+        jump=(weight_squares / rows).repeat(len(given)),
         shares_of_level=np.full(observed.size, 1 / observed.size),
         seen=seen,
     )

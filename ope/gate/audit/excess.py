@@ -9,17 +9,15 @@ from datetime import date
 from math import log
 
 import numpy as np
-import polars as pl
 from scipy.special import stdtrit
 
-from ope._base import Floats, Ints, Span
+from ope._base import Floats, Span
 from ope.aggregates.delta_method import Mean
 from ope.aggregates.logs import LogSummary
 from ope.aggregates.propensities import EVERYWHERE, Audit
 from ope.aggregates.sums import Tally
 from ope.config.study import Study
-from ope.data.clusters import ODD, effective_users
-from ope.data.groups import numbered
+from ope.data.clusters import effective_users
 from ope.data.rules import ROUNDING
 from ope.diagnostics.loggers import is_balanced
 from ope.errors import Check
@@ -71,45 +69,27 @@ def _lower_limits(mean: Floats, stderr: Floats, quantile: Floats, users: Floats,
 
 @np.errstate(all="ignore")
 def _of_actions(split: Split, audit: Audit, level: float) -> Excess:
-    labels = sorted(audit.sizes)
-    sizes = np.array([audit.sizes[label] for label in labels])
-    rows, weight_squares = sizes.sum(axis=1), np.array([audit.weight_squares[label] for label in labels])
-    cell, first_rows, place = _cells(audit, labels)
-    total, squares, group = (audit.cells[name].to_numpy() for name in ("total", "squares", "group"))
-    mean = np.bincount(cell, total) / rows[place]
+    """The figures are worked out for each action in each place, and the worst of each place is kept."""
+    sizes, weight_squares = audit.sizes, audit.weight_squares[:, None]
+    rows = sizes.sum(axis=1, keepdims=True)
+    mean = audit.totals.sum(axis=2) / rows
     units = components = rows**2 / weight_squares
+    spread = audit.squares - mean**2 * rows
     if sizes.shape[1] > 1:  # The independent pieces are then the groups of users.
-        weight_squares, components = (sizes**2).sum(axis=1), np.count_nonzero(sizes, axis=1).astype(np.float64)
-        units = np.minimum(units, effective_users(sizes))
-        products = np.bincount(cell, total * (total - 2 * mean[cell] * sizes[place[cell], group]))
-        spread = products + mean**2 * weight_squares[place]
-    else:
-        spread = squares - mean**2 * rows[place]
-    stderr = np.sqrt(spread.clip(0) * (components / (components - 1))[place]) / rows[place]
-    tail = level / len(mean)
-    quantile = stdtrit(rows**2 / weight_squares - 1, tail)
-    lower = _lower_limits(mean, stderr, quantile[place], units[place], tail)
-
-    tests = pl.DataFrame({"place": place, "action": audit.cells["action"].gather(first_rows), "mean": mean})
-    tests = tests.with_columns(lower=lower).filter(lower == _largest(lower, place, len(labels))[place])
-    worst = tests.sort("place", "action").unique("place", keep="last", maintain_order=True)
-    present = worst["place"].to_numpy()
-    figures = rows[present] / rows.sum(), worst["mean"].to_numpy(), worst["lower"].to_numpy()
-    return Excess(split, [labels[index] for index in present], *figures, worst["action"].to_list())
-
-
-def _cells(audit: Audit, labels: Sequence[str]) -> tuple[Ints, Ints, Ints]:
-    """Numbers each action in each place. Returns the number of each of the audit's sums, and for each number the first
-    of its sums and its place."""
-    place = pl.Series(labels).search_sorted(audit.cells["place"]).to_numpy().astype(np.intp)
-    cell, first_rows = numbered(audit.cells["action"].hash().to_numpy() + place.view(np.uint64) * ODD)
-    return cell.astype(np.intp), first_rows, place[first_rows]
-
-
-def _largest(values: Floats, place: Ints, places: int) -> Floats:
-    largest = np.full(places, -np.inf)
-    np.maximum.at(largest, place, values)
-    return largest
+        weight_squares = (sizes**2).sum(axis=1, keepdims=True)
+        units, components = np.minimum(units, effective_users(sizes)[:, None]), (sizes > 0).sum(axis=1, keepdims=True)
+        products = np.vecdot(audit.totals, audit.totals) - 2 * mean * np.vecdot(audit.totals, sizes[:, None])
+        spread = products + mean**2 * weight_squares
+    stderr, tail = (
+        np.sqrt(spread.clip(0) * components / (components - 1)) / rows,
+        level / max(np.count_nonzero(mean), 1),
+    )
+    lower = _lower_limits(mean, stderr, stdtrit(rows**2 / weight_squares - 1, tail), units, tail)
+    # A tie goes to the last name, so that the order of the rows does not matter.
+    tied = [np.flatnonzero(limits == limits.max()) for limits in lower]
+    worst = [int(each[audit.actions.gather(each).arg_max() or 0]) for each in tied]
+    mean, lower = (each[np.arange(len(worst)), worst] for each in (mean, lower))
+    return Excess(split, audit.places, rows[:, 0] / rows.sum(), mean, lower, audit.actions.gather(worst).to_list())
 
 
 def action_excesses(study: Study, logged: LogSummary, days: Days, level: float) -> list[Excess]:

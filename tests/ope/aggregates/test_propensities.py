@@ -7,7 +7,7 @@ from scipy.stats import genpareto
 
 import ope
 from ope.aggregates.logs import LogSummary
-from ope.aggregates.propensities import MAX_CELLS
+from ope.aggregates.propensities import MAX_ACTIONS
 from ope.gate.audit.excess import action_excesses
 from tests.calibration.scenarios import MISLOGGED, SCENARIOS, Log
 from tests.calibration.stresses import sticky_users
@@ -76,12 +76,12 @@ def test_memory_is_bounded_with_many_actions_and_a_wrong_one_is_still_found():
     log = Log({"action": np.arange(1)}, 1, 1)
     study, audit = study_of(log), None
     for batch in range(3):
-        action = np.r_[np.arange(MAX_CELLS) + batch * MAX_CELLS, np.full(200, -1)]
+        action = np.r_[np.arange(MAX_ACTIONS) + batch * MAX_ACTIONS, np.full(200, -1)]
         same = np.full(len(action), 1e-6)
         columns = {"action": action, "reward": same, "propensity": same, "target": same}
         outcome = read(study, columns).days[None].logged.audit
         audit = audit + outcome if audit else outcome
-        assert audit.cells.height <= MAX_CELLS
+        assert len(audit.actions) <= MAX_ACTIONS
     (excess,) = action_excesses(study, LogSummary(audit=audit), {}, 1e-4)
     assert (excess.actions, excess.lower[0] > 100, audit.complete) == (["-1"], True, False)
 
@@ -123,3 +123,17 @@ def test_a_few_rows_that_stand_for_many_do_not_make_right_propensities_invalid()
 def test_logs_prove_production_only_with_all_arms_and_one_propensity_each(actions, propensities, floor):
     columns = {"action": list(actions), "propensity": propensities, "reward": 1.0, "target": 0.5}
     assert read(study_of(Log({"action": np.arange(1)}, 1, 1)), columns).days[None].logged.audit.proven_floor == floor
+
+
+@pytest.mark.parametrize("actions", [3, 8000])
+def test_the_sums_by_action_do_not_depend_on_how_the_rows_are_split(actions):
+    rng = np.random.default_rng(0)
+    columns = {"action": rng.integers(actions, size=30_000), "user": rng.integers(900, size=30_000), "reward": 1.0}
+    logs = pl.DataFrame(columns | {"propensity": rng.uniform(0.1, 1, 30_000), "target": 0.1}).sort("action")
+    study = study_of(Log({"action": np.arange(1)}, 1, 1), user="user")
+    whole, *pieces = (read(study, each.to_dict()).days[None].logged.audit for each in (logs, *logs.iter_slices(7000)))
+    added = sum(pieces[-2::-1], pieces[-1])
+    by_hand = logs.group_by(pl.col("action").cast(str)).agg(propensity=(1 / pl.col("propensity")).sum()).sort("action")
+    ones, others = (audit.totals[0, audit.actions.arg_sort()] for audit in (whole, added))
+    np.testing.assert_allclose(ones, others)
+    np.testing.assert_allclose(others.sum(axis=1), by_hand["propensity"])
