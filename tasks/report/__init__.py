@@ -1,4 +1,9 @@
-"""A result as one self-contained HTML page. Jinja and Matplotlib are imported only when they are needed."""
+"""A result as people read it. Nothing here works out a figure or a verdict.
+
+`view.py` puts the candidates in order, and `wording.py` has every sentence. The terminal, MLflow, alerts and `ope gate`
+use those two. The page adds `tables.py`, the charts (`forest.py` and `charts.py`, drawn with `style.py`) and the
+templates. `plan.py` does the same for a plan. Jinja and Matplotlib are imported only when they are needed.
+"""
 
 from collections.abc import Sequence
 from functools import cache
