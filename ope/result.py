@@ -86,11 +86,12 @@ class Estimate(Figures):
     value: float | None
     stderr: float | None
     chosen_by: list[str] = field(default_factory=list)  # the rules of `sweep.choose` that pick this cap
+    possible: bool = True  # false if no policy could earn this value: estimators are not held to the reward's range
 
 
 @dataclass(frozen=True, kw_only=True)
 class Variant(Figures):
-    """An estimate under weights other than the gate's. It is reported, and never decides."""
+    """An estimate under weights other than the gate's. Only `state_ips` can decide."""
 
     estimator: str
     parameter: float | None = None  # the lambda or bandwidth
@@ -254,7 +255,7 @@ class CandidateResult(Outcome):
     units_by_step: list[int] = field(default_factory=list)
     weight_histogram: list[WeightBin] = field(default_factory=list)  # units in each power of two
     largest_shares: dict[str, float] = field(default_factory=dict)  # of all weight, held by the largest 1, 3, 10, ...
-    variants: list[Variant] = field(default_factory=list)  # estimates under other weights, which never decide
+    variants: list[Variant] = field(default_factory=list)  # estimates under other weights, such as `state_ips`
     loggers: list[Logger] = field(default_factory=list)  # the candidate on each logging policy's rows
     risk: list[Risk] = field(default_factory=list)  # the worst returns
     # Up to 256 points of both policies' cumulative distributions.

@@ -18,7 +18,7 @@ from ope.aggregates.paired import CAPS
 from ope.config.study import Study
 from ope.data import columns as c
 from ope.data.batch import Batch
-from ope.data.clusters import GROUPS
+from ope.data.clusters import GROUPS, digests, group_of
 from ope.errors import Finding, InputError
 from ope.weights.importance import ratio
 
@@ -60,7 +60,7 @@ class Transitions:
         before = np.flatnonzero(has_next)
         moves, move = np.unique(state[before] * len(states) + state[before + 1], return_inverse=True)
         groups = _groups_for(len(states), len(moves))
-        group = (batch.sequence_group // (GROUPS // groups)).repeat(episodes.lengths)
+        group = (_group_of_episodes(batch, study) // (GROUPS // groups)).repeat(episodes.lengths)
         horizon = study.logs.horizon or episodes.horizon
         cut = episodes.last_rows[episodes.lengths >= horizon]
 
@@ -192,6 +192,18 @@ def sums_by(places: Ints, terms: Floats, length: int) -> Floats:
 def aliases_of(study: Study, reward: str) -> Mapping[str, str]:
     """The columns whose totals the reward's metric needs, by its keys."""
     return {"reward": c.reward(reward)} | {key: c.companion(key, reward) for key in study.rewards[reward].companions}
+
+
+def _group_of_episodes(batch: Batch, study: Study) -> Ints:
+    """Episodes that only a flag ends are numbered by file and row, which changes when they are stored anew. Their
+    times and rewards do not, and serve instead if they tell the episodes apart."""
+    if not study.logs.terminal or c.USER in batch or c.TIME not in batch:
+        return batch.sequence_group
+    times = batch.frame[c.TIME].to_physical().to_numpy().astype(np.int64).view(np.uint32)
+    rewards = batch[c.reward(study.deciding)].astype(np.float32).view(np.uint32)
+    hashes = digests(batch.sequences.bounds, np.array([times[::2], times[1::2], rewards]))
+    alike = len(hashes) - len(np.unique(hashes))
+    return group_of(hashes) if alike <= 1 + len(hashes) // 20 else batch.sequence_group
 
 
 def _clues(step_ratio: Floats, state: Ints, batch: Batch) -> Iterator[tuple[str, Floats]]:

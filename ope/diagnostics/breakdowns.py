@@ -58,7 +58,10 @@ def _segments(column: str, sums: GroupedSums, analysis: RewardAnalysis, tail: fl
         sampled = Statistic(mean=side * lift.value, stderr=lift.stderr, units=units, unseen=unseen).lower(tail)
         return side * (sampled - lost * np.abs(rewards.extreme(side) * cells.length - value) - analysis.smoothing_bias)
 
-    lower, upper = bound(1), bound(-1)
+    lower, upper, estimate = bound(1), bound(-1), lift.value
+    if analysis.has_returns:  # Weights that are normalised over all steps together can leave the range of a return.
+        least, most = analysis.return_range.low - logged, analysis.return_range.high - logged
+        lower, upper, estimate = (np.clip(each, least, most) for each in (lower, upper, estimate))
     harmed = (-upper if rewards.sign == 1 else lower) > 1e-12 * np.abs(logged)  # Rounding alone is no harm.
     return [
         Segment(
@@ -68,8 +71,8 @@ def _segments(column: str, sums: GroupedSums, analysis: RewardAnalysis, tail: fl
             ess=cells.ess[cell],
             mean_weight=cells.final_weight.value[cell],
             logged_value=logged[cell],
-            value=value[cell],
-            lift=lift.value[cell],
+            value=logged[cell] + estimate[cell],
+            lift=estimate[cell],
             lift_lower=lower[cell],
             lift_upper=upper[cell],
             harmed=bool(harmed[cell]) and not analysis.acts_as_production,

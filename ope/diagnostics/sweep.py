@@ -24,15 +24,17 @@ def sweep(analysis: RewardAnalysis) -> tuple[list[Estimate], list[Cap]]:
         quantiles.setdefault(cap, []).append(quantile)
     caps = sorted({*map(float, settings.caps), *quantiles, UNCAPPED})
     terms = analysis.at(*caps)
-    estimates = []
+    estimates, ends = [], analysis.return_range
+    slack = np.inf if analysis.reward.companions else 1e-9 * (ends.high - ends.low)
     for name, estimator in suite(analysis.study.logs, terms).items():
         mean = estimator(terms)
         values, errors = mean.value, mean.stderr
+        outside = (values < ends.low - slack) | (values > ends.high + slack)
         rules = settings.choose if name != "dm" else ()
         marks = chosen(rules, values[::-1], errors[::-1], estimator, analysis)[::-1]  # A tie goes to the larger cap.
         estimates += [
-            Estimate(estimator=name, cap=cap, value=value, stderr=error, chosen_by=mark)
-            for cap, value, error, mark in zip(caps, values.tolist(), errors.tolist(), marks, strict=True)
+            Estimate(estimator=name, cap=cap, value=value, stderr=error, chosen_by=mark, possible=not out)
+            for cap, value, error, mark, out in zip(caps, values.tolist(), errors.tolist(), marks, outside, strict=True)
         ]
     weight = terms.weight.value
     lost = np.where(weight == weight[-1], 0, 1 - weight / weight[-1])
@@ -45,10 +47,10 @@ def sweep(analysis: RewardAnalysis) -> tuple[list[Estimate], list[Cap]]:
 
 def impossible_estimates(estimates: Sequence[Estimate], analysis: RewardAnalysis) -> Iterator[Finding]:
     """Why an uncapped estimate is absent, or is more or less than any policy could earn."""
-    (low, high), weight = analysis.uncapped.ends, analysis.uncapped.final_weight.value[0]
-    slack = 1e-9 * (high - low)
+    low, high = analysis.return_range.low, analysis.return_range.high
+    weight = analysis.uncapped.final_weight.value[0]
     uncapped = [each for each in estimates if each.cap is None and not analysis.reward.companions]
-    outside = [each for each in uncapped if each.value is not None and not low - slack <= each.value <= high + slack]
+    outside = [each for each in uncapped if each.value is not None and not each.possible]
     remedy = "Read `value` and its interval, which stay within what is possible."
     if not np.isfinite(weight):
         absent = ", ".join(each.estimator for each in uncapped if each.value is None)

@@ -62,7 +62,8 @@ def _lift_to_plan_for(analysis: RewardAnalysis) -> str:
     notable = min((size for size in (half_the_error, _WORTHWHILE * scale) if size > 0), default=0)
     gain = max(max(lead, notable, 2 * analysis.lift.bias) - analysis.margin, 0)
     if scale and analysis.ess < _FEW_ROWS:
-        gain = min(gain, _LUCKIEST * scale)
+        proven = analysis.clearance(1) - analysis.margin if analysis.by_states else 0
+        gain = min(gain, max(_LUCKIEST * scale, proven))
     size, unit = (100 * gain / scale, "%") if analysis.reference_value > 0 else (gain, "")
     return about(size, 2).replace(",", "") + unit
 
@@ -89,7 +90,8 @@ def _shortcut(analysis: RewardAnalysis) -> str:
         return f"Declare a range for {analysis.reward_name} to need fewer: without one it is taken to fall as low as 0."
     if analysis.known or is_density(logs.scale) or analysis.study.models.propensity or analysis.support_missing:
         return ""
-    if analysis.by_states:  # The saving below is that of whole paths' weights.
+    # The saving below is that of whole paths' weights, and comes from knowing both policies.
+    if analysis.by_states or (analysis.paired and analysis.paired.exact):
         return ""
     mean, worst = analysis.logged_value / terms.length, analysis.rewards.extreme(analysis.reward.sign)
     saving = (paired(terms, worst).stderr[0] / paired(terms, mean).stderr[0]) ** 2

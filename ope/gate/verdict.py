@@ -137,6 +137,8 @@ def _too_few(analysis: RewardAnalysis) -> Iterator[HoldReason]:
     if step := analysis.step_that_runs_out(max(gate.min_ess, 1)):
         seen += f", since the weights of long {unit}s multiply: the sample runs out at step {step}"
         shortcut = f"To need fewer, evaluate only the first {step - 1} steps, or discount the later ones."
+        if not analysis.study.logs.markov_state:
+            shortcut += ' If a discrete state holds all that matters, declare markov_state and assume = ["markov"].'
     if ess == 0:
         message = f"Every weight is 0: no logged {unit} could come from this candidate."
         yield HoldReason("min_ess", message, shortcut=shortcut, unsupported=not step)

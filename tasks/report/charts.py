@@ -75,13 +75,13 @@ def family(result: Result, name: str, members: CandidateResults) -> Chart:
 
 def sweep(result: Result, group: CandidateResults) -> Chart:
     known = {estimate.estimator for candidate in group.values() for estimate in candidate.estimates}
-    wanted = ("pdis", "wpdis", "dr") if "wpdis" in known else ("ips", "snips", "dr")
+    wanted = ("pdis", "snips", "dr") if "pdis" in known else ("ips", "snips", "dr")
     pens = {name: style.pen(index, NEUTRAL[index]) for index, name in enumerate(wanted) if name in known}
     panels = [style.panel(name, "Cap") for name in group]
     for axes, candidate in zip(panels, group.values(), strict=True):
         for estimator, pen in pens.items():
             points = [each for each in candidate.estimates if each.estimator == estimator]
-            value = np.array(drawable(point.value for point in points))
+            value = np.array(drawable(point.value if point.possible else None for point in points))
             error = 1.96 * np.array(drawable(point.stderr for point in points))
             axes.fill_between(range(len(value)), value - error, value + error, color=pen["color"], alpha=0.12, lw=0)
             axes.plot(value, **pen)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from ope.errors import Check
 from ope.formatting import ABSENT, figure, interval, percent
 from ope.inference.ab_tests import LiftInterval, judgement
-from ope.result import CandidateResult, ModelQuality, Outcome, Result, Segment
+from ope.result import CandidateResult, Estimate, ModelQuality, Outcome, Result, Segment
 from ope.tasks.report import view, wording
 
 _MOST_STEPS = 40
@@ -154,7 +154,7 @@ def estimates(candidate: CandidateResult) -> Rows:
             "Cap": Cell("No cap" if swept.cap is None else f"Cap {figure(swept.cap)}", quantile),
             "Clipped": percent(swept.rows_clipped),
             "Weight lost": percent(swept.weight_lost),
-            **{each.estimator: _estimate(each.value, each.stderr, each.chosen_by) for each in at_cap},
+            **{each.estimator: _if_possible(each) for each in at_cap},
         }
 
 
@@ -269,6 +269,12 @@ def _observed(check: Check) -> Cell:
 def _estimate(value: float | None, stderr: float | None, chosen_by: Sequence[str] = ()) -> Cell:
     note = "" if stderr is None else f"± {figure(stderr, digits=2)}"
     return Cell(figure(value), f"{note}, chosen by {', '.join(chosen_by)}" if chosen_by else note)
+
+
+def _if_possible(estimate: Estimate) -> Cell:
+    if estimate.possible:
+        return _estimate(estimate.value, estimate.stderr, estimate.chosen_by)
+    return Cell("Out of range", f"the formula gives {figure(estimate.value)}")
 
 
 def _required(check: Check) -> str:

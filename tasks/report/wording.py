@@ -177,6 +177,8 @@ def steps_summary(result: Result, name: str) -> str:
     """The step or position at which the candidate's sample runs out."""
     candidate, word = result.candidates[name], step_word(result)
     steps, step = len(candidate.ess_by_step), view.step_run_out(result, candidate)
+    if any(assumption.name == "markov" for assumption in candidate.assumptions):
+        return one_line(f"{name}: its verdict rests on state weights, not on the whole episodes that are charted.")
     if step is None:
         # A finished episode keeps its weight, so the sample says nothing of the steps that few episodes reach.
         crowded = sum(units >= (result.min_ess or 0) for units in candidate.units_by_step)

@@ -72,6 +72,26 @@ def episodes(rows):
     return _in_order(rows, {"episode": "episode", "step": "step"})
 
 
+def markov_episodes(rows):
+    """Episodes of 50 steps among 10,000 states, in each of which four actions lead to three next states apiece."""
+
+    def make():
+        rng, states, length = np.random.default_rng(0), 10_000, 50
+        following, earned = rng.integers(states, size=(states, 4, 3)), rng.random((states, 4))
+        state, steps = rng.integers(states, size=rows // length), []
+        for step in range(length):
+            action = rng.integers(4, size=len(state))
+            target = np.where(action == earned.argmax(axis=1)[state], 0.4, 0.2)
+            columns = {"state": state, "reward": earned[state, action], "target": target, "propensity": 0.25}
+            steps.append(pl.DataFrame({"episode": np.arange(len(state)), "step": step} | columns))
+            state = following[state, action, rng.integers(3, size=len(state))]
+        return pl.concat(steps).sort("episode", "step")
+
+    keywords = {"episode": "episode", "step": "step", "horizon": 50, "markov_state": "state", "assume": ["markov"]}
+    columns = ["episode", "step", "state", "reward", "target", "propensity"]
+    return Case(_written("markov", rows, make), keywords | {"exploration_floor": 0.25}, columns)
+
+
 def slates(rows):
     return _in_order(rows, {"slate": "episode", "position": "step", "weighting": "cascade"})
 
@@ -147,6 +167,7 @@ JOBS = {
     "Text users and actions, a segment, a week, a guardrail": (everyday_config, 5),
     "The same in Snappy, with large row groups, e-mail ids and a zone": (everyday_as_exported, 5),
     "Episodes of 20 steps, in order": (episodes, 7),
+    "Markov episodes of 50 steps, in 10,000 states": (markov_episodes, 10),
     "Slates of 20 positions, in order": (slates, 7),
     f"A softmax over lists of {SCORES} scores": (softmax, 3),
     "The same in Snappy": (softmax_as_exported, 3),

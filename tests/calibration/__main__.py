@@ -11,7 +11,16 @@ from multiprocessing import get_context
 
 import numpy as np
 
-from tests.calibration import breakdowns, decisiveness, episode_verdicts, guards, nights, rejecting, samplers
+from tests.calibration import (
+    breakdowns,
+    decisiveness,
+    episode_verdicts,
+    guards,
+    nights,
+    rejecting,
+    samplers,
+    state_weights,
+)
 from tests.calibration.further import FURTHER
 from tests.calibration.later import LATER
 from tests.calibration.rows_needed import rows_needed
@@ -159,6 +168,10 @@ class Runner:
     def episode_verdicts(self) -> None:
         _table(episode_verdicts.HEADER, episode_verdicts.table(max(self.trials // 5, 1)))
 
+    def state_weights(self) -> None:
+        for tasks in (state_weights.TRUE, state_weights.FALSE):
+            _table(state_weights.HEADER, self.map(partial(state_weights.row, logs=self.trials), tasks))
+
     def rejecting(self) -> None:
         ratios = self.map(partial(rejecting.rows_to_reject, logs=max(self.trials // 3, 2)), rejecting.CASES)
         rows = [[case, f"{ratio:.2f}"] for case, ratio in zip(rejecting.CASES, ratios, strict=True)]
@@ -214,6 +227,7 @@ PARTS: dict[str, Callable[[Runner], None]] = {
     "weeks": Runner.weeks,
     "guards": Runner.guards,
     "episode-verdicts": Runner.episode_verdicts,
+    "state-weights": Runner.state_weights,
     "rejecting": Runner.rejecting,
     "false-floors": Runner.false_floors,
     "mislogged": Runner.mislogged,

@@ -1,10 +1,8 @@
 """Verdicts from state weights, where the state is Markov and where it hides something.
 
-`python -m tests.calibration.state_weights [LOGS] [TASK ...]` prints the manual's two tables. The rule was designed on
-Taxi and FrozenLake alone.
+The bounds were designed on Taxi and FrozenLake. The rare states and the hidden ones also shaped the check.
 """
 
-import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -16,6 +14,7 @@ import ope
 from tests.calibration.trials import seeded
 from tests.episodes import World, declared
 
+HEADER = ["Logs", "Episodes", "Right", "Wrong", "A tie launches", "Least coverage", "The check fails"]
 EPSILON = 0.3  # production's
 FACTORS = (0, 0.35, 0.7, 1.35, 1.7)  # of production's epsilon
 
@@ -157,22 +156,10 @@ def trials(name: str, task: Task, logs: int, factors=FACTORS) -> pl.DataFrame:
     return pl.DataFrame(rows())
 
 
-def _row(name: str, task: Task, logs: int) -> str:
+def row(name: str, logs: int) -> list[str]:
+    task = (TRUE | FALSE)[name]
     table = trials(name, task, logs, FACTORS if task.own_ties is not _keener else ())
     ties, others = table.filter("tie"), table.filter(~pl.col("tie"))
     least_cover = table.group_by("candidate").agg(pl.col("covers").mean())["covers"].min()
     shares = others["right"].mean(), others["wrong"].mean(), ties["launch"].mean(), least_cover, table["caught"].mean()
-    cells = ["" if share is None else f"{share:.1%}" for share in shares]
-    return f"| {name} | {task.episodes:,} | {' | '.join(cells)} |"
-
-
-def main(logs: int, names: list[str]) -> None:
-    for tasks in (TRUE, FALSE):
-        print("| Logs | Episodes | Right | Wrong | A tie launches | Least coverage | The check fails |")
-        for name, task in tasks.items():
-            if name in names or not names:
-                print(_row(name, task, logs), flush=True)
-
-
-if __name__ == "__main__":
-    main(int(sys.argv[1]) if sys.argv[1:] else 200, sys.argv[2:])
+    return [name, f"{task.episodes:,}", *("" if share is None else f"{share:.1%}" for share in shares)]

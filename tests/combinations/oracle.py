@@ -1,6 +1,7 @@
 """The figures that the manual promises for a study, by brute force. Nothing here comes from opegate."""
 
 import math
+from collections import defaultdict
 from datetime import timedelta
 from itertools import accumulate, pairwise
 from operator import mul
@@ -144,6 +145,33 @@ def _value(study, units, weights=_unweighted):
     return total / sum(_stands_for(study, unit) for unit in units)
 
 
+def _value_by_states(study, policy, units):
+    """That of the chain whose moves are the logged ones, each weighted by its own ratio."""
+    horizon = study.length + 2 if "horizon" in study else max(len(unit.steps) for unit in units)
+    left = defaultdict(list)  # by state: each step's weight, reward, impressions, next state, and whether it is cut off
+    for unit in units:
+        following = [step.context for step in unit.steps[1:]] + [None]
+        rows = zip(unit.steps, _ratios(study, policy, unit), _rewards(study, unit), following, strict=True)
+        for place, (step, ratio, reward, after) in enumerate(rows):
+            weight = _stands_for(study, unit) * (ratio + 1e-9)
+            left[step.context].append((weight, reward, step.impressions, after, place == horizon - 1))
+
+    def mean(pairs):
+        return sum(weight * value for weight, value in pairs) / sum(weight for weight, _ in pairs) if pairs else 0
+
+    def total(column):
+        values = {}
+        for _ in range(horizon):
+            values = {
+                state: mean([(step[0], step[column]) for step in steps])
+                + study.discount * mean([(weight, values.get(after, 0)) for weight, *_, after, cut in steps if not cut])
+                for state, steps in left.items()
+            }
+        return mean([(_stands_for(study, unit), values[unit.steps[0].context]) for unit in units])
+
+    return total(1) / total(2) if "per" in study else total(1)
+
+
 def _ess(weights):
     return sum(weights) ** 2 / sum(weight**2 for weight in weights)
 
@@ -182,6 +210,8 @@ def candidate_figures(study, policy):
         figures["ess"] = min(_ess(position) for position in zip(*full, strict=True))
     elif "position_based" in study:
         figures["ess"] = _ess([sum(map(mul, study.examination, each)) for each in full])
+    elif "markov" in study:
+        figures["variants.state_ips.value"] = _value_by_states(study, policy, units)
     else:
         figures["ess"] = _ess(last)
 

@@ -157,6 +157,7 @@ def _logs(study):
             "position_based": {"examination": study.examination},
             "discount": {"discount": study.discount},
             "horizon": {"horizon": study.length + 2},
+            "markov": {"markov_state": "context", "assume": ["markov"]},
             "where": {"where": "not bot and country <> 'US'"},
             "events_in_the_logs": {"where": "kind = 'decision'"},
             "repeated_rows": {"id": "decision" if "episode" in study else "request"},

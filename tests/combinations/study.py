@@ -84,6 +84,8 @@ FEATURES = {
     "joint_probabilities": Feature(0.3, _with("shown", "whole", but=["greedy_production"])),
     "samplers": Feature(0.4, lambda study: study.kind == "single" or study.weighting in SAMPLED_WEIGHTINGS),
     "sampled_production": Feature(0.7, _with("samplers", "production", but=["canary"])),
+    # State weights
+    "markov": Feature(0.5, _with("episode", but=["canary"])),
     # Candidates
     "second_candidate": Feature(0.7),
     "third_candidate": Feature(0.4),
