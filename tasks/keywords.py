@@ -43,6 +43,10 @@ def laid_over(configured: Mapping[str, Any], keywords: Mapping[str, Any]) -> dic
     given |= {key: [given[key]] for key in ("segments", "features") if isinstance(given.get(key), str)}
     if (production := given.pop("production", None)) is not None:  # Like a candidate, it is given whole.
         document["production"] = _table_of(production, "production", "target")
+    for name, lookup in _table(given.pop("lookups", {}), "lookups").items():
+        lookups = _table(document.get("lookups", {}), "lookups")
+        keys = lookup if isinstance(lookup, Mapping) else {"path": lookup}  # A frame or a path may stand alone.
+        document["lookups"] = lookups | {name: _over(lookups.get(name), keys)}
     document |= {key: _over(document.get(key), given.pop(key)) for key in _TOP_KEYS & given.keys()}
     if "features" in given:
         models = _table(document.get("models", {}), "models")

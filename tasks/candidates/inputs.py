@@ -22,10 +22,20 @@ from ope.tasks.candidates.action_sets import ActionSets, items_of, lengths_of, s
 from ope.tasks.candidates.lookup_index import LookupIndex, combined, hash_of, index_of
 from ope.tasks.candidates.policy import raw, raw_alias
 from ope.tasks.candidates.scores import action_column, offered_in
-from ope.tasks.sources import column_names, list_parts
+from ope.tasks.sources import Part, column_names, list_parts
+from ope.tasks.sources.coerce import as_natural, lists_from_text
 
 # Vowpal Wabbit's logs are read with their label under all of these names.
 _VOWPAL_REWARDS = ("reward", "cost", "reward_first", "reward_sum", "reward_mean", "reward_max")
+
+
+def with_lists(column: pl.Series) -> pl.Series:
+    """A text file spells its lists out. These are the lists as any other file would hold them."""
+    lists = lists_from_text(column)
+    if lists is column or not column.count() or not column.str.ends_with("]").all():
+        return column
+    kind = as_natural(items_of(lists), ".").dtype
+    return lists.cast(pl.List(kind)) if kind.is_numeric() and not column.str.contains("[\"']").any() else lists
 
 
 @dataclass
@@ -59,8 +69,8 @@ class Inputs:
         self.matches = Matches()
         self.everything = not features
         self._item_names = {ITEM, plain_name(str(study.logs.action))} if policy.actions else set()
-        self._parts = {name: list_parts(each, study.window.timezone) for name, each in study.lookups.items()}
-        self._headers = {name: self._header(name) for name in study.lookups} if features or by_item else {}
+        self._parts = {name: _parts_of(study, name) for name in study.lookups if features or by_item}
+        self._headers = {name: self._header(name) for name in self._parts}
         in_lookups = [column for header in self._headers.values() for column in header.values()]
         self.features = list(features or [ITEM, *in_lookups] * by_item)
         self.needs = action_column(policy.actions)
@@ -146,11 +156,13 @@ class Inputs:
 
     def _for_each_item(self, name: str, column: pl.Series, offers: "Offers") -> pl.Series:
         """A list with a value for each offered item is dealt out to them. Anything else is repeated for each."""
-        if column.dtype != pl.List:
+        column = with_lists(column)
+        if not isinstance(column.dtype, pl.List | pl.Array):
             return column.gather(offers.request)
-        fits = bool(np.array_equal(lengths_of(column), offers.lengths))
+        lengths = lengths_of(column.arr.to_list() if column.dtype == pl.Array else column)
+        fits = bool(np.array_equal(lengths, offers.lengths))
         if self._is_beside_the_offers.setdefault(name, fits) and not fits:
-            row = offers.frame[c.ROW][int((lengths_of(column) != offers.lengths).argmax())]
+            row = offers.frame[c.ROW][int((lengths != offers.lengths).argmax())]
             message = f"Column {name!r} has a value for each offered item on earlier rows, but not on row {row:,}."
             raise InputError(Finding("features", message, "Give it one value for each item, or leave it out."))
         return items_of(column) if self._is_beside_the_offers[name] else column.gather(offers.request)
@@ -177,6 +189,14 @@ class Inputs:
             misses = offers.sets.totals(missing.astype(np.float64)) if by_item else missing
             self.matches.note(name, frame, searches, misses.astype(np.intp))
         return joined
+
+
+def _parts_of(study: Study, lookup: str) -> list[Part]:
+    try:
+        return list_parts(study.lookups[lookup], study.window.timezone)
+    except InputError as error:
+        messages = (f"lookups.{lookup}: {each.message.replace('log files', 'files')}" for each in error.findings)
+        raise InputError(*(Finding("lookup", message, error.findings[0].remedy) for message in messages)) from None
 
 
 @dataclass(frozen=True)
@@ -211,8 +231,8 @@ class Offers:
     def items(self) -> pl.Series:
         """In the type that the config or the logs give them."""
         actions = self.policy.actions
-        if isinstance(actions, str) and (lists := self.frame[raw_alias(actions)]).dtype.is_nested():
-            return items_of(lists)
+        if isinstance(actions, str):
+            return items_of(with_lists(self.frame[raw_alias(actions)]))
         names = pl.Series(actions, strict=False) if isinstance(actions, tuple) else self.sets.names
         return names.gather(self.sets.codes)
 

@@ -123,7 +123,7 @@ class LookupIndex:
                 part = self.parts[batch[c.PART][0]]
                 hint = nearest(absent[0], column_names(lookup, part))
                 raise self._fault(
-                    f"{part.name} has no column {absent[0]!r}.{hint}", "Give every file the same columns."
+                    f"{part.name} has no column {absent[0]!r}.{hint}", "Check on and time, and that every file has it."
                 )
             if time and batch[c.TIME].has_nulls():
                 row = batch.filter(pl.col(c.TIME).is_null()).row(0, named=True)

@@ -18,13 +18,12 @@ from ope.data import columns as c
 from ope.data.clusters import Hashes, as_numbers
 from ope.data.groups import Codes
 from ope.errors import Finding, InputError
-from ope.tasks.candidates.action_sets import ActionSets, items_of, joined_names, places
+from ope.tasks.candidates.action_sets import ActionSets, joined_names, places
 from ope.tasks.candidates.distribution import Scores
 from ope.tasks.candidates.fingerprint import require_files
 from ope.tasks.candidates.function import Code
-from ope.tasks.candidates.inputs import Inputs
+from ope.tasks.candidates.inputs import Inputs, with_lists
 from ope.tasks.candidates.policy import Policy
-from ope.tasks.sources.coerce import lists_from_text
 from ope.tasks.sources.faults import Unreadable, failed, first_line
 
 Answer = np.ndarray | pl.Series
@@ -112,7 +111,7 @@ class Sampler:
     def _inputs(self, frame: pl.DataFrame, scores: Scores | None, temperatures: Floats) -> pl.DataFrame:
         logs, inputs = self.study.logs, self.inputs(frame)
         outcomes = {plain_name(str(column)) for column in (logs.action, logs.propensity)}
-        columns = [_with_lists(column) for column in inputs if plain_name(column.name) not in outcomes]
+        columns = [with_lists(column) for column in inputs if plain_name(column.name) not in outcomes]
         if scores is not None:
             columns = [column for column in columns if column.name != "scores"]
             divisors = scores.sets.spread(np.where(temperatures > 0, temperatures, 1))
@@ -156,15 +155,6 @@ def with_sampler(study: Study, settings: Candidate, scorer: Policy) -> Policy:
         matches=(*scorer.matches, inputs.matches),
         takes_turns=True,
     )
-
-
-def _with_lists(column: pl.Series) -> pl.Series:
-    """A text file spells its lists out. The sampler gets them as it would from any other file."""
-    lists = lists_from_text(column)
-    if lists is column or not column.count() or not column.str.ends_with("]").all():
-        return column
-    typed = (lists.cast(pl.List(kind), strict=False) for kind in (pl.Int64, pl.Float64))
-    return next((each for each in typed if items_of(each).count() == items_of(lists).count()), lists)
 
 
 def _as_lists(sets: ActionSets, values: np.ndarray) -> pl.Series:

@@ -100,6 +100,20 @@ def test_a_list_beside_the_offers_is_dealt_out_and_a_vector_is_repeated():
     assert rows.rows() == [(price, [0, 1]) for price in range(1, 8)]
 
 
+def test_lists_that_a_csv_file_spells_out_are_dealt_out_too(tmp_path):
+    logs = LOGS.with_columns(offered=pl.lit("[4, 5]"), action=4, price=pl.lit("[0.5, 2]"), code=pl.lit("[007, 8]"))
+    logs.write_csv(tmp_path / "logs.csv")
+    rows = given_to(scoring("item", "price", "code"), logs=tmp_path / "logs.csv")
+    assert rows.rows() == [(4, 0.5, "007"), (5, 2, "8")] * 3
+
+
+def test_a_frame_takes_the_place_of_a_configured_lookup(tmp_path):
+    (tmp_path / "ope.toml").write_text('[lookups.users]\npath = "absent.csv"\non = ["user"]\n')
+    keywords = {"config": tmp_path / "ope.toml", "lookups": {"users": LOOKUPS["users"]["path"]}}
+    assert given_to(scoring("age"), **keywords)["age"].count() == 5
+    assert "lookups.users: No files" in failure({"function": len} | scoring("age"), **keywords | {"lookups": {}})
+
+
 def test_code_for_whole_requests_gets_lists_beside_the_offers():
     keys = {"returns": "scores", "actions": "offered", "features": ["quality", "age"]}
     assert given_to(keys, by_quality).rows() == [([2, 1], 30), ([3, 2], None), ([2, 3, None], 30)]
