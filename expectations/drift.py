@@ -13,9 +13,9 @@ from ope.config.pipeline import Watch
 from ope.errors import Check
 from ope.expectations.volume import SIGMAS, count_bounds, earlier_days, usual_rows, warning
 from ope.formatting import figure
+from ope.thresholds import ENOUGH_EVENTS
 
-_FEWEST_EARLIER_DAYS = 2
-_FEWEST_REWARDS = 20  # non-zero ones, in effect; with fewer a mean is far from normal
+FEWEST_EARLIER_DAYS = 2  # A day is compared with no fewer earlier ones. A shorter window borrows the week before it.
 
 Change = tuple[float, str]  # its size, less what chance could explain, and a description
 
@@ -24,7 +24,7 @@ def drift_checks(
     watch: Watch, rewards: Iterable[str], days: Mapping[date, LogSummary], rows: Mapping[date, int]
 ) -> Iterator[Check]:
     """`rows` counts each of the days, and perhaps some before them."""
-    pasts = {day: [days[before] for before in earlier_days(day, days)] for day in sorted(days)[_FEWEST_EARLIER_DAYS:]}
+    pasts = {day: [days[before] for before in earlier_days(day, days)] for day in sorted(days)[FEWEST_EARLIER_DAYS:]}
 
     remedy = "Check that no file was delivered twice: repeated rows make the bounds too narrow."
     yield from _largest("high_volume", {day: _excess(day, rows) for day in pasts}, watch.max_volume, remedy)
@@ -56,10 +56,10 @@ def _excess(day: date, rows: Mapping[date, int]) -> Change:
 def _reward_change(day: LogSummary, past: Sequence[LogSummary], reward: str) -> Change | None:
     own, others = day.rewards.get(reward), [each.rewards[reward] for each in past if reward in each.rewards]
     # A day with no rewards at all has a check of its own.
-    if not own or not own.squares or len(others) < _FEWEST_EARLIER_DAYS or not (before := total(others)):
+    if not own or not own.squares or len(others) < FEWEST_EARLIER_DAYS or not (before := total(others)):
         return None
     both = own + before
-    if both.total**2 <= _FEWEST_REWARDS * both.squares:
+    if both.total**2 <= ENOUGH_EVENTS * both.squares:  # The mean of so few rewards is far from normal.
         return None
     mean, usual = own.total / own.units, before.total / before.units
     variance = max(max(each.squares / each.units - (each.total / each.units) ** 2, 0) for each in (own, before))

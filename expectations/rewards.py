@@ -7,6 +7,8 @@ from itertools import accumulate, groupby
 from math import isclose, log, log2, sqrt
 from statistics import median_low
 
+from scipy.special import log_ndtr
+
 from ope._base import total
 from ope.aggregates.magnitudes import STEPS_PER_OCTAVE, Magnitudes
 from ope.config.pipeline import Config, Watch
@@ -16,11 +18,11 @@ from ope.errors import Check
 from ope.expectations.volume import SIGMAS, hold, listed
 from ope.formatting import counted, figure
 from ope.summarise import Days
+from ope.thresholds import ENOUGH_EVENTS
 
-_MISSED_EVENTS = 15  # expected in a silence; chance leaves one so long as rarely as it gives five standard errors
-_LARGEST_BURST = 4  # of events; days that vary by more do so because their rates differ
-_FEWEST_VALUES = 3  # on each side of a comparison of sizes, lest one jackpot pass for a change of units
-_FEWEST_FOR_SPREAD = 20
+_MISSED_EVENTS = -float(log_ndtr(-SIGMAS))  # expected in a silence that chance leaves as rarely as it gives `SIGMAS`
+_LARGEST_BURST = 4  # Rewards are taken to come in bursts of at most so many, when a day without any is judged.
+_FEWEST_VALUES = 3  # Each side of a change of units needs so many rewards, lest one jackpot pass for one.
 
 
 def reward_checks(study: Study, days: Days) -> Iterator[Check]:
@@ -86,7 +88,7 @@ def _rescaled(name: str, sizes: Mapping[date, Magnitudes], allowed: float, has_a
     """The stretch of days whose values differ most surely in size from the others'. How often they come is not used."""
     sizes = {day: each for day, each in sizes.items() if each.count}
     whole = total(sizes.values())
-    if not whole or len(sizes) < 2 or whole.count - len(sizes) < _FEWEST_FOR_SPREAD:
+    if not whole or len(sizes) < 2 or whole.count - len(sizes) < ENOUGH_EVENTS:
         return
     variance = sum(each.scatter for each in sizes.values()) / (whole.count - len(sizes))
     suspects = []

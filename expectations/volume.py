@@ -8,10 +8,10 @@ from statistics import median
 
 from ope.config.pipeline import Watch
 from ope.errors import Check
+from ope.thresholds import ENOUGH_ROWS
 
-SIGMAS = 5  # days, rewards and nights add up to many looks
-_EARLIER_DAYS = 14
-_ROWS_THAT_SHOW_THE_END = 100
+SIGMAS = 5  # A day must differ from others by so many standard errors, since days and nights add up to many looks.
+_EARLIER_DAYS = 14  # A day is compared with up to so many earlier ones.
 _HOUR = 3600
 
 
@@ -95,8 +95,8 @@ def count_bounds(seen: int) -> tuple[float, float]:
 
 def hours_early(own: Extent, others: Sequence[Extent]) -> float | None:
     """How much earlier in the day its rows stop than those of any other day, if that can be told."""
-    ends = [each.times[1] for each in others if each.times and each.rows >= _ROWS_THAT_SHOW_THE_END]
-    if not ends or not own.times or own.rows < _ROWS_THAT_SHOW_THE_END:
+    ends = [each.times[1] for each in others if each.times and each.rows >= ENOUGH_ROWS]
+    if not ends or not own.times or own.rows < ENOUGH_ROWS:
         return None
     return max(min(ends) - own.times[1], 0) / _HOUR
 

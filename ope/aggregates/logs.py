@@ -19,7 +19,7 @@ from ope.data import columns as c
 from ope.data.batch import Batch
 from ope.data.profile import READ, Profile
 
-HALF_A_DECIMAL = 0.0005  # what rounding to three decimals can add to a probability
+HALF_A_DECIMAL = 0.0005  # What rounding to three decimals can add to a probability.
 PROPENSITY_BINS = 24  # bin i holds propensities in (2^-(i+1), 2^-i]; the end bins take everything beyond
 _JUST_UNDER_1 = 1 - 2**-53  # moves a power of two to the octave below, which tells an even split from an uneven one
 _BIN_STARTS = np.r_[0, 1024 - PROPENSITY_BINS : 1023]  # as the exponent bits of a float

@@ -19,12 +19,10 @@ from ope.data.clusters import GROUPS
 from ope.data.compiled import compiled, read_only
 from ope.data.groups import Codes, Index, factorised
 from ope.data.rules import ROUNDING
+from ope.thresholds import FEW_VALUES
 
-MAX_ACTIONS = 100_000  # or a quarter as many with users. Beyond so many the rarest are forgotten, and go untested.
-MAX_ARMS = 10  # Up to so many actions are the arms of a test, whose shares are tested in each position and segment.
-USER_GROUPS = (
-    64  # With users declared, an action's sums are kept for so many groups of them, or fewer if space is short.
-)
+MAX_ACTIONS = 100_000  # Beyond so many actions, or a quarter as many with users, the rarest go untested.
+USER_GROUPS = 64  # The test of bias takes its errors from so many hash groups of users, or fewer.
 EVERYWHERE = ""  # the one place of an audit that is not split
 
 Places = tuple[tuple[str, ...], Index]  # some labels, and which of them each row has
@@ -66,7 +64,7 @@ class Audit:
                 labels, actions, totals, squares, *by_place, rows.sum(axis=0), least.min(axis=0), most.max(axis=0)
             )
 
-        if len(actions) > MAX_ARMS or not splits:
+        if len(actions) > FEW_VALUES or not splits:
             return audit((EVERYWHERE,), np.empty(0, np.uint16))._trimmed(), {}
         within = {key: audit(*places) for key, places in splits.items()}
         return next(iter(within.values()))._pooled(), within

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from ope._base import Floats, Ints
 from ope.data.clusters import Hashes
 
-SIZE = 1024
+SIZE = 1024  # How many rows of a day are sampled for copies, and for undeclared slates and episodes.
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from ope.data.groups import STRETCHES_A_DAY, Index
 from ope.data.rules import LARGEST_NUMBER
 from ope.weights.units import RowWeights, SequenceWeights
 
-USER_GROUPS = 16  # The errors of all the cells are pooled, so each cell needs only a few groups of users.
+USER_GROUPS = 16  # The test of dependence pools its cells' errors, so it needs only so many groups of users.
 
 
 def sums_by_cell(batch: Batch, weights: RowWeights | SequenceWeights) -> dict[str, Floats]:

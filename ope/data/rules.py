@@ -13,8 +13,8 @@ from ope.data import columns as c
 from ope.data.batch import Batch
 
 LARGEST_NUMBER = 1e50  # for rewards and weights, so that sums of their squares stay finite
-SLACK = 1e-6  # for probabilities that were summed in single precision
-ROUNDING = 2e-3  # the relative error in a probability that scores in single precision, or three decimals, can cause
+SLACK = 1e-6  # How far above 1 a probability may lie, if it was summed in single precision.
+ROUNDING = 2e-3  # The relative error in a probability that is put down to rounding.
 LOG_HINT = 'If it holds logarithms, as its negative values suggest, declare scale = "log".'
 DENSITY_HINT = 'If it holds densities, declare scale = "density".'
 

@@ -11,8 +11,7 @@ from ope.aggregates.delta_method import Mean
 from ope.aggregates.sums import Tally
 from ope.estimators.terms import Terms, components_of
 from ope.metrics import Metric
-
-_FEW = 100  # effective units. Beside a canary a low cap may leave fewer, and its ratio is then mostly noise.
+from ope.thresholds import ENOUGH_ROWS
 
 
 @dataclass(frozen=True)
@@ -72,7 +71,8 @@ class LinearisedTerms(Terms):
         short where support is missing.
         """
         means = np.array([self.ratio(f"weighted_{name}").value for name in self._columns]).T
-        normalised = (means / self.weight.value[:, None] * self.length)[self.ess >= min(self.ess[-1], _FEW)]
+        # Beside a canary a low cap may leave few effective units, and its ratio is then mostly noise.
+        normalised = (means / self.weight.value[:, None] * self.length)[self.ess >= min(self.ess[-1], ENOUGH_ROWS)]
         points = np.unique([*normalised, means[-1]], axis=0)
         tangents = [Tangent.of(self.metric, dict(zip(self._columns, point, strict=True))) for point in points]
         ranges = [tangent.over(spans, self.length) for tangent in tangents]

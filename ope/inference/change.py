@@ -9,7 +9,7 @@ from scipy.special import ndtri
 from ope._base import Flags, Floats
 from ope.inference.support import SUSPICION
 
-LASTING = 3  # days that stand for now. A shorter rise in production's value is taken for a holiday.
+LASTING = 3  # So many days stand for now. A shorter rise in production's value is taken for a holiday.
 
 
 @dataclass(frozen=True, kw_only=True)

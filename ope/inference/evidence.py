@@ -27,7 +27,8 @@ from ope.inference.ranges import Rewards, end_of, scaled
 from ope.inference.support import FULL_SUPPORT, Misstatement, mean_weight_range
 from ope.weights import layout_of
 
-_ESTIMATED_EXAMINATION = 1.3  # Its error widened the lift's by a quarter in the worst case that was simulated.
+# An estimated examination widens the lift's bounds so many times; simulations needed up to 1.25.
+_ESTIMATED_EXAMINATION = 1.3
 _ROUNDING = 0.01  # Probabilities that were rounded to three decimals make weights differ from 1 by less than this.
 
 

@@ -18,7 +18,7 @@ from ope.inference.exposure import Exposure
 from ope.inference.known_support import KnownSupport
 from ope.inference.ranges import Rewards
 
-SINGLE_PRECISION = 1e-7  # of the rewards' spread: a bound this near 0 is rounding error
+SINGLE_PRECISION = 1e-7  # A bound this near 0, as a share of the rewards' spread, is rounding error.
 Test = Sequence[Statistic]  # It gives the least of their bounds, at the cap where that is greatest.
 
 

@@ -10,10 +10,10 @@ from scipy.special import stdtrit
 from ope.errors import Check
 from ope.estimators.terms import Terms, users_of
 
-AUDIT_ALPHA = 1e-4  # for calling right propensities wrong, in each check on each night
-SUSPICION = 0.01  # for signs that only make the gate stricter
-CONTRADICTION = 1e-3  # for signs that would cost a healthy candidate its launch
-FULL_SUPPORT = 0.999  # a mean weight that rounding can explain
+AUDIT_ALPHA = 1e-4  # The level of each test that can call the logs invalid.
+SUSPICION = 0.01  # The level of each test that only makes the gate stricter, such as that for a change in the lift.
+CONTRADICTION = 1e-3  # The level of each test that would cost a healthy candidate its launch.
+FULL_SUPPORT = 0.999  # A mean weight this high counts as full support.
 
 
 @dataclass(frozen=True)

@@ -34,10 +34,10 @@ from ope.tasks.candidates.action_sets import ActionSets
 from ope.tasks.candidates.distribution import Distribution
 from ope.tasks.candidates.policy import Scored
 
-_LEAST_LOG = -8.0  # log p is cut off here, so that one rare draw proves nothing
-_BINS = 12  # of probability, each half of the one before
+_LEAST_LOG = -8.0  # The test of production's temperature cuts log p off here, so that one rare draw proves nothing.
+_BINS = 12  # Production's draws are counted in so many bins of probability, each half of the one before.
 _ONE, _OCTAVE = 1023 << 52, 1 << 52  # in the bits of a float
-_ACTIONS = 100  # More actions are tested in so many groups, and later positions than this only with all the rest.
+_ACTIONS = 100  # Production's draws are counted for so many actions, or groups of them, and for so many positions.
 _DRAWS, _SHARPNESS, _SIZES = "draws:", "draws:sharpness", "draws_by_group"
 _AT_PLACE = "sharpness_at:"
 _TOTALS, _ROWS = "production_totals", "production"

@@ -13,7 +13,8 @@ from ope.tasks.candidates.lookup import ROWS_IN_MEMORY, VALUE
 
 GIVEN, CONTEXT = "@given", "@context"  # a row's value as the table has it, and the number of its context
 _SHOWN = 3
-_LEAST_SLACK, _MOST_SLACK = 1e-3, 0.02  # for sums of rounded probabilities
+_LEAST_SLACK = 1e-3  # A table's probabilities may always sum to within this of 1.
+_MOST_SLACK = 0.02  # However few decimals they have, a table's probabilities must sum to within this of 1.
 _MOST_ACTIONS = 1_000_000
 _VALUES = {  # by a candidate's form: the test of a value, and what to call one that fails it
     "action": (pl.col(VALUE).is_not_null(), "empty"),

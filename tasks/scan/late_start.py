@@ -13,9 +13,9 @@ from ope.data.profile import COLUMN_ABSENT, SET_ASIDE, Profile
 from ope.errors import Check
 from ope.formatting import counted
 from ope.summarise import CandidateSummary, Days
+from ope.thresholds import ENOUGH_ROWS
 
 NOT_STARTED = "not_started"
-_FEWEST_ROWS = 100  # Fewer empty rows, on the column's first day, are more likely a fault than a start.
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _EMPTY = ("not_null(", "table_covers(")
 
@@ -55,7 +55,8 @@ def _late_starts(days: Days) -> dict[str, tuple[float, int]]:
         spans = total(each.spans for each in own) or {}
         if len(spans) == 2 and spans[False].high < spans[True].low:
             rows = sum(_recounted(each.profile).counts.get(NOT_STARTED, 0) for each in own if False in each.spans)
-            if rows >= _FEWEST_ROWS or (rows and any(each.spans.keys() == {False} for each in own)):
+            # A few empty rows, on the column's first day, are more likely a fault than a start.
+            if rows >= ENOUGH_ROWS or (rows and any(each.spans.keys() == {False} for each in own)):
                 starts[name] = spans[True].low, rows
     return starts
 

@@ -23,8 +23,8 @@ from ope.tasks.sources import Part, read
 from ope.tasks.sources.base import ReadLog
 
 MISDATED = "misdated"
-_LONGEST_DELAY = timedelta(90)  # a row that lies further than this from all the others was not merely late
-POSSIBLE_YEARS = range(1971, 2100)
+_LONGEST_DELAY = timedelta(90)  # A row that lies so many days from all the others is misdated, not merely late.
+POSSIBLE_YEARS = range(1971, 2100)  # A time outside these years is a stand-in.
 
 PartDays = Mapping[str, Collection[date | None]]  # by the part's name
 

@@ -25,10 +25,10 @@ from ope.tasks.sources.base import BATCH_ROWS, FULL_ROWS
 from ope.tasks.sources.shuffle import in_ranges, shuffle, stack
 from ope.tasks.sources.threads import in_order
 from ope.tasks.sources.times import as_time
+from ope.thresholds import NEGLIGIBLE
 
 UNFINISHED = "episodes without a terminal flag"
 _ARRIVAL = "@arrival"
-_FEW_UNFINISHED = 0.01  # of the episodes
 _GLANCE = 20_000  # rows, which spare most logs that are out of order a false start
 
 
@@ -255,7 +255,7 @@ def ending_checks(days: Days) -> Iterator[Check]:
         yield Check(
             check="unfinished_episodes",
             kind="watch",
-            severity="hold" if unfinished > max(1, _FEW_UNFINISHED * episodes) else "warning",
+            severity="hold" if unfinished > max(1, NEGLIGIBLE * episodes) else "warning",
             observed=unfinished,
             message=f"{unfinished:,} of {episodes:,} episodes reach the end of their file without a terminal flag. "
             "Each was taken to end there.",

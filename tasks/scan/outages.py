@@ -6,11 +6,11 @@ from datetime import datetime, timedelta
 import polars as pl
 
 from ope.tasks.sources.shuffle import stack
+from ope.thresholds import ENOUGH_EVENTS, ENOUGH_ROWS
 
 _QUARTER_HOUR = 900_000_000  # microseconds
-_MISSED_EVENTS = 20  # expected in a silence, at that day's events per decision: too many for chance
-_USUAL_DELAY = timedelta(minutes=30)  # A batch of decisions late in an hour may bring its first event in the next.
-_DECISIONS_IN_A_DAY = 100  # with no event all day
+# How long after its decision an event may come, before a silence in the stream counts as an outage.
+_USUAL_DELAY = timedelta(minutes=30)
 
 
 def by_quarter_hour(times: pl.Series) -> pl.DataFrame:
@@ -42,7 +42,8 @@ def outages(
     silent_share = pl.col("decisions").filter(~heard).sum().over("since", "day") / decisions_today
     # It is more than the plain share, since a long outage lowers the day's own count.
     missed = -events_today * (1 - silent_share.clip(0, 23 / 24)).log()
-    suspect = ((events_today == 0) & (decisions_today >= _DECISIONS_IN_A_DAY)) | (missed.fill_nan(0) >= _MISSED_EVENTS)
+    # Chance explains neither a whole day of decisions with no event, nor a silence in which many events were due.
+    suspect = ((events_today == 0) & (decisions_today >= ENOUGH_ROWS)) | (missed.fill_nan(0) >= ENOUGH_EVENTS)
     gaps = hours.filter(~heard & suspect & (pl.col("until") - pl.col("began") > _USUAL_DELAY))
     gaps = gaps.group_by("since", "until", maintain_order=True).agg(pl.col("began").min())
     spans = [(since, until) for since, until, began in gaps.rows() if until - (since or began) > max_silence]

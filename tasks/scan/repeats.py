@@ -28,14 +28,13 @@ from ope.tasks.scan.scan_log import ScanLog
 from ope.tasks.sources import Part
 from ope.tasks.sources.base import BATCH_ROWS
 from ope.tasks.sources.shuffle import hashed, shuffle
+from ope.thresholds import ENOUGH_EVENTS, ENOUGH_ROWS, NEARLY_ALL
 
 REPEATED = "repeated"  # how the counts name the repeats of an id
 LIKELY_ID = "@likely_id"  # an undeclared column that is named like an id
 BY_ID, _BY_MOMENT, _BY_RUN = ("repeats", "id"), ("repeats", "moment"), ("repeats", "run")
-_HARMLESS = 0.02  # a share of repeats that narrows an interval by 2%
-_FEWEST = 25  # repeats in a sample, before they count as a pattern
-_NEARLY_ALL = 0.9
-_LONGEST_CYCLE, _MOST_COPIES = 100, 5  # different runs in a sample, and repeats of one run in one file
+_HARMLESS = 0.02  # The share of repeated rows above which the logs are invalid. It narrows an interval by 2%.
+_MOST_COPIES = 5  # Rows that return more often within one file are taken for a cycle, and not for copies.
 _REMEDY = (
     "Remove the copies, or set logs.id to the column that names a decision, so that each counts once. "
     "If rows that are alike are different decisions, set id = false."
@@ -184,9 +183,9 @@ def repeat_checks(logs: Logs, days: Days) -> Iterator[Check]:
     checks: list[Check] = []
     for day, summary in days.items():
         moments, runs = map(summary.logged.samples.get, (_BY_MOMENT, _BY_RUN))
-        if moments and moments.repeats >= _FEWEST:
+        if moments and moments.repeats > ENOUGH_EVENTS:
             checks += _checks(_identical(moments.entries), moments, day, "invalid")
-        if runs and runs.repeats >= _FEWEST:
+        if runs and runs.repeats > ENOUGH_EVENTS:
             checks += _checks(_copied(runs.entries), runs, day, "invalid")
             if not logs.user:  # A user's rows are one unit anyway. It only holds, as such copies may be meant.
                 checks += _checks(_appended_again(runs.entries), runs, day, "hold")
@@ -226,17 +225,17 @@ def _identical(entries: pl.DataFrame) -> pl.DataFrame:
     alike = shared.filter("alike")["key"]
     values = entries.group_by("value").agg(pl.col("rows").sum())["rows"].to_numpy()
     by_chance = bdtrc(len(alike) - 1, shared.height, ((values / values.sum()) ** 2).sum())
-    telling = len(alike) >= max(_FEWEST, _NEARLY_ALL * shared.height) and by_chance < 1e-9
+    telling = len(alike) >= max(ENOUGH_EVENTS, NEARLY_ALL * shared.height) and by_chance < 1e-9
     return entries.filter(pl.col("key").is_in(alike.implode()) & telling)
 
 
 def _copied(entries: pl.DataFrame) -> pl.DataFrame:
     """Runs that several files hold, unless the rows follow a cycle, which repeats its runs within one file too."""
     copied = entries.filter(pl.len().over("key") > 1)
-    return copied if (copied["rows"] == 1).sum() >= max(_FEWEST, _NEARLY_ALL * copied.height) else copied.clear()
+    return copied if (copied["rows"] == 1).sum() >= max(ENOUGH_EVENTS, NEARLY_ALL * copied.height) else copied.clear()
 
 
 def _appended_again(entries: pl.DataFrame) -> pl.DataFrame:
     """Runs that one file holds a few times. A cycle has fewer runs, and they return more often."""
     copied = entries.filter(pl.col("rows") > 1)
-    return copied if copied.height >= _LONGEST_CYCLE and (copied["rows"] <= _MOST_COPIES).all() else copied.clear()
+    return copied if copied.height >= ENOUGH_ROWS and (copied["rows"] <= _MOST_COPIES).all() else copied.clear()

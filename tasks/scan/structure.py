@@ -18,15 +18,13 @@ from ope.data.sequences import FIRST
 from ope.errors import Check
 from ope.summarise import Days
 from ope.tasks.scan.scan_log import ScanLog
+from ope.thresholds import ENOUGH_ROWS, FEW_VALUES, NEARLY_ALL
 
-_MOST_GROUPS, _MOST_PLACES = 4, 2  # columns that are read on suspicion
-_COMMON = 0.1  # the share of rows that must have company in their group
-_MOSTLY = 0.75  # of such groups; two rows with random places out of two are numbered one by one half the time
-
-_NEARLY_ALL = 0.9  # of rows; of those with random positions, under two in three seem to continue a run
-_LONGEST_RUN = 200  # a mean; beyond it, a column numbers a file's rows
-_MOST_CATEGORIES, _ROWS_TO_TELL = 5, 100
-_MOST_PLAYERS = 10  # users in one episode
+# How many columns named like ids are tried as slates or episodes, with half as many as their places.
+_MOST_SUSPECTS = 4
+_MOSTLY = 0.75  # The share of an id's groups that must be numbered, or share a time, for it to name slates or episodes.
+_LONGEST_RUN = 200  # A column that counts further than this, on average, numbers a file's rows and not positions.
+_MOST_CATEGORIES = 5  # With so few values, a column such as `subject` or `client_id` is a category and not the user.
 _STAND_INS = ("anonymous", "anon", "guest", "unknown", "none", "null", "undefined", "n/a", "-", "-1", str(UUID(int=0)))
 _NOBODY = [spelled(name) for name in _STAND_INS for spelled in (str.lower, str.upper, str.title)]
 
@@ -51,9 +49,9 @@ def spare_columns(study: Study, header: Sequence[str]) -> tuple[str, ...]:
 
 def is_category(column: str, values: pl.Series) -> bool:
     """Whether a column that may name either users or a category has too few values to be users."""
-    if names.matching(names.SURELY_USER, [column]) or len(values) < _ROWS_TO_TELL:
+    if names.matching(names.SURELY_USER, [column]) or len(values) < ENOUGH_ROWS:
         return False
-    return values.head(_ROWS_TO_TELL).n_unique() <= _MOST_CATEGORIES and values.n_unique() <= _MOST_CATEGORIES
+    return values.head(ENOUGH_ROWS).n_unique() <= _MOST_CATEGORIES and values.n_unique() <= _MOST_CATEGORIES
 
 
 def with_user_filled_in(rows: pl.DataFrame, is_guessed: bool, log: ScanLog) -> pl.DataFrame:
@@ -94,15 +92,15 @@ def suspects(logs: Logs, header: Sequence[str]) -> list[Suspect]:
     suspected: list[Suspect] = []
     for kind, own, places in (("slate", names.SLATE, names.POSITION), ("episode", names.EPISODE, names.STEP)):
         if getattr(logs, kind) is None:
-            numbers = names.matching(places, header)[:_MOST_PLACES]
+            numbers = names.matching(places, header)[: _MOST_SUSPECTS // 2]
             named = names.matching(own, header)[:1]
             sign = _FEW_USERS if kind == "episode" and has_people and not numbers else _SHARED
             suspected += [(kind, group, numbers[0] if numbers else "", sign) for group in named]
             groups = [group for group in names.matching(names.GROUP, header) if group not in (*named, *numbers)]
-            suspected += [(kind, group, place, _NUMBERED) for group in groups[:_MOST_GROUPS] for place in numbers]
+            suspected += [(kind, group, place, _NUMBERED) for group in groups[:_MOST_SUSPECTS] for place in numbers]
     if logs.slate is None and (requests := names.matching(names.REQUEST, header)):
         signs = (_NUMBERED, _AT_ONCE) if logs.time or logs.user else (_NUMBERED,)
-        suspected += [("slate", group, "", sign) for group in requests[:_MOST_GROUPS] for sign in signs]
+        suspected += [("slate", group, "", sign) for group in requests[:_MOST_SUSPECTS] for sign in signs]
     elif logs.slate is None and not logs.id:
         suspected += [("slate", "", place, _NUMBERED) for place in names.matching(names.POSITION, header)[:1]]
     if logs.episode is None:
@@ -168,12 +166,12 @@ def borne_out(suspect: Suspect, samples: Sequence[Sample]) -> bool:
         return set(groups["low"]) == {0, 1}
     several = groups.filter(rows > 1)
     in_company, whole = int(several["rows"].sum()), int(groups["rows"].sum())
-    if not several.height or in_company < _COMMON * whole:
+    if not several.height or whole - in_company > NEARLY_ALL * whole:
         return False
-    if not group and not _NEARLY_ALL * whole <= in_company <= _LONGEST_RUN * several.height:
+    if not group and not NEARLY_ALL * whole <= in_company <= _LONGEST_RUN * several.height:
         return False
     if sign == _FEW_USERS:  # A podcast's episode has many listeners.
-        return bool(several.filter(distinct <= _MOST_PLAYERS)["rows"].sum() >= in_company / 2)
+        return bool(several.filter(distinct <= FEW_VALUES)["rows"].sum() >= in_company / 2)
     shows_sign = {
         _SHARED: rows > 1,
         _AT_ONCE: distinct == 1,

@@ -1,7 +1,8 @@
 """Which undeclared columns may be the unit that was randomised, and so are read for the test of dependence.
 
 Reading every column would cost more than all the rest of a pass. So the first rows that have a column decide: it is
-passed over once they show that rows which share its value do not, as a rule, share their action.
+passed over once they show that rows which share its value do not, as a rule, share their action. Even of ten
+million shuffled rows, the first hold about twenty pairs from units that have only two rows each.
 """
 
 from collections.abc import Iterator, Sequence
@@ -13,7 +14,6 @@ import numpy as np
 import polars as pl
 
 from ope._base import Floats, Ints
-from ope.aggregates.propensities import MAX_ARMS
 from ope.config.logs import is_log
 from ope.config.study import Study, plain_name
 from ope.data import columns as c
@@ -23,9 +23,10 @@ from ope.data.groups import factorised
 from ope.errors import InputError
 from ope.gate.audit.dependence import seeks_units
 from ope.tasks.sources import Part, first_rows
+from ope.thresholds import FEW_VALUES
 
-_ROWS = 20_000  # Of ten million shuffled rows, so many hold 20 pairs of a unit that has only two rows.
-_MOSTLY = 0.5  # of the way from the agreement that chance gives to full agreement
+_ROWS = 20_000  # So many first rows decide which spare columns are read for the test of dependence.
+_MOSTLY = 0.5  # A spare column is read if its rows agree on the action this much of the way from chance to always.
 
 
 @dataclass
@@ -150,7 +151,7 @@ def _draws(study: Study, rows: pl.DataFrame) -> tuple[list[Ints], float]:
 def _has_few_values(codes: Ints, actions: float) -> bool:
     """No more than there are actions, and mixed, so that later rows are unlikely to bring many more."""
     distinct = codes.max() + 1
-    return bool(1 < distinct <= max(MAX_ARMS, actions) and np.count_nonzero(np.diff(codes)) > 2 * distinct)
+    return bool(1 < distinct <= max(FEW_VALUES, actions) and np.count_nonzero(np.diff(codes)) > 2 * distinct)
 
 
 def _goes_with_the_draw(values: Ints, order: Ints, users: Ints, draws: Sequence[Ints]) -> bool:

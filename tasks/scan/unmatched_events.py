@@ -6,6 +6,8 @@ from datetime import date, timedelta
 from itertools import groupby
 from math import ceil
 
+from scipy.special import ndtri
+
 from ope._base import total
 from ope.aggregates.logs import LogSummary
 from ope.config.events import Events
@@ -14,13 +16,14 @@ from ope.config.study import Study
 from ope.data.profile import EVALUATED, PENDING
 from ope.errors import Check
 from ope.formatting import counted, percent
+from ope.inference.support import CONTRADICTION
 from ope.summarise import Days
 from ope.tasks.scan.reward_events import EARLY, LATE, MATCHED, ORPHANED, note
+from ope.thresholds import SURELY_SOME
 
 _MISSED = [EARLY, LATE, ORPHANED]
-_SURELY_SOME = 10  # where so many matches are due, none is no chance
-_PROVEN = 3.3  # standard errors, which chance passes once in 1,000 times
-_MATTERS = 0.25  # of the distance between the lift and the limit that it is judged against
+_PROVEN = float(-ndtri(CONTRADICTION / 2))  # standard errors
+_MATTERS = 0.25  # Unevenly missing events hold if they could move the lift this share of the way to its limit.
 _REMEDY = "Check that both streams spell the keys alike and keep the same clock, and that the window is long enough."
 
 
@@ -80,7 +83,7 @@ def _unmatched_checks(name: str, events: Events, days: Days) -> Iterator[Check]:
     yield check
     for run in _days_without_a_match(with_decisions, name) if matched else ():
         lost = _count((with_decisions[day] for day in run), name, *faults)
-        if lost * (1 - events.max_unmatched) >= _SURELY_SOME:
+        if lost * (1 - events.max_unmatched) >= SURELY_SOME:
             message = f"None of the {lost:,} {name} events from {run[0]} to {run[-1]} matches a decision."
             yield replace(check, observed=1, high=0, message=message, remedy=_REMEDY)
 

@@ -22,7 +22,7 @@ from ope.tasks.sources import Part, column_names, read
 from ope.tasks.sources.base import ReadLog
 
 S = TypeVar("S", bound=Study)
-_PARTS_TRIED = 8  # Logs may have thousands of files, too many to open each.
+_PARTS_TRIED = 8  # How many files, from all over the window, are opened to guess the user.
 
 
 def with_user_of_window(study: S, parts: Sequence[Part], days: Sequence[date]) -> S:

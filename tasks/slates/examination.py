@@ -15,15 +15,17 @@ from functools import partial
 from typing import Self
 
 import numpy as np
+from scipy.special import ndtri
 
 from ope._base import Floats, Ints
 from ope.errors import Check
+from ope.inference.support import AUDIT_ALPHA
 from ope.result import ModelQuality
+from ope.thresholds import NEGLIGIBLE
 
-_LARGEST_ERROR = 0.25  # the relative standard error of the window's estimate, beyond which it is no estimate
-_RARE = 0.01  # the share of positions that may go without one, such as the ends of a few long slates
-_TOLERANCE = 0.1  # how far the examination in the weights may surely lie from the window's estimate, as a share of it
-_SURELY = 4  # standard errors
+_LARGEST_ERROR = 0.25  # An estimate of a position's examination is none if its relative standard error is larger.
+_TOLERANCE = 0.1  # How far the examination in the weights may surely lie from the window's estimate, as a share.
+_SURELY = float(-ndtri(AUDIT_ALPHA / 2))  # standard errors
 _REACHED, _CONTESTS = "examination_position:", "examination_contests:"
 _ESTIMATED = "examination_estimates"
 
@@ -127,10 +129,10 @@ def examination_checks(fits: Mapping[str, Floats], given: Sequence[float]) -> It
         return
     check = partial(Check, check="examination", kind="support", severity="hold")
     unsure = window.errors > _LARGEST_ERROR
-    if not given and window.share_beyond(_LARGEST_ERROR) > _RARE:
+    if not given and window.share_beyond(_LARGEST_ERROR) > NEGLIGIBLE:
         yield check(
             observed=window.share_beyond(_LARGEST_ERROR),
-            high=_RARE,
+            high=NEGLIGIBLE,
             message=f"How often position {unsure.argmax() + 1} is examined cannot be estimated to within "
             f"{_LARGEST_ERROR:.0%}: production seldom moves items between positions, or they earn too few rewards.",
             remedy="Give logs.examination, one number for each position, or have production shuffle some slates.",
@@ -138,7 +140,7 @@ def examination_checks(fits: Mapping[str, Floats], given: Sequence[float]) -> It
         return
     gaps = np.where(unsure, 0, abs(window.fitted - window.used) - _SURELY * window.errors).clip(min=0)
     worst = int(gaps.argmax())
-    if given and np.expm1(gaps[worst]) <= _TOLERANCE and window.share_beyond(_TOLERANCE) > _RARE:
+    if given and np.expm1(gaps[worst]) <= _TOLERANCE and window.share_beyond(_TOLERANCE) > NEGLIGIBLE:
         return
     source, remedy = "logs.examination says", "Correct logs.examination, or remove it to have it estimated."
     if not given:

@@ -13,8 +13,8 @@ from ope.tasks.sources.listing import FINISHED
 from ope.tasks.state.days_seen import days_seen, expired_days
 from ope.tasks.state.window import WindowPlan, WindowSummary
 from ope.tasks.validation.extents import day_extents
+from ope.thresholds import SURELY_SOME
 
-_ROWS_THAT_NO_DAY_LACKS = 10  # with fewer on a usual day, an empty day may be chance
 _IF_QUIET = "Run again once the day's logs have all arrived. If it was that quiet, lower watch.min_volume."
 
 
@@ -50,7 +50,7 @@ def _missing(plan: WindowPlan, days: Mapping[date, LogSummary], gaps: Sequence[S
     with_rows = {*logs.days}
     began = min([*days, *(day for day in logs.logged_days if day < plan.days[0] or day in with_rows)])
     missing = [day for day in plan.days if day >= began and day not in days]
-    if len(days) > 1 and median(each.rows for each in days.values()) < _ROWS_THAT_NO_DAY_LACKS:
+    if len(days) > 1 and median(each.rows for each in days.values()) < SURELY_SOME:
         missing = []
     expired = expired_days(plan.config, plan.last, began)
     deleted = [day for day in days_seen(plan.config) if day in plan.days and day not in (*days, *expired)]

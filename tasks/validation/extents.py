@@ -9,14 +9,13 @@ import polars as pl
 from ope.aggregates.logs import LogSummary
 from ope.data import columns as c
 from ope.data.profile import PENDING
+from ope.expectations.drift import FEWEST_EARLIER_DAYS
 from ope.expectations.volume import Extent
 from ope.tasks.scan.calendar import end_of
 from ope.tasks.sources import Part
 from ope.tasks.sources.base import ReadLog
 from ope.tasks.state.file_index import SPARE_DAYS, Listing
 from ope.tasks.state.window import WindowPlan
-
-_ENOUGH_DAYS = 3
 
 Piece = tuple[date, int, float | None, float | None]  # a day, some rows of it, and their first and last time
 Counted = dict[str, tuple[str, list[Piece]]]  # by the part's name: its version, and its pieces
@@ -25,7 +24,7 @@ Counted = dict[str, tuple[str, list[Piece]]]  # by the part's name: its version,
 def day_extents(plan: WindowPlan, days: Mapping[date, LogSummary]) -> dict[date, Extent]:
     pieces = [_summarised(day, each) for day, each in days.items()]
     counts = [each.rows for each in days.values()]
-    if counts and (len(counts) < _ENOUGH_DAYS or min(counts) < plan.config.watch.min_volume * max(counts)):
+    if counts and (len(counts) <= FEWEST_EARLIER_DAYS or min(counts) < plan.config.watch.min_volume * max(counts)):
         pieces += _week_before(plan)
     by_day = defaultdict[date, list[Piece]](list)
     for piece in pieces:

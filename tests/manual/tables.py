@@ -14,13 +14,14 @@ from ope import result
 from ope.config.pipeline import Config
 from ope.config.section import Section
 from ope.flows.cli import app
+from tests.manual.thresholds import thresholds
 
-_MARKED = re.compile(r"(<!-- (keys|fields|commands)([\w ]*) -->\n).*?(<!-- end -->)", re.DOTALL)
+_MARKED = re.compile(r"(<!-- (keys|fields|commands|thresholds)([\w ]*) -->\n).*?(<!-- end -->)", re.DOTALL)
 
 
 def with_tables(page):
     """The page, with a current table between each `<!-- keys Logs -->`, or its like, and `<!-- end -->`."""
-    rows = {"keys": _keys, "fields": _fields, "commands": _commands}
+    rows = {"keys": _keys, "fields": _fields, "commands": _commands, "thresholds": _thresholds}
     return _MARKED.sub(lambda mark: f"{mark[1]}\n{_table(*rows[mark[2]](*mark[3].split()))}\n{mark[4]}", page)
 
 
@@ -112,6 +113,13 @@ def _parts(hint):
     """The fields of the records in a list."""
     item = get_args(hint)[0] if get_origin(hint) is list else None
     return f". Each has {_code(field.name for field in fields(item))}" if is_dataclass(item) else ""
+
+
+def _thresholds():
+    yield "Constant", "Value", "Meaning"
+    for module, name, value, comment in thresholds():
+        assert comment[:1].isupper(), f"{module}.{name} needs a sentence as its comment, for its line in the manual."
+        yield f"`{module.rpartition('/')[2]}.{name}`", f"`{value}`", comment.removesuffix(".")
 
 
 def _commands():

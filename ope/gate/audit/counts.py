@@ -7,7 +7,7 @@ import numpy as np
 
 from ope._base import Floats, Ints
 from ope.aggregates.logs import HALF_A_DECIMAL, LogSummary
-from ope.aggregates.propensities import MAX_ARMS, Audit
+from ope.aggregates.propensities import Audit
 from ope.config.study import Study
 from ope.data.rules import ROUNDING
 from ope.errors import Check
@@ -15,6 +15,7 @@ from ope.formatting import counted
 from ope.gate.audit.splits import FIND_THE_CAUSE, Split, audits_by_split
 from ope.inference.support import AUDIT_ALPHA
 from ope.summarise import Days
+from ope.thresholds import FEW_VALUES
 from ope.weights import layout_of
 
 
@@ -82,7 +83,7 @@ def _plainest(counts: Counts, errors: Floats) -> int:
     place = min(np.unique(counts.place[errors >= errors.max() * (1 - 1e-9)]), key=counts.places.__getitem__)
     failing = np.flatnonzero((counts.place == place) & (errors >= min(errors.max() / 2, ROUNDING)))
     rows_off = (abs(counts.observed - counts.expected) / counts.jump)[failing].round(6)
-    return int(min(failing[rows_off == rows_off.max()][:MAX_ARMS], key=counts.seen))
+    return int(min(failing[rows_off == rows_off.max()][:FEW_VALUES], key=counts.seen))
 
 
 def has_fixed_split(study: Study, logged: LogSummary) -> bool:

@@ -11,7 +11,6 @@ import numpy as np
 
 from ope._base import Floats
 from ope.aggregates.logs import LogSummary
-from ope.aggregates.propensities import MAX_ARMS
 from ope.config.logs import Logs
 from ope.config.study import Study
 from ope.data import columns as c
@@ -21,6 +20,7 @@ from ope.errors import Check
 from ope.formatting import about
 from ope.inference.support import CONTRADICTION
 from ope.summarise import CandidateSummary
+from ope.thresholds import FEW_VALUES
 
 SHARED_DRAWS = "shared_draws"
 _STRETCHES = {"ten minutes": 1, "hour": 6, "four hours": 24}  # each as so many of the shortest
@@ -47,7 +47,7 @@ def dependence_checks(
 
 def _of_columns(logs: Logs, logged: LogSummary, name: str, whole: CandidateSummary) -> Iterator[Check]:
     """A column with no more values than there are actions may merely describe the action, as its category does."""
-    actions = max(MAX_ARMS, logged.choices, len(logged.audit.actions) if logged.audit else 0)
+    actions = max(FEW_VALUES, logged.choices, len(logged.audit.actions) if logged.audit else 0)
     for alias, table in sorted(whole.by_cell.items()):
         if alias == c.TIME or np.count_nonzero(table[:, 0]) <= actions:
             continue

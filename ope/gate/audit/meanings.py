@@ -1,7 +1,6 @@
 """Propensities of another meaning: the chance of treatment on both arms' rows, or a slate's on each of its rows."""
 
 from collections.abc import Iterator, Mapping
-from math import log
 
 import numpy as np
 from scipy.special import chdtri
@@ -12,8 +11,7 @@ from ope.aggregates.meanings import STEPS
 from ope.config.logs import Logs
 from ope.errors import Check
 from ope.inference.support import AUDIT_ALPHA
-
-_ENOUGH = -log(AUDIT_ALPHA)  # Of an event that is expected so many times, chance seldom gives none.
+from ope.thresholds import ENOUGH_EVENTS, SURELY_SOME
 
 
 def treatment_checks(logs: Logs, logged: LogSummary) -> Iterator[Check]:
@@ -29,7 +27,7 @@ def treatment_checks(logs: Logs, logged: LogSummary) -> Iterator[Check]:
             continue
         rows, weight_squares, *_ = np.add(*sums.values()).T
         typical_weight = weight_squares.sum() / rows.sum()
-        if min(each[:, 0].sum() for each in sums.values()) < 2 * _ENOUGH * typical_weight:
+        if min(each[:, 0].sum() for each in sums.values()) < ENOUGH_EVENTS * typical_weight:
             continue  # A logger that seldom explores may show just two of its many actions.
         beyond_chance = chdtri(np.count_nonzero(rows) + 1, AUDIT_ALPHA)
         declared = _misfit_as_declared(*sums.values()) / rows_per_user
@@ -75,7 +73,7 @@ def _misfit_as_uplift(treated: Floats, untreated: Floats, room: float = 0) -> fl
 
 def joint_checks(counts: Mapping[str, int], candidate: str) -> Iterator[Check]:
     """A candidate that favours some items over others would sometimes meet both kinds in one slate."""
-    if "varied" not in counts and counts.get("favoured", 0) >= _ENOUGH:
+    if "varied" not in counts and counts.get("favoured", 0) >= SURELY_SOME:
         yield Check(
             check="joint_probability",
             candidate=candidate,

@@ -4,11 +4,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from ope.aggregates.logs import LogSummary
-from ope.aggregates.propensities import MAX_ARMS, Audit
+from ope.aggregates.propensities import Audit
 from ope.config.study import Study
 from ope.data import columns as c
 from ope.diagnostics.loggers import is_balanced
 from ope.summarise import Days
+from ope.thresholds import FEW_VALUES
 
 FIND_THE_CAUSE = (
     "Look for rows of one action that were lost, filtered out or logged twice, for a split that was changed, and for "
@@ -59,7 +60,7 @@ def audits_by_split(study: Study, logged: LogSummary, days: Days) -> Iterator[tu
     daily = {str(day): each.logged.audit for day, each in days.items() if day and each.logged.audit}
     if len(daily) > 1:
         yield DAYS, Audit.side_by_side(daily)
-    if len(logged.audit.actions) <= MAX_ARMS:
+    if len(logged.audit.actions) <= FEW_VALUES:
         splits = {c.PLACE: POSITIONS, c.LOGGER: Split("logger", study.logs.logger)}
         splits |= {c.key(column): Split("segment", column) for column in study.logs.segments}
         yield from ((splits[alias], audit) for alias, audit in logged.audit_within.items())
