@@ -209,6 +209,10 @@ class _Proposal:
             return
         temperature = self._temperature(column, self._sound_propensity)
         lines = ["[production]", *self._policy(column, temperature)]
+        if not temperature:
+            lines.append(
+                _line('# sampler = "serving.py:serve"', "in place of that, if your own code explores or filters")
+            )
         compared = self.action is not None and self._sound_propensity is not None
         if compared and not temperature and names.matching(names.SCORES, [column.name]):
             note = "# EDIT: no softmax of these scores gives the propensities. Say how production chooses, if you can:"

@@ -8,7 +8,7 @@ import pytest
 
 from ope.config.pipeline import Config
 from ope.tasks.config import parse
-from tests.manual.guide import followed
+from tests.manual.guide import followed, saved
 from tests.manual.tables import sections, with_tables
 
 ROOT = Path(__file__).parents[1]
@@ -29,8 +29,10 @@ def pages_with(text):
 @pages_with("```python")
 def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
     namespace = {"__name__": "example"}
     for block in blocks(page, "python"):
+        saved(block, tmp_path)
         exec(compile(block, page, "exec"), namespace)
 
 

@@ -13,6 +13,7 @@ from ope.errors import require
 
 Scale = Literal["probability", "log", "density", "log_density"]
 Weighting = Literal["whole", "cascade", "independent", "pseudo_inverse", "position_based"]
+SAMPLED_WEIGHTINGS: tuple[Weighting, ...] = ("independent", "position_based")  # those that a sampler's draws can serve
 KernelName = Literal["gaussian", "epanechnikov", "triangular", "cosine"]
 AssumptionName = Literal[
     "top_down",

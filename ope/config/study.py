@@ -9,7 +9,7 @@ from annotated_types import Interval
 
 from ope.config.candidates import DRAWS, Candidate, Marginals
 from ope.config.gate import Gate
-from ope.config.logs import Logs, Scale, is_density
+from ope.config.logs import SAMPLED_WEIGHTINGS, Logs, Scale, is_density
 from ope.config.lookups import Lookup
 from ope.config.models import Models
 from ope.config.rewards import Reward
@@ -111,7 +111,7 @@ class Study(Section):
             f"{where}: a sampler is for discrete single decisions and slates, not episodes, embeddings or densities.",
         )
         require(
-            not logs.ranked or logs.weighting in ("position_based", "independent"),
+            not logs.ranked or logs.weighting in SAMPLED_WEIGHTINGS,
             f"{where}: a sampler's draws show how often each item is shown where, but not the probability of a whole "
             f'slate, which weighting = "{logs.weighting}" needs. Set logs.weighting to "position_based" or '
             '"independent".',

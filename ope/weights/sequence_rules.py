@@ -100,7 +100,11 @@ def list_rules(logs: Logs) -> Iterator[Rule]:
         ("list_length", "must be as long as each list beside it", "Log one value for each shown item, in order."),
         ("repeated_item", "must not hold an item twice", "Remove copies, or set logs.repeats if draws may repeat."),
         ("repeated_offer", "must come from an offer that lists each item once", "Log each offered item once."),
-        ("not_offered", "must hold only items that were offered", "Log all that production could have shown."),
+        (
+            "not_offered",
+            "must hold only items that were offered",
+            "Log all that production could have shown; or if its rules add items, name its code as sampler.",
+        ),
     ):
         alias = c.list_fault(check)
         yield Rule(check, alias, str(logs.action), pl.col(alias).is_not_null(), requirement, f"{remedy} {tolerate}")

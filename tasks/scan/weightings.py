@@ -6,7 +6,7 @@ from functools import partial
 from typing import get_args
 
 from ope.config.candidates import Candidate
-from ope.config.logs import AssumptionName, Logs, Weighting
+from ope.config.logs import SAMPLED_WEIGHTINGS, AssumptionName, Logs, Weighting
 from ope.config.study import Study
 from ope.errors import InputError
 from ope.tasks.scan.batches import Job
@@ -15,6 +15,7 @@ from ope.tasks.scan.summarise import summarise
 from ope.weights import layout_of
 
 _MOST_ROWS = 100_000  # Each weighting takes a pass of its own, and these are enough to compare them.
+_MOST_SAMPLED_ROWS = 5000  # A sampler's rows cost far more.
 _AGAINST = ("examination", "independent_draws")  # the checks that speak against a weighting itself
 _OTHER_PROBABILITIES = "It needs other probabilities than those logged; give both policies by their scores."
 
@@ -37,7 +38,10 @@ class WeightingFigures:
 def compare_weightings(study: Study, job: Job) -> list[WeightingFigures]:
     """On the job's first rows. It is empty unless the logs hold slates."""
     weightings = get_args(Weighting) if study.logs.ranked else ()
-    return [each for weighting in weightings for each in _under(weighting, study, replace(job, most_rows=_MOST_ROWS))]
+    job = replace(job, most_rows=_MOST_ROWS)
+    if weightings and any(policy and policy.sampler for policy in (study.production, *study.candidates.values())):
+        weightings, job = SAMPLED_WEIGHTINGS, replace(job, most_rows=_MOST_SAMPLED_ROWS)
+    return [each for weighting in weightings for each in _under(weighting, study, job)]
 
 
 def _under(weighting: Weighting, study: Study, job: Job) -> Iterator[WeightingFigures]:

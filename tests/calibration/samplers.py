@@ -147,8 +147,8 @@ ROWS = [
 ]
 
 
-def _with(scheme: str, **changes) -> Bank:
-    return Bank.of(replace(Ranked.build(scheme), **changes), "production_scores")
+def _with(name: str, **changes) -> Bank:
+    return Bank.of(replace(Ranked.build(name), **changes), "production_scores")
 
 
 def wrong_code(logged: str) -> dict[str, Bank]:
@@ -237,9 +237,9 @@ def tables(trials: int, map: Callable) -> Iterator[tuple[list[str], list[list[st
         cells = [[label, *(_figure(*each) for each in row.items())] for label, row in zip(labels, results, strict=True)]
         return [title, *results[0]], cells
 
-    yield table("Scheme", SCHEMES, map(partial(errors, trials=4 * trials), SCHEMES))
+    yield table("Scheme", SCHEMES, map(partial(errors, trials=2 * trials), SCHEMES))
     sized = [(*case, max(logs * trials // 100, 1)) for *case, logs in ROWS]
     labels = [f"{scheme}, {'near' if setting == NEAR else 'far'}" for scheme, setting, *_ in ROWS]
     yield table("Candidate", labels, map(rows, *zip(*sized, strict=True)))
-    yield table("Logged by", SCHEMES, map(partial(audit, trials=max(trials // 10, 1)), SCHEMES))
+    yield table("Logged by", SCHEMES, map(partial(audit, trials=max(trials // 25, 1)), SCHEMES))
     yield table("Exploration", EXPLORATION, map(exploration, EXPLORATION))

@@ -12,22 +12,29 @@ _BLOCK = re.compile(r"^```(python|toml|console)\n(.*?)^```", re.MULTILINE | re.D
 def followed(page, folder):
     """The page, with the output that its `console` blocks give now.
 
-    Python is run. TOML whose first line is "# NAME.toml" is saved as that file, and "# Add to NAME.toml" is appended.
+    A block whose first line is "# NAME.py" or "# NAME.toml" is saved as that file, and "# Add to NAME.toml" is
+    appended. Other Python is run.
     """
 
     def follow(block):
         language, text = block.groups()
-        if language == "python":
+        if not saved(text, folder) and language == "python":
             _output([sys.executable, "-c", text], folder)
         elif language == "console":
             commands = re.findall(r"^\$ (.*)", text, re.MULTILINE)
             text = "".join(f"$ {command}\n{_output(['sh', '-c', command], folder)}" for command in commands)
-        elif heading := re.match(r"# (Add to )?(\S+\.toml)\n", text):
-            with (folder / heading[2]).open("a" if heading[1] else "w") as file:
-                file.write(text)
         return f"```{language}\n{text}```"
 
     return _BLOCK.sub(follow, page)
+
+
+def saved(block, folder):
+    """Whether the block names a file, to which it has then been written."""
+    heading = re.match(r"# (Add to )?(\S+\.(?:toml|py))\n", block)
+    if heading:
+        with (folder / heading[2]).open("a" if heading[1] else "w") as file:
+            file.write(block)
+    return bool(heading)
 
 
 def _output(command, folder):
