@@ -17,9 +17,8 @@ from ope.inference.analysis import RewardAnalysis
 from ope.inference.ranges import end_of
 from ope.inference.requirements import Requirement
 from ope.result import Verdict
+from ope.thresholds import NEGLIGIBLE
 from ope.weights.continuous import max_slope
-
-_NEGLIGIBLE_SHARE = 0.01  # On never-logged actions. A large catalogue leaves this much unlogged by chance.
 
 
 @dataclass(frozen=True)
@@ -124,7 +123,7 @@ def _undeclared(window: WindowAnalysis, name: str) -> Iterator[Finding]:
 def _never_logged(failed: Sequence[Check]) -> Iterator[Finding]:
     """Actions that are spelled or numbered differently on the two sides would make any candidate look bad."""
     for check in failed:
-        if check.check == "unlogged_actions" and check.observed > _NEGLIGIBLE_SHARE:
+        if check.check == "unlogged_actions" and check.observed > NEGLIGIBLE:  # A large catalogue leaves a little.
             remedy = "Check that both sides spell and number the actions alike. If they do, have production try them."
             yield Finding(check.check, f"It looks worse, but the logs cannot show that. {check.message}", remedy)
 

@@ -54,6 +54,19 @@ def everyday_as_exported(rows):
     return _with(replace(case, path=logs.cached(f"exported-{rows}.parquet", write)), timezone="Europe/Berlin")
 
 
+def everyday_with_spare_columns(rows):
+    """The same job on a wide table. The test of dependence looks at the first rows of each spare column."""
+    case, rng = everyday_config(rows), np.random.default_rng(0)
+
+    def make():
+        numbers = {f"n{k}": pl.Series(rng.integers(10 ** (1 + k % 5), size=rows)) for k in range(10)}
+        texts = {f"text_{name}": "value " + column.cast(pl.String) for name, column in numbers.items()}
+        fractions = {f"fraction_{name}": column / 7 for name, column in numbers.items()}
+        return pl.read_parquet(case.path).with_columns(**numbers, **texts, **fractions)
+
+    return replace(case, path=_written("spare", rows, make))
+
+
 def softmax_as_exported(rows):
     case = softmax(rows)
 
@@ -166,6 +179,7 @@ def suite(rows):
 JOBS = {
     "Text users and actions, a segment, a week, a guardrail": (everyday_config, 5),
     "The same in Snappy, with large row groups, e-mail ids and a zone": (everyday_as_exported, 5),
+    "The same in its first form, beside 30 spare columns": (everyday_with_spare_columns, 5),
     "Episodes of 20 steps, in order": (episodes, 7),
     "Markov episodes of 50 steps, in 10,000 states": (markov_episodes, 10),
     "Slates of 20 positions, in order": (slates, 7),
