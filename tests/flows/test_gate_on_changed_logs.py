@@ -13,7 +13,18 @@ import pytest
 from ope.flows.gate import ask
 from ope.tasks.state import input_files
 from ope.tasks.state.window import plan_window
-from tests.nights import CONFIG, EVENTS, Project, clicks, day, decisions, morning_after
+from tests.nights import (
+    CONFIG,
+    EVENTS,
+    Project,
+    assert_same_figures,
+    clicks,
+    day,
+    decisions,
+    morning_after,
+    read_days,
+    verdicts,
+)
 from tests.services import s3
 
 
@@ -277,6 +288,44 @@ def test_digests_of_rows_are_the_same_in_every_release(tmp_path):
     plan = plan_window(Project(tmp_path, CONFIG.replace('"logs"', '"logs.csv"')).config, day(3), morning_after(3))
     by_hand = crc32(f"click=1.50\0ts={day(3)} 10:00:00".encode()) ** 2
     assert [*plan.listings[None].row_digests.values()] == [{day(3): (1, f"{by_hand:016x}")}]
+
+
+def with_lookup(folder, keys=""):
+    project = Project(folder).log(0, 1, 2, 3)
+    project.edit('target = "good"', 'function = "policy.py:act"\nreturns = "action"\nfeatures = ["liked"]')
+    project.append(f'[lookups.users]\npath = "users"\non = ["user"]\n{keys}')
+    (folder / "policy.py").write_text("def act(rows): return rows['liked']")
+    return project
+
+
+def users(liked, number):
+    return pl.DataFrame({"user": range(500), "liked": liked, "at": datetime.combine(day(number), time(), UTC)})
+
+
+@pytest.mark.parametrize("name", ["users/all.parquet", f"users/date={day(9)}/0.parquet"])
+def test_all_of_a_lookup_with_no_time_binds_the_verdict(tmp_path, name):
+    project = with_lookup(tmp_path)
+    assert verdicts(project.night(3)) == {"good": "invalid", "bad": "reject"}
+    for liked, verdict in ((1, "launch"), (0, "reject")):
+        project.write(name, users(liked, 0))
+        assert project.gate() == "data_changed"
+        project.night(3)
+        assert project.gate() == verdict
+
+
+def test_a_lookup_with_a_time_is_bound_up_to_the_windows_end(tmp_path):
+    project = with_lookup(tmp_path, 'time = "at"')
+    oldest = project.write("users/old.parquet", users(1, -50_000))
+    project.night(3)
+    project.write("users/4.parquet", users(1, 4))
+    assert (project.gate(), read_days(project.log(4).night(4))) == ("launch", [4])
+    project.write("users/3.parquet", users(0, 3))
+    assert project.gate(on=4) == "data_changed"
+    result = project.night(4)
+    assert read_days(result) == [3, 4]
+    assert_same_figures(result, project.scratch(4))
+    oldest.unlink()
+    assert project.gate(on=4) == "data_changed"
 
 
 def test_a_database_is_checked_where_it_can_be_reached(tmp_path, monkeypatch):
