@@ -106,8 +106,9 @@ def files_opened(study: Study) -> frozenset[Opened]:
 
 def sources(study: Study) -> dict[str | None, Source]:
     """All that a night reads rows from: the logs under None, events under their reward's name, and lookups."""
-    events = {name: reward.events for name, reward in study.rewards.items() if reward.events}
-    return {None: study.logs, **events, **{f"lookups.{name}": lookup for name, lookup in study.lookups.items()}}
+    by_key: dict[str | None, Source] = {None: study.logs}
+    by_key |= {name: reward.events for name, reward in study.rewards.items() if reward.events}
+    return by_key | {f"lookups.{name}": lookup for name, lookup in study.lookups.items()}
 
 
 def changed_opened(study: Study, opened: Iterable[Opened]) -> str | None:

@@ -21,10 +21,15 @@ from ope.tasks.services.mlflow import client_of, sqlite_file, tracking_uri
 
 TRAINED_UNTIL_TAG = "ope.trained_until"
 
+
+def _latest_of(name: str, stages: Sequence[str] | None = None) -> list[str]:
+    return [f"{name}/{stage}" for stage in stages or ["latest"]]
+
+
 # The registry client's methods that turn a name into a version, and the addresses that their arguments amount to.
 _LOOKUPS: dict[str, Callable[..., list[str]]] = {
     "get_model_version_by_alias": lambda name, alias: [f"{name}@{alias}"],
-    "get_latest_versions": lambda name, stages=None: [f"{name}/{stage}" for stage in stages or ["latest"]],
+    "get_latest_versions": _latest_of,
     "get_model_version": lambda name, version: [f"{name}/{version}"],
     "get_model_version_download_uri": lambda name, version: [f"{name}/{version}"],
 }

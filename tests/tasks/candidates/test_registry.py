@@ -49,7 +49,7 @@ def test_an_alias_resolves_to_a_version(tmp_path, monkeypatch):
         client.set_registered_model_alias("ranker", "champion", number)
         *present, absent = ope.evaluate(config=tmp_path / "ope.toml").candidates.values()
         assert [each.estimate("ips").value for each in present] == values
-        assert absent.verdict == "invalid" and "'nobody'" in absent.reasons[0].message
+        assert absent.verdict == "invalid" and "no version for models:/ranker@nobody" in absent.reasons[0].message
         versions.append({name: candidate_fingerprint(config, name) for name in candidates})
     assert [name for name in candidates if versions[0][name] != versions[1][name]] == ["greedy", "soft"]
     assert mlflow.get_tracking_uri() == location
