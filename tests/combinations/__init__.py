@@ -7,6 +7,7 @@ ordered or batched, on which other candidates are present, or on whether nights 
     policies.py    each policy's exact probabilities, and the forms in which a config can describe it
     oracle.py      the figures that the manual promises, in plain Python that shares no code with opegate
     project.py     the study as a user would have it: rows, events and a config
+    registry.py    a candidate as a registered model that is retrained
     storage.py     the ways to save those rows
     nights.py      the same study as nights, while files arrive, change and go
     properties.py  what must hold

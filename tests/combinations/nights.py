@@ -127,7 +127,11 @@ class LivingProject:
             (config["rewards"]["revenue"], "winsorize_at", rng.choice([1, 2])),
             (config["logs"], "where", f"{config['logs'].get('where', 'true')} and country <> '{country}'"),
             (config["logs"], "user", False if config["logs"].get("user", True) else "request"),
-            (config["candidates"]["first"], "trained_until", day - timedelta(1)),
+            (
+                config["candidates"]["second" if "retrained" in self.study else "first"],
+                "trained_until",
+                day - timedelta(1),
+            ),
             (config, "rewards", dict(reversed(config["rewards"].items()))),
         ]
         if canary := config["candidates"].get("canary"):

@@ -4,6 +4,7 @@ import math
 from dataclasses import replace
 from datetime import datetime, time, timedelta
 
+from tests.combinations import registry
 from tests.combinations.oracle import probabilities
 from tests.combinations.policies import FAMILY_SETTINGS, FORMS
 from tests.combinations.study import BANDWIDTH, EVENT_WINDOW, WINSORIZE_AT, aim
@@ -130,6 +131,8 @@ def config(study, folder):
     if "prepare" in study:
         (folder / "prepare.py").write_text(PREPARE)
         document["logs"]["prepare"] = "prepare.py:with_country"
+    if "retrained" in study:
+        document["mlflow"] = {"uri": registry.registry_uri(folder)}
     if "production" in study:
         document["production"] = _policy(study, study.production, folder)
     return document
@@ -220,4 +223,6 @@ def _policy(study, policy, folder):
     if policy.name == "first" and study.last_trained_day:
         noon = datetime.combine(study.last_trained_day, time(12))
         keys["trained_until"] = noon if "trained_until_noon" in study else study.last_trained_day
+        if "retrained" in study:
+            keys |= registry.retrained(study, policy, folder, keys.pop("trained_until"))
     return {key: value for key, value in keys.items() if value is not None}

@@ -94,6 +94,7 @@ FEATURES = {
     "knobs_in_columns": Feature(0.2, _with(but=["continuous"])),
     "trained_until": Feature(0.15),
     "trained_until_noon": Feature(0.5, _with("trained_until")),
+    "retrained": Feature(0.25, _with("trained_until", but=["continuous", "samplers"])),
     "column_starts_late": Feature(0.4, _with("second_candidate", but=["window"])),
     "incumbent": Feature(0.3, _with("second_candidate")),
 }
@@ -250,7 +251,9 @@ class Study:
         if "continuous" in self:
             return self._draw_policy(name, rng.choice(["kernel", "kernel", "density"]))
         forms = [form for form, each in FORMS.items() if each.fits(self)]
-        if name == "first" and "family" in self:
+        if name == "first" and "retrained" in self:
+            forms = ["function_of_scores"]
+        elif name == "first" and "family" in self:
             forms = [form for form in forms if FORMS[form].describes == "scores"]
         elif name == "first" and "samplers" in self:
             forms = ["sampler"]
