@@ -38,6 +38,7 @@ _LEAST_LOG = -8.0  # The test of production's temperature cuts log p off here, s
 _BINS = 12  # Production's draws are counted in so many bins of probability, each half of the one before.
 _ONE, _OCTAVE = 1023 << 52, 1 << 52  # in the bits of a float
 _ACTIONS = 100  # Production's draws are counted for so many actions, or groups of them, and for so many positions.
+_GROUPS = 2 * USER_GROUPS  # These tests are few, so they have room for more groups, which gives them more power.
 _DRAWS, _SHARPNESS, _SIZES = "draws:", "draws:sharpness", "draws_by_group"
 _AT_PLACE = "sharpness_at:"
 _TOTALS, _ROWS = "production_totals", "production"
@@ -116,7 +117,7 @@ def draw_sums(production: Distribution, taken: ActionSets, frame: pl.DataFrame) 
         weight *= frame[c.TO_PRODUCTION].fill_null(0).to_numpy()
     unit = next((alias for alias in (c.USER, c.SEQUENCE) if alias in frame.columns), None)
     unit = unit or (c.ROW if c.DROP_PROBABILITY in frame.columns or c.TO_PRODUCTION in frame.columns else None)
-    group = group_of(frame[unit]) // (GROUPS // USER_GROUPS) if unit else np.zeros(frame.height, np.intp)
+    group = group_of(frame[unit]) // (GROUPS // _GROUPS) if unit else np.zeros(frame.height, np.intp)
     labels, of_action = (
         [f"action {name!r}" for name in sets.names.head(_ACTIONS).cast(pl.String)],
         np.arange(len(sets.names)),
@@ -127,7 +128,7 @@ def draw_sums(production: Distribution, taken: ActionSets, frame: pl.DataFrame) 
     edges = [*(2.0**-i for i in range(_BINS)), 0]
     bins = [f"an action of probability {low:.2g} to {high:.2g}" for high, low in pairwise(edges)]
     keys = [_SHARPNESS, *(_DRAWS + label for label in bins + labels)]
-    sums = np.zeros((USER_GROUPS, len(keys), 3))
+    sums = np.zeros((_GROUPS, len(keys), 3))
     cells = sets.starts, sets.codes, probabilities, probabilities.view(np.int64)
     rows, by_row = (taken.codes_among(sets.names), weight, group), np.zeros((2, len(taken)))
     _add_draws(cells, rows, (of_action + 1 + _BINS).astype(np.uint8), sums, by_row)
@@ -140,13 +141,13 @@ def draw_sums(production: Distribution, taken: ActionSets, frame: pl.DataFrame) 
     tests = {key: each.copy() for key, each in zip(keys, sums, strict=True) if each[2] > 0}
     if c.PLACE in frame.columns:
         tests |= _sharpness_by_place(frame[c.PLACE], group, *by_row)
-    return tests | ({_SIZES: np.bincount(group, weight, USER_GROUPS).astype(np.float64)} if unit else {})
+    return tests | ({_SIZES: np.bincount(group, weight, _GROUPS).astype(np.float64)} if unit else {})
 
 
 def _sharpness_by_place(places: pl.Series, group: Ints, gaps: Floats, variances: Floats) -> dict[str, Floats]:
     """From each row's part in the score test. One position that is drawn otherwise can cancel against the others."""
     place = np.nan_to_num(places.cast(pl.Float64).to_numpy(), nan=_ACTIONS).clip(0, _ACTIONS).astype(np.intp)
-    by_group = np.bincount(place * USER_GROUPS + group, gaps, (_ACTIONS + 1) * USER_GROUPS).reshape(-1, USER_GROUPS)
+    by_group = np.bincount(place * _GROUPS + group, gaps, (_ACTIONS + 1) * _GROUPS).reshape(-1, _GROUPS)
     variance = np.bincount(place, variances)[:_ACTIONS]
     return {
         f"{_AT_PLACE}{at}": np.concatenate([[by_group[at].sum(), 0, variance[at]], by_group[at]])
@@ -261,7 +262,7 @@ def _counts(split: Split, tests: Tests, logged: LogSummary) -> Counts:
         expected,
         variance,
         gaps=sums[:, 3:],
-        group_sizes=logged.fits.get(_SIZES, np.ones(USER_GROUPS)),
+        group_sizes=logged.fits.get(_SIZES, np.ones(_GROUPS)),
         jump=np.where(is_sharpness, -_LEAST_LOG, 1.0),
         shares_of_level=0.5 / np.where(is_sharpness, is_sharpness.sum(), len(tests)),
         seen=seen,

@@ -46,9 +46,8 @@ class Suspects:
         spare = [name for name in spare if plain_name(name) not in taken]
         with self._lock:
             if new := [name for name in spare if name not in self.is_suspect]:
-                self.is_suspect |= dict.fromkeys(new, False)
-                with suppress(InputError):  # The pass itself says what is amiss with a part.
-                    self.is_suspect |= dict.fromkeys(_suspects(self.study, self.parts[index:], new), True)
+                found = set(_suspects(self.study, self.parts[index:], new))
+                self.is_suspect |= {name: name in found for name in new}
         return {c.suspected_unit(name): Column(name, Kind.RAW) for name in spare if self.is_suspect[name]}
 
 
@@ -73,7 +72,8 @@ def _groups(values: pl.Series) -> pl.Series:
     groups = np.full(len(values), GROUPS, np.uint16)
     if values.count() and _may_hold_ids(values):
         ids = values.cast(pl.Int64, strict=False) if values.dtype.is_float() else values
-        ids = ids.bin.encode("hex") if ids.dtype == pl.Binary else ids
+        if ids.dtype in (pl.Binary, pl.Int128, pl.UInt128):  # UUIDs, which NumPy cannot hold
+            ids = ids.bin.encode("hex") if ids.dtype == pl.Binary else ids.cast(pl.String)
         groups = np.where(ids.is_null().to_numpy(), GROUPS, group_of(ids)).astype(np.uint16)
     return pl.Series(values.name, groups)
 
@@ -96,8 +96,12 @@ def _roles(study: Study) -> dict[str, Column]:
 
 def _suspects(study: Study, parts: Sequence[Part], spare: Sequence[str]) -> Iterator[str]:
     wanted = _roles(study) | {c.suspected_unit(name): Column(name, Kind.RAW) for name in spare}
-    rows = first_rows(study.logs, parts, wanted, _ROWS, study.window.timezone)
-    if rows.is_empty():
+    rows = pl.DataFrame()
+    with suppress(InputError, NotImplementedError, TypeError):  # The last two are Arrow's, for types that it lacks.
+        rows = first_rows(study.logs, parts, wanted, _ROWS, study.window.timezone)
+    if rows.is_empty():  # A spare column that cannot be read must neither stop the pass nor hide the others.
+        for half in (spare[: len(spare) // 2], spare[len(spare) // 2 :]) if len(spare) > 1 else ():
+            yield from _suspects(study, parts[:1], half)
         return
     # Neighbours in time are compared. Other rows come at random, lest rows that are sorted by action seem to agree.
     order = np.random.default_rng(0).permutation(rows.height)

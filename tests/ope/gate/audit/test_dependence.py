@@ -6,6 +6,7 @@ import pytest
 
 import ope
 from ope.gate.audit.dependence import spread
+from tests.nights import Project, day, decisions
 
 START = np.datetime64("2026-06-01", "us")
 SECOND = np.timedelta64(1_000_000, "us")
@@ -71,6 +72,8 @@ def test_the_order_the_format_and_the_files_change_nothing(tmp_path, write, orde
     "unit",
     [
         pl.col("k7").cast(pl.Float64),
+        pl.col("k7").cast(pl.Int128),
+        pl.col("k7").cast(pl.String).cast(pl.Binary),
         pl.struct(store=pl.col("k7")),
         pl.when(pl.row_index() > 21_000).then("k7"),
         pl.when(pl.col("k7") > 100).then(pl.col("k7").cast(pl.String)).otherwise(pl.lit("anonymous")),
@@ -78,6 +81,21 @@ def test_the_order_the_format_and_the_files_change_nothing(tmp_path, write, orde
 )
 def test_a_unit_is_found_however_it_is_written(unit):
     assert shared_draws(only(kept_arms(30_000, 200).with_columns(k7=unit), **ALL_B))
+
+
+def test_a_spare_column_that_cannot_be_read_hides_no_other():
+    assert shared_draws(only(kept_arms().to_pandas().assign(wave=1j, things=object()), **ALL_B))
+
+
+def test_nights_add_up_to_one_look(tmp_path):
+    project = Project(tmp_path)
+    for number in range(4):
+        rows = decisions(number).with_columns(k7=pl.row_index() % 400 * 2 + pl.col("action"))
+        project.write(f"logs/date={day(number)}/0.parquet", rows)
+        night = project.night(number)
+    said = [result["candidates"]["good"]["reasons"][0] for result in (night, project.scratch(3))]
+    assert said[0] == said[1]
+    assert said[0]["check"] == "shared_draws"
 
 
 def test_a_unit_that_only_one_file_in_the_middle_has(tmp_path):
