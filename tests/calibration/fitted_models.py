@@ -116,6 +116,6 @@ if __name__ == "__main__":
         print("Noise for features", bandit_errors(["noise"], 200))
         print("50 steps", chain_errors("chain_50", 0.6, 200))
     for epsilon in (0, 0.2, 0.45, 0.8):
-        trials = [cart_pole(epsilon, seed) for seed in range(10)]
+        trials = [cart_pole(epsilon, seed) for seed in range(5)]
         dm, truth = [outcome.estimate("dm").value for outcome, _ in trials], np.mean([truth for _, truth in trials])
         print(f"CartPole, epsilon {epsilon}: {truth:.0f}; dm {np.mean(dm):.0f}, from {min(dm):.0f} to {max(dm):.0f}")

@@ -17,12 +17,10 @@ STYLES = {  # one colour for each kind of estimator
     "ips": ("#b3402f", ":"),
     "pdis": ("#b3402f", "-"),
     "snips": ("#b07d12", ":"),
-    "wpdis": ("#b07d12", "-"),
-    "beta_ips": ("#b07d12", "--"),
+    "beta_ips": ("#b07d12", "-"),
     "dr": ("#2563a8", "-"),
-    "sndr": ("#2563a8", "--"),
+    "state_ips": ("#7cc49d", "-"),
     "dm": ("#2563a8", ":"),
-    "state_ips": ("#1b7a4b", "-"),
 }
 Errors = dict[str, dict[str, float]]  # by candidate and estimator
 
@@ -53,9 +51,10 @@ def draw(errors: dict[int, Errors]) -> None:
     for axes, (name, chance) in zip(figure.subplots(1, 2, sharey=True), CANDIDATES.items(), strict=True):
         for estimator, (colour, dashes) in STYLES.items():
             curve = [100 * outcome[name][estimator] for outcome in errors.values()]
-            label = f"{estimator}, fitted Q" if estimator in ("dm", "dr", "sndr") else estimator
-            axes.loglog(list(errors), curve, dashes, color=colour, label=label)
-        axes.set(title=f"Logger 0.5, candidate {chance}", xlabel="Steps in an episode")
+            label = f"{estimator}, fitted Q" if estimator in ("dm", "dr") else estimator
+            width = 4 if estimator == "state_ips" else 1.5  # On so few states dm is the same, and is drawn over it.
+            axes.loglog(list(errors), curve, dashes, color=colour, linewidth=width, label=label)
+        axes.set(title=f"A {name} candidate: {chance:.0%} for production's 50%", xlabel="Steps in an episode")
         axes.set_xticks(list(errors), map(str, errors))
         axes.xaxis.set_minor_locator(NullLocator())
         axes.yaxis.set_major_formatter("{x:g}%")
@@ -68,7 +67,7 @@ def draw(errors: dict[int, Errors]) -> None:
         figure.savefig(CHART, metadata={"Date": None})
 
 
-def main(trials: int = 50) -> None:
+def main(trials: int = 30) -> None:
     errors = {}
     print("steps candidate", *(f"{estimator:>9}" for estimator in STYLES))
     for horizon in HORIZONS:
