@@ -1,7 +1,7 @@
 """Everything that defines an evaluation."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Annotated
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
@@ -140,18 +140,26 @@ class Study(Section):
             not logs.propensity_is_mixture or (self.canaries and not logs.sequence),
             "propensity_is_mixture is for single decisions, logged while a candidate had a canary; remove it.",
         )
-        if not self.canaries:
+        shares = self.canaries | self.sampled_canaries
+        if not shares:
             return
+        require(sum(shares.values()) < 1, "the canaries' shares sum to 1 or more; leave production some traffic.")
         require(
-            sum(self.canaries.values()) < 1, "the canaries' shares sum to 1 or more; leave production some traffic."
-        )
-        require(
-            self.barred_from_canary != "a sampler",
-            "a canary is weighted by the probabilities of whole slates under it and under production, which a sampler "
-            "does not give. Remove canary, and let production's sampler split the traffic as your serving code does. "
-            "To compare with the old ranker alone, make that a candidate and name it as gate.incumbent.",
+            all(bool(self.candidates[name].sampler) == bool(self.sampled_canaries) for name in shares),
+            "production and a canary share the traffic, so both must be samplers, or neither; give both a sampler.",
         )
         require(not self.barred_from_canary, f"a canary cannot go with {self.barred_from_canary}; remove one.")
+        if self.sampled_canaries and self.gate.incumbent is None:
+            self._add_production_as_incumbent()
+
+    def _add_production_as_incumbent(self) -> None:
+        """Samplers' logs cannot be weighted back to production. They are taken as the mixture's, so that production
+        itself is one more policy to evaluate on them."""
+        assert self.production
+        require("production" not in self.candidates, "beside a sampled canary, no candidate may be named production.")
+        production = replace(self.production, trained_until=False) if self.production.model else self.production
+        object.__setattr__(self, "candidates", self.candidates | {"production": production})
+        object.__setattr__(self, "gate", replace(self.gate, incumbent="production"))
 
     def _check_marginals(self, logger: Candidate) -> None:
         logs = self.logs
@@ -192,14 +200,21 @@ class Study(Section):
 
     @property
     def canaries(self) -> dict[str, float]:
-        """Each one's share of the traffic, by its candidate."""
+        """The share of the traffic of each canary whose rows are weighted back to production, by its candidate."""
+        return {} if self.production and self.production.sampler else self._shares_of_traffic
+
+    @property
+    def sampled_canaries(self) -> dict[str, float]:
+        """The same for those beside a sampled production. Each has that share of production's draws."""
+        return self._shares_of_traffic if self.production and self.production.sampler else {}
+
+    @property
+    def _shares_of_traffic(self) -> dict[str, float]:
         return {name: candidate.canary for name, candidate in self.candidates.items() if candidate.canary}
 
     @property
     def barred_from_canary(self) -> str | None:
         """A setting under which a unit's own probability is not known, as a canary's weights need it to be."""
-        if any(policy and policy.sampler for policy in (self.production, *map(self.candidates.get, self.canaries))):
-            return "a sampler"
         keys = ("kernel", "embedding", "logger", "mixture_propensity", "markov_state")
         given = (f"logs.{key}" for key in keys if getattr(self.logs, key))
         return next(given, "models.propensity" if self.models.propensity else None)

@@ -135,5 +135,6 @@ class Outlook:
         """A running canary's logs do not say what another share would do, and a blend cannot be declared as one. The
         forecast is for a lift over production, so it does not serve against an incumbent."""
         study, candidate = self.window.study, self.window.study.candidates[self.name]
-        is_barred = candidate.canary or candidate.sampler or study.barred_from_canary or study.gate.incumbent
+        is_sampled = candidate.sampler or (study.production and study.production.sampler)  # It would have an incumbent.
+        is_barred = candidate.canary or is_sampled or study.barred_from_canary or study.gate.incumbent
         return not is_barred and candidate.blend in (None, 1)

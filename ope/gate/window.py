@@ -162,7 +162,7 @@ class WindowAnalysis:
 
     def _floor(self, name: str) -> float | None:
         proven = self._proven_floor if self.passed(name, "unlogged_actions") else None
-        return self.study.candidates[name].canary or proven or self.study.logs.exploration_floor
+        return self.study.canaries.get(name) or proven or self.study.logs.exploration_floor
 
     @cached_property
     def _incumbent(self) -> dict[str, RewardAnalysis]:
@@ -182,7 +182,7 @@ class WindowAnalysis:
 
     def _analyse(self, name: str, summary: CandidateSummary, tail: float) -> list[RewardAnalysis]:
         incumbent = self._incumbent if self._has_joint_sums(summary) else {}
-        logged, canary = self.whole.logged, self.study.candidates[name].canary
+        logged, canary = self.whole.logged, self.study.canaries.get(name)
         # A bare count of production's actions cannot say whether it could take all of this candidate's.
         is_paired = canary or self.passed(name, "known_support") is not False
         return [

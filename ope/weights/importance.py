@@ -15,7 +15,7 @@ from ope.weights.units import RowWeights, SequenceWeights, Units
 
 
 def log_ratio(batch: Batch, study: Study, candidate: str) -> Floats:
-    if study.candidates[candidate].canary:
+    if candidate in study.canaries:
         return batch[c.canary_ratio(candidate)]
     target, propensity = batch[c.target(candidate)], batch[c.PROPENSITY]
     if study.smoothed(candidate):
@@ -27,7 +27,7 @@ def log_ratio(batch: Batch, study: Study, candidate: str) -> Floats:
 
 def ratio(batch: Batch, study: Study, candidate: str) -> Floats:
     logarithms = is_log(study.logs.scale) or is_log(study.target_scale(candidate))
-    if logarithms or study.logs.kernel or study.candidates[candidate].canary:
+    if logarithms or study.logs.kernel or candidate in study.canaries:
         return np.exp(log_ratio(batch, study, candidate))
     return batch[c.target(candidate)] / batch[c.PROPENSITY]
 

@@ -58,10 +58,11 @@ class Candidates:
         self._loaded: list[tuple[Candidate, Policy]] = []
         with self.as_production():
             self.production = self.load(study.production) if study.production else None
-        self.canaries: dict[str, Policy] = {}  # They wrote some of the logs, so every pass needs them.
-        for name in study.canaries:
+        self.all_canaries: dict[str, Policy] = {}  # They wrote some of the logs, so every pass needs them.
+        for name in study.canaries | study.sampled_canaries:
             with self.as_production(f"The canary {name}"):
-                self.canaries[name] = self.load(study.candidates[name])
+                self.all_canaries[name] = self.load(study.candidates[name])
+        self.canaries = {name: self.all_canaries[name] for name in study.canaries}
         for name in names:
             with self.as_candidate(name):
                 self.policies[name] = self.load(study.candidates[name])
@@ -84,7 +85,7 @@ class Candidates:
         return min((_MOST_DRAWS // self.study.draws(each) for each in policies if each.sampler), default=sys.maxsize)
 
     def sampling(self, rows: Slice) -> Sampling:
-        return Sampling(self.study, rows, self.production, self._offsets)
+        return Sampling(self.study, rows, self.production, self.all_canaries, self._offsets)
 
     @contextmanager
     def as_candidate(self, name: str) -> Iterator[None]:
@@ -166,7 +167,7 @@ class Candidates:
         """What lookups found in this batch, by candidate and for production. Several may share one policy."""
         asked: dict[str | None, Policy] = {name: self.policies[name] for name in names}
         asked |= {None: self.production} if self.production else {}
-        distinct = {id(policy): policy for policy in (*asked.values(), *self.canaries.values())}
+        distinct = {id(policy): policy for policy in (*asked.values(), *self.all_canaries.values())}
         counts = {key: Matches.taken(policy.matches) for key, policy in distinct.items()}
         return {name: counts[id(policy)] for name, policy in asked.items() if counts[id(policy)]}
 
@@ -257,7 +258,9 @@ class Candidates:
                     if name not in self.broken:
                         settings, (new, columns) = study.candidates[name], sampling.candidate(name, policy)
                         answers[name].sampled.append(columns)
-                        _note(answers[name], rows, new, None if settings.canary else old, settings.blend, study.logs)
+                        _note(
+                            answers[name], rows, new, None if name in self.canaries else old, settings.blend, study.logs
+                        )
                         if price and settings.blend is None:
                             price(name, np.arange(start, start + rows.frame.height), new.by_decision())
         return production, draws

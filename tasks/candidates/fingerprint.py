@@ -74,7 +74,7 @@ def production_fingerprint(study: Study) -> str | None:
     if study.marginals:
         parts += [_table(study.marginals.table), _settings(study, study.marginals.logger)]
     # Canaries wrote some of the logs.
-    parts += [(name, _settings(study, study.candidates[name])) for name in study.canaries]
+    parts += [(name, _settings(study, study.candidates[name])) for name in study.canaries | study.sampled_canaries]
     return _digest(parts) if parts else None
 
 
@@ -86,7 +86,8 @@ def preparation_versions(study: Study) -> list[object]:
 
 def files_opened(study: Study) -> frozenset[Opened]:
     """What the study's functions have read in this process. Only running them can tell, so a night records it."""
-    shared = {*study.canaries, study.gate.incumbent}  # Every candidate's verdict depends on these.
+    # Every candidate's verdict depends on these.
+    shared = {*study.canaries, *study.sampled_canaries, study.gate.incumbent}
     owners: list[tuple[str, Candidate | Source | None]] = [
         *((PRODUCTION if name in shared else name, candidate) for name, candidate in study.candidates.items()),
         *((PRODUCTION, section) for section in (study.production, *sources(study).values())),

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from ope._base import Flags, Floats, Ints
 from ope.config.candidates import Candidate
@@ -35,6 +36,11 @@ class Stream(IntEnum):
     POOL = 0
     PAIRS = 1
 
+    def seeds(self, decisions: "Decisions", purpose: int = 0) -> NDArray[np.uint32]:
+        """[decision, word]. A `purpose` other than the samplers' own gives independent numbers."""
+        words = decisions.seeds.view(np.uint32)
+        return np.column_stack([words, np.full(len(words), self + len(Stream) * purpose, np.uint32)])
+
 
 @dataclass(frozen=True)
 class Draws:
@@ -47,6 +53,11 @@ class Draws:
         """These draws and then the other's, under the same names."""
         names = joined_names(self.names, other.names)
         return Draws(np.hstack([self.codes, places(other.names, names)[other.codes]]), names)
+
+    def replaced(self, where: Flags, other: "Draws") -> "Draws":
+        both = self.beside(other)
+        own, theirs = np.hsplit(both.codes, 2)
+        return Draws(np.where(where, theirs, own), both.names)
 
 
 @dataclass(frozen=True)
@@ -87,8 +98,7 @@ class Sampler:
         """So many draws for each decision, from each stream. A decision that lacks its scores gets empty positions."""
         known = np.ones(len(decisions.logged), bool) if scores is None else scores.has_best
         columns = self._inputs(decisions.frame, scores, temperatures).get_columns()
-        words = decisions.seeds.view(np.uint32)
-        seeds = [np.column_stack([words, np.full(len(words), stream, np.uint32)]) for stream in streams]
+        seeds = [stream.seeds(decisions) for stream in streams]
         rows, asked = decisions.frame[c.ROW].to_list(), np.flatnonzero(known).tolist()
 
         def answers_for(decision: int) -> list[Answer]:

@@ -23,6 +23,17 @@ from ope.tasks.candidates.pool import Estimate, Positions, frequencies, paired
 from ope.tasks.candidates.sampler import Decisions, Draws, Stream, seeds_of
 from ope.tasks.candidates.slices import Slice
 from ope.weights import layout_of
+from ope.weights.canary import is_running
+
+
+@dataclass(frozen=True)
+class _Arm:
+    """A sampled canary."""
+
+    policy: Policy
+    settings: Candidate
+    scores: Scores | None
+    shares: Floats  # [position]: of the traffic, and 0 while it was not running
 
 
 @dataclass
@@ -32,6 +43,7 @@ class Sampling:
     study: Study
     rows: Slice
     production: Policy | None
+    canaries: dict[str, Policy]  # If production is sampled, each takes its share of production's draws.
     part_offsets: Ints
     _drawn: dict[tuple[int, Stream], Draws] = field(default_factory=dict, init=False)  # production's, by their number
     _latest: tuple[Policy, Scores] | None = field(default=None, init=False)  # A family shares its scores.
@@ -45,7 +57,7 @@ class Sampling:
             self._draw_production(count, *([Stream.POOL] if count == self._pool_size else []), Stream.PAIRS)
         by_position = self._pool
         if self._runs is not self._alone:
-            by_position = frequencies(self._members, self._alone, self._known(self._production_scores, self._alone))
+            by_position = frequencies(self._members, self._alone, self._pool_is_known(self._alone))
         sums = draw_sums(by_position, self.rows.taken, self.rows.frame) | self.rows.examination_audit(self.placements)
         pool = self._for_each_position(self._pool)
         return pool, pool.of(self.rows.taken), sums
@@ -78,7 +90,7 @@ class Sampling:
         for place in range(placements.shape[1]):
             there = members[first + np.minimum(place, length - 1)]
             placements[:, place] = (there == logged).mean(axis=1) * (place < length)
-        return placements * self._known(self._production_scores, self._alone)[positions, None]
+        return placements * self._pool_is_known(self._alone)[positions, None]
 
     def _unpooled(self, policy: Policy, settings: Candidate) -> Distribution:
         """Beside exact propensities, a sampler's plain frequencies are unbiased."""
@@ -141,7 +153,7 @@ class Sampling:
 
     @once
     def _pool(self) -> Distribution:
-        return self._runs.distribution(*self._member_cells, self._known(self._production_scores, self._runs))
+        return self._runs.distribution(*self._member_cells, self._pool_is_known(self._runs))
 
     @once
     def _production_scores(self) -> Scores | None:
@@ -160,7 +172,41 @@ class Sampling:
     def _draw_production(self, count: int, *streams: Stream) -> None:
         assert self.production and self.study.production
         draws = self._draw(self.production, self.study.production, self._production_scores, count, *streams)
-        self._drawn |= {(count, stream): each for stream, each in zip(streams, draws, strict=True)}
+        for stream, each in zip(streams, draws, strict=True):
+            self._drawn[count, stream] = self._with_canaries(each, stream) if self._arms else each
+
+    @once
+    def _arms(self) -> list[_Arm]:
+        """The canaries that ran during these rows."""
+        frame, arms = self._decisions.frame, []
+        for name, share in self.study.sampled_canaries.items():
+            policy, settings = self.canaries[name], self.study.candidates[name]
+            running = frame.with_columns(running=is_running(self.study, name, frame.columns))["running"].to_numpy()
+            if not running.any():
+                continue
+            if lacking := [column.name for alias, column in policy.needs.items() if alias not in frame.columns]:
+                message = f"Row {frame[c.ROW][int(running.argmax())]} lacks the canary {name}'s column {lacking[0]!r}."
+                raise InputError(Finding("canary", message, "Log it on every row, or correct canary_since."))
+            shares = self._decisions.logged.spread(share * running)
+            arms.append(_Arm(policy, settings, self._scores(policy, settings), shares))
+        return arms
+
+    def _with_canaries(self, draws: Draws, stream: Stream) -> Draws:
+        """Each draw goes to an arm by chance, as a request did."""
+        count, seeds = draws.codes.shape[1], stream.seeds(self._decisions, purpose=1)
+        luck = np.array([np.random.default_rng(seed).random(count) for seed in seeds])
+        luck = luck.repeat(np.diff(self.rows.starts), axis=0)
+        for arm in self._arms:
+            (theirs,) = self._draw(arm.policy, arm.settings, arm.scores, count, stream)
+            draws = draws.replaced((luck >= 0) & (luck < arm.shares[:, None]), theirs)
+            luck = luck - arm.shares[:, None]
+        return draws
+
+    def _pool_is_known(self, runs: Positions) -> Flags:
+        known = self._known(self._production_scores, runs)
+        for arm in self._arms:
+            known = known & (self._known(arm.scores, runs) | (arm.shares[runs.starts[:-1]] == 0))
+        return known
 
     def _draw(
         self, policy: Policy, settings: Candidate, scores: Scores | None, count: int, *streams: Stream
@@ -182,9 +228,7 @@ class Sampling:
     def _require_full(self, draws: Draws) -> None:
         """The logged slate could be told from the other members of its pool if they were shorter."""
         is_empty = (draws.codes == draws.names.is_null().arg_max()).any(axis=1)
-        is_empty &= (
-            self._known(self._production_scores, self._alone) & self.rows.frame[c.ACTION].is_not_null().to_numpy()
-        )
+        is_empty &= self._pool_is_known(self._alone) & self.rows.frame[c.ACTION].is_not_null().to_numpy()
         if not is_empty.any():
             return
         position, starts = int(is_empty.argmax()), self.rows.starts

@@ -95,12 +95,12 @@ def _summarise(
     needed = dict.fromkeys(filter(None, (*candidates, study.gate.incumbent)))  # All are set against the incumbent.
     policies = (Rankers if study.logs.ranked else Candidates)(study, needed, parts)
     production, names = policies.production, list(policies.policies)
-    every = [*policies.policies.values(), *policies.canaries.values(), *filter(None, [production])]
+    every = [*policies.policies.values(), *policies.all_canaries.values(), *filter(None, [production])]
     shared = log_columns(study) | (production.needs if production else {})
     own: dict[str | None, dict[str, Column]] = {
         name: policies.policies[name].needs | _model_column(study, name) for name in names
     }
-    canaries = [policy.needs for policy in policies.canaries.values()]
+    canaries = [policy.needs for policy in policies.all_canaries.values()]
     columns = {alias: column for needs in (shared, *own.values(), *canaries) for alias, column in needs.items()}
     if production and study.logs.propensity == Logs.propensity:  # A column of the default name is audited, if present.
         del shared[c.PROPENSITY]

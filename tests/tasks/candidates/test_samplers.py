@@ -200,6 +200,63 @@ def test_an_incumbent_is_compared_on_the_same_draws():
     assert candidate.lift_lower < (NEW_ODDS - [0.6, 0.3, 0.1]) @ MEANS < candidate.lift_upper
 
 
+class TestCanaries:
+    """Production never takes the best action. From the second of two days, a fifth of the traffic follows `new`."""
+
+    OLD = np.array([0.7, 0.3, 0])
+
+    def evaluate(self, **canary):
+        rng, day = np.random.default_rng(0), np.arange(1600) % 2
+        is_canary = (day == 1) & (rng.random(1600) < 0.2)
+        action = np.where(is_canary, rng.choice(3, 1600, p=NEW_ODDS), rng.choice(3, 1600, p=self.OLD))
+        time = np.datetime64("2024-03-04", "us") + (24 * day + 12).astype("timedelta64[h]")
+        logs = pl.DataFrame({"id": range(1600), "time": time, "action": action, "reward": MEANS[action]})
+        new = sampled(NEW_ODDS, canary=0.2, canary_since="2024-03-05") | canary
+        candidates = {"new": new, "worse": sampled(np.array([1.0, 0, 0]))}
+        keywords = {"action": "action", "id": "id", "time": "time", "production": sampled(self.OLD, draws=128)}
+        return ope.evaluate(logs, candidates=candidates, **keywords).candidates
+
+    def test_production_alone_stays_the_policy_to_beat(self):
+        new, worse, _ = self.evaluate().values()
+        assert (new.verdict, worse.verdict) == ("launch", "reject")
+        assert new.lift_lower < (NEW_ODDS - self.OLD) @ MEANS < new.lift_upper < new.lift_lower + 0.15
+        assert worse.lift == pytest.approx(MEANS[0] - self.OLD @ MEANS, abs=0.015)
+
+    @pytest.mark.parametrize("wrong", [{"canary": 0.05}, {"canary_since": "2024-03-04"}])
+    def test_a_wrong_share_or_start_is_invalid(self, wrong):
+        assert self.evaluate(**wrong)["new"].verdict == "invalid"
+
+    def test_a_canary_reaches_the_items_that_a_feed_never_shows(self):
+        old, new = (
+            lambda batch, rng, first=first: rng.permuted(np.tile([first, 1], (batch.height, 1)), axis=1)
+            for first in (0, 2)
+        )
+        rng, rows = np.random.default_rng(0), pl.DataFrame({"id": range(1000)})
+        shown = np.where(rng.random((1000, 1)) < 0.2, new(rows, rng), old(rows, rng))
+        result = ope.evaluate(
+            rows.with_columns(shown=pl.Series(shown), reward=pl.Series(MEANS[shown] * [1, 0.5])),
+            **{"shown": "shown", "weighting": "position_based", "assume": ["position_based"], "examination": [1, 0.5]},
+            production={"sampler": old, "draws": 64},
+            candidates={"new": {"sampler": new, "canary": 0.2}},
+        ).candidates["new"]
+        assert result.verdict == "launch"
+        assert result.lift_lower < 0.75 * (MEANS[2] - MEANS[0]) < result.lift_upper
+
+    def test_a_change_to_the_canarys_code_voids_every_verdict(self, tmp_path):
+        config = CONFIG.split("[candidates.bad")[0] + '[window]\ndays = 1\n[production]\nsampler = "old.py:serve"\n'
+        project = Project(tmp_path, config + 'draws = 8\n[candidates.new]\nsampler = "new.py:serve"\ncanary = 0.1\n')
+        for name in ("old", "new"):
+            (tmp_path / f"{name}.py").write_text("def serve(batch, rng): return rng.random(batch.height) < 0.5\n")
+        project.log(3, rows=400).night(3)
+        assert project.gate("good") in ("launch", "hold")
+        (tmp_path / "new.py").write_text("def serve(batch, rng): return rng.random(batch.height) < 0.4\n")
+        assert project.gate("good") not in ("launch", "hold")
+
+    def test_both_arms_must_be_samplers(self):
+        with pytest.raises(ConfigError, match="both must be samplers, or neither"):
+            on_decisions(decisions(10), described(OLD_ODDS), new=sampled(NEW_ODDS, canary=0.1))
+
+
 def test_a_night_draws_only_for_its_new_day_until_the_sampler_changes(tmp_path):
     config = CONFIG.split("[candidates")[0].replace("[rewards", 'id = "id"\n[rewards') + "[window]\ndays = 4\n"
     config += '[production]\nsampler = "serving.py:old"\ndraws = 16\n[candidates.good]\nsampler = "serving.py:new"\n'
