@@ -23,12 +23,7 @@ from ope.errors import Finding, InputError
 from ope.weights.importance import ratio
 
 MAX_STATES, MAX_MOVES = 50_000, 500_000
-CLUES = (
-    "previous",
-    "earlier",
-    "step",
-    "stayed",
-)  # what the check of the assumption knows of a step's past; see `_clues`
+CLUES = ("previous", "earlier", "step", "stayed")  # from a step's past, to check the assumption; see `_clues`
 _GROUPS_BY_MOVES = ((20_000, 32), (50_000, 16), (MAX_MOVES, 8))
 
 Sums = dict[str, Floats]
@@ -37,7 +32,10 @@ Labels = NDArray[np.bytes_]
 
 @dataclass(frozen=True)
 class Transitions:
-    """`count` sums how many steps each row stands for, and `weight` that times the step's own ratio."""
+    """Each sum has a name. "count" sums how many steps each row stands for, "weight" that times the step's own ratio,
+    and a clue's name that times the clue. "NAME x COLUMN" is one of those times a reward's column, and "CLUE arriving"
+    is summed by the state that the step leads to. "starts" counts first steps, and a column's own name its returns.
+    """
 
     states: Labels  # sorted
     moves: Ints  # sorted, each as state * len(states) + next state

@@ -5,9 +5,9 @@ it come V, the value of each state, and nu, the candidate's visits to a state ov
 
     mean(V(s_0) + sum_t nu(s_t) w_t (r_t + V(s_t+1) - V(s_t)))
 
-which is doubly robust (Kallus and Uehara, 2020). V and nu are fitted to the very moves that the sum runs over, which
-makes that sum 0 in every state, and leaves the chain's own value. Its error and its bias come from fitting the chain
-again without each group of episodes in turn: the jackknife.
+which is doubly robust (Kallus and Uehara's double reinforcement learning). V and nu are fitted to the very moves that
+the sum runs over, which makes that sum 0 in every state, and leaves the chain's own value. Its error and its bias come
+from fitting the chain again without each group of episodes in turn: the jackknife.
 """
 
 from collections import deque
