@@ -44,7 +44,9 @@ class Audit:
     complete: bool = True  # whether every logged action is still there
 
     @classmethod
-    def by_split(cls, batch: Batch, propensity: Floats, splits: Mapping[str, Places]) -> tuple[Self, dict[str, Self]]:
+    def by_split(
+        cls, batch: Batch, propensity: Floats, splits: Mapping[str, Places]
+    ) -> tuple["Audit", dict[str, "Audit"]]:
         """The audit of all the rows; and while the actions are few, one for each split, by the same keys."""
         codes, first_rows = factorised(batch.frame[c.ACTION])
         actions, users = batch.frame[c.ACTION].gather(first_rows).cast(str), batch.user_group
@@ -53,7 +55,7 @@ class Audit:
         exposure = batch[c.EXAMINATION] if c.EXAMINATION in batch.frame else None
         columns = read_only(propensity), read_only(batch.sample_weight), read_only(exposure)
 
-        def audit(labels: tuple[str, ...], place: Index) -> Self:
+        def audit(labels: tuple[str, ...], place: Index) -> Audit:
             totals, sizes = np.zeros((len(labels), len(actions), groups)), np.zeros((len(labels), groups, 2))
             by_action = np.tile([0, 0, np.inf, 0], (len(labels), len(actions), 1))
             keys = codes, read_only(place), read_only(np.empty(0, np.intp) if users is None else users)

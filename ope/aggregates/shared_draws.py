@@ -29,7 +29,7 @@ def sums_by_cell(batch: Batch, weights: RowWeights | SequenceWeights) -> dict[st
         table = np.zeros((count, 2 + (1 if weights.user_group is None else USER_GROUPS)))
         groups = np.empty(0, np.intp) if weights.user_group is None else weights.user_group
         cells = cells if isinstance(weights, RowWeights) else cells[batch.starts]
-        _add_terms(*map(read_only, (cells, groups, weight, weights.sample_weight)), table)
+        _add_terms(read_only(cells), read_only(groups), read_only(weight), read_only(weights.sample_weight), table)
         return table
 
     # The last cell of a column is that of its empty values, which tie no rows together.

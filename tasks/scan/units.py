@@ -116,10 +116,8 @@ def _suspects(study: Study, parts: Sequence[Part], spare: Sequence[str]) -> Iter
         if values is None or not values.count():  # These rows say nothing of it.
             yield name
         elif _may_hold_ids(values):
-            codes, known = (
-                _codes(values),
-                order[values.is_not_null().to_numpy()[order]] if values.has_nulls() else order,
-            )
+            codes = _codes(values)
+            known = order[values.is_not_null().to_numpy()[order]] if values.has_nulls() else order
             if not _has_few_values(codes, actions) and _goes_with_the_draw(codes, known, users, draws):
                 yield name
 
@@ -131,7 +129,7 @@ def _codes(values: pl.Series) -> Ints:
 def _draws(study: Study, rows: pl.DataFrame) -> tuple[list[Ints], float]:
     """A number for what each row drew, and about how many actions there are.
 
-    Without the action, all that shows of a draw is whether each candidate favours it more than it usually does.
+    Without the action, all that shows of a draw is whether each candidate favours it more than production does.
     """
     logs = study.logs
     if c.ACTION in rows:

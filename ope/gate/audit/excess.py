@@ -48,7 +48,7 @@ class Excess:
     @property
     def worst(self) -> int:
         """A tie goes to the first label, so that the order of the rows does not matter."""
-        return min(np.flatnonzero(self.lower == self.lower.max()), key=self.labels.__getitem__)
+        return int(min(np.flatnonzero(self.lower == self.lower.max()).tolist(), key=lambda place: self.labels[place]))
 
     @property
     def seen(self) -> str:
@@ -64,7 +64,8 @@ class Excess:
 
 def _lower_limits(mean: Floats, stderr: Floats, quantile: Floats, users: Floats, tail: float) -> Floats:
     """The error reads 0 if a few units all took one action, so the limit allows for some that did not."""
-    return np.nan_to_num(mean + log(tail) * abs(mean) / users + quantile.clip(-1e100) * stderr, nan=-np.inf)
+    lower: Floats = mean + log(tail) * abs(mean) / users + quantile.clip(-1e100) * stderr
+    return np.nan_to_num(lower, nan=-np.inf)
 
 
 @np.errstate(all="ignore")
@@ -80,10 +81,8 @@ def _of_actions(split: Split, audit: Audit, level: float) -> Excess:
         units, components = np.minimum(units, effective_users(sizes)[:, None]), (sizes > 0).sum(axis=1, keepdims=True)
         products = np.vecdot(audit.totals, audit.totals) - 2 * mean * np.vecdot(audit.totals, sizes[:, None])
         spread = products + mean**2 * weight_squares
-    stderr, tail = (
-        np.sqrt(spread.clip(0) * components / (components - 1)) / rows,
-        level / max(np.count_nonzero(mean), 1),
-    )
+    stderr = np.sqrt(spread.clip(0) * components / (components - 1)) / rows
+    tail = level / max(int(np.count_nonzero(mean)), 1)
     lower = _lower_limits(mean, stderr, stdtrit(rows**2 / weight_squares - 1, tail), units, tail)
     # A tie goes to the last name, so that the order of the rows does not matter.
     tied = [np.flatnonzero(limits == limits.max()) for limits in lower]
@@ -179,7 +178,8 @@ def misstatement(excesses: Sequence[Excess], logged: LogSummary) -> Misstatement
             found.append(Misstatement(float(excess.shares[beyond] @ (upper - 1)), True, excess.seen, remedy))
         elif (shown := excess.lower > 1).any():
             found.append(Misstatement(float(excess.shares[shown] @ (excess.mean[shown] - 1)), False, excess.seen))
-    return max(found, key=lambda each: (each.beyond_rounding, each.size))
+    gravest = max(found, key=lambda each: (each.beyond_rounding, each.size))
+    return replace(gravest, size=max(each.size for each in found))
 
 
 def canary_checks(name: str, analysis: RewardAnalysis) -> Iterator[Check]:
