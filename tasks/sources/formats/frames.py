@@ -1,6 +1,7 @@
 """Frames and arrays that the caller holds in memory."""
 
 from collections.abc import Iterator, Mapping
+from datetime import date
 from typing import Any
 
 import numpy as np
@@ -36,13 +37,17 @@ def _from_arrays(arrays: Mapping[Any, Any]) -> pl.DataFrame:
 
 
 def _from_array(name: str, values: Any) -> Any:
-    if values is None or np.isscalar(values):
-        return values
-    if isinstance(values, pl.Series):
+    if isinstance(values, np.ndarray) and not values.ndim:
+        values = values.tolist()
+    if values is None or np.isscalar(values) or isinstance(values, date | pl.Series):
         return values
     if isinstance(values, Mapping | set) or not np.iterable(values) or getattr(values, "ndim", 1) > 2:
         remedy = "Give one value a row, or two dimensions for a list a row."
         raise bad_source(f"The dictionary holds {name!r} as {described(values)}.", remedy)
+    if isinstance(values, np.ndarray) and values.dtype.kind == "M" and values.dtype != "datetime64[D]":
+        values = values.astype("datetime64[us]")  # Polars has no seconds, minutes or hours.
+    if np.ma.is_masked(values):
+        values = values.tolist()  # What is masked becomes empty, where Polars would read the value beneath.
     try:
         if isinstance(values, list | tuple | range) or np.asarray(values).dtype == object:
             import pyarrow as pa  # Arrow types a column by all of its values, where Polars goes by the first.

@@ -35,6 +35,19 @@ def test_a_dictionary_of_arrays_is_a_frame():
 
 
 @pytest.mark.parametrize(
+    ("given", "values"),
+    [
+        (np.ma.masked_array([1.0, 2.0], [False, True]), [1, None]),
+        (np.array(["2024-05-01T10:00:01", "NaT"], "datetime64[s]"), [datetime(2024, 5, 1, 10, 0, 1), None]),
+        (np.array(3), [3, 3]),
+        (datetime(2024, 5, 1), [datetime(2024, 5, 1)] * 2),
+    ],
+)
+def test_arrays_are_read_as_numpy_means_them(given, values):
+    assert rows({"n": [0, 1], "x": given}, x=RAW)["x"].to_list() == values
+
+
+@pytest.mark.parametrize(
     "lists", [np.array([[0, 1], [0.2, 0.8]]), [[0, 1], [0.2, 0.8]], [np.arange(2), np.array([0.2, 0.8])]]
 )
 def test_two_dimensions_make_a_column_of_lists(lists):
