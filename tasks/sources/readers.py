@@ -4,6 +4,7 @@ import errno
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from itertools import chain, groupby, islice
 from math import ceil
 
@@ -39,7 +40,7 @@ _SMALL_BYTES = 1 << 20
 _GROUP_BYTES = 4 << 20
 _GROUP_FILES = 512
 _REMOTE_THREADS = 8
-_OTHER_PARTS = 20  # that are looked at before `prepare` is said to fail
+_OTHER_PARTS = 20  # that are looked at before `prepare` is said to fail, or a key to be misspelled
 _MACHINE_FAULTS = (errno.EIO, errno.ESTALE, errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ETIMEDOUT)
 
 
@@ -77,7 +78,7 @@ def read(
     """
     request = Request(source, parts, columns, timezone, everything, watch, as_written)
     batches = _prepared(request, read_log) if source.prepare else _read(request, read_log)
-    return _coalesce(read_log.schema.settled(batches, request, read_log.schema.types))
+    return _coalesce(read_log.schema.settled(batches, request, read_log.schema.types, partial(_elsewhere, request)))
 
 
 def first_rows(
@@ -117,13 +118,30 @@ def _unprepared(request: Request, parts: Sequence[Part], read_log: ReadLog) -> I
 
 def _learn_from_other_parts(request: Request, read_log: ReadLog) -> bool:
     """Whether they widen the types that `prepare` is given."""
-    if request.parts[0].origin == "frame":
-        return False
-    others = [part for part in list_parts(request.source, request.timezone) if part not in request.parts[:1]]
     before, aside = dict(read_log.schema.before_prepare), ReadLog(schema=read_log.schema)
-    for part in others[:: -ceil(len(others) / _OTHER_PARTS) or 1]:
+    for part in _other_parts(request):
         next(_unprepared(request, [part], aside), None)
     return read_log.schema.before_prepare != before
+
+
+def _elsewhere(request: Request, aliases: set[str]) -> set[str]:
+    """Those of the columns that other parts have. A key that one night's lines all leave out is empty, and no typo."""
+    found: set[str] = set()
+    for part in _other_parts(request):
+        with suppress(InputError, Unreadable):
+            header = column_names(request.source, part)
+            found |= {alias for alias in aliases if match(header, [request.columns[alias].name])}
+        if found == aliases:
+            break
+    return found
+
+
+def _other_parts(request: Request) -> list[Part]:
+    """A few from all over the source, the last first."""
+    if request.parts[0].origin == "frame":
+        return []
+    others = [part for part in list_parts(request.source, request.timezone) if part not in request.parts[:1]]
+    return others[:: -ceil(len(others) / _OTHER_PARTS) or 1]
 
 
 def _reader(source: Source, part: Part) -> Reader:

@@ -4,7 +4,7 @@ Only the columns that are read in their natural type need this, since a role or 
 """
 
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
@@ -60,11 +60,16 @@ class Schema:
         return frozenset(own | others)
 
     def settled(
-        self, batches: Iterator[pl.DataFrame], request: "Request", types: dict[str, pl.DataType]
+        self,
+        batches: Iterator[pl.DataFrame],
+        request: "Request",
+        types: dict[str, pl.DataType],
+        found_elsewhere: Callable[[set[str]], set[str]] = lambda _: set(),
     ) -> Iterator[pl.DataFrame]:
         """The batches, with one type for each column that is asked for in its natural one. `types` learns them.
 
         A sparse batch gets nulls for those, and for the columns of expressions, wherever other batches have them.
+        `found_elsewhere` says which of the latter the source has in parts that were not looked at.
         """
         natural = {alias for alias, column in request.columns.items() if column.kind is Kind.RAW}
         cells = {alias for alias, column in request.columns.items() if column.kind is Kind.CELL}
@@ -90,6 +95,8 @@ class Schema:
             first.append(batch)
             rows += batch.height
             size += batch.estimated_size() + _VIEW_BYTES * batch.height * batch.dtypes.count(pl.String())
+        if cells_seen != cells and any(SPARSE in batch.columns for batch in first):
+            cells_seen |= found_elsewhere(cells - cells_seen)
         while first:
             yield _conformed(first.popleft(), types, cells_seen)
         for batch in batches:

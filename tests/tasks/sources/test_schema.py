@@ -92,3 +92,13 @@ def test_nights_settle_on_the_types_of_one_look(tmp_path):
     assert lift_after(1, "10115", 1) < 0
     assert lift_after(2, "01067", 2) > 0
     assert lift_after(2, "10115", 2) < 0
+
+
+def test_a_key_that_one_nights_lines_all_leave_out_is_empty_there(tmp_path):
+    project = Project(tmp_path, NO_USERS.replace("[logs]", '[logs]\nwhere = "bot is null"'))
+    for number, logs in enumerate([decisions(0).with_columns(bot=pl.lit("crawler")), decisions(1)]):
+        (folder := tmp_path / f"logs/date={day(number)}").mkdir(parents=True)
+        logs.write_ndjson(folder / "0.jsonl")
+        night = project.night(number)
+    assert night["counts"]["evaluated"] == len(logs)
+    assert figures(night) == pytest.approx(figures(project.scratch(1)))
