@@ -63,6 +63,9 @@ class Reward(Section):
             require(low < cap < inf, f"winsorize_at is {cap}; give a finite number above the lowest reward.")
             if self.range:
                 object.__setattr__(self, "range", (low, min(high, cap)))
+        if self.at_most == 0 and self.known_range:
+            message = "at_most is 0, but no logs can prove that a thing never happens; give a limit such as 0.001."
+            require(self.known_range[0] < 0, message)
 
     def columns(self, name: str) -> list[str]:
         """All that the reward of that name is worked out from."""
@@ -90,3 +93,8 @@ class Reward(Section):
     @property
     def sign(self) -> int:
         return 1 if self.goal == "maximize" else -1
+
+    @property
+    def guarded_sides(self) -> set[int]:
+        """Where a launch needs a cautious bound: 1 from below, and -1 from above."""
+        return {self.sign} | {side for side, limit in ((1, self.at_least), (-1, self.at_most)) if limit is not None}

@@ -271,7 +271,7 @@ class Evidence:
         sums = self.known and self.known.sums
         if not (sums and sums.exact):
             return self._possible_weight
-        may_hide_harm = self._may_get_stuck and side == self.reward.sign
+        may_hide_harm = self._may_get_stuck and side in self.reward.guarded_sides
         return sums.largest_weight * (max(sums.largest_ratio, 1) if may_hide_harm else 1)
 
     def _favoured(self, known: KnownSupport, side: int) -> Floats:
@@ -326,7 +326,8 @@ class Evidence:
         if not self._may_get_stuck:
             return [self]
         whole = replace(self, whole_episodes=True)
-        steps_have_limits = self._step_has_limit(self.reward.sign) and not self._steps_have_no_end(self.reward.sign)
+        sides = self.reward.guarded_sides
+        steps_have_limits = all(self._step_has_limit(side) and not self._steps_have_no_end(side) for side in sides)
         return [self, whole] if steps_have_limits or not self.reward.return_range else [whole]
 
     @cached_property

@@ -66,3 +66,23 @@ def test_a_limit_that_the_last_days_break_holds():
     logs = pl.concat([requests(0.001, 80_000)[:60_000], requests(0.02, 80_000)[60_000:]])
     new = judge(logs, SLOW, time="ts")
     assert (new.rewards["guard"].status, new.verdict, new.reasons[0].check) == ("pass", "hold", "lift_changed")
+
+
+def test_a_limit_that_no_logs_could_prove_is_refused():
+    with pytest.raises(ope.InputError, match="no logs can prove that a thing never happens"):
+        judge(requests(0), SLOW | {"at_most": 0})
+
+
+def test_unseen_episodes_may_spend_the_whole_return_range_whatever_the_goal():
+    """The candidate takes an unlogged action in one step of ten, which may cost 100 for all that the logs show."""
+    rng, row = np.random.default_rng(0), np.arange(4000)
+    logs = {"episode": row // 2, "step": row % 2, "action": rng.integers(2, size=4000), "spend": rng.random(4000)}
+    new = ope.evaluate(
+        logs | {"reward": logs["action"]},
+        episode="episode",
+        step="step",
+        **POLICIES | {"candidates": {"new": {"probabilities": {1: 0.9, 2: 0.1}}}},
+        rewards={"reward": {}, "spend": {"return_range": [0, 100], "at_most": 5}},
+    ).candidates["new"]
+    assert (new.verdict, new.rewards["spend"].status) == ("hold", "open")
+    assert new.rewards["spend"].gate_upper > 100 * (1 - 0.9**2)
