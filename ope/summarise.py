@@ -93,7 +93,7 @@ class Summariser:
     def __call__(self, frame: pl.DataFrame) -> DaySummary:
         batch = Batch(frame, self.offsets)
         certain = certain_rows(batch, self.study.logs.scale)
-        batch, profile = self._admit(batch, None, self.rules, pl.col(c.LEFT_OUT) if c.LEFT_OUT in batch else None)
+        batch, profile = self._admit(batch, [None], self.rules, pl.col(c.LEFT_OUT) if c.LEFT_OUT in batch else None)
         if not len(batch):
             return DaySummary(LogSummary(profile, certain=certain))
         with np.errstate(all="ignore"):
@@ -101,12 +101,12 @@ class Summariser:
             return DaySummary(logged, {name: self._candidate(batch, name) for name in self.candidate_rules})
 
     def _admit(
-        self, batch: Batch, candidate: str | None, rules: list[Rule], reason: pl.Expr | None
+        self, batch: Batch, whose: Sequence[str | None], rules: list[Rule], reason: pl.Expr | None
     ) -> tuple[Batch, Profile]:
-        """The rows that may be evaluated, and an account of the rest."""
+        """The rows that may be evaluated, and an account of the rest. `whose` columns they need: None is the logs."""
         read = input_rows(batch)
         batch, left_out = (batch, None) if reason is None else leave_out(batch, reason)
-        lacking = self.lacking(batch, candidate) if len(batch) else None
+        lacking = next(filter(None, (self.lacking(batch, each) for each in whose)), None) if len(batch) else None
         batch, set_aside = screen(batch, rules, self.parts)
         profile = Profile({READ: read, COLUMN_ABSENT if lacking else EVALUATED: input_rows(batch)})
         if lacking:
@@ -118,13 +118,18 @@ class Summariser:
         if own_q_logged(name) in batch:
             q_logged = batch.frame[own_q_logged(name)].alias(c.q_logged(study.deciding))
             batch = Batch(batch.frame.with_columns(q_logged), self.offsets)
-        aliases = [c.target(name), c.v_target(name)] if study.candidates[name].v_target else [c.target(name)]
-        spans = _value_spans(batch, aliases) if c.DAY in batch else {}
         # A comparison with the incumbent needs rows on which both can be judged.
-        compared = dict.fromkeys(filter(None, (name, study.gate.incumbent)))
-        rules = [rule for each in compared for rule in self.candidate_rules.get(each, ())]
+        compared = [
+            each for each in dict.fromkeys((name, study.gate.incumbent)) if each and each in self.candidate_rules
+        ]
+        aliases = [
+            *map(c.target, compared),
+            *(c.v_target(each) for each in compared if study.candidates[each].v_target),
+        ]
+        spans = _value_spans(batch, aliases) if c.DAY in batch else {}
+        rules = [rule for each in compared for rule in self.candidate_rules[each]]
         reasons = [reason for each in compared if (reason := self._left_out(batch, each)) is not None]
-        batch, profile = self._admit(batch, name, rules, pl.coalesce(reasons) if reasons else None)
+        batch, profile = self._admit(batch, compared, rules, pl.coalesce(reasons) if reasons else None)
         if not len(batch):
             return CandidateSummary(profile, spans=spans)
         sums = candidate_sums(batch, study, name)

@@ -45,7 +45,8 @@ class SampleMean:
 
 @dataclass(frozen=True)
 class PairedSums:
-    """One cell for each of `CAPS` up to the last that changes anything; or one uncapped cell, if not `exact`."""
+    """One cell for each of `CAPS` up to the last that changes anything. If not `exact`, the last cell clips nothing,
+    and one policy's own sums have no other."""
 
     names: tuple[str, ...]  # of the terms; the first is 1 for each unit
     moments: Floats  # [cap, term, term, term]: sums of products, where the three places do not fall
@@ -156,7 +157,9 @@ def joint_sums(
     ]
     largest = max(float(each.ratios.max()) for each in both)
     exact = all(each.lost for each in both)
-    return _sums(both, CAPS, exact=exact, unsupported=0.0, largest_ratio=largest, largest_weight=largest)
+    # Under a floor nothing counts as lost, so nothing may be clipped. A canary's ratios can exceed every cap.
+    caps = CAPS if exact else (*CAPS, np.inf)
+    return _sums(both, caps, exact=exact, unsupported=0.0, largest_ratio=largest, largest_weight=largest)
 
 
 def _sums(policies: list["_Decisions"], caps: tuple[float, ...], **facts: Any) -> dict[str, PairedSums]:
@@ -332,6 +335,7 @@ class _Decisions:
 
     def _weights(self, place: int, cap: float) -> tuple[Floats, Floats]:
         """Each row's weight from ratios at a cap, and from those with the lost probability added."""
+        cap = min(cap, CAPS[-1]) if self.lost else cap  # What lies beyond the last cap is in `lost` already.
         capped, lost = np.minimum(self._ratios, cap), self._lost_at(place)
         if self.log_ratios is None or not self.sequences:
             return capped, capped + lost

@@ -61,29 +61,31 @@ def _production_moved(window: WindowAnalysis, name: str, analysis: RewardAnalysi
 
     If it has risen, the candidate's value may have risen with it, as in a good season, or stayed where it was. A launch
     stands if the lift's own days rule out the second, or if the candidate would win even so. A reject is the mirror.
+    An incumbent, which may be retrained as production is, takes production's place.
     """
     requirement = analysis.requirements[0]
     side = 1 if analysis.status == "pass" else -1
     direction = side * requirement.direction
-    if analysis.incumbent or not requirement.is_on_lift or not side * requirement.clearance(side) > 0:
+    if not requirement.is_on_lift or not side * requirement.clearance(side) > 0:
         return
-    production = window.daily_production(name, analysis).usable
-    if not (since := lasting_rise(production, direction)):
+    to_beat = window.daily_reference(name, analysis).usable
+    if not (since := lasting_rise(to_beat, direction)):
         return
     before, after = _split(window, name, analysis, since)
     _, now = _split(window, name, analysis, list(window.dated(name))[-LASTING])
     # If production is still learning, even the last few days' mean falls short of the very last day's value.
-    gained = max(direction * (value - analysis.logged_value) for value in (now.logged_value, production.value[-1]))
+    gained = max(direction * (value - analysis.reference_value) for value in (now.reference_value, to_beat.value[-1]))
     wins_even_so = side * requirement.clearance(side) > gained
     lift = window.daily_lift(name, analysis).usable
     later = lift.since(since)
     change, stderr = lift.contrast(later, ~later)
-    candidates_rise = direction * (after.logged_value - before.logged_value + change)
+    candidates_rise = direction * (after.reference_value - before.reference_value + change)
     rose_with_it = candidates_rise > -ndtri(window.study.gate.alpha) * stderr
     if not (wins_even_so or rose_with_it or now.status == analysis.status):
-        was, has_become = (wording.level(each, each.logged_value) for each in (before, now))
+        was, has_become = (wording.level(each, each.reference_value) for each in (before, now))
+        policy = window.study.gate.incumbent or "Production"
         message = (
-            f"Production's {analysis.reward_name} was {was} before {since}, and is {has_become} over the last "
+            f"{policy}'s {analysis.reward_name} was {was} before {since}, and is {has_become} over the last "
             f"{LASTING} days. The logs do not show that the candidate's moved with it: on those days, the lift in "
             f"{analysis.reward_name} {wording.extent(now)}."
         )

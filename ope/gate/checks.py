@@ -38,10 +38,12 @@ def window_checks(window: WindowAnalysis) -> Iterator[Check]:
     yield from log_checks(study.logs, logged)
     yield from checks_of_the_logs(window)
     for name in study.candidates:
-        summary = window.summary(name)
-        yield from row_checks(summary.profile, candidate_rules(study, name), tolerance, name)
+        summary, rules = window.summary(name), candidate_rules(study, name)
+        yield from row_checks(summary.profile, rules, tolerance, name)
         yield from joint_checks(summary.flat_slates, name)
-        if summary.rewards and (tolerance or not summary.profile.violations):
+        # The profile also has the incumbent's faults, which do not make this candidate invalid.
+        is_invalid = not tolerance and any(rule.name in summary.profile.violations for rule in rules)
+        if summary.rewards and not is_invalid:
             yield from checks_of_a_candidate(window, name)
             yield from support_checks(name, window.analyses(name)[0].uncapped)
 

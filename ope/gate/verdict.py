@@ -90,9 +90,15 @@ def _incumbent_doubts(window: WindowAnalysis, name: str, sound: Collection[str])
     if incumbent == name:
         message = f"{name} is the incumbent: it stands for today's policy, and the other candidates must beat it."
         yield Finding("incumbent", message)
-    elif incumbent and (incumbent not in sound or window.lacks_incumbent(name) or _has_unknown_bias(window, incumbent)):
+    elif incumbent and (window.lacks_incumbent(name) or not _is_trusted(window, incumbent, sound)):
         message = f"It cannot be compared with the incumbent, {incumbent}, whose own figures cannot be trusted."
         yield Finding("incumbent", message, f"See the reasons under {incumbent}.")
+
+
+def _is_trusted(window: WindowAnalysis, rival: str, sound: Collection[str]) -> bool:
+    """A fault that would hold the policy to beat may make it look worse than it is, and so holds its challengers."""
+    is_held = any(check.candidate == rival and check.severity == "hold" and not check.passed for check in window.checks)
+    return rival in sound and not is_held and not _has_unknown_bias(window, rival)
 
 
 def _has_unknown_bias(window: WindowAnalysis, name: str) -> bool:
@@ -161,7 +167,9 @@ def _unlimited(analysis: RewardAnalysis) -> Iterator[HoldReason]:
     reward = analysis.reward_name
     or_return = ", or return_range for a whole episode" if analysis.has_returns else ""
     if analysis.needs_range:
-        why = "can be negative" if analysis.lacks_range(1) and analysis.reward.sign == 1 else "is a cost"
+        why = "is a cost"
+        if analysis.reward.sign == 1:
+            why = "can be negative" if analysis.lacks_range(1) else "has an upper limit"
         message = f"{reward} {why}, and its worst value is not known."
         remedy = f"Declare range = [lowest, highest] for {reward}{or_return}."
         yield HoldReason("reward_range", message, remedy=remedy)
@@ -226,7 +234,7 @@ def _against_baseline(window: WindowAnalysis, name: str, sound: Collection[str])
     baseline, analysis = window.study.gate.baseline, window.analyses(name)[0]
     if baseline is None or baseline == name:
         return
-    if baseline not in sound or _has_unknown_bias(window, baseline):
+    if not _is_trusted(window, baseline, sound):
         message = f"It cannot be compared with {baseline}, whose own figures cannot be trusted."
         yield HoldReason("baseline", message, remedy=f"See the reasons under {baseline}.")
         return

@@ -131,8 +131,7 @@ class WindowAnalysis:
         # Their likeness is measured on whole paths, which says nothing of state weights.
         related = {} if "markov" in self.study.logs.assume else self.study.candidates
         for name, candidate in related.items():
-            if candidate.family and name != self.study.gate.incumbent and (summary := self.summary(name)).rewards:
-                estimate = PairedEstimate.of(self._analyse(name, replace(summary, joint={}), np.nan)[0], summary.pairs)
+            if candidate.family and (estimate := self._against_the_policy_to_beat(name)):
                 families.setdefault(candidate.family, []).append(estimate)
         tests = float(max(len(self.study.candidates) - bool(self.study.gate.incumbent), 1))
         singles, gate = tests - sum(map(len, families.values())), self.study.gate
@@ -144,6 +143,26 @@ class WindowAnalysis:
             tail = tail_per_look(gate.alpha / tests, gate.looks or 1, max(len(self.days), 1))
             tests = singles + sum(effective_tests(chain, tail) for chain in chains)
         return tests
+
+    def _against_the_policy_to_beat(self, name: str) -> PairedEstimate | None:
+        """Two settings that differ alike from production may lie on opposite sides of the incumbent.
+
+        None if the candidate has no lift, or the incumbent has other rows.
+        """
+
+        def against_production(policy: str) -> PairedEstimate:
+            summary = self.summary(policy)
+            return PairedEstimate.of(self._analyse(policy, replace(summary, joint={}), np.nan)[0], summary.pairs)
+
+        incumbent = self.study.gate.incumbent
+        if name == incumbent or not self.summary(name).rewards:
+            return None
+        if not incumbent:
+            return against_production(name)
+        if not self.by_day(name).keys() == self._shared_days(name, incumbent) == self.by_day(incumbent).keys():
+            return None
+        own, other = against_production(name), against_production(incumbent).value
+        return replace(own, to_beat=other) if own.value.influence.shape == other.influence.shape else None
 
     @cached_property
     def _action_excesses(self) -> list[Excess]:
@@ -231,7 +250,12 @@ class WindowAnalysis:
             return self._daily(name, terms, values, np.ones(len(terms.count)))
         return self._daily(name, terms, self_normalised(terms) + terms.logged, terms.count / terms.ess)
 
-    def daily_production(self, name: str, analysis: RewardAnalysis) -> Daily:
+    def daily_reference(self, name: str, analysis: RewardAnalysis) -> Daily:
+        """The value of the policy to beat. It is NaN on the days that only the incumbent has."""
+        if incumbent := analysis.incumbent and self.study.gate.incumbent:
+            own = next(each for each in self.analyses(incumbent) if each.reward_name == analysis.reward_name)
+            daily, shared = self.daily_value(incumbent, own), self.dated(name)
+            return replace(daily, value=np.where([day in shared for day in daily.days], daily.value, np.nan))
         terms = self.daily_terms(name, analysis)
         return self._daily(name, terms, terms.logged, np.ones(len(terms.count)))
 

@@ -17,11 +17,11 @@ from ope.inference.interval import ALPHA
 
 @dataclass(frozen=True)
 class PairedEstimate:
-    """A candidate's self-normalised value and production's, with influences in groups that every candidate shares."""
+    """A candidate's self-normalised value and the one to beat, with influences in groups that all candidates share."""
 
     analysis: RewardAnalysis
     value: Mean
-    logged: Mean
+    to_beat: Mean  # production's, unless an incumbent's takes its place
     units: Floats
 
     @classmethod
@@ -44,12 +44,12 @@ class PairedEstimate:
 
     @cached_property
     def lift(self) -> Mean:
-        return self.value - self.logged
+        return self.value - self.to_beat
 
     @property
     def differs(self) -> bool:
-        """Whether its lift has any error, which a copy of production's does not."""
-        return not self.lift.stderr[0] <= 1e-9 * self.logged.stderr[0]
+        """Whether its lift has any error, which that of a copy of the policy to beat does not."""
+        return not self.lift.stderr[0] <= 1e-9 * self.to_beat.stderr[0]
 
     def unseen(self, side: int) -> float:
         return float(np.max(self.analysis.lift.unseen(side)))

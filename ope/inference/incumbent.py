@@ -71,7 +71,7 @@ class LiftOverIncumbent(Lift):
         mean = self.rewards.mean
         tests: dict[int, list[Test]] = {}
         for side in (1, -1):
-            best = -side * max(-side * each.rewards.extreme(-side) for each in (self, self.incumbent))
+            best = side * max(side * each.rewards.extreme(-side) for each in (self, self.incumbent))
             test = [self._statistic(side, self.price(side), best)]
             if not (self.known and self.incumbent.known):
                 test.append(replace(self._statistic(side, mean, mean), last_cap_only=test[0].last_cap_only))

@@ -1,4 +1,4 @@
-"""A candidate whose column starts in the middle of the window is evaluated from then on.
+"""A candidate whose column, or whose incumbent's, starts in the middle of the window is evaluated from then on.
 
 The pass sets aside the rows that lack its value, as it does any broken rows. Only the whole window shows whether they
 all come first, and if so they are counted anew here. A column that stops, or has gaps, stays broken.
@@ -42,7 +42,7 @@ def start_checks(days: Days) -> Iterator[Check]:
             kind="support",
             severity="warning",
             observed=rows,
-            message=f"The candidate's values start at {_EPOCH + timedelta(seconds=start):%Y-%m-%d %H:%M} UTC, so it "
+            message=f"The values that it needs start at {_EPOCH + timedelta(seconds=start):%Y-%m-%d %H:%M} UTC, so it "
             f"is evaluated without the {counted(rows, 'row')} before then.",
         )
 

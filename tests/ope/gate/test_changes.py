@@ -58,6 +58,15 @@ def test_a_candidate_that_beats_only_productions_past_does_not_launch():
     assert "production_changed" in {candidate.reasons[0].check for candidate in candidates}
 
 
+def test_a_candidate_that_beats_only_an_incumbents_past_does_not_launch():
+    policies = {"today": {"probabilities": "p"}, "target": {"always": 8}}
+    keys = {"action": "action", "production": {"probabilities": "p"}, "candidates": policies, "incumbent": "today"}
+    candidates = [judge(learning(np.random.default_rng(seed)), **keys) for seed in range(12)]
+    assert sum(candidate.lift_lower > 0 for candidate in candidates) > 3
+    assert sum(candidate.verdict == "launch" for candidate in candidates) <= 1
+    assert any(candidate.reasons[0].message.startswith("today's reward was") for candidate in candidates)
+
+
 def test_a_candidate_that_beats_production_even_as_it_is_now_launches():
     keys = {"action": "action", "production": {"probabilities": "p"}, "candidates": {"target": {"always": 9}}}
     assert judge(learning(np.random.default_rng(0)), **keys).verdict == "launch"

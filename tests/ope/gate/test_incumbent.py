@@ -115,6 +115,62 @@ def test_a_broken_incumbent_opens_no_gate():
     assert new.lift is None
 
 
+@pytest.mark.parametrize("key", ["incumbent", "baseline"])
+def test_a_rival_whose_events_go_missing_holds_the_candidate(key):
+    """Every action earns the same, but a third of action 0's events come too late."""
+    rng, request = np.random.default_rng(0), np.arange(9000)
+    action, time = rng.integers(3, size=9000), 1_714_521_600 + 30 * request
+    delay = np.where((action == 0) & (rng.random(9000) < 0.35), 900, 5)
+    clicks = pl.DataFrame({"request": request, "at": time + delay}).filter(rng.random(9000) < 0.3)
+    events = {"path": clicks, "time": "at", "on": ["request"], "window": "1m", "value": 1, "max_unmatched": 0.5}
+    result = ope.evaluate(
+        {"request": request, "ts": time, "action": action},
+        **KEYS | {"incumbent": None, key: "today"},
+        time="ts",
+        rewards={"click": {"events": events, "margin": "1%"}},
+        candidates={"today": {"always": 0}, "new": {"uniform": [0, 1, 2]}},
+    )
+    assert "uneven_events" in checks(result.candidates["today"])
+    assert (result.candidates["new"].verdict, checks(result.candidates["new"])) == ("hold", [key])
+
+
+@pytest.mark.parametrize("in_the_canary", ["new", "today"])
+def test_a_canary_that_takes_actions_of_its_own_keeps_its_whole_value(in_the_canary):
+    rng = np.random.default_rng(0)
+    action = np.where(rng.random(6000) < 0.3, 2, rng.integers(2, size=6000))
+    logs = {"action": action, "reward": rng.random(6000) < 0.1 + 0.1 * action}
+    policies = {"today": {"always": 0}, "new": {"always": 0}, in_the_canary: {"always": 2, "canary": 0.3}}
+    new = ope.evaluate(logs, **KEYS | {"production": {"uniform": [0, 1]}}, candidates=policies).candidates["new"]
+    truth = 0.2 if in_the_canary == "new" else -0.2
+    assert truth - 0.05 < new.lift_lower < truth < new.lift_upper < truth + 0.05
+
+
+@pytest.mark.parametrize("before", ["empty", "absent"])
+def test_an_incumbent_whose_column_starts_late_is_compared_from_then_on(tmp_path, before):
+    logs, is_early = bucket(6000), pl.col("ts").dt.day() < 6
+    early = logs.filter(is_early).with_columns(old=None) if before == "empty" else logs.filter(is_early)
+    early.write_parquet(tmp_path / "a.parquet")
+    logs.filter(~is_early).with_columns(old=0).write_parquet(tmp_path / "b.parquet")
+    result = ope.evaluate(tmp_path, **KEYS, time="ts", candidates={"today": {"choice": "old"}, "new": {"always": 2}})
+    new = result.candidates["new"]
+    assert (new.verdict, new.counts) == ("launch", {"read": 6000, "evaluated": 4000, "not_started": 2000})
+    assert any(check.kind == "audit" and check.candidate == "new" for check in result.checks)
+
+
+def test_settings_on_either_side_of_the_incumbent_are_two_tests():
+    """Against production the two are nearly one test, but against the incumbent one wins whenever the other loses."""
+
+    def lower_bound(candidates):
+        candidates["today"] = {"always": 0, "actions": 3, "epsilon": 0.2}
+        return min(
+            each.lift_lower for each in ope.evaluate(bucket(), **KEYS, candidates=candidates).candidates.values()
+        )
+
+    policy = {"always": 0, "actions": 3}
+    apart = lower_bound({"one": policy | {"epsilon": 0.1}, "other": policy | {"epsilon": 0.3}})
+    assert lower_bound({"family": policy | {"epsilon": [0.1, 0.3]}}) == pytest.approx(apart, rel=1e-3)
+
+
 def test_a_plan_is_for_a_lift_over_the_incumbent():
     """A lift of 20% is 0.02, and one row's term has a variance of 6 x 0.12 or so: 0.72 x (2.49 / 0.02)^2 rows."""
     plan = ope.plan(bucket(3000), **KEYS, candidates=POLICIES, lift="20%")
