@@ -65,7 +65,7 @@ def _lift_to_plan_for(analysis: RewardAnalysis) -> str:
         proven = analysis.clearance(1) - analysis.margin if analysis.by_states else 0
         gain = min(gain, max(_LUCKIEST * scale, proven))
     size, unit = (100 * gain / scale, "%") if analysis.reference_value > 0 else (gain, "")
-    return about(size, 2).replace(",", "") + unit
+    return np.format_float_positional(np.nan_to_num(size, posinf=0), precision=2, fractional=False, trim="-") + unit
 
 
 def unproven_lift(analysis: RewardAnalysis, check: str, message: str) -> HoldReason:
@@ -107,6 +107,8 @@ def _shortcut(analysis: RewardAnalysis) -> str:
 
 @dataclass(frozen=True)
 class _Advisor:
+    """Puts a held candidate's own question to the plan."""
+
     window: WindowAnalysis
     name: str
 
@@ -130,9 +132,13 @@ class _Advisor:
         options = self.options
         return reason.check in SHORTAGES and not (options.constant_reward or options.shortfall or options.has_enough)
 
+    def _waiting_will_do(self, reason: HoldReason) -> bool:
+        """A large enough lift shows even where some support is missing."""
+        return self.follows_the_plan(reason) and self.options.today.rows is not None
+
     def more_days(self, reason: HoldReason) -> int | None:
         days = self.options.outlook.logged_days
-        if reason.growth == inf or not days:
+        if not days or (reason.growth == inf and not (reason.unsupported and self._waiting_will_do(reason))):
             return None
         if self.follows_the_plan(reason):
             more = self.options.more_days
@@ -140,10 +146,9 @@ class _Advisor:
         return max(ceil(days * (reason.growth - 1)), 1) if reason.growth < _OUT_OF_REACH else None
 
     def next_step(self, reason: HoldReason) -> str:
-        steps = ["More days cannot help, because support is missing."] if reason.unsupported else []
+        cannot_wait = reason.unsupported and not self._waiting_will_do(reason)
+        steps = ["More days cannot help, because support is missing."] if cannot_wait else []
         if self.follows_the_plan(reason):
-            if self.options.cheapest == self.options.today:  # A large enough lift shows even without that support.
-                steps = []
             return " ".join([*steps, self.options.next_step, self._premise()])
         if reason.check in SHORTAGES and self.options.shortfall:
             steps.append(self.options.next_step)
