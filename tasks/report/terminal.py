@@ -76,9 +76,10 @@ def show(result: Result, as_json: bool = False, extra: Mapping[str, Mapping[str,
     first_to_assume: dict[tuple[str, ...], str] = {}
     for name, candidate in view.listed(result).items():
         first, *rest = wording.paragraph(result, name, said)
-        assumed = tuple(wording.assumed(candidate.verdict, candidate.assumptions))
-        if assumed and first_to_assume.setdefault(assumed, name) != name:
-            rest = [*(line for line in rest if line not in assumed), f"Assumes the same as {first_to_assume[assumed]}."]
+        assumed = wording.assumed(candidate.verdict, candidate.assumptions)
+        alike = first_to_assume.setdefault(tuple(line.replace(f": {name} ", ": ") for line in assumed), name)
+        if assumed and alike != name:
+            rest = [*(line for line in rest if line not in assumed), f"Assumes the same as {alike}."]
         if first in map(one_line, said):  # A hold's headline is the fault itself.
             if rest:
                 out.print(paragraph(candidate.verdict, name, ["It is held by the fault in the logs.", *rest]))

@@ -304,3 +304,9 @@ def test_an_absolute_guardrail_shows_the_value_against_its_limit():
     assert (row["Must be"], row["Result"].text, 45 < lower < 50 < upper < 55) == ("at most 10%", "fail", True)
     assert wording.headline(result, "dear") == f"dear breaks a guardrail: {dear.reasons[0].message}"
     assert f"at least {lower:g}%" in dear.reasons[0].message
+
+
+def test_the_terminal_lists_shared_assumptions_once(capsys):
+    terminal.show(ope.evaluate(logs(20_000), candidates=["ranker-v7", "ranker-v6"]))
+    first, second = capsys.readouterr().out.split("LAUNCH ")[1:]
+    assert "Assumes: " in first and second.splitlines()[1:] == ["  Assumes the same as ranker-v7."]
