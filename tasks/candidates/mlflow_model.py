@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote
 
 from ope.config.study import Study
+from ope.errors import Finding, InputError
 from ope.tasks.services.environment import set_variable
 from ope.tasks.services.mlflow import tracking_uri
 from ope.tasks.user_code.registry import as_config
@@ -64,6 +65,12 @@ def _loaded(study: Study, uri: str) -> Any:
         mlflow.set_tracking_uri(location)
         try:
             return mlflow.pyfunc.load_model(str(local_folder(study.folder, uri) or uri), suppress_warnings=True)
+        except mlflow.MlflowException as error:
+            if not (error.error_code == "RESOURCE_DOES_NOT_EXIST" and re.fullmatch(r"models:/[^/@]+", uri)):
+                raise
+            message = f"{uri} names no version, so MLflow takes it for the id of a logged model, and has none such."
+            remedy = f"Name a version, as {uri}/1 or {uri}@ALIAS, or set retrained = true to use each in its turn."
+            raise InputError(Finding("candidate_code", message, remedy)) from None
         finally:
             mlflow.set_tracking_uri(before)  # type: ignore[arg-type]
 

@@ -24,14 +24,14 @@ from ope.tasks.scan.summarise import Scan
 from ope.tasks.sources import Part, read
 from ope.tasks.sources.base import ReadLog
 
-_WEEK = 7
+_DAYS_COMPARED = 7  # before the window, in which the originals of its repeats are looked for
 
 
 def earlier_days(study: Study, scan: Scan, first: date) -> list[date]:
     """The days before `first` whose ids are wanted: none, unless the window has a sample of its own."""
     if not any(day and BY_ID in summary.logged.samples for day, summary in scan.days.items()):
         return []
-    return [first - timedelta(back) for back in range(1, reach(study) + _WEEK + 1)]
+    return [first - timedelta(back) for back in range(1, reach(study) + _DAYS_COMPARED + 1)]
 
 
 def id_samples(study: Study, parts: Sequence[Part], days: Collection[date]) -> dict[date, Sample]:

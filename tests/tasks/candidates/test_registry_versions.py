@@ -209,6 +209,12 @@ def test_a_night_scores_only_its_new_day_and_names_the_newest_version(client, re
     assert int(client.get_model_version_by_alias("ranker", "approved").version) == 6
 
 
+def test_a_models_name_alone_points_to_retrained(register):
+    register(1)
+    with pytest.raises(ope.InputError, match="retrained = true"):
+        evaluate(decisions(0), model="models:/ranker")
+
+
 @pytest.mark.parametrize(
     "keys", [{"model": "models:/ranker@next"}, {"model": "folder"}, {"model": "models:/r", "trained_until": False}]
 )
