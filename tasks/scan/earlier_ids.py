@@ -24,7 +24,7 @@ from ope.tasks.scan.summarise import Scan
 from ope.tasks.sources import Part, read
 from ope.tasks.sources.base import ReadLog
 
-_DAYS_COMPARED = 7  # before the window, in which the originals of its repeats are looked for
+_DAYS_COMPARED = 7  # The days before a window in which the originals of its repeats are looked for.
 
 
 def earlier_days(study: Study, scan: Scan, first: date) -> list[date]:
