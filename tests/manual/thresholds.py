@@ -19,7 +19,7 @@ _DECIDING = """
 _OTHERS = "/(advice|options|outlook|forecast|ab_tests|interval|batches|summarise|local_days|weightings)$"
 # Units of time, bounds of floating point, and sizes that only save work or memory.
 _SIZES = {
-    *("_HOUR", "_QUARTER_HOUR", "_MICROSECOND", "_WEEK"),
+    *("_HOUR", "_QUARTER_HOUR", "_MICROSECOND"),
     *("LARGEST_NUMBER", "_JUST_UNDER_1", "_ONE", "_OCTAVE", "_LEAST", "STAND_IN"),
     *("GLANCE", "_GLANCE", "_SHOWN", "_MOST_ACTIONS", "PROPENSITY_BINS"),
 }
