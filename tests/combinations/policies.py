@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from datetime import timedelta
 from functools import cache
 
 import polars as pl
@@ -174,6 +175,25 @@ def _sampler(study, policy, folder):
     return {"sampler": f"{policy.name}.py:serve", "features": ["context"], "draws": 16}
 
 
+def _function_of_items(study, policy, folder):
+    """Its scores come from a lookup, which also holds wrong ones from before and after the logs."""
+    start, end = study.local(study.days[0]), study.local(study.days[-1]) + timedelta(days=2)
+    pairs = _pairs(study, policy).select("context", item="action", since=pl.lit(start), own="score")
+    others = (pairs.with_columns(since=pl.lit(since), own=-pl.col("own")) for since in (start - timedelta(days=1), end))
+    pl.concat([*others, pairs]).rename({"own": f"{policy.name}_score"}).write_csv(folder / f"{policy.name}.csv")
+    (folder / f"{policy.name}.py").write_text(f"def answer(rows):\n    return rows['{policy.name}_score']\n")
+    keys = {"function": f"{policy.name}.py:answer", "returns": "score", "features": [f"{policy.name}_score"]}
+    return keys | {"actions": _offered(study)}
+
+
+def lookups(policies):
+    return {
+        policy.name: {"path": f"{policy.name}.csv", "on": ["context", "item"], "time": "since"}
+        for policy in policies
+        if policy.form == "function_of_items"
+    }
+
+
 def _unranked(study):
     return not study.is_ranked
 
@@ -203,6 +223,7 @@ FORMS = {
     "table_of_scores": Form(_table_of_scores),
     "table_of_choices": Form(_table_of_choices, fits=_unranked, describes="choice"),
     "function_of_scores": Form(_function_of_scores),
+    "function_of_items": Form(_function_of_items),
     "function_of_probabilities": Form(_function_of_probabilities, describes="softmax"),
     "sampler": Form(_sampler, fits=lambda study: "samplers" in study, describes="softmax"),
     "function_of_choices": Form(_function_of_choices, fits=_unranked, describes="choice"),

@@ -6,7 +6,7 @@ from datetime import datetime, time, timedelta
 
 from tests.combinations import registry
 from tests.combinations.oracle import probabilities
-from tests.combinations.policies import FAMILY_SETTINGS, FORMS
+from tests.combinations.policies import FAMILY_SETTINGS, FORMS, lookups
 from tests.combinations.study import BANDWIDTH, EVENT_WINDOW, WINSORIZE_AT, aim
 
 PREPARE = """def with_country(rows):
@@ -125,6 +125,7 @@ def config(study, folder):
         "logs": _logs(study),
         "rewards": _rewards(study),
         "candidates": {policy.name: _policy(study, policy, folder) for policy in study.candidates},
+        "lookups": lookups(study.candidates + [study.production] * ("production" in study)),
         "window": {"days": study.window_days, "timezone": study.zone.key},
         "gate": {"min_ess": 10, "looks": 1} | _keys_of_features(study, {"incumbent": {"incumbent": "second"}}),
     }

@@ -13,18 +13,16 @@ from tests.combinations.storage import Storage, inseparable_rows, reading, store
 
 ROUNDING = 1e-6
 QUADRATURE = 2e-5  # The manual gives Plackett-Luce's marginals about six digits.
-# The exception that the manual names: row order moves the width of a head-to-head interval.
-MOVES_WITH_ROW_ORDER = r"comparisons\..*\.(lower|upper)"
 # Candidates share alpha, and a baseline is another candidate, so these depend on who else is present.
 MOVES_WITH_OTHER_CANDIDATES = r".*(lift_lower|lift_upper|verdict|status|harmed|more_days|detectable_lift)"
 _NAMING_FIELDS = ("candidate", "versus", "estimator", "cap", "parameter", "segment", "date", "low", "logger", "level")
 _WORDS = ("checks", "reasons", "warnings", "assumptions", "days_read")
 
 
-def _known_faults(study):
-    """Figures that move with row order although they should not. Each goes from here when it is mended."""
-    step_normalised_errors = r"|.*\.(snips|wpdis)\..*stderr" * study.has_steps
-    return step_normalised_errors + r"|.*(lift_lower|lift_upper|more_days|detectable_lift)" * ("family" in study)
+def _moves_with_row_order(study):
+    """The exceptions that the manual names. Both rest on the measured correlation between candidates."""
+    head_to_head = r"comparisons\..*\.(lower|upper)"
+    return head_to_head + r"|.*(lift_lower|lift_upper|more_days|detectable_lift)" * ("family" in study)
 
 
 def figures(document, prefix=""):
@@ -93,7 +91,7 @@ def same_rows_give_the_same_result(study, folder):
     first, second = _evaluate(study, one, folder / "one"), _evaluate(study, other, folder / "other")
     for storage, result in ((one, first), (other, second)):
         yield from (f"{storage} against the oracle: {fault}" for fault in matches_the_oracle(study, result))
-    for fault in differences(figures(first), figures(second), but=MOVES_WITH_ROW_ORDER + _known_faults(study)):
+    for fault in differences(figures(first), figures(second), but=_moves_with_row_order(study)):
         yield f"{one} against {other}: {fault}"
 
     if "second_candidate" in study:
@@ -101,7 +99,7 @@ def same_rows_give_the_same_result(study, folder):
         kept += ["second"] * ("incumbent" in study)
         alone = _evaluate(study, other, folder / "alone", only=kept)
         pair = (_of_candidates(result, alone["candidates"]) for result in (alone, second))
-        for fault in differences(*pair, but=MOVES_WITH_OTHER_CANDIDATES + _known_faults(study)):
+        for fault in differences(*pair, but=MOVES_WITH_OTHER_CANDIDATES):
             yield f"{other}, alone against together: {fault}"
 
 
@@ -134,7 +132,7 @@ def _faults_of_a_night(living, day):
     # Only a night compares days with each other. Where that finds something it may withhold a verdict, and no more.
     failed = {check["check"] for check in night["checks"] if not check["passed"] and check["severity"] != "warning"}
     is_stricter = bool(failed - {check["check"] for check in fresh["checks"]})
-    but = MOVES_WITH_ROW_ORDER + _known_faults(living.study) + r"|.*\.(verdict|more_days)" * is_stricter
+    but = _moves_with_row_order(living.study) + r"|.*\.(verdict|more_days)" * is_stricter
     for fault in differences(figures(night), figures(fresh), but=but):
         yield f"a night against `evaluate`: {fault}"
     for name, verdict in verdicts.items():

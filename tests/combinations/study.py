@@ -223,7 +223,7 @@ class Study:
         self.candidates = [self._draw_candidate(name) for name in names]
         self.canary = None
         if "canary" in self:
-            forms = ["target"] * ("position_based" not in self) + ["scores", "function_of_scores"]
+            forms = ["target"] * ("position_based" not in self) + ["scores", "function_of_scores", "function_of_items"]
             self.canary = self._draw_policy("canary", self.choose("canary form", forms))
             self.candidates.append(self.canary)
 
@@ -232,7 +232,7 @@ class Study:
         scores = self._scores(lambda *_: round(rng.uniform(0, 2), 1))
         if "continuous" in self:
             return Policy("production", "density", scores)
-        form = rng.choice(["scores", "scores", "table_of_scores", "function_of_scores"])
+        form = rng.choice(["scores", "scores", "table_of_scores", "function_of_scores", "function_of_items"])
         if "sampled_production" in self:
             return Policy("production", "sampler", scores, temperature=1.5)
         if "greedy_production" in self:
