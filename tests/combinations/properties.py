@@ -14,7 +14,9 @@ from tests.combinations.storage import Storage, inseparable_rows, reading, store
 ROUNDING = 1e-6
 QUADRATURE = 2e-5  # The manual gives Plackett-Luce's marginals about six digits.
 # Candidates share alpha, and a baseline is another candidate, so these depend on who else is present.
-MOVES_WITH_OTHER_CANDIDATES = r".*(lift_lower|lift_upper|verdict|status|harmed|more_days|detectable_lift)"
+MOVES_WITH_OTHER_CANDIDATES = (
+    r".*(lift_lower|lift_upper|gate_lower|gate_upper|verdict|status|harmed|more_days|detectable_lift)"
+)
 _NAMING_FIELDS = ("candidate", "versus", "estimator", "cap", "parameter", "segment", "date", "low", "logger", "level")
 _WORDS = ("checks", "reasons", "warnings", "assumptions", "days_read")
 
@@ -22,7 +24,9 @@ _WORDS = ("checks", "reasons", "warnings", "assumptions", "days_read")
 def _moves_with_row_order(study):
     """The exceptions that the manual names. Both rest on the measured correlation between candidates."""
     head_to_head = r"comparisons\..*\.(lower|upper)"
-    return head_to_head + r"|.*(lift_lower|lift_upper|more_days|detectable_lift)" * ("family" in study)
+    return head_to_head + r"|.*(lift_lower|lift_upper|gate_lower|gate_upper|more_days|detectable_lift)" * (
+        "family" in study
+    )
 
 
 def figures(document, prefix=""):
