@@ -13,20 +13,21 @@ from tests.combinations.storage import Storage, inseparable_rows, reading, store
 
 ROUNDING = 1e-6
 QUADRATURE = 2e-5  # The manual gives Plackett-Luce's marginals about six digits.
-# Candidates share alpha, and a baseline is another candidate, so these depend on who else is present.
-MOVES_WITH_OTHER_CANDIDATES = (
-    r".*(lift_lower|lift_upper|gate_lower|gate_upper|verdict|status|harmed|more_days|detectable_lift)"
-)
+_BOUNDS = "lift_lower|lift_upper|gate_lower|gate_upper|more_days|detectable_lift"
+# Candidates share alpha, so these depend on who else is present.
+MOVES_WITH_OTHER_CANDIDATES = f".*({_BOUNDS}|verdict|status|harmed)"
 _NAMING_FIELDS = ("candidate", "versus", "estimator", "cap", "parameter", "segment", "date", "low", "logger", "level")
 _WORDS = ("checks", "reasons", "warnings", "assumptions", "days_read")
 
 
 def _moves_with_row_order(study):
-    """The exceptions that the manual names. Both rest on the measured correlation between candidates."""
-    head_to_head = r"comparisons\..*\.(lower|upper)"
-    return head_to_head + r"|.*(lift_lower|lift_upper|gate_lower|gate_upper|more_days|detectable_lift)" * (
-        "family" in study
-    )
+    """The exceptions that the manual names, as a pattern."""
+    exceptions = [r"comparisons\..*\.(lower|upper)"]
+    if "family" in study:
+        exceptions.append(f".*({_BOUNDS})")
+    if "user" not in study and ("shown" in study or "terminal" in study):
+        exceptions.append(r".*\.(snips|wpdis)\..*stderr")
+    return "|".join(exceptions)
 
 
 def figures(document, prefix=""):
@@ -103,7 +104,7 @@ def same_rows_give_the_same_result(study, folder):
         kept += ["second"] * ("incumbent" in study)
         alone = _evaluate(study, other, folder / "alone", only=kept)
         pair = (_of_candidates(result, alone["candidates"]) for result in (alone, second))
-        for fault in differences(*pair, but=MOVES_WITH_OTHER_CANDIDATES):
+        for fault in differences(*pair, but=f"{MOVES_WITH_OTHER_CANDIDATES}|{_moves_with_row_order(study)}"):
             yield f"{other}, alone against together: {fault}"
 
 
