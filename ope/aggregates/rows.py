@@ -97,4 +97,4 @@ def _sum_in_cycles(term: Floats, first_group: int) -> Floats:
     whole = len(term) - len(term) % PAIR_GROUPS
     sums = term[:whole].reshape(-1, PAIR_GROUPS).sum(axis=0)
     sums[: len(term) - whole] += term[whole:]
-    return np.roll(sums, first_group)
+    return np.asarray(np.roll(sums, first_group))

@@ -106,7 +106,8 @@ class Scores:
             return (gaps == 0).astype(np.float64)
         sharpness = np.minimum(1 / temperatures, 1e300)
         exponents: Floats = gaps * (self.sets.spread(sharpness) if np.ptp(sharpness) else sharpness[0])
-        return np.exp(exponents, out=exponents)
+        np.exp(exponents, out=exponents)
+        return exponents
 
     @np.errstate(all="ignore")
     def distribution(self, temperature: Floats | float | None = None, epsilon: Floats | float = 0) -> Distribution:
