@@ -103,7 +103,7 @@ class Scores:
         gaps, _ = self._gaps
         temperatures = np.atleast_1d(0.0 if temperature is None else temperature)
         if not temperatures.any():
-            return (gaps == 0).astype(np.float64)
+            return np.where(gaps == 0, 1.0, 0.0)
         sharpness = np.minimum(1 / temperatures, 1e300)
         exponents: Floats = gaps * (self.sets.spread(sharpness) if np.ptp(sharpness) else sharpness[0])
         np.exp(exponents, out=exponents)
