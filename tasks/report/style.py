@@ -217,7 +217,17 @@ def drawable(values: Iterable[float | None]) -> list[float]:
     return [nan if value is None or abs(value) > 1e100 else value for value in values]
 
 
+def _fit_ticks(axes: Axes) -> None:
+    """Widen the left margin where the figures beside it are long, as very small ones are."""
+    labels = axes.yaxis.get_major_formatter().format_ticks(list(axes.get_yticks())) if axes.axison else []
+    longest, box = max((width(label) + 4 for label in labels), default=0), axes.get_position()
+    needed = min(longest / WIDTH, 0.5)
+    if needed > box.x0:
+        axes.set_position((needed, box.y0, box.x1 - needed, box.height))
+
+
 def _svg(axes: Axes) -> str:
+    _fit_ticks(axes)
     page = axes.get_figure(root=True)
     assert page is not None
     # Panels share a page, so each needs ids of its own.
