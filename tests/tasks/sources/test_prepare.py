@@ -145,3 +145,8 @@ def test_init_works_through_it(tmp_path, monkeypatch):
     (tmp_path / "ope.toml").write_text(text)
     monkeypatch.chdir(tmp_path.parent)
     assert ope.evaluate(config=tmp_path / "ope.toml").logged_value == pytest.approx(1 / 3)
+
+
+def test_a_function_that_drops_every_row_is_suspected():
+    with pytest.raises(ope.InputError, match="Check that prepare keeps some rows"):
+        ope.evaluate({"reward": [0, 1], "propensity": 0.5, "target": 0.5}, prepare=pl.DataFrame.clear)
