@@ -100,11 +100,12 @@ class Sampler:
         columns = self._inputs(decisions.frame, scores, temperatures).get_columns()
         seeds = [stream.seeds(decisions) for stream in streams]
         rows, asked = decisions.frame[c.ROW].to_list(), np.flatnonzero(known).tolist()
+        longest = int(np.diff(decisions.logged.starts).max())
 
         def answers_for(decision: int) -> list[Answer]:
             copies = pl.DataFrame([column.new_from_index(decision, count) for column in columns])
             generators = (np.random.default_rng(each[decision]) for each in seeds)
-            return [self._answer(copies.clone(), rng, rows[decision]) for rng in generators]
+            return [self._answer(copies.clone(), rng, rows[decision], longest) for rng in generators]
 
         with self.code.setting():
             answers = [answers_for(decision) for decision in asked]
@@ -128,7 +129,7 @@ class Sampler:
             columns.append(_as_lists(scores.sets, scores.values / divisors).alias("scores"))
         return pl.DataFrame(columns or [frame[c.ROW].alias("row")])  # A frame needs a column to have a height.
 
-    def _answer(self, copies: pl.DataFrame, rng: np.random.Generator, row: int) -> Answer:
+    def _answer(self, copies: pl.DataFrame, rng: np.random.Generator, row: int, longest: int) -> Answer:
         count = copies.height
         try:
             given = self.code.function(copies, rng)
@@ -139,7 +140,7 @@ class Sampler:
             answer = _plain(given)
             if len(answer) != count:
                 raise ValueError(f"it has {len(answer):,} rows, for a batch of {count:,}")
-            return _one_list_a_row(answer) if self.study.logs.ranked else _one_action_a_row(answer)
+            return _one_list_a_row(answer, longest) if self.study.logs.ranked else _one_action_a_row(answer)
         except (TypeError, ValueError, pl.exceptions.PolarsError) as error:
             raise self._wrong_shape(f"a {type(given).__name__}", first_line(error)) from None
 
@@ -185,10 +186,13 @@ def _plain(answer: Any) -> Answer:
     return array if array.dtype.kind in "iuf" else _plain(array.tolist())
 
 
-def _one_list_a_row(answer: Answer) -> Answer:
+def _one_list_a_row(answer: Answer, longest: int) -> Answer:
+    """A sampler may rank all that was offered. No more is kept than the longest logged slate could use."""
     if answer.ndim == 1 if isinstance(answer, np.ndarray) else not isinstance(answer.dtype, pl.List | pl.Array):
         raise ValueError("it has one value a row, where the logs hold slates")
-    return answer
+    if isinstance(answer, np.ndarray):
+        return np.ascontiguousarray(answer[:, :longest])
+    return (answer.arr.to_list() if answer.dtype == pl.Array else answer).list.head(longest)
 
 
 def _one_action_a_row(answer: Answer) -> Answer:

@@ -152,7 +152,14 @@ class TestSameRowsSameFigures:
 
     @pytest.mark.parametrize(
         "form",
-        [pl.Series, lambda items: pl.Series(items).arr.to_list(), np.ndarray.tolist, lambda items: items.astype(str)],
+        [
+            pl.Series,
+            lambda items: pl.Series(items).arr.to_list(),
+            np.ndarray.tolist,
+            lambda items: items.astype(str),
+            lambda items: np.tile(items, 2),
+            lambda items: pl.Series(np.tile(items, 2)),
+        ],
     )
     def test_whatever_the_form_of_the_answer(self, usual, form):
         candidate = NEW | {"sampler": lambda batch, rng: form(FEED.sampler(batch, rng))}
