@@ -43,7 +43,9 @@ def fatigue(delay, horizon=30):
     pushed = 2 * state + (action == 0)
     reward = ((action == 0) * 1.0 - (pushed >> delay) * horizon / (horizon - delay))[..., None] + [-1, 1]
     next_state = (pushed % 2**delay)[..., None].repeat(2, axis=2)
-    return World(np.eye(2**delay)[0], np.full(reward.shape, 0.5), next_state, reward, reward > 9, horizon)
+    owed = np.bitwise_count(np.arange(2**delay))
+    start = (EPSILON / 2) ** owed * (1 - EPSILON / 2) ** (delay - owed)  # as production leaves it, so steps look alike
+    return World(start, np.full(reward.shape, 0.5), next_state, reward, reward > 9, horizon)
 
 
 def gymnasium(name, horizon, **options):
@@ -107,8 +109,8 @@ def _worse_in_rare_states(task):
 
 
 def _keener(task):
-    """In `fatigue`, every policy that ignores the state is a tie."""
-    return [np.tile([chance, 1 - chance], (len(task.production), 1)) for chance in (0.9, 1.0)]
+    """In `fatigue`, every policy that ignores the state is a tie. Production takes action 0 with a chance of 0.15."""
+    return [np.tile([chance, 1 - chance], (len(task.production), 1)) for chance in (0.25, 0.6)]
 
 
 WINS, TAXI, STATE = {"return_range": [0, 1]}, gymnasium("Taxi-v4", 200), pl.col("state")
@@ -126,8 +128,8 @@ FALSE = {
     "Taxi, less the passenger and the goal": Task(TAXI, 1000, seen=STATE // 20),
     "FrozenLake, less the column": Task(gymnasium("FrozenLake-v1", 100), 2000, WINS, seen=STATE // 4),
     "The maze, with states merged in fours": Task(maze, 500, seen=STATE // 4),
-    "A cost one step later": Task(partial(fatigue, 1), 300, seen=pl.lit(0), own_ties=_keener),
-    "A cost 8 steps later": Task(partial(fatigue, 8), 300, seen=pl.lit(0), own_ties=_keener),
+    "A cost one step later": Task(partial(fatigue, 1), 500, seen=pl.lit(0), own_ties=_keener),
+    "A cost 8 steps later": Task(partial(fatigue, 8), 500, seen=pl.lit(0), own_ties=_keener),
 }
 
 
