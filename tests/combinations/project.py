@@ -44,6 +44,8 @@ def _shared_columns(study, unit, step):
         row["kind"] = "decision"
     if "user" in study:
         row["user_id" if "guessed_user" in study else "who"] = unit.user
+    if "spare_columns" in study:  # The test of dependence looks at these, and neither ties rows together.
+        row |= {"shelf": step.time.minute, "echo": f"took {step.action}"}
     if "downsampled" in study:
         row["dropped"] = float(unit.drop_probability)
     if "continuous" in study:

@@ -44,6 +44,7 @@ FEATURES = {
     "downsampled": Feature(0.2),
     "user": Feature(0.4),
     "guessed_user": Feature(0.4, _with("user")),
+    "spare_columns": Feature(0.5, _with("user")),
     "segments": Feature(0.35),
     "timezone": Feature(0.5),
     "window": Feature(0.4),
