@@ -63,7 +63,9 @@ def ask(config: Config, name: str, day: date | None, now: datetime) -> Answer:
 
 
 def ask_all(config: Config, day: date | None, now: datetime) -> list[Answer]:
-    return list(map(_Gate(config, day, now).answer, config.candidates))
+    """The incumbent is in service already, so it is left out unless it is the only candidate."""
+    names = [name for name in config.candidates if name != config.gate.incumbent]
+    return list(map(_Gate(config, day, now).answer, names or config.candidates))
 
 
 def best(answers: Iterable[Answer]) -> Answer:

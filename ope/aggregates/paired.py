@@ -91,9 +91,10 @@ class PairedSums:
 
     @cached_property
     def _witnessed(self) -> int:
-        """How many caps the logs can speak for. Weights beyond the largest that they show count as lost.
+        """How many of the caps to use. The logs say nothing of weights above their largest, so those count as lost.
 
-        A canary's rows are lighter than their ratios, so they speak for a cap once they add a whole row's weight.
+        Beside a canary, a row with a large ratio stands for only a fraction of one of production's rows. So a higher
+        cap is used too if the rows that it admits add up to as much weight as one whole row at the cap below.
         """
         added = np.diff(self.moments[:, 0, 0] @ self.term("final_excess" if "final_excess" in self.names else "excess"))
         together = np.flatnonzero(added >= CAPS[: len(added)]) + 1

@@ -27,7 +27,7 @@ AssumptionName = Literal[
 ]
 
 Guessable = str | Literal[False] | None  # a column; false says that there is none, whatever the columns' names
-Days = Annotated[int, Interval(ge=0, le=366)]
+Midnights = Annotated[int, Interval(ge=0, le=366)]
 
 MAX_SEGMENT_COLUMNS = 10
 
@@ -53,7 +53,7 @@ class Logs(Source):
     segments: Annotated[tuple[str, ...], MaxLen(MAX_SEGMENT_COLUMNS)] = ()  # columns whose values get their own figures
     where: Sql | None = None  # a SQL condition that a row must meet
     id: Guessable = None  # names one decision, so a repeat counts once; false turns off the search for repeats
-    id_days: Days = 1  # how many midnights may lie between a decision and its repeat
+    id_days: Midnights = 1  # how many midnights may lie between a decision and its repeat
     max_bad_fraction: ShareBelowOne = 0.0  # the share of bad rows that may be set aside
 
     episode: Guessable = None  # the episode's column; false says that there is none
@@ -62,7 +62,7 @@ class Logs(Source):
     terminal: str | tuple[str, ...] = ()  # in place of episode and step: flags, any of which ends an episode
     discount: PositiveShare = 1.0  # per step
     horizon: Annotated[int, Ge(1)] | None = None  # the most steps that an episode can have, under any policy
-    episode_days: Days = 1  # how many midnights an episode may cross
+    episode_days: Midnights = 1  # how many midnights an episode may cross
 
     slate: Guessable = None  # the slate's column, with a row a position; false says that there is none
     position: str | None = None  # the position's column

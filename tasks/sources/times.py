@@ -24,6 +24,9 @@ _COMPACT = r"^20\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])([01]\d|2[0-3])([0-5]\d)
 _FILLERS = (datetime(2000, 1, 1), datetime(2004, 3, 3))
 _DAY_FIRST_OR_NOT = r"^(\d\d?)(\W+)(\d\d?)\W+\d{4}$"
 
+# One column may mix ISO times with and without an offset or a fraction. Each quick pass reads one such shape.
+_ISO_SHAPES = 4
+
 
 def as_time(
     series: pl.Series, spelling: str | None, timezone: str, rows: pl.Series | None
@@ -101,7 +104,7 @@ def _recognised(series: pl.Series, timezone: str, rows: pl.Series | None) -> pl.
     def any_spelling(values: pl.Series) -> pl.Series:
         return _in_any_spelling(as_text(values), timezone, None if rows is None else rows.gather(left))
 
-    for parse in (iso, iso, iso, iso, _from_epoch, any_spelling):  # ISO times may differ in offset and precision.
+    for parse in (*[iso] * _ISO_SHAPES, _from_epoch, any_spelling):
         if not len(left):
             break
         values = series if len(left) == len(series) else series.gather(left)

@@ -31,7 +31,7 @@ _NOT_TEXT = re.compile(r".*\.(xls[xmb]?|ods|zip|xz|7z|tar(\.\w+)?|tgz|avro|orc|a
 _VOWPAL_LABEL = re.compile(r"^ *(\d+(:[-+.\deE]+)? +)*\w+:[-+.\deE]+:[.\deE-]+( [^|\n]*)?\|", re.M)
 
 
-class Layout(Protocol):
+class TextFormat(Protocol):
     """How a format lays its records out."""
 
     @property
@@ -47,7 +47,7 @@ class Layout(Protocol):
         """The wanted columns and ROW of a block that follows `before` lines. Only a file's last may lack its end."""
 
 
-_LAYOUTS: dict[str, Layout] = {
+_TEXT_FORMATS: dict[str, TextFormat] = {
     "jsonl": JsonLines(),
     "dsjson": Dsjson(),
     "vw_cb": VowpalCb(),
@@ -74,10 +74,10 @@ def _format(head: str, name: str) -> str:
     return "csv"
 
 
-def _layout(head: str, part: Part, source: Source) -> Layout:
+def _text_format(head: str, part: Part, source: Source) -> TextFormat:
     if not head.strip():
         raise Unreadable("is empty.", "Wait for its writer to finish, or remove it.")
-    return _LAYOUTS.get(source.format or _format(head, part.name)) or find_table(head, source)
+    return _TEXT_FORMATS.get(source.format or _format(head, part.name)) or find_table(head, source)
 
 
 @contextmanager
@@ -104,16 +104,16 @@ def _open(part: Part, source: Source) -> Iterator[TextIOWrapper]:
             ) from None
 
 
-def _blocks(file: TextIOWrapper, part: Part, source: Source) -> Iterator[tuple[Layout, bytes, int]]:
-    """Each block with its layout and the number of lines before it."""
+def _blocks(file: TextIOWrapper, part: Part, source: Source) -> Iterator[tuple[TextFormat, bytes, int]]:
+    """Each block with its format and the number of lines before it."""
     text = file.read(min(_HEAD, BLOCK)).removeprefix("\ufeff") + file.readline(4 * _HEAD)
-    layout = _layout(text, part, source)
-    text, before = text[len(layout.preamble) :], layout.preamble.count("\n")
+    text_format = _text_format(text, part, source)
+    text, before = text[len(text_format.preamble) :], text_format.preamble.count("\n")
     while more := file.read(BLOCK) + file.readline(BLOCK):
-        whole, text = layout.split(text)
+        whole, text = text_format.split(text)
         if whole:
             block = whole.encode()
-            yield layout, block, before
+            yield text_format, block, before
             before += line_breaks(block)
         elif len(text) > LONGEST_RECORD:
             raise Unreadable(
@@ -121,27 +121,27 @@ def _blocks(file: TextIOWrapper, part: Part, source: Source) -> Iterator[tuple[L
                 'Shorten it. In CSV, look for a quote that never closes, or set quote = "" if no field is quoted.',
             )
         text += more
-    yield layout, "".join(layout.split(text)).encode(), before
+    yield text_format, "".join(text_format.split(text)).encode(), before
 
 
 def header(request: Request, index: int) -> list[str]:
     with _open(request.parts[index], request.source) as file:
-        layout, block, _ = next(_blocks(file, request.parts[index], request.source))
-        return layout.header(block)
+        text_format, block, _ = next(_blocks(file, request.parts[index], request.source))
+        return text_format.header(block)
 
 
-def _batch(rows: pl.DataFrame, layout: Layout, request: Request) -> pl.DataFrame:
-    if isinstance(layout, Table):
-        return request.batch(rows, untyped=True, usual_mark=layout.usual_mark)
-    if isinstance(layout, JsonLines | Dsjson):
+def _batch(rows: pl.DataFrame, text_format: TextFormat, request: Request) -> pl.DataFrame:
+    if isinstance(text_format, Table):
+        return request.batch(rows, untyped=True, usual_mark=text_format.usual_mark)
+    if isinstance(text_format, JsonLines | Dsjson):
         rows = rows.hstack([pl.Series(SPARSE, dtype=pl.Null).clear(rows.height)])
     return request.batch(rows)
 
 
 def stream(request: Request, index: int) -> Iterator[pl.DataFrame]:
-    def parse(piece: tuple[Layout, bytes, int]) -> pl.DataFrame:
-        layout, block, before = piece
-        return _batch(of_part(layout.parse(block, before, request), index), layout, request)
+    def parse(piece: tuple[TextFormat, bytes, int]) -> pl.DataFrame:
+        text_format, block, before = piece
+        return _batch(of_part(text_format.parse(block, before, request), index), text_format, request)
 
     with _open(request.parts[index], request.source) as file:
         blocks = _blocks(file, request.parts[index], request.source)
@@ -150,34 +150,34 @@ def stream(request: Request, index: int) -> Iterator[pl.DataFrame]:
 
 def together(request: Request, indexes: Sequence[int]) -> pl.DataFrame | None:
     """Small files parsed as one block. None unless they are laid out alike and each ends on a whole record."""
-    layout, bodies, room = None, [], 8 * BLOCK
+    text_format, bodies, room = None, [], 8 * BLOCK
     for index in indexes:
         with _open(request.parts[index], request.source) as file:
             text = file.read(1 << 16)
             text += file.read(room) if len(text) == 1 << 16 else ""
         room -= len(text)
-        if not (layout and layout.preamble and text.startswith(layout.preamble)):
-            layout, before = _layout(text[:_HEAD], request.parts[index], request.source), layout
-            if before not in (None, layout) or isinstance(layout, VowpalAdf | VowpalCb):
+        if not (text_format and text_format.preamble and text.startswith(text_format.preamble)):
+            text_format, before = _text_format(text[:_HEAD], request.parts[index], request.source), text_format
+            if before not in (None, text_format) or isinstance(text_format, VowpalAdf | VowpalCb):
                 return None  # Which columns a Vowpal Wabbit file has depends on its own lines.
-        body, rest = layout.split(text[len(layout.preamble) :])
+        body, rest = text_format.split(text[len(text_format.preamble) :])
         if room <= 0 or rest:
             return None
         bodies.append(body)
-    assert layout
+    assert text_format
     block = "".join(bodies).encode()
-    if isinstance(layout, JsonLines) and request.watch:  # A later file may have keys that the first lacks.
-        request = request.watching(layout.header(block), indexes[0])
-    rows = layout.parse(block, 0, request)
+    if isinstance(text_format, JsonLines) and request.watch:  # A later file may have keys that the first lacks.
+        request = request.watching(text_format.header(block), indexes[0])
+    rows = text_format.parse(block, 0, request)
     starts = np.cumsum([0, *(body.count("\n") for body in bodies)])
     which = np.searchsorted(starts, rows[c.ROW].to_numpy()) - 1
     rows = rows.with_columns(
         pl.Series(c.PART, np.array(indexes, np.uint32)[which]),
-        pl.col(c.ROW) - pl.Series(starts[which] - layout.preamble.count("\n")),
+        pl.col(c.ROW) - pl.Series(starts[which] - text_format.preamble.count("\n")),
     )
     # A key that one JSON file lacks must be absent from its batch, not null.
-    if isinstance(layout, JsonLines) and any(s.has_nulls() for s in rows):
+    if isinstance(text_format, JsonLines) and any(s.has_nulls() for s in rows):
         lacking = rows.group_by(c.PART).agg(pl.all().is_null().all()).drop(c.PART)
         if any(column.any() for column in lacking):
             return None
-    return _batch(rows, layout, request)
+    return _batch(rows, text_format, request)

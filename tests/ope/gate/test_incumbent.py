@@ -5,6 +5,8 @@ import polars as pl
 import pytest
 
 import ope
+from ope.flows.gate import ask_all
+from tests.nights import Project, day, morning_after
 
 RATES = np.array([[0.10, 0.20, 0.30], [0.10, 0.11, 0.30]])  # [context, action]
 POLICIES = {"today": {"always": 0}, "new": {"always": 1}}
@@ -186,3 +188,11 @@ def test_mailing_recent_buyers_beats_mailing_nobody(public_data):
     targeted = ope.evaluate(logs, **keys, incumbent="nobody").candidates["targeted"]
     assert targeted.verdict == "launch"
     assert targeted.incumbent_value == pytest.approx(logs.filter(segment="No E-Mail")["visit"].mean(), abs=1e-4)
+
+
+def test_the_gate_on_all_candidates_leaves_out_the_incumbent(tmp_path):
+    project = Project(tmp_path).log(0, 1, 2, 3)
+    project.append('[gate]\nincumbent = "good"')
+    project.night(3)
+    answers = ask_all(project.config, day(3), morning_after(3))
+    assert [(answer.candidate, answer.verdict) for answer in answers] == [("bad", "reject")]
