@@ -183,6 +183,7 @@ class Evidence:
             mean=self.logged_value / self._steps,
             spread=float(np.sqrt(variance) * abs(self.slope) / self._steps) if varies else 0,
             sign=self.reward.sign,
+            best_is_plausible=bool(self.reward.return_range),
         )
 
     @property

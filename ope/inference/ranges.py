@@ -23,6 +23,7 @@ class Rewards:
     mean: float  # under production
     spread: float  # the standard deviation
     sign: int  # 1 if high rewards are good, and -1 for costs
+    best_is_plausible: bool = False  # A good policy may well win every game, though it cannot make every user click.
 
     def extreme(self, side: int) -> float:
         return end_of(self.possible, side)
@@ -35,6 +36,8 @@ class Rewards:
 
     def plausible(self, side: int) -> float:
         """What unseen weight earns: the worst reward, or in a hopeful bound no more than `PLAUSIBLE` allows."""
+        if self.best_is_plausible and side != self.sign:
+            return self.extreme_sustained(side)
         worst = self.extreme(self.sign)
         hopeful = np.clip(worst + PLAUSIBLE * (self.mean - worst), self.possible.low, self.possible.high)
         return worst if side == self.sign else float(hopeful)

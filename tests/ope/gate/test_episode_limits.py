@@ -4,6 +4,7 @@ import pytest
 
 import ope
 from tests.calibration.episode_verdicts import trials, world_of
+from tests.episodes import declared
 
 KEYS = {"episode": "episode", "step": "step", "action": "action"}
 
@@ -85,3 +86,13 @@ def test_taxi_rejects_a_loss_and_names_what_holds_a_gain():
     policies = [world_of("Taxi").epsilon_greedy(epsilon) for epsilon in (0.24, 0.36)]
     gain, loss = trials("Taxi", policies, 1, 1000)
     assert (gain.verdict, gain.names_the_range, loss.verdict) == ("hold", True, "reject")
+
+
+def test_the_interval_of_a_far_better_policy_reaches_the_top_of_the_return_range():
+    """The greedy policy wins five times as often as production, and the logs show hardly any of its episodes."""
+    world, rng = world_of("FrozenLake"), np.random.default_rng(0)
+    production, greedy = world.epsilon_greedy(0.3), world.epsilon_greedy(0)
+    keys = {"production": declared(production), "candidates": {"c": declared(greedy)}, "return_range": [0, 1]}
+    for _ in range(8):
+        candidate = ope.evaluate(world.draw(production, 2000, rng), **KEYS, **keys).candidates["c"]
+        assert candidate.lower < world.value(greedy) < candidate.upper
