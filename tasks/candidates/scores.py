@@ -103,6 +103,8 @@ def _aligned(
         wrong = "The scores" if lists is None else f"Column {actions!r}"
         message = f"{wrong} must hold a list on each row, with one plain value for each action."
         raise InputError(Finding("scores", message, 'For a column per action, write scores = {A = "column", ...}.'))
+    if isinstance(actions, str) and (offers := frame[raw_alias(actions)]).has_nulls():
+        lists = pl.select(pl.when(offers.is_not_null()).then(lists)).to_series()  # The row rules report such rows.
     lengths = lengths_of(lists)
     if sets is not None:
         _require_lengths(frame, lists, lengths, np.diff(sets.starts))

@@ -118,3 +118,16 @@ def test_softmax_over_ragged_lists_equals_scipy(scores, temperature):
 def test_lists_in_text_keep_their_items_exactly(spell):
     lists = [["café", "🍵", '12" pizza', "boys'", "a,b]"], ["a/b\\c", "None", None, 'it\'s "so"'], []]
     assert as_lists(pl.Series([*map(spell, lists), None])).to_list() == [*lists, None]
+
+
+def test_a_row_that_lacks_its_offers_is_one_bad_row():
+    logs = pl.DataFrame({"action": [7, 8] * 50, "reward": [0, 1] * 50, "s": [[0.0, 1.0]] * 100})
+    logs = logs.with_columns(offered=pl.Series([[7, 8]] * 3 + [None] + [[7, 8]] * 96))
+    policies = {"production": {"uniform": [7, 8]}, "candidates": {"c": {"scores": "s", "actions": "offered"}}}
+
+    def value(rows, **keywords):
+        return ope.evaluate(rows, action="action", **policies, **keywords).candidates["c"].value
+
+    assert value(logs, max_bad_fraction=0.05) == value(logs.drop_nulls())
+    with pytest.raises(ope.InputError, match="row 4"):
+        value(logs)
