@@ -335,7 +335,9 @@ class Evidence:
     def _reading(self) -> "Evidence":
         """Taking whichever came out best would add their errors, so the choice goes by the width of the bounds."""
         first, *others = self._readings
-        return min(self._readings, key=lambda reading: reading._lift.width) if others else first
+        # The widths are often equal, and then rounding, which follows the order of the rows, must not choose.
+        narrower = (other for other in others if other._lift.width < first._lift.width * (1 - 1e-9))
+        return next(narrower, first)
 
     @property
     def lift(self) -> Lift:

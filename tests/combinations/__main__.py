@@ -2,6 +2,7 @@
 
 import argparse
 import sys
+import warnings
 
 from tests.combinations.properties import faults, nights_equal_a_fresh_evaluation, same_rows_give_the_same_result
 from tests.combinations.study import FEATURES, Study
@@ -34,6 +35,7 @@ def main():
     parser.add_argument("--show", type=int, default=3, metavar="N", help="faults to print for each seed")
     options = parser.parse_args()
 
+    warnings.filterwarnings("ignore", ".*Add type hints")  # MLflow's advice, for each model that a study registers
     checked = failed = 0
     for seed in range(options.first, options.first + options.count):
         study = Study(seed, options.without)

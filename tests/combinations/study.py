@@ -294,6 +294,8 @@ class Study:
     def _draw_unit(self, number):
         rng = self.random(f"unit {number}")
         moment = self._draw_time(rng)
+        if "markov" in self and "terminal" in self:  # The manual promises the same errors only if times differ.
+            moment += timedelta(milliseconds=number)
         is_bad, dropped = rng.random() < 0.03, rng.choice([0, 0.5, 0.75])
         repeated_after = rng.choice([0, 5, 1200]) if rng.random() < 0.1 else None
         unit = Unit(

@@ -8,6 +8,7 @@ from tests.combinations.properties import faults, nights_equal_a_fresh_evaluatio
 from tests.combinations.study import FEATURES, KINDS, WEIGHTINGS, Study
 
 EVERYTHING = {*KINDS, *WEIGHTINGS, *FEATURES, *FORMS}
+SEEDS_THAT_FAILED = [64]  # Rounding chose between two readings of episodes that were equally good.
 
 
 def seeds_that_cover(words):
@@ -22,7 +23,7 @@ def seeds_that_cover(words):
     raise AssertionError(f"No seed draws {missing}.")
 
 
-@pytest.mark.parametrize("seed", seeds_that_cover(EVERYTHING))
+@pytest.mark.parametrize("seed", sorted({*seeds_that_cover(EVERYTHING), *SEEDS_THAT_FAILED}))
 def test_the_same_rows_give_the_oracles_figures_however_they_are_stored(seed):
     assert not faults(Study(seed), same_rows_give_the_same_result), Study(seed)
 
