@@ -77,6 +77,11 @@ REWARD = (
     r"reward_.*|(is_)?like[sd]?|long_view|(play|watch|dwell)_time(_m?s)?",
 )
 COST = (r"cost|loss|latency(_ms)?",)
+# No such column is a unit that was randomised, however closely it goes with the action.
+MEASUREMENT = (
+    r"(.*_)?(price|paid|amount|cents|cost|revenue|discount|bid|score|latency|duration|dwell|seconds|ms|count|tokens|bytes)"
+    r"(?!(_.*)?_(id|key|group|bucket)$)(_.*)?",
+)
 
 # These leave no doubt of the role, so `ope init` proposes such a column even where its values do not fit.
 SURELY_PROPENSITY = (PROPENSITY[0], rf"({_LOGGED}_)*(log_?)?(probs?|probability)(_log)?(_{_LOGGED})*")

@@ -14,6 +14,7 @@ import numpy as np
 import polars as pl
 
 from ope._base import Floats, Ints
+from ope.config import names
 from ope.config.logs import is_log
 from ope.config.study import Study, plain_name
 from ope.data import columns as c
@@ -23,7 +24,7 @@ from ope.data.groups import factorised
 from ope.errors import InputError
 from ope.gate.audit.dependence import seeks_units
 from ope.tasks.sources import Part, first_rows
-from ope.thresholds import FEW_VALUES
+from ope.thresholds import ENOUGH_EVENTS, FEW_VALUES
 
 _ROWS = 20_000  # So many first rows decide which spare columns are read for the test of dependence.
 _MOSTLY = 0.5  # A spare column is read if its rows agree on the action this much of the way from chance to always.
@@ -42,7 +43,7 @@ class Suspects:
         """Of the spare columns of the part at that index, those to read."""
         if not seeks_units(self.study):
             return {}
-        taken = _numbers_and_lists(self.study)
+        taken = _numbers_and_lists(self.study) | {*map(plain_name, names.matching(names.MEASUREMENT, spare))}
         spare = [name for name in spare if plain_name(name) not in taken]
         with self._lock:
             if new := [name for name in spare if name not in self.is_suspect]:
@@ -118,7 +119,9 @@ def _suspects(study: Study, parts: Sequence[Part], spare: Sequence[str]) -> Iter
         elif _may_hold_ids(values):
             codes = _codes(values)
             known = order[values.is_not_null().to_numpy()[order]] if values.has_nulls() else order
-            if not _has_few_values(codes, actions) and _goes_with_the_draw(codes, known, users, draws):
+            if _has_few_values(codes, actions) or not _goes_with_the_draw(codes, known, users, draws):
+                continue
+            if not _is_measured(values, known, draws):
                 yield name
 
 
@@ -147,7 +150,8 @@ def _draws(study: Study, rows: pl.DataFrame) -> tuple[list[Ints], float]:
         if c.target(name) in rows:
             ratio = logarithms(rows[c.target(name)].to_numpy(), is_log(study.target_scale(name))) - old
             draws.append((ratio > 0).astype(np.intp))
-    return draws, float(np.nan_to_num(np.exp(-old.clip(-50))).mean())
+    telling = [draw for draw in draws if np.ptp(draw)]  # A copy of production, for one, tells no rows apart.
+    return telling or draws, float(np.nan_to_num(np.exp(-old.clip(-50))).mean())
 
 
 def _has_few_values(codes: Ints, actions: float) -> bool:
@@ -169,8 +173,22 @@ def _goes_with_the_draw(values: Ints, order: Ints, users: Ints, draws: Sequence[
     if not len(first):
         return False
     weights = 1 / np.bincount(values[first])[values[first]]
-    for draw in draws:
-        by_chance = np.sum((np.bincount(draw) / len(draw)) ** 2)
-        if np.average(draw[first] == draw[second], weights=weights) >= by_chance + _MOSTLY * (1 - by_chance):
-            return True
-    return False
+    return any(_mostly_agree(draw[first], draw[second], draw, weights) for draw in draws)
+
+
+def _is_measured(values: pl.Series, order: Ints, draws: Sequence[Ints]) -> bool:
+    """Whether the next larger value mostly has the same draw too, as a latency that the action changes does.
+
+    Units that were randomised get their actions whatever their ids, so their neighbours agree only by chance.
+    """
+    if not values.dtype.is_numeric() or not all(np.ptp(draw) for draw in draws):
+        return False
+    distinct, first_rows = np.unique(values.cast(pl.Float64).to_numpy()[order], return_index=True)
+    ones = [draw[order[first_rows]] for draw in draws]  # the draw of one row for each value, from the least value up
+    return len(distinct) > ENOUGH_EVENTS and any(_mostly_agree(each[:-1], each[1:], each) for each in ones)
+
+
+def _mostly_agree(first: Ints, second: Ints, every: Ints, weights: Floats | None = None) -> bool:
+    """Whether pairs of draws are the same far more often than any two of `every` are."""
+    by_chance = np.sum((np.bincount(every) / len(every)) ** 2)
+    return bool(np.average(first == second, weights=weights) >= by_chance + _MOSTLY * (1 - by_chance))
