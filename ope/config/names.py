@@ -77,10 +77,11 @@ REWARD = (
     r"reward_.*|(is_)?like[sd]?|long_view|(play|watch|dwell)_time(_m?s)?",
 )
 COST = (r"cost|loss|latency(_ms)?",)
-# No such column is a unit that was randomised, however closely it goes with the action.
-MEASUREMENT = (
-    r"(.*_)?(price|paid|amount|cents|cost|revenue|discount|bid|score|latency|duration|dwell|seconds|ms|count|tokens|bytes)"
-    r"(?!(_.*)?_(id|key|group|bucket)$)(_.*)?",
+# What the action brings about, and so is never the unit that was randomised.
+OUTCOME = (
+    r"(.*_)?(latency|duration|elapsed|dwell|(play|watch|view|read|load|response)_(time|seconds)|price|paid|amount|cost"
+    r"|revenue|spend|reward|score)(_(time|[mun]?s|secs?|seconds|millis|micros|cents|usd|eur))*",
+    r"(next|new)_(state|obs|observation)",
 )
 
 # These leave no doubt of the role, so `ope init` proposes such a column even where its values do not fit.

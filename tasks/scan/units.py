@@ -3,6 +3,9 @@
 Reading every column would cost more than all the rest of a pass. So the first rows that have a column decide: it is
 passed over once they show that rows which share its value do not, as a rule, share their action. Even of ten
 million shuffled rows, the first hold about twenty pairs from units that have only two rows each.
+
+What the action caused, such as a latency, goes with the action too. Such a measurement is known by its name, or by
+rows of nearly the same size agreeing as rows of one value do, and is passed over as well.
 """
 
 from collections.abc import Iterator, Sequence
@@ -24,7 +27,7 @@ from ope.data.groups import factorised
 from ope.errors import InputError
 from ope.gate.audit.dependence import seeks_units
 from ope.tasks.sources import Part, first_rows
-from ope.thresholds import ENOUGH_EVENTS, FEW_VALUES
+from ope.thresholds import FEW_VALUES
 
 _ROWS = 20_000  # So many first rows decide which spare columns are read for the test of dependence.
 _MOSTLY = 0.5  # A spare column is read if its rows agree on the action this much of the way from chance to always.
@@ -43,7 +46,8 @@ class Suspects:
         """Of the spare columns of the part at that index, those to read."""
         if not seeks_units(self.study):
             return {}
-        taken = _numbers_and_lists(self.study) | {*map(plain_name, names.matching(names.MEASUREMENT, spare))}
+        taken = _numbers_and_lists(self.study)
+        taken |= {plain_name(name) for name in names.matching(names.OUTCOME, spare)}
         spare = [name for name in spare if plain_name(name) not in taken]
         with self._lock:
             if new := [name for name in spare if name not in self.is_suspect]:
@@ -117,11 +121,8 @@ def _suspects(study: Study, parts: Sequence[Part], spare: Sequence[str]) -> Iter
         if values is None or not values.count():  # These rows say nothing of it.
             yield name
         elif _may_hold_ids(values):
-            codes = _codes(values)
             known = order[values.is_not_null().to_numpy()[order]] if values.has_nulls() else order
-            if _has_few_values(codes, actions) or not _goes_with_the_draw(codes, known, users, draws):
-                continue
-            if not _is_measured(values, known, draws):
+            if not _has_few_values(_codes(values), actions) and _goes_with_the_draw(values, known, users, draws):
                 yield name
 
 
@@ -160,35 +161,28 @@ def _has_few_values(codes: Ints, actions: float) -> bool:
     return bool(1 < distinct <= max(FEW_VALUES, actions) and np.count_nonzero(np.diff(codes)) > 2 * distinct)
 
 
-def _goes_with_the_draw(values: Ints, order: Ints, users: Ints, draws: Sequence[Ints]) -> bool:
+def _goes_with_the_draw(column: pl.Series, order: Ints, users: Ints, draws: Sequence[Ints]) -> bool:
     """Whether rows mostly drew what the next row of their value did, where that is another user's.
 
     `order` lists the rows to compare. Each value counts alike, so that a stand-in such as "anonymous" cannot drown the
     others.
     """
+    has_sizes = column.dtype.is_numeric()
+    values = column.rank("dense").fill_null(0).to_numpy().astype(np.intp) if has_sizes else _codes(column)
     by_value = order[np.sort(values[order] << 32 | np.arange(len(order))).astype(np.uint32)]  # a quick stable sort
     first, second = by_value[:-1], by_value[1:]
-    is_pair = (values[first] == values[second]) & (users[first] != users[second])
-    first, second = first[is_pair], second[is_pair]
-    if not len(first):
+    is_next_size = values[first] != values[second]
+    is_pair = ~is_next_size & (users[first] != users[second])
+    if not is_pair.any():
         return False
-    weights = 1 / np.bincount(values[first])[values[first]]
-    return any(_mostly_agree(draw[first], draw[second], draw, weights) for draw in draws)
-
-
-def _is_measured(values: pl.Series, order: Ints, draws: Sequence[Ints]) -> bool:
-    """Whether the next larger value mostly has the same draw too, as a latency that the action changes does.
-
-    Units that were randomised get their actions whatever their ids, so their neighbours agree only by chance.
-    """
-    if not values.dtype.is_numeric() or not all(np.ptp(draw) for draw in draws):
-        return False
-    distinct, first_rows = np.unique(values.cast(pl.Float64).to_numpy()[order], return_index=True)
-    ones = [draw[order[first_rows]] for draw in draws]  # the draw of one row for each value, from the least value up
-    return len(distinct) > ENOUGH_EVENTS and any(_mostly_agree(each[:-1], each[1:], each) for each in ones)
-
-
-def _mostly_agree(first: Ints, second: Ints, every: Ints, weights: Floats | None = None) -> bool:
-    """Whether pairs of draws are the same far more often than any two of `every` are."""
-    by_chance = np.sum((np.bincount(every) / len(every)) ** 2)
-    return bool(np.average(first == second, weights=weights) >= by_chance + _MOSTLY * (1 - by_chance))
+    paired = values[first[is_pair]]
+    weights = 1 / np.bincount(paired)[paired]
+    for draw in draws:
+        by_chance, agrees = np.sum((np.bincount(draw) / len(draw)) ** 2), draw[first] == draw[second]
+        beyond_chance = np.average(agrees[is_pair], weights=weights) - by_chance
+        # Units may be numbered arm by arm, so that neighbours agree. But then no value, bar a stand-in, has two arms.
+        overlaps = has_sizes and len(np.unique(paired[~agrees[is_pair]])) > 1
+        is_measurement = overlaps and agrees[is_next_size].mean() - by_chance >= _MOSTLY * beyond_chance
+        if beyond_chance >= _MOSTLY * (1 - by_chance) and not is_measurement:
+            return True
+    return False

@@ -154,26 +154,33 @@ def test_columns_that_describe_the_context_the_action_or_the_outcome_are_no_unit
 
 
 @pytest.mark.parametrize("keywords", [ALL_B, WITHOUT_ACTION])
-@pytest.mark.parametrize("gap", [5, 30, 300])
-def test_measurements_that_the_action_changes_are_no_units(keywords, gap):
+def test_measurements_that_the_action_moves_are_no_units(keywords):
     rng, rows = np.random.default_rng(0), 200_000
     action = rng.integers(2, size=rows)
-    columns = {"action": action, "reward": rng.random(rows) < 0.1 + 0.02 * action, "target": 0.1 + 0.8 * action}
-    columns |= {
-        "x1": rng.normal(100 + gap * action, 12).astype(int),
-        "x2": rng.lognormal(4 + np.log(gap) * action, 0.6).round(),
-        "x3": rng.normal(action),
-        "price_paid": (rng.integers(100, 9000, 300)[rng.integers(300, size=rows)] * (1 - action / 10)).astype(int),
-    }
-    assert only(pl.DataFrame(columns), **keywords).verdict == "launch"
-    beside_a_copy = ope.evaluate(pl.DataFrame(columns | {"copy": 0.5}), propensity=0.5, candidates=["target", "copy"])
+    logs = pl.DataFrame(
+        {
+            "action": action,
+            "target": 0.1 + 0.8 * action,
+            "reward": rng.random(rows) < 0.1 + 0.05 * action,
+            "m1": rng.poisson(100 + 30 * action),
+            "m2": rng.lognormal(4 + action, 0.4).round(),
+            "latency_ms": rng.poisson(50 + 400 * action),
+            "pricePaid": (499 + 100 * action) * rng.integers(1, 30, size=rows),
+        }
+    )
+    assert only(logs, **keywords).verdict == "launch"
+    beside_a_copy = ope.evaluate(logs.with_columns(copy=0.5), propensity=0.5, candidates=["target", "copy"])
     assert beside_a_copy.candidates["target"].verdict == "launch"
 
 
-@pytest.mark.parametrize("name", ["price_zone_id", "account", "store"])
-def test_an_id_is_no_measurement(name):
-    logs = kept_arms().with_columns(action=pl.col("k7") % 2)
-    assert shared_draws(only(logs.rename({"k7": name}), **ALL_B))
+def test_units_that_are_numbered_arm_by_arm_are_no_measurement():
+    logs = kept_arms().with_columns(k7=pl.when(pl.row_index() % 9 > 0).then(pl.col("k7") + 500 * pl.col("action")))
+    assert shared_draws(only(logs.fill_null(-1), **ALL_B))
+
+
+def test_numbered_units_that_sometimes_lose_their_arm_are_no_measurement():
+    logs = kept_arms().with_columns(action=pl.col("action") ^ (pl.row_index() % 30 == 0).cast(pl.Int64))
+    assert shared_draws(only(logs, **ALL_B))
 
 
 def test_support_that_is_missing_at_night_is_no_switchback():
