@@ -8,7 +8,11 @@ from typing import Literal
 
 @dataclass(frozen=True)
 class Finding:
-    """One thing that is wrong or worth knowing: where, what was seen and required, and what to do."""
+    """One thing that is wrong or worth knowing.
+
+    `check` is a name for programs to match. `message` says where, what was seen and what is required, and `remedy` says
+    what to do next.
+    """
 
     check: str
     message: str
@@ -54,7 +58,11 @@ def nearest(word: str, known: Iterable[str]) -> str:
 
 @dataclass(frozen=True, kw_only=True)
 class Check:
-    """A measured number and the bounds that it must keep. The message and remedy speak of the case that it does not."""
+    """One test of the logs: the number `observed` must lie between `low` and `high`, where None is no limit.
+
+    `message` and `remedy` are worded for a failure, even if the check passed. `severity` says what a failure does: it
+    makes the verdict `invalid`, makes it `hold`, or only adds a warning.
+    """
 
     check: str
     column: str | None = None

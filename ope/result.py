@@ -81,8 +81,13 @@ class Figures:
 
 @dataclass(frozen=True, kw_only=True)
 class Estimate(Figures):
+    """One estimator's value at one cap on the weights, from `CandidateResult.estimate`.
+
+    `stderr` leaves out the bias that the cap causes, so the verdict uses the bounds of `Outcome` instead.
+    """
+
     estimator: str
-    cap: float | None
+    cap: float | None  # None for uncapped weights
     value: float | None
     stderr: float | None
     chosen_by: list[str] = field(default_factory=list)  # the rules of `sweep.choose` that pick this cap
@@ -91,7 +96,10 @@ class Estimate(Figures):
 
 @dataclass(frozen=True, kw_only=True)
 class Variant(Figures):
-    """An estimate under weights other than the gate's. Only `state_ips` can decide."""
+    """An estimate under weights other than the gate's, from `CandidateResult.variant`.
+
+    Variants cover the deciding reward and have no caps. Only `state_ips` can decide a verdict.
+    """
 
     estimator: str
     parameter: float | None = None  # the lambda or bandwidth
@@ -144,6 +152,12 @@ class Cap(Figures):
 
 @dataclass(frozen=True, kw_only=True)
 class Segment(Figures):
+    """A candidate on the rows that have the value `segment` in the column `column` of `logs.segments`.
+
+    The figures mean what those of `CandidateResult` do. `harmed` says that the lift is surely on the wrong side of 0,
+    at 2.5% shared among all segments. It never changes the verdict.
+    """
+
     column: str
     segment: str
     rows: int  # or episodes or slates
@@ -169,32 +183,36 @@ class DayFigures(Figures):
 
 @dataclass(frozen=True, kw_only=True)
 class Outcome(Figures):
-    """A candidate on one reward."""
+    """A candidate's value and lift on one reward, with their bounds.
 
-    logged_value: float | None = None  # production's value, on the rows that this candidate was evaluated on
-    value: float | None = None  # the headline estimate
+    Figures are in the reward's units, per row, episode or slate. A figure that does not exist is None. A lift is the
+    candidate's value less that of the policy to beat, so a good lift is negative when `goal` is "minimize".
+    """
+
+    logged_value: float | None = None  # production's value on this candidate's rows
+    value: float | None = None  # the candidate's estimated value
     lower: float | None = None  # with `upper`, its 95% interval
     upper: float | None = None
     bound_lower: float | None = None  # with `bound_upper`, limits that assume nothing about support
     bound_upper: float | None = None
     incumbent_value: float | None = None  # the value of `gate.incumbent`, on the same rows
     lift: float | None = None  # the value less production's, or less the incumbent's if there is one
-    lift_lower: float | None = None  # with `lift_upper`, the bounds that the gate uses
+    lift_lower: float | None = None  # with `lift_upper`, the gate's bounds on the lift
     lift_upper: float | None = None
-    # With `relative_lift_lower` and `relative_lift_upper`, as shares of that value, if it is above 0.
+    # With `relative_lift_lower` and `relative_lift_upper`, the same as shares of the value to beat, if that is above 0.
     relative_lift: float | None = None
     relative_lift_lower: float | None = None
     relative_lift_upper: float | None = None
     reward_ess: float | None = None  # about how many rewards the estimate rests on
     goal: Goal = "maximize"  # whether more or less of the reward is better
     per: str | None = None  # the denominator, if it is a ratio of totals
-    rate: bool = False  # whether it is a share, such as a click rate
+    rate: bool = False  # whether the reward is a share, such as a click rate
     margin: float | None = None  # how much worse the candidate may be, in the reward's units
     at_most: float | None = None  # with `at_least`, the limits on the value itself
     at_least: float | None = None
     gate_lower: float | None = None  # with `gate_upper`, the bounds on the value that must keep those limits
     gate_upper: float | None = None
-    status: Status | None = None  # against the margin and the limits; absent if the reward has no say
+    status: Status | None = None  # the result against the margin and limits; absent if the reward is only reported
 
     @property
     def assured_gain(self) -> float:
@@ -212,7 +230,10 @@ class WeightBin:
 
 @dataclass(frozen=True, kw_only=True)
 class Assumption:
-    """Something that must be true for a verdict to be right."""
+    """Something that must be true for a verdict to be right.
+
+    `name` is for programs and `sentence` for people. docs/reference/statistics.md lists the names.
+    """
 
     name: str
     sentence: str
@@ -221,13 +242,17 @@ class Assumption:
 
 @dataclass(frozen=True, kw_only=True)
 class CandidateResult(Outcome):
-    """The verdict, and the outcome on the deciding reward. An invalid candidate may have no figures."""
+    """One candidate's verdict, its reasons, and its `Outcome` on the deciding reward.
+
+    Read `verdict` and `reasons` first, then `lift` with its bounds, and beside a launch the `assumptions`. The other
+    rewards' outcomes are in `rewards`. An invalid candidate may have no figures.
+    """
 
     verdict: Verdict  # the gate's answer
-    reasons: list[Finding]  # why it has that verdict
-    warnings: list[Finding] = field(default_factory=list)  # shown beside the verdict, which they do not change
+    reasons: list[Finding]  # why the candidate has that verdict
+    warnings: list[Finding] = field(default_factory=list)  # findings that do not change the verdict
     assumptions: list[Assumption] = field(default_factory=list)  # what must be true for the verdict to be right
-    more_days: int | None = None  # to wait, for a hold that more logs can settle
+    more_days: int | None = None  # how many days to wait, if more logs can settle a hold
     detectable_lift: float | None = None  # the least gain that logs like these would launch four times in five
     # Rows read, evaluated and left out for this candidate, of those that passed the logs' own rules.
     counts: dict[str, int] = field(default_factory=dict)
@@ -250,11 +275,12 @@ class CandidateResult(Outcome):
     rewards: dict[str, Outcome] = field(default_factory=dict)  # the other rewards, with the fields above `verdict`
     segments: list[Segment] = field(default_factory=list)  # figures by segment; an episode's is that of its first step
     days: list[DayFigures] = field(default_factory=list)  # the window, day by day
-    # With `units_by_step`, how the sample thins along episodes or slates.
+    # With `units_by_step`, the ESS and the number of units at each step or position.
     ess_by_step: list[float] = field(default_factory=list)
     units_by_step: list[int] = field(default_factory=list)
-    weight_histogram: list[WeightBin] = field(default_factory=list)  # units in each power of two
-    largest_shares: dict[str, float] = field(default_factory=dict)  # of all weight, held by the largest 1, 3, 10, ...
+    weight_histogram: list[WeightBin] = field(default_factory=list)  # how many weights lie in each power of two
+    # The share of all weight in the largest 1, 3, 10, ... weights.
+    largest_shares: dict[str, float] = field(default_factory=dict)
     variants: list[Variant] = field(default_factory=list)  # estimates under other weights, such as `state_ips`
     loggers: list[Logger] = field(default_factory=list)  # the candidate on each logging policy's rows
     risk: list[Risk] = field(default_factory=list)  # the worst returns
@@ -262,15 +288,17 @@ class CandidateResult(Outcome):
     distribution: list[Return] = field(default_factory=list)
 
     def estimate(self, estimator: str, cap: float | None = None) -> Estimate:
+        """The estimate of that name, such as "snips", at that cap or else uncapped. Raises KeyError if it is absent."""
         return {(each.estimator, each.cap): each for each in self.estimates}[estimator, cap]
 
     def variant(self, estimator: str, parameter: float | None = None) -> Variant:
+        """The variant of that name, at that lambda or bandwidth if it has one. Raises KeyError if it is absent."""
         return {(each.estimator, each.parameter): each for each in self.variants}[estimator, finite(parameter)]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Comparison(Figures):
-    """The paired difference of two candidates' values, with a 95% interval."""
+    """The value of `candidate` less that of `versus`, paired by row, with a 95% interval for this pair alone."""
 
     candidate: str
     versus: str
@@ -325,7 +353,12 @@ class ResultDisplay(Protocol):
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Result(Figures):
-    """Each candidate's verdict, reasons and figures. The report, the terminal, MLflow and alerts only show these."""
+    """What `ope.evaluate` returns: each candidate's verdict, reasons and figures, and the checks on the logs.
+
+    Start from `candidates[name]`. A result prints as the terminal's summary, and shows its report in a notebook.
+    `to_dict` gives the document of `--json`, `to_frame` a table, and `report` an HTML page. The report, the terminal,
+    MLflow and alerts only show what is here.
+    """
 
     _display: ClassVar[ResultDisplay]
 
@@ -341,10 +374,9 @@ class Result(Figures):
     incumbent: str | None = None  # the candidate that lifts are against, in place of production
     baseline: str | None = None  # with `min_ess`, the gate's settings
     min_ess: float | None = None
-    best: dict[str, str] = field(default_factory=dict)  # by family: its best member that may launch
+    best: dict[str, str] = field(default_factory=dict)  # for each family, its best member that may launch
     comparisons: list[Comparison] = field(default_factory=list)  # paired differences, with 95% intervals
-    # Rows: "read" is the sum of those evaluated and those left out for each reason.
-    counts: dict[str, int] = field(default_factory=dict)
+    counts: dict[str, int] = field(default_factory=dict)  # rows by what became of them; "read" is the sum of the others
     notes: dict[str, int] = field(default_factory=dict)  # counts of things other than rows, such as late events
     models: ModelQuality = field(default_factory=ModelQuality)  # out-of-fold quality of what was fitted
     checks: list[Check] = field(default_factory=list)  # every check, passed or not
@@ -359,10 +391,15 @@ class Result(Figures):
 
     @property
     def invalid(self) -> bool:
+        """Whether any candidate's verdict is `invalid`."""
         return any(candidate.verdict == "invalid" for candidate in self.candidates.values())
 
     def to_frame(self, table: str = "candidates") -> "pl.DataFrame":
-        """A row for each candidate, for each pair, or for each entry of the candidates' list named `table`."""
+        """One of the result's tables, as a Polars frame.
+
+        "candidates" has a row for each candidate, and "comparisons" for each pair. "estimates", "sweep", "segments",
+        "days", "variants", "loggers" and "risk" have a row for each entry of the candidates' list of that name.
+        """
         return self._display.frame(self, table)
 
     def charts(self) -> Mapping[str, str]:
@@ -370,7 +407,7 @@ class Result(Figures):
         return self._display.charts(self)
 
     def report(self, path: str | os.PathLike[str]) -> Path:
-        """Write the self-contained HTML report."""
+        """Write the report as one self-contained HTML file, and return its path."""
         Path(path).write_text(self._display.report(self), encoding="utf-8")
         return Path(path)
 

@@ -88,47 +88,47 @@ Probabilities = Annotated[str | dict[Action, float | str], AfterValidator(_proba
 
 @dataclass(frozen=True, kw_only=True)
 class Candidate(Section):
-    target: str | None = None  # a column: its probability of the logged action
-    scale: Scale | None = None  # of that column; the propensity's if absent
-    uniform: Actions | None = None  # a uniform choice among these, given as `actions` are
+    target: str | None = None  # a column with the policy's probability of the logged action
+    scale: Scale | None = None  # the scale of `target`; `logs.scale` if absent
+    uniform: Actions | None = None  # a uniform choice among these actions, given as `actions` are
     always: Action | None = None  # one action for everyone
-    choice: str | None = None  # a column, of the logs or of `table`: the action that it takes
-    scores: str | dict[Action, str] | None = None  # a column for each action, one of lists, or one of `table`
+    choice: str | None = None  # a column, of the logs or of `table`, with the policy's action
+    scores: str | dict[Action, str] | None = None  # a column for each action, a column of lists, or a column of `table`
     probabilities: Probabilities | None = None  # a number or a column for each action, or one column of lists
 
     table: Location | None = None  # a file, folder or glob that is joined to the logs; in Python, also a frame
-    on: Columns = ()  # the columns to join by
-    probability: str = "probability"  # the table's column
+    on: Columns = ()  # the columns to join `table` by
+    probability: str = "probability"  # the column of `table` with the probabilities
     uncovered: Literal["error", "zero"] = "error"  # what a logged row that the table lacks gets
     partial: bool = False  # the table leaves out actions, so a context may sum to less than 1
 
-    # "module:function" or "file.py:function", from the config's folder.
-    function: str | Callable[..., Any] | None = None
+    function: str | Callable[..., Any] | None = None  # your function, as "module:function" or "file.py:function"
     model: str | None = None  # an MLflow model's URI or folder
     returns: Literal[Form, "score"] | None = None  # what the function or model gives
-    features: tuple[str, ...] = ()  # the columns that it or the sampler is given; if absent, all but the rewards
-    files: tuple[str, ...] = ()  # files, folders and globs that it reads: a change in these is a new version
+    # The columns that the function, model or sampler gets; by default all but the rewards.
+    features: tuple[str, ...] = ()
+    files: tuple[str, ...] = ()  # files, folders and globs that the code reads, which then count towards its version
 
     sampler: str | Callable[..., Any] | None = None  # your serving code, `serve(batch, rng)`, named as a function is
-    # How often the sampler is run for each decision; if absent, as often as production's, or else 256.
+    # Runs of the sampler for each decision; by default production's number, or else 256.
     draws: Annotated[int, Interval(ge=2, le=MOST_DRAWS)] | None = None
 
-    epsilon: Epsilon = 0.0  # the share of decisions that are uniform over the available actions; or its column
-    temperature: Temperature | None = None  # a softmax of score / temperature, in place of the best; or its column
-    blend: Share | None = None  # the share of decisions that follow it; the rest follow production
-    actions: Actions | None = None  # their number, their list, or a column with each row's count or list
+    epsilon: Epsilon = 0.0  # the share of decisions that choose uniformly; a number or a column
+    temperature: Temperature | None = None  # draws from a softmax of score / temperature; a number or a column
+    blend: Share | None = None  # the share of decisions that follow the candidate; the rest follow production
+    actions: Actions | None = None  # the actions on offer: a number, a list, or a column of either
 
     family: str | None = None  # set by the loader, on each of the candidates that a list of settings makes
     knob: str | None = None  # set by the loader: the key that held the list
     v_target: str | None = None  # a column: your reward model's expectation under this candidate
-    # Rows up to and including this day or time are left out, and counted. For a registered model the default is its
-    # version's tag `ope.trained_until`, or else when that was created; `false` says that it never saw these logs.
+    # The day or time at which training ended, or false; rows up to it are left out. A registered model's default comes
+    # from the registry.
     trained_until: MomentOrFalse | None = None
     retrained: bool = False  # each row is scored by the newest version of `model` whose training ended before it
 
-    canary: PositiveShare | None = None  # the share of the logged traffic that followed it, in place of production
-    canary_since: Moment | None = None  # the first day, or the time, at which it had that share
-    canary_until: Moment | None = None  # the last, if it has stopped
+    canary: PositiveShare | None = None  # the share of the logged traffic that followed the candidate
+    canary_since: Moment | None = None  # the day or time from which the canary had that share
+    canary_until: Moment | None = None  # the canary's last day or time, if it has stopped
 
     def __post_init__(self) -> None:
         kinds = [kind for kind in _KINDS if getattr(self, kind) is not None]
@@ -262,6 +262,6 @@ class Candidate(Section):
 
 @dataclass(frozen=True, kw_only=True)
 class Marginals(Section):
-    table: Location  # each action's category, under the names of `logs.action` and `logs.embedding`
-    probability: str | None = None  # a column of it, if an action's category is drawn at random and logged
+    table: Location  # a table of each action's category, under the names of `logs.action` and `logs.embedding`
+    probability: str | None = None  # its column of probabilities, if an action's category is drawn at random and logged
     logger: Candidate  # production, described as a candidate is

@@ -33,12 +33,12 @@ Offset = Annotated[timedelta, BeforeValidator(_with_unit), _WITHIN_A_YEAR]
 class Events(Source):
     on: Columns  # the columns that tie an event to its decision
     window: Duration  # how long after a decision an event counts, its end included: "30m", "1h", "7d"
-    after: Offset = timedelta(0)  # how long after a decision they start to count; below 0 allows for clock skew
+    after: Offset = timedelta(0)  # how long after a decision events start to count; below 0 allows for clock skew
     where: Sql | None = None  # a SQL condition that picks these events from among the source's rows
     event_on: tuple[str, ...] | None = None  # the events' names for those columns, if they differ
-    id: str | None = None  # names an event; without it, a repeat has the same keys, time and value
+    id: str | None = None  # the column that names an event; without it, a repeat has the same keys, time and value
     value: FiniteFloat | None = None  # what every event is worth; without it, the reward's column is read
-    aggregate: Literal["first", "last", "sum", "max", "mean"] = "first"  # of a decision's events
+    aggregate: Literal["first", "last", "sum", "max", "mean"] = "first"  # how a decision's events are combined
     no_event: FiniteFloat = 0.0  # the reward of a decision that has none
     max_silence: Duration = timedelta(0)  # how long the stream may be silent and still be trusted
     max_unmatched: Share = 0.5  # the share of events that may be early, late or orphaned

@@ -44,43 +44,45 @@ def is_density(scale: Scale) -> bool:
 class Logs(Source):
     propensity: str | float = "propensity"  # production's probability of each logged action: a column or a constant
     propensity_is_mixture: bool = False  # The propensity is that of production and the canaries together.
-    scale: Scale = "probability"  # of the propensity, and of targets that name none
+    scale: Scale = "probability"  # the scale of the propensity, and of targets that name none
     exploration_floor: PositiveShare | None = None  # production gives every action at least this probability
-    drop_probability: Guessable = None  # of down-sampled logs: a row stands for 1 / (1 - this) rows; false if none
-    action: str | None = None  # the logged action's column; it turns on the audit by action
-    user: Guessable = None  # the unit of every error and test; guessed by name unless false
+    # The column of down-sampled logs by which a row stands for 1 / (1 - this) rows; false if none.
+    drop_probability: Guessable = None
+    action: str | None = None  # the column of the logged action
+    user: Guessable = None  # the column of the independent unit; guessed by name unless false
     user_is_guessed: bool = False  # set by the pass, when it takes the user from a column's name
     segments: Annotated[tuple[str, ...], MaxLen(MAX_SEGMENT_COLUMNS)] = ()  # columns whose values get their own figures
     where: Sql | None = None  # a SQL condition that a row must meet
-    id: Guessable = None  # names one decision, so a repeat counts once; false turns off the search for repeats
+    # The column that names a decision, so that a repeat counts once; false turns off the search for repeats.
+    id: Guessable = None
     id_days: Midnights = 1  # how many midnights may lie between a decision and its repeat
     max_bad_fraction: ShareBelowOne = 0.0  # the share of bad rows that may be set aside
 
     episode: Guessable = None  # the episode's column; false says that there is none
-    step: str | None = None  # counts up from 0 or 1, in any row order
+    step: str | None = None  # the column that numbers an episode's rows from 0 or 1
     step_is_time: bool = False  # the step only orders an episode's rows, so it may leave gaps
-    terminal: str | tuple[str, ...] = ()  # in place of episode and step: flags, any of which ends an episode
-    discount: PositiveShare = 1.0  # per step
+    terminal: str | tuple[str, ...] = ()  # flag columns, any of which ends an episode; replaces `episode` and `step`
+    discount: PositiveShare = 1.0  # the discount for each step
     horizon: Annotated[int, Ge(1)] | None = None  # the most steps that an episode can have, under any policy
     episode_days: Midnights = 1  # how many midnights an episode may cross
 
-    slate: Guessable = None  # the slate's column, with a row a position; false says that there is none
+    slate: Guessable = None  # the slate's column, if each row is one position; false says that there is none
     position: str | None = None  # the position's column
     shown: str | None = None  # a column of lists: each row is a whole slate, top first
     repeats: bool = False  # each position is drawn on its own, so an item may be shown twice
-    weighting: Weighting = "whole"  # of slates
+    weighting: Weighting = "whole"  # how slates are weighted
     examination: tuple[PositiveShare, ...] = ()  # the chance that each position is looked at; estimated if absent
 
-    kernel: KernelName | None = None  # actions are numbers, and the propensity is a density
-    bandwidth: Positive | None = None  # the kernel's
-    max_slope: Slope | None = None  # the most that a reward's mean changes per unit of action, unless it gives its own
+    kernel: KernelName | None = None  # the kernel for continuous actions, whose propensity is a density
+    bandwidth: Positive | None = None  # the kernel's bandwidth
+    max_slope: Slope | None = None  # the most that a reward's mean changes per unit of action
 
-    embedding: str | None = None  # the action's category; propensity and targets are probabilities of that
-    logger: str | None = None  # which of several policies logged the row
+    embedding: str | None = None  # the column of the action's category, which the probabilities then refer to
+    logger: str | None = None  # the column that says which policy logged the row
     mixture_propensity: str | None = None  # the loggers' probabilities of the action, averaged by their traffic
     markov_state: str | None = None  # a discrete state that holds all that the past says about the future
 
-    assume: tuple[AssumptionName, ...] = ()  # what a verdict may rest on
+    assume: tuple[AssumptionName, ...] = ()  # a list of the assumptions that a verdict may rest on
 
     def __post_init__(self) -> None:
         super().__post_init__()

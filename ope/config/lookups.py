@@ -11,7 +11,7 @@ ITEM = "item"  # what features and keys call each action that a request offers
 
 @dataclass(frozen=True, kw_only=True)
 class Lookup(Source):
-    on: Columns  # its keys: columns of the logs or of an earlier lookup, or `item`
+    on: Columns  # the keys to join by: columns of the logs or of an earlier lookup, or `item`
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -13,7 +13,8 @@ MAX_FEATURES = 100
 @dataclass(frozen=True, kw_only=True)
 class Model(Section):
     features: Annotated[Columns, MaxLen(MAX_FEATURES)] = ()  # columns that were known before the action was chosen
-    folds: Annotated[int, Interval(ge=2, le=10)] = 3  # each is scored by a model trained on the others
+    # The number of folds; each is scored by a model trained on the others.
+    folds: Annotated[int, Interval(ge=2, le=10)] = 3
     # The most rows of one day to train on: 100,000, or 500,000 for episodes.
     sample: Annotated[int, Ge(100)] | None = None
 

@@ -35,18 +35,18 @@ def amount_of(key: str, given: float | str, whole: float) -> float:
 
 @dataclass(frozen=True, kw_only=True)
 class Reward(Section):
-    column: str | None = None  # the reward's own name if absent
+    column: str | None = None  # the reward's column; NAME if absent
     expression: str | None = None  # SQL on the row's columns, in place of a column
-    winsorize_at: float | None = None  # the metric is the lesser of this and the value
+    winsorize_at: float | None = None  # larger values are lowered to this
     per: str | None = None  # a column: the metric is the total of the reward over the total of this
-    range: Range | None = None  # of one row; a launch needs it for costs and for rewards below 0
-    return_range: Range | None = None  # of a whole episode's discounted rewards, under any policy
-    max_slope: Slope | None = None  # in this reward's units, in place of `logs.max_slope`
+    range: Range | None = None  # one row's [lowest, highest]; needed for costs and for rewards below 0
+    return_range: Range | None = None  # the same for an episode's discounted return, under any policy
+    max_slope: Slope | None = None  # this reward's own `logs.max_slope`
     goal: Literal["maximize", "minimize"] = "maximize"  # which way is better
     q_logged: str | None = None  # a column: your reward model's prediction for the logged action; first reward only
     margin: Amount | None = None  # how much worse than production it may be, as 0.01 or "2%"
-    at_most: Finite | None = None  # a guardrail on the candidate's own value, such as a budget
-    at_least: Finite | None = None  # the same, from below
+    at_most: Finite | None = None  # an upper limit on the candidate's own value, such as a budget
+    at_least: Finite | None = None  # a lower limit on that value
     events: Events | None = None  # a second stream that holds the reward
 
     def __post_init__(self) -> None:

@@ -83,17 +83,17 @@ TimeFormat = Annotated[
 @dataclass(frozen=True, kw_only=True)
 class Source(Section):
     path: Location = ""  # a file, folder or glob, here or at an address such as s3://
-    format: Format | None = None  # told from each file if absent
+    format: Format | None = None  # detected for each file if absent
     time: str | None = None  # the time column; without it, date=YYYY-MM-DD folders give the day
     time_format: TimeFormat | None = None  # strftime codes, or epoch_s, epoch_ms, epoch_us, epoch_ns
     header: Columns = ()  # the columns' names, for a CSV file that has none
-    separator: Separator | None = None  # of a CSV file; comma, semicolon, tab and bar are recognised
-    quote: Literal['"', "'", ""] = '"'  # empty for a file that quotes nothing
-    decimal: Literal[".", ","] | None = None  # told from the values if absent
-    encoding: Encoding | None = None  # such as "cp1252"; Unicode if absent
+    separator: Separator | None = None  # between CSV fields; comma, semicolon, tab and bar are detected
+    quote: Literal['"', "'", ""] = '"'  # the CSV quote character; empty if nothing is quoted
+    decimal: Literal[".", ","] | None = None  # the decimal mark; detected if absent
+    encoding: Encoding | None = None  # the text encoding, such as "cp1252"; Unicode if absent
     table: Location | None = None  # a database's table or view, in place of a path
     url_env: EnvName = "OPE_DATABASE_URL"  # the environment variable that holds the database's URL
-    prepare: Function | None = None  # "file.py:function": your own, from a Polars frame to another, applied first
+    prepare: Function | None = None  # your function that reshapes each batch first, as "file.py:function"
 
     def __post_init__(self) -> None:
         if isinstance(self.table, Held) and not self.path:

@@ -39,13 +39,13 @@ Name = Annotated[str, rule(str.strip, "is empty; it names the MLflow experiment.
 
 @dataclass(frozen=True, kw_only=True)
 class Window(Section):
-    days: Annotated[int, Interval(ge=1, le=LONGEST_WINDOW)] = 14  # the window ends on the day of the run
+    days: Annotated[int, Interval(ge=1, le=LONGEST_WINDOW)] = 14  # how many days a verdict covers, up to the run's date
     timezone: Zone = "UTC"  # where days begin, and the zone of times that name none
 
 
 @dataclass(frozen=True, kw_only=True)
 class Study(Section):
-    name: Name = "opegate"  # also the MLflow experiment's
+    name: Name = "opegate"  # the name of the study, and of its MLflow experiment
     folder: str = "."  # of the config file; set by the loader
     logs: Logs = field(default_factory=Logs)
     rewards: dict[str, Reward] = field(default_factory=lambda: {"reward": Reward()})

@@ -20,13 +20,14 @@ _REGULARISERS = ("switch", "shrinkage", "sub_gaussian", "log_smoothing")
 
 @dataclass(frozen=True, kw_only=True)
 class Sweep(Section):
-    caps: tuple[Positive, ...] = (1, 2, 5, 10, 20, 50, 100, 1000)  # no cap at all is always included
+    # The caps at which to clip the weights; uncapped estimates are always given.
+    caps: tuple[Positive, ...] = (1, 2, 5, 10, 20, 50, 100, 1000)
     quantiles: tuple[Annotated[float, Interval(gt=0, lt=1)], ...] = ()  # caps as quantiles of the weights
-    switch: Annotated[tuple[Annotated[float, Gt(0)], ...], _FEW] = ()  # the lambdas of switch_dr
-    shrinkage: Annotated[tuple[Positive, ...], _FEW] = ()  # of shrinkage_dr
-    sub_gaussian: Annotated[tuple[PositiveShare, ...], _FEW] = ()  # of the sub-Gaussian estimators
-    log_smoothing: Annotated[tuple[Positive, ...], _FEW] = ()  # of log_smoothing_ips
-    bandwidths: Annotated[tuple[Positive, ...], _FEW] = ()  # further ones for the kernel
+    switch: Annotated[tuple[Annotated[float, Gt(0)], ...], _FEW] = ()  # values of lambda for `switch_dr`
+    shrinkage: Annotated[tuple[Positive, ...], _FEW] = ()  # the same for `shrinkage_dr`
+    sub_gaussian: Annotated[tuple[PositiveShare, ...], _FEW] = ()  # the same for the sub-Gaussian estimators
+    log_smoothing: Annotated[tuple[Positive, ...], _FEW] = ()  # the same for `log_smoothing_ips`
+    bandwidths: Annotated[tuple[Positive, ...], _FEW] = ()  # further bandwidths for the kernel
     choose: tuple[Chooser, ...] = ()  # rules that mark one cap, lambda or bandwidth of each estimator
     risk: Annotated[tuple[PositiveShare, ...], _FEW] = ()  # shares of the worst returns, for quantiles and CVaR
     by_propensity: bool = False  # set by a plan, which needs sums by propensity to work out exploration

@@ -26,7 +26,11 @@ class Cost(Figures):
 
 @dataclass(frozen=True, kw_only=True)
 class Option(Cost):
-    """One way to log, what it takes for a launch four times in five, and its cost in the deciding reward."""
+    """One way to collect logs, with the rows and days that it needs to launch four times in five.
+
+    `kind` is today's logging, more draws of a sampler, uniform exploration, a canary or an A/B test. The fields of
+    `Cost` concern the deciding reward.
+    """
 
     kind: Kind
     share: float = 0  # of the traffic that does not follow production
@@ -54,6 +58,12 @@ class Option(Cost):
 
 @dataclass(frozen=True, kw_only=True)
 class CandidatePlan(Figures):
+    """What one candidate needs for a launch.
+
+    `obstacle` and `explanation` say what stands in the way under today's logging, `options` lists the ways on, and
+    `next_step` gives the advice in words. Rows and days are None where no number would do.
+    """
+
     verdict: Verdict  # on the present logs
     rows: int = 0  # that it was evaluated on
     lift: float | None = None  # worth finding, in the reward's units; negative for a cost
@@ -78,7 +88,11 @@ class PlanDisplay(Protocol):
 
 @dataclass(frozen=True, kw_only=True)
 class Plan(Figures):
-    """What it would take for each candidate to launch, if it were truly better by `lift`."""
+    """What `ope.plan` returns: what each candidate needs to launch, if it is truly better by `lift`.
+
+    Start from `candidates[name]`. `power` is the chance of a launch that is planned for, at the error rate `alpha` over
+    `looks` looks. A plan prints as the terminal's summary, and `to_dict` gives the document of `--json`.
+    """
 
     _display: ClassVar[PlanDisplay]
 

@@ -6,6 +6,7 @@ import json
 import re
 from dataclasses import MISSING, fields, is_dataclass
 from datetime import timedelta
+from itertools import takewhile
 from typing import Literal, get_args, get_origin, get_type_hints
 
 from typer.main import get_command
@@ -44,8 +45,9 @@ def _comments(record):
     lines, comments = source.splitlines(), {}
     for node in ast.parse(source).body[0].body:
         if isinstance(node, ast.AnnAssign) and not node.target.id.startswith("_"):
-            beside, above = lines[node.end_lineno - 1].encode()[node.end_col_offset :].decode(), lines[node.lineno - 2]
-            comment = beside.strip() or (above.strip() if above.strip().startswith("#") else "")
+            beside = lines[node.end_lineno - 1].encode()[node.end_col_offset :].decode().strip()
+            above = takewhile(lambda line: line.startswith("#"), map(str.strip, reversed(lines[: node.lineno - 1])))
+            comment = beside or " ".join(line.removeprefix("# ") for line in reversed([*above]))
             comments[node.target.id] = re.sub(r"^# |(?<!\.)\.$", "", comment)
     return comments
 
