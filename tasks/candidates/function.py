@@ -10,6 +10,7 @@ import polars as pl
 
 from ope._base import Floats
 from ope.config.candidates import Candidate
+from ope.config.lookups import ITEM
 from ope.config.study import Study, plain_name
 from ope.data import columns as c
 from ope.errors import Finding, InputError
@@ -59,7 +60,10 @@ class Code:
 def function_policy(study: Study, candidate: Candidate) -> Policy:
     assert candidate.function
     require_files(study.folder, candidate)
-    return _code_policy(study, candidate, Code.load(study, candidate.function, "The function"), candidate.features)
+    features = candidate.features
+    if candidate.returns == "score" and features and ITEM not in features:
+        features = (*features, ITEM)  # A model is not given it unasked, since it may take its columns by position.
+    return _code_policy(study, candidate, Code.load(study, candidate.function, "The function"), features)
 
 
 def model_policy(study: Study, candidate: Candidate) -> Policy:

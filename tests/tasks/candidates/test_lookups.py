@@ -70,6 +70,10 @@ def test_each_offered_item_is_a_row_with_what_was_known_at_the_decision():
     ]
 
 
+def test_a_function_is_told_the_item_even_if_its_features_leave_that_out():
+    assert given_to(scoring("user")).head(3).rows() == [(7, "a"), (7, "b"), (8, "b")]
+
+
 def test_the_best_item_is_chosen_and_missing_matches_are_reported():
     result = evaluate({"function": by_quality} | scoring("quality"))
     assert result.candidates["new"].estimate("ips").value == pytest.approx((2 * 1 + 0 + 2 * 4) / 3)
@@ -97,7 +101,7 @@ def test_with_no_features_it_gets_everything_but_the_reward_and_the_logged_actio
 def test_a_list_beside_the_offers_is_dealt_out_and_a_vector_is_repeated():
     logs = LOGS.with_columns(price=pl.Series([[1, 2], [3, 4], [5, 6, 7]]), taste=pl.Series([[0, 1]] * 3))
     rows = given_to(scoring("price", "taste"), logs=logs)
-    assert rows.rows() == [(price, [0, 1]) for price in range(1, 8)]
+    assert rows.drop("item").rows() == [(price, [0, 1]) for price in range(1, 8)]
 
 
 def test_lists_that_a_csv_file_spells_out_are_dealt_out_too(tmp_path):
