@@ -27,13 +27,7 @@ class Chain:
 
     def visits(self, start: Floats) -> Floats:
         """[state]: the discounted number of times that an episode is expected to be there."""
-        present, visits, onward = start, np.zeros_like(start), self.moves.T.tocsr()
-        for _ in range(self.horizon):
-            visits += present
-            present = onward @ present
-            if present.sum() < _NOBODY:
-                break
-        return visits
+        return self._summed(self.moves.T.tocsr(), start, 1)
 
     def values(self, rewards: Floats) -> Iterator[Floats]:
         """[state, ...]: the return that is expected from each, with 1, 2, 3, ... steps of the horizon left."""
@@ -41,3 +35,17 @@ class Chain:
         for _ in range(self.horizon):
             values = rewards + self.moves @ values
             yield values
+
+    def whole_values(self, rewards: Floats) -> Floats:
+        """[state]: the last of `values`, without the steps that no episode lasts for."""
+        return self._summed(self.moves, rewards, np.abs(rewards).max(initial=0))
+
+    def _summed(self, step: Any, first: Floats, scale: float) -> Floats:
+        """first + step @ first + step @ step @ first + ..., up to the horizon or until the terms have died away."""
+        term, total = first, np.zeros_like(first)
+        for _ in range(self.horizon):
+            total += term
+            term = step @ term
+            if np.abs(term).sum() <= _NOBODY * scale:
+                break
+        return total

@@ -10,7 +10,6 @@ the sum runs over, which makes that sum 0 in every state, and leaves the chain's
 from fitting the chain again without each group of episodes in turn: the jackknife.
 """
 
-from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -121,7 +120,7 @@ class FittedChain:
 
     def values(self, alias: str) -> Floats:
         """[state]: the return from each over a whole horizon, on all the logs."""
-        return deque(self._chains(self._samples[:1]).values(self._rewards(alias)[0]), maxlen=1).pop()
+        return self._chains(self._samples[:1]).whole_values(self._rewards(alias)[0])
 
 
 @dataclass(frozen=True)

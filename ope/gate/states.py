@@ -68,7 +68,7 @@ def _markov_checks(window: WindowAnalysis, name: str) -> Iterator[Check]:
 
 def obstacle(analysis: RewardAnalysis, message: str) -> HoldReason | None:
     """For a lift that state weights would prove but for one of their own allowances."""
-    if not (isinstance(analysis, MarkovAnalysis) and analysis.tightest.is_on_lift):
+    if not (isinstance(analysis, MarkovAnalysis) and analysis.ess and analysis.tightest.is_on_lift):
         return None
     requirement, gap, state = analysis.tightest, analysis.lift.gap, analysis.study.logs.markov_state
     if requirement.clearance(1) + gap.charge > 0 and gap.charge > gap.estimate.stderr:

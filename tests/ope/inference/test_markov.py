@@ -69,6 +69,15 @@ class TestTheEstimate:
         assert estimate.value == pytest.approx(by_episode.mean(), rel=1e-6)
         assert estimate.stderr == pytest.approx(by_episode.std() / np.sqrt(len(by_episode)), rel=0.3)
 
+    def test_a_horizon_that_no_episode_nears_costs_no_time(self):
+        policy = LAKE.world.epsilon_greedy(0.1)
+        near, far = (judged(LAKE, policy, horizon=horizon).value for horizon in (10_000, 10**9))
+        assert near == pytest.approx(far)
+
+    def test_actions_that_were_never_logged_are_not_blamed_on_thin_states(self):
+        outcome = judged(LAKE, LAKE.production, candidates={"new": {"always": 9}})
+        assert outcome.verdict == "hold" and "thin_states" not in checks(outcome.reasons)
+
     def test_one_step_and_one_state_give_snips(self):
         logs = reference("bandit")[0].with_row_index("episode").with_columns(step=0, state=0)
         outcome = only(logs, **EPISODES)
