@@ -232,7 +232,7 @@ class WeightBin:
 class Assumption:
     """Something that must be true for a verdict to be right.
 
-    `name` is for programs and `sentence` for people. docs/reference/statistics.md lists the names.
+    `name` is for programs and `sentence` for people.
     """
 
     name: str
