@@ -40,7 +40,7 @@ def load_retrained(
         for turn in np.unique(turns):
             rows = features.filter(turns == turn)
             model, _ = load(in_turn[turn].uri)
-            answers.append(as_polars(model(rows), rows.height, for_all))
+            answers.append(as_polars(model(rows), rows.height, for_all and candidate.returns != "score"))
         if len(answers) == 1:
             return answers[0]
         places = np.argsort(np.argsort(turns, kind="stable"))

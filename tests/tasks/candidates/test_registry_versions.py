@@ -175,6 +175,15 @@ def test_each_row_is_scored_by_the_newest_version_that_had_not_seen_it(register,
     assert assumed(candidate).items() >= {"not_trained_on": True, "same_recipe": False}.items()
 
 
+def test_retrained_scores_may_come_as_one_column(client, tmp_path):
+    from sklearn.linear_model import LinearRegression
+
+    folder = save(LinearRegression().fit(pl.DataFrame({"item": [0, 1]}), [[0], [1]]), tmp_path / "model")
+    client.create_model_version("ranker", str(folder), tags={"ope.trained_until": str(day(-1))})
+    keys = {"model": "models:/ranker", "retrained": True, "returns": "score", "actions": 2, "features": ["item"]}
+    assert evaluate(decisions(0, rates=(0, 1)), **keys).estimate("snips").value == pytest.approx(1)
+
+
 def test_a_model_that_learns_each_day_by_heart_gains_nothing_by_it(client, tmp_path):
     from sklearn.tree import DecisionTreeClassifier
 
