@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from ope._base import Flags, Floats, Ints
 from ope.config.candidates import Candidate
+from ope.config.lookups import ITEM
 from ope.config.study import Study, plain_name
 from ope.data import columns as c
 from ope.data.clusters import Hashes, as_numbers
@@ -157,7 +158,9 @@ def with_sampler(study: Study, settings: Candidate, scorer: Policy) -> Policy:
     assert settings.sampler
     require_files(study.folder, settings)
     offered = [settings.actions] if settings.features and isinstance(settings.actions, str) else []
-    inputs = Inputs(study, settings, tuple(dict.fromkeys([*settings.features, *offered])))
+    # The item is a feature of the code that scores one at a time. The sampler has them all, as its actions.
+    features = [name for name in settings.features if not (settings.returns == "score" and name == ITEM)]
+    inputs = Inputs(study, settings, tuple(dict.fromkeys([*features, *offered])))
     return Policy(
         needs=scorer.needs | inputs.needs,
         scores=scorer.scores,

@@ -74,6 +74,15 @@ def test_a_function_is_told_the_item_even_if_its_features_leave_that_out():
     assert given_to(scoring("user")).head(3).rows() == [(7, "a"), (7, "b"), (8, "b")]
 
 
+def test_the_item_may_be_a_feature_beside_a_sampler():
+    def best(batch, rng):
+        return batch["offered"].list.get(batch["scores"].list.arg_max())
+
+    policy = {"function": by_quality} | scoring("item", "quality")
+    alone, served = (evaluate(policy | more).candidates["new"] for more in ({}, {"sampler": best}))
+    assert served.estimate("ips").value == pytest.approx(alone.estimate("ips").value)
+
+
 def test_the_best_item_is_chosen_and_missing_matches_are_reported():
     result = evaluate({"function": by_quality} | scoring("quality"))
     assert result.candidates["new"].estimate("ips").value == pytest.approx((2 * 1 + 0 + 2 * 4) / 3)
