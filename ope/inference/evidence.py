@@ -335,8 +335,9 @@ class Evidence:
     def _reading(self) -> "Evidence":
         """Taking whichever came out best would add their errors, so the choice goes by the width of the bounds."""
         first, *others = self._readings
+        alpha = self.study.gate.alpha  # All of it, so that the choice does not depend on who else shares it.
         # The widths are often equal, and then rounding, which follows the order of the rows, must not choose.
-        narrower = (other for other in others if other._lift.width < first._lift.width * (1 - 1e-9))
+        narrower = (other for other in others if other._lift.width(alpha) < first._lift.width(alpha) * (1 - 1e-9))
         return next(narrower, first)
 
     @property

@@ -45,9 +45,8 @@ class Lift:
         bound = side * (max(float(each.max()) for each in bounds) - self.bias)
         return 0.0 if abs(bound) < SINGLE_PRECISION * self.rewards.spread else bound
 
-    @cached_property
-    def width(self) -> float:
-        return self.bound(-1) - self.bound(1)
+    def width(self, tail: float) -> float:
+        return self.bound(-1, tail=tail) - self.bound(1, tail=tail)
 
     def unseen(self, side: int) -> Figure:
         """How far one missed unit could move the lift, with support taken for granted."""

@@ -8,7 +8,7 @@ from tests.combinations.properties import faults, nights_equal_a_fresh_evaluatio
 from tests.combinations.study import FEATURES, KINDS, WEIGHTINGS, Study
 
 EVERYTHING = {*KINDS, *WEIGHTINGS, *FEATURES, *FORMS}
-SEEDS_THAT_FAILED = [64]  # Rounding chose between two readings of episodes that were equally good.
+SEEDS_THAT_FAILED = [64, 522]  # Rounding, and then another candidate, chose how episodes were read.
 
 
 def seeds_that_cover(words):
