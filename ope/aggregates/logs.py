@@ -132,6 +132,10 @@ def _is_rounded(propensity: Floats, span: Span) -> bool:
 
 
 def _audited(batch: Batch, logs: Logs, propensity: Floats) -> LogSummary:
+    if c.EMPTY_SLATE in batch:  # Nothing was drawn for these.
+        batch, propensity = batch.without(pl.col(c.EMPTY_SLATE)), propensity[~batch.frame[c.EMPTY_SLATE].to_numpy()]
+        if not len(batch):
+            return LogSummary()
     audit, within = Audit.by_split(batch, propensity, dict(_places(batch, logs)))
     if len(audit.actions) > 2:
         return LogSummary(audit=audit, audit_within=within)

@@ -11,7 +11,7 @@ from pathlib import Path
 _DECIDING = """
     ope/thresholds ope/gate/**/* ope/inference/* ope/estimators/linearised ope/data/rules
     ope/aggregates/logs ope/aggregates/meanings ope/aggregates/propensities ope/aggregates/samples
-    ope/aggregates/shared_draws tasks/candidates/audit tasks/candidates/canary tasks/candidates/mixtures
+    ope/aggregates/shared_draws tasks/candidates/audit tasks/candidates/mixtures
     tasks/candidates/table_rules tasks/scan/* tasks/slates/examination tasks/validation/completeness
     tasks/validation/extents expectations/*
 """
