@@ -15,7 +15,7 @@ from ope._base import Floats
 from ope.config.logs import Logs
 from ope.data import columns as c
 from ope.data import sequences
-from ope.data.clusters import Hashes
+from ope.data.clusters import ODD, Hashes, as_numbers
 from ope.data.sequences import FIRST, LAST_DAY, MAX_HORIZON, NUMBER
 from ope.errors import Check
 from ope.summarise import Days
@@ -94,7 +94,7 @@ def _openings(rows: pl.DataFrame) -> tuple[Hashes, Floats] | None:
     None unless steps rise within each run, and no two runs share a hash.
     """
     starts, place = sequences.first_rows(rows), rows[c.PLACE].to_numpy()
-    hashes = rows[c.SEQUENCE].gather(starts).cast(pl.String).hash().to_numpy()
+    hashes = as_numbers(rows[c.SEQUENCE].gather(starts)) * ODD  # Scattered, so that adding a day meets no other id.
     if c.DAY in rows.columns:
         days = rows[c.DAY].gather(starts).to_physical().fill_null(0).to_numpy()
         hashes = hashes + (days * (place[starts] <= 1)).astype(np.uint64)
