@@ -45,7 +45,11 @@ class Counts:
         weights = 1 / np.maximum(sizes / (2 * np.median(sizes[sizes > 0])), 1)
         variance = np.average(weights, weights=sizes) * self.variance
         gap = self.observed - self.expected - self.gaps @ (1 - weights)
-        spread = np.maximum(variance, self.gaps**2 @ weights**2)
+        between_users = self.gaps**2 @ weights**2
+        # An action that few users happened to keep shows little spread. The place's other tests show what is usual.
+        inflation = np.divide(between_users, variance, np.zeros_like(variance), where=variance > 0)
+        usual = np.bincount(self.place, inflation)[self.place] / np.bincount(self.place)[self.place]
+        spread = np.maximum(variance * np.maximum(usual, 1), between_users)
         surprise = -np.log(AUDIT_ALPHA / 2 * self.shares_of_level)
         jump = surprise * self.jump / 3
         return np.where(

@@ -5,6 +5,8 @@ import polars as pl
 import pytest
 
 import ope
+from tests.calibration.stresses import STRESSES
+from tests.calibration.trials import Cell, evaluate
 
 START = np.datetime64("2026-06-01", "us")
 SECOND = np.timedelta64(1_000_000, "us")
@@ -146,3 +148,9 @@ def test_a_day_on_which_production_had_another_temperature_is_named():
     assert candidate.verdict == "invalid"
     assert "on 2026-06-06" in candidate.reasons[0].message
     assert "1 other day" in candidate.reasons[0].message
+
+
+def test_an_arm_that_few_users_happened_to_keep_is_no_mismatch():
+    """Three hundred unequal users each keep one of ten arms, so some arm often gets a quarter of its share of rows."""
+    logs = Cell("sticky_users", STRESSES["sticky_users"], 10_000, 0.0, 100).logs()
+    assert "invalid" not in {evaluate(log).candidates["target"].verdict for log in logs}
