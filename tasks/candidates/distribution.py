@@ -11,6 +11,7 @@ import polars as pl
 
 from ope._base import Flags, Floats, Ints, once
 from ope.data.compiled import compiled
+from ope.data.exponential import exp_in_place
 from ope.data.groups import Codes
 from ope.tasks.candidates.action_sets import ActionSets, places
 
@@ -57,7 +58,7 @@ class Distribution:
         sets, probabilities = self.sets, self.probabilities
         if self.row_of is not None:
             probabilities = probabilities * sets.spread(np.bincount(self.row_of, minlength=len(sets)))
-        return np.bincount(sets.codes, probabilities, len(sets.names)).astype(np.float64)
+        return _totals_by_code(sets.codes, probabilities, len(sets.names))
 
     def table(self, actions: pl.Series) -> Floats:
         """[row, action], with all the other actions taken as a last one."""
@@ -106,8 +107,7 @@ class Scores:
             return np.where(gaps == 0, 1.0, 0.0)
         sharpness = np.minimum(1 / temperatures, 1e300)
         exponents: Floats = gaps * (self.sets.spread(sharpness) if np.ptp(sharpness) else sharpness[0])
-        np.exp(exponents, out=exponents)
-        return exponents
+        return exp_in_place(exponents)
 
     @np.errstate(all="ignore")
     def distribution(self, temperature: Floats | float | None = None, epsilon: Floats | float = 0) -> Distribution:
@@ -170,3 +170,12 @@ def _of_one(starts: Ints, codes: Codes, probabilities: Floats, rows: Ints, taken
             total += probabilities[cell] * np.float64(codes[cell] == action)
         chosen[decision] = total
     return chosen
+
+
+@compiled
+def _totals_by_code(codes: Codes, values: Floats, count: int) -> Floats:
+    """`np.bincount` would widen the codes first, which costs a softmax over a tenth of its time."""
+    totals = np.zeros(count)
+    for cell in range(len(codes)):
+        totals[np.uint32(codes[cell])] += values[cell]
+    return totals
