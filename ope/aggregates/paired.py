@@ -23,6 +23,7 @@ from ope.data.batch import Batch
 from ope.data.compiled import compiled
 from ope.data.groups import Cells, Order
 from ope.data.sequences import Sequences
+from ope.formatting import NOISE
 from ope.weights import layout_of
 from ope.weights.importance import ratio, weights_of
 from ope.weights.units import RowWeights, SequenceWeights
@@ -113,6 +114,8 @@ class PairedSums:
         whole, mean = totals @ per, np.vecdot(totals, term) / (totals @ per)
         centred = term - mean[:, None] * per
         squares = np.einsum("cij,ci,cj->c", products[:, 0], centred, centred).clip(0)
+        # Terms that cancel, as those of two policies that act alike do, leave only rounding, which has no skewness.
+        varies = squares > NOISE * np.einsum("cii,ci->c", products[:, 0], centred**2)
         variance, components = squares * self.count / whole**2, self.count
         if self.groups is None:
             cubes = np.einsum("cijk,ci,cj,ck->c", products, centred, centred, centred)
@@ -120,7 +123,9 @@ class PairedSums:
             sums = np.einsum("cig,ci->cg", self.groups[: self._witnessed], centred)
             squares, cubes = (sums**2).sum(axis=1), (sums**3).sum(axis=1)
             components = float(np.count_nonzero(self.groups[0, 0]))
-        skewness = np.where(squares > 0, cubes / squares**1.5, 0).clip(-1, 1)  # Only rounding can take it further.
+        skewness = np.where(varies & (squares > 0), cubes / squares**1.5, 0).clip(
+            -1, 1
+        )  # Only rounding can take it further.
         return SampleMean(mean, np.sqrt(squares * components / np.float64(components - 1)) / whole, skewness, variance)
 
 

@@ -32,8 +32,8 @@ def sums_by_cell(batch: Batch, weights: RowWeights | SequenceWeights) -> dict[st
         _add_terms(read_only(cells), read_only(groups), read_only(weight), read_only(weights.sample_weight), table)
         return table
 
-    # The last cell of a column is that of its empty values, which tie no rows together.
-    tables = {alias: sums(batch.frame[alias].to_numpy(), GROUPS + 1)[:-1] for alias in suspects}
+    # The last cell of a column is that of its empty values, which tie no rows together. Some files may lack it.
+    tables = {alias: sums(batch.frame[alias].fill_null(GROUPS).to_numpy(), GROUPS + 1)[:-1] for alias in suspects}
     return tables | ({c.TIME: sums(batch.stretch, STRETCHES_A_DAY)} if c.TIME in batch else {})
 
 

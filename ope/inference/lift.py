@@ -13,6 +13,7 @@ from scipy.special import ndtri
 
 from ope.aggregates.delta_method import Mean
 from ope.estimators.terms import Terms
+from ope.formatting import NOISE
 from ope.inference.bounds import Figure, Statistic
 from ope.inference.exposure import Exposure
 from ope.inference.known_support import KnownSupport
@@ -157,6 +158,7 @@ def paired(terms: Terms, price: float) -> Mean:
 
 def self_normalised(terms: Terms) -> Mean:
     """Weighted reward over weight, less the logged value: snips, or for sequences its form pooled over steps."""
-    per_step = terms.weighted_reward.value / terms.weight.value
-    error = (terms.weighted_reward - per_step * terms.weight) * (terms.length / terms.weight.value)
+    weight = np.where(abs(terms.weight.value) > NOISE, terms.weight.value, np.nan)  # Rounding would swamp a lesser one.
+    per_step = terms.weighted_reward.value / weight
+    error = (terms.weighted_reward - per_step * terms.weight) * (terms.length / weight)
     return error + per_step * terms.length - terms.logged

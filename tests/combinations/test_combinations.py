@@ -8,7 +8,15 @@ from tests.combinations.properties import faults, nights_equal_a_fresh_evaluatio
 from tests.combinations.study import FEATURES, KINDS, WEIGHTINGS, Study
 
 EVERYTHING = {*KINDS, *WEIGHTINGS, *FEATURES, *FORMS}
-SEEDS_THAT_FAILED = [64, 522]  # Rounding, and then another candidate, chose how episodes were read.
+SEEDS_THAT_FAILED = [
+    64,  # Rounding chose how episodes were read.
+    522,  # Another candidate did.
+    1050,  # A repeat's items were spelled 7 in one file and 7.0 in another.
+    1199,  # The commas in a headerless file's lists were taken for its separator.
+    1277,  # A day with next to no weight had a lift of -10^14.
+    1295,  # Some rows lacked a spare column that the test of dependence read.
+    1373,  # A copy of the incumbent took its skewness from rounding.
+]
 
 
 def seeds_that_cover(words):

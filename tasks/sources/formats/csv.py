@@ -160,7 +160,8 @@ def _named_table(lines: list[str], source: Source) -> Table:
         return [len(_cells(line, separator, source.quote)) for line in lines if line.strip()]
 
     count, separators = len(source.header), source.separator or _SEPARATORS
-    separator = max(separators, key=lambda each: (widths(each).count(count), sum(widths(each))))
+    # If the commas within lists happen to give as many cells, the rarer character is the separator.
+    separator = max(reversed(separators), key=lambda each: (widths(each).count(count), sum(widths(each))))
     is_header = [*map(plain_name, _cells(lines[0], separator, source.quote))] == [*map(plain_name, source.header)]
     return Table(lines[0] + "\n" if is_header else "", source.header, separator, source.quote)
 
