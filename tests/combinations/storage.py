@@ -85,6 +85,7 @@ def store(study, storage, folder):
     for name, rows in _split(study, storage, runs).items():
         part = frame(study, rows, storage.times)
         if storage.format == "delta":
+            part = pl.concat([whole.clear(), part], how="diagonal_relaxed")  # A part may hold only events.
             part.cast(whole.schema).write_delta(folder / "logs", mode="append")
         else:
             suffix = rng.choice(FILE_FORMATS) if storage.format == "mixed" else storage.format
