@@ -4,7 +4,7 @@ Each sum is split among a few groups of episodes, or of users, from which the er
 the fewer the groups, so the size depends on the states and never on the number of rows.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import count, takewhile
 from typing import Any, Self
@@ -13,12 +13,13 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from ope._base import Floats, Ints, add
+from ope._base import Floats, Ints
 from ope.aggregates.paired import CAPS
 from ope.config.study import Study
 from ope.data import columns as c
 from ope.data.batch import Batch
 from ope.data.clusters import GROUPS, digests, group_of
+from ope.data.compiled import compiled
 from ope.errors import Finding, InputError
 from ope.weights.importance import ratio
 
@@ -110,77 +111,64 @@ class Transitions:
         return np.divmod(self.moves, len(self.states))
 
     def __add__(self, other: Self) -> Self:
-        states = _union(self.states, other.states)
-        left, right = self._over_states(states), other._over_states(states)
-        moves = _union(left.moves, right.moves)
-        groups, horizon = _groups_for(len(states), len(moves)), max(self.horizon, other.horizon)
-        left, right = (part._folded(groups)._over_moves(moves)._up_to(horizon) for part in (left, right))
-        return replace(
-            left,
-            **{field: add(sums, right._grouped[field]) for field, sums in left._grouped.items()},
-            lost=left.lost + right.lost,
-            ratios=left.ratios + right.ratios,
-            largest_ratio=max(left.largest_ratio, right.largest_ratio),
-        )
+        return self._pooled([self, other], apart=False)
 
     def grouped_as(self, parts: Sequence[Self]) -> Self:
         """The same totals, with one group for each of the parts that add up to them, such as the days."""
-        columns = [
-            part._folded(1)._over_states(self.states)._over_moves(self.moves)._up_to(self.horizon)._grouped
-            for part in parts
-        ]
-        joined: dict[str, Any] = {
-            field: {name: np.concatenate([column[field][name] for column in columns], axis=-1) for name in sums}
-            for field, sums in self._grouped.items()
-        }
-        return replace(self, **joined)
+        return self._pooled(parts, apart=True)
 
-    @property
-    def _grouped(self) -> dict[str, Any]:
-        """The fields whose last axis is that of the groups."""
-        return {field: getattr(self, field) for field in ("by_state", "cut_off", "by_move", "by_group")}
+    def _pooled(self, parts: Sequence[Self], apart: bool) -> Self:
+        """Over all the parts' states and moves. Unless they stay `apart`, neighbouring groups merge as need be."""
+        states, state_rows = _union([part.states for part in parts])
+        their_moves = [part._moves_among(rows, len(states)) for part, rows in zip(parts, state_rows, strict=True)]
+        moves, move_rows = _union(their_moves)
+        horizon = max(part.horizon for part in parts)
+        groups = len(parts) if apart else _groups_for(len(states), len(moves))
+        counts = [part.by_state["count"].shape[1] for part in parts]
+        columns = [np.full(n, place) if apart else np.arange(n) * groups // n for place, n in enumerate(counts)]
 
-    def _folded(self, groups: int) -> Self:
-        """With neighbouring groups merged, so that so many remain."""
-        present = self.by_state["count"].shape[1]
-        if present == groups:
-            return self
-        merger = np.eye(groups).repeat(present // groups, axis=0)
-        merged: dict[str, Any] = {
-            field: {name: each @ merger for name, each in sums.items()} for field, sums in self._grouped.items()
-        }
-        return replace(self, **merged)
+        def pooled(each: list[Sums], rows: list[Ints], length: int) -> Sums:
+            totals = {name: np.zeros((length, groups)) for name in max(each, key=len)}
+            for sums, own_rows, own_columns in zip(each, rows, columns, strict=True):
+                for name, table in sums.items():
+                    _add_at(np.atleast_2d(table), own_rows, own_columns, totals[name])
+            return totals
 
-    def _over_states(self, states: Labels) -> Self:
-        """Among further states, whose sums are 0."""
-        if len(states) == len(self.states):
-            return self
-        places, (leaves, reaches) = states.searchsorted(self.states), self.ends_of_moves
-        spread = _spreader(places, len(states))
+        def ungrouped(tables: list[Floats]) -> Floats:
+            totals = np.zeros((len(states), tables[0].shape[1]))
+            for table, rows in zip(tables, state_rows, strict=True):
+                _add_at(table, rows, np.arange(table.shape[1]), totals)
+            return totals
+
+        cut_off = [part.cut_off if part.horizon == horizon else {} for part in parts]  # Outlasted, so not cut off.
+        by_group = pooled([part.by_group for part in parts], [np.zeros(1, np.intp)] * len(parts), 1)
         return replace(
             self,
             states=states,
-            moves=places[leaves] * len(states) + places[reaches],
-            by_state={name: spread(sums) for name, sums in self.by_state.items()},
-            cut_off={name: spread(sums) for name, sums in self.cut_off.items()},
-            lost=spread(self.lost),
-            ratios=spread(self.ratios),
+            moves=moves,
+            by_state=pooled([part.by_state for part in parts], state_rows, len(states)),
+            cut_off=pooled(cut_off, state_rows, len(states)),
+            by_move=pooled([part.by_move for part in parts], move_rows, len(moves)),
+            by_group={name: sums[0] for name, sums in by_group.items()},
+            lost=ungrouped([part.lost for part in parts]),
+            ratios=ungrouped([part.ratios for part in parts]),
+            largest_ratio=max(part.largest_ratio for part in parts),
+            horizon=horizon,
         )
 
-    def _over_moves(self, moves: Ints) -> Self:
-        """Among further moves between the same states."""
-        if len(moves) == len(self.moves):
-            return self
-        spread = _spreader(moves.searchsorted(self.moves), len(moves))
-        return replace(self, moves=moves, by_move={name: spread(sums) for name, sums in self.by_move.items()})
+    def _moves_among(self, places: Ints, states: int) -> Ints:
+        """Numbered anew, when its own states take these places among so many."""
+        if states == len(self.states):
+            return self.moves
+        leaves, reaches = self.ends_of_moves
+        return places[leaves] * states + places[reaches]
 
-    def _up_to(self, horizon: int) -> Self:
-        """An episode that another outlasts was not cut off."""
-        if horizon == self.horizon:
-            return self
-        return replace(
-            self, cut_off={name: np.zeros_like(sums) for name, sums in self.cut_off.items()}, horizon=horizon
-        )
+
+@compiled
+def _add_at(table: Floats, rows: Ints, columns: Ints, totals: Floats) -> None:
+    for row in range(len(rows)):
+        for column in range(len(columns)):
+            totals[np.uint64(rows[row]), np.uint64(columns[column])] += table[row, column]
 
 
 def sums_by(places: Ints, terms: Floats, length: int) -> Floats:
@@ -228,17 +216,14 @@ def _numbered(values: pl.Series) -> tuple[Labels, Ints]:
     return distinct["text"].cast(pl.Binary).to_numpy().astype(np.bytes_), places.to_numpy()
 
 
-def _union(ones: NDArray[Any], others: NDArray[Any]) -> NDArray[Any]:
-    """Of two sorted arrays, which a stable sort merges in one sweep."""
-    both = np.sort(np.concatenate([ones, others]), kind="stable")
-    return np.concatenate([both[:1], both[1:][both[1:] != both[:-1]]])
-
-
-def _spreader(places: Ints, length: int) -> Callable[[Floats], Floats]:
-    """A function that puts an array's rows at these places, among rows of zeros."""
-    sources = np.full(length, len(places))
-    sources[places] = np.arange(len(places))
-    return lambda sums: np.pad(sums, ((0, 1), (0, 0))).take(sources, axis=0)
+def _union(arrays: Sequence[NDArray[Any]]) -> tuple[NDArray[Any], list[Ints]]:
+    """Of sorted arrays, which a stable sort merges in one sweep, and the places that each one's entries take in it."""
+    every = np.concatenate(arrays)
+    order = every.argsort(kind="stable")
+    merged, is_new, places = every[order], np.ones(len(every), bool), np.empty_like(order)
+    is_new[1:] = merged[1:] != merged[:-1]
+    places[order] = is_new.cumsum() - 1
+    return merged[is_new], np.split(places, np.cumsum([len(each) for each in arrays[:-1]], dtype=np.intp))
 
 
 def _groups_for(states: int, moves: int) -> int:
