@@ -67,6 +67,27 @@ def everyday_with_spare_columns(rows):
     return replace(case, path=_written("spare", rows, make))
 
 
+def eighty_candidates(rows):
+    """Each is a column. Every candidate has a summary for each of 14 days."""
+
+    def make():
+        rng, times = np.random.default_rng(0), np.linspace(0, 14 * 86_400, rows, endpoint=False)
+        mixed = {
+            name: pl.col("target_0") * (i / 80) + pl.col("target_3") * (1 - i / 80) for i, name in enumerate(names)
+        }
+        ts = pl.lit(datetime(2024, 3, 1)) + pl.duration(seconds=pl.Series(times.astype(int)))
+        return fresh(rows).select(*BASIC[:2], **mixed, user=pl.Series(rng.integers(feeds.USERS, size=rows)), ts=ts)
+
+    names = [f"mix_{i}" for i in range(80)]
+    keywords = {"candidates": names, "user": False, "time": "ts"}
+    return Case(_written("eighty", rows, make), keywords, [*BASIC[:2], "ts", *names])
+
+
+def eighty_candidates_with_users(rows):
+    case = eighty_candidates(rows)
+    return replace(_with(case, user="user"), columns=[*case.columns, "user"])
+
+
 def softmax_as_exported(rows):
     case = softmax(rows)
 
@@ -188,6 +209,8 @@ JOBS = {
     "A feed, with both policies as Plackett-Luce": (feed, 5),
     "The reward join, over a bare join": (reward_join, 4),
     "The suite": (suite, 1.6),
+    "80 candidates over 14 days": (eighty_candidates, ""),
+    "The same with users": (eighty_candidates_with_users, ""),
     "A family of ten temperatures, over one": (family, 4),
 }
 
