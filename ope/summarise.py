@@ -24,7 +24,7 @@ from ope.config.candidates import last_instant
 from ope.config.logs import is_density
 from ope.config.study import Study
 from ope.data import columns as c
-from ope.data.batch import Batch
+from ope.data.batch import Batch, period_of
 from ope.data.pairs import part_offsets
 from ope.data.profile import COLUMN_ABSENT, EVALUATED, READ, Profile, input_rows, leave_out, screen
 from ope.data.rules import Rule
@@ -195,16 +195,10 @@ def _may_have_floor(study: Study, name: str, fixed_split: FixedSplit | None) -> 
 
 
 def _value_spans(batch: Batch, aliases: list[str]) -> dict[bool, Span]:
-    """In seconds since the epoch: the times of the rows that have all these columns' values, and of the rest."""
-    alias, seconds = (c.TIME, 1e-6) if c.TIME in batch else (c.DAY, 86_400)
-    ticks = batch.frame[alias].to_physical()
-    groups = {all(alias in batch for alias in aliases): ticks}
-    if True in groups and any(batch.frame[alias].has_nulls() for alias in aliases):
+    """The times of the rows that have all these columns' values, and of the rest."""
+    spans = {all(alias in batch for alias in aliases): batch.period}
+    if True in spans and any(batch.frame[alias].has_nulls() for alias in aliases):
         full = reduce(pl.Series.__and__, (batch.frame[alias].is_not_null() for alias in aliases))
-        groups = {True: ticks.filter(full), False: ticks.filter(~full)}
-    ends = {full: (each.min(), each.max()) for full, each in groups.items()}
-    return {
-        full: Span(first * seconds, last * seconds)
-        for full, (first, last) in ends.items()
-        if isinstance(first, int) and isinstance(last, int)
-    }
+        times = pl.DataFrame(batch.frame[c.TIME if c.TIME in batch else c.DAY])
+        spans = {True: period_of(times.filter(full)), False: period_of(times.filter(~full))}
+    return {full: span for full, span in spans.items() if span}

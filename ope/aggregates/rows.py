@@ -36,6 +36,11 @@ class Buckets:
         rows = self.sums.term("count")[:, 0]
         return np.pad(rows.sum() - rows.cumsum(), (0, len(self.caps) + 1 - len(rows)))
 
+    @property
+    def uncapped(self) -> Tally:
+        """The last cell of `by_cap`, without keeping the others, which would double the memory that days take."""
+        return self.sums.merged()
+
     @cached_property
     def by_cap(self) -> Tally:
         """A cell for each cap that clips a row, and a last one for no cap."""

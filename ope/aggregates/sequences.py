@@ -27,6 +27,10 @@ class Capped:
         left, right = (sums[caps.clip(max=len(sums) - 1)] for sums in (self.by_cap, other.by_cap))
         return Capped(left + right, self.clipped + other.clipped)
 
+    @property
+    def uncapped(self) -> Tally:
+        return self.by_cap[-1:]
+
 
 def scale_for(log_largest: Floats, cap: float) -> Floats:
     """The log of the unit in which to hold weights: 0 unless the largest is extreme. Capped ones are never huge."""

@@ -20,8 +20,7 @@ def sums_by_cell(batch: Batch, weights: RowWeights | SequenceWeights) -> dict[st
     A cell is a stretch of the day, or a hash group of the column's values. Its figures are the number of units, the sum
     of the squares of their terms, and then the sum of the terms in each group of users, or in one group.
     """
-    suspects = [alias for alias in batch.frame.columns if alias.startswith(c.suspected_unit(""))]
-    if not suspects and c.TIME not in batch:
+    if not batch.suspected_units and c.TIME not in batch:
         return {}
     weight = weights.weight if isinstance(weights, RowWeights) else _first_weights(weights)
 
@@ -32,8 +31,8 @@ def sums_by_cell(batch: Batch, weights: RowWeights | SequenceWeights) -> dict[st
         _add_terms(read_only(cells), read_only(groups), read_only(weight), read_only(weights.sample_weight), table)
         return table
 
-    # The last cell of a column is that of its empty values, which tie no rows together. Some files may lack it.
-    tables = {alias: sums(batch.frame[alias].fill_null(GROUPS).to_numpy(), GROUPS + 1)[:-1] for alias in suspects}
+    # A column's last cell is that of its empty values, which tie no rows together. Some files may lack the column.
+    tables = {alias: sums(groups, GROUPS + 1)[:-1] for alias, groups in batch.suspected_units.items()}
     return tables | ({c.TIME: sums(batch.stretch, STRETCHES_A_DAY)} if c.TIME in batch else {})
 
 
@@ -47,9 +46,13 @@ def _first_weights(weights: SequenceWeights) -> Floats:
 
 @compiled
 def _add_terms(cells: Index, groups: Ints, weight: Floats, sample_weight: Floats, table: Floats) -> None:
+    count = squares = 0.0  # Rows in order of time share a cell, and each would wait for the last to be written there.
     for unit in range(len(cells)):
         term = (min(weight[unit], LARGEST_NUMBER) - 1) * (sample_weight[unit] if len(sample_weight) else 1.0)
         group = np.uint64(groups[unit]) // np.uint64(GROUPS // USER_GROUPS) if len(groups) else np.uint64(0)
-        table[cells[unit], 0] += 1
-        table[cells[unit], 1] += term * term
         table[cells[unit], np.uint64(2) + group] += term
+        count, squares = count + 1, squares + term * term
+        if unit + 1 == len(cells) or cells[unit + 1] != cells[unit]:
+            table[cells[unit], 0] += count
+            table[cells[unit], 1] += squares
+            count = squares = 0.0

@@ -34,6 +34,10 @@ class RewardSummary(Additive):
         return held[np.minimum(caps, len(held) - 1)]
 
     @property
+    def uncapped(self) -> Tally:
+        return self.sums.uncapped
+
+    @property
     def clipped(self) -> Floats:
         """The rows that each cap clips, and a last 0 for no cap."""
         return self.sums.clipped

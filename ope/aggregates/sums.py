@@ -88,6 +88,13 @@ class Tally:
             values[..., 1:] = _compress(components * included[:, None])
         return replace(self, values=values)
 
+    def merged(self) -> Self:
+        """All the cells as one. They must share their scales."""
+        values = self.values.sum(axis=0, keepdims=True)
+        if not self.grouped:
+            values[..., 1:] = _compress(np.hstack(list(self.values[..., 1:])))
+        return replace(self, values=values, log_scale=self.log_scale[-1:])
+
     def spread(self, cells: list[int], count: int) -> Self:
         """These cells at the given places, among empty ones."""
         if len(cells) == count:

@@ -1,6 +1,7 @@
 """The shape of the uncapped weights: one per row, episode or slate."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -29,6 +30,16 @@ def _count_exponents(bits: NDArray[np.uint64], counts: Ints) -> None:
         counts[(bits[row] >> np.uint64(52)) & np.uint64(2047), np.uint64(row & 3)] += 1
 
 
+@partial(compiled, reorder=True)
+def _magnitudes(left: Floats, right: Floats) -> tuple[float, float]:
+    """The sums of the products' magnitudes and of their squares."""
+    total = squares = 0.0
+    for row in range(len(left)):
+        product = left[row] * right[row]
+        total, squares = total + abs(product), squares + product * product
+    return total, squares
+
+
 @dataclass(frozen=True)
 class Tails:
     log_largest: Floats  # in falling order, each times the number of units that it stands for
@@ -50,14 +61,14 @@ class Tails:
             if octave > 0 and sample_weight is None:
                 largest = weight.compress(weight >= 2.0 ** (octave - 1023))
             largest = np.partition(largest, -LARGEST)[-LARGEST:]
-        rewards = np.abs(earned[0] * earned[1])
+        reward_sum, reward_squares = _magnitudes(*map(read_only, earned))
         return cls(
             log_largest=np.log(np.sort(largest[largest > 0])[::-1]),
             log_max_weight=float(np.log((largest if sample_weight is None else weight).max())),
             histogram=np.add.reduceat(exponents, _BIN_STARTS).astype(np.float64),
             negligible=int(np.count_nonzero(weight < NEGLIGIBLE)),
-            log_reward_sum=float(np.log(rewards.sum())),
-            log_reward_squares=float(np.log(rewards @ rewards)),
+            log_reward_sum=float(np.log(reward_sum)),
+            log_reward_squares=float(np.log(reward_squares)),
         )
 
     @classmethod

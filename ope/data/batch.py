@@ -7,7 +7,7 @@ import polars as pl
 
 from ope._base import Floats, Ints, Span, once
 from ope.data import columns as c
-from ope.data.clusters import Hashes, as_numbers, group_of
+from ope.data.clusters import GROUPS, Hashes, as_numbers, group_of
 from ope.data.compiled import read_only
 from ope.data.groups import Cells, Index, stretches_of
 from ope.data.pairs import pair_groups
@@ -94,6 +94,16 @@ class Batch:
         return stretches_of(read_only(self.frame[c.TIME].to_physical().to_numpy()))
 
     @once
+    def suspected_units(self) -> dict[str, Index]:
+        """By alias: each row's hash group, or one past the last where it has no value."""
+        columns = (column for alias, column in self._columns.items() if alias.startswith(c.suspected_unit("")))
+        return {column.name: column.fill_null(GROUPS).to_numpy() for column in columns}
+
+    @once
+    def period(self) -> Span | None:
+        return period_of(self.frame)
+
+    @once
     def pair_group(self) -> Ints | int:
         return pair_groups(self.frame, self.part_offsets)
 
@@ -137,6 +147,13 @@ class Batch:
             assert cells
             self._cells[alias] = cells
         return self._cells[alias]
+
+
+def period_of(rows: pl.DataFrame) -> Span | None:
+    """In seconds since the epoch: from the rows' first time to their last, or else from their days."""
+    alias, seconds = (c.TIME, 1e-6) if c.TIME in rows else (c.DAY, 86_400)
+    ticks = rows[alias].to_physical().drop_nulls().to_numpy()
+    return Span(int(ticks.min()) * seconds, int(ticks.max()) * seconds) if len(ticks) else None
 
 
 def check_segments(column: str, values: int) -> None:

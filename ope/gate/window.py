@@ -193,7 +193,7 @@ class WindowAnalysis:
     def _has_joint_sums(self, summary: CandidateSummary) -> bool:
         """Whether the incumbent gave probabilities on every one of these rows."""
         joint, own = summary.joint.get(self.study.deciding), summary.rewards.get(self.study.deciding)
-        return bool(joint and own and joint.count == own.at([-1]).term("count")[-1, 0])
+        return bool(joint and own and joint.count == own.uncapped.term("count")[-1, 0])
 
     def lacks_incumbent(self, name: str) -> bool:
         """Whether the candidate has to be compared with an incumbent, and cannot be."""
@@ -226,7 +226,7 @@ class WindowAnalysis:
 
     def daily_terms(self, name: str, analysis: RewardAnalysis) -> Terms:
         """Uncapped, with a cell for each of the candidate's days."""
-        cells = [summary.rewards[analysis.reward_name].at([-1]) for summary in self.dated(name).values()]
+        cells = [summary.rewards[analysis.reward_name].uncapped for summary in self.dated(name).values()]
         return replace(analysis.uncapped, tally=Tally.stack(cells), steps=None)
 
     def daily_lift(self, name: str, analysis: RewardAnalysis) -> Daily:

@@ -117,7 +117,7 @@ def weight_excesses(
     if is_balanced(logs):
         return excesses
     if len(days) > 1:
-        daily = Tally.stack([each.rewards[study.deciding].at([-1]) for each in days.values()])
+        daily = Tally.stack([each.rewards[study.deciding].uncapped for each in days.values()])
         excesses.append(of_cells(DAYS, list(map(str, days)), daily))
     for column, sums in summary.segments.items():
         excesses.append(of_cells(Split("segment", column), sums.labels, sums.tally))
