@@ -90,7 +90,7 @@ def limits(spans: Sequence[Whisker], candidates: Sequence[CandidateResult] = ())
     bounded.sort(key=lambda pair: (pair[0], pair[1][2] - pair[1][1]))
     deciding = [span for rank, span in bounded if rank == 0] or [span for _, span in bounded[:1]] or spans
     low, high = _extent(end for span in deciding for end in span)
-    reach = (high - low) / 2
+    reach = high - low
     low, high = _extent(end for span in spans for end in span if low - reach <= end <= high + reach)
     room = 0.06 * (high - low) if high - low > NOISE else 0.01
     return low - room, high + room
