@@ -96,8 +96,8 @@ def log_checks(logs: Logs, logged: LogSummary) -> Iterator[Check]:
         left_out = "".join(f" {n:,} are {why}." for why, n in counts.items() if n and why not in (READ, EVALUATED))
         message = f"The window holds {counted(rows, 'row')} to evaluate.{left_out}"
         remedy = "Check the path, the date and the window's length."
-        if logs.prepare:
-            remedy = "Check that prepare keeps some rows, and then the path, the date and the window's length."
+        if filters := " and ".join(key for key in ("prepare", "where") if getattr(logs, key)):
+            remedy = f"Check that some rows pass {filters}, and then the path, the date and the window's length."
         if counts.get(PENDING):
             remedy = "Wait for their events. If the stream's silences are normal, raise its max_silence."
         yield Check(check="rows", observed=rows, low=1, high=None, message=message, remedy=remedy)

@@ -147,6 +147,7 @@ def test_init_works_through_it(tmp_path, monkeypatch):
     assert ope.evaluate(config=tmp_path / "ope.toml").logged_value == pytest.approx(1 / 3)
 
 
-def test_a_function_that_drops_every_row_is_suspected():
-    with pytest.raises(ope.InputError, match="Check that prepare keeps some rows"):
-        ope.evaluate({"reward": [0, 1], "propensity": 0.5, "target": 0.5}, prepare=pl.DataFrame.clear)
+@pytest.mark.parametrize(("key", "value"), [("prepare", pl.DataFrame.clear), ("where", "age > 99")])
+def test_a_filter_that_drops_every_row_is_suspected(key, value):
+    with pytest.raises(ope.InputError, match=f"Check that some rows pass {key}, and then"):
+        ope.evaluate({"reward": [0, 1], "age": 30, "propensity": 0.5, "target": 0.5}, **{key: value})
