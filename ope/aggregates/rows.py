@@ -2,7 +2,7 @@
 pass over the rows."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property, reduce
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -10,7 +10,7 @@ import numpy as np
 from ope._base import Floats, Ints
 from ope.aggregates.sums import Product, Tally, add_by_group
 from ope.data.clusters import GROUPS
-from ope.data.compiled import read_only
+from ope.data.compiled import compiled, read_only
 from ope.data.groups import Cells
 from ope.data.pairs import PAIR_GROUPS
 from ope.weights.units import RowWeights, Units
@@ -87,19 +87,19 @@ def by_pair_group(rows: Units[RowWeights], groups: Ints | int) -> Tally:
     terms["count"] = terms.pop("sample_weight", (None, None))
     sums = np.zeros((1, len(terms), 1 + PAIR_GROUPS))
     for term, factors in enumerate(terms.values()):
+        left, right = map(read_only, factors)
         if isinstance(groups, int):
-            given = [factor for factor in factors if factor is not None] or [np.ones(size)]
-            sums[0, term, 1:] = _sum_in_cycles(reduce(np.multiply, given), groups)
+            _add_in_cycles(left, right, size, groups, sums[0, term, 1:])
         else:
-            left, right = map(read_only, factors)
             add_by_group(left, right, np.zeros(size, np.uint16), read_only(groups), term, sums)
     sums[..., 0] = sums[..., 1:].sum(axis=-1)
     return Tally(tuple(terms), sums, np.zeros(sums.shape[:2]), grouped=True)
 
 
-def _sum_in_cycles(term: Floats, first_group: int) -> Floats:
-    """Of rows that go to one group after another."""
-    whole = len(term) - len(term) % PAIR_GROUPS
-    sums = term[:whole].reshape(-1, PAIR_GROUPS).sum(axis=0)
-    sums[: len(term) - whole] += term[whole:]
-    return np.asarray(np.roll(sums, first_group))
+@compiled
+def _add_in_cycles(left: Floats, right: Floats, rows: int, first_group: int, sums: Floats) -> None:
+    """Of rows that go to one group after another. NumPy would hold the products first, which is slower."""
+    for start in range(-first_group, rows, len(sums)):
+        for group in range(np.uint64(max(-start, 0)), np.uint64(min(len(sums), rows - start))):
+            row = np.uint64(start + np.int64(group))
+            sums[group] += (left[row] if len(left) else 1.0) * (right[row] if len(right) else 1.0)

@@ -64,6 +64,8 @@ class Slice:
 
     def conditional(self, policy: Policy, settings: Candidate) -> Distribution:
         """What each decision is drawn from, given all that came before it."""
+        if not isinstance(settings.temperature, str) and not isinstance(settings.epsilon, str):
+            return self.scores(policy).distribution(settings.temperature, settings.epsilon)
         temperatures, epsilons, sound = self.knobs(settings)
         return self.scores(policy).only(sound).distribution(temperatures, epsilons)
 
