@@ -188,6 +188,10 @@ def ratio(rows):
     return _with(everyday_config(rows), rewards={"revenue": {"per": "reward"}})
 
 
+def incumbent(rows):
+    return Case(logs.bandit(rows), logs.PLAIN | {"incumbent": "0"})
+
+
 def run_plan(case, rows):
     prepared = case(rows)
     return lambda: ope.plan(prepared.path, **prepared.keywords).to_dict()

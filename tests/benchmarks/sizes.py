@@ -20,6 +20,8 @@ FEATURES = {
     "`where` and `expression`": everyday.where_and_expression,
     "`prepare`": everyday.prepared,
     "A ratio": everyday.ratio,
+    "Three candidates against an incumbent": everyday.incumbent,
+    "Markov episodes": everyday.markov_episodes,
 }
 
 
