@@ -28,7 +28,7 @@ from ope.data.batch import Batch, period_of
 from ope.data.pairs import part_offsets
 from ope.data.profile import COLUMN_ABSENT, EVALUATED, READ, Profile, input_rows, leave_out, screen
 from ope.data.rules import Rule
-from ope.data.sequences import FIRST
+from ope.data.sequences import FIRST, NUMBER
 from ope.diagnostics import Extras, gather
 from ope.errors import ConfigError
 from ope.weights.canary import is_running
@@ -195,10 +195,12 @@ def _may_have_floor(study: Study, name: str, fixed_split: FixedSplit | None) -> 
 
 
 def _value_spans(batch: Batch, aliases: list[str]) -> dict[bool, Span]:
-    """The times of the rows that have all these columns' values, and of the rest."""
-    spans = {all(alias in batch for alias in aliases): batch.period}
-    if True in spans and any(batch.frame[alias].has_nulls() for alias in aliases):
-        full = reduce(pl.Series.__and__, (batch.frame[alias].is_not_null() for alias in aliases))
-        times = pl.DataFrame(batch.frame[c.TIME if c.TIME in batch else c.DAY])
-        spans = {True: period_of(times.filter(full)), False: period_of(times.filter(~full))}
-    return {full: span for full, span in spans.items() if span}
+    """The times of the units that have all these columns' values, and of the rest."""
+    if all(alias in batch and not batch.frame[alias].has_nulls() for alias in aliases):
+        return {True: batch.period} if batch.period else {}
+    time = pl.col(c.TIME if c.TIME in batch else c.DAY)
+    is_full = pl.all_horizontal(pl.col(alias).is_not_null() if alias in batch else False for alias in aliases)
+    units = batch.frame.select(time, full=is_full)
+    if NUMBER in batch:  # An episode without values may still be running when the first one with them starts.
+        units = units.group_by(batch.frame[NUMBER]).agg(time.min(), pl.col("full").all())
+    return {full: span for full in (True, False) if (span := period_of(units.filter(full=full)))}

@@ -120,18 +120,14 @@ class LivingProject:
 
     def _edited_config(self, day):
         config, rng = self.config, self.rng
-        country = rng.choice(["DE", "FR"])
+        country, trained_once = rng.choice(["DE", "FR"]), "second" if "retrained" in self.study else "first"
         edits = [
             (config["window"], "days", 5 - config["window"]["days"]),
             (config["window"], "timezone", "Asia/Tokyo"),
             (config["rewards"]["revenue"], "winsorize_at", rng.choice([1, 2])),
             (config["logs"], "where", f"{config['logs'].get('where', 'true')} and country <> '{country}'"),
             (config["logs"], "user", False if config["logs"].get("user", True) else "request"),
-            (
-                config["candidates"]["second" if "retrained" in self.study else "first"],
-                "trained_until",
-                day - timedelta(1),
-            ),
+            (config["candidates"].get(trained_once, {}), "trained_until", day - timedelta(1)),
             (config, "rewards", dict(reversed(config["rewards"].items()))),
         ]
         if canary := config["candidates"].get("canary"):

@@ -238,11 +238,13 @@ class Study:
             return Policy("production", "sampler", scores, temperature=1.5)
         if "greedy_production" in self:
             return Policy("production", form, scores)
+        # The mixture with a canary needs whole slates' probabilities, which those of each position do not give.
+        needs_scores = all(feature in self for feature in ("canary", "slate", "position_based"))
         return rng.choice(
             [
                 Policy("production", form, scores, temperature=1.5),
                 Policy("production", form, scores, epsilon=0.5),
-                Policy("production", "probabilities", scores, temperature=1.5),
+                Policy("production", form if needs_scores else "probabilities", scores, temperature=1.5),
                 Policy("production", "uniform", self._scores(lambda *_: 0)),
             ]
         )
