@@ -27,7 +27,7 @@ from ope.tasks.scan.ordering import all_different
 from ope.tasks.scan.scan_log import ScanLog
 from ope.tasks.sources import Part
 from ope.tasks.sources.base import BATCH_ROWS
-from ope.tasks.sources.coerce import WHOLE_FLOAT
+from ope.tasks.sources.coerce import WHOLE_FLOAT, lists_from_text
 from ope.tasks.sources.shuffle import hashed, shuffle
 from ope.thresholds import ENOUGH_EVENTS, ENOUGH_ROWS, NEARLY_ALL
 
@@ -75,7 +75,9 @@ def _repeats(rows: pl.DataFrame, keys: Sequence[str], days_apart: int | None, pa
         return pl.col(alias).eq_missing(pl.col(alias).shift())
 
     rows = rows.sort([key for key in (*keys, c.DAY, c.TIME, c.PART, c.ROW) if key in rows.columns], nulls_last=True)
-    if rows.schema.get(c.ACTION) == pl.List(pl.String):  # Files that differ in type may spell one item 7 and 7.0.
+    if c.ACTION in rows:  # Files that differ in type may spell one item 7, "7" and 7.0.
+        rows = rows.with_columns(lists_from_text(rows[c.ACTION]))
+    if rows.schema.get(c.ACTION) == pl.List(pl.String):
         rows = rows.with_columns(pl.col(c.ACTION).list.eval(pl.element().str.replace(WHOLE_FLOAT, "${1}")))
     repeat = pl.all_horizontal(map(as_before, keys))
     if c.PLACE in keys:  # Rows whose places are unknown may well be different decisions.
