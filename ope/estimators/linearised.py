@@ -72,7 +72,8 @@ class LinearisedTerms(Terms):
         """
         means = np.array([self.ratio(f"weighted_{name}").value for name in self._columns]).T
         # Beside a canary a low cap may leave few effective units, and its ratio is then mostly noise.
-        normalised = (means / self.weight.value[:, None] * self.length)[self.ess >= min(self.ess[-1], ENOUGH_ROWS)]
+        enough = min(self.ess[-1], ENOUGH_ROWS) * (1 - 1e-9)  # Rounding must not choose among caps of equal ESS.
+        normalised = (means / self.weight.value[:, None] * self.length)[self.ess >= enough]
         points = np.unique([*normalised, means[-1]], axis=0)
         tangents = [Tangent.of(self.metric, dict(zip(self._columns, point, strict=True))) for point in points]
         ranges = [tangent.over(spans, self.length) for tangent in tangents]

@@ -5,7 +5,7 @@ earned `price`. Where `lost` is unknown, its estimate 1 - w stands in, which lea
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -47,7 +47,9 @@ class Lift:
         return 0.0 if abs(bound) < SINGLE_PRECISION * self.rewards.spread else bound
 
     def width(self, tail: float) -> float:
-        return self.bound(-1, tail=tail) - self.bound(1, tail=tail)
+        """As if this were its own tail, which also chooses among the tests."""
+        lift = replace(self, tail=tail)
+        return lift.bound(-1) - lift.bound(1)
 
     def unseen(self, side: int) -> Figure:
         """How far one missed unit could move the lift, with support taken for granted."""

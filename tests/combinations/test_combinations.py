@@ -16,6 +16,10 @@ SEEDS_THAT_FAILED = [
     1277,  # A day with next to no weight had a lift of -10^14.
     1295,  # Some rows lacked a spare column that the test of dependence read.
     1373,  # A copy of the incumbent took its skewness from rounding.
+    5423,  # A column started while episodes without it were running.
+    5606,  # Rounding chose which caps gave a ratio its range.
+    6364,  # Another candidate chose the test by which two readings of episodes were compared.
+    6579,  # A repeat's items were spelled [7] in one text file and ["7"] in another.
 ]
 
 

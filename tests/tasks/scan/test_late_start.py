@@ -58,3 +58,10 @@ def test_a_broken_value_after_the_start_is_still_invalid():
     logs = LOGS.with_columns(p=pl.when(ROW == 200).then(7.0).when(ROW >= 150).then("p"))
     shadow = evaluate(logs)["shadow"]
     assert shadow.verdict == "invalid" and shadow.counts["set_aside"] == 1
+
+
+@pytest.mark.parametrize(("present", "verdict"), [(ROW >= 482, "hold"), (ROW % 480 >= 102, "invalid")])
+def test_an_episode_that_is_running_at_the_start_is_left_out_whole(present, verdict):
+    logs = LOGS.with_columns(p=pl.when(present).then(0.5), episode=ROW // 4, step=ROW % 4)
+    shadow = evaluate(logs, episode="episode", step="step")["shadow"]
+    assert (shadow.verdict, shadow.counts.get("not_started")) == (verdict, 484 if verdict == "hold" else None)
